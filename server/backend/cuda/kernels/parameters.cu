@@ -25,7 +25,8 @@ constexpr int SPAN = 1024;
 enum Kind { F32, F16, BF16, BITS_2, BITS_3, BITS_4, BITS_5, BITS_6, BITS_8, LEVELS_4 };
 enum Multipliers { NO_MULTIPLIERS, SCALE_AND_MINIMUM, EACH_HALF, NIBBLES };
 enum Finish { STORE, ADD, ADD_SCALED, GATE_SILU, GATE_GELU, SCALE, ADD_VECTOR };
-enum CacheType { CACHE_F32, CACHE_F16, CACHE_Q8, CACHE_Q4 };
+// Floats come first.
+enum CacheType { CACHE_F32, CACHE_F16, CACHE_BF16, CACHE_Q8_0, CACHE_Q5_1, CACHE_Q5_0, CACHE_Q4_1, CACHE_Q4_0, CACHE_IQ4_NL };
 
 // weights.cu explains the four arrays.
 struct Matrix {
@@ -118,7 +119,7 @@ struct Attention {
   Inputs* quantized;
   unsigned long long block_bytes;
   int head_bytes, key_bytes, key_type, value_type;
-  int heads, kv_heads, head_size, pairs, pairs_are_adjacent, window, splits;
+  int rows, heads, kv_heads, head_size, pairs, pairs_are_adjacent, window, splits;
   float scale;
 };
 

@@ -1,13 +1,16 @@
-//! Where the KV cache of one GPU's layers holds what, as `kernels/attention.cu` lays it out.
+//! Where the KV cache of one GPU's layers holds what, as `kernels/cache.cu` lays it out.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use penstock_backend::{Attention, Error, KV_BLOCK_TOKENS, KvCapacity, KvType};
 
-use crate::parameters::{CacheType, LARGEST_HEAD};
+use crate::parameters::{CacheType, LARGEST_HEAD, THREADS};
 
 /// The dimensions in a piece.
 const PIECE: usize = 8;
+/// The dimensions that share a scale.
+const GROUP: usize = 32;
 
 #[derive(Default)]
 pub struct CacheLayout {
@@ -26,58 +29,46 @@ pub struct Layer {
 #[derive(Clone, Copy)]
 pub struct Side {
     pub cache_type: CacheType,
-    pieces: usize,
-    is_keys: bool,
+    groups: usize,
+    /// What one position takes in each of the side's arrays: codes, fifth bits and factors.
+    widths: [usize; 3],
 }
 
 impl Side {
-    fn new(kv_type: KvType, head_size: usize, is_keys: bool) -> Result<Self, Error> {
-        let cache_type = match kv_type {
-            KvType::F32 => CacheType::F32,
-            KvType::F16 => CacheType::F16,
-            KvType::Q8_0 => CacheType::Q8,
-            KvType::Q4_0 => CacheType::Q4,
+    fn new(kv_type: KvType, head_size: usize) -> Result<Self, Error> {
+        let (cache_type, bits, factors) = match kv_type {
+            KvType::F32 => (CacheType::F32, 32, 0),
+            KvType::F16 => (CacheType::F16, 16, 0),
+            KvType::BF16 => (CacheType::BF16, 16, 0),
+            KvType::Q8_0 => (CacheType::Q8_0, 8, 1),
+            KvType::Q5_1 => (CacheType::Q5_1, 5, 2),
+            KvType::Q5_0 => (CacheType::Q5_0, 5, 1),
+            KvType::Q4_1 => (CacheType::Q4_1, 4, 2),
+            KvType::Q4_0 => (CacheType::Q4_0, 4, 1),
+            KvType::Iq4Nl => (CacheType::Iq4Nl, 4, 1),
             _ => {
                 return Err(Error::Device(format!("KV type {kv_type} is not implemented on CUDA")));
             }
         };
-        Ok(Self { cache_type, pieces: head_size / PIECE, is_keys })
-    }
-
-    /// The bytes of a piece, and those of a position's scales.
-    fn sizes(self) -> (usize, usize) {
-        match self.cache_type {
-            CacheType::F32 => (32, 0),
-            CacheType::F16 => (16, 0),
-            CacheType::Q8 => (8, 2 * self.pieces.div_ceil(4)),
-            CacheType::Q4 => (4, 2 * self.pieces.div_ceil(4)),
-        }
+        let (groups, fifth) = (head_size.div_ceil(GROUP), bits % 2);
+        let widths =
+            [head_size * (bits - fifth) / 8, groups * GROUP * fifth / 8, groups * 2 * factors];
+        Ok(Self { cache_type, groups, widths })
     }
 
     pub fn bytes(self) -> usize {
-        let (piece, scales) = self.sizes();
-        KV_BLOCK_TOKENS * (self.pieces * piece + scales)
-    }
-
-    /// The pieces of one position, then its scales, in a side that starts at `start`.
-    fn ranges(self, start: usize, slot: usize) -> impl Iterator<Item = Range<usize>> {
-        let (size, scales) = self.sizes();
-        let piece = move |piece| {
-            let index = if self.is_keys {
-                piece * KV_BLOCK_TOKENS + slot
-            } else {
-                slot * self.pieces + piece
-            };
-            start + index * size..start + (index + 1) * size
-        };
-        let first_scale = start + KV_BLOCK_TOKENS * self.pieces * size + slot * scales;
-        (0..self.pieces).map(piece).chain(std::iter::once(first_scale..first_scale + scales))
+        KV_BLOCK_TOKENS * self.widths.iter().sum::<usize>()
     }
 }
 
 impl Layer {
     pub fn head_bytes(&self) -> usize {
         self.keys.bytes() + self.values.bytes()
+    }
+
+    /// The grid of `store_kv`.
+    pub fn store_grid(&self, rows: usize) -> [usize; 3] {
+        [(rows * self.heads * self.keys.groups * GROUP / PIECE).div_ceil(THREADS), 2, 1]
     }
 }
 
@@ -91,8 +82,7 @@ impl CacheLayout {
                  {PIECE} up to {LARGEST_HEAD}; use --device cpu"
             )));
         }
-        let (keys, values) =
-            (Side::new(kv.key_type, size, true)?, Side::new(kv.value_type, size, false)?);
+        let (keys, values) = (Side::new(kv.key_type, size)?, Side::new(kv.value_type, size)?);
         let layer = Layer { offset: self.block_bytes, keys, values, heads: shape.kv_heads };
         self.block_bytes += layer.heads * layer.head_bytes();
         self.layers.push(layer);
@@ -103,16 +93,19 @@ impl CacheLayout {
         self.block_bytes / KV_BLOCK_TOKENS
     }
 
+    /// A block is a run of arrays, each `[position][width]`. These are the widths, in bytes. An
+    /// exported position is its part of each, in the same order.
+    fn widths(&self) -> impl Iterator<Item = usize> {
+        let heads = self.layers.iter().flat_map(|it| repeat_n([it.keys, it.values], it.heads));
+        heads.flatten().flat_map(|side| side.widths).filter(|&width| width > 0)
+    }
+
     /// Where a block holds the position in `slot`, in the order of an export.
     pub fn ranges(&self, slot: usize) -> impl Iterator<Item = Range<usize>> {
-        self.layers.iter().flat_map(move |layer| {
-            (0..layer.heads).flat_map(move |head| {
-                let start = layer.offset + head * layer.head_bytes();
-                layer
-                    .keys
-                    .ranges(start, slot)
-                    .chain(layer.values.ranges(start + layer.keys.bytes(), slot))
-            })
+        self.widths().scan(0, move |array, width| {
+            let start = *array + slot * width;
+            *array += KV_BLOCK_TOKENS * width;
+            Some(start..start + width)
         })
     }
 }

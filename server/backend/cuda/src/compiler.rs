@@ -17,6 +17,7 @@ const SOURCE: &str = concat!(
     include_str!("../kernels/products.cu"),
     include_str!("../kernels/rowwise.cu"),
     include_str!("../kernels/experts.cu"),
+    include_str!("../kernels/cache.cu"),
     include_str!("../kernels/attention.cu"),
     include_str!("../kernels/top.cu"),
 );

@@ -102,8 +102,13 @@ pub enum CacheType {
     #[default]
     F32,
     F16,
-    Q8,
-    Q4,
+    BF16,
+    Q8_0,
+    Q5_1,
+    Q5_0,
+    Q4_1,
+    Q4_0,
+    Iq4Nl,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -207,6 +212,7 @@ pub struct Attention {
     pub key_bytes: i32,
     pub key_type: CacheType,
     pub value_type: CacheType,
+    pub rows: i32,
     pub heads: i32,
     pub kv_heads: i32,
     pub head_size: i32,

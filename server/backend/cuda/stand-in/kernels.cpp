@@ -55,6 +55,7 @@ static float __shfl_xor_sync(unsigned, float number, int lanes) {
 #include "../kernels/products.cu"
 #include "../kernels/rowwise.cu"
 #include "../kernels/experts.cu"
+#include "../kernels/cache.cu"
 #include "../kernels/attention.cu"
 #include "../kernels/top.cu"
 

@@ -31,12 +31,10 @@ pub struct Tolerance {
 
 pub(crate) type Rows = Vec<Vec<f32>>;
 
-const KV_TYPES: [KvType; 4] = [KvType::F32, KvType::F16, KvType::Q8_0, KvType::Q4_0];
-
 impl Subject {
     /// One that stores every KV type and equals the twin.
     pub fn new(device: impl Device + 'static) -> Self {
-        let (kv_types, tolerance) = (KV_TYPES.to_vec(), Tolerance::default());
+        let (kv_types, tolerance) = (KvType::ALL.to_vec(), Tolerance::default());
         Self { device: Arc::new(device), kv_types, tolerance, product, loss: |_| 0.0 }
     }
 

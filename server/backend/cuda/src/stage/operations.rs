@@ -138,6 +138,7 @@ impl Stage {
             key_bytes: layer.keys.bytes() as i32,
             key_type: layer.keys.cache_type,
             value_type: layer.values.cache_type,
+            rows: rows as i32,
             heads: shape.heads as i32,
             kv_heads: shape.kv_heads as i32,
             head_size: shape.head_size as i32,
@@ -148,7 +149,7 @@ impl Stage {
             scale: shape.scale,
         };
         let passes = shape.kv_heads * (shape.heads / shape.kv_heads).div_ceil(QUERIES);
-        self.launch(Kernel::StoreKv, [rows, shape.kv_heads, 2], WARP, attention)?;
+        self.launch(Kernel::StoreKv, layer.store_grid(rows), THREADS, attention)?;
         self.launch(Kernel::Attend, [rows, passes, splits], THREADS, attention)?;
         self.launch_rows(Kernel::MergeSplits, [rows, out.width()], attention)
     }

@@ -1,5 +1,7 @@
 //! The suite that every device must pass, and what only this one promises.
 
+mod cache;
+
 use penstock_backend::cpu::CpuOptions;
 use penstock_backend::{
     Attention, DType, Device, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, Tensor, Want,
