@@ -12,7 +12,7 @@ mod threaded;
 
 pub use backend::{Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvType};
 pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, Want};
-pub use device::{Demand, Device, DeviceMemory};
+pub use device::{Demand, Device, DeviceMemory, StepLimits};
 pub use error::Error;
 pub use graph::{
     Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture, Rope,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use penstock_backend::cpu::{CpuOptions, Isa};
 use penstock_backend::{
-    Backend, Device, DeviceMemory, KV_BLOCK_TOKENS, KvCapacity, KvType, Threaded,
+    Backend, Device, DeviceMemory, Graph, KV_BLOCK_TOKENS, KvCapacity, KvType, StepLimits, Threaded,
 };
 use penstock_model::Model;
 
@@ -89,12 +89,13 @@ impl EngineConfig {
     pub fn footprints(&self, model: &Model) -> Result<Vec<Footprint>, EngineError> {
         let draft = self.speculation.draft_model.as_ref();
         let draft = draft.map(|draft| (&draft.model, draft.key_type, draft.value_type));
-        let mut needs: Vec<Footprint> = Vec::new();
+        let (mut needs, context) = (Vec::<Footprint>::new(), self.context_for(model));
         for (model, keys, values) in
             [(model, self.key_type, self.value_type)].into_iter().chain(draft)
         {
             let block = KvCapacity::new(KV_BLOCK_TOKENS, keys, values);
-            let demands = self.device().demands(&model.graph(), block, self.batch_tokens.get())?;
+            let graph = model.graph();
+            let demands = self.device().demands(&graph, block, self.limits(&graph, context))?;
             needs.resize_with(demands.len(), Footprint::default);
             for (needs, demand) in needs.iter_mut().zip(demands) {
                 needs.memory = demand.memory;
@@ -112,6 +113,20 @@ impl EngineConfig {
         self.device.clone().unwrap_or_else(|| Arc::new(cpu))
     }
 
+    /// What the scheduler keeps within.
+    fn limits(&self, graph: &Graph, context: usize) -> StepLimits {
+        let budget = self.batch_tokens.get();
+        let sequences = self.slots.get().min(budget);
+        let (rows, logits) = if graph.is_encoder() {
+            // The last sequence to join a step is not cut at the budget.
+            let rows = (budget + context).min(sequences.saturating_mul(context));
+            (rows, rows)
+        } else {
+            (budget, sequences.saturating_mul(1 + self.speculation.longest_draft()).min(budget))
+        };
+        StepLimits { rows, sequences, logits, context }
+    }
+
     pub(crate) fn context_for(&self, model: &Model) -> usize {
         let trained = model.info().training_context;
         self.context_size.map_or(trained, |size| size.get().min(trained))
@@ -124,7 +139,8 @@ impl EngineConfig {
     ) -> Result<Box<dyn Backend>, EngineError> {
         let tokens = self.kv_tokens.map_or(0, NonZeroUsize::get).max(context);
         let kv = KvCapacity::new(tokens, self.key_type, self.value_type);
-        let backend = self.device().load(&model.graph_for(context), kv)?;
+        let graph = model.graph_for(context);
+        let backend = self.device().load(&graph, kv, self.limits(&graph, context))?;
         let needs_thread = self.asynchronous && !backend.info().asynchronous;
         Ok(if needs_thread { Box::new(Threaded::new(backend)?) } else { backend })
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cudarc::driver::{result, sys};
 use penstock_backend::{
-    Backend, BackendInfo, Demand, Device, DeviceMemory, Error, Graph, KvCapacity,
+    Backend, BackendInfo, Demand, Device, DeviceMemory, Error, Graph, KvCapacity, StepLimits,
 };
 
 use crate::backend::CudaBackend;
@@ -94,7 +94,12 @@ impl Cuda {
 }
 
 impl Device for Cuda {
-    fn load(&self, graph: &Graph, kv: KvCapacity) -> Result<Box<dyn Backend>, Error> {
+    fn load(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        _: StepLimits,
+    ) -> Result<Box<dyn Backend>, Error> {
         let (mut stages, mut parts, mut models) = (Vec::new(), Vec::new(), Vec::new());
         for (gpu, program) in self.gpus.iter().zip(self.programs(graph, kv)?) {
             if !program.instructions.is_empty() {
@@ -112,12 +117,17 @@ impl Device for Cuda {
         Ok(Box::new(CudaBackend::new(info, graph, stages)))
     }
 
-    fn demands(&self, graph: &Graph, kv: KvCapacity, rows: usize) -> Result<Vec<Demand>, Error> {
+    fn demands(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        limits: StepLimits,
+    ) -> Result<Vec<Demand>, Error> {
         let demand = |(gpu, program): (&GpuInfo, Program)| Demand {
             memory: Some(gpu.memory.clone()),
             weights: program.weights.bytes(),
             cache: program.cache.block_bytes.saturating_mul(kv.blocks),
-            work: program.bytes_per_row().saturating_mul(rows),
+            work: program.bytes_per_row().saturating_mul(limits.rows),
         };
         Ok(self.gpus.iter().zip(self.programs(graph, kv)?).map(demand).collect())
     }

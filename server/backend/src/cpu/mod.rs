@@ -32,7 +32,8 @@ pub use limits::Limits;
 pub use simd::Isa;
 
 use crate::{
-    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, Input, KvCapacity, Outputs, Want,
+    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, Input, KvCapacity, Outputs,
+    StepLimits, Want,
 };
 use pool::{Pool, Pools};
 use runner::Runner;
@@ -61,11 +62,16 @@ impl CpuOptions {
 }
 
 impl Device for CpuOptions {
-    fn load(&self, graph: &Graph, kv: KvCapacity) -> Result<Box<dyn Backend>, Error> {
+    fn load(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        _: StepLimits,
+    ) -> Result<Box<dyn Backend>, Error> {
         Ok(Box::new(CpuBackend::load(graph, kv, *self)?))
     }
 
-    fn demands(&self, graph: &Graph, kv: KvCapacity, _: usize) -> Result<Vec<Demand>, Error> {
+    fn demands(&self, graph: &Graph, kv: KvCapacity, _: StepLimits) -> Result<Vec<Demand>, Error> {
         let (weights, cache) =
             (CpuBackend::weight_bytes(graph), CpuBackend::cache_bytes(graph, kv));
         Ok(vec![Demand { memory: None, weights, cache, work: 0 }])

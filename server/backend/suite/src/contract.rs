@@ -107,7 +107,7 @@ pub fn exported_keys_and_values_continue_on_another_back_end(subject: &Subject) 
     let (graph, tokens) = (decoder(&[DType::Q8_0]), tokens(1, 50));
     for kv_type in KvType::ALL {
         if !subject.kv_types.contains(&kv_type) {
-            let refusal = subject.device.load(&graph, Subject::capacity(kv_type)).err().unwrap();
+            let refusal = subject.try_load(&graph, kv_type).err().unwrap();
             assert!(refusal.to_string().contains(&kv_type.to_string()), "{refusal}");
             continue;
         }

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use penstock_backend::{
-    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, Want,
+    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, StepLimits,
+    Want,
 };
 use penstock_model::Model;
 use penstock_testkit::{Encoding, Shape, TinyModel};
@@ -17,12 +18,22 @@ use crate::serving::{generate, start};
 struct Watched<T>(T, Arc<Mutex<Option<Want>>>);
 
 impl Device for Watched<Arc<dyn Device>> {
-    fn load(&self, graph: &Graph, kv: KvCapacity) -> Result<Box<dyn Backend>, Error> {
-        Ok(Box::new(Watched(self.0.load(graph, kv)?, self.1.clone())))
+    fn load(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        limits: StepLimits,
+    ) -> Result<Box<dyn Backend>, Error> {
+        Ok(Box::new(Watched(self.0.load(graph, kv, limits)?, self.1.clone())))
     }
 
-    fn demands(&self, graph: &Graph, kv: KvCapacity, rows: usize) -> Result<Vec<Demand>, Error> {
-        self.0.demands(graph, kv, rows)
+    fn demands(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        limits: StepLimits,
+    ) -> Result<Vec<Demand>, Error> {
+        self.0.demands(graph, kv, limits)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use penstock_backend::{Backend, Batch, DType, Device, Graph, KvCapacity, KvType, Outputs};
+use penstock_backend::{
+    Backend, Batch, DType, Device, Error, Graph, KvCapacity, KvType, Outputs, StepLimits,
+};
 
 use crate::fixtures::{BLOCKS, assert_same_bits, batch, chunk, next_logits};
 use crate::twin::{Product, product};
@@ -31,6 +33,8 @@ pub struct Tolerance {
 
 pub(crate) type Rows = Vec<Vec<f32>>;
 
+const MOST_ROWS: usize = 1100;
+
 impl Subject {
     /// One that stores every KV type and equals the twin.
     pub fn new(device: impl Device + 'static) -> Self {
@@ -38,12 +42,18 @@ impl Subject {
         Self { device: Arc::new(device), kv_types, tolerance, product, loss: |_| 0.0 }
     }
 
-    pub(crate) fn capacity(kv_type: KvType) -> KvCapacity {
-        KvCapacity::new(BLOCKS as usize * 32, kv_type, kv_type)
+    pub(crate) fn try_load(
+        &self,
+        graph: &Graph,
+        kv_type: KvType,
+    ) -> Result<Box<dyn Backend>, Error> {
+        let context = BLOCKS as usize * 32;
+        let limits = StepLimits { sequences: 8, ..StepLimits::new(MOST_ROWS, context) };
+        self.device.load(graph, KvCapacity::new(context, kv_type, kv_type), limits)
     }
 
     pub(crate) fn load(&self, graph: &Graph, kv_type: KvType) -> Loaded {
-        let backend = self.device.load(graph, Self::capacity(kv_type)).unwrap();
+        let backend = self.try_load(graph, kv_type).unwrap();
         Loaded { backend, drift: self.tolerance.compounded }
     }
 }

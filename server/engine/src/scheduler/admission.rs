@@ -67,7 +67,9 @@ impl<T> Scheduler<T> {
 
     /// Starts one waiting sequence, of the tenant that runs fewest. `budget` is the step's rows.
     pub(super) fn admit(&mut self, budget: usize, batch: &mut Batch) -> Option<()> {
-        if self.waiting.is_empty() {
+        // Sequences that cannot be cut would otherwise make a step as large as all slots together.
+        let whole = self.running.iter().filter(|sequence| sequence.is_indivisible);
+        if self.waiting.is_empty() || whole.map(Sequence::uncomputed).sum::<usize>() >= budget {
             return None;
         }
         let (loads, mut tenants) = (self.tenant_loads(), self.waiting.tenants());

@@ -149,3 +149,13 @@ fn a_slot_forgets_a_tenant_that_can_no_longer_call() {
         [false, true]
     );
 }
+
+#[test]
+fn whole_sequences_pass_the_budget_by_less_than_one_and_tenants_take_turns() {
+    let mut scheduler = Fair::new(8, 50, 64);
+    for tenant in [0, 1, 2, 0, 1, 2] {
+        let whole = sequence(tenant, 1, 40, 1);
+        scheduler.add(Sequence { is_indivisible: true, reuses_cache: false, ..whole });
+    }
+    assert_eq!([(); 3].map(|()| step(&mut scheduler)), [[40, 40, 0], [40, 0, 40], [0, 40, 40]]);
+}

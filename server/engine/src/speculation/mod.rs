@@ -25,6 +25,13 @@ pub struct Speculation {
     pub draft_model: Option<DraftModel>,
 }
 
+impl Speculation {
+    pub(crate) fn longest_draft(&self) -> usize {
+        let by_model = self.draft_model.as_ref().map_or(0, |draft| draft.max_tokens);
+        self.lookup.map_or(0, |lookup| lookup.max_tokens).max(by_model)
+    }
+}
+
 pub(crate) struct Drafter {
     lookup: Option<PromptLookup>,
     model: Option<DraftRunner>,

@@ -4,7 +4,8 @@ mod cache;
 
 use penstock_backend::cpu::CpuOptions;
 use penstock_backend::{
-    Attention, DType, Device, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, Tensor, Want,
+    Attention, DType, Device, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
+    Tensor, Want,
 };
 use penstock_cuda::{Cuda, gpus};
 use penstock_model::Model;
@@ -31,7 +32,10 @@ fn splitting_the_layers_changes_no_bit_of_logits_or_of_an_export() {
     // With one GPU, the parts have a stream each on it.
     let last = gpus().unwrap().end - 1;
     let run = |shares: &[f64], layers: &[usize]| {
-        let mut backend = Cuda::new(&[0, last, 0], Some(shares)).unwrap().load(&graph, kv).unwrap();
+        let mut backend = Cuda::new(&[0, last, 0], Some(shares))
+            .unwrap()
+            .load(&graph, kv, StepLimits::new(3, 64))
+            .unwrap();
         let described = backend.info().description.split("layers: ").skip(1);
         assert!(
             described.map(|rest| rest[..1].parse::<usize>().unwrap()).eq(layers.iter().copied())
@@ -69,8 +73,13 @@ fn attention_to_a_long_context_equals_the_cpus() {
     let graph = graph.finish(kept).unwrap();
 
     let run = |device: &dyn Device| {
-        let mut backend =
-            device.load(&graph, KvCapacity::new(PAST + 1, KvType::F32, KvType::F32)).unwrap();
+        let mut backend = device
+            .load(
+                &graph,
+                KvCapacity::new(PAST + 1, KvType::F32, KvType::F32),
+                StepLimits::new(1, PAST + 1),
+            )
+            .unwrap();
         let mut importing = chunk(PAST, &[3], Want::Logits);
         importing.import = Some(floats(PAST * 16).collect());
         logits(&step(backend.as_mut(), importing)).to_vec()

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use penstock_backend::graph::Op;
-use penstock_backend::{Device, Graph, KvCapacity, KvType, Want};
+use penstock_backend::{Device, Graph, KvCapacity, KvType, StepLimits, Want};
 use penstock_cuda::Cuda;
 use penstock_model::Model;
 use penstock_testkit::{Encoding, Shape, TinyModel};
@@ -32,7 +32,8 @@ fn weight_bytes(graph: &Graph) -> usize {
 fn decode_one_token() {
     let graph = Model::open(std::env::var("MODEL").unwrap()).unwrap().graph();
     let kv = KvCapacity::new(CONTEXT, KvType::F16, KvType::F16);
-    let mut backend = Cuda::new(&[0], None).unwrap().load(&graph, kv).unwrap();
+    let mut backend =
+        Cuda::new(&[0], None).unwrap().load(&graph, kv, StepLimits::new(1, CONTEXT)).unwrap();
     let token = chunk(CONTEXT - 1, &[1], Want::Top(NonZeroUsize::new(40).unwrap()));
     let mut past = token.clone();
     past.import = Some(vec![0; past.start * backend.info().kv_bytes_per_token]);

@@ -17,7 +17,8 @@ use std::collections::VecDeque;
 use mlx_rs::error::Exception;
 use mlx_rs::{Array, DeviceType, memory};
 use penstock_backend::{
-    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, Want,
+    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, StepLimits,
+    Want,
 };
 
 use self::cache::Cache;
@@ -53,7 +54,12 @@ impl Mlx {
 }
 
 impl Device for Mlx {
-    fn load(&self, graph: &Graph, kv: KvCapacity) -> Result<Box<dyn Backend>, Error> {
+    fn load(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        _: StepLimits,
+    ) -> Result<Box<dyn Backend>, Error> {
         let cache = Cache::new(graph, kv)?;
         memory::set_cache_limit(SPARE_BUFFER_BYTES).map_err(failed)?;
         let mut info = BackendInfo::new("mlx", KERNEL_VERSION, graph, kv);
@@ -74,7 +80,7 @@ impl Device for Mlx {
     }
 
     /// The GPU has no memory but the host's.
-    fn demands(&self, graph: &Graph, kv: KvCapacity, _rows: usize) -> Result<Vec<Demand>, Error> {
+    fn demands(&self, graph: &Graph, kv: KvCapacity, _: StepLimits) -> Result<Vec<Demand>, Error> {
         let cache = cache::bytes_per_token(graph, kv).saturating_mul(cache::slots(kv.blocks));
         let (weights, work) = (weights::bytes(graph), SPARE_BUFFER_BYTES);
         Ok(vec![Demand { memory: None, weights, cache, work }])

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use penstock_backend::tensor::Encoding;
 use penstock_backend::{
     Activation, Batch, Chunk, DType, Expert, Graph, GraphBuilder, Input, KvCapacity, KvType,
-    Mixture, Output, Outputs, Row, Tensor, Want,
+    Mixture, Output, Outputs, Row, StepLimits, Tensor, Want,
 };
 use penstock_model::Model;
 use penstock_suite::{Subject, Tolerance};
@@ -44,7 +44,8 @@ penstock_suite::suite!(subject());
 /// The logits after each token, from chunks of `sizes` in turn, in blocks that run backwards.
 fn logits(graph: &Graph, tokens: &[u32], sizes: &[usize]) -> Vec<Vec<f32>> {
     let kv = KvCapacity::new(tokens.len(), KvType::F32, KvType::F32);
-    let mut backend = subject().device.load(graph, kv).unwrap();
+    let mut backend =
+        subject().device.load(graph, kv, StepLimits::new(tokens.len(), tokens.len())).unwrap();
     let (mut logits, mut outputs) = (Vec::new(), Outputs::default());
     for &size in sizes.iter().cycle() {
         let (start, mut batch) = (logits.len(), Batch::default());
