@@ -123,12 +123,7 @@ fn tokenizer() -> Value {
 impl Folder {
     pub fn write(&self, path: impl AsRef<Path>) -> io::Result<()> {
         let path = path.as_ref();
-        let write_json = |name: &str, value: &Value| fs::write(path.join(name), value.to_string());
-        fs::create_dir_all(path)?;
-        write_json("config.json", &self.config)?;
-        write_json("generation_config.json", &self.generation_config)?;
-        write_json("tokenizer.json", &self.tokenizer)?;
-        write_json("tokenizer_config.json", &self.tokenizer_config)?;
+        self.write_all_but_weights(path)?;
         if self.shards == 1 {
             return fs::write(
                 path.join("model.safetensors"),
@@ -142,7 +137,17 @@ impl Folder {
             files.extend(names.clone().map(|name| (name.clone(), file.clone().into())));
             fs::write(path.join(file), self.safetensors(names))?;
         }
-        write_json("model.safetensors.index.json", &json!({"weight_map": files}))
+        let index = json!({"weight_map": files});
+        fs::write(path.join("model.safetensors.index.json"), index.to_string())
+    }
+
+    pub(crate) fn write_all_but_weights(&self, path: &Path) -> io::Result<()> {
+        let write_json = |name: &str, value: &Value| fs::write(path.join(name), value.to_string());
+        fs::create_dir_all(path)?;
+        write_json("config.json", &self.config)?;
+        write_json("generation_config.json", &self.generation_config)?;
+        write_json("tokenizer.json", &self.tokenizer)?;
+        write_json("tokenizer_config.json", &self.tokenizer_config)
     }
 
     /// Writes the folder `tiny` in a temporary one.

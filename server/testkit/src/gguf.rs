@@ -1,6 +1,8 @@
 //! Writes GGUF files. The contents are open to change first, so a test can make a faulty one.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::Value;
@@ -93,6 +95,16 @@ impl Gguf {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes).expect("a vector takes any write");
+        bytes
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        self.write_to(&mut File::create(path)?)
+    }
+
+    fn write_to(&self, file: &mut impl Write) -> io::Result<()> {
         let mut out = b"GGUF".to_vec();
         out.extend(3u32.to_le_bytes());
         put_size(&mut out, self.tensors.len());
@@ -111,15 +123,14 @@ impl Gguf {
             put_size(&mut out, offset);
             offset += tensor.bytes.len().next_multiple_of(ALIGNMENT);
         }
+        file.write_all(&out)?;
+        let mut last_size = out.len();
         for tensor in self.tensors.values() {
-            out.resize(out.len().next_multiple_of(ALIGNMENT), 0);
-            out.extend_from_slice(&tensor.bytes);
+            file.write_all(&[0; ALIGNMENT][..last_size.next_multiple_of(ALIGNMENT) - last_size])?;
+            file.write_all(&tensor.bytes)?;
+            last_size = tensor.bytes.len();
         }
-        out
-    }
-
-    pub fn write(&self, path: impl AsRef<Path>) -> std::io::Result<()> {
-        std::fs::write(path, self.to_bytes())
+        Ok(())
     }
 
     /// Writes `tiny.gguf` in a temporary folder.
@@ -145,14 +156,17 @@ impl Gguf {
         TempModel::new(&name(0), |first| (0..count).try_for_each(|index| write(first, index)))
     }
 
-    pub(crate) fn set_vocabulary(&mut self) {
-        let spellings = vocabulary::spellings();
+    pub(crate) fn set_tokens(&mut self, spellings: Vec<String>) {
         let token_type = |id| if id < vocabulary::CONTROL.len() { 3 } else { 1 };
         let types: Vec<i32> = (0..spellings.len()).map(token_type).collect();
-        self.set("tokenizer.ggml.model", "gpt2");
-        self.set("tokenizer.ggml.pre", "smollm");
         self.set("tokenizer.ggml.tokens", spellings);
         self.set("tokenizer.ggml.token_type", types);
+    }
+
+    pub(crate) fn set_vocabulary(&mut self) {
+        self.set_tokens(vocabulary::spellings());
+        self.set("tokenizer.ggml.model", "gpt2");
+        self.set("tokenizer.ggml.pre", "smollm");
         self.set("tokenizer.ggml.merges", vocabulary::merges());
         self.set("tokenizer.ggml.bos_token_id", vocabulary::IM_START);
         self.set("tokenizer.ggml.eos_token_id", vocabulary::IM_END);

@@ -7,6 +7,7 @@ mod encoding;
 mod folder;
 mod gguf;
 mod induction;
+mod large;
 mod random;
 mod recorded;
 mod reference;
@@ -17,6 +18,7 @@ pub use adapter::TinyAdapter;
 pub use encoding::Encoding;
 pub use folder::Folder;
 pub use gguf::{Gguf, GgufTensor, GgufValue};
+pub use large::LargeModel;
 pub use recorded::Recording;
 pub use tiny::{Shape, TempModel, TinyModel};
 

@@ -58,12 +58,22 @@ impl TinyModel {
 pub(crate) struct Random(pub u64);
 
 impl Random {
-    /// Uniform, with mean 0 and deviation 1.
-    pub fn next(&mut self) -> f32 {
+    fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-        ((bits >> 40) as f32 / (1 << 23) as f32 - 1.0) * 3f32.sqrt()
+        bits ^ (bits >> 31)
+    }
+
+    /// Uniform, with mean 0 and deviation 1.
+    pub fn next(&mut self) -> f32 {
+        ((self.bits() >> 40) as f32 / (1 << 23) as f32 - 1.0) * 3f32.sqrt()
+    }
+
+    pub fn fill(&mut self, bytes: &mut [u8]) {
+        let (words, rest) = bytes.as_chunks_mut();
+        words.fill_with(|| self.bits().to_le_bytes());
+        rest.fill_with(|| self.bits() as u8);
     }
 
     /// A matrix that multiplies the size of its input by `gain`.
@@ -73,7 +83,7 @@ impl Random {
     }
 
     /// Weights from 0.5 to 1.5 in sixteenths, which every float type holds exactly.
-    fn norm(&mut self, width: usize) -> Matrix {
+    pub fn norm(&mut self, width: usize) -> Matrix {
         Matrix::new(1, width, |_, _| 1.0 + (self.next() * 4.5).round() / 16.0)
     }
 }

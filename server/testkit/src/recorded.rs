@@ -2,7 +2,7 @@
 //! `compat/oracles` record those outputs, and make the same weights from each tensor's name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -44,17 +44,21 @@ struct Recipe {
     gguf_head_size: usize,
 }
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/logits");
+/// `RECORDED_LOGITS` names it for tests that run away from the checkout.
+fn recordings() -> PathBuf {
+    let in_checkout = || concat!(env!("CARGO_MANIFEST_DIR"), "/data/logits").into();
+    std::env::var_os("RECORDED_LOGITS").map_or_else(in_checkout, PathBuf::from)
+}
 
 impl Recording {
     pub fn named(name: &str) -> Self {
-        let path = Path::new(FOLDER).join(format!("{name}.json"));
+        let path = recordings().join(format!("{name}.json"));
         let text = std::fs::read_to_string(path).expect("the recording exists");
         serde_json::from_str(&text).expect("the recording is valid")
     }
 
     pub fn all() -> BTreeMap<String, Self> {
-        let files = std::fs::read_dir(FOLDER).expect("the recordings exist").flatten();
+        let files = std::fs::read_dir(recordings()).expect("the recordings exist").flatten();
         let names = files.filter_map(|file| Some(file.path().file_stem()?.to_str()?.to_owned()));
         names.map(|name| (name.clone(), Self::named(&name))).collect()
     }

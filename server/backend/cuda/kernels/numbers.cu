@@ -1,23 +1,5 @@
 // Arithmetic that the kernels share. Nothing is contracted or approximated by the compiler.
 
-// It takes the threads in a block, and perhaps the blocks that must fit on a multiprocessor.
-#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
-#define INLINE static __device__ __forceinline__
-
-#ifdef __CUDACC_RTC__
-INLINE float from_half(unsigned short bits) {
-  float number;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"(bits));
-  return number;
-}
-
-INLINE unsigned short to_half(float number) {
-  unsigned short bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(number));
-  return bits;
-}
-#endif
-
 INLINE float minus_infinity() { return __int_as_float(0xff800000); }
 
 // NaN stays NaN.

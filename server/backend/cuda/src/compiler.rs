@@ -12,6 +12,7 @@ pub const KERNEL_VERSION: u32 = 1;
 
 const SOURCE: &str = concat!(
     include_str!("../kernels/parameters.cu"),
+    include_str!("../kernels/instructions.cu"),
     include_str!("../kernels/numbers.cu"),
     include_str!("../kernels/weights.cu"),
     include_str!("../kernels/products.cu"),

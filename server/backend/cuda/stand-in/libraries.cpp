@@ -1,19 +1,25 @@
 // Stand-ins for the two libraries beside the driver.
 #include <cstdio>
 #include <cstring>
+#include <string>
 
-#define CALL(name, parameters, ...) \
-  extern "C" int name parameters {  \
-    __VA_ARGS__;                    \
-    return 0;                       \
+#include "image.h"
+
+#define ANSWER(name, parameters, ...) \
+  extern "C" int name parameters {    \
+    __VA_ARGS__;                      \
+    return 0;                         \
   }
 
 // NVRTC compiles nothing here. A test of its own gives the kernels to the real one.
-CALL(nvrtcCreateProgram, (const char** program, const char* source), *program = source)
-CALL(nvrtcCompileProgram, ())
-CALL(nvrtcGetCUBINSize, (void*, size_t* size), *size = 1)
-CALL(nvrtcGetCUBIN, (void*, char* image), *image = 0)
-CALL(nvrtcDestroyProgram, ())
+ANSWER(nvrtcCreateProgram, (std::string** image), *image = new std::string(IMAGE_START))
+ANSWER(nvrtcCompileProgram, (std::string* image, int count, const char** options),
+     for (int i = 0; i < count; i++) image->append(options[i]).push_back('\n'))
+ANSWER(nvrtcGetCUBINSize, (std::string* image, size_t* size), *size = image->size() + 1)
+ANSWER(nvrtcGetCUBIN, (std::string* image, char* bytes), strcpy(bytes, image->c_str()))
+ANSWER(nvrtcDestroyProgram, (std::string** image), delete *image)
+// No real one has this version, so no cache takes these images for machine code.
+ANSWER(nvrtcVersion, (int* major, int* minor), *major = 0, *minor = 0)
 
 // NVML knows of two other processes, and has a name for one.
 struct Process {
@@ -21,15 +27,15 @@ struct Process {
   unsigned long long bytes;
   unsigned gpu_instance, compute_instance;
 };
-CALL(nvmlInit_v2, ())
-CALL(nvmlShutdown, ())
-CALL(nvmlDeviceGetHandleByPciBusId_v2, (const char* id, const char** device), *device = id)
-CALL(nvmlDeviceGetComputeRunningProcesses_v3, (void*, unsigned* count, Process* processes), {
+ANSWER(nvmlInit_v2, ())
+ANSWER(nvmlShutdown, ())
+ANSWER(nvmlDeviceGetHandleByPciBusId_v2, (const char* id, const char** device), *device = id)
+ANSWER(nvmlDeviceGetComputeRunningProcesses_v3, (void*, unsigned* count, Process* processes), {
   *count = 2;
   processes[0] = {4000001, 3000ull << 20, 0, 0};
   processes[1] = {4000002, ~0ull, 0, 0};
 })
-CALL(nvmlSystemGetProcessName, (unsigned id, char* name, unsigned size), {
+ANSWER(nvmlSystemGetProcessName, (unsigned id, char* name, unsigned size), {
   constexpr int NOT_FOUND = 6;
   if (id != 4000001) return NOT_FOUND;
   snprintf(name, size, "trainer");

@@ -2,119 +2,140 @@
 
 #include <ucontext.h>
 
+#include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
-Index threadIdx, blockIdx, blockDim;
+Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace {
 
-constexpr unsigned LANES = 32, MOST_THREADS = 256;
 // Not a power of two, so that the stacks' tops fall in different cache sets.
 constexpr size_t STACK_BYTES = (128 << 10) + 320;
 
 // GCC's own pair makes no system call, unlike swapcontext, and works on every processor.
+// Without `noipa`, a caller would keep values in registers that another fiber changes.
 using Place = void* [5];
-[[gnu::noinline]] void jump_to(Place place) { __builtin_longjmp(place, 1); }
-[[gnu::noinline]] void switch_to(Place from, Place to) {
+[[gnu::noipa]] void jump_to(Place place) { __builtin_longjmp(place, 1); }
+[[gnu::noipa]] void switch_to(Place from, Place to) {
   if (!__builtin_setjmp(from)) jump_to(to);
 }
 
-enum class State { Ready, AtShuffle, AtBarrier, Finished };
-struct Fiber {
-  Place place;
-  State state;
-  unsigned long long offered, published;
-} fibers[MOST_THREADS];
+const Meeting BARRIER{"a barrier"}, END{"the kernel's end"};
+const bool is_reversed = getenv("STAND_IN_ORDER") && !strcmp(getenv("STAND_IN_ORDER"), "reverse");
 
-alignas(64) char stacks[MOST_THREADS][STACK_BYTES];
-Place scheduler;
-const Kernel* running;
-const void* running_parameters;
+Place fibers[MOST_THREADS], host;
+unsigned started;
+const Grid* running;
+// The running thread's place in the order of the block.
+unsigned turn;
+// Where this warp's first lane stopped, and where the block's first warp did.
+const Meeting *warp_stop, *block_stop;
 
-void wait_in(State state) {
-  Fiber& self = fibers[threadIdx.x];
-  self.state = state;
-  switch_to(self.place, scheduler);
+Place& take_turn(unsigned next) {
+  turn = next;
+  threadIdx.x = is_reversed ? blockDim.x - 1 - turn : turn;
+  return fibers[threadIdx.x];
+}
+
+// Who runs after the last lane of a warp has stopped.
+Place& after_warp(const Meeting& stop) {
+  if (running->on_convergence) running->on_convergence();
+  if (&stop != &BARRIER && &stop != &END) {
+    if (stop.complete) stop.complete();
+    return take_turn(turn + 1 - LANES);
+  }
+  if (turn < LANES) block_stop = &stop;
+  if (block_stop != &stop) misuse("only some warps of a block reached a barrier");
+  if (turn + 1 < blockDim.x) return take_turn(turn + 1);
+  return &stop == &END ? host : take_turn(0);
 }
 
 void serve() {
+  switch_to(fibers[started], host);
   for (;;) {
-    wait_in(State::Finished);
-    running->run(running_parameters);
+    running->run(running->parameters);
+    meet(END);
   }
 }
 
-void start_fibers() {
-  for (threadIdx.x = 0; threadIdx.x < MOST_THREADS; threadIdx.x++) {
-    static ucontext_t context;
-    getcontext(&context);
-    context.uc_stack.ss_sp = stacks[threadIdx.x];
-    context.uc_stack.ss_size = STACK_BYTES;
-    makecontext(&context, serve, 0);
-    if (!__builtin_setjmp(scheduler)) setcontext(&context);
-  }
+[[gnu::noipa]] void start_fiber() {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = malloc(STACK_BYTES);
+  context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&context, serve, 0);
+  if (!__builtin_setjmp(host)) setcontext(&context);
 }
 
-// Runs a warp until none of its lanes can go on without the rest of the block.
-void run_warp(unsigned first, bool is_reversed) {
-  for (;;) {
-    unsigned shuffling = 0;
-    for (unsigned turn = 0; turn < LANES; turn++) {
-      threadIdx.x = first + (is_reversed ? LANES - 1 - turn : turn);
-      Fiber& fiber = fibers[threadIdx.x];
-      if (fiber.state == State::Ready) switch_to(scheduler, fiber.place);
-      shuffling += fiber.state == State::AtShuffle;
-    }
-    if (shuffling == 0) return;
-    if (shuffling != LANES) misuse("only some lanes of a warp reached a shuffle");
-    for (Fiber* lane = fibers + first; lane < fibers + first + LANES; lane++) {
-      lane->published = lane->offered;
-      lane->state = State::Ready;
-    }
-  }
-}
+unsigned long long offered[LANES], published[LANES];
+void publish() { memcpy(published, offered, sizeof offered); }
 
-void run_block(unsigned threads, bool is_reversed) {
-  for (;;) {
-    for (unsigned thread = 0; thread < threads; thread++) fibers[thread].state = State::Ready;
-    for (unsigned first = 0; first < threads; first += LANES) {
-      run_warp(is_reversed ? threads - LANES - first : first, is_reversed);
-    }
-    unsigned finished = 0;
-    for (unsigned thread = 0; thread < threads; thread++) finished += fibers[thread].state == State::Finished;
-    if (finished == threads) return;
-    if (finished > 0) misuse("only some threads of a block reached a barrier");
-  }
+void meet_whole_warp(unsigned mask, const Meeting& meeting) {
+  if (mask != ~0u) misuse("%s of part of a warp is not emulated", meeting.name);
+  meet(meeting);
 }
 
 }  // namespace
 
-void __syncthreads() { wait_in(State::AtBarrier); }
-
-unsigned long long exchange_in_warp(unsigned long long bits, int lanes) {
-  fibers[threadIdx.x].offered = bits;
-  wait_in(State::AtShuffle);
-  return fibers[threadIdx.x ^ lanes].published;
+void meet(const Meeting& meeting) {
+  if (turn % LANES == 0) warp_stop = &meeting;
+  if (warp_stop != &meeting) {
+    misuse("some lanes of a warp reached %s, and others %s", warp_stop->name, meeting.name);
+  }
+  Place& own = fibers[threadIdx.x];
+  switch_to(own, (turn + 1) % LANES ? take_turn(turn + 1) : after_warp(meeting));
 }
 
-void run_grid(const Kernel& kernel, const void* parameters, Index grid, unsigned threads) {
-  [[maybe_unused]] static const bool has_started = (start_fibers(), true);
-  static const char* order = getenv("STAND_IN_ORDER");
-  bool is_reversed = order && !strcmp(order, "reverse");
-  running = &kernel, running_parameters = parameters, blockDim = {threads, 1, 1};
-  if (threads % LANES || threads > MOST_THREADS) misuse("a block is not one to eight whole warps");
-  size_t blocks = size_t(grid.x) * grid.y * grid.z;
-  for (size_t turn = 0; turn < blocks; turn++) {
-    size_t block = is_reversed ? blocks - 1 - turn : turn;
-    blockIdx = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y), unsigned(block / grid.x / grid.y)};
-    run_block(threads, is_reversed);
+void __syncthreads() { meet(BARRIER); }
+
+void __syncwarp(unsigned mask) {
+  static const Meeting SYNC{"__syncwarp"};
+  meet_whole_warp(mask, SYNC);
+}
+
+unsigned __ballot_sync(unsigned mask, int is_true) {
+  static unsigned ballot;
+  static const Meeting VOTE{"a vote", [] {
+    ballot = 0;
+    for (unsigned lane = 0; lane < LANES; lane++) ballot |= offered[lane] << lane;
+  }};
+  offered[own_lane()] = is_true != 0;
+  meet_whole_warp(mask, VOTE);
+  return ballot;
+}
+
+unsigned long long exchange_in_warp(unsigned mask, unsigned long long bits, unsigned source) {
+  static const Meeting SHUFFLE{"a shuffle", publish};
+  offered[own_lane()] = bits;
+  meet_whole_warp(mask, SHUFFLE);
+  return published[source % LANES];
+}
+
+void run_grid(const Grid& grid) {
+  running = &grid, gridDim = grid.blocks, blockDim = {grid.threads, 1, 1};
+  if (grid.threads % LANES) misuse("a block is not made of whole warps");
+  for (; started < grid.threads; started++) start_fiber();
+  auto [x, y, z] = grid.blocks;
+  for (size_t done = 0, blocks = size_t(x) * y * z; done < blocks; done++) {
+    size_t block = is_reversed ? blocks - 1 - done : done;
+    blockIdx = {unsigned(block % x), unsigned(block / x % y), unsigned(block / x / y)};
+    grid.before_block();
+    switch_to(host, take_turn(0));
   }
   running = nullptr;
 }
 
-void misuse(const char* what) {
-  fprintf(stderr, "stand-in driver: %s (kernel: %s)\n", what, running ? running->name : "none");
+void misuse(const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fputs("stand-in driver: ", stderr);
+  vfprintf(stderr, format, arguments);
+  if (running) {
+    auto [x, y, z] = blockIdx;
+    fprintf(stderr, " (%s, block %u,%u,%u, thread %u)", running->name, x, y, z, threadIdx.x);
+  }
+  fputs("\n", stderr);
   abort();
 }

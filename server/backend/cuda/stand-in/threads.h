@@ -2,25 +2,42 @@
 #pragma once
 #include <cstddef>
 
+constexpr unsigned LANES = 32, MOST_THREADS = 1024;
+
 struct Index {
   unsigned x, y, z;
 };
-extern Index threadIdx, blockIdx, blockDim;
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+inline unsigned own_lane() { return threadIdx.x % LANES; }
 
 void __syncthreads();
-unsigned long long exchange_in_warp(unsigned long long bits, int lanes);
+void __syncwarp(unsigned mask = ~0u);
+unsigned __ballot_sync(unsigned mask, int is_true);
+// What the lane `source` offers.
+unsigned long long exchange_in_warp(unsigned mask, unsigned long long bits, unsigned source);
 
-struct Kernel {
+// An instruction that all lanes of a warp run together.
+struct Meeting {
+  const char* name;
+  // It runs once all have come, and before any goes on.
+  void (*complete)();
+};
+// No other warp runs until this one reaches a barrier, so all meetings can share their buffers.
+void meet(const Meeting& meeting);
+
+struct Grid {
   const char* name;
   void (*run)(const void* parameters);
-  size_t parameter_bytes;
+  const void* parameters;
+  Index blocks;
+  unsigned threads;
+  void (*before_block)();
+  // It runs whenever all lanes of a warp have reached a meeting, a barrier or the end.
+  void (*on_convergence)();
 };
-// It ends with a null name.
-extern const Kernel KERNELS[];
-
 // With STAND_IN_ORDER=reverse, blocks, warps and lanes all run last to first. A kernel that lacks a
 // barrier then gives another result in one of the two orders.
-void run_grid(const Kernel& kernel, const void* parameters, Index grid, unsigned threads);
+void run_grid(const Grid& grid);
 
 // For what a real GPU would answer with a fault, a hang or a wrong result.
-[[noreturn]] void misuse(const char* what);
+[[noreturn, gnu::format(printf, 1, 2)]] void misuse(const char* format, ...);

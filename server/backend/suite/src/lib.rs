@@ -2,6 +2,7 @@
 
 pub mod company;
 pub mod contract;
+mod digest;
 pub mod families;
 pub mod history;
 pub mod operations;

@@ -6,6 +6,7 @@ use penstock_backend::{
     Backend, Batch, DType, Device, Error, Graph, KvCapacity, KvType, Outputs, StepLimits,
 };
 
+use crate::digest::Digest;
 use crate::fixtures::{BLOCKS, assert_same_bits, batch, chunk, next_logits};
 use crate::twin::{Product, product};
 
@@ -54,25 +55,29 @@ impl Subject {
 
     pub(crate) fn load(&self, graph: &Graph, kv_type: KvType) -> Loaded {
         let backend = self.try_load(graph, kv_type).unwrap();
-        Loaded { backend, drift: self.tolerance.compounded }
+        Loaded { backend, drift: self.tolerance.compounded, digest: Digest::default() }
     }
 }
 
 pub(crate) struct Loaded {
     pub backend: Box<dyn Backend>,
     drift: f32,
+    digest: Digest,
 }
 
 impl Loaded {
     pub fn run(&mut self, batch: Batch) -> Rows {
         self.backend.submit(batch).unwrap();
-        next_logits(self.backend.as_mut())
+        let rows = next_logits(self.backend.as_mut());
+        self.digest.add_rows(&rows);
+        rows
     }
 
     pub fn outputs(&mut self, batch: Batch) -> Outputs {
         let mut outputs = Outputs::default();
         self.backend.submit(batch).unwrap();
         self.backend.wait(&mut outputs).unwrap();
+        self.digest.add_outputs(&outputs);
         outputs
     }
 

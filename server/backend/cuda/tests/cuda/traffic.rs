@@ -1,5 +1,6 @@
 //! What one decoded token costs, as the stand-in counts it.
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
 use penstock_backend::graph::Op;
@@ -53,9 +54,11 @@ fn measure(model: &str) -> [usize; 5] {
     ];
     run_ignored("traffic::decode_one_token", &variables);
     let lines = std::fs::read_to_string(file).unwrap();
-    let counts = lines.lines().last().unwrap().split(' ').map(|count| count.parse().unwrap());
+    let pairs = lines.lines().last().unwrap().split(' ').map(|pair| pair.split_once('=').unwrap());
+    let counts: HashMap<&str, usize> =
+        pairs.map(|(name, count)| (name, count.parse().unwrap())).collect();
     let weights = weight_bytes(&Model::open(model).unwrap().graph());
-    counts.chain([weights]).collect::<Vec<_>>().try_into().unwrap()
+    [counts["kernels"], counts["touched"], counts["uploaded"], counts["downloaded"], weights]
 }
 
 #[test]
