@@ -36,6 +36,8 @@ pub struct BackendInfo {
     pub numerics_id: String,
     /// Whether a submitted step makes progress before `wait`, so that submitting ahead pays.
     pub asynchronous: bool,
+    /// Whether a row may want [`Want::Draw`](crate::Want::Draw).
+    pub draws: bool,
     pub vocabulary_size: usize,
     /// For an encoder, the most rows in a chunk, which must be a whole sequence.
     pub encoder_positions: Option<usize>,
@@ -56,6 +58,7 @@ impl BackendInfo {
             batch_invariant: false,
             numerics_id: format!("{device}-{kernel_version}-{}-{}", kv.key_type, kv.value_type),
             asynchronous: false,
+            draws: false,
             vocabulary_size: graph.vocabulary_size(),
             encoder_positions: graph.is_encoder().then(|| graph.positions().unwrap_or(usize::MAX)),
             has_hidden: graph.hidden_width().is_some(),

@@ -2,6 +2,8 @@
 
 use std::num::NonZeroUsize;
 
+use penstock_draw::Draw;
+
 use crate::{AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS};
 
 /// The index of a block in the KV cache.
@@ -40,6 +42,8 @@ pub struct Chunk {
     /// The position at which the second text of a pair starts, for an encoder.
     pub second_text: Option<usize>,
     pub adapters: AdapterScales,
+    /// For the last row, if it wants [`Want::Draw`].
+    pub draw: Option<Draw>,
 }
 
 impl Chunk {
@@ -52,7 +56,31 @@ impl Chunk {
             export: false,
             second_text: None,
             adapters: AdapterScales::default(),
+            draw: None,
         }
+    }
+
+    /// Has the last row draw a token, in place of what it wanted.
+    pub fn ask_to_draw(&mut self, draw: Draw, with_logits: bool) {
+        if let Some(row) = self.rows.last_mut() {
+            (row.want, self.draw) = (Some(Want::Draw { with_logits }), Some(draw));
+        }
+    }
+
+    fn check_draw(&self, info: &BackendInfo) -> Result<(), Error> {
+        let first = self.rows.iter().position(|row| matches!(row.want, Some(Want::Draw { .. })));
+        let cause = match (first, &self.draw) {
+            (None, None) => return Ok(()),
+            _ if !info.draws => "the back end cannot draw",
+            (Some(row), Some(draw)) if row + 1 == self.rows.len() => {
+                if draw.fits(info.vocabulary_size) {
+                    return Ok(());
+                }
+                "a draw is out of bounds"
+            }
+            _ => "a draw goes with its chunk's last row",
+        };
+        Err(Error::Step(cause.into()))
     }
 }
 
@@ -67,8 +95,8 @@ pub struct Row {
 #[non_exhaustive]
 pub enum Input {
     Token(u32),
-    /// The first candidate in this output of the step submitted just before, which asked for
-    /// [`Want::Top`]. The token stays on the device, so the host need not have read it.
+    /// The token in this output of the step submitted just before: the first of a [`Want::Top`], or
+    /// that of a [`Want::Draw`]. It stays on the device, so the host need not have read it.
     BestOf {
         output: usize,
     },
@@ -80,6 +108,11 @@ pub enum Want {
     /// Exactly the highest logits, in descending order, with ties broken by token id.
     Top(NonZeroUsize),
     Logits,
+    /// The token of the chunk's [`Draw`]. With it come all logits, or else the draw's top. Either
+    /// has the model's own values, before any edit.
+    Draw {
+        with_logits: bool,
+    },
     /// The last layer's output, which embeddings are pooled from.
     Hidden,
 }
@@ -112,6 +145,7 @@ impl Batch {
                     "an encoder takes whole sequences of up to {most}"
                 )));
             }
+            chunk.check_draw(info)?;
             let size = chunk.start * info.kv_bytes_per_token;
             if let Some(import) = chunk.import.as_ref().filter(|import| import.len() != size) {
                 return Err(Error::Step(format!(
@@ -127,7 +161,9 @@ impl Batch {
             Input::Token(id) if id as usize >= info.vocabulary_size => {
                 Err(Error::Step(format!("token {id} is outside the vocabulary")))
             }
-            Input::BestOf { output } if !matches!(previous.get(output), Some(Want::Top(_))) => {
+            Input::BestOf { output }
+                if !matches!(previous.get(output), Some(Want::Top(_) | Want::Draw { .. })) =>
+            {
                 Err(Error::Step(format!("the previous step has no best token in output {output}")))
             }
             _ => Ok(()),

@@ -19,5 +19,6 @@ pub use graph::{
     RopePairs, Value,
 };
 pub use outputs::{Candidate, Output, Outputs};
+pub use penstock_draw as draw;
 pub use tensor::{DType, Tensor, TensorBytes};
 pub use threaded::Threaded;

@@ -26,6 +26,8 @@ pub struct Outputs {
     candidates: Vec<Candidate>,
     logits: Vec<f32>,
     hidden: Vec<f32>,
+    /// Each output that drew, in order, with its token.
+    drawn: Vec<(usize, u32)>,
     /// The keys and values of each chunk that exports them, in the batch's order.
     pub exports: VecDeque<Vec<u8>>,
 }
@@ -46,7 +48,19 @@ impl Outputs {
         })
     }
 
+    /// The token that the device drew, if that output's row wanted one.
+    pub fn drawn(&self, output: usize) -> Option<u32> {
+        let index = self.drawn.binary_search_by_key(&output, |&(output, _)| output).ok()?;
+        Some(self.drawn[index].1)
+    }
+
+    /// Notes the token of the output that is pushed next.
+    pub fn note_drawn(&mut self, token: u32) {
+        self.drawn.push((self.spans.len(), token));
+    }
+
     pub fn clear(&mut self) {
+        self.drawn.clear();
         self.spans.clear();
         self.candidates.clear();
         self.logits.clear();

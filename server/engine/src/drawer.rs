@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use penstock_sampling::{Probabilities, Sampler};
+use penstock_backend::Candidate;
+use penstock_sampling::{Probabilities, Sampler, SamplingError};
 
 use crate::RequestError;
 
@@ -60,6 +61,24 @@ impl Drawer {
         Some(drawn)
     }
 
+    /// For the best logits alone, which are quick to draw from.
+    pub fn draw_from_top(&self, top: &[Candidate]) -> Drawn {
+        let token = match top {
+            [] => Err(SamplingError::AllMasked),
+            [best] if best.logit.is_finite() => {
+                self.sampler().record_best(best.id).map(|()| best.id)
+            }
+            [best] => Err(SamplingError::BadLogit { token: best.id, logit: best.logit }),
+            _ => self.sampler().sample_top(pairs(top)),
+        };
+        Ok((token?, None))
+    }
+
+    /// For the candidates that the device drew from.
+    pub fn draw_again(&self, top: &[Candidate]) -> Drawn {
+        Ok((self.sampler().sample_candidates(pairs(top))?, None))
+    }
+
     /// The pending draw, if it is done.
     pub fn poll(&mut self) -> Option<Drawn> {
         self.wait(Duration::ZERO)
@@ -74,6 +93,10 @@ impl Drawer {
         (self.pending, self.was_slow) = (None, time > PATIENCE);
         Some(drawn)
     }
+}
+
+fn pairs(top: &[Candidate]) -> impl Iterator<Item = (u32, f32)> {
+    top.iter().map(|candidate| (candidate.id, candidate.logit))
 }
 
 fn timed(sampler: &Mutex<Sampler>, logits: &[f32]) -> (Drawn, Duration) {

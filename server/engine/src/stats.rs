@@ -29,6 +29,8 @@ pub struct Stats {
     pub sequence_steps: u64,
     /// Steps that were submitted before the one before them was read.
     pub steps_ahead: u64,
+    /// Tokens that the device should have drawn as the host did, and did not. The host's stand.
+    pub draw_mismatches: u64,
     /// Times that a running request gave up its blocks, to be recomputed later.
     pub preemptions: u64,
     /// Prompt tokens that were not cached.

@@ -5,9 +5,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use penstock_backend::{Backend, Error, Outputs};
+use penstock_sampling::DeviceDraw;
 
 use crate::TenantId;
-use crate::scheduler::{Scheduler, Sequence, Turn};
+use crate::scheduler::{Scheduler, Sequence, Step, Turn};
 use crate::speculation::Drafter;
 use crate::stats::SharedStats;
 use crate::task::{Report, Task};
@@ -110,7 +111,11 @@ impl Stepper {
     fn step(&mut self) -> Result<(), Error> {
         let turns = match self.ahead.take() {
             Some(turns) => turns,
-            None => self.submit()?,
+            None => {
+                self.drafter.propose(self.scheduler.running())?;
+                let step = self.scheduler.schedule();
+                self.submit(step)?
+            }
         };
         // Every sequence is paused.
         if turns.is_empty() {
@@ -122,18 +127,18 @@ impl Stepper {
             && self.drafter.is_off()
             && let Some(next) = self.scheduler.schedule_ahead(&turns)
         {
-            self.backend.submit(next.batch)?;
-            self.ahead = Some(next.turns);
             self.report.stats.steps_ahead += 1;
+            self.ahead = Some(self.submit(next)?);
         }
         self.backend.wait(&mut self.outputs)?;
         self.record(&turns);
         Ok(())
     }
 
-    fn submit(&mut self) -> Result<Vec<Turn>, Error> {
-        self.drafter.propose(self.scheduler.running())?;
-        let step = self.scheduler.schedule();
+    fn submit(&mut self, mut step: Step) -> Result<Vec<Turn>, Error> {
+        if self.backend.info().draws {
+            self.ask_to_draw(&mut step);
+        }
         if !step.turns.is_empty() {
             self.backend.submit(step.batch)?;
         }
@@ -147,8 +152,23 @@ impl Stepper {
         Ok(step.turns)
     }
 
+    /// Has the device draw each token that it can.
+    fn ask_to_draw(&mut self, step: &mut Step) {
+        for (turn, chunk) in step.turns.iter_mut().zip(&mut step.batch.chunks) {
+            if turn.outputs.len() == 1
+                && !turn.leaves_token
+                && let Some(sequence) = self.scheduler.sequence_of(turn)
+                && let is_ahead = turn.positions.end > sequence.tokens.len()
+                && let Some(DeviceDraw { draw, is_exact }) = sequence.owner.device_draw(is_ahead)
+            {
+                chunk.ask_to_draw(draw, !is_exact);
+                turn.leaves_token = true;
+            }
+        }
+    }
+
     fn record(&mut self, turns: &[Turn]) {
-        let Self { scheduler, outputs, report, .. } = self;
+        let Self { scheduler, outputs, report, ahead, .. } = self;
         report.stats.steps += 1;
         report.stats.sequence_steps += turns.len() as u64;
         for turn in turns {
@@ -162,10 +182,15 @@ impl Stepper {
             if !turn.draft.is_empty() {
                 task.count_draft(turn.draft.len(), report);
             }
+            let chose = outputs.drawn(turn.outputs.start).filter(|_| !turn.outputs.is_empty());
             scheduler.record(turn, |task, index| {
                 let output = outputs.get(index).expect("an output for each row that wants one");
-                task.advance(output, turn.draft.get(index - turn.outputs.start).copied(), report)
+                let guess = turn.draft.get(index - turn.outputs.start).copied();
+                task.advance(output, chose, guess, report)
             });
+            if let Some(token) = chose {
+                scheduler.confirm(turn, token, ahead.as_deref_mut().unwrap_or_default());
+            }
         }
     }
 

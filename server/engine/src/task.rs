@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use penstock_backend::draw::LONGEST_TOP;
 use penstock_backend::{Output, Want};
-use penstock_sampling::{Probabilities, Release, Sampler, SamplingError, StopMatcher, Vocabulary};
+use penstock_sampling::{DeviceDraw, Release, Sampler, SamplingError, StopMatcher, Vocabulary};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::drawer::{Drawer, Drawn};
@@ -18,9 +19,6 @@ use crate::scheduler::{BEST, Sequence, Verdict};
 use crate::{
     Event, FinishReason, Finished, Request, RequestError, SlotUse, Stats, TenantId, Timings, Token,
 };
-
-/// A device selects candidates one after another, so beyond this many all logits come sooner.
-const LONGEST_TOP: usize = 256;
 
 /// What a step has to tell the outside. The figures go out first, so that a client who has its
 /// answer finds it counted.
@@ -110,6 +108,16 @@ impl Task {
         NonZeroUsize::new(count).filter(|_| is_plain && count <= LONGEST_TOP).map(Want::Top)
     }
 
+    /// Its next draw, or with `is_ahead` the one after, if a device can run it.
+    pub fn device_draw(&self, is_ahead: bool) -> Option<DeviceDraw> {
+        if self.pooler.is_some() || self.drawer.is_pending() {
+            return None;
+        }
+        let mut draw = self.drawer.sampler().device_draw(is_ahead)?;
+        draw.is_exact &= self.request.ends_reasoning.is_none();
+        Some(draw)
+    }
+
     /// A draw cannot be stopped, so it keeps its slot. That bounds how many can run.
     pub fn is_cancelled(&self) -> bool {
         self.events.is_closed() && !self.drawer.is_working()
@@ -160,8 +168,14 @@ impl Task {
         report.stats.drafted_tokens += tokens as u64;
     }
 
-    /// Draws one token. `guess` is what the draft has in its place.
-    pub fn advance(&mut self, output: Output, guess: Option<u32>, report: &mut Report) -> Verdict {
+    /// Draws one token. `chose` is what the device drew, and `guess` what the draft has in its place.
+    pub fn advance(
+        &mut self,
+        output: Output,
+        chose: Option<u32>,
+        guess: Option<u32>,
+        report: &mut Report,
+    ) -> Verdict {
         if self.pooler.as_mut().is_some_and(|pooler| !pooler.add(output)) {
             return Verdict::Noted;
         }
@@ -176,9 +190,16 @@ impl Task {
         if self.request.ends_reasoning.as_ref().is_some_and(|asked| asked.load(Ordering::Relaxed)) {
             self.drawer.sampler().end_reasoning();
         }
-        let drawn = match output {
-            Output::Logits(logits) => self.drawer.draw(logits),
-            chosen => Some(self.draw_from_top(chosen).map_err(Into::into)),
+        let drawn = match (output, chose) {
+            (Output::Logits(logits), _) => self.drawer.draw(logits),
+            (Output::Top(top), Some(chose)) => {
+                let drawn = self.drawer.draw_again(top);
+                let differs = matches!(drawn, Ok((token, _)) if token != chose);
+                report.stats.draw_mismatches += u64::from(differs);
+                Some(drawn)
+            }
+            (Output::Top(top), None) => Some(self.drawer.draw_from_top(top)),
+            (Output::Hidden(_), _) => Some(Err(SamplingError::NeedsLogits.into())),
         };
         drawn.map_or(Verdict::Paused, |drawn| self.take(drawn, guess, report))
     }
@@ -245,24 +266,6 @@ impl Task {
         let is_late = self.request.time_limit.is_some_and(|t| self.timings.generation_time > t);
         let late = (is_late && text.contains('\n')).then_some(FinishReason::TimeLimit);
         (Some(text), outdented.or(stop).or(late))
-    }
-
-    /// For the best logits alone, which are quick to draw from.
-    fn draw_from_top(&self, output: Output) -> Result<(u32, Option<Probabilities>), SamplingError> {
-        match output {
-            Output::Top(top @ [_, _, ..]) => {
-                let top = top.iter().map(|candidate| (candidate.id, candidate.logit));
-                self.drawer.sampler().sample_top(top).map(|token| (token, None))
-            }
-            Output::Top([best, ..]) if best.logit.is_finite() => {
-                self.drawer.sampler().record_best(best.id).map(|()| (best.id, None))
-            }
-            Output::Top([best, ..]) => {
-                Err(SamplingError::BadLogit { token: best.id, logit: best.logit })
-            }
-            Output::Logits(_) | Output::Hidden(_) => Err(SamplingError::NeedsLogits),
-            Output::Top([]) => Err(SamplingError::AllMasked),
-        }
     }
 
     fn finish(&mut self, reason: FinishReason, report: &mut Report) -> Verdict {

@@ -36,6 +36,8 @@ const COUNTERS: &[Series] = &[
         |s| s.preemptions as f64),
     ("penstock_steps_ahead_total", "Steps submitted before the last was read.",
         |s| s.steps_ahead as f64),
+    ("penstock_draw_mismatches_total", "Tokens that the device drew otherwise than the host.",
+        |s| s.draw_mismatches as f64),
 ];
 
 #[rustfmt::skip]

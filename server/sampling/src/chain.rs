@@ -12,7 +12,7 @@ use crate::random::Generator;
 use crate::{SamplingError, Vocabulary, dry, filters, infill};
 
 #[derive(Clone)]
-enum Step {
+pub(crate) enum Step {
     Penalties(Penalties),
     Dry(Arc<Breakers>),
     TopNSigma,
@@ -65,8 +65,8 @@ impl Step {
 #[derive(Clone)]
 pub(crate) struct Chain {
     /// Each token's total bias, sorted by token.
-    biases: Vec<(u32, f32)>,
-    steps: Vec<Step>,
+    pub biases: Vec<(u32, f32)>,
+    pub steps: Vec<Step>,
 }
 
 impl Chain {
@@ -86,17 +86,15 @@ impl Chain {
 
     /// Whether a pass always leaves only the best raw logit, and draws nothing on the way.
     pub fn leaves_best_logit(&self, settings: &Settings) -> bool {
-        let mut decided = false;
-        for step in &self.steps {
-            match step {
-                Step::TopK if settings.top_k == 1 => decided = true,
-                // Any other temperature could round two logits into a tie.
-                Step::Temperature if decided || settings.temperature == 0.0 => decided = true,
-                Step::TopNSigma | Step::TopK | Step::TopP | Step::MinP => {}
-                _ => return false,
-            }
-        }
-        decided && self.biases.is_empty()
+        self.biases.is_empty() && leaves_best(&self.steps, settings)
+    }
+
+    /// Every listing of the penalties has the same counts.
+    pub fn penalties(&self) -> Option<&Penalties> {
+        self.steps.iter().find_map(|step| match step {
+            Step::Penalties(penalties) => Some(penalties),
+            _ => None,
+        })
     }
 
     /// How many of the highest raw logits hold all that top-k keeps, if that is the first step.
@@ -171,6 +169,21 @@ impl Chain {
         }
         Ok(candidates)
     }
+}
+
+/// Whether `steps` always leave only the best logit that they are given, and draw nothing.
+pub(crate) fn leaves_best(steps: &[Step], settings: &Settings) -> bool {
+    let mut decided = false;
+    for step in steps {
+        match step {
+            Step::TopK if settings.top_k == 1 => decided = true,
+            // Any other temperature could round two logits into a tie.
+            Step::Temperature if decided || settings.temperature == 0.0 => decided = true,
+            Step::TopNSigma | Step::TopK | Step::TopP | Step::MinP => {}
+            _ => return false,
+        }
+    }
+    decided
 }
 
 fn biases(settings: &Settings, vocabulary: &Vocabulary) -> Result<Vec<(u32, f32)>, SamplingError> {

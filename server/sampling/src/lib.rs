@@ -6,6 +6,7 @@
 mod breakers;
 mod candidates;
 mod chain;
+mod device;
 mod dry;
 mod error;
 mod filters;
@@ -23,6 +24,7 @@ mod selector;
 mod stop;
 mod vocabulary;
 
+pub use device::DeviceDraw;
 pub use error::SamplingError;
 pub use frame::SamplerFrame;
 pub use grammar::check_grammar;

@@ -28,13 +28,21 @@ impl Penalties {
             Ok(index) => self.counts[index].1 += 1,
             Err(index) => self.counts.insert(index, (newest, 1)),
         }
-        let left = before.len().checked_sub(self.window).map(|position| history[position]);
-        if let Some(Ok(index)) = left.map(|token| self.find(token)) {
+        if let Some(Ok(index)) = self.leaving(before).map(|token| self.find(token)) {
             self.counts[index].1 -= 1;
             if self.counts[index].1 == 0 {
                 self.counts.remove(index);
             }
         }
+    }
+
+    /// The token that leaves the window when one more joins `history`.
+    pub fn leaving(&self, history: &[u32]) -> Option<u32> {
+        history.len().checked_sub(self.window).map(|position| history[position])
+    }
+
+    pub fn counts(&self) -> &[(u32, u32)] {
+        &self.counts
     }
 
     pub fn apply(&self, candidates: &mut Candidates, settings: &Settings) {

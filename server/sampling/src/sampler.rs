@@ -24,7 +24,7 @@ pub struct Sample {
 /// Draws the tokens of one sequence. After an error the sequence is over.
 pub struct Sampler {
     pub(crate) settings: Settings,
-    vocabulary: Arc<Vocabulary>,
+    pub(crate) vocabulary: Arc<Vocabulary>,
     /// The prompt, then every token drawn.
     pub(crate) history: Vec<u32>,
     pub(crate) prompt_length: usize,
@@ -118,7 +118,7 @@ impl Sampler {
         self.chain.top_needed(&self.settings).filter(|_| self.only_the_chain_reads_logits())
     }
 
-    fn only_the_chain_reads_logits(&self) -> bool {
+    pub(crate) fn only_the_chain_reads_logits(&self) -> bool {
         self.grammar.is_none()
             && !self.reasoning.as_ref().is_some_and(Reasoning::may_force)
             && self.settings.n_probs == 0
@@ -131,6 +131,13 @@ impl Sampler {
         top: impl Iterator<Item = (u32, f32)>,
     ) -> Result<u32, SamplingError> {
         self.top_needed().ok_or(SamplingError::NeedsLogits)?;
+        self.sample_listed(top)
+    }
+
+    pub(crate) fn sample_listed(
+        &mut self,
+        top: impl Iterator<Item = (u32, f32)>,
+    ) -> Result<u32, SamplingError> {
         let Self { settings, vocabulary, history, chain, selector, generator, .. } = self;
         let top = Candidates::listed(top.filter(|&(id, _)| (id as usize) < vocabulary.size()))?;
         let mut candidates = chain.run(top, &[], settings, vocabulary, history)?;

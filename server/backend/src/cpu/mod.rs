@@ -160,6 +160,7 @@ impl Backend for CpuBackend {
                     outputs.push_logits(row);
                     u32::MAX
                 }
+                Want::Draw { .. } => unreachable!("the batch was validated"),
                 Want::Hidden => {
                     outputs.push_hidden(row);
                     u32::MAX

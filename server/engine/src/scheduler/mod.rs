@@ -4,6 +4,9 @@
 //! spends one budget on the rest, equally among tenants and oldest sequence first.
 
 mod admission;
+mod ahead;
+#[cfg(test)]
+mod ahead_tests;
 mod budget;
 #[cfg(test)]
 mod fairness_tests;
@@ -15,20 +18,16 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
-use std::num::NonZeroUsize;
 use std::ops::Range;
 
-use penstock_backend::{Input, Want};
+use penstock_backend::Input;
 pub use sequence::Sequence;
-pub use step::{Step, Turn};
+pub use step::{BEST, Step, Turn};
 
 use self::budget::Demand;
 use self::queue::Queue;
 use crate::TenantId;
 use crate::blocks::BlockPool;
-
-/// The best token alone, which the back end can feed to the next step without the host.
-pub const BEST: Want = Want::Top(NonZeroUsize::MIN);
 
 /// The rows that a step adds to those of running streams. Each stream waits for the whole step, and
 /// on a CPU a longer one reads a prompt hardly any faster.
@@ -171,8 +170,9 @@ impl<T> Scheduler<T> {
                 continue;
             }
             let rows = if sequence.is_indivisible { sequence.uncomputed() } else { grant.known };
-            let known = &sequence.tokens[sequence.computed..][..rows];
-            let known: Vec<_> = known.iter().copied().map(Input::Token).collect();
+            let known = sequence.tokens[sequence.computed..].iter().copied().map(Input::Token);
+            let unread = sequence.unread.map(|output| Input::BestOf { output });
+            let known: Vec<_> = known.chain(unread).take(rows).collect();
             // A draft pre-empts nobody.
             let mut draft = take(&mut sequence.draft);
             draft.truncate(grant.draft);
@@ -182,24 +182,6 @@ impl<T> Scheduler<T> {
             step.push(sequence, sequence.computed, known, draft);
         }
         step
-    }
-
-    /// The step after `turns`, if it can be submitted before their results are read: each sequence
-    /// takes the best token, and nobody is waiting to join.
-    pub fn schedule_ahead(&mut self, turns: &[Turn]) -> Option<Step> {
-        let mut step = Step::default();
-        for sequence in &mut self.running {
-            let turn = &turns[turns.binary_search_by_key(&sequence.id, |turn| turn.id).ok()?];
-            let position = turn.positions.end;
-            let can = sequence.want == BEST && turn.outputs.len() == 1;
-            if !can || position + 1 >= sequence.limit {
-                return None;
-            }
-            self.pool.grow(&mut sequence.table, position + 1).then_some(())?;
-            let input = Input::BestOf { output: turn.outputs.start };
-            step.push(sequence, position, vec![input], Vec::new());
-        }
-        (self.waiting.is_empty() && !step.turns.is_empty()).then_some(step)
     }
 
     /// The sequence that took `turn`, unless it has stopped running since.
@@ -256,7 +238,8 @@ impl<T> Scheduler<T> {
     }
 
     fn index_of(&self, turn: &Turn) -> Option<usize> {
-        self.running.binary_search_by_key(&turn.id, |sequence| sequence.id).ok()
+        let found = self.running.binary_search_by_key(&turn.id, |sequence| sequence.id);
+        found.ok().filter(|_| !turn.is_void)
     }
 
     fn end(&mut self, index: usize) {

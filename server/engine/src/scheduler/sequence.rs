@@ -43,6 +43,10 @@ pub struct Sequence<T> {
     pub(super) turn_ends: usize,
     /// Admitted for the step that is being scheduled, so its table may not hold its tokens yet.
     pub(super) is_new: bool,
+    /// While a step ahead is scheduled: the unread output that has the token after `tokens`.
+    pub(super) unread: Option<usize>,
+    /// Whether the token that the device last chose for it was not the one that it took.
+    pub(super) was_misjudged: bool,
 }
 
 impl<T> Sequence<T> {
@@ -68,16 +72,18 @@ impl<T> Sequence<T> {
             id: 0,
             turn_ends: 0,
             is_new: false,
+            unread: None,
+            was_misjudged: false,
         }
     }
 
     /// Whether all but its newest token are computed.
     pub fn is_decoding(&self) -> bool {
-        self.computed + 1 == self.tokens.len()
+        self.uncomputed() == 1
     }
 
     pub(super) fn uncomputed(&self) -> usize {
-        self.tokens.len() - self.computed
+        self.tokens.len() + usize::from(self.unread.is_some()) - self.computed
     }
 
     pub(super) fn scope(&self) -> CacheScope {
@@ -91,6 +97,7 @@ impl<T> Sequence<T> {
     pub(super) fn release(&mut self, pool: &mut BlockPool) {
         pool.close(take(&mut self.table), self.computed_tokens());
         self.draft.clear();
+        self.unread = None;
         // Whatever it asked for its prompt, it may take back its own work.
         self.reuses_cache = true;
     }

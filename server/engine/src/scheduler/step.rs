@@ -1,10 +1,14 @@
 //! A step's batch, and what each sequence has in it.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
-use penstock_backend::{Batch, Chunk, Input, Row};
+use penstock_backend::{Batch, Chunk, Input, Row, Want};
 
 use super::Sequence;
+
+/// The best token alone, which the back end can feed to the next step without the host.
+pub const BEST: Want = Want::Top(NonZeroUsize::MIN);
 
 /// What one sequence did in a step.
 pub struct Turn {
@@ -15,6 +19,10 @@ pub struct Turn {
     /// Its outputs in the step: none in the middle of a prompt, otherwise one more than the draft.
     pub outputs: Range<usize>,
     pub exports: bool,
+    /// Whether the device chooses its next token, and keeps it for the next step.
+    pub leaves_token: bool,
+    /// It ran ahead on a token that the sequence did not take, so nothing of it counts.
+    pub(super) is_void: bool,
 }
 
 #[derive(Default)]
@@ -46,6 +54,15 @@ impl Step {
         (chunk.import, chunk.export) = (sequence.import.take(), exports);
         (chunk.second_text, chunk.adapters) = (sequence.second_text, sequence.adapters.clone());
         self.batch.chunks.push(chunk);
-        self.turns.push(Turn { id: sequence.id, positions, draft, outputs, exports });
+        let (id, leaves_token) = (sequence.id, sequence.want == BEST);
+        self.turns.push(Turn {
+            id,
+            positions,
+            draft,
+            outputs,
+            exports,
+            leaves_token,
+            is_void: false,
+        });
     }
 }

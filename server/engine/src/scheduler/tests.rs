@@ -1,11 +1,11 @@
 use super::*;
 
 /// A sequence named by the one token that its prompt repeats.
-fn sequence(name: u32, prompt: usize) -> Sequence<u32> {
+pub fn sequence(name: u32, prompt: usize) -> Sequence<u32> {
     Sequence::new(name, vec![name; prompt], BEST, 1000)
 }
 
-fn scheduler(slots: usize, budget: usize, blocks: usize, prompts: &[usize]) -> Scheduler<u32> {
+pub fn scheduler(slots: usize, budget: usize, blocks: usize, prompts: &[usize]) -> Scheduler<u32> {
     let mut scheduler = Scheduler::new(slots, budget, blocks);
     (1..).zip(prompts).for_each(|(name, &prompt)| scheduler.add(sequence(name, prompt)));
     scheduler
@@ -112,16 +112,4 @@ fn a_draft_never_takes_the_turn_of_another_stream() {
     step(&mut scheduler);
     scheduler.running()[0].draft = vec![1; 8];
     assert_eq!(step(&mut scheduler), [(1, 4), (1, 2)]);
-}
-
-#[test]
-fn a_step_goes_ahead_only_if_every_sequence_takes_the_best_token() {
-    let mut scheduler = scheduler(4, 100, 8, &[3, 5]);
-    let first = scheduler.schedule();
-    let ahead = scheduler.schedule_ahead(&first.turns).unwrap();
-    let inputs: Vec<_> = ahead.batch.rows().map(|row| row.input).collect();
-    assert_eq!(inputs, [Input::BestOf { output: 0 }, Input::BestOf { output: 1 }]);
-
-    scheduler.running()[1].want = Want::Logits;
-    assert!(scheduler.schedule_ahead(&first.turns).is_none());
 }
