@@ -20,6 +20,11 @@ pub trait Backend: Send {
 
     /// Waits for the oldest queued step, and replaces `outputs` with its results.
     fn wait(&mut self, outputs: &mut Outputs) -> Result<(), Error>;
+
+    /// Asks a device that can be lost whether it is still there. No step may be queued.
+    fn check_device(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// What the engine and `/props` need to know about a back end.
@@ -44,7 +49,7 @@ pub struct BackendInfo {
     /// Whether a row may want [`Want::Hidden`](crate::Want::Hidden).
     pub has_hidden: bool,
     pub kv: KvCapacity,
-    /// The size of one position in [`Chunk::import`](crate::Chunk::import).
+    /// The size of one position in an import or an export.
     pub kv_bytes_per_token: usize,
 }
 

@@ -4,7 +4,9 @@ use std::num::NonZeroUsize;
 
 use penstock_draw::Draw;
 
-use crate::{AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS};
+use crate::{
+    AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS, KvImport, KvRange, transfer_tokens,
+};
 
 /// The index of a block in the KV cache.
 pub type BlockId = u32;
@@ -15,7 +17,11 @@ pub type BlockId = u32;
 pub struct Batch {
     /// Made in order, before any chunk runs.
     pub copies: Vec<BlockCopy>,
+    /// Stored after the copies, and before any chunk runs.
+    pub imports: Vec<KvImport>,
     pub chunks: Vec<Chunk>,
+    /// Read after the chunks have run, into [`Outputs::exports`](crate::Outputs::exports).
+    pub exports: Vec<KvRange>,
 }
 
 /// Gives a sequence its own copy of a block that it shares only in part.
@@ -34,11 +40,6 @@ pub struct Chunk {
     pub rows: Vec<Row>,
     /// The sequence's blocks, from position 0 to at least the last row.
     pub blocks: Vec<BlockId>,
-    /// Keys and values for the positions before `start`, to be stored after the batch's copies.
-    /// The layout is `[position][layer][KV head][key, value]`, little-endian, in the KV types.
-    pub import: Option<Vec<u8>>,
-    /// Whether the step returns all of the sequence's keys and values, in that layout.
-    pub export: bool,
     /// The position at which the second text of a pair starts, for an encoder.
     pub second_text: Option<usize>,
     pub adapters: AdapterScales,
@@ -52,8 +53,6 @@ impl Chunk {
             start,
             rows,
             blocks,
-            import: None,
-            export: false,
             second_text: None,
             adapters: AdapterScales::default(),
             draw: None,
@@ -118,6 +117,21 @@ pub enum Want {
 }
 
 impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.copies.is_empty() && self.chunks.is_empty() && self.transfers().next().is_none()
+    }
+
+    /// Every block that the step names.
+    pub fn blocks(&self) -> impl Iterator<Item = BlockId> {
+        let tables = self.chunks.iter().map(|chunk| &chunk.blocks);
+        let tables = tables.chain(self.transfers().map(|range| &range.blocks));
+        self.copies.iter().flat_map(|copy| [copy.from, copy.to]).chain(tables.flatten().copied())
+    }
+
+    fn transfers(&self) -> impl Iterator<Item = &KvRange> {
+        self.imports.iter().map(|import| &import.range).chain(&self.exports)
+    }
+
     pub fn rows(&self) -> impl Iterator<Item = &Row> {
         self.chunks.iter().flat_map(|chunk| &chunk.rows)
     }
@@ -129,9 +143,7 @@ impl Batch {
 
     /// Checks every index, given what the step before it wants. Back ends call this in `submit`.
     pub fn validate(&self, info: &BackendInfo, previous: &[Want]) -> Result<(), Error> {
-        let copied = self.copies.iter().flat_map(|copy| [copy.from, copy.to]);
-        let used = self.chunks.iter().flat_map(|chunk| chunk.blocks.iter().copied());
-        if let Some(block) = copied.chain(used).find(|&block| block as usize >= info.kv.blocks) {
+        if let Some(block) = self.blocks().find(|&block| block as usize >= info.kv.blocks) {
             return Err(Error::Step(format!("block {block} is outside the KV cache")));
         }
         for chunk in &self.chunks {
@@ -146,14 +158,8 @@ impl Batch {
                 )));
             }
             chunk.check_draw(info)?;
-            let size = chunk.start * info.kv_bytes_per_token;
-            if let Some(import) = chunk.import.as_ref().filter(|import| import.len() != size) {
-                return Err(Error::Step(format!(
-                    "an import has {} bytes, not {size}",
-                    import.len()
-                )));
-            }
         }
+        self.validate_transfers(info.kv_bytes_per_token)?;
         if !info.has_hidden && self.wants().any(|want| want == Want::Hidden) {
             return Err(Error::Step("the graph gives no hidden states".into()));
         }
@@ -168,5 +174,26 @@ impl Batch {
             }
             _ => Ok(()),
         })
+    }
+
+    fn validate_transfers(&self, bytes_per_token: usize) -> Result<(), Error> {
+        for KvRange { positions, blocks } in self.transfers() {
+            if positions.is_empty() || positions.end > blocks.len() * KV_BLOCK_TOKENS {
+                return Err(Error::Step(format!("no blocks hold the positions {positions:?}")));
+            }
+        }
+        for KvImport { range, sequence } in &self.imports {
+            let (found, size) = (sequence.0.len(), range.positions.end * bytes_per_token);
+            if found < size {
+                return Err(Error::Step(format!("an import has {found} bytes, not {size}")));
+            }
+        }
+        let imported: usize = self.imports.iter().map(|it| it.range.positions.len()).sum();
+        let exported: usize = self.exports.iter().map(|it| it.positions.len()).sum();
+        let most = transfer_tokens(bytes_per_token);
+        if imported.max(exported) > most {
+            return Err(Error::Step(format!("a step moves at most {most} positions each way")));
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ pub mod graph;
 mod outputs;
 pub mod tensor;
 mod threaded;
+mod transfer;
 
 pub use backend::{Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvType};
 pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, Want};
@@ -22,3 +23,4 @@ pub use outputs::{Candidate, Output, Outputs};
 pub use penstock_draw as draw;
 pub use tensor::{DType, Tensor, TensorBytes};
 pub use threaded::Threaded;
+pub use transfer::{KvBytes, KvImport, KvRange, transfer_tokens};

@@ -1,6 +1,5 @@
 //! What a step returns.
 
-use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 
@@ -28,8 +27,8 @@ pub struct Outputs {
     hidden: Vec<f32>,
     /// Each output that drew, in order, with its token.
     drawn: Vec<(usize, u32)>,
-    /// The keys and values of each chunk that exports them, in the batch's order.
-    pub exports: VecDeque<Vec<u8>>,
+    /// The keys and values of each of the batch's exports, in order.
+    pub exports: Vec<Vec<u8>>,
 }
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread;
 
-use penstock_backend::{BackendInfo, Want};
+use penstock_backend::{BackendInfo, Want, transfer_tokens};
 use penstock_model::{Model, Tokenizer};
 use penstock_sampling::{SamplingError, Vocabulary, VocabularyData};
 use tokio::sync::mpsc::unbounded_channel;
@@ -55,6 +55,7 @@ impl Engine {
         let mut scheduler =
             Scheduler::new(slots, config.batch_tokens.get(), info.backend.kv.blocks);
         scheduler.is_continuous = config.continuous_batching;
+        scheduler.transfer_tokens = transfer_tokens(info.backend.kv_bytes_per_token);
         let (stats, (inbox, arrivals)) = (SharedStats::default(), channel());
         let mut stepper =
             Stepper::new(backend, scheduler, drafter, stats.clone(), Report::default());

@@ -3,10 +3,11 @@
 use penstock_sampling::{Sampler, SamplerFrame, SamplingError};
 
 use crate::drawer::Drawer;
+use crate::scheduler::Export;
 use crate::{Engine, Generation, Request, RequestError};
 
 impl Engine {
-    /// Reads the prompt and draws nothing. With `exports`, its end carries the keys and values.
+    /// Reads the prompt and draws nothing. With `exports`, its events carry the keys and values.
     pub fn prefill(
         &self,
         mut request: Request,
@@ -15,7 +16,7 @@ impl Engine {
         request.max_tokens = Some(0);
         let mut frame = None;
         let generation = self.submit_with(request, |sequence| {
-            sequence.exports = exports;
+            sequence.export = exports.then(Export::default);
             frame = Some(sequence.owner.drawer.sampler().frame());
         })?;
         Ok((generation, frame.expect("a submitted sequence has been adjusted")))
@@ -27,18 +28,18 @@ impl Engine {
         &self,
         request: Request,
         frame: &SamplerFrame,
-        mut kv: Vec<u8>,
+        kv: Vec<u8>,
     ) -> Result<Generation, RequestError> {
         let sampler = Sampler::from_frame(frame, self.vocabulary())?;
         let (tokens, size) = (request.prompt.len(), self.info().backend.kv_bytes_per_token);
         if sampler.history() != request.prompt || ![0, tokens * size].contains(&kv.len()) {
             return Err(SamplingError::Frame("it does not fit the prompt".into()).into());
         }
-        // The last token runs again, for its logits.
-        kv.truncate(tokens.saturating_sub(1) * size);
         self.submit_with(request, |sequence| {
             sequence.owner.drawer = Drawer::new(sampler);
-            sequence.import = (!kv.is_empty()).then_some(kv);
+            if !kv.is_empty() {
+                sequence.import(kv);
+            }
         })
     }
 }

@@ -81,6 +81,9 @@ pub enum Event {
         elapsed: Duration,
     },
     Token(Token),
+    /// The keys and values of the next positions, for a request that saves a slot or is handed off.
+    /// It may come before `Started`.
+    Exported(Vec<u8>),
     Finished(Finished),
     Failed(RequestError),
 }
@@ -110,8 +113,6 @@ pub struct Finished {
     pub dropped_tokens: usize,
     /// One row, or with no pooling one for each token.
     pub embedding: Vec<Vec<f32>>,
-    /// Keys and values, for a request that saves a slot or is handed off.
-    pub exported: Option<Vec<u8>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

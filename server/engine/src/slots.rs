@@ -7,7 +7,7 @@
 use penstock_backend::KV_BLOCK_TOKENS;
 use penstock_policy::Settings;
 
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Export, Scheduler};
 use crate::task::Task;
 use crate::{Engine, Event, Request, RequestError, TenantId, Timings};
 
@@ -80,7 +80,7 @@ impl Engine {
         tenant: TenantId,
         saved: SavedSlot,
     ) -> Result<(), RequestError> {
-        let SavedSlot { tokens, mut kv } = saved;
+        let SavedSlot { tokens, kv } = saved;
         if tokens.is_empty() {
             return self.erase_slot(slot, tenant).await.map(drop);
         }
@@ -88,7 +88,6 @@ impl Engine {
             self.read(slot, tenant, &tokens[..tokens.len().min(KV_BLOCK_TOKENS)], None).await?;
         let size = self.info().backend.kv_bytes_per_token;
         let is_ours = kv.len() == tokens.len() * size && kv.starts_with(&probe);
-        kv.truncate((tokens.len() - 1) * size);
         self.read(slot, tenant, &tokens, is_ours.then_some(kv)).await.map(drop)
     }
 
@@ -116,17 +115,18 @@ impl Engine {
     ) -> Result<Vec<u8>, RequestError> {
         let mut request = Request::new(tokens.to_vec(), Settings::default());
         (request.max_tokens, request.slot, request.tenant.id) = (Some(0), Some(slot), tenant);
-        let mut generation = self.submit_with(request, |sequence| {
-            (sequence.exports, sequence.import) = (import.is_none(), import);
+        let mut generation = self.submit_with(request, |sequence| match import {
+            Some(kv) => sequence.import(kv),
+            None => sequence.export = Some(Export::default()),
         })?;
-        let mut exported = None;
+        let mut exported = Vec::new();
         while let Some(event) = generation.next().await {
             match event {
-                Event::Finished(finished) => exported = finished.exported,
+                Event::Exported(kv) => exported.extend(kv),
                 Event::Failed(error) => return Err(error),
                 _ => {}
             }
         }
-        Ok(exported.unwrap_or_default())
+        Ok(exported)
     }
 }

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use penstock_backend::{Backend, Error, Outputs};
 use penstock_sampling::DeviceDraw;
 
-use crate::TenantId;
 use crate::scheduler::{Scheduler, Sequence, Step, Turn};
 use crate::speculation::Drafter;
 use crate::stats::SharedStats;
 use crate::task::{Report, Task};
+use crate::{Event, TenantId};
 
 const PAUSED_POLL: Duration = Duration::from_millis(1);
+/// How often an idle engine asks whether its device is still there.
+const DEVICE_CHECK: Duration = Duration::from_secs(3);
 
 pub enum Message {
     Run(Box<Sequence<Task>>),
@@ -80,11 +82,18 @@ impl Stepper {
         patience: Option<Duration>,
     ) -> Result<Pause, Error> {
         let mut last_step = Instant::now();
+        let mut last_check = last_step;
         loop {
-            if first.is_none() && self.scheduler.is_idle() && self.ahead.is_none() {
+            while first.is_none() && self.scheduler.is_idle() && self.ahead.is_none() {
+                if last_step.max(last_check).elapsed() >= DEVICE_CHECK {
+                    self.backend.check_device()?;
+                    last_check = Instant::now();
+                }
+                let to_check = DEVICE_CHECK.saturating_sub(last_step.max(last_check).elapsed());
                 let left = patience.unwrap_or(Duration::MAX).saturating_sub(last_step.elapsed());
-                first = match inbox.recv_timeout(left) {
+                first = match inbox.recv_timeout(left.min(to_check)) {
                     Ok(message) => Some(message),
+                    Err(RecvTimeoutError::Timeout) if to_check < left => None,
                     Err(RecvTimeoutError::Timeout) => return Ok(Pause::Idle),
                     Err(RecvTimeoutError::Disconnected) => return Ok(Pause::Closed),
                 };
@@ -110,7 +119,7 @@ impl Stepper {
 
     fn step(&mut self) -> Result<(), Error> {
         let turns = match self.ahead.take() {
-            Some(turns) => turns,
+            Some(turns) => Some(turns),
             None => {
                 self.drafter.propose(self.scheduler.running())?;
                 let step = self.scheduler.schedule();
@@ -118,28 +127,30 @@ impl Stepper {
             }
         };
         // Every sequence is paused.
-        if turns.is_empty() {
+        let Some(turns) = turns else {
             std::thread::sleep(PAUSED_POLL);
             return Ok(());
-        }
+        };
         // A draft needs the newest token on the host, so the two do not mix.
         if self.backend.info().asynchronous
             && self.drafter.is_off()
             && let Some(next) = self.scheduler.schedule_ahead(&turns)
         {
             self.report.stats.steps_ahead += 1;
-            self.ahead = Some(self.submit(next)?);
+            self.ahead = self.submit(next)?;
         }
         self.backend.wait(&mut self.outputs)?;
         self.record(&turns);
         Ok(())
     }
 
-    fn submit(&mut self, mut step: Step) -> Result<Vec<Turn>, Error> {
+    /// Returns `None` if there was nothing to submit.
+    fn submit(&mut self, mut step: Step) -> Result<Option<Vec<Turn>>, Error> {
         if self.backend.info().draws {
             self.ask_to_draw(&mut step);
         }
-        if !step.turns.is_empty() {
+        let has_work = !step.batch.is_empty();
+        if has_work {
             self.backend.submit(step.batch)?;
         }
         for turn in &step.turns {
@@ -149,7 +160,7 @@ impl Stepper {
             }
         }
         self.publish();
-        Ok(step.turns)
+        Ok(has_work.then_some(step.turns))
     }
 
     /// Has the device draw each token that it can.
@@ -171,10 +182,10 @@ impl Stepper {
         let Self { scheduler, outputs, report, ahead, .. } = self;
         report.stats.steps += 1;
         report.stats.sequence_steps += turns.len() as u64;
+        let exports = outputs.exports.drain(..);
+        scheduler.deliver_exports(exports, |task, kv| task.send(Event::Exported(kv), report));
         for turn in turns {
-            let exported = turn.exports.then(|| outputs.exports.pop_front()).flatten();
             let Some(Sequence { owner: task, .. }) = scheduler.sequence_of(turn) else { continue };
-            task.exported = exported;
             if let Some(pooler) = task.pooler.as_mut() {
                 pooler.seek(turn.positions.end - turn.outputs.len());
             }

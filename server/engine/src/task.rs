@@ -49,7 +49,6 @@ pub struct Task {
     slot: usize,
     /// The tokens that it last had drafted, and how many of them were right.
     pub last_draft: (usize, usize),
-    pub exported: Option<Vec<u8>>,
     pub pooler: Option<Pooler>,
 }
 
@@ -86,7 +85,6 @@ impl Task {
             number: None,
             slot: 0,
             last_draft: (0, 0),
-            exported: None,
             pooler,
             request,
         };
@@ -272,16 +270,10 @@ impl Task {
         let mut text = self.stops.finish();
         self.indentation.cut(&mut text);
         let (timings, dropped_tokens) = (self.timings, self.dropped_tokens);
-        let exported = self.exported.take();
         let event = match self.pooler.take().map_or(Ok(Vec::new()), Pooler::finish) {
-            Ok(embedding) => Event::Finished(Finished {
-                reason,
-                text,
-                timings,
-                dropped_tokens,
-                embedding,
-                exported,
-            }),
+            Ok(embedding) => {
+                Event::Finished(Finished { reason, text, timings, dropped_tokens, embedding })
+            }
             Err(error) => Event::Failed(error),
         };
         self.send(event, report);
@@ -314,7 +306,7 @@ impl Task {
         }
     }
 
-    fn send(&self, event: Event, report: &mut Report) {
+    pub fn send(&self, event: Event, report: &mut Report) {
         report.events.push((self.events.clone(), event));
     }
 }

@@ -95,8 +95,11 @@ impl Answer {
                 self.progress(read_tokens, elapsed).into_iter().map(Ok).collect()
             }
             Event::Token(token) => self.record(token).into_iter().map(Ok).collect(),
-            Event::Finished(mut finished) => {
-                self.order.service.relay.keep_exported(self.index, finished.exported.take());
+            Event::Exported(kv) => {
+                self.order.service.relay.keep_exported(self.index, &kv);
+                Vec::new()
+            }
+            Event::Finished(finished) => {
                 self.release(&finished.text);
                 let left_over = !(self.unsent.content.is_empty() && self.unsent.tokens.is_empty());
                 let flush = left_over.then(|| self.frame(finished.timings, false)).flatten();

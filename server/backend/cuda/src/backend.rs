@@ -39,7 +39,7 @@ struct Flight {
     wants: Vec<Want>,
     /// The words in each part of the results.
     sizes: [usize; 3],
-    exports: VecDeque<Vec<u8>>,
+    exports: Vec<Vec<u8>>,
 }
 
 impl CudaBackend {
@@ -71,9 +71,7 @@ impl CudaBackend {
     fn queue(&mut self, batch: &Batch) -> Result<(), Error> {
         for (stage, place) in self.caches() {
             batch.copies.iter().try_for_each(|&copy| stage.copy_block(copy))?;
-            for chunk in &batch.chunks {
-                stage.import(&chunk.blocks, chunk.import.as_deref().unwrap_or_default(), place)?;
-            }
+            batch.imports.iter().try_for_each(|import| stage.import(import, place))?;
         }
         if self.spare.is_empty() {
             let [tables, results] = [(); 2].map(|()| Pinned::new(&self.stages[0].gpu));
@@ -83,12 +81,11 @@ impl CudaBackend {
         let sizes = self.run(batch)?;
         let end = self.stages[self.stages.len() - 1].gpu.mark()?;
 
-        let mut exports = VecDeque::new();
-        for chunk in batch.chunks.iter().filter(|chunk| chunk.export) {
-            let mut out = vec![0; (chunk.start + chunk.rows.len()) * self.info.kv_bytes_per_token];
-            self.caches()
-                .try_for_each(|(stage, place)| stage.export(&chunk.blocks, &mut out, place))?;
-            exports.push_back(out);
+        let mut exports = Vec::new();
+        for range in &batch.exports {
+            let mut out = vec![0; range.positions.len() * self.info.kv_bytes_per_token];
+            self.caches().try_for_each(|(stage, place)| stage.export(range, &mut out, place))?;
+            exports.push(out);
         }
         let staging = self.spare.pop().expect("one was made above");
         self.last_wants = batch.wants().collect();
@@ -197,5 +194,9 @@ impl Backend for CudaBackend {
             return Err(Error::nothing_queued());
         }
         self.unless_failed(|backend| backend.collect(outputs))
+    }
+
+    fn check_device(&mut self) -> Result<(), Error> {
+        self.unless_failed(|backend| backend.stages.iter().try_for_each(Stage::check_device))
     }
 }

@@ -167,10 +167,7 @@ impl Backend for CpuBackend {
                 }
             });
         }
-        let exporters = batch.chunks.iter().filter(|chunk| chunk.export);
-        outputs.exports.extend(exporters.map(|chunk| {
-            self.runner.cache().export(&chunk.blocks, chunk.start + chunk.rows.len())
-        }));
+        outputs.exports.extend(batch.exports.iter().map(|it| self.runner.cache().export(it)));
         Ok(())
     }
 }

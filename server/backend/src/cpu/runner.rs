@@ -97,9 +97,7 @@ impl Runner {
     pub fn run(&mut self, batch: &Batch, tokens: &[u32]) -> [ChunksExact<'_, f32>; 2] {
         let Self { program, attender, cache, buffers, .. } = self;
         batch.copies.iter().for_each(|&copy| cache.copy(copy));
-        for chunk in &batch.chunks {
-            cache.import(&chunk.blocks, chunk.import.as_deref().unwrap_or_default());
-        }
+        batch.imports.iter().for_each(|import| cache.import(import));
         program.rotations.iter_mut().for_each(|rotations| rotations.prepare(batch));
         attender.prepare(batch);
         buffers.rows = tokens.len();

@@ -3,7 +3,10 @@
 use std::num::NonZeroUsize;
 
 use fastrand::Rng;
-use penstock_backend::{BlockCopy, DType, GraphBuilder, Input, KvType, Output, Outputs, Want};
+use penstock_backend::{
+    BlockCopy, DType, GraphBuilder, Input, KvBytes, KvImport, KvRange, KvType, Output, Outputs,
+    Want,
+};
 
 use crate::Subject;
 use crate::fixtures::{
@@ -113,15 +116,23 @@ pub fn exported_keys_and_values_continue_on_another_back_end(subject: &Subject) 
         }
         let [mut source, mut target] = [(); 2].map(|()| subject.load(&graph, kv_type));
         let expected = source.run(batch([chunk(0, &tokens, &[0, 1])]));
-        let mut exporting = chunk(0, &tokens[..40], &[2, 3]);
-        exporting.export = true;
+        let range = |positions, blocks: [u32; 2]| KvRange { positions, blocks: blocks.to_vec() };
+        // Pieces end within blocks, and the second leaves in the step that computes it.
+        source.run(batch([chunk(0, &tokens[..30], &[2])]));
+        let mut exporting = batch([chunk(30, &tokens[30..40], &[2, 3])]);
+        exporting.exports = vec![range(0..7, [2, 3]), range(7..40, [2, 3])];
+        let sequence = KvBytes::from(source.outputs(exporting).exports.concat());
 
-        let mut importing = chunk(40, &tokens[40..], &[9, 4]);
-        importing.import = source.outputs(batch([exporting])).exports.pop_front();
-        let mut misplaced = importing.clone();
-        misplaced.start = 39;
-        assert!(target.backend.submit(batch([misplaced])).is_err());
-        let found = target.run(batch([importing]));
+        let import =
+            |positions| KvImport { range: range(positions, [9, 4]), sequence: sequence.clone() };
+        let (mut first, mut last) = (batch([]), batch([chunk(40, &tokens[40..], &[9, 4])]));
+        first.imports = vec![import(35..41)];
+        assert!(target.backend.submit(first.clone()).is_err());
+        (first.imports, last.imports) =
+            (vec![import(21..35), import(0..3)], vec![import(3..21), import(35..40)]);
+        target.backend.submit(first).unwrap();
+        target.backend.submit(last).unwrap();
+        let [_, found] = [(); 2].map(|()| next_logits(target.backend.as_mut()));
         target.assert_same(&found, &expected[40..], &format!("import of {kv_type}"));
     }
 }
@@ -137,6 +148,16 @@ pub fn a_bad_step_is_refused_and_the_back_end_goes_on(subject: &Subject) {
         (dangling, "the previous step has no best token in output 0"),
     ] {
         let error = model.backend.submit(batch([chunk])).unwrap_err();
+        assert_eq!(error.to_string(), format!("invalid step: {cause}"));
+    }
+    for (positions, blocks, cause) in [
+        (0..33, vec![0], "no blocks hold the positions 0..33"),
+        (0..1, vec![BLOCKS], "block 64 is outside the KV cache"),
+        (0..257, vec![0; 9], "a step moves at most 256 positions each way"),
+    ] {
+        let mut exporting = batch([]);
+        exporting.exports.push(KvRange { positions, blocks });
+        let error = model.backend.submit(exporting).unwrap_err();
         assert_eq!(error.to_string(), format!("invalid step: {cause}"));
     }
     assert!(model.backend.wait(&mut Outputs::default()).is_err());

@@ -1,6 +1,7 @@
 //! `--device cuda`, on the stand-in driver.
 
 use std::io::Write;
+use std::net::TcpStream;
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -118,18 +119,37 @@ fn a_gpu_that_is_lost_or_out_of_memory_fails_health_and_stops_the_server_with_th
             |prompt: &str| server.post("/completion", &json!({"prompt": prompt, "n_predict": 6}));
         assert_eq!(ask(COUNTING).json()["content"], COUNTED);
 
-        // A request that has begun is answered, however soon the server stops accepting.
         let mut health = server.connect();
         health.write_all(b"GET /health HTTP/1.1\r\n").unwrap();
         assert_eq!(server.get("/health").status, 200);
         std::fs::write(&fault, code).unwrap();
         // A longer step needs larger buffers.
         assert_mentions(&ask(&"q".repeat(40)).text, cause);
-        health.write_all(b"Host: test\r\nConnection: close\r\n\r\n").unwrap();
-        let health = std::io::read_to_string(health).unwrap();
-        assert!(health.starts_with("HTTP/1.1 503") && health.contains(cause), "{health}");
-        assert!(holds_soon(|| server.child.try_wait().unwrap().is_some()));
-        assert_eq!(server.child.wait().unwrap().code(), Some(1));
-        assert_mentions(server.log().lines().last().unwrap(), cause);
+        assert_fails_with(&mut server, health, cause);
     }
+}
+
+#[test]
+fn an_idle_server_notices_a_lost_gpu() {
+    let (copier, fault) = (Copier::new(), file(""));
+    let mut command = with_gpus("256", copier.command("serve", &["--device", "cuda"]));
+    command.env("STAND_IN_FAULT", fault.path());
+    let mut server = Server::start(command);
+    let mut health = server.connect();
+    health.write_all(b"GET /health HTTP/1.1\r\n").unwrap();
+    assert_eq!(server.get("/health").status, 200);
+
+    std::fs::write(&fault, "999").unwrap();
+    assert!(holds_soon(|| server.log().contains("finishing the requests in flight")));
+    assert_fails_with(&mut server, health, "CUDA0: unknown error");
+}
+
+/// `health` is a request that has begun, which is answered however soon the server stops accepting.
+fn assert_fails_with(server: &mut Server, mut health: TcpStream, cause: &str) {
+    health.write_all(b"Host: test\r\nConnection: close\r\n\r\n").unwrap();
+    let health = std::io::read_to_string(health).unwrap();
+    assert!(health.starts_with("HTTP/1.1 503") && health.contains(cause), "{health}");
+    assert!(holds_soon(|| server.child.try_wait().unwrap().is_some()));
+    assert_eq!(server.child.wait().unwrap().code(), Some(1));
+    assert_mentions(server.log().lines().last().unwrap(), cause);
 }

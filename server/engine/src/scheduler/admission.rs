@@ -90,7 +90,7 @@ impl<T> Scheduler<T> {
     fn claim(&self, tenant: TenantId, budget: usize, loads: &Loads) -> Option<Claim> {
         // A prompt that could not be read yet waits, and may then find its start in the cache.
         let own = self.running.iter().filter(|sequence| sequence.tenant.id == tenant);
-        if own.map(|sequence| sequence.uncomputed() + sequence.draft.len()).sum::<usize>() >= budget
+        if own.map(|sequence| sequence.rows_left() + sequence.draft.len()).sum::<usize>() >= budget
         {
             return None;
         }
@@ -126,16 +126,16 @@ impl<T> Scheduler<T> {
 
     fn start(&mut self, claim: Claim, batch: &mut Batch) -> Result<(), Lack> {
         let sequence = &self.waiting.of(claim.tenant)[claim.index];
-        let Sequence { tokens, import, reuses_cache, wants_every_row, .. } = sequence;
+        let Sequence { tokens, reuses_cache, wants_every_row, .. } = sequence;
         let former = self.free_slot(claim.slot.or(sequence.slot));
         let slot = former.or(self.free_slot(claim.slot)).ok_or(Lack::Slot)?;
         // The last token always runs, for its logits.
         let before_last = tokens.len() - 1;
-        let may_reuse = *reuses_cache && !wants_every_row && import.is_none();
+        let may_reuse = *reuses_cache && !wants_every_row;
         let reusable = if may_reuse { before_last } else { 0 };
         let opened = self.pool.open(&sequence.scope(), &tokens[..reusable], tokens.len());
         let opened = opened.ok_or(Lack::Blocks)?;
-        let computed = if import.is_some() { before_last } else { opened.cached_tokens };
+        let computed = opened.cached_tokens;
         let turn_ends = tokens.len() + TURN_TOKENS.max(tokens.len() / 8);
 
         batch.copies.extend(opened.copy);

@@ -15,7 +15,7 @@ impl<T> Scheduler<T> {
         for sequence in &mut self.running {
             sequence.unread = None;
         }
-        step.filter(|step| !step.turns.is_empty())
+        step.filter(|step| !step.batch.is_empty())
     }
 
     fn count_as_done(&mut self, turn: &Turn) -> Option<()> {

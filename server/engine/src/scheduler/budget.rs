@@ -50,7 +50,7 @@ pub(super) fn divide(mut budget: usize, demands: &[Demand], round: usize) -> Vec
 }
 
 /// Equal parts for the tenants, and what one cannot use goes to the others.
-fn share(mut rows: usize, wants: Vec<(TenantId, usize)>, round: usize) -> Vec<usize> {
+pub(super) fn share(mut rows: usize, wants: Vec<(TenantId, usize)>, round: usize) -> Vec<usize> {
     let mut totals = BTreeMap::<_, usize>::new();
     for &(tenant, want) in wants.iter().filter(|(_, want)| *want > 0) {
         *totals.entry(tenant).or_default() += want;

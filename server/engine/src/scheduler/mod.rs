@@ -15,13 +15,16 @@ mod sequence;
 mod step;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod transfer_tests;
+mod transfers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 use std::ops::Range;
 
 use penstock_backend::Input;
-pub use sequence::Sequence;
+pub use sequence::{Export, Sequence};
 pub use step::{BEST, Step, Turn};
 
 use self::budget::Demand;
@@ -57,6 +60,10 @@ pub struct Scheduler<T> {
     budget: usize,
     /// Whether sequences may start while others generate.
     pub is_continuous: bool,
+    /// The most positions that a step imports, and the most that it exports.
+    pub transfer_tokens: usize,
+    /// The exports in flight: each one's sequence, and the position at which it ends.
+    exporting: VecDeque<(u64, usize)>,
     pool: BlockPool,
     /// In the order of admission.
     running: Vec<Sequence<T>>,
@@ -75,6 +82,8 @@ impl<T> Scheduler<T> {
         Self {
             budget,
             is_continuous: true,
+            transfer_tokens: budget,
+            exporting: VecDeque::new(),
             pool: BlockPool::new(blocks),
             running: Vec::new(),
             waiting: Queue::new(),
@@ -156,15 +165,17 @@ impl<T> Scheduler<T> {
             let _ = (0..budget).try_for_each(|_| self.admit(budget, &mut step.batch));
         }
 
+        self.schedule_imports(&mut step.batch);
         let demand = |sequence: &mut Sequence<T>| Demand {
             tenant: sequence.tenant.id,
-            known: sequence.uncomputed(),
+            known: if sequence.import.is_some() { 0 } else { sequence.uncomputed() },
             draft: sequence.draft.len(),
-            is_new: take(&mut sequence.is_new),
+            is_new: take(&mut sequence.is_new) && sequence.import.is_none(),
         };
         let demands: Vec<_> = self.running.iter_mut().map(demand).collect();
         self.steps += 1;
-        let grants = budget::divide(budget, &demands, self.steps);
+        let mut grants = budget::divide(budget, &demands, self.steps);
+        self.schedule_exports(&mut grants, &mut step.batch);
         for (sequence, grant) in self.running.iter_mut().zip(grants) {
             if grant.known == 0 {
                 continue;
@@ -243,7 +254,7 @@ impl<T> Scheduler<T> {
     }
 
     fn end(&mut self, index: usize) {
-        let sequence = self.vacate(index);
+        let sequence = Sequence { import: None, ..self.vacate(index) };
         self.ended.extend(sequence.slot.map(|slot| ((slot, sequence.tenant.id), sequence)));
         if self.ended.len() > MAX_ENDED {
             let oldest = self.ended.values().map(|sequence| sequence.id).min();

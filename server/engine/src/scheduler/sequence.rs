@@ -2,10 +2,17 @@
 
 use std::mem::take;
 
-use penstock_backend::{AdapterScales, Want};
+use penstock_backend::{AdapterScales, KvBytes, Want};
 
 use crate::Tenancy;
 use crate::blocks::{BlockPool, BlockTable, CacheScope};
+
+/// How far a sequence's export has come, in positions.
+#[derive(Clone, Copy, Default)]
+pub struct Export {
+    pub(super) scheduled: usize,
+    pub(super) delivered: usize,
+}
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Sequence<T> {
@@ -30,10 +37,10 @@ pub struct Sequence<T> {
     pub required_slot: Option<usize>,
     /// The slot that it has, or last had.
     pub slot: Option<usize>,
-    /// Keys and values for all but the last of its tokens, to be used in place of computing them.
-    pub import: Option<Vec<u8>>,
-    /// Whether the step that ends its prompt returns its keys and values.
-    pub exports: bool,
+    /// Present if its owner gets the keys and values of its prompt, which must then end it.
+    pub export: Option<Export>,
+    /// Keys and values for all but the last of its tokens, until all are on their way to the cache.
+    pub(super) import: Option<KvBytes>,
     /// How many tokens have their keys and values in `table`.
     pub(super) computed: usize,
     pub(super) table: BlockTable,
@@ -66,7 +73,7 @@ impl<T> Sequence<T> {
             required_slot: None,
             slot: None,
             import: None,
-            exports: false,
+            export: None,
             computed: 0,
             table: BlockTable::default(),
             id: 0,
@@ -86,6 +93,11 @@ impl<T> Sequence<T> {
         self.tokens.len() + usize::from(self.unread.is_some()) - self.computed
     }
 
+    /// The rows that it will take to compute them.
+    pub(super) fn rows_left(&self) -> usize {
+        if self.import.is_some() { 1 } else { self.uncomputed() }
+    }
+
     pub(super) fn scope(&self) -> CacheScope {
         CacheScope { tenant: self.tenant.id, adapters: self.adapters.clone() }
     }
@@ -98,6 +110,8 @@ impl<T> Sequence<T> {
         pool.close(take(&mut self.table), self.computed_tokens());
         self.draft.clear();
         self.unread = None;
+        // An export that is in flight will find no owner.
+        self.export.iter_mut().for_each(|export| export.scheduled = export.delivered);
         // Whatever it asked for its prompt, it may take back its own work.
         self.reuses_cache = true;
     }

@@ -18,7 +18,6 @@ pub struct Turn {
     pub draft: Vec<u32>,
     /// Its outputs in the step: none in the middle of a prompt, otherwise one more than the draft.
     pub outputs: Range<usize>,
-    pub exports: bool,
     /// Whether the device chooses its next token, and keeps it for the next step.
     pub leaves_token: bool,
     /// It ran ahead on a token that the sequence did not take, so nothing of it counts.
@@ -49,20 +48,10 @@ impl Step {
         let rows: Vec<Row> = (start..).zip(inputs).map(row).collect();
         let first = self.turns.last().map_or(0, |turn| turn.outputs.end);
         let outputs = first..first + rows.iter().filter(|row| row.want.is_some()).count();
-        let exports = sequence.exports && !outputs.is_empty();
         let mut chunk = Chunk::new(start, rows, sequence.table.blocks().to_vec());
-        (chunk.import, chunk.export) = (sequence.import.take(), exports);
         (chunk.second_text, chunk.adapters) = (sequence.second_text, sequence.adapters.clone());
         self.batch.chunks.push(chunk);
         let (id, leaves_token) = (sequence.id, sequence.want == BEST);
-        self.turns.push(Turn {
-            id,
-            positions,
-            draft,
-            outputs,
-            exports,
-            leaves_token,
-            is_void: false,
-        });
+        self.turns.push(Turn { id, positions, draft, outputs, leaves_token, is_void: false });
     }
 }

@@ -6,3 +6,4 @@ mod embeddings;
 mod lifecycle;
 mod slow_draws;
 mod support;
+mod transfers;

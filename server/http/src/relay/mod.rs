@@ -119,9 +119,9 @@ impl Relay {
         engine.take_over(request, &part.sampler, part.kv).map_err(|cause| frame::declined(&cause))
     }
 
-    pub fn keep_exported(&self, answer: usize, kv: Option<Vec<u8>>) {
-        if let (Some(pinned), Some(kv)) = (&self.0, kv) {
-            pinned.frame().parts[answer].kv = kv;
+    pub fn keep_exported(&self, answer: usize, kv: &[u8]) {
+        if let Some(pinned) = &self.0 {
+            pinned.frame().parts[answer].kv.extend_from_slice(kv);
         }
     }
 

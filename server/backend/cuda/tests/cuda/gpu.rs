@@ -12,7 +12,7 @@ use penstock_model::Model;
 use penstock_suite::{Subject, Tolerance};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 
-use crate::support::{chunk, logits, step};
+use crate::support::{chunk, export, import, logits, step};
 
 fn subject() -> Subject {
     let all: Vec<usize> = gpus().unwrap().collect();
@@ -40,10 +40,8 @@ fn splitting_the_layers_changes_no_bit_of_logits_or_of_an_export() {
         assert!(
             described.map(|rest| rest[..1].parse::<usize>().unwrap()).eq(layers.iter().copied())
         );
-        let mut exporting = chunk(0, &[20, 21, 22], Want::Logits);
-        exporting.export = true;
-        let outputs = step(backend.as_mut(), exporting);
-        (logits(&outputs).to_vec(), outputs.exports, backend.info().numerics_id.clone())
+        let outputs = step(backend.as_mut(), chunk(0, &[20, 21, 22], Want::Logits));
+        (logits(&outputs).to_vec(), export(backend.as_mut(), 3), backend.info().numerics_id.clone())
     };
     let whole = run(&[1.0], &[4]);
     assert!(run(&[3.0, 1.0], &[3, 1]) == whole);
@@ -80,9 +78,8 @@ fn attention_to_a_long_context_equals_the_cpus() {
                 StepLimits::new(1, PAST + 1),
             )
             .unwrap();
-        let mut importing = chunk(PAST, &[3], Want::Logits);
-        importing.import = Some(floats(PAST * 16).collect());
-        logits(&step(backend.as_mut(), importing)).to_vec()
+        import(backend.as_mut(), floats(PAST * 16).collect());
+        logits(&step(backend.as_mut(), chunk(PAST, &[3], Want::Logits))).to_vec()
     };
     let (found, expected) = (run(subject().device.as_ref()), run(&CpuOptions::default()));
     assert!(

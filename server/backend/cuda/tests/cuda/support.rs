@@ -1,6 +1,10 @@
+use std::ops::Range;
 use std::process::Command;
 
-use penstock_backend::{Backend, Batch, Chunk, Input, Output, Outputs, Row, Want};
+use penstock_backend::{
+    Backend, Batch, Chunk, Input, KvBytes, KvImport, KvRange, Output, Outputs, Row, Want,
+    transfer_tokens,
+};
 
 /// The standard output, then the standard error, of a command that must succeed.
 pub fn run(command: &mut Command) -> [String; 2] {
@@ -34,11 +38,33 @@ pub fn chunk(start: usize, tokens: &[u32], want: Want) -> Chunk {
 }
 
 pub fn step(backend: &mut dyn Backend, chunk: Chunk) -> Outputs {
+    step_with(backend, |batch| batch.chunks.push(chunk))
+}
+
+fn step_with(backend: &mut dyn Backend, fill: impl FnOnce(&mut Batch)) -> Outputs {
     let (mut batch, mut outputs) = (Batch::default(), Outputs::default());
-    batch.chunks.push(chunk);
+    fill(&mut batch);
     backend.submit(batch).unwrap();
     backend.wait(&mut outputs).unwrap();
     outputs
+}
+
+/// In the blocks that [`chunk`] gives a sequence.
+pub fn kv_range(positions: Range<usize>) -> KvRange {
+    KvRange { blocks: (0..positions.end.div_ceil(32) as u32).collect(), positions }
+}
+
+pub fn export(backend: &mut dyn Backend, positions: usize) -> Vec<u8> {
+    step_with(backend, |batch| batch.exports.push(kv_range(0..positions))).exports.concat()
+}
+
+pub fn import(backend: &mut dyn Backend, kv: Vec<u8>) {
+    let size = backend.info().kv_bytes_per_token;
+    let (positions, most, kv) = (kv.len() / size, transfer_tokens(size), KvBytes::from(kv));
+    for start in (0..positions).step_by(most) {
+        let range = kv_range(start..positions.min(start + most));
+        step_with(backend, |batch| batch.imports.push(KvImport { range, sequence: kv.clone() }));
+    }
 }
 
 pub fn logits(outputs: &Outputs) -> &[f32] {

@@ -9,7 +9,7 @@ use penstock_cuda::Cuda;
 use penstock_model::Model;
 use penstock_testkit::{Encoding, Shape, TinyModel};
 
-use crate::support::{chunk, prepared, run_ignored, step};
+use crate::support::{chunk, import, prepared, run_ignored, step};
 
 const CONTEXT: usize = 128;
 
@@ -36,10 +36,8 @@ fn decode_one_token() {
     let mut backend =
         Cuda::new(&[0], None).unwrap().load(&graph, kv, StepLimits::new(1, CONTEXT)).unwrap();
     let token = chunk(CONTEXT - 1, &[1], Want::Top(NonZeroUsize::new(40).unwrap()));
-    let mut past = token.clone();
-    past.import = Some(vec![0; past.start * backend.info().kv_bytes_per_token]);
-    past.rows.clear();
-    step(backend.as_mut(), past);
+    let past = vec![0; token.start * backend.info().kv_bytes_per_token];
+    import(backend.as_mut(), past);
     step(backend.as_mut(), token);
 }
 

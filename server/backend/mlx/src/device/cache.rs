@@ -10,7 +10,9 @@ use mlx_rs::error::Result;
 use mlx_rs::ops::indexing::{TryIndexOp, scatter_single};
 use mlx_rs::ops::{clip, concatenate, zeros_dtype};
 use mlx_rs::{Array, Dtype};
-use penstock_backend::{Batch, BlockId, Chunk, Error, Graph, KV_BLOCK_TOKENS, KvCapacity, KvType};
+use penstock_backend::{
+    Batch, BlockId, Error, Graph, KV_BLOCK_TOKENS, KvCapacity, KvImport, KvRange, KvType,
+};
 
 use super::arrays::{from_bytes, indices, rows};
 
@@ -61,6 +63,7 @@ pub struct Cache {
     layers: Vec<[Array; 2]>,
     blocks: usize,
     capacity: usize,
+    bytes_per_token: usize,
 }
 
 impl Cache {
@@ -80,7 +83,12 @@ impl Cache {
             mlx_rs::transforms::eval(&sides).map(|()| sides)
         });
         let layers = layers.collect::<Result<_>>().map_err(super::failed)?;
-        Ok(Self { layers, blocks: 0, capacity: kv.blocks })
+        Ok(Self {
+            layers,
+            blocks: 0,
+            capacity: kv.blocks,
+            bytes_per_token: bytes_per_token(graph, kv),
+        })
     }
 
     pub fn arrays(&self) -> impl Iterator<Item = &Array> {
@@ -89,9 +97,7 @@ impl Cache {
 
     /// Makes room for the batch's blocks, then makes its copies and its imports.
     pub fn prepare(&mut self, batch: &Batch) -> Result<()> {
-        let copied = batch.copies.iter().flat_map(|copy| [copy.from, copy.to]);
-        let used = batch.chunks.iter().flat_map(|chunk| chunk.blocks.iter().copied());
-        self.grow(copied.chain(used).max().map_or(0, |last| last as usize + 1))?;
+        self.grow(batch.blocks().max().map_or(0, |last| last as usize + 1))?;
         for copy in &batch.copies {
             let [from, to] =
                 [copy.from, copy.to].map(|block| indices(slots_of(&[block], 0..KV_BLOCK_TOKENS)));
@@ -100,7 +106,7 @@ impl Cache {
                 put(side, &to, &block)?;
             }
         }
-        batch.chunks.iter().try_for_each(|chunk| self.import(chunk))
+        batch.imports.iter().try_for_each(|import| self.import(import))
     }
 
     /// Blocks are handed out from the lowest, so memory is taken as they are first used.
@@ -134,13 +140,13 @@ impl Cache {
         Ok([place.of(keys)?, place.of(values)?])
     }
 
-    /// The sequence's bytes in the layout of [`Chunk::import`], if it has any.
-    pub fn export(&self, chunk: &Chunk) -> Result<Option<Array>> {
-        let length = chunk.start + chunk.rows.len();
-        if length == 0 || self.layers.is_empty() {
+    /// The range's bytes in the layout of an export, if it has any.
+    pub fn export(&self, range: &KvRange) -> Result<Option<Array>> {
+        if self.layers.is_empty() {
             return Ok(None);
         }
-        let place = Place::new(&chunk.blocks, 0..length);
+        let length = range.positions.len();
+        let place = Place::new(&range.blocks, range.positions.clone());
         let layers = (0..self.layers.len()).map(|layer| {
             let [keys, values] = self.read(layer, &place)?.map(|side| side.view::<u8>());
             concatenate(&[keys?, values?], 2)?.reshape(&[length as i32, -1])
@@ -148,12 +154,13 @@ impl Cache {
         concatenate(&layers.collect::<Result<Vec<_>>>()?, 1)?.contiguous().map(Some)
     }
 
-    fn import(&mut self, chunk: &Chunk) -> Result<()> {
-        let Some(bytes) = chunk.import.as_ref().filter(|bytes| !bytes.is_empty()) else {
+    fn import(&mut self, import: &KvImport) -> Result<()> {
+        if self.layers.is_empty() {
             return Ok(());
-        };
-        let all = from_bytes(bytes, chunk.start, Dtype::Uint8)?;
-        let (slots, mut start) = (indices(slots_of(&chunk.blocks, 0..chunk.start)), 0);
+        }
+        let KvRange { positions, blocks } = &import.range;
+        let all = from_bytes(import.bytes(self.bytes_per_token), positions.len(), Dtype::Uint8)?;
+        let (slots, mut start) = (indices(slots_of(blocks, positions.clone())), 0);
         for sides in &mut self.layers {
             let heads = sides[0].dim(1);
             let [key, value] = sides.each_ref().map(|side| side.dim(2) * side.item_size() as i32);

@@ -42,8 +42,8 @@ pub struct Step {
 
 impl Step {
     pub fn start(batch: &Batch, ends: Ends, best: Option<&Array>, cache: &Cache) -> Result<Self> {
-        let exporters = batch.chunks.iter().filter(|chunk| chunk.export);
-        let exports = exporters.map(|chunk| cache.export(chunk)).collect::<Result<Vec<_>>>()?;
+        let exports = batch.exports.iter().map(|range| cache.export(range));
+        let exports = exports.collect::<Result<Vec<_>>>()?;
         let done = Array::from_f32(1.0).negative()?;
         let results = [&ends.logits, &ends.hidden].into_iter().chain(&exports).flatten();
         async_eval(results.chain(best).chain(cache.arrays()).chain([&done]))?;
@@ -69,7 +69,7 @@ impl Step {
         }
         for export in &self.exports {
             let bytes = export.as_ref().map(read::<u8>).transpose()?;
-            outputs.exports.push_back(bytes.unwrap_or_default().to_vec());
+            outputs.exports.push(bytes.unwrap_or_default().to_vec());
         }
         Ok(())
     }

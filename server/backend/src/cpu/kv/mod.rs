@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 use self::side::Side;
 use super::memory::reserve;
 use super::shared::SharedSlice;
-use crate::{BlockCopy, BlockId, Error, Graph, KV_BLOCK_TOKENS, KvCapacity};
+use crate::{BlockCopy, BlockId, Error, Graph, KvCapacity, KvImport, KvRange};
 
 pub struct KvCache {
     bytes: MmapMut,
@@ -62,11 +62,9 @@ pub fn cache_bytes(graph: &Graph, capacity: KvCapacity) -> usize {
 /// Each side of each head, with where it lies and the position's slot, in the order of an export.
 fn export_order<'a>(
     layers: &'a [Layout],
-    blocks: &'a [BlockId],
-    positions: usize,
+    places: impl Iterator<Item = (BlockId, usize)> + 'a,
 ) -> impl Iterator<Item = (Side, Range<usize>, usize)> + 'a {
-    (0..positions).flat_map(move |position| {
-        let (block, slot) = (blocks[position / KV_BLOCK_TOKENS], position % KV_BLOCK_TOKENS);
+    places.flat_map(move |(block, slot)| {
         layers.iter().flat_map(move |layer| {
             (0..layer.heads).flat_map(move |head| {
                 let [keys, values] = layer.head(block, head);
@@ -89,24 +87,23 @@ impl KvCache {
     }
 
     pub fn bytes_per_token(&self) -> usize {
-        export_order(&self.layers, &[0], 1).map(|(side, ..)| side.exported_bytes()).sum()
+        export_order(&self.layers, std::iter::once((0, 0)))
+            .map(|(side, ..)| side.exported_bytes())
+            .sum()
     }
 
-    /// The first `positions` of a sequence, and nothing that other sequences left in its blocks.
-    pub fn export(&self, blocks: &[BlockId], positions: usize) -> Vec<u8> {
-        let mut out = Vec::with_capacity(positions * self.bytes_per_token());
-        for (side, range, slot) in export_order(&self.layers, blocks, positions) {
+    /// It holds nothing that other sequences left in the same blocks.
+    pub fn export(&self, range: &KvRange) -> Vec<u8> {
+        let mut out = Vec::with_capacity(range.positions.len() * self.bytes_per_token());
+        for (side, range, slot) in export_order(&self.layers, range.places()) {
             side.export(&self.bytes[range], slot, &mut out);
         }
         out
     }
 
-    pub fn import(&mut self, blocks: &[BlockId], mut exported: &[u8]) {
-        if exported.is_empty() {
-            return;
-        }
-        let positions = exported.len().checked_div(self.bytes_per_token()).unwrap_or(0);
-        for (side, range, slot) in export_order(&self.layers, blocks, positions) {
+    pub fn import(&mut self, import: &KvImport) {
+        let mut exported = import.bytes(self.bytes_per_token());
+        for (side, range, slot) in export_order(&self.layers, import.range.places()) {
             let bytes;
             (bytes, exported) = exported.split_at(side.exported_bytes());
             side.import(&mut self.bytes[range], slot, bytes);

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use penstock_backend::cpu::CpuOptions;
 use penstock_backend::{
-    Attention, DType, Device, Graph, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, Tensor,
-    Want,
+    Attention, DType, Device, Graph, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
+    Tensor, Want,
 };
 
 use super::subject;
-use crate::support::{chunk, step};
+use crate::support::{chunk, export, step};
 
 const TOKENS: usize = 8;
 const HEADS: usize = 3;
@@ -76,13 +76,13 @@ fn every_kv_type_stores_the_bits_that_the_cpu_stores() {
     {
         let graph = graph(head_size, Rope::new(pairs, turned, 500.0));
         for (keys, values) in KvType::ALL.into_iter().zip(KvType::ALL.into_iter().cycle().skip(4)) {
-            let export = |device: &dyn Device| {
-                let mut backend = device.load(&graph, KvCapacity::new(32, keys, values)).unwrap();
-                let mut exporting = chunk(0, &tokens, Want::Logits);
-                exporting.export = true;
-                step(backend.as_mut(), exporting).exports.pop_front().unwrap()
+            let stored = |device: &dyn Device| {
+                let (kv, limits) = (KvCapacity::new(32, keys, values), StepLimits::new(TOKENS, 32));
+                let mut backend = device.load(&graph, kv, limits).unwrap();
+                step(backend.as_mut(), chunk(0, &tokens, Want::Logits));
+                export(backend.as_mut(), TOKENS)
             };
-            let (found, cpu) = (export(gpu.as_ref()), export(&CpuOptions::default()));
+            let (found, cpu) = (stored(gpu.as_ref()), stored(&CpuOptions::default()));
             let (mut found, mut cpu) = (&found[..], &cpu[..]);
             for (side, &kv_type) in [keys, values].repeat(TOKENS * HEADS).iter().enumerate() {
                 let expected = repacked(&mut cpu, kv_type, head_size);

@@ -1,0 +1,114 @@
+//! A long prompt's keys and values leave one engine and enter another, beside a stream.
+
+use std::sync::{Arc, Mutex};
+
+use penstock_backend::cpu::CpuOptions;
+use penstock_backend::{
+    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, StepLimits,
+};
+use penstock_engine::{Engine, Event};
+use penstock_testkit::{Encoding, TinyModel};
+use serde_json::json;
+
+use crate::support::{count, finish, open, request, run, start};
+
+const PROMPT: usize = 600;
+
+/// Keeps every batch that the device or back end within is given.
+#[derive(Debug)]
+struct Watched<T>(T, Arc<Mutex<Vec<Batch>>>);
+
+impl Device for Watched<CpuOptions> {
+    fn load(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        limits: StepLimits,
+    ) -> Result<Box<dyn Backend>, Error> {
+        Ok(Box::new(Watched(self.0.load(graph, kv, limits)?, self.1.clone())))
+    }
+
+    fn demands(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        limits: StepLimits,
+    ) -> Result<Vec<Demand>, Error> {
+        self.0.demands(graph, kv, limits)
+    }
+}
+
+impl Backend for Watched<Box<dyn Backend>> {
+    fn info(&self) -> &BackendInfo {
+        self.0.info()
+    }
+
+    fn submit(&mut self, batch: Batch) -> Result<(), Error> {
+        self.1.lock().unwrap().push(batch.clone());
+        self.0.submit(batch)
+    }
+
+    fn wait(&mut self, outputs: &mut Outputs) -> Result<(), Error> {
+        self.0.wait(outputs)
+    }
+}
+
+/// Calls `submit` when a stream has arrived, and before its second step.
+fn beside_a_stream<T>(
+    engine: &Engine,
+    batches: &Mutex<Vec<Batch>>,
+    submit: impl FnOnce() -> T,
+) -> T {
+    let mut held = batches.lock().unwrap();
+    held.clear();
+    let stream = engine.submit(request(&[30], &json!({"temperature": 0, "ignore_eos": true}), 12));
+    let submitted = submit();
+    drop(held);
+    assert_eq!(finish(stream.unwrap()).0.tokens.len(), 12);
+    submitted
+}
+
+#[test]
+fn a_stream_gets_a_token_in_every_step_that_moves_a_long_prompt() {
+    let model = open(&TinyModel::random(1), Encoding::F32);
+    let prompt: Vec<u32> = (0..PROMPT as u32).map(|at| 20 + at * at % 41).collect();
+    let long = || request(&prompt, &json!({"seed": 1, "n_probs": 2, "ignore_eos": true}), 3);
+    for asynchronous in [false, true] {
+        let batches = Arc::<Mutex<Vec<Batch>>>::default();
+        let [source, target] = [(); 2].map(|()| {
+            let mut cpu = CpuOptions::default();
+            cpu.threads = Some(count(1));
+            let device: Arc<dyn Device> = Arc::new(Watched(cpu, batches.clone()));
+            start(&model, |config| {
+                (config.device, config.asynchronous) = (Some(device), asynchronous)
+            })
+        });
+        let moving_steps = || {
+            let mut batches = batches.lock().unwrap();
+            batches.retain(|batch| batch.imports.len() + batch.exports.len() > 0);
+            let has_stream = |batch: &Batch| batch.chunks.iter().any(|chunk| chunk.start < 12);
+            batches.iter().map(has_stream).collect::<Vec<_>>()
+        };
+        let (expected, _) = run(&source, long());
+
+        let (mut events, frame) =
+            beside_a_stream(&source, &batches, || source.prefill(long(), true).unwrap());
+        let mut kv = Vec::new();
+        while let Some(event) = events.next_blocking() {
+            if let Event::Exported(piece) = event {
+                kv.extend(piece);
+            }
+        }
+        assert_eq!(moving_steps(), [true; 3]);
+
+        let taken =
+            beside_a_stream(&target, &batches, || target.take_over(long(), &frame, kv.clone()));
+        let (found, finished) = finish(taken.unwrap());
+        assert_eq!(moving_steps(), [true; 3]);
+        assert_eq!((&found, finished.timings.cached_tokens), (&expected, PROMPT - 1));
+
+        // With no stream, most steps have no rows at all.
+        let (alone, _) = finish(source.take_over(long(), &frame, kv).unwrap());
+        assert_eq!((alone, moving_steps().len()), (expected, 6));
+    }
+}
