@@ -36,7 +36,7 @@ pub fn only_rows_that_want_an_output_get_one(subject: &Subject) {
 }
 
 pub fn the_top_is_exact_with_ties_by_id_and_nan_first(subject: &Subject) {
-    const SIZE: usize = 2500;
+    const SIZE: usize = 13_000;
     let mut rng = Rng::with_seed(1);
     let mut logits: Vec<f32> = (0..SIZE).map(|_| f32::from(rng.i8(..))).collect();
     (logits[2400], logits[7]) = (f32::NAN, f32::NEG_INFINITY);
@@ -44,8 +44,8 @@ pub fn the_top_is_exact_with_ties_by_id_and_nan_first(subject: &Subject) {
     let mut ids: Vec<u32> = (0..SIZE as u32).collect();
     ids.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
 
-    let counts = [1, 40, 2, 1100, SIZE + 1];
-    let mut asking = chunk(0, &[0; 5], &[0]);
+    let counts = [1, 40, 2, 256, 1100, SIZE + 1];
+    let mut asking = chunk(0, &[0; 6], &[0]);
     for (row, count) in asking.rows.iter_mut().zip(counts) {
         row.want = NonZeroUsize::new(count).map(Want::Top);
     }

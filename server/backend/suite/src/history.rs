@@ -18,9 +18,16 @@ fn sequential(engine: &Engine, prompt: &[u32], fields: &Value, late: usize) -> V
     let mut forward = tiny.reference();
     let mut logits = prompt.iter().map(|&token| forward(token)).collect::<Vec<_>>().pop().unwrap();
     let mut text = prompt.to_vec();
-    for _ in 0..TOKENS {
+    for drawn in 0..TOKENS {
         let history = &text[..(text.len() - late).max(prompt.len())];
-        let mut sampler = Sampler::new(&settings(fields), engine.vocabulary(), history).unwrap();
+        // Forced draws of the last few bring it to its next random number.
+        let (given, forced) = history.split_at(history.len() - drawn);
+        let mut sampler = Sampler::new(&settings(fields), engine.vocabulary(), given).unwrap();
+        for &token in forced {
+            let mut only = vec![f32::NEG_INFINITY; logits.len()];
+            only[token as usize] = 0.0;
+            sampler.sample(&only).unwrap();
+        }
         let narrowed: Vec<f32> = logits.iter().map(|&logit| logit as f32).collect();
         let token = sampler.sample(&narrowed).unwrap().token;
         text.push(token);
@@ -44,6 +51,7 @@ pub fn every_loop_draws_against_the_whole_history(subject: &Subject) {
             start(device, &model, |config| config.speculation.draft_model = Some(draft)),
         ),
     ];
+    let draws = engines[1].1.info().backend.draws;
     for (fields, reads_history) in [
         (json!({"temperature": 0}), false),
         (json!({"temperature": 0, "repeat_penalty": 1.5, "repeat_last_n": 0}), false),
@@ -51,6 +59,8 @@ pub fn every_loop_draws_against_the_whole_history(subject: &Subject) {
         (json!({"temperature": 0, "repeat_penalty": 1.5, "repeat_last_n": 100_000}), true),
         (json!({"temperature": 0, "frequency_penalty": 1.5, "presence_penalty": 1}), true),
         (json!({"temperature": 0, "dry_multiplier": 3}), true),
+        (json!({"seed": 1, "temperature": 4}), false),
+        (json!({"seed": 1, "temperature": 4, "top_k": 20, "presence_penalty": 9}), true),
     ] {
         let expected = sequential(&engines[0].1, &prompt, &fields, 0);
         let late = sequential(&engines[0].1, &prompt, &fields, 1);
@@ -65,8 +75,15 @@ pub fn every_loop_draws_against_the_whole_history(subject: &Subject) {
             );
         }
         let went_ahead = engines[1].1.stats().steps_ahead > ahead_before;
-        assert_eq!(went_ahead, !reads_history, "only history-free requests go ahead: {fields}");
+        let takes_best = !reads_history && fields["temperature"] == 0;
+        let is_drawn = draws && fields["dry_multiplier"].is_null();
+        assert_eq!(
+            went_ahead,
+            takes_best || is_drawn,
+            "only the device's tokens go ahead: {fields}"
+        );
     }
+    assert!(engines.iter().all(|(_, engine)| engine.stats().draw_mismatches == 0));
     for (name, engine) in &engines[2..] {
         assert!(engine.stats().accepted_draft_tokens > 0, "{name} never guessed right");
     }

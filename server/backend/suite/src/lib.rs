@@ -3,6 +3,7 @@
 pub mod company;
 pub mod contract;
 mod digest;
+pub mod drawing;
 pub mod families;
 pub mod history;
 pub mod operations;
@@ -33,6 +34,9 @@ macro_rules! suite {
             contract::hidden_states_and_logits_share_a_step,
             contract::only_rows_that_want_an_output_get_one,
             contract::the_top_is_exact_with_ties_by_id_and_nan_first,
+            drawing::a_broken_logit_is_noticed_under_any_edit,
+            drawing::a_draw_that_does_not_fit_is_refused,
+            drawing::random_chains_draw_the_hosts_token_on_both_sides_of_a_near_tie,
             families::each_family_matches_transformers,
             history::every_loop_draws_against_the_whole_history,
             operations::attention_equals_the_twin,
@@ -41,6 +45,7 @@ macro_rules! suite {
             operations::experts_equal_the_twin,
             operations::norms_gates_and_sums_equal_the_twin,
             operations::whole_decoders_equal_the_twin,
+            parity::a_crowd_goes_ahead_and_gets_the_hosts_tokens_even_from_a_device_that_errs,
             parity::a_top_from_the_device_gives_the_tokens_that_all_logits_give,
         );
     };

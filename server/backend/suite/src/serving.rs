@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use penstock_backend::Device;
-use penstock_engine::{Engine, EngineConfig, Event, Request};
+use penstock_engine::{Engine, EngineConfig, Event, Generation, Request};
 use penstock_model::Model;
 use penstock_policy::{SamplingLayer, Settings};
 use serde_json::Value;
@@ -25,14 +25,21 @@ pub fn settings(fields: &Value) -> Settings {
     Settings::default().with(&layer).unwrap()
 }
 
-pub fn generate(engine: &Engine, prompt: &[u32], fields: &Value, count: usize) -> Vec<u32> {
+pub fn submit(engine: &Engine, prompt: &[u32], fields: &Value, count: usize) -> Generation {
     let mut request = Request::new(prompt.to_vec(), settings(fields));
     request.max_tokens = Some(count);
-    let mut generation = engine.submit(request).unwrap();
+    engine.submit(request).unwrap()
+}
+
+pub fn tokens(mut generation: Generation) -> Vec<u32> {
     let token = |event| match event {
         Event::Token(token) => Some(token.id),
         Event::Failed(error) => panic!("{error}"),
         _ => None,
     };
     std::iter::from_fn(|| generation.next_blocking()).filter_map(token).collect()
+}
+
+pub fn generate(engine: &Engine, prompt: &[u32], fields: &Value, count: usize) -> Vec<u32> {
+    tokens(submit(engine, prompt, fields, count))
 }

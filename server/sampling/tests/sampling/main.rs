@@ -1,3 +1,4 @@
+mod device;
 mod draws;
 mod errors;
 mod frames;
