@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use penstock_cuda::{Cuda, GpuInfo};
+use penstock_cuda::{Cuda, GpuInfo, KernelSet};
 use penstock_engine::Device;
 use tracing::warn;
 
@@ -14,6 +14,7 @@ pub struct DeviceOptions {
     pub split_mode: Option<SplitMode>,
     pub shares: Option<Vec<f64>>,
     pub main_gpu: Option<usize>,
+    pub kernels: Option<KernelSet>,
 }
 
 #[derive(PartialEq)]
@@ -63,6 +64,7 @@ impl DeviceOptions {
                 ("--split-mode", self.split_mode.is_some()),
                 ("--tensor-split", self.shares.is_some()),
                 ("--main-gpu", self.main_gpu.is_some()),
+                ("--cuda-kernels", self.kernels.is_some()),
             ];
             for (flag, _) in given.iter().filter(|(_, is_given)| *is_given) {
                 warn!("{flag} has no effect. The model runs on the CPU.");
@@ -77,6 +79,7 @@ impl DeviceOptions {
                 && self.main_gpu.unwrap_or(0) == 0,
             "MLX has one device, so --tensor-split and --main-gpu cannot name another"
         );
+        ensure!(self.kernels.is_none(), "--cuda-kernels is not for MLX");
         Ok(penstock_mlx::open()?.0)
     }
 
@@ -108,7 +111,7 @@ impl DeviceOptions {
                 Cuda::new(&gpus, self.shares.as_deref())
             }
         };
-        Ok(Arc::new(cuda?))
+        Ok(Arc::new(cuda?.with_kernels(self.kernels.unwrap_or_default())))
     }
 
     /// For a model of so many layers that is to run on a GPU.

@@ -1,9 +1,5 @@
-// Causal attention over the paged cache of cache.cu. What a row sums, and in what order, follows from
-// its position alone.
-
-INLINE int first_seen(const Attention& p, int position) {
-  return p.window ? max(position + 1 - p.window, 0) : 0;
-}
+// Causal attention over the paged cache of cache.cu, with no tensor cores and no rounding. What a row
+// sums, and in what order, follows from its position alone.
 
 INLINE float* part_of(const Attention& p, int row, int head, int split) {
   return p.parts + ((size_t(row) * p.heads + head) * p.splits + split) * (p.head_size + 2);
@@ -96,10 +92,10 @@ KERNEL(THREADS, 4) attend(Attention p) {
   if (lane == 0) part[p.head_size] = maximum, part[p.head_size + 1] = total;
 }
 
-// Merges the splits in order. Grid: rows, then columns.
+// Merges the splits in order. A row of padding gets zeros. Grid: rows, then columns.
 KERNEL(THREADS) merge_splits(Attention p) {
   int row = blockIdx.x, last = p.positions[row], width = p.heads * p.head_size;
-  int splits = min(last / SEGMENT - first_seen(p, last) / SEGMENT + 1, SPLITS);
+  int splits = last < 0 ? 0 : min(last / SEGMENT - first_seen(p, last) / SEGMENT + 1, SPLITS);
   int column = blockIdx.y * THREADS + threadIdx.x;
   size_t at = size_t(row) * width + column;
   if (column < width) {
@@ -112,7 +108,7 @@ KERNEL(THREADS) merge_splits(Attention p) {
       total = fmaf(part[p.head_size + 1], weight, total);
       sum = fmaf(part[column % p.head_size], weight, sum);
     }
-    p.out[at] = sum * (1.0f / total);
+    p.out[at] = last < 0 ? 0.0f : sum * (1.0f / total);
   }
   if (!p.quantized) return;
   __syncthreads();

@@ -7,8 +7,6 @@
 //   `[position][group][4]`               for 5-bit types, a byte with each piece's fifth bits
 //   `[position][group][scale, minimum]`  for quantized types, in f16. Only Q4_1 and Q5_1 have minima.
 
-constexpr float LARGEST_F16 = 65504.0f, LARGEST_BF16 = 3.38953139e38f;
-
 // The keys or the values of one head in one block.
 struct Side {
   char* start;
@@ -33,6 +31,8 @@ INLINE Side side_of(const Attention& p, int row, int position, int head, bool is
   char* keys = p.cache + block * p.block_bytes + head * p.head_bytes;
   return {is_keys ? keys : keys + p.key_bytes, is_keys ? p.key_type : p.value_type, p.head_size / 8};
 }
+
+INLINE int first_seen(const Attention& p, int position) { return p.window ? max(position + 1 - p.window, 0) : 0; }
 
 // IQ4_NL's sixteen levels, from -127 to 113.
 INLINE int nonlinear_level(int code) {

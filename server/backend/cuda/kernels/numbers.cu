@@ -5,6 +5,30 @@ INLINE float minus_infinity() { return __int_as_float(0xff800000); }
 // NaN stays NaN.
 INLINE float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
+constexpr float LARGEST_F16 = 65504.0f, LARGEST_BF16 = 3.38953139e38f;
+
+// Two numbers as an operand of `mma`, in F16 or BF16. An infinity would spread as NaN, so F16 saturates.
+INLINE unsigned narrow_pair(int kind, float low, float high) {
+  if (kind == BF16) return pack_bf16(low, high);
+  return pack_f16(clamp(low, -LARGEST_F16, LARGEST_F16), clamp(high, -LARGEST_F16, LARGEST_F16));
+}
+
+// The low 16 bits, as a float.
+INLINE float from_narrow(int kind, unsigned bits) { return kind == BF16 ? __int_as_float(bits << 16) : from_half(bits); }
+
+INLINE void mma(int kind, float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  kind == BF16 ? mma_bf16(sums, a, b0, b1) : mma_f16(sums, a, b0, b1);
+}
+
+// What one half of a block's scale and minimum are multiplied by, given its two bytes of multipliers.
+INLINE int scale_multiplier(int form, unsigned pair, int half) {
+  return form == NIBBLES ? pair >> 8 * half & 15 : (signed char)(form == EACH_HALF ? pair >> 8 * half : pair);
+}
+
+INLINE int minimum_multiplier(int form, unsigned pair, int half) {
+  return form == NIBBLES ? -int(pair >> 8 * half >> 4 & 15) : (signed char)(pair >> 8);
+}
+
 // The CPU's e^x, bit for bit.
 INLINE float exponential(float x) {
   const float rounder = 12582912.0f;
@@ -56,10 +80,7 @@ template <int KIND>
 INLINE void widen(int4 pairs, int (&words)[8]) {
   unsigned packed[4] = {unsigned(pairs.x), unsigned(pairs.y), unsigned(pairs.z), unsigned(pairs.w)};
 #pragma unroll
-  for (int i = 0; i < 8; i++) {
-    unsigned bits = packed[i / 2] >> i % 2 * 16 & 0xffff;
-    words[i] = KIND == BF16 ? bits << 16 : __float_as_int(from_half(bits));
-  }
+  for (int i = 0; i < 8; i++) words[i] = __float_as_int(from_narrow(KIND, packed[i / 2] >> i % 2 * 16));
 }
 
 // Gives 32 numbers the 8 bits that the CPU gives them.

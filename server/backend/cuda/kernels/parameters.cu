@@ -1,5 +1,5 @@
 // What the host passes to each kernel. src/parameters.rs has the same structs and constants.
-// The files in this folder are compiled as one, in the order of src/compiler.rs, with no headers.
+// The files in this folder have no headers. They are joined as src/kernels.rs lists them.
 
 constexpr int WARP = 32;
 constexpr int THREADS = 128;
@@ -21,6 +21,14 @@ constexpr int SPLITS = 16;
 constexpr int MOST_EXPERTS = 1024;
 // Logits that one warp selects from.
 constexpr int SPAN = 1024;
+
+// For tensor cores: the rows of a panel, the items of one `mma`, and the columns of a chunk.
+constexpr int MMA_ROWS = 16, MMA_ITEMS = 8, CHUNK = 64;
+constexpr int TILE_PANELS = 8;
+// The most cuts in a product's sum, and the cuts in attention's. Changing one changes the bits.
+constexpr int MOST_SLICES = 8, KEY_TILE = 64, FLASH_SEGMENT = 256;
+// The queries, and the numbers of a value, that one thread block of attention takes.
+constexpr int FLASH_LINES = 64, WIDEST_VALUES = 128;
 
 enum Kind { F32, F16, BF16, BITS_2, BITS_3, BITS_4, BITS_5, BITS_6, BITS_8, LEVELS_4 };
 enum Multipliers { NO_MULTIPLIERS, SCALE_AND_MINIMUM, EACH_HALF, NIBBLES };
@@ -64,6 +72,57 @@ struct Product {
   float scale;
 };
 
+// fragments.cu explains the two arrays.
+struct Fragments {
+  const char *records, *factors;
+};
+
+// Where a kernel also writes its output in 16 bits, for the product after it. It may be null.
+struct Narrowed {
+  unsigned short* out;
+  int kind;
+};
+
+// The output of a matrix's panels from `first_panel` on.
+struct Target {
+  float* out;
+  int first_panel, width;
+};
+
+// Items that thread blocks take together. An expert's are in `members`, from `first`.
+struct Group {
+  int expert, first, count;
+};
+
+struct TensorProduct {
+  // One matrix, or one for each expert.
+  Fragments matrix;
+  const Fragments* experts;
+  const Group* groups;
+  const int* members;
+  // In 16 bits, and in whole chunks.
+  const char* input;
+  Target first, second, third;
+  Narrowed narrowed;
+  float4* partials;
+  const float* item_scales;
+  int panels, chunks, slice_chunks, items, items_per_input, finish;
+  float scale;
+};
+
+struct EmbedFragments {
+  Fragments table;
+  const int *tokens, *best;
+  float* out;
+  int columns;
+};
+
+struct Narrow {
+  const float* input;
+  Narrowed narrowed;
+  int width;
+};
+
 struct Embed {
   const Matrix* table;
   // An id, or the complement of an index into `best`.
@@ -75,6 +134,7 @@ struct Norm {
   const float *input, *weight;
   float* out;
   Inputs* quantized;
+  Narrowed narrowed;
   int width;
   float epsilon;
 };
@@ -103,7 +163,8 @@ struct Experts {
   const float *scores, *outputs;
   int *picks, *members, *counts;
   float *weights, *residual;
-  int rows, count, used, renormalize, width;
+  Group* groups;
+  int rows, count, used, renormalize, width, group_items;
 };
 
 struct Attention {
@@ -121,6 +182,19 @@ struct Attention {
   int head_bytes, key_bytes, key_type, value_type;
   int rows, heads, kv_heads, head_size, pairs, pairs_are_adjacent, window, splits;
   float scale;
+};
+
+// Some of a chunk's lines, which are `[row][query head of one KV head]`. `start` is its first position.
+struct QueryTile {
+  int first_row, start, first_line, lines, is_spread;
+};
+
+struct FlashAttention {
+  Attention shape;
+  const QueryTile* tiles;
+  // For each row: where its parts start, or -1.
+  const int* first_parts;
+  Narrowed narrowed;
 };
 
 struct TopRequest {

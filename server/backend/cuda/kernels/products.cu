@@ -1,4 +1,4 @@
-// Products of activations with matrices.
+// The simple products of activations with matrices, which use no tensor cores.
 //
 // An output is the sum, in order, of SLICES partial sums. Partial sum s takes units s, s + SLICES
 // and so on, in order. The three kernels differ only in which thread adds what, so the number of
@@ -99,7 +99,7 @@ KERNEL(THREADS) multiply_one(Product p) {
   multiply_panel(p, partials);
 }
 
-KERNEL(THREADS) multiply_few(Product p) {
+KERNEL(THREADS) multiply_several(Product p) {
   __shared__ float partials[FEW][THREADS];
   multiply_panel(p, partials);
 }
@@ -131,7 +131,7 @@ INLINE void add_staged(const StagedWeights* weights, const Inputs* inputs, float
 
 // Weights are unpacked into shared memory once for TILE items.
 // Grid: tiles of items; tiles of outputs; targets or experts.
-KERNEL(TILE_THREADS) multiply_tile(Product p) {
+KERNEL(TILE_THREADS) multiply_many(Product p) {
   __shared__ StagedWeights weights[STAGED][TILE];
   __shared__ Inputs inputs[STAGED][TILE];
   const Matrix* matrices = p.matrices + blockIdx.z * matrices_in(p);

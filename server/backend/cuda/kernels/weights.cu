@@ -1,4 +1,4 @@
-// Reading a matrix as src/packing.rs lays it out.
+// Reading a matrix for the simple products, as src/packing.rs lays it out.
 //
 // A unit is 32 quantized columns, or 8 floats. Each array is `[panel][unit][part][row in panel]`, so
 // that neighbouring threads, which take neighbouring rows, read neighbouring addresses.
@@ -78,11 +78,8 @@ INLINE void read_factors(const Matrix& m, int row, int unit, Weights& w) {
   int pair = form == NO_MULTIPLIERS ? 0x0101 : __ldg(m.multipliers + place(row, unit, m.units, 1));
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    int own = pair >> 8 * half & 255;
-    int by = form == NIBBLES ? own & 15 : (signed char)(form == EACH_HALF ? own : pair);
-    int minimum_by = form == NIBBLES ? -(own >> 4) : (signed char)(pair >> 8);
-    w.scales[half] = scale * by;
-    w.minima[half] = fmaf(-m.bias, w.scales[half], minimum * minimum_by);
+    w.scales[half] = scale * scale_multiplier(form, pair, half);
+    w.minima[half] = fmaf(-m.bias, w.scales[half], minimum * minimum_multiplier(form, pair, half));
   }
 }
 

@@ -11,6 +11,9 @@ use crate::driver::{Event, Pinned};
 use crate::stage::Stage;
 use crate::step::{Needs, Step};
 
+/// The engine submits one step ahead of the one that it waits for.
+const MOST_FLIGHTS: usize = 2;
+
 pub struct CudaBackend {
     info: BackendInfo,
     /// Dropping them waits for the GPUs, so they come before the memory that the GPUs copy.
@@ -43,19 +46,33 @@ struct Flight {
 }
 
 impl CudaBackend {
-    pub fn new(mut info: BackendInfo, graph: &Graph, stages: Vec<Stage>) -> Self {
+    pub fn new(
+        mut info: BackendInfo,
+        graph: &Graph,
+        stages: Vec<Stage>,
+        needs: Needs,
+    ) -> Result<Self, Error> {
         info.kv_bytes_per_token = stages.iter().map(|it| it.program.cache.bytes_per_token()).sum();
-        Self {
+        let (logits, hidden_width) = (graph.logits(), graph.hidden_width().unwrap_or(0));
+        let (gpu, limits) = (&stages[0].gpu, needs.bounds.limits);
+        let results = 2 * limits.logits * logits.width() + limits.rows * hidden_width;
+        let staging = |_| {
+            Ok(Staging {
+                tables: Pinned::new(gpu, needs.words())?,
+                results: Pinned::new(gpu, results)?,
+            })
+        };
+        Ok(Self {
             info,
+            spare: (0..MOST_FLIGHTS).map(staging).collect::<Result<_, Error>>()?,
             stages,
             flights: VecDeque::new(),
-            spare: Vec::new(),
-            needs: Needs::of(graph),
-            logits: graph.logits(),
-            hidden_width: graph.hidden_width().unwrap_or(0),
+            needs,
+            logits,
+            hidden_width,
             last_wants: Vec::new(),
             failure: None,
-        }
+        })
     }
 
     /// Each stage that has a cache, with where its layers lie in an exported position.
@@ -73,10 +90,6 @@ impl CudaBackend {
             batch.copies.iter().try_for_each(|&copy| stage.copy_block(copy))?;
             batch.imports.iter().try_for_each(|import| stage.import(import, place))?;
         }
-        if self.spare.is_empty() {
-            let [tables, results] = [(); 2].map(|()| Pinned::new(&self.stages[0].gpu));
-            self.spare.push(Staging { tables, results });
-        }
         // The staging stays among the spares until the step is whole, so that it outlives a failure.
         let sizes = self.run(batch)?;
         let end = self.stages[self.stages.len() - 1].gpu.mark()?;
@@ -87,7 +100,7 @@ impl CudaBackend {
             self.caches().try_for_each(|(stage, place)| stage.export(range, &mut out, place))?;
             exports.push(out);
         }
-        let staging = self.spare.pop().expect("one was made above");
+        let staging = self.spare.pop().expect("there is a spare");
         self.last_wants = batch.wants().collect();
         self.flights.push_back(Flight {
             end,
@@ -104,22 +117,21 @@ impl CudaBackend {
         if batch.rows().next().is_none() {
             return Ok([0; 3]);
         }
-        let step = Step::new(batch, &self.needs);
+        let step = Step::new(batch, &mut self.needs);
         let Staging { tables, results } = self.spare.last_mut().expect("there is a spare");
-        tables.fit(step.words.len())?.copy_from_slice(&step.words);
+        tables.words()[..step.words.len()].copy_from_slice(&step.words);
         for index in 0..self.stages.len() {
             let (earlier, [stage, ..]) = self.stages.split_at_mut(index) else { unreachable!() };
-            let to = stage.tables.fit(4 * step.words.len())?;
+            let to = stage.tables.holding(4 * step.words.len());
             // SAFETY: each GPU waits for the one before it, and the staging for the last.
-            unsafe { stage.gpu.upload(to, tables, step.words.len())? };
+            unsafe { tables.upload(&stage.gpu, to, step.words.len())? };
             stage.run(&step, earlier.last())?;
         }
 
-        let (last, earlier) = self.stages.split_last_mut().expect("there is a stage");
-        last.select_tops(&step, self.logits)?;
-        for stage in earlier.iter_mut().filter(|stage| step.candidates > 0 && stage.embeds()) {
+        let (last, earlier) = self.stages.split_last().expect("there is a stage");
+        for stage in earlier.iter().filter(|stage| step.candidates > 0 && stage.embeds()) {
             let bytes = 4 * step.kept.entries;
-            stage.gpu.take(stage.best.fit(bytes)?, &last.gpu, last.best.address(), bytes)?;
+            stage.gpu.take(stage.best.holding(bytes), &last.gpu, last.best.address(), bytes)?;
         }
 
         let (width, first_row) = (self.logits.width(), last.address(self.logits));
@@ -129,11 +141,10 @@ impl CudaBackend {
             rows.map(|(row, _)| (first_row + 4 * (row * width) as u64, width)).collect();
         let sizes =
             [2 * step.candidates, step.hidden.entries * self.hidden_width, rows.len() * width];
-        results.fit(sizes.iter().sum())?;
         let (mut at, sources) = (0, [last.candidates.address(), last.hidden.address()]);
         for (from, words) in sources.into_iter().zip(sizes).chain(rows) {
             // SAFETY: the staging is left alone until the step's end has been waited for.
-            unsafe { last.gpu.download(results, at, from, words)? };
+            unsafe { results.download(&last.gpu, at, from, words)? };
             at += words;
         }
         Ok(sizes)
@@ -143,7 +154,7 @@ impl CudaBackend {
         self.flights[0].end.wait()?;
         let Flight { mut staging, wants, sizes, exports, .. } =
             self.flights.pop_front().expect("it was there");
-        let (candidates, floats) = staging.results.fit(sizes.iter().sum())?.split_at(sizes[0]);
+        let (candidates, floats) = staging.results.words().split_at(sizes[0]);
         let mut candidates = candidates.as_chunks().0.iter();
         // SAFETY: any four bytes are a float, with the same alignment.
         let (mut hidden, mut logits) = unsafe { floats.align_to::<f32>().1 }.split_at(sizes[1]);
@@ -186,6 +197,10 @@ impl Backend for CudaBackend {
 
     fn submit(&mut self, batch: Batch) -> Result<(), Error> {
         batch.validate(&self.info, &self.last_wants)?;
+        self.needs.bounds.limits.check(&batch)?;
+        if self.flights.len() == MOST_FLIGHTS && self.failure.is_none() {
+            return Err(Error::Step(format!("{MOST_FLIGHTS} are queued already")));
+        }
         self.unless_failed(|backend| backend.queue(&batch))
     }
 

@@ -1,56 +1,35 @@
 //! From the kernels' source to what the driver loads.
 
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use cudarc::nvrtc::result::{self, NvrtcError};
 use cudarc::nvrtc::sys;
 use penstock_backend::Error;
 
-/// Raised whenever a kernel changes the bits that it gives.
-pub const KERNEL_VERSION: u32 = 1;
-
-const SOURCE: &str = concat!(
-    include_str!("../kernels/parameters.cu"),
-    include_str!("../kernels/instructions.cu"),
-    include_str!("../kernels/numbers.cu"),
-    include_str!("../kernels/weights.cu"),
-    include_str!("../kernels/products.cu"),
-    include_str!("../kernels/rowwise.cu"),
-    include_str!("../kernels/experts.cu"),
-    include_str!("../kernels/cache.cu"),
-    include_str!("../kernels/attention.cu"),
-    include_str!("../kernels/top.cu"),
-);
-
 /// The compute capability that PTX is made for.
 const PTX_CAPABILITY: i32 = 80;
 
-/// Machine code for a compute capability such as 90, compiled once in a process. For a GPU that is
-/// newer than NVRTC it is PTX, which the driver translates.
-pub fn image_for(capability: i32) -> Result<Arc<[u8]>, Error> {
-    static IMAGES: Mutex<Vec<(i32, Arc<[u8]>)>> = Mutex::new(Vec::new());
-    let mut images = IMAGES.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, image)) = images.iter().find(|(known, _)| *known == capability) {
-        return Ok(image.clone());
-    }
-    let program = Program::new()?;
-    let image: Arc<[u8]> = match program.compile(&format!("sm_{capability}")) {
+/// Machine code for a compute capability such as 90. For a GPU that is newer than NVRTC it is PTX,
+/// which the driver translates.
+pub fn image_for(capability: i32, source: &str, options: &[String]) -> Result<Arc<[u8]>, Error> {
+    let program = Program::new(source)?;
+    match program.compile(&format!("sm_{capability}"), options) {
         Err(NvrtcError(sys::nvrtcResult::NVRTC_ERROR_INVALID_OPTION))
             if capability > PTX_CAPABILITY =>
         {
-            compile_to_ptx()?.into_bytes_with_nul().into()
+            Ok(compile_to_ptx(source, options)?.into_bytes_with_nul().into())
         }
-        outcome => outcome.and_then(|()| program.cubin()).map_err(|it| program.explain(it))?.into(),
-    };
-    images.push((capability, image.clone()));
-    Ok(image)
+        outcome => {
+            Ok(outcome.and_then(|()| program.cubin()).map_err(|it| program.explain(it))?.into())
+        }
+    }
 }
 
-/// Every kernel, for compute capability 8.0 and later.
-pub fn compile_to_ptx() -> Result<CString, Error> {
-    let program = Program::new()?;
-    let compiled = program.compile(&format!("compute_{PTX_CAPABILITY}"));
+/// For compute capability 8.0 and later.
+pub fn compile_to_ptx(source: &str, options: &[String]) -> Result<CString, Error> {
+    let program = Program::new(source)?;
+    let compiled = program.compile(&format!("compute_{PTX_CAPABILITY}"), options);
     // SAFETY: the program is alive.
     let ptx = compiled.and_then(|()| unsafe { result::get_ptx(program.handle) });
     // SAFETY: NVRTC ends its text with a zero.
@@ -63,7 +42,7 @@ struct Program {
 }
 
 impl Program {
-    fn new() -> Result<Self, Error> {
+    fn new(source: &str) -> Result<Self, Error> {
         // SAFETY: loading NVIDIA's library runs only its own initializers.
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::Device(
@@ -72,16 +51,18 @@ impl Program {
                     .into(),
             ));
         }
-        let source = CString::new(SOURCE).expect("the source is text");
+        let source = CString::new(source).expect("the source is text");
         let handle = result::create_program(&source, Some(c"kernels.cu"));
         let handle = handle.map_err(|error| Error::Device(format!("NVRTC: {error}")))?;
         Ok(Self { handle, _source: source })
     }
 
-    fn compile(&self, architecture: &str) -> Result<(), NvrtcError> {
+    fn compile(&self, architecture: &str, own: &[String]) -> Result<(), NvrtcError> {
         // Left to itself, the compiler would fuse differently in each kernel.
         let options =
             [&format!("--gpu-architecture={architecture}"), "--std=c++17", "--fmad=false"];
+        let options: Vec<&str> =
+            options.into_iter().chain(own.iter().map(String::as_str)).collect();
         // SAFETY: the program is alive.
         unsafe { result::compile_program(self.handle, &options) }
     }

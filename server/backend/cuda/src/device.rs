@@ -1,6 +1,7 @@
 //! The GPUs of this machine, and some of them as one [`Device`].
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use cudarc::driver::{result, sys};
 use penstock_backend::{
@@ -8,15 +9,22 @@ use penstock_backend::{
 };
 
 use crate::backend::CudaBackend;
-use crate::compiler::KERNEL_VERSION;
-use crate::driver::{Context, describe};
+use crate::bounds::Bounds;
+use crate::driver::{Context, Traits, describe};
+use crate::kernels::{KERNEL_VERSION, KernelSet};
 use crate::program::Program;
 use crate::split::split;
 use crate::stage::Stage;
+use crate::step::Needs;
+use crate::tiles::Tile;
+use crate::tuning::Tuning;
+use crate::workspace::Sizes;
 
 #[derive(Debug, Clone)]
 pub struct GpuInfo {
-    index: usize,
+    /// It is held until the model is loaded, since making one takes a second and some memory.
+    context: Arc<Context>,
+    pub traits: Traits,
     /// Such as `NVIDIA H100 PCIe`.
     pub model: String,
     pub total_bytes: usize,
@@ -25,12 +33,12 @@ pub struct GpuInfo {
 }
 
 impl GpuInfo {
-    /// Opens the GPU for a moment. `index` must be one of [`gpus`].
+    /// `index` must be one of [`gpus`].
     pub fn read(index: usize) -> Result<Self, Error> {
-        let context = Context::new(index)?;
+        let context = Arc::new(Context::new(index)?);
         let (free, total_bytes) = context.memory()?;
         let memory = DeviceMemory { name: format!("CUDA{index}"), free, others: context.others() };
-        Ok(Self { index, model: context.name()?, total_bytes, memory })
+        Ok(Self { traits: context.traits()?, model: context.name()?, context, total_bytes, memory })
     }
 }
 
@@ -61,6 +69,8 @@ pub fn gpus() -> Result<Range<usize>, Error> {
 pub struct Cuda {
     gpus: Vec<GpuInfo>,
     shares: Vec<f64>,
+    kernels: KernelSet,
+    tile: Option<Tile>,
 }
 
 impl Cuda {
@@ -85,11 +95,28 @@ impl Cuda {
             )));
         }
         shares.resize(gpus.len(), 0.0);
-        Ok(Self { gpus, shares })
+        // One that gets nothing keeps no context.
+        let (gpus, shares) = gpus.into_iter().zip(shares).filter(|(_, share)| *share > 0.0).unzip();
+        Ok(Self { gpus, shares, kernels: KernelSet::default(), tile: None })
+    }
+
+    #[must_use]
+    pub fn with_kernels(self, kernels: KernelSet) -> Self {
+        Self { kernels, ..self }
+    }
+
+    /// Has every product take one tile, to time it. The bits are the same.
+    #[must_use]
+    pub fn with_tile(self, tile: Tile) -> Self {
+        Self { tile: Some(tile), ..self }
     }
 
     fn programs(&self, graph: &Graph, kv: KvCapacity) -> Result<Vec<Program>, Error> {
-        split(graph, &self.shares).into_iter().map(|part| Program::new(graph, part, kv)).collect()
+        let program = |(gpu, part): (&GpuInfo, _)| {
+            let tuning = Tuning { kernels: self.kernels, traits: gpu.traits, tile: self.tile };
+            Program::new(graph, part, kv, tuning)
+        };
+        self.gpus.iter().zip(split(graph, &self.shares)).map(program).collect()
     }
 }
 
@@ -98,23 +125,25 @@ impl Device for Cuda {
         &self,
         graph: &Graph,
         kv: KvCapacity,
-        _: StepLimits,
+        limits: StepLimits,
     ) -> Result<Box<dyn Backend>, Error> {
         let (mut stages, mut parts, mut models) = (Vec::new(), Vec::new(), Vec::new());
+        let mut needs = Needs::of(graph, Bounds::new(graph, limits));
         for (gpu, program) in self.gpus.iter().zip(self.programs(graph, kv)?) {
             if !program.instructions.is_empty() {
                 let layers = program.cache.layers.len();
                 parts.push(format!("{} ({}, layers: {layers})", gpu.memory.name, gpu.model));
                 models.push(gpu.model.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
-                stages.push(Stage::load(gpu.index, program, kv)?);
+                stages.push(Stage::load(&gpu.context, graph, program, kv, &mut needs)?);
             }
         }
         models.dedup();
         let mut info = BackendInfo::new("cuda", KERNEL_VERSION, graph, kv);
-        info.numerics_id = format!("{}-{}", info.numerics_id, models.join("-"));
+        info.numerics_id =
+            format!("{}-{}-{}", info.numerics_id, self.kernels.name(), models.join("-"));
         (info.description, info.batch_invariant, info.asynchronous) =
             (parts.join(", "), true, true);
-        Ok(Box::new(CudaBackend::new(info, graph, stages)))
+        Ok(Box::new(CudaBackend::new(info, graph, stages, needs)?))
     }
 
     fn demands(
@@ -123,11 +152,12 @@ impl Device for Cuda {
         kv: KvCapacity,
         limits: StepLimits,
     ) -> Result<Vec<Demand>, Error> {
+        let needs = Needs::of(graph, Bounds::new(graph, limits));
         let demand = |(gpu, program): (&GpuInfo, Program)| Demand {
             memory: Some(gpu.memory.clone()),
             weights: program.weights.bytes(),
             cache: program.cache.block_bytes.saturating_mul(kv.blocks),
-            work: program.bytes_per_row().saturating_mul(limits.rows),
+            work: Sizes::of(graph, &program, &needs).total(),
         };
         Ok(self.gpus.iter().zip(self.programs(graph, kv)?).map(demand).collect())
     }

@@ -4,18 +4,31 @@
 #![allow(unsafe_code)]
 
 mod backend;
+mod bounds;
 mod cache;
 mod compiler;
 mod device;
 mod driver;
+mod flash;
+mod fragments;
+mod functions;
+mod kernels;
+mod multiplication;
 mod nvml;
 mod packing;
+mod parallel;
 mod parameters;
 mod program;
 mod split;
 mod stage;
 mod step;
+mod tiles;
+mod tuning;
+mod turns;
 mod weights;
+mod workspace;
 
 pub use compiler::compile_to_ptx;
 pub use device::{Cuda, GpuInfo, gpus, is_driver_installed};
+pub use kernels::{COMMON_SOURCE, KernelSet};
+pub use tiles::Tile;

@@ -23,11 +23,29 @@ pub struct Layout {
     parts: Arrays<(usize, usize)>,
 }
 
-fn float_kind(dtype: DType) -> Kind {
+pub fn float_kind(dtype: DType) -> Kind {
     match dtype {
         DType::F16 => Kind::F16,
         DType::BF16 => Kind::BF16,
         _ => Kind::F32,
+    }
+}
+
+pub fn multipliers_of(format: &Format) -> Multipliers {
+    match (format.multipliers, format.has_minimum) {
+        (0, _) => Multipliers::None,
+        (1, _) => Multipliers::ScaleAndMinimum,
+        (_, false) => Multipliers::EachHalf,
+        (_, true) => Multipliers::Nibbles,
+    }
+}
+
+pub fn multiplier_bytes(format: &Format, block: &Block) -> [u8; 2] {
+    let (scales, minima) = (block.multipliers, block.minimum_multipliers);
+    match multipliers_of(format) {
+        Multipliers::None | Multipliers::ScaleAndMinimum => [scales[0] as u8, minima[0] as u8],
+        Multipliers::EachHalf => scales.map(|by| by as u8),
+        Multipliers::Nibbles => [0, 1].map(|i| scales[i] as u8 | (-minima[i] as u8) << 4),
     }
 }
 
@@ -49,12 +67,7 @@ impl Layout {
             6 => Kind::Bits6,
             _ => Kind::Bits8,
         };
-        let multipliers = match (format.multipliers, format.has_minimum) {
-            (0, _) => Multipliers::None,
-            (1, _) => Multipliers::ScaleAndMinimum,
-            (_, false) => Multipliers::EachHalf,
-            (_, true) => Multipliers::Nibbles,
-        };
+        let multipliers = multipliers_of(&format);
         let (units, spans) = (tensor.columns() / QUANT_BLOCK, tensor.columns() / format.span);
         let parts = [
             (WIDE, units * (format.bits / 4)),
@@ -128,14 +141,8 @@ impl Layout {
                 shift += width;
             }
         }
-        let (scales, minima) = (block.multipliers, block.minimum_multipliers);
-        match self.multipliers {
-            Multipliers::None => {}
-            Multipliers::ScaleAndMinimum => put(2, &[scales[0] as u8, minima[0] as u8]),
-            Multipliers::EachHalf => put(2, &scales.map(|by| by as u8)),
-            Multipliers::Nibbles => {
-                put(2, &[0, 1].map(|i| scales[i] as u8 | (-minima[i] as u8) << 4));
-            }
+        if self.multipliers != Multipliers::None {
+            put(2, &multiplier_bytes(format, block));
         }
         if (unit * QUANT_BLOCK).is_multiple_of(format.span) {
             put(3, block.scale);

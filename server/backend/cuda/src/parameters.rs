@@ -1,8 +1,6 @@
 //! What each kernel takes. `kernels/parameters.cu` has the same structs and constants, and says what
 //! they mean.
 
-use std::ffi::CStr;
-
 use crate::driver::Address;
 
 pub const WARP: usize = 32;
@@ -22,47 +20,25 @@ pub const SPAN: usize = 1024;
 pub const QUANTIZED_UNIT_BYTES: usize = 48;
 /// The size of `Matrix`, which `packing.rs` writes.
 pub const MATRIX_BYTES: usize = 88;
+pub const MMA_ROWS: usize = 16;
+pub const MMA_ITEMS: usize = 8;
+pub const CHUNK: usize = 64;
+pub const TILE_PANELS: usize = 8;
+pub const MOST_SLICES: usize = 8;
+pub const KEY_TILE: usize = 64;
+pub const FLASH_SEGMENT: usize = 256;
+pub const FLASH_LINES: usize = 64;
+pub const WIDEST_VALUES: usize = 128;
+/// The matrices that one launch can apply to an input.
+pub const TARGETS: usize = 3;
+/// The sizes of `Fragments` and `Group`.
+pub const FRAGMENTS_BYTES: usize = 16;
+pub const GROUP_BYTES: usize = 12;
 
-macro_rules! kernels {
-    ($($kernel:ident = $name:literal,)*) => {
-        #[derive(Clone, Copy)]
-        pub enum Kernel {
-            $($kernel,)*
-        }
-
-        impl Kernel {
-            pub const ALL: &[Self] = &[$(Self::$kernel,)*];
-
-            pub fn name(self) -> &'static CStr {
-                match self {
-                    $(Self::$kernel => $name,)*
-                }
-            }
-        }
-    };
-}
-
-kernels! {
-    Embed = c"embed",
-    MultiplyOne = c"multiply_one",
-    MultiplyFew = c"multiply_few",
-    MultiplyTile = c"multiply_tile",
-    RmsNorm = c"rms_norm",
-    Quantize = c"quantize",
-    Combine = c"combine",
-    Gather = c"gather",
-    Route = c"route",
-    ListMembers = c"list_members",
-    Mix = c"mix",
-    StoreKv = c"store_kv",
-    Attend = c"attend",
-    MergeSplits = c"merge_splits",
-    TopOfSpans = c"top_of_spans",
-    TopOfLists = c"top_of_lists",
-}
-
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(i32)]
 pub enum Kind {
+    #[default]
     F32,
     F16,
     BF16,
@@ -117,7 +93,7 @@ pub struct Product {
     pub matrices: Address,
     pub input: Address,
     pub quantized: Address,
-    pub outs: [Address; 3],
+    pub outs: [Address; TARGETS],
     pub item_scales: Address,
     pub experts: Address,
     pub members: Address,
@@ -127,6 +103,60 @@ pub struct Product {
     pub most_members: i32,
     pub finish: Finish,
     pub scale: f32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Narrowed {
+    pub out: Address,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Target {
+    pub out: Address,
+    pub first_panel: i32,
+    pub width: i32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct TensorProduct {
+    pub matrix: [Address; 2],
+    pub experts: Address,
+    pub groups: Address,
+    pub members: Address,
+    pub input: Address,
+    pub targets: [Target; TARGETS],
+    pub narrowed: Narrowed,
+    pub partials: Address,
+    pub item_scales: Address,
+    pub panels: i32,
+    pub chunks: i32,
+    pub slice_chunks: i32,
+    pub items: i32,
+    pub items_per_input: i32,
+    pub finish: Finish,
+    pub scale: f32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct EmbedFragments {
+    pub table: [Address; 2],
+    pub tokens: Address,
+    pub best: Address,
+    pub out: Address,
+    pub columns: i32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Narrow {
+    pub input: Address,
+    pub narrowed: Narrowed,
+    pub width: i32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -145,6 +175,7 @@ pub struct Norm {
     pub weight: Address,
     pub out: Address,
     pub quantized: Address,
+    pub narrowed: Narrowed,
     pub width: i32,
     pub epsilon: f32,
 }
@@ -186,11 +217,13 @@ pub struct Experts {
     pub counts: Address,
     pub weights: Address,
     pub residual: Address,
+    pub groups: Address,
     pub rows: i32,
     pub count: i32,
     pub used: i32,
     pub renormalize: i32,
     pub width: i32,
+    pub group_items: i32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -221,6 +254,15 @@ pub struct Attention {
     pub window: i32,
     pub splits: i32,
     pub scale: f32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct FlashAttention {
+    pub shape: Attention,
+    pub tiles: Address,
+    pub first_parts: Address,
+    pub narrowed: Narrowed,
 }
 
 #[derive(Clone, Copy, Default)]

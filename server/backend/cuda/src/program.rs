@@ -1,140 +1,163 @@
 //! One GPU's part of a graph, with a place for its weights and its KV cache. It needs no driver.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use penstock_backend::graph::Op;
 use penstock_backend::tensor::QUANT_BLOCK;
-use penstock_backend::{Error, Graph, KvCapacity, Tensor, Value};
+use penstock_backend::{Error, Graph, KvCapacity, Value};
 
 use crate::cache::CacheLayout;
-use crate::parameters::{MOST_EXPERTS, QUANTIZED_UNIT_BYTES, SPLITS};
+use crate::flash::Flash;
+use crate::fragments::Encoding;
+use crate::kernels::{Specialized, Variant};
+use crate::multiplication::{Multiplication, Operand, Planner};
+use crate::parameters::{CHUNK, MOST_EXPERTS, WARP};
 use crate::split::crossing;
+use crate::tuning::Tuning;
 use crate::weights::Weights;
 
 pub struct Instruction {
     pub op: Op,
-    /// Where its weights are: a vector, or matrices. Experts' down matrices and an adapter's up
-    /// matrix come second.
-    pub offsets: [u64; 2],
-    /// For attention, its place in the cache.
+    /// Where its vectors are among the weights.
+    pub vectors: Vec<u64>,
+    /// Experts' down matrices and an adapter's up matrix come second.
+    pub products: Vec<Multiplication>,
+    /// For attention: its place in the cache, and its kernel on tensor cores.
     pub layer: usize,
-    /// Whether the next operation takes its output in 8 bits, which it can give on the way.
-    pub feeds_quantized: bool,
+    pub flash: Option<Flash>,
+    /// The form in which the next operation takes its output, which it can give on the way.
+    pub feeds: Option<Operand>,
 }
 
 pub struct Program {
     pub instructions: Vec<Instruction>,
     pub weights: Weights,
     pub cache: CacheLayout,
+    pub tuning: Tuning,
     /// What it takes from the GPU before it.
     pub inputs: Vec<Value>,
+    /// The graph's logits, if it makes them.
+    pub logits: Option<Value>,
     /// The buffer for each value's id.
     pub buffer_of: Vec<usize>,
     pub buffers: usize,
 }
 
-pub fn any_quantized<'a>(weights: impl IntoIterator<Item = &'a Tensor>) -> bool {
-    weights.into_iter().any(|weight| weight.format().is_some())
+fn refuse(what: &str) -> Error {
+    Error::Device(format!("{what} not implemented on CUDA; use --device cpu"))
 }
 
-/// The value that an operation multiplies with quantized weights.
-pub fn quantized_input(op: &Op) -> Option<Value> {
-    let (input, is_quantized) = match op {
-        Op::Project { input, products } => (input, any_quantized(products.iter().map(|it| &it.0))),
-        Op::ProjectOnto { input, weight, .. } => (input, any_quantized([weight])),
-        Op::Gated { input, gate, up, .. } => (input, any_quantized([gate, up])),
-        Op::Adapt { input, change, .. } => (input, any_quantized([&change.down])),
-        Op::MixOnto { input, mixture, .. } => {
-            (input, any_quantized(mixture.experts.iter().flat_map(|it| [&it.gate, &it.up])))
-        }
-        _ => return None,
-    };
-    is_quantized.then_some(*input)
+pub fn embedding_variant(encoding: Encoding) -> Variant {
+    let (kernel, constants) = (Specialized::EmbedFragments, encoding.constants());
+    Variant { kernel, constants, threads: WARP, shared_bytes: 0 }
 }
 
 impl Program {
-    pub fn new(graph: &Graph, part: Range<usize>, kv: KvCapacity) -> Result<Self, Error> {
-        let refuse =
-            |what: &str| Error::Device(format!("{what} not implemented on CUDA; use --device cpu"));
+    pub fn new(
+        graph: &Graph,
+        part: Range<usize>,
+        kv: KvCapacity,
+        tuning: Tuning,
+    ) -> Result<Self, Error> {
         if graph.is_encoder() {
             return Err(refuse("encoder models are"));
         }
         let (mut weights, mut cache) = (Weights::default(), CacheLayout::default());
-        let (ops, mut instructions) = (&graph.ops()[part.clone()], Vec::new());
-        for (index, op) in ops.iter().enumerate() {
-            let offsets = match op {
-                Op::Embed { table: weight, .. } | Op::ProjectOnto { weight, .. } => {
-                    [weights.place_matrices([weight]), 0]
-                }
-                Op::RmsNorm { weight, .. } | Op::AddBias { bias: weight, .. } => {
-                    [weights.place_vector(weight), 0]
-                }
-                Op::Project { products, .. } => {
-                    [weights.place_matrices(products.iter().map(|it| &it.0)), 0]
-                }
-                Op::Gated { gate, up, .. } => [weights.place_matrices([gate, up]), 0],
-                Op::Adapt { change, .. } => {
-                    [&change.down, &change.up].map(|it| weights.place_matrices([it]))
-                }
-                Op::MixOnto { mixture, .. } if mixture.experts.len() > MOST_EXPERTS => {
-                    return Err(refuse(&format!("more than {MOST_EXPERTS} experts are")));
-                }
-                Op::MixOnto { mixture, .. } => [
-                    weights
-                        .place_matrices(mixture.experts.iter().flat_map(|it| [&it.gate, &it.up])),
-                    weights.place_matrices(mixture.experts.iter().map(|it| &it.down)),
-                ],
-                Op::Scale { .. }
-                | Op::AddOnto { .. }
-                | Op::Gate { .. }
-                | Op::Attend { .. }
-                | Op::KeepOutputRows { .. }
-                | Op::ReadHidden { .. } => [0; 2],
-                _ => return Err(refuse(&format!("the operation {op:?} is"))),
+        let mut instructions: Vec<Instruction> = Vec::new();
+        for op in &graph.ops()[part.clone()] {
+            let vectors = match op {
+                Op::RmsNorm { weight, .. } | Op::AddBias { bias: weight, .. } => vec![weight],
+                _ => Vec::new(),
             };
-            let layer = if let Op::Attend { shape, .. } = op { cache.add(shape, kv)? } else { 0 };
-            let taken = ops.get(index + 1).and_then(quantized_input);
-            let feeds_quantized = match op {
-                Op::RmsNorm { out, weight, .. } => {
-                    taken == Some(*out) && weight.columns().is_multiple_of(QUANT_BLOCK)
-                }
-                Op::Attend { out, .. } => taken == Some(*out),
-                _ => false,
-            };
-            instructions.push(Instruction { op: op.clone(), offsets, layer, feeds_quantized });
+            let vectors = vectors.into_iter().map(|it| weights.place_vector(it)).collect();
+            let products =
+                products_of(op, &mut Planner { tuning: &tuning, weights: &mut weights })?;
+            let (mut layer, mut flash) = (0, None);
+            if let Op::Attend { shape, .. } = op {
+                layer = cache.add(shape, kv)?;
+                flash = Flash::new(shape, &cache.layers[layer], &tuning);
+            }
+            let next = Instruction { op: op.clone(), vectors, products, layer, flash, feeds: None };
+            if let Some(previous) = instructions.last_mut() {
+                previous.feeds = previous.can_feed(&next);
+            }
+            instructions.push(next);
         }
-        let (buffer_of, buffers) = graph.assign_buffers();
-        Ok(Self {
-            instructions,
-            weights,
-            cache,
-            inputs: crossing(graph, part.start),
-            buffer_of,
-            buffers,
-        })
+        let ((buffer_of, buffers), inputs) = (graph.assign_buffers(), crossing(graph, part.start));
+        let logits = (part.end == graph.ops().len()).then(|| graph.logits());
+        Ok(Self { instructions, weights, cache, tuning, inputs, logits, buffer_of, buffers })
     }
 
-    /// The activations and the scratch space of a step, for each of its rows, at most.
-    pub fn bytes_per_row(&self) -> usize {
-        let (mut widths, mut parts, mut experts) = (BTreeMap::new(), 0, 0);
-        for Instruction { op, .. } in &self.instructions {
-            widths.extend(
-                op.values().iter().map(|value| (self.buffer_of[value.id()], value.width())),
-            );
-            match op {
-                Op::Attend { shape, .. } => {
-                    parts = parts.max(shape.heads * SPLITS * (shape.head_size + 2));
+    /// The specialized kernels that it may launch.
+    pub fn variants(&self) -> BTreeSet<Variant> {
+        let (mut variants, tiles) = (BTreeSet::new(), self.tuning.tiles());
+        for Instruction { op, products, flash, .. } in &self.instructions {
+            variants.extend(flash.as_ref().map(|flash| flash.variant.clone()));
+            let passes = products.iter().flat_map(|product| &product.passes);
+            for shape in passes.filter_map(|pass| pass.method.shape()) {
+                if let Op::Embed { .. } = op {
+                    variants.insert(embedding_variant(shape.encoding));
+                } else {
+                    variants.extend(tiles.iter().map(|tile| tile.variant(shape.encoding)));
                 }
-                Op::MixOnto { mixture, residual, .. } => {
-                    let each = 2 * mixture.experts[0].gate.rows() + residual.width() + 2;
-                    experts = experts.max(mixture.used * each + mixture.experts.len());
-                }
-                _ => {}
             }
         }
-        let quantized = self.instructions.iter().filter_map(|it| quantized_input(&it.op));
-        let quantized = quantized.map(Value::width).max().unwrap_or(0) / QUANT_BLOCK;
-        4 * (widths.values().sum::<usize>() + parts + experts) + quantized * QUANTIZED_UNIT_BYTES
+        variants
+    }
+}
+
+fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error> {
+    Ok(match op {
+        // A table is laid out as for a product, which it may also serve.
+        Op::Embed { table: weight, .. } | Op::ProjectOnto { weight, .. } => {
+            vec![plan.plain(&[weight])]
+        }
+        Op::Project { products, .. } => {
+            vec![plan.plain(&products.iter().map(|it| &it.0).collect::<Vec<_>>())]
+        }
+        Op::Gated { gate, up, .. } => vec![plan.gated(gate, up)],
+        Op::Adapt { change, .. } => vec![plan.plain(&[&change.down]), plan.plain(&[&change.up])],
+        Op::MixOnto { mixture, .. } if mixture.experts.len() > MOST_EXPERTS => {
+            return Err(refuse(&format!("more than {MOST_EXPERTS} experts are")));
+        }
+        Op::MixOnto { mixture, .. } => {
+            let experts = || mixture.experts.iter();
+            vec![
+                plan.gated_experts(&experts().map(|it| [&it.gate, &it.up]).collect::<Vec<_>>()),
+                plan.plain_experts(&experts().map(|it| &it.down).collect::<Vec<_>>()),
+            ]
+        }
+        Op::RmsNorm { .. }
+        | Op::AddBias { .. }
+        | Op::Scale { .. }
+        | Op::AddOnto { .. }
+        | Op::Gate { .. }
+        | Op::Attend { .. }
+        | Op::KeepOutputRows { .. }
+        | Op::ReadHidden { .. } => Vec::new(),
+        _ => return Err(refuse(&format!("the operation {op:?} is"))),
+    })
+}
+
+impl Instruction {
+    fn can_feed(&self, next: &Self) -> Option<Operand> {
+        let (made, product) = (self.op.values().pop()?, next.products.first()?);
+        if next.op.values()[0] != made || matches!(next.op, Op::Embed { .. }) {
+            return None;
+        }
+        let can = |&operand: &Operand| match (&self.op, operand) {
+            (Op::RmsNorm { weight, .. }, Operand::Quantized) => {
+                weight.columns().is_multiple_of(QUANT_BLOCK)
+            }
+            (Op::Attend { .. }, Operand::Quantized) => self.flash.is_none(),
+            // Only the kernel that does nothing else pads a row.
+            (_, Operand::Narrowed(_)) if !made.width().is_multiple_of(CHUNK) => false,
+            (Op::RmsNorm { .. }, _) => true,
+            (Op::Attend { .. }, _) => self.flash.is_some(),
+            (Op::Gated { .. }, _) => self.products[0].narrows(operand),
+            _ => false,
+        };
+        product.operands().next().filter(can)
     }
 }

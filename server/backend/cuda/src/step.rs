@@ -1,31 +1,81 @@
 //! A batch as the tables that the kernels read, all in one upload.
+//!
+//! A CUDA graph has the tables' addresses built in. So for its steps each table is padded to a size
+//! that follows from the graph's rows alone, but for `blocks`, which comes last.
+
+use std::iter::{repeat, repeat_n};
 
 use penstock_backend::graph::Op;
-use penstock_backend::{Batch, Graph, Input, Rope, Want};
+use penstock_backend::{Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, Rope, Want};
+
+use crate::bounds::Bounds;
+use crate::flash::{self, QUERY_TILE_WORDS};
+use crate::parameters::FLASH_LINES;
+use crate::turns::Turns;
+
+/// As a position, it marks a row of padding, and as a first part, a row that has none.
+const NONE: u32 = -1_i32 as u32;
 
 /// What a graph needs tables for, besides those that all need.
 pub struct Needs {
-    ropes: Vec<Rope>,
+    pub bounds: Bounds,
+    turns: Vec<Turns>,
     adapters: Vec<usize>,
+    /// The numbers of query heads that share a KV head.
+    groups: Vec<usize>,
     vocabulary: usize,
 }
 
-impl Needs {
-    pub fn of(graph: &Graph) -> Self {
-        let (mut ropes, mut adapters) = (Vec::new(), Vec::new());
-        for op in graph.ops() {
-            match op {
-                Op::Attend { shape, .. } if !ropes.contains(&shape.rope) => {
-                    ropes.push(shape.rope.clone());
-                }
-                Op::Adapt { change, .. } if !adapters.contains(&change.adapter) => {
-                    adapters.push(change.adapter);
-                }
-                _ => {}
-            }
+fn distinct<T: PartialEq>(all: impl Iterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in all {
+        if !kept.contains(&item) {
+            kept.push(item);
         }
-        Self { ropes, adapters, vocabulary: graph.logits().width() }
     }
+    kept
+}
+
+impl Needs {
+    pub fn of(graph: &Graph, bounds: Bounds) -> Self {
+        let adapter =
+            |op: &Op| if let Op::Adapt { change, .. } = op { Some(change.adapter) } else { None };
+        let ropes = distinct(graph.attention_layers().map(|shape| &shape.rope));
+        Self {
+            bounds,
+            turns: ropes.into_iter().cloned().map(Turns::new).collect(),
+            adapters: distinct(graph.ops().iter().filter_map(adapter)),
+            groups: distinct(graph.attention_layers().map(|shape| shape.heads / shape.kv_heads)),
+            vocabulary: graph.logits().width(),
+        }
+    }
+
+    /// Every CUDA graph that a step may take.
+    pub fn captures(&self) -> Vec<Capture> {
+        let kinds = if self.adapters.is_empty() { &[false][..] } else { &[false, true] };
+        let both = |rows| kinds.iter().map(move |&is_adapted| Capture { rows, is_adapted });
+        self.bounds.captured().flat_map(both).collect()
+    }
+
+    /// The most words in a step's tables.
+    pub fn words(&self) -> usize {
+        // Positions, tokens, tables, first parts, kept, hidden and with logits.
+        const EACH_ROW: usize = 7;
+        let Bounds { rows, logits, limits, .. } = self.bounds;
+        let tiles = self.groups.iter().map(|group| group.div_ceil(FLASH_LINES) * QUERY_TILE_WORDS);
+        let each_row = EACH_ROW
+            + self.adapters.len()
+            + self.turns.iter().map(Turns::width).chain(tiles).sum::<usize>();
+        rows * each_row + 4 * logits + limits.sequences * limits.context.div_ceil(KV_BLOCK_TOKENS)
+    }
+}
+
+/// Names a CUDA graph.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Capture {
+    pub rows: usize,
+    /// Whether it runs every adapter, or none.
+    pub is_adapted: bool,
 }
 
 /// Where a table starts, in bytes, and how many entries it has.
@@ -38,11 +88,18 @@ pub struct Table {
 #[derive(Default)]
 pub struct Step<'a> {
     pub words: Vec<u32>,
+    pub capture: Option<Capture>,
     pub tokens: Table,
     pub positions: Table,
     /// Where each row's blocks start in `blocks`.
     pub tables: Table,
     pub blocks: Table,
+    /// Where each row's parts start, if its attention is spread over thread blocks.
+    pub first_parts: Table,
+    /// The most segments that such a row can have.
+    pub spread_segments: usize,
+    /// The most parts of all such rows.
+    pub parts: usize,
     /// The rows that want an output; then, counted among those, the ones that want each kind.
     pub kept: Table,
     pub hidden: Table,
@@ -51,56 +108,63 @@ pub struct Step<'a> {
     pub tops: Table,
     pub longest_top: usize,
     pub candidates: usize,
+    /// No row has a later one.
     pub last_position: usize,
     turns: Vec<(&'a Rope, Table)>,
     scales: Vec<(usize, Table)>,
+    query_tiles: Vec<(usize, Table)>,
 }
 
 impl<'a> Step<'a> {
-    pub fn new(batch: &Batch, needs: &'a Needs) -> Self {
-        let mut step = Self::default();
-        let chunks = || batch.chunks.iter();
-        let positions: Vec<usize> =
-            chunks().flat_map(|it| it.start..it.start + it.rows.len()).collect();
-        step.last_position = positions.iter().copied().max().unwrap_or(0);
-        step.positions = step.add(positions.iter().map(|&position| position as u32));
-        step.tokens = step.add(batch.rows().map(|row| match row.input {
+    pub fn new(batch: &Batch, needs: &'a mut Needs) -> Self {
+        let takes =
+            |chunk: &Chunk| needs.adapters.iter().any(|&it| chunk.adapters.get(it).is_some());
+        let is_adapted = batch.chunks.iter().any(takes);
+        let capture = needs.bounds.captured_for(batch).map(|rows| Capture { rows, is_adapted });
+        Self::build(batch, needs, capture)
+    }
+
+    /// All padding, to record a graph with.
+    pub fn blank(capture: Capture, needs: &'a mut Needs) -> Self {
+        Self::build(&Batch::default(), needs, Some(capture))
+    }
+
+    fn build(batch: &Batch, needs: &'a mut Needs, capture: Option<Capture>) -> Self {
+        let mut step = Self { capture, ..Self::default() };
+        let chunks: Vec<_> = batch.chunks.iter().filter(|chunk| !chunk.rows.is_empty()).collect();
+        let positions = || chunks.iter().flat_map(|it| it.start..it.start + it.rows.len());
+        step.last_position = match capture {
+            Some(_) => needs.bounds.limits.context - 1,
+            None => positions().max().unwrap_or(0),
+        };
+        step.positions = step.add(1, NONE, positions().map(|position| position as u32));
+        let tokens = batch.rows().map(|row| match row.input {
             Input::Token(id) => id,
             Input::BestOf { output } => !(output as u32),
             _ => unreachable!("the batch was validated"),
-        }));
-        let mut end = 0;
-        step.tables = step.add(chunks().flat_map(|chunk| {
-            end += chunk.blocks.len();
-            std::iter::repeat_n((end - chunk.blocks.len()) as u32, chunk.rows.len())
-        }));
-        step.blocks = step.add(chunks().flat_map(|chunk| chunk.blocks.iter().copied()));
+        });
+        step.tokens = step.add(1, 0, tokens);
         step.add_outputs(batch, needs.vocabulary);
-        for rope in &needs.ropes {
-            let turns = positions.iter().flat_map(|&position| rope.turns(position)).flatten();
-            let table = step.add(turns.map(f32::to_bits));
-            step.turns.push((rope, table));
+        step.add_adapters(&chunks, &needs.adapters);
+        step.add_query_tiles(&chunks, needs);
+        for turns in &mut needs.turns {
+            let mut words = Vec::new();
+            positions().for_each(|position| words.extend_from_slice(turns.at(position)));
+            let table = step.add(turns.width(), 0, words.into_iter());
+            step.turns.push((&turns.rope, table));
         }
-        for &adapter in &needs.adapters {
-            if chunks().any(|chunk| chunk.adapters.get(adapter).is_some()) {
-                let table = step.add(chunks().flat_map(|chunk| {
-                    let scale = chunk.adapters.get(adapter).unwrap_or(0.0);
-                    std::iter::repeat_n(scale.to_bits(), chunk.rows.len())
-                }));
-                step.scales.push((adapter, table));
-            }
-        }
+        step.add_blocks(&chunks);
         step
     }
 
     fn add_outputs(&mut self, batch: &Batch, vocabulary: usize) {
         let wanting = (0..).zip(batch.rows()).filter(|(_, row)| row.want.is_some());
-        self.kept = self.add(wanting.map(|(index, _)| index));
+        self.kept = self.add(1, 0, wanting.map(|(index, _)| index));
         let outputs = |hidden| {
             (0..).zip(batch.wants()).filter(move |(_, want)| (*want == Want::Hidden) == hidden)
         };
-        self.hidden = self.add(outputs(true).map(|(output, _)| output));
-        self.with_logits = self.add(outputs(false).map(|(output, _)| output));
+        self.hidden = self.add(0, 0, outputs(true).map(|(output, _)| output));
+        self.with_logits = self.add(1, 0, outputs(false).map(|(output, _)| output));
         let mut requests = Vec::new();
         for (row, (output, want)) in (0..).zip(outputs(false)) {
             if let Want::Top(count) = want {
@@ -110,12 +174,66 @@ impl<'a> Step<'a> {
                 self.candidates += count;
             }
         }
-        self.tops = Table { entries: requests.len(), ..self.add(requests.into_iter().flatten()) };
+        self.tops =
+            Table { entries: requests.len(), ..self.add(4, 0, requests.into_iter().flatten()) };
     }
 
-    fn add(&mut self, words: impl Iterator<Item = u32>) -> Table {
+    fn add_adapters(&mut self, chunks: &[&Chunk], adapters: &[usize]) {
+        for &adapter in adapters {
+            let is_taken = chunks.iter().any(|chunk| chunk.adapters.get(adapter).is_some());
+            if self.capture.map_or(is_taken, |capture| capture.is_adapted) {
+                let scales = chunks.iter().flat_map(|chunk| {
+                    repeat_n(chunk.adapters.get(adapter).unwrap_or(0.0).to_bits(), chunk.rows.len())
+                });
+                let table = self.add(1, 0, scales);
+                self.scales.push((adapter, table));
+            }
+        }
+    }
+
+    fn add_query_tiles(&mut self, chunks: &[&Chunk], needs: &Needs) {
+        let (spread, mut first_parts) = (flash::spread(chunks, needs.bounds.parts), Vec::new());
+        for (chunk, first) in chunks.iter().zip(&spread) {
+            let (rows, segments) =
+                (chunk.rows.len(), flash::segments(chunk.start + chunk.rows.len()));
+            first_parts
+                .extend((0..rows).map(|row| first.map_or(NONE, |it| (it + row * segments) as u32)));
+            if let Some(first) = first {
+                self.spread_segments = self.spread_segments.max(segments);
+                self.parts = first + rows * segments;
+            }
+        }
+        if self.capture.is_some() {
+            self.spread_segments = flash::segments(self.last_position + 1);
+            self.parts = needs.bounds.parts;
+        }
+        self.first_parts = self.add(1, NONE, first_parts.into_iter());
+        for &group in &needs.groups {
+            let words = flash::query_tiles(chunks, &spread, group).into_iter();
+            let table = self.add(group.div_ceil(FLASH_LINES) * QUERY_TILE_WORDS, 0, words);
+            self.query_tiles
+                .push((group, Table { entries: table.entries / QUERY_TILE_WORDS, ..table }));
+        }
+    }
+
+    fn add_blocks(&mut self, chunks: &[&Chunk]) {
+        let (mut tables, mut blocks) = (Vec::new(), Vec::new());
+        for chunk in chunks {
+            tables.extend(repeat_n(blocks.len() as u32, chunk.rows.len()));
+            blocks.extend(
+                &chunk.blocks[..(chunk.start + chunk.rows.len()).div_ceil(KV_BLOCK_TOKENS)],
+            );
+        }
+        self.tables = self.add(1, 0, tables.into_iter());
+        self.blocks = self.add(0, 0, blocks.into_iter());
+    }
+
+    /// In a graph's step, `filler` pads the table to `each_row` words for each of its rows.
+    fn add(&mut self, each_row: usize, filler: u32, words: impl Iterator<Item = u32>) -> Table {
         let start = self.words.len();
         self.words.extend(words);
+        let padded = start + each_row * self.capture.map_or(0, |capture| capture.rows);
+        self.words.extend(repeat(filler).take(padded.saturating_sub(self.words.len())));
         Table { offset: 4 * start as u64, entries: self.words.len() - start }
     }
 
@@ -124,8 +242,16 @@ impl<'a> Step<'a> {
         self.turns.iter().find(|(known, _)| *known == rope).expect("the graph has this rotation").1
     }
 
-    /// Each row's scale for an adapter, unless no row takes it.
+    /// Each row's scale for an adapter, unless the step does not run it.
     pub fn scales(&self, adapter: usize) -> Option<Table> {
         self.scales.iter().find(|(known, _)| *known == adapter).map(|(_, table)| *table)
+    }
+
+    pub fn query_tiles(&self, group: usize) -> Table {
+        self.query_tiles
+            .iter()
+            .find(|(known, _)| *known == group)
+            .expect("the graph has this group")
+            .1
     }
 }

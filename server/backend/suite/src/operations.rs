@@ -12,7 +12,7 @@ use penstock_backend::{
 
 use crate::fixtures::{DTYPES, decoder, one_product, random, tensor, tokens, variant_decoder};
 use crate::subject::assert_near;
-use crate::{Subject, twin};
+use crate::{Subject, Tolerance, twin};
 
 /// Devices choose kernels by the number of rows.
 const ROW_COUNTS: [usize; 3] = [1, 6, 67];
@@ -161,12 +161,14 @@ pub fn attention_equals_the_twin(subject: &Subject) {
             graph.attend([query, key, value], shape).unwrap()
         });
         let tokens: Vec<u32> = tokens(1, length).iter().map(|id| id % width as u32).collect();
-        for &kv_type in &subject.kv_types[..if length > 35 { 1 } else { subject.kv_types.len() }] {
+        for &kv_type in &subject.kv_types[..if length > 35 { 2 } else { subject.kv_types.len() }] {
             let found = subject.load(&graph, kv_type).in_one_chunk(&tokens);
             let case = format!("{heads} heads of {head_size} in {kv_type}");
+            let Tolerance { float, quantized, narrowed, .. } = subject.tolerance;
             let tolerance = match kv_type {
-                KvType::F32 => subject.tolerance.float,
-                _ => subject.tolerance.quantized,
+                KvType::F32 => float,
+                KvType::BF16 => quantized.max(8.0 * narrowed),
+                _ => quantized.max(narrowed),
             };
             assert_near(&found, &twin::logits(&graph, kv_type, &tokens), tolerance, &case);
         }
@@ -175,9 +177,9 @@ pub fn attention_equals_the_twin(subject: &Subject) {
 
 pub fn whole_decoders_equal_the_twin(subject: &Subject) {
     let exactness = subject.tolerance;
-    for (dtypes, tolerance) in
-        [(&DTYPES[..3], exactness.float), (&DTYPES[..], exactness.compounded)]
-    {
+    // A slight difference can tip the rounding of a later operand.
+    let with_halves = exactness.float.max(8.0 * exactness.narrowed);
+    for (dtypes, tolerance) in [(&DTYPES[..3], with_halves), (&DTYPES[..], exactness.compounded)] {
         let tolerance = dtypes.iter().map(|&it| (subject.loss)(it)).fold(tolerance, f32::max);
         check(subject, &decoder(dtypes), tolerance, &format!("plain in {dtypes:?}"));
         check(subject, &variant_decoder(dtypes), tolerance, &format!("variant in {dtypes:?}"));

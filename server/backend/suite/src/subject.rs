@@ -30,6 +30,9 @@ pub struct Tolerance {
     pub quantized: f32,
     /// Where a slight difference can tip a later rounding, to 8 bits or to a KV type.
     pub compounded: f32,
+    /// Where a device rounds an operand to f16 that the twin keeps whole, as in attention. A bf16 is
+    /// eight times as coarse.
+    pub narrowed: f32,
 }
 
 pub(crate) type Rows = Vec<Vec<f32>>;

@@ -1,6 +1,7 @@
 //! The flags that choose the device.
 
 use anyhow::{Context, Result, bail, ensure};
+use penstock_cuda::KernelSet;
 
 use super::Options;
 use super::flag::{Flag, number, whole};
@@ -27,6 +28,10 @@ pub const DEVICE: &[Flag] = &[
     Flag::value(&["-mg", "--main-gpu"], "N",
         "Which of the chosen GPUs --split-mode none uses. Default: 0.",
         |o, text| number(&mut o.device.main_gpu, text, 0, MAX_GPU)).env("LLAMA_ARG_MAIN_GPU"),
+    Flag::value(&["--cuda-kernels"], "SET",
+        "tuned runs on tensor cores. simple does not, and is many times slower: it tells whether a \
+         fault on a new kind of GPU lies in the tuned kernels. Default: tuned.",
+        set_kernels).env("PENSTOCK_CUDA_KERNELS"),
 ];
 
 fn set_device(options: &mut Options, text: &str) -> Result<()> {
@@ -63,6 +68,13 @@ fn set_split_mode(options: &mut Options, text: &str) -> Result<()> {
         "row" | "tensor" => SplitMode::WithinLayers,
         _ => bail!("expected none, layer, row or tensor, but got {text:?}"),
     });
+    Ok(())
+}
+
+fn set_kernels(options: &mut Options, text: &str) -> Result<()> {
+    let set = [KernelSet::Tuned, KernelSet::Simple].into_iter().find(|set| set.name() == text);
+    options.device.kernels =
+        Some(set.with_context(|| format!("expected tuned or simple, but got {text:?}"))?);
     Ok(())
 }
 

@@ -1,22 +1,31 @@
 //! A program on its GPU.
 
+mod attention;
+mod experts;
+mod operands;
 mod operations;
 mod products;
 mod sequences;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use penstock_backend::graph::Op;
-use penstock_backend::{Error, KvCapacity, Value};
+use penstock_backend::{Error, Graph, KvCapacity, Value};
 
-use crate::driver::{Address, Buffer, Gpu};
-use crate::parameters::{Kernel, SPAN, THREADS, Top, WARP};
+use self::operands::Operands;
+use crate::driver::{Address, Buffer, Captured, Context, Gpu};
+use crate::functions::Functions;
+use crate::kernels::{Kernel, Variant};
+use crate::parameters::{SPAN, THREADS, Top, WARP};
 use crate::program::Program;
-use crate::step::{Step, Table};
+use crate::step::{Capture, Needs, Step, Table};
+use crate::workspace::Sizes;
 
 pub struct Stage {
     pub gpu: Arc<Gpu>,
     pub program: Arc<Program>,
+    graphs: BTreeMap<Capture, Captured>,
     weights: Buffer,
     cache: Buffer,
     /// The step's tables.
@@ -27,39 +36,53 @@ pub struct Stage {
     pub hidden: Buffer,
     pub candidates: Buffer,
     values: Vec<Buffer>,
-    /// The newest product's input in 8 bits, and the value that it still stands for.
-    quantized: Buffer,
-    quantized_value: Option<Value>,
+    operands: Operands,
+    partials: Buffer,
     /// For what lives within one operation.
-    scratch: [Buffer; 6],
+    scratch: Vec<Buffer>,
+    /// Dropping a buffer waits for the stream, so the kernels come after them.
+    functions: Functions,
     /// Those of the values that are now in use.
     rows: usize,
 }
 
 impl Stage {
-    pub fn load(index: usize, program: Program, kv: KvCapacity) -> Result<Self, Error> {
-        let gpu = Gpu::open(index)?;
-        let work = || Buffer::new(&gpu, "a step");
-        let mut weights = Buffer::new(&gpu, "the weights");
-        let mut cache = Buffer::new(&gpu, "the KV cache");
-        weights.fit(program.weights.bytes())?;
-        cache.fit(program.cache.block_bytes.saturating_mul(kv.blocks))?;
-        program.weights.upload(&gpu, weights.address())?;
-        Ok(Self {
-            weights,
-            cache,
-            tables: work(),
-            best: work(),
-            hidden: work(),
-            candidates: work(),
-            values: (0..program.buffers).map(|_| work()).collect(),
-            quantized: work(),
-            quantized_value: None,
-            scratch: std::array::from_fn(|_| work()),
+    /// Takes all the memory that it will ever need, and records its CUDA graphs.
+    pub fn load(
+        context: &Arc<Context>,
+        graph: &Graph,
+        program: Program,
+        kv: KvCapacity,
+        needs: &mut Needs,
+    ) -> Result<Self, Error> {
+        let (gpu, sizes) = (Gpu::open(context)?, Sizes::of(graph, &program, needs));
+        let functions = Functions::load(context, program.variants())?;
+        let work = |bytes: usize| Buffer::new(&gpu, "a step", bytes);
+        let each = |sizes: &[usize]| sizes.iter().copied().map(work).collect::<Result<_, _>>();
+        let cache_bytes = program.cache.block_bytes.saturating_mul(kv.blocks);
+        let mut stage = Self {
+            graphs: BTreeMap::new(),
+            weights: Buffer::new(&gpu, "the weights", program.weights.bytes())?,
+            cache: Buffer::new(&gpu, "the KV cache", cache_bytes)?,
+            tables: work(sizes.tables)?,
+            best: work(sizes.best)?,
+            hidden: work(sizes.hidden)?,
+            candidates: work(sizes.candidates)?,
+            values: each(&sizes.values)?,
+            operands: Operands::new([work(sizes.operand)?, work(sizes.operand)?]),
+            partials: work(sizes.partials)?,
+            scratch: each(&sizes.scratch)?,
+            functions,
             rows: 0,
             program: Arc::new(program),
-            gpu,
-        })
+            gpu: gpu.clone(),
+        };
+        stage.program.weights.upload(&gpu, stage.weights.address())?;
+        for capture in needs.captures() {
+            let captured = Captured::new(&gpu, || stage.queue(&Step::blank(capture, needs)))?;
+            stage.graphs.insert(capture, captured);
+        }
+        gpu.finish().map(|()| stage)
     }
 
     pub fn embeds(&self) -> bool {
@@ -68,27 +91,39 @@ impl Stage {
 
     /// Queues the whole program, after the GPU before it. The step's tables must be uploaded.
     pub fn run(&mut self, step: &Step, previous: Option<&Self>) -> Result<(), Error> {
-        (self.rows, self.quantized_value) = (step.tokens.entries, None);
-        let program = self.program.clone();
+        self.rows = step.tokens.entries;
         if let Some(previous) = previous {
-            for &value in &program.inputs {
-                let (to, bytes) = (self.output(value)?, 4 * self.rows * value.width());
+            for &value in &self.program.inputs {
+                let (to, bytes) = (self.output(value), 4 * self.rows * value.width());
                 self.gpu.take(to, &previous.gpu, previous.address(value), bytes)?;
             }
         }
+        match step.capture {
+            // SAFETY: the buffers are those that it was recorded with, and the tables lie as they did.
+            Some(capture) => unsafe { self.graphs[&capture].launch() },
+            None => self.queue(step),
+        }?;
+        self.program.logits.map_or(Ok(()), |logits| self.select_tops(step, logits))
+    }
+
+    /// Launches each kernel. For a graph's step, that may depend on nothing but its `capture`.
+    fn queue(&mut self, step: &Step) -> Result<(), Error> {
+        self.rows = step.tokens.entries;
+        self.operands.forget();
+        let program = self.program.clone();
         program.instructions.iter().try_for_each(|instruction| self.execute(instruction, step))
     }
 
     /// Queues the selection of each top that the step wants, into `candidates` and `best`.
-    pub fn select_tops(&mut self, step: &Step, logits: Value) -> Result<(), Error> {
+    fn select_tops(&mut self, step: &Step, logits: Value) -> Result<(), Error> {
         let (spans, most) = (logits.width().div_ceil(SPAN), step.longest_top.min(SPAN));
         let requests = step.tops.entries;
         let top = Top {
             logits: self.address(logits),
             requests: self.table(step.tops),
-            lists: self.scratch[0].fit(8 * requests * spans * most)?,
-            candidates: self.candidates.fit(8 * step.candidates)?,
-            best: self.best.fit(4 * step.kept.entries)?,
+            lists: self.scratch[0].holding(8 * requests * spans * most),
+            candidates: self.candidates.holding(8 * step.candidates),
+            best: self.best.holding(4 * step.kept.entries),
             vocabulary: logits.width() as i32,
             spans: spans as i32,
             most: most as i32,
@@ -106,9 +141,9 @@ impl Stage {
         self.values[self.program.buffer_of[value.id()]].address()
     }
 
-    /// Room for a value that is about to be made.
-    fn output(&mut self, value: Value) -> Result<Address, Error> {
-        self.values[self.program.buffer_of[value.id()]].fit(4 * self.rows * value.width())
+    /// The room for a value that is about to be made.
+    fn output(&self, value: Value) -> Address {
+        self.values[self.program.buffer_of[value.id()]].holding(4 * self.rows * value.width())
     }
 
     fn table(&self, table: Table) -> Address {
@@ -122,9 +157,21 @@ impl Stage {
         threads: usize,
         parameters: P,
     ) -> Result<(), Error> {
-        // SAFETY: this module pairs each kernel with its struct, and fits each buffer to the grid.
-        // The graph's shapes and the batch's indices have been checked.
-        unsafe { self.gpu.launch(kernel, grid, threads, parameters) }
+        // SAFETY: this module pairs each kernel with its struct, and checks each buffer against the
+        // grid. The graph's shapes and the batch's indices have been checked.
+        unsafe { self.gpu.launch(self.functions.common(kernel), grid, threads, parameters) }
+    }
+
+    fn launch_variant<P>(
+        &self,
+        variant: &Variant,
+        grid: [usize; 3],
+        threads: usize,
+        parameters: P,
+    ) -> Result<(), Error> {
+        let function = self.functions.specialized(variant).with_share(threads, variant.threads);
+        // SAFETY: as above.
+        unsafe { self.gpu.launch(function, grid, threads, parameters) }
     }
 
     /// Launches a thread for each number of so many rows.

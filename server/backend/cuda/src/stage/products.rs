@@ -1,22 +1,51 @@
-//! The launches for the operations that multiply by matrices.
+//! The launches that multiply by matrices.
 
-use penstock_backend::graph::Op;
 use penstock_backend::tensor::QUANT_BLOCK;
-use penstock_backend::{Activation, Error, Mixture, Value};
+use penstock_backend::{Activation, Error};
 
 use super::Stage;
+use super::operands::Source;
 use crate::driver::Address;
+use crate::kernels::Kernel;
+use crate::multiplication::{Method, Multiplication, Operand, Pass};
 use crate::parameters::{
-    Experts, FEW, Finish, Kernel, MATRIX_BYTES, PANEL, Product, Quantize, THREADS, TILE,
-    TILE_THREADS, WARP,
+    CHUNK, Combine, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, Narrowed, PANEL, Product,
+    Quantize, TARGETS, THREADS, TILE, TILE_THREADS, Target, TensorProduct, WARP,
 };
-use crate::program::{any_quantized, quantized_input};
-use crate::step::Step;
+use crate::tiles::{Shape, Tile};
 
-/// With more rows than this, a product is tiled. The bits are the same either way.
+/// With more rows than this, a simple product is tiled. The bits are the same either way.
 const MOST_UNTILED: usize = 24;
-/// The matrices that one launch can apply to an input.
-const TARGETS: usize = 3;
+
+/// What to multiply, and what becomes of the sums.
+#[derive(Clone, Copy)]
+pub(super) struct Task<'a> {
+    pub source: Source,
+    /// As many as the source's rows, or a multiple where each row picks experts.
+    pub items: usize,
+    pub outs: &'a [Address],
+    pub finish: Finish,
+    pub item_scales: Address,
+    pub scale: f32,
+    pub routing: Option<Routing>,
+    /// The form in which a gated output is wanted too.
+    pub feeds: Option<Operand>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Routing {
+    pub experts: Experts,
+    /// Where any expert is on tensor cores, the tile that the groups were cut for.
+    pub tile: Option<Tile>,
+    pub groups: usize,
+}
+
+impl<'a> Task<'a> {
+    pub fn new(source: Source, outs: &'a [Address], finish: Finish) -> Self {
+        let items = source.rows;
+        Self { source, items, outs, finish, item_scales: 0, scale: 0.0, routing: None, feeds: None }
+    }
+}
 
 pub(super) fn gate_of(activation: Activation) -> Result<Finish, Error> {
     match activation {
@@ -29,160 +58,165 @@ pub(super) fn gate_of(activation: Activation) -> Result<Finish, Error> {
 }
 
 impl Stage {
-    pub(super) fn multiply(
+    pub(super) fn multiply(&mut self, product: &Multiplication, task: Task) -> Result<(), Error> {
+        product.passes.iter().try_for_each(|pass| self.run_pass(pass, task, None))
+    }
+
+    /// Makes `out` of a gate and an up matrix. If no one kernel takes both, the up matrix's sums wait
+    /// in the `spare` scratch buffer.
+    pub(super) fn multiply_gated(
         &mut self,
-        op: &Op,
-        weights: [Address; 2],
-        step: &Step,
+        product: &Multiplication,
+        task: Task,
+        out: Source,
+        spare: usize,
     ) -> Result<(), Error> {
-        let scales = if let Op::Adapt { change, .. } = op {
-            let Some(scales) = step.scales(change.adapter) else { return Ok(()) };
-            self.table(scales)
-        } else {
-            0
-        };
-        let input = op.values()[0];
-        if quantized_input(op).is_some() && self.quantized_value != Some(input) {
-            self.quantize(self.address(input), self.rows * input.width())?;
-            self.quantized_value = Some(input);
+        if product.is_gated() {
+            let task = Task { outs: &[out.address], ..task };
+            return product.passes.iter().try_for_each(|pass| self.run_pass(pass, task, Some(out)));
         }
-        let product = self.product(weights[0], self.address(input), self.rows);
-        match *op {
-            Op::Project { ref products, .. } => {
-                for (first, targets) in (0..).step_by(TARGETS).zip(products.chunks(TARGETS)) {
-                    let matrices = weights[0] + first * MATRIX_BYTES as u64;
-                    let mut product = Product { matrices, ..product };
-                    for (out, (_, value)) in product.outs.iter_mut().zip(targets) {
-                        *out = self.output(*value)?;
-                    }
-                    let widest = targets.iter().map(|(_, value)| value.width()).max();
-                    self.launch_product(product, widest.unwrap_or(0), targets.len())?;
-                }
-                Ok(())
-            }
-            Op::ProjectOnto { residual, .. } => {
-                let outs = [self.address(residual); TARGETS];
-                self.launch_product(
-                    Product { outs, finish: Finish::Add, ..product },
-                    residual.width(),
-                    1,
-                )
-            }
-            Op::Gated { activation, out, .. } => {
-                let (outs, finish) = ([self.output(out)?; TARGETS], gate_of(activation)?);
-                self.launch_product(Product { outs, finish, ..product }, out.width(), 1)
-            }
-            Op::Adapt { ref change, onto, .. } => {
-                let rank = change.down.rows();
-                let narrow = self.scratch[0].fit(4 * self.rows * rank)?;
-                self.launch_product(Product { outs: [narrow; TARGETS], ..product }, rank, 1)?;
-                if any_quantized([&change.up]) {
-                    self.quantize(narrow, self.rows * rank)?;
-                }
-                let up = Product {
-                    outs: [self.address(onto); TARGETS],
-                    finish: Finish::AddScaled,
-                    item_scales: scales,
-                    scale: change.scale,
-                    ..self.product(weights[1], narrow, self.rows)
-                };
-                self.launch_product(up, onto.width(), 1)
-            }
-            Op::MixOnto { scores, ref mixture, residual, .. } => {
-                self.mix(mixture, product, weights[1], [scores, residual])
-            }
-            _ => unreachable!("the program refuses other operations"),
-        }
+        let ups = self.scratch[spare].holding(4 * out.rows * out.columns);
+        self.multiply(product, Task { outs: &[out.address, ups], finish: Finish::Store, ..task })?;
+        self.combine(out, task.finish, ups, 0.0)
     }
 
-    /// Routes on the device, so the host never learns which experts a row picked.
-    fn mix(
-        &mut self,
-        mixture: &Mixture,
-        gates: Product,
-        downs: Address,
-        [scores, residual]: [Value; 2],
-    ) -> Result<(), Error> {
-        let (rows, count, width) = (self.rows, mixture.experts.len(), residual.width());
-        let (items, hidden_width) = (rows * mixture.used, mixture.experts[0].gate.rows());
-        let hidden = self.scratch[0].fit(4 * items * hidden_width)?;
-        let experts = Experts {
-            scores: self.address(scores),
-            outputs: self.scratch[1].fit(4 * items * width)?,
-            picks: self.scratch[2].fit(4 * items)?,
-            members: self.scratch[3].fit(4 * count * rows)?,
-            counts: self.scratch[4].fit(4 * count)?,
-            weights: self.scratch[5].fit(4 * items)?,
-            residual: self.address(residual),
-            rows: rows as i32,
-            count: count as i32,
-            used: mixture.used as i32,
-            renormalize: mixture.renormalize.into(),
-            width: width as i32,
-        };
-        self.launch(Kernel::Route, [rows, 1, 1], THREADS, experts)?;
-        let is_tiled = rows > MOST_UNTILED;
-        if is_tiled {
-            self.launch(Kernel::ListMembers, [count.div_ceil(WARP), 1, 1], WARP, experts)?;
-        }
-        let launch = |stage: &Self, product: Product, outputs: usize| {
-            let Experts { picks, members, counts, .. } = experts;
-            let product =
-                Product { experts: picks, members, counts, most_members: rows as i32, ..product };
-            if is_tiled {
-                let grid = [rows.div_ceil(TILE), outputs.div_ceil(TILE), count];
-                stage.launch(Kernel::MultiplyTile, grid, TILE_THREADS, product)
-            } else {
-                stage.launch(
-                    Kernel::MultiplyOne,
-                    [items, outputs.div_ceil(PANEL), 1],
-                    THREADS,
-                    product,
-                )
-            }
-        };
-        let gates = Product {
-            outs: [hidden; TARGETS],
-            items: items as i32,
-            items_per_input: experts.used,
-            finish: gate_of(mixture.activation)?,
-            ..gates
-        };
-        launch(self, gates, hidden_width)?;
-        if any_quantized(mixture.experts.iter().map(|expert| &expert.down)) {
-            self.quantize(hidden, items * hidden_width)?;
-        }
-        launch(
-            self,
-            Product { outs: [experts.outputs; TARGETS], ..self.product(downs, hidden, items) },
-            width,
-        )?;
-        self.launch_rows(Kernel::Mix, [rows, width], experts)
-    }
-
-    fn product(&self, matrices: Address, input: Address, items: usize) -> Product {
-        let (quantized, items) = (self.quantized.address(), items as i32);
-        Product { matrices, input, quantized, items, items_per_input: 1, ..Product::default() }
-    }
-
-    fn quantize(&mut self, input: Address, numbers: usize) -> Result<(), Error> {
-        let units = numbers / QUANT_BLOCK;
-        let quantize = Quantize { input, out: self.fit_quantized(numbers)?, units: units as i32 };
-        self.launch(Kernel::Quantize, [units.div_ceil(WARP), 1, 1], WARP, quantize)
-    }
-
-    fn launch_product(
+    /// Changes each number of `rows`, in place.
+    pub(super) fn combine(
         &self,
-        product: Product,
-        outputs: usize,
-        targets: usize,
+        rows: Source,
+        finish: Finish,
+        other: Address,
+        factor: f32,
     ) -> Result<(), Error> {
-        let (kernel, threads, [items_each, outputs_each]) = match self.rows {
-            1 => (Kernel::MultiplyOne, THREADS, [1, PANEL]),
-            ..=MOST_UNTILED => (Kernel::MultiplyFew, THREADS, [FEW, PANEL]),
-            _ => (Kernel::MultiplyTile, TILE_THREADS, [TILE, TILE]),
+        let combine =
+            Combine { value: rows.address, other, width: rows.columns as i32, finish, factor };
+        self.launch_rows(Kernel::Combine, [rows.rows, rows.columns], combine)
+    }
+
+    fn run_pass(&mut self, pass: &Pass, task: Task, gated: Option<Source>) -> Result<(), Error> {
+        if task.items == 0 {
+            return Ok(());
+        }
+        let input = pass.method.operand().map_or(Ok(0), |form| self.prepare(task.source, form))?;
+        let (task, base) =
+            (Task { outs: &task.outs[pass.first_target..], ..task }, self.weights.address());
+        let narrowed = gated
+            .map_or_else(Narrowed::default, |out| self.operands.feed(out, task.feeds).narrowed);
+        let product = TensorProduct { input, narrowed, ..TensorProduct::default() };
+        match pass.method {
+            Method::Simple { table, .. } => self.launch_simple(pass, task, [base + table, input]),
+            Method::Fragments { shape, arrays } => {
+                let matrix = arrays.map(|offset| base + offset);
+                self.launch_tensor(pass, task, shape, TensorProduct { matrix, ..product })
+            }
+            Method::ExpertFragments { shape, table } => self.launch_tensor(
+                pass,
+                task,
+                shape,
+                TensorProduct { experts: base + table, ..product },
+            ),
+        }
+    }
+
+    /// The address of `source` in that form.
+    fn prepare(&mut self, source: Source, operand: Operand) -> Result<Address, Error> {
+        if let Some(address) = self.operands.find(source, operand) {
+            return Ok(address);
+        }
+        let (Source { address: input, rows, columns, .. }, feed) =
+            (source, self.operands.feed(source, Some(operand)));
+        if operand == Operand::Quantized {
+            let units = rows * columns / QUANT_BLOCK;
+            let quantize = Quantize { input, out: feed.quantized, units: units as i32 };
+            self.launch(Kernel::Quantize, [units.div_ceil(WARP), 1, 1], WARP, quantize)?;
+        } else {
+            let narrow = Narrow { input, narrowed: feed.narrowed, width: columns as i32 };
+            self.launch_rows(Kernel::Narrow, [rows, columns.next_multiple_of(CHUNK) / 2], narrow)?;
+        }
+        Ok(feed.address())
+    }
+
+    fn launch_tensor(
+        &self,
+        pass: &Pass,
+        task: Task,
+        shape: Shape,
+        product: TensorProduct,
+    ) -> Result<(), Error> {
+        let tiling = match task.routing {
+            Some(Routing { tile: Some(tile), groups, .. }) => tile.tiling(shape, groups, None),
+            _ => self.program.tuning.tiling(shape, task.items),
         };
-        let grid = [self.rows.div_ceil(items_each), outputs.div_ceil(outputs_each), targets];
-        self.launch(kernel, grid, threads, product)
+        let (mut targets, mut panels) =
+            ([Target { first_panel: i32::MAX, ..Target::default() }; TARGETS], 0);
+        for ((target, &out), &width) in targets.iter_mut().zip(task.outs).zip(&pass.widths) {
+            *target = Target { out, first_panel: panels as i32, width: width as i32 };
+            panels += width.div_ceil(MMA_ROWS);
+        }
+        let Experts { groups, members, .. } = task.routing.map(|it| it.experts).unwrap_or_default();
+        let product = TensorProduct {
+            groups,
+            members,
+            targets,
+            partials: self.partials.holding(tiling.partial_bytes(shape)),
+            item_scales: task.item_scales,
+            panels: shape.panels as i32,
+            chunks: shape.chunks as i32,
+            slice_chunks: shape.slice_chunks() as i32,
+            items: task.items as i32,
+            items_per_input: (task.items / task.source.rows) as i32,
+            finish: task.finish,
+            scale: task.scale,
+            ..product
+        };
+        self.launch_variant(
+            &tiling.tile.variant(shape.encoding),
+            tiling.grid,
+            tiling.threads,
+            product,
+        )?;
+        let columns = if tiling.grid[2] > 1 { task.items.div_ceil(MMA_ITEMS) } else { 0 };
+        self.launch_rows(Kernel::JoinSlices, [columns, shape.panels * WARP], product)
+    }
+
+    fn launch_simple(
+        &self,
+        pass: &Pass,
+        task: Task,
+        [matrices, quantized]: [Address; 2],
+    ) -> Result<(), Error> {
+        let Experts { picks, members, counts, count, .. } =
+            task.routing.map(|it| it.experts).unwrap_or_default();
+        let product = Product {
+            matrices,
+            input: task.source.address,
+            quantized,
+            outs: std::array::from_fn(|target| task.outs[target.min(pass.widths.len() - 1)]),
+            item_scales: task.item_scales,
+            experts: picks,
+            members,
+            counts,
+            items: task.items as i32,
+            items_per_input: (task.items / task.source.rows) as i32,
+            most_members: self.rows as i32,
+            finish: task.finish,
+            scale: task.scale,
+        };
+        let (outputs, targets) =
+            (pass.widths.iter().copied().max().unwrap_or(0), pass.widths.len());
+        if self.rows > MOST_UNTILED {
+            let matrices = targets.max(count as usize);
+            let grid = [self.rows.div_ceil(TILE), outputs.div_ceil(TILE), matrices];
+            return self.launch(Kernel::MultiplyMany, grid, TILE_THREADS, product);
+        }
+        let is_one_each = task.items == 1 || task.routing.is_some();
+        let (kernel, each) =
+            if is_one_each { (Kernel::MultiplyOne, 1) } else { (Kernel::MultiplySeveral, FEW) };
+        self.launch(
+            kernel,
+            [task.items.div_ceil(each), outputs.div_ceil(PANEL), targets],
+            THREADS,
+            product,
+        )
     }
 }

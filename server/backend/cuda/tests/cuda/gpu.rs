@@ -1,26 +1,48 @@
 //! The suite that every device must pass, and what only this one promises.
 
 mod cache;
+mod twin;
 
 use penstock_backend::cpu::CpuOptions;
 use penstock_backend::{
     Attention, DType, Device, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
     Tensor, Want,
 };
-use penstock_cuda::{Cuda, gpus};
+use penstock_cuda::{Cuda, KernelSet, gpus};
 use penstock_model::Model;
 use penstock_suite::{Subject, Tolerance};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 
 use crate::support::{chunk, export, import, logits, step};
 
-fn subject() -> Subject {
-    let all: Vec<usize> = gpus().unwrap().collect();
-    let tolerance = Tolerance { float: 2e-5, quantized: 2e-5, compounded: 0.05 };
-    Subject { tolerance, ..Subject::new(Cuda::new(&all, None).unwrap()) }
+const TOLERANCE: Tolerance =
+    Tolerance { float: 2e-5, quantized: 2e-5, compounded: 0.05, narrowed: 0.0 };
+
+fn every_gpu() -> Cuda {
+    Cuda::new(&gpus().unwrap().collect::<Vec<_>>(), None).unwrap()
 }
 
-penstock_suite::suite!(subject(), #[ignore = "needs a driver"]);
+fn subject() -> Subject {
+    let tolerance = Tolerance { narrowed: 2e-3, ..TOLERANCE };
+    Subject { tolerance, product: twin::product, ..Subject::new(every_gpu()) }
+}
+
+mod tuned {
+    penstock_suite::suite!(super::subject(), #[ignore = "needs a driver"]);
+}
+
+mod simple {
+    use super::{KernelSet, Subject, TOLERANCE, every_gpu};
+
+    fn subject() -> Subject {
+        Subject {
+            tolerance: TOLERANCE,
+            ..Subject::new(every_gpu().with_kernels(KernelSet::Simple))
+        }
+    }
+
+    penstock_suite::suite!(subject(), #[ignore = "needs a driver"]);
+}
 
 #[test]
 #[ignore = "needs a driver"]

@@ -17,7 +17,7 @@ fn subject() -> Subject {
     Subject {
         device: penstock_mlx::open().unwrap().0,
         kv_types: vec![KvType::F32, KvType::F16],
-        tolerance: Tolerance { float: 1e-4, quantized: 1e-3, compounded: 3e-2 },
+        tolerance: Tolerance { float: 1e-4, quantized: 1e-3, compounded: 3e-2, narrowed: 0.0 },
         product,
         loss: |dtype| match dtype {
             DType::F16 => 2e-3,

@@ -1,0 +1,25 @@
+// Embeddings from a table in the layout of fragments.cu, which an output matrix can then share.
+
+// A thread takes what one lane has of the row in one chunk. Nothing is rounded.
+// Grid: rows; `[chunk][lane % 4]`.
+KERNEL(WARP) embed_fragments(EmbedFragments p) {
+  int thread = blockIdx.y * WARP + threadIdx.x, chunk = thread / 4, chunks = (p.columns + CHUNK - 1) / CHUNK;
+  if (chunk >= chunks) return;
+  int token = p.tokens[blockIdx.x];
+  if (token < 0) token = p.best[~token];
+  Fragments panel = panel_of(p.table, token / MMA_ROWS, chunks);
+  Codes codes = read_fragments(panel.records + chunk * record_bytes(), panel.factors + factor_offset(chunk),
+                               token % 8 * 4 + thread % 4);
+  float* out = p.out + size_t(blockIdx.x) * p.columns;
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    unsigned floats[4];
+    if (BITS == 16) widen_step(codes, step, floats);
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      int r = i / 2, column = chunk * CHUNK + 16 * step + r / 2 * 8 + thread % 4 * 2 + i % 2;
+      if (r % 2 != token / 8 % 2 || column >= p.columns) continue;
+      out[column] = BITS == 16 ? from_narrow(OPERAND, floats[r] >> i % 2 * 16) : weight_of(codes, step, r, i % 2);
+    }
+  }
+}

@@ -1,0 +1,271 @@
+// Flash attention on tensor cores, over the paged cache of cache.cu.
+//
+// A line is one query head of one row. A thread block takes up to 64 lines that share a KV head, and a
+// warp 16 of them. Keys come in tiles of 64, at fixed positions. A line's sums depend on its position
+// alone: a key that it cannot see has the weight 0, and a tile of such keys changes no bit.
+//
+// Shared memory has the queries and then the stages, which hold keys and values in turn. Each is
+// `[64][numbers]` in 16 bits. Rows are padded by 16 bytes, so that eight of them lie in eight banks.
+
+CONSTANTS(HEAD_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES)
+
+constexpr int SEGMENT_TILES = FLASH_SEGMENT / KEY_TILE;
+
+INLINE int key_width() { return (HEAD_SIZE + 15) / 16 * 16; }
+// A wider head's sums would not fit the registers, so two blocks take half of its values each.
+INLINE int halves() { return (HEAD_SIZE + WIDEST_VALUES - 1) / WIDEST_VALUES; }
+INLINE int value_width() { return (key_width() / halves() + 15) / 16 * 16; }
+INLINE int line_bytes() { return 2 * key_width() + 16; }
+INLINE int operand_for(int cache_type) { return cache_type == CACHE_BF16 ? BF16 : F16; }
+
+// The positions that some line of a block sees. Others may hold anything, and are staged as zeros.
+struct Seen {
+  int row, kv_head, first, last;
+};
+
+// Starts to copy one tile of keys or values, from dimension `from`. A quantized one is widened here.
+INLINE void stage_tile(const Attention& p, const Seen& seen, char* stage, int tile, bool is_keys, int from) {
+  const int type = is_keys ? KEY_TYPE : VALUE_TYPE, pieces = (is_keys ? key_width() : value_width()) / 8;
+  auto start_of = [&](int block) {
+    int position = min(max(tile * KEY_TILE + block * BLOCK_TOKENS, seen.first), seen.last);
+    return side_of(p, seen.row, position, seen.kv_head, is_keys).start;
+  };
+  static_assert(KEY_TILE == 2 * BLOCK_TOKENS);
+  char *early = start_of(0), *late = start_of(1);
+  auto copy = [&](int turn) {
+    unsigned index = turn * THREADS + threadIdx.x, key = index / pieces, piece = from / 8 + index % pieces;
+    int position = tile * KEY_TILE + key, slot = key % BLOCK_TOKENS;
+    bool is_present = position >= seen.first && position <= seen.last && piece < HEAD_SIZE / 8;
+    Side side = {key < BLOCK_TOKENS ? early : late, type, HEAD_SIZE / 8};
+    char* to = stage + key * line_bytes() + index % pieces * 16;
+    if (type < CACHE_Q8_0) return copy_async(to, side.start + (slot * side.pieces + piece) * 16, is_present);
+    float x[8] = {};
+    if (is_present) read_piece(side, slot, piece, x);
+    auto pair = [&](int i) { return narrow_pair(F16, x[i], x[i + 1]); };
+    *(uint4*)to = {pair(0), pair(2), pair(4), pair(6)};
+  };
+  if (type < CACHE_Q8_0) {
+#pragma unroll
+    for (int turn = 0; turn < KEY_TILE * pieces / THREADS; turn++) copy(turn);
+  } else {
+#pragma unroll 2
+    for (int turn = 0; turn < KEY_TILE * pieces / THREADS; turn++) copy(turn);
+  }
+}
+
+// Which row and head each line of a block is.
+struct Lines {
+  QueryTile tile;
+  int group, kv_head;
+
+  // A line past the last stands for the last, and is not written.
+  __device__ __forceinline__ int token(int line) const { return (tile.first_line + min(line, tile.lines - 1)) / group; }
+  __device__ __forceinline__ int row(int line) const { return tile.first_row + token(line); }
+  __device__ __forceinline__ int position(int line) const { return tile.start + token(line); }
+  __device__ __forceinline__ int head(int line) const { return kv_head * group + (tile.first_line + line) % group; }
+};
+
+// Turns, scales and rounds the queries of every warp that has any.
+INLINE void stage_queries(const Attention& p, const Lines& lines, char* queries) {
+  const int fours = key_width() / 4, kind = operand_for(KEY_TYPE);
+#pragma unroll 2
+  for (int index = threadIdx.x; index < (lines.tile.lines + 15) / 16 * 16 * fours; index += THREADS) {
+    int line = index / fours, i = index % fours * 4;
+    float4 x = {};
+    if (line < lines.tile.lines && i < HEAD_SIZE) {
+      int row = lines.row(line);
+      x = turned_four(p, row, p.query + (size_t(row) * p.heads + lines.head(line)) * HEAD_SIZE, i);
+    }
+    *(uint2*)(queries + line * line_bytes() + 2 * i) = {narrow_pair(kind, x.x * p.scale, x.y * p.scale),
+                                                        narrow_pair(kind, x.z * p.scale, x.w * p.scale)};
+  }
+}
+
+using Scores = float[KEY_TILE / 8][4];
+
+INLINE void score_tile(const char* queries, const char* keys, Scores& scores) {
+  int lane = threadIdx.x % WARP;
+#pragma unroll
+  for (int step = 0; step < key_width() / 16; step++) {
+    unsigned a[4], b[4];
+    load_matrices(a, queries + lane % 16 * line_bytes() + (2 * step + lane / 16) * 16);
+#pragma unroll
+    for (int n = 0; n < KEY_TILE / 8; n += 2) {
+      load_matrices(b, keys + (8 * n + lane % 8 + lane / 16 * 8) * line_bytes() + (2 * step + lane / 8 % 2) * 16);
+      mma(operand_for(KEY_TYPE), scores[n], a, b[0], b[1]);
+      mma(operand_for(KEY_TYPE), scores[n + 1], a, b[2], b[3]);
+    }
+  }
+}
+
+// A lane's part of two lines' softmax: the highest score, and sums that are measured from it.
+struct Softmax {
+  float maximum[2], total[2], sums[WIDEST_VALUES / 8][4];
+
+  __device__ __forceinline__ void clear() {
+    maximum[0] = maximum[1] = minus_infinity(), total[0] = total[1] = 0.0f;
+#pragma unroll
+    for (int n = 0; n < value_width() / 8; n++) sums[n][0] = sums[n][1] = sums[n][2] = sums[n][3] = 0.0f;
+  }
+
+  // Replaces a tile's scores with their weights.
+  __device__ __forceinline__ void weigh(Scores& scores) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      float highest = maximum[half];
+#pragma unroll
+      for (int i = 0; i < KEY_TILE / 4; i++) highest = fmaxf(highest, scores[i / 2][2 * half + i % 2]);
+      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 1));
+      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 2));
+      float rescale = exponential(maximum[half] - origin(highest));
+      maximum[half] = highest, total[half] *= rescale;
+#pragma unroll
+      for (int i = 0; i < KEY_TILE / 4; i++) {
+        float& score = scores[i / 2][2 * half + i % 2];
+        score = exponential(score - origin(highest));
+        total[half] += score;
+      }
+#pragma unroll
+      for (int i = 0; i < value_width() / 4; i++) sums[i / 2][2 * half + i % 2] *= rescale;
+    }
+  }
+
+  __device__ __forceinline__ void add_values(const Scores& weights, const char* values) {
+    int lane = threadIdx.x % WARP, kind = operand_for(VALUE_TYPE);
+#pragma unroll
+    for (int step = 0; step < KEY_TILE / 16; step++) {
+      unsigned a[4], b[4];
+#pragma unroll
+      for (int r = 0; r < 4; r++) {
+        const float(&four)[4] = weights[2 * step + r / 2];
+        a[r] = kind == F16 ? pack_f16(four[r % 2 * 2], four[r % 2 * 2 + 1]) : pack_bf16(four[r % 2 * 2], four[r % 2 * 2 + 1]);
+      }
+#pragma unroll
+      for (int n = 0; n < value_width() / 8; n += 2) {
+        load_matrices_transposed(b, values + (16 * step + lane % 16) * line_bytes() + (n + lane / 16) * 16);
+        mma(kind, sums[n], a, b[0], b[1]);
+        mma(kind, sums[n + 1], a, b[2], b[3]);
+      }
+    }
+  }
+
+  // Four lanes share a line, and each has summed its own weights until now.
+  __device__ __forceinline__ void end_segment() {
+#pragma unroll
+    for (int i = 0; i < 4; i++) total[i / 2] += __shfl_xor_sync(~0u, total[i / 2], 1 + i % 2);
+  }
+
+  __device__ __forceinline__ void fold(const Softmax& segment) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      Fold fold(maximum[half], segment.maximum[half]);
+      total[half] = fold(total[half], segment.total[half]);
+#pragma unroll
+      for (int i = 0; i < value_width() / 4; i++) {
+        float& sum = sums[i / 2][2 * half + i % 2];
+        sum = fold(sum, segment.sums[i / 2][2 * half + i % 2]);
+      }
+    }
+  }
+};
+
+INLINE void mask_tile(const Attention& p, int first_key, const int (&positions)[2], Scores& scores) {
+#pragma unroll
+  for (int i = 0; i < KEY_TILE / 2; i++) {
+    int key = first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2, position = positions[i / 2 % 2];
+    if (key > position || key < first_seen(p, position)) scores[i / 4][i % 4] = minus_infinity();
+  }
+}
+
+// Writes a lane's two lines, as the parts of `segment`, or with none as the result.
+INLINE void write_lines(const FlashAttention& p, const Lines& lines, const Softmax& softmax, int from, int segment) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    int line = threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4 + 8 * half, first = from + threadIdx.x % 4 * 2;
+    if (line >= lines.tile.lines) continue;
+    int row = lines.row(line), head = lines.head(line);
+    if (segment < 0) {
+      float inverse = 1.0f / softmax.total[half];
+      size_t start = (size_t(row) * p.shape.heads + head) * HEAD_SIZE;
+#pragma unroll
+      for (int n = 0; n < value_width() / 8; n++) {
+        if (first + 8 * n >= HEAD_SIZE) continue;
+        write_attended(p, start + first + 8 * n, softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1], inverse);
+      }
+      continue;
+    }
+    float* part = part_at(p.shape, p.first_parts[row] + segment, head);
+    if (first == 0) *(float2*)(part + HEAD_SIZE) = {softmax.maximum[half], softmax.total[half]};
+#pragma unroll
+    for (int n = 0; n < value_width() / 8; n++) {
+      if (first + 8 * n < HEAD_SIZE) *(float2*)(part + first + 8 * n) = {softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1]};
+    }
+  }
+}
+
+// A block folds all of its lines' segments. If their tile is spread, as in decoding, it takes every
+// `gridDim.z`th segment instead, and leaves them to merge.cu.
+// Grid: KV heads, each in halves; tiles of queries; shares of the segments.
+KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
+  const Attention& shape = p.shape;
+  const Lines lines = {p.tiles[blockIdx.y], shape.heads / shape.kv_heads, int(blockIdx.x) / halves()};
+  if (lines.tile.lines == 0 || (blockIdx.z > 0 && !lines.tile.is_spread)) return;
+  const int earliest = lines.position(0), from = blockIdx.x % halves() * value_width();
+  const Seen seen = {lines.tile.first_row, lines.kv_head, first_seen(shape, earliest), lines.position(FLASH_LINES)};
+  const int last_tile = seen.last / KEY_TILE, skipped = lines.tile.is_spread ? (gridDim.z - 1) * SEGMENT_TILES : 0;
+  int tile = max(int(seen.first / FLASH_SEGMENT + blockIdx.z) * SEGMENT_TILES, seen.first / KEY_TILE);
+  if (tile > last_tile) return;
+  auto ends_segment = [](int tile) { return tile % SEGMENT_TILES == SEGMENT_TILES - 1; };
+  auto after = [&](int tile) { return tile + 1 + (ends_segment(tile) ? skipped : 0); };
+
+  // Copies are numbered from 0, with keys at the even ones. Each takes the stage that was just read.
+  const int stage_bytes = KEY_TILE * line_bytes();
+  char *queries = dynamic_shared(), *stages = queries + stage_bytes;
+  int wanted = tile, stage = KEY_STAGES - 1;
+  auto start = [&](int copy, int stage) {
+    bool is_keys = copy % 2 == 0;
+    if (wanted <= last_tile) stage_tile(shape, seen, stages + stage * stage_bytes, wanted, is_keys, is_keys ? 0 : from);
+    commit_copies();
+    if (!is_keys) wanted = after(wanted);
+  };
+  auto receive = [&](int copy) {
+    wait_copies(KEY_STAGES - 2);
+    __syncthreads();
+    start(copy + KEY_STAGES - 1, stage);
+    stage = stage == KEY_STAGES - 1 ? 0 : stage + 1;
+    return stages + stage * stage_bytes;
+  };
+#pragma unroll
+  for (int copy = 0; copy < KEY_STAGES - 1; copy++) start(copy, copy);
+  stage_queries(shape, lines, queries);
+
+  const int own_line = threadIdx.x / WARP * 16, line = own_line + threadIdx.x % WARP / 4;
+  const int positions[2] = {lines.position(line), lines.position(line + 8)};
+  const bool is_busy = own_line < lines.tile.lines;
+  Softmax folded, segment;
+  folded.clear(), segment.clear();
+#pragma unroll 1
+  for (; tile <= last_tile; tile = after(tile)) {
+    Scores scores = {};
+    const char* keys = receive(0);
+    if (is_busy) {
+      score_tile(queries + own_line * line_bytes(), keys, scores);
+      int first_key = tile * KEY_TILE;
+      bool is_all_seen = first_key + KEY_TILE - 1 <= earliest && first_key >= first_seen(shape, seen.last);
+      if (!is_all_seen) mask_tile(shape, first_key, positions, scores);
+      segment.weigh(scores);
+    }
+    const char* values = receive(1);
+    if (!is_busy) continue;
+    segment.add_values(scores, values);
+    if (!ends_segment(tile) && tile < last_tile) continue;
+    segment.end_segment();
+    if (lines.tile.is_spread) {
+      write_lines(p, lines, segment, from, tile / SEGMENT_TILES);
+    } else {
+      folded.fold(segment);
+    }
+    segment.clear();
+  }
+  if (!lines.tile.is_spread) write_lines(p, lines, folded, from, -1);
+}

@@ -1,0 +1,93 @@
+// What the two kernels for products on tensor cores share.
+//
+// The columns are cut into slices, by their number alone. A slice is one chain of `mma` from zero, and
+// an output is zero plus each slice in turn. The kernels differ only in who adds what, so the number
+// of items chooses among them and never changes a bit.
+//
+// A stage of shared memory holds one chunk: `[item][64 numbers]`, and then each panel's record and
+// factors. An item's 16-byte pieces are swizzled, so that `ldmatrix` finds eight items in eight banks.
+
+CONSTANTS(TILE_ITEMS, WARP_PANELS, STAGES)
+
+constexpr int ITEM_BYTES = 2 * CHUNK, ITEM_PIECES = ITEM_BYTES / 16;
+
+INLINE int input_bytes() { return TILE_ITEMS * ITEM_BYTES; }
+INLINE int staged_bytes() { return (record_bytes() + factor_bytes() + 127) / 128 * 128; }
+INLINE int swizzled(int item, int piece) { return item * ITEM_BYTES + (piece ^ item % 8) * 16; }
+
+// One thread's share of copying the inputs, in a team of `threads`.
+struct InputCopier {
+  // Absent for an item that the group lacks, which is zeros.
+  const char* sources[4];
+  bool is_present[4];
+  int thread, threads;
+
+  __device__ __forceinline__ int copies() const { return (TILE_ITEMS * ITEM_PIECES + threads - 1) / threads; }
+  __device__ __forceinline__ int index(int copy) const { return (copy * threads + thread) / ITEM_PIECES; }
+
+  __device__ __forceinline__ InputCopier(const TensorProduct& p, const Group& group, int thread, int threads)
+      : thread(thread), threads(threads) {
+#pragma unroll
+    for (int copy = 0; copy < copies(); copy++) {
+      is_present[copy] = index(copy) < group.count;
+      int source = is_present[copy] ? item_of(p, group, index(copy)) / p.items_per_input : 0;
+      sources[copy] = p.input + size_t(source) * p.chunks * ITEM_BYTES + thread % ITEM_PIECES * 16;
+    }
+  }
+
+  __device__ __forceinline__ void start(char* stage, int chunk) const {
+#pragma unroll
+    for (int copy = 0; copy < copies(); copy++) {
+      if (TILE_ITEMS * ITEM_PIECES < threads && index(copy) >= TILE_ITEMS) continue;
+      copy_async(stage + swizzled(index(copy), thread % ITEM_PIECES), sources[copy] + chunk * ITEM_BYTES, is_present[copy]);
+    }
+  }
+};
+
+// A warp starts to copy one chunk of one panel.
+INLINE void start_weights(char* staged, const Fragments& panel, int chunk) {
+  int own = threadIdx.x % WARP * 16;
+  const char* record = panel.records + size_t(chunk) * record_bytes();
+#pragma unroll
+  for (int at = 0; at < record_bytes(); at += 16 * WARP) {
+    if (at + 16 * WARP <= record_bytes() || at + own < record_bytes()) copy_async(staged + at + own, record + at + own);
+  }
+  if (own < factor_bytes()) copy_async(staged + record_bytes() + own, panel.factors + factor_offset(chunk) + own);
+}
+
+// Adds one chunk to a warp's sums, for WARP_PANELS staged panels and `columns` columns of inputs.
+INLINE void multiply_chunk(const char* staged, const char* inputs, int columns, Sums* sums) {
+  int lane = threadIdx.x % WARP;
+  Codes codes[2];
+#pragma unroll
+  for (int panel = 0; panel < WARP_PANELS; panel++) {
+    const char* record = staged + panel * staged_bytes();
+    codes[panel] = read_fragments(record, record + record_bytes(), lane);
+  }
+  // One `ldmatrix` gives a column's inputs for two steps.
+#pragma unroll
+  for (int step = 0; step < STEPS; step += 2) {
+    unsigned a[2][2][4], b[4];
+#pragma unroll
+    for (int panel = 0; panel < WARP_PANELS; panel++) {
+      widen_step(codes[panel], step, a[panel][0]);
+      widen_step(codes[panel], step + 1, a[panel][1]);
+    }
+#pragma unroll
+    for (int n = 0; n < columns; n++) {
+      load_matrices(b, inputs + n * MMA_ITEMS * ITEM_BYTES + swizzled(lane % 8, 2 * step + lane / 8));
+#pragma unroll
+      for (int i = 0; i < 2 * WARP_PANELS; i++) {
+        int panel = i % WARP_PANELS, next = i / WARP_PANELS;
+        mma(OPERAND, sums[panel][n], a[panel][next], b[2 * next], b[2 * next + 1]);
+      }
+    }
+  }
+}
+
+INLINE int next_stage(int stage) { return stage == STAGES - 1 ? 0 : stage + 1; }
+
+// Null for an expert that another launch takes.
+INLINE Fragments matrix_of(const TensorProduct& p, const Group& group) {
+  return p.experts ? p.experts[group.expert] : p.matrix;
+}

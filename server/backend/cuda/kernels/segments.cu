@@ -1,0 +1,32 @@
+// How attention on tensor cores joins the segments of one query.
+//
+// Keys are cut at multiples of FLASH_SEGMENT. Each segment has a softmax of its own, and they are
+// folded from left to right, by whichever kernel has them. A part is a segment that waits for that, in
+// `[part][head][numbers, maximum, total]`.
+
+INLINE float* part_at(const Attention& p, int part, int head) {
+  return p.parts + (size_t(part) * p.heads + head) * (p.head_size + 2);
+}
+
+// What scores are measured from. Where all are masked, their weights must be 0 and not NaN.
+INLINE float origin(float maximum) { return maximum == minus_infinity() ? 0.0f : maximum; }
+
+// The weights of what has been folded and of one more segment. One that is all masked changes no bit.
+struct Fold {
+  float old, fresh;
+
+  __device__ __forceinline__ Fold(float& maximum, float segment_maximum) {
+    float highest = fmaxf(maximum, segment_maximum);
+    old = exponential(maximum - origin(highest)), fresh = exponential(segment_maximum - origin(highest));
+    maximum = highest;
+  }
+
+  __device__ __forceinline__ float operator()(float sum, float segment_sum) const { return fmaf(segment_sum, fresh, sum * old); }
+};
+
+// Writes two neighbouring numbers. Adding zero hides whether a masked segment turned -0 into 0.
+INLINE void write_attended(const FlashAttention& p, size_t at, float low, float high, float inverse) {
+  float2 both = {low * inverse + 0.0f, high * inverse + 0.0f};
+  *(float2*)(p.shape.out + at) = both;
+  if (p.narrowed.out) *(unsigned*)(p.narrowed.out + at) = narrow_pair(p.narrowed.kind, both.x, both.y);
+}

@@ -1,0 +1,48 @@
+//! The sizes of step that a loaded model is ready for.
+
+use penstock_backend::{Batch, Graph, StepLimits, Want};
+
+use crate::flash::{LONGEST_SPREAD, segments};
+
+/// A larger step takes so long that its launches are queued well before the GPU needs them.
+const MOST_CAPTURED_ROWS: usize = 256;
+/// Enough for 64 streams at 16,384 positions. Any beyond are not spread over blocks.
+const MOST_PARTS: usize = 4096;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    pub limits: StepLimits,
+    /// The limits again, with padding.
+    pub rows: usize,
+    pub logits: usize,
+    /// The segments of attention, each for one row, that can wait to be merged.
+    pub parts: usize,
+    /// The rows of the largest CUDA graph.
+    largest_captured: usize,
+}
+
+fn padded(rows: usize) -> usize {
+    if rows <= 8 { rows.next_power_of_two() } else { rows.next_multiple_of(8) }
+}
+
+impl Bounds {
+    pub fn new(graph: &Graph, limits: StepLimits) -> Self {
+        let largest_captured =
+            if graph.is_encoder() { 0 } else { padded(limits.logits.min(MOST_CAPTURED_ROWS)) };
+        let [rows, logits] = [limits.rows, limits.logits].map(|it| it.max(largest_captured));
+        let spread_rows = limits.sequences.saturating_mul(LONGEST_SPREAD).min(limits.rows);
+        let parts = spread_rows.saturating_mul(segments(limits.context)).min(MOST_PARTS);
+        Self { limits, rows, logits, parts, largest_captured }
+    }
+
+    /// The rows of each CUDA graph.
+    pub fn captured(&self) -> impl Iterator<Item = usize> {
+        (1..=self.largest_captured).filter(|&rows| padded(rows) == rows)
+    }
+
+    /// The rows of the graph that runs `batch`, if all that it does is decode.
+    pub fn captured_for(&self, batch: &Batch) -> Option<usize> {
+        let decodes = batch.rows().all(|row| !matches!(row.want, None | Some(Want::Hidden)));
+        Some(padded(batch.rows().count())).filter(|&rows| decodes && rows <= self.largest_captured)
+    }
+}

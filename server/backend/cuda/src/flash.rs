@@ -1,0 +1,103 @@
+//! How attention on tensor cores is divided among thread blocks. None of it changes a bit.
+
+use penstock_backend::{Attention, Chunk};
+
+use crate::cache::Layer;
+use crate::driver::Traits;
+use crate::kernels::{KernelSet, Specialized, Variant};
+use crate::parameters::{CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, THREADS, WIDEST_VALUES};
+use crate::tuning::Tuning;
+
+/// What the driver keeps of a multiprocessor's shared memory, for each block.
+const RESERVED_BYTES: usize = 1 << 10;
+/// What a block may have on consumer GPUs.
+const MOST_SHARED_BYTES: usize = 99 << 10;
+/// A longer chunk has enough tiles of queries to keep a GPU busy.
+pub const LONGEST_SPREAD: usize = 16;
+/// The words in the kernels' `QueryTile`.
+pub const QUERY_TILE_WORDS: usize = 5;
+
+pub struct Flash {
+    pub variant: Variant,
+    /// The blocks among which a head's values are divided.
+    pub halves: usize,
+}
+
+impl Flash {
+    /// `None` where the simple kernels attend. Whoever asks for an F32 cache gets no rounding.
+    pub fn new(shape: &Attention, layer: &Layer, tuning: &Tuning) -> Option<Self> {
+        let types = [layer.keys.cache_type, layer.values.cache_type];
+        if tuning.kernels == KernelSet::Simple || types.contains(&CacheType::F32) {
+            return None;
+        }
+        Some(Self::of(shape.head_size, types, tuning.traits))
+    }
+
+    pub fn of(head_size: usize, [keys, values]: [CacheType; 2], traits: Traits) -> Self {
+        let tile = KEY_TILE * (2 * head_size.next_multiple_of(16) + 16);
+        // Two blocks to a multiprocessor matter more than a deeper pipeline.
+        let room = (traits.shared_bytes / 2 - RESERVED_BYTES).min(MOST_SHARED_BYTES);
+        let stages = (room / tile).clamp(3, 5) - 1;
+        let constants = vec![
+            ("HEAD_SIZE", head_size as i32),
+            ("KEY_TYPE", keys as i32),
+            ("VALUE_TYPE", values as i32),
+            ("KEY_STAGES", stages as i32),
+        ];
+        let (kernel, shared_bytes) = (Specialized::FlashAttend, (1 + stages) * tile);
+        let variant = Variant { kernel, constants, threads: THREADS, shared_bytes };
+        Self { variant, halves: head_size.div_ceil(WIDEST_VALUES) }
+    }
+
+    /// For so many tiles of queries, of which the longest that is spread has `segments`.
+    pub fn grid(
+        &self,
+        kv_heads: usize,
+        tiles: usize,
+        segments: usize,
+        traits: Traits,
+    ) -> [usize; 3] {
+        let heads = kv_heads * self.halves;
+        // Enough blocks for a few waves. One that finds no segment ends at once.
+        let wanted = (8 * traits.multiprocessors).div_ceil(heads * tiles.max(1)).max(4);
+        [heads, tiles, wanted.min(segments).max(1)]
+    }
+}
+
+const _: () = assert!(FLASH_LINES == KEY_TILE, "queries take as much shared memory as a stage");
+
+pub fn segments(positions: usize) -> usize {
+    positions.div_ceil(FLASH_SEGMENT)
+}
+
+/// For each chunk, the first of its parts if its segments are spread over blocks. Each of its rows
+/// then has a part for each segment of the chunk. There is room for so many `parts`.
+pub fn spread(chunks: &[&Chunk], parts: usize) -> Vec<Option<usize>> {
+    let mut taken = 0;
+    let first_part = |chunk: &&Chunk| {
+        let (rows, segments) = (chunk.rows.len(), segments(chunk.start + chunk.rows.len()));
+        let is_spread = segments > 1 && rows <= LONGEST_SPREAD && taken + rows * segments <= parts;
+        is_spread.then(|| {
+            taken += rows * segments;
+            taken - rows * segments
+        })
+    };
+    chunks.iter().map(first_part).collect()
+}
+
+/// The kernels' `QueryTile`s, where `group` query heads share a KV head.
+pub fn query_tiles(chunks: &[&Chunk], spread: &[Option<usize>], group: usize) -> Vec<u32> {
+    let (mut words, mut first_row) = (Vec::new(), 0);
+    for (chunk, first_part) in chunks.iter().zip(spread) {
+        let lines = chunk.rows.len() * group;
+        // The last see the most keys, so they start first.
+        for first in (0..lines).step_by(FLASH_LINES).rev() {
+            let (count, is_spread) = (FLASH_LINES.min(lines - first), first_part.is_some());
+            let tile: [usize; QUERY_TILE_WORDS] =
+                [first_row, chunk.start, first, count, is_spread.into()];
+            words.extend(tile.map(|word| word as u32));
+        }
+        first_row += chunk.rows.len();
+    }
+    words
+}

@@ -1,0 +1,129 @@
+//! The kernels' names and sources. Most are compiled together. A specialized one is compiled by
+//! itself, once for each set of constants that a model needs.
+
+use std::ffi::CStr;
+
+/// Raised whenever a kernel changes the bits that it gives.
+pub const KERNEL_VERSION: u32 = 2;
+
+/// Which kernels multiply and attend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum KernelSet {
+    /// On tensor cores, wherever weights or the cache are not F32.
+    #[default]
+    Tuned,
+    /// With no tensor core or asynchronous copy. They tell a wrong kernel from a wrong host.
+    Simple,
+}
+
+impl KernelSet {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tuned => "tuned",
+            Self::Simple => "simple",
+        }
+    }
+}
+
+macro_rules! sources {
+    ($($file:literal),* $(,)?) => {
+        concat!(
+            include_str!("../kernels/parameters.cu"),
+            include_str!("../kernels/instructions.cu"),
+            include_str!("../kernels/numbers.cu"),
+            $(include_str!(concat!("../kernels/", $file, ".cu")),)*
+        )
+    };
+}
+
+macro_rules! kernels {
+    ($type:ident { $($kernel:ident = $name:literal,)* }) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $type {
+            $($kernel,)*
+        }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$kernel,)*];
+
+            pub fn name(self) -> &'static CStr {
+                match self {
+                    $(Self::$kernel => $name,)*
+                }
+            }
+        }
+    };
+}
+
+/// The source of every [`Kernel`].
+#[rustfmt::skip]
+pub const COMMON_SOURCE: &str = sources![
+    "weights",
+    "products",
+    "rowwise",
+    "experts",
+    "cache",
+    "attention",
+    "segments",
+    "merge",
+    "finish",
+    "join",
+    "top",
+];
+
+kernels!(Kernel {
+    Embed = c"embed",
+    MultiplyOne = c"multiply_one",
+    MultiplySeveral = c"multiply_several",
+    MultiplyMany = c"multiply_many",
+    JoinSlices = c"join_slices",
+    RmsNorm = c"rms_norm",
+    Quantize = c"quantize",
+    Narrow = c"narrow",
+    Combine = c"combine",
+    Gather = c"gather",
+    Route = c"route",
+    ListMembers = c"list_members",
+    Mix = c"mix",
+    StoreKv = c"store_kv",
+    Attend = c"attend",
+    MergeSplits = c"merge_splits",
+    MergeSegments = c"merge_segments",
+    TopOfSpans = c"top_of_spans",
+    TopOfLists = c"top_of_lists",
+});
+
+kernels!(Specialized {
+    EmbedFragments = c"embed_fragments",
+    MultiplyFew = c"multiply_few",
+    MultiplyTiles = c"multiply_tiles",
+    FlashAttend = c"flash_attend",
+});
+
+impl Specialized {
+    pub fn source(self) -> &'static str {
+        match self {
+            Self::EmbedFragments => sources!["fragments", "embed_fragments"],
+            Self::MultiplyFew => sources!["fragments", "finish", "pipeline", "multiply_few"],
+            Self::MultiplyTiles => sources!["fragments", "finish", "pipeline", "multiply_tiles"],
+            Self::FlashAttend => sources!["cache", "segments", "flash"],
+        }
+    }
+}
+
+/// A specialized kernel with its constants.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Variant {
+    pub kernel: Specialized,
+    pub constants: Vec<(&'static str, i32)>,
+    /// The most threads in a block, and the dynamic shared memory that such a block takes.
+    pub threads: usize,
+    pub shared_bytes: usize,
+}
+
+impl Variant {
+    /// For the compiler.
+    pub fn options(&self) -> Vec<String> {
+        self.constants.iter().map(|(name, value)| format!("-D{name}={value}")).collect()
+    }
+}

@@ -1,0 +1,136 @@
+//! The size of every buffer that a step uses. They are all allocated at the start.
+
+use penstock_backend::graph::Op;
+use penstock_backend::{Graph, Mixture};
+
+use crate::bounds::Bounds;
+use crate::multiplication::{Method, Multiplication};
+use crate::parameters::{GROUP_BYTES, MMA_ITEMS, SEGMENT, SPAN, SPLITS};
+use crate::program::{Instruction, Program};
+use crate::step::Needs;
+
+/// Buffers for what lives within one operation.
+pub const SCRATCH_BUFFERS: usize = 8;
+
+/// In bytes.
+#[derive(Default)]
+pub struct Sizes {
+    pub tables: usize,
+    pub values: Vec<usize>,
+    /// Each of the two buffers for a product's input.
+    pub operand: usize,
+    /// The sums of slices that wait to be joined.
+    pub partials: usize,
+    pub scratch: [usize; SCRATCH_BUFFERS],
+    pub best: usize,
+    pub hidden: usize,
+    pub candidates: usize,
+}
+
+impl Sizes {
+    pub fn of(graph: &Graph, program: &Program, needs: &Needs) -> Self {
+        let bounds = needs.bounds;
+        let mut sizes = Self {
+            tables: 4 * needs.words(),
+            values: vec![0; program.buffers],
+            best: 4 * bounds.rows,
+            ..Self::default()
+        };
+        // Past the hidden states only rows with logits go on, and that is where rows are widest.
+        let narrowed_from = graph.ops().iter().find_map(|op| match op {
+            Op::ReadHidden { out, .. } => Some(out.id()),
+            Op::KeepOutputRows { out, .. } if graph.hidden_width().is_none() => Some(out.id()),
+            _ => None,
+        });
+        let rows_of = |id| if Some(id) >= narrowed_from { bounds.logits } else { bounds.rows };
+        let used = program.instructions.iter().flat_map(|it| it.op.values());
+        for value in used.chain(program.inputs.iter().copied()) {
+            let bytes = 4 * rows_of(value.id()) * value.width();
+            grow(&mut sizes.values[program.buffer_of[value.id()]], bytes);
+            if value == graph.logits() {
+                let (spans, most) = (value.width().div_ceil(SPAN), value.width().min(SPAN));
+                grow(&mut sizes.scratch[0], 8 * bounds.logits * spans * most);
+                sizes.candidates = 2 * bytes;
+            }
+        }
+        for instruction in &program.instructions {
+            let rows = rows_of(instruction.op.values()[0].id());
+            if let Op::ReadHidden { input, .. } = instruction.op {
+                sizes.hidden = 4 * rows * input.width();
+            }
+            let scratch = sizes.scratch.iter_mut().zip(scratch_bytes(instruction, rows, &bounds));
+            scratch.for_each(|(size, bytes)| grow(size, bytes));
+            sizes.fit_products(program, instruction, rows);
+        }
+        sizes
+    }
+
+    fn fit_products(&mut self, program: &Program, instruction: &Instruction, rows: usize) {
+        let used = match &instruction.op {
+            Op::Embed { .. } => return,
+            Op::MixOnto { mixture, .. } => mixture.used,
+            _ => 1,
+        };
+        for (product, sources) in instruction.products.iter().zip([rows, rows * used]) {
+            for operand in product.operands() {
+                grow(&mut self.operand, sources * operand.row_bytes(product.columns));
+            }
+            for pass in &product.passes {
+                let Method::Fragments { shape, .. } = pass.method else { continue };
+                // A product of more rows may need less, as it fills the GPU without splitting.
+                for items in (MMA_ITEMS..rows).step_by(MMA_ITEMS).chain([rows]) {
+                    grow(
+                        &mut self.partials,
+                        program.tuning.tiling(shape, items).partial_bytes(shape),
+                    );
+                }
+            }
+        }
+    }
+
+    pub fn total(&self) -> usize {
+        let single =
+            [self.tables, 2 * self.operand, self.partials, self.best, self.hidden, self.candidates];
+        self.values.iter().chain(&self.scratch).chain(&single).sum()
+    }
+}
+
+fn grow(size: &mut usize, bytes: usize) {
+    *size = bytes.max(*size);
+}
+
+/// What one operation takes of each scratch buffer, from the first.
+fn scratch_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec<usize> {
+    let is_gated = instruction.products.first().is_some_and(Multiplication::is_gated);
+    match &instruction.op {
+        Op::Attend { shape, .. } => {
+            let splits = bounds.limits.context.div_ceil(SEGMENT).min(SPLITS);
+            let parts = if instruction.flash.is_some() { bounds.parts } else { rows * splits };
+            vec![4 * parts * shape.heads * (shape.head_size + 2)]
+        }
+        Op::Gated { out, .. } => vec![if is_gated { 0 } else { 4 * rows * out.width() }],
+        Op::Adapt { change, .. } => vec![4 * rows * change.down.rows()],
+        Op::MixOnto { mixture, residual, .. } => {
+            let Mixture { experts, used, .. } = mixture;
+            let (items, count) = (rows * used, experts.len());
+            let hidden = 4 * items * experts[0].gate.rows();
+            // Hidden rows, ups, outputs, picks, weights, members, counts and groups.
+            vec![
+                hidden,
+                if is_gated { 0 } else { hidden },
+                4 * items * residual.width(),
+                4 * items,
+                4 * items,
+                4 * count * rows,
+                4 * count,
+                GROUP_BYTES * expert_groups(items, count, MMA_ITEMS),
+            ]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The most groups that `items` can make among `count` experts.
+pub fn expert_groups(items: usize, count: usize, group_items: usize) -> usize {
+    items.min(items / group_items + count)
+}
