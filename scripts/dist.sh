@@ -71,16 +71,22 @@ END
     --set rootKey.existingSecret=penstock-root
 } >"$out/install.yaml"
 
-# A root of the programs, this machine's C library and its certificates. It has no shell.
-fill_root() {
-  local root=$1 library bundle
-  copy_programs "$root/usr/local/bin" "${@:2}"
-  for library in $(ldd "$root"/usr/local/bin/* | awk '/\(0x/ && $(NF-1) ~ /^\// { print $(NF-1) }'); do
+# Copies from this machine the libraries that some files need.
+copy_libraries() {
+  local root=$1 library
+  for library in $(ldd "${@:2}" | awk '/\(0x/ && $(NF-1) ~ /^\// { print $(NF-1) }' | sort -u); do
     install -D "$library" "$root$library"
     [[ $library == */libc.so.6 ]] || continue
     # NVIDIA's driver, which a GPU node mounts, needs these too.
     cp "${library%/*}"/lib{dl.so.2,pthread.so.0,rt.so.1} "$root${library%/*}"
   done
+}
+
+# A root of the programs, this machine's C library and its certificates. It has no shell.
+fill_root() {
+  local root=$1 bundle
+  copy_programs "$root/usr/local/bin" "${@:2}"
+  copy_libraries "$root" "$root"/usr/local/bin/*
   for bundle in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt ""; do
     [[ -f $bundle ]] && break
   done
@@ -90,30 +96,65 @@ fill_root() {
   install -d -m 1777 "$root/tmp" "$root/var/cache/penstock"
 }
 
-# Its first program is its name and its entry point.
+# NVRTC 12 serves the drivers of CUDA 12 and 13. It looks for its builtins beside itself.
+fill_nvrtc() {
+  local root=$1 tools
+  tools=$(scripts/cuda-tools.sh)
+  install -D -t "$root/opt/nvrtc" "$tools"/cuda_nvrtc/lib/{libnvrtc.so.12,libnvrtc-builtins.so.12.*}
+  install -D -m 644 -t "$root/opt/nvrtc/about" \
+    "$tools"/../nvidia_cuda_nvrtc_cu12-*.dist-info/{METADATA,licenses/License.txt}
+  copy_libraries "$root" "$root"/opt/nvrtc/lib*
+}
+
+# Takes the layer's name, the function that fills it, and that function's further arguments.
+make_layer() {
+  local root=$work/layers/$1
+  mkdir -p "$root"
+  "$2" "$root" "${@:3}"
+  (cd "$root" && pack -- *) >"$root.tar"
+  sha256sum <"$root.tar" | cut -c1-64 >"$root.id"
+  gzip --fast --no-name "$root.tar"
+}
+
+# Takes the image's name, its entry point, its layers and its variables. Each list is one argument.
 make_image() (
-  mkdir "$work/image-$1"
-  fill_root "$work/image-$1/root" "$@"
-  cd "$work/image-$1"
-  (cd root && pack -- *) >layer.tar
+  local ids=() files=() layer variables
+  cd "$work/layers"
+  for layer in $3; do
+    ids+=("sha256:$(<"$layer.id")")
+    files+=("$layer.tar.gz:application/vnd.oci.image.layer.v1.tar+gzip")
+  done
+  read -ra variables <<<"PATH=/usr/local/bin HF_HOME=/var/cache/penstock ${4:-}"
   cat >config.json <<END
 {"architecture": "$architecture", "os": "linux",
- "config": {"User": "65532:65532", "Entrypoint": ["/usr/local/bin/$1"],
-            "Env": ["PATH=/usr/local/bin", "HF_HOME=/var/cache/penstock"]},
- "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <layer.tar | cut -c1-64)"]}}
+ "config": {"User": "65532:65532", "Entrypoint": ["/usr/local/bin/$2"],
+            "Env": $(json_list "${variables[@]}")},
+ "rootfs": {"type": "layers", "diff_ids": $(json_list "${ids[@]}")}}
 END
-  gzip --fast --no-name layer.tar
-  oras push --oci-layout "layout:$version" \
+  oras push --oci-layout "$1.layout:$version" \
     --annotation org.opencontainers.image.created=1970-01-01T00:00:00Z \
-    --config config.json:application/vnd.oci.image.config.v1+json \
-    layer.tar.gz:application/vnd.oci.image.layer.v1.tar+gzip >/dev/null
-  pack --directory layout --file "$out/$1-$version.oci.tar" oci-layout index.json blobs
+    --config config.json:application/vnd.oci.image.config.v1+json "${files[@]}" >/dev/null
+  pack --directory "$1.layout" --file "$out/$1-$version.oci.tar" oci-layout index.json blobs
 )
+
+json_list() {
+  local items
+  printf -v items '"%s", ' "$@"
+  echo "[${items%, }]"
+}
+
+# As in the Containerfile's cuda target.
+cuda_variables=(LD_LIBRARY_PATH=/opt/nvrtc:/usr/local/nvidia/lib64
+  "NVIDIA_DRIVER_CAPABILITIES=compute,utility" PENSTOCK_KERNEL_CACHE=/var/cache/penstock/kernels)
 
 make_archive
 make_chart
 make_manifest
-make_image penstock penstock-gateway
-make_image penstock-operator
+make_layer server fill_root penstock penstock-gateway
+make_layer operator fill_root penstock-operator
+make_layer nvrtc fill_nvrtc
+make_image penstock penstock server
+make_image penstock-cuda penstock "server nvrtc" "${cuda_variables[*]}"
+make_image penstock-operator penstock-operator operator
 cd "$out"
 sha256sum install.yaml penstock*-"$version"[-.]* | tee SHA256SUMS

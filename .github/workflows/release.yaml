@@ -38,7 +38,7 @@ jobs:
           PATH="$(scripts/tools.sh sources):$PATH"
           version=${GITHUB_REF_NAME#v}
           oras login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          for image in penstock penstock-operator; do
+          for image in penstock penstock-cuda penstock-operator; do
             oras cp --from-oci-layout "dist/$image-$version.oci.tar:$version" "$REGISTRY/$image:$version"
           done
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*

@@ -1,11 +1,13 @@
 //! What `make dist` makes, here from the binaries of the tests.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use penstock_e2e::repository;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::release::Release;
 use super::{documents, installed, text};
@@ -60,34 +62,99 @@ fn the_manifest_holds_the_definition_and_no_key() {
     assert!(kinds.contains(&"CustomResourceDefinition") && !kinds.contains(&"Secret"), "{kinds:?}");
 }
 
+/// An image's layers in one folder, with its settings.
+struct Unpacked {
+    root: TempDir,
+    config: Value,
+}
+
+impl Unpacked {
+    fn image(name: &str) -> Self {
+        let (oras, root) =
+            (installed("tools.sh", &["sources"]).join("oras"), TempDir::new().unwrap());
+        let image = format!("{}/{name}-{VERSION}.oci.tar:{VERSION}", DIST.display());
+        let oras = |args: &[&str]| {
+            run(Command::new(&oras).args(args).args(["--oci-layout", &image]).current_dir(&root))
+        };
+        let [manifest, config] = ["fetch", "fetch-config"]
+            .map(|verb| serde_json::from_str::<Value>(&oras(&["manifest", verb])).unwrap());
+        oras(&["pull"]);
+        let layers = manifest["layers"].as_array().unwrap();
+        assert_eq!(layers.len(), config["rootfs"]["diff_ids"].as_array().unwrap().len());
+        for layer in layers {
+            let file = text(&layer["annotations"]["org.opencontainers.image.title"]);
+            run(Command::new("tar")
+                .args(["--extract", "--preserve-permissions", "--file", file])
+                .current_dir(&root));
+        }
+        Self { root, config: config["config"].clone() }
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &str> {
+        self.config["Env"].as_array().unwrap().iter().map(text)
+    }
+
+    fn run(&self, args: &[&str]) -> String {
+        // A user namespace lets anyone change root.
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--map-root-user", "--root=."]).args(args).current_dir(&self.root);
+        let variables = self.variables().filter_map(|it| it.split_once('='));
+        run(unshare.envs(variables.filter(|(name, _)| *name != "PATH")))
+    }
+}
+
 #[test]
 fn each_image_unpacks_to_a_root_that_runs_its_programs() {
-    let oras = installed("tools.sh", &["sources"]).join("oras");
-    for name in ["penstock", "penstock-operator"] {
-        let folder = tempfile::tempdir().unwrap();
-        let within = |program: &Path, args: &[&str]| {
-            run(Command::new(program).args(args).current_dir(&folder))
-        };
-        let image = format!("{}/{name}-{VERSION}.oci.tar:{VERSION}", DIST.display());
-        let config = within(&oras, &["manifest", "fetch-config", "--oci-layout", &image]);
-        let config = &serde_json::from_str::<Value>(&config).unwrap()["config"];
-        assert_eq!(config["User"], "65532:65532");
-        within(&oras, &["pull", "--oci-layout", &image]);
-        within(Path::new("tar"), &["--extract", "--file=layer.tar.gz"]);
-
-        // A user namespace lets anyone change root.
-        let rooted = |args: &[&str]| {
-            within(Path::new("unshare"), &[&["--map-root-user", "--root=."], args].concat())
-        };
-        let entry = text(&config["Entrypoint"][0]);
-        assert_eq!(rooted(&[entry, "--version"]), format!("{name} {VERSION}\n"));
-        if name == "penstock" {
-            rooted(&["/usr/local/bin/penstock-gateway", "--version"]);
-            tiny_model().write(folder.path().join("m.gguf")).unwrap();
+    for (name, program) in [
+        ("penstock", "penstock"),
+        ("penstock-cuda", "penstock"),
+        ("penstock-operator", "penstock-operator"),
+    ] {
+        let image = Unpacked::image(name);
+        assert_eq!(image.config["User"], "65532:65532");
+        let entry = text(&image.config["Entrypoint"][0]);
+        assert_eq!(image.run(&[entry, "--version"]), format!("{program} {VERSION}\n"));
+        if program == "penstock" {
+            image.run(&["/usr/local/bin/penstock-gateway", "--version"]);
+            tiny_model().write(image.root.path().join("m.gguf")).unwrap();
             let generate =
                 [entry, "generate", "-m", "/m.gguf", "-t", "1", "--temp", "0", "-n", "6"];
-            let answer = rooted(&[&generate[..], &["-p", PROMPT]].concat());
+            let answer = image.run(&[&generate[..], &["-p", PROMPT]].concat());
             assert_eq!(answer.trim_end(), REPEATED);
         }
+    }
+}
+
+#[test]
+fn the_cuda_image_has_the_charts_name_and_compiles_a_kernel() {
+    const COMPILE: &str = r#"
+        extern "C" int nvrtcCreateProgram(void**, const char*, const char*, int, void*, void*);
+        extern "C" int nvrtcCompileProgram(void*, int, const char**);
+        int main() {
+          void* program;
+          const char* option = "--gpu-architecture=sm_90";
+          nvrtcCreateProgram(&program, "__global__ void f(float* x) { *x = sqrtf(*x); }", 0, 0, 0, 0);
+          return nvrtcCompileProgram(program, 1, &option);
+        }"#;
+    let manifest = std::fs::read_to_string(DIST.join("install.yaml")).unwrap();
+    assert!(manifest.contains(&format!("--cuda-image={REGISTRY}/penstock-cuda:{VERSION}")));
+
+    let image = Unpacked::image("penstock-cuda");
+    let root = image.root.path();
+    std::fs::write(root.join("compile.cpp"), COMPILE).unwrap();
+    let arguments = ["compile.cpp", "opt/nvrtc/libnvrtc.so.12", "-o", "compile"];
+    run(Command::new("gcc").args(arguments).current_dir(root));
+    image.run(&["/compile"]);
+    assert!(root.join("opt/nvrtc/about/License.txt").is_file());
+
+    let cache = image.variables().find_map(|it| it.strip_prefix("PENSTOCK_KERNEL_CACHE=/"));
+    let above_cache = root.join(cache.unwrap()).parent().unwrap().metadata().unwrap();
+    assert_eq!(above_cache.permissions().mode() & 0o003, 0o003, "anyone may write there");
+
+    let containerfile = repository().join("config/images/Containerfile");
+    let containerfile = std::fs::read_to_string(containerfile).unwrap();
+    let lines = containerfile.lines().filter_map(|line| line.strip_prefix("ENV "));
+    for variable in lines.flat_map(str::split_whitespace) {
+        assert!(image.variables().any(|it| it == variable), "the image lacks {variable}");
     }
 }
