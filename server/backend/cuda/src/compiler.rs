@@ -1,95 +1,62 @@
-//! From the kernels' source to what the driver loads.
+//! From a kernel's source to what the driver loads. Any number of threads may ask at once.
 
-use std::ffi::{CStr, CString};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
-use cudarc::nvrtc::result::{self, NvrtcError};
-use cudarc::nvrtc::sys;
 use penstock_backend::Error;
 
-/// The compute capability that PTX is made for.
-const PTX_CAPABILITY: i32 = 80;
+use crate::image_cache::{ImageCache, Key};
+use crate::nvrtc::{Failure, Nvrtc, Output};
 
-/// Machine code for a compute capability such as 90. For a GPU that is newer than NVRTC it is PTX,
-/// which the driver translates.
-pub fn image_for(capability: i32, source: &str, options: &[String]) -> Result<Arc<[u8]>, Error> {
-    let program = Program::new(source)?;
-    match program.compile(&format!("sm_{capability}"), options) {
-        Err(NvrtcError(sys::nvrtcResult::NVRTC_ERROR_INVALID_OPTION))
-            if capability > PTX_CAPABILITY =>
-        {
-            Ok(compile_to_ptx(source, options)?.into_bytes_with_nul().into())
+/// Ampere's, the first with `cp.async` and with `mma` on bf16.
+pub const LEAST_CAPABILITY: i32 = 80;
+/// Left to itself, the compiler would fuse differently in each kernel.
+const COMMON_OPTIONS: [&str; 2] = ["--std=c++17", "--fmad=false"];
+
+type Image = Result<Arc<[u8]>, Error>;
+
+/// Machine code for a compute capability such as 90, compiled once and then kept on disk. For a GPU
+/// that is newer than NVRTC it is PTX, which the driver translates.
+pub fn image_for(capability: i32, source: &str, options: &[String]) -> Image {
+    static IMAGES: LazyLock<Mutex<HashMap<Key, Arc<OnceLock<Image>>>>> =
+        LazyLock::new(Mutex::default);
+    static CACHE: LazyLock<Option<ImageCache>> = LazyLock::new(ImageCache::find);
+
+    let (nvrtc, architecture) = (Nvrtc::get()?, format!("sm_{capability}"));
+    let (size, all_options) = (nvrtc.file_bytes.to_string(), complete(&architecture, options));
+    let parts = [&nvrtc.version, &size, source].into_iter();
+    let key = Key::new(parts.chain(all_options.iter().map(String::as_str)));
+
+    let read_or_compile = || {
+        if let Some(image) = CACHE.as_ref().and_then(|cache| cache.read(&key)) {
+            return Ok(image.into());
         }
-        outcome => {
-            Ok(outcome.and_then(|()| program.cubin()).map_err(|it| program.explain(it))?.into())
+        let image = match nvrtc.compile(source, &all_options, Output::Cubin) {
+            Err(Failure { is_unknown_option: true, .. }) if capability > LEAST_CAPABILITY => {
+                compile(&format!("compute_{LEAST_CAPABILITY}"), source, options)?
+            }
+            outcome => outcome.map_err(|failure| failure.error)?,
+        };
+        if let Some(cache) = CACHE.as_ref() {
+            cache.write(&key, &image);
         }
-    }
+        Ok(image.into())
+    };
+    let mut images = IMAGES.lock().unwrap_or_else(PoisonError::into_inner);
+    let image = images.entry(key.clone()).or_default().clone();
+    drop(images);
+    image.get_or_init(read_or_compile).clone()
 }
 
-/// For compute capability 8.0 and later.
-pub fn compile_to_ptx(source: &str, options: &[String]) -> Result<CString, Error> {
-    let program = Program::new(source)?;
-    let compiled = program.compile(&format!("compute_{PTX_CAPABILITY}"), options);
-    // SAFETY: the program is alive.
-    let ptx = compiled.and_then(|()| unsafe { result::get_ptx(program.handle) });
-    // SAFETY: NVRTC ends its text with a zero.
-    Ok(unsafe { CStr::from_ptr(ptx.map_err(|error| program.explain(error))?.as_ptr()).into() })
+/// Compiles with no cache: a cubin for an architecture such as `sm_90a`, and PTX, with a zero at its
+/// end, for one such as `compute_80`.
+pub fn compile(architecture: &str, source: &str, options: &[String]) -> Result<Vec<u8>, Error> {
+    let output = if architecture.starts_with("compute_") { Output::Ptx } else { Output::Cubin };
+    let compiled = Nvrtc::get()?.compile(source, &complete(architecture, options), output);
+    compiled.map_err(|failure| failure.error)
 }
 
-struct Program {
-    handle: sys::nvrtcProgram,
-    _source: CString,
-}
-
-impl Program {
-    fn new(source: &str) -> Result<Self, Error> {
-        // SAFETY: loading NVIDIA's library runs only its own initializers.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(Error::Device(
-                "libnvrtc.so.12 cannot be loaded; use the CUDA image, or put NVRTC 12.8 or later \
-                 on LD_LIBRARY_PATH"
-                    .into(),
-            ));
-        }
-        let source = CString::new(source).expect("the source is text");
-        let handle = result::create_program(&source, Some(c"kernels.cu"));
-        let handle = handle.map_err(|error| Error::Device(format!("NVRTC: {error}")))?;
-        Ok(Self { handle, _source: source })
-    }
-
-    fn compile(&self, architecture: &str, own: &[String]) -> Result<(), NvrtcError> {
-        // Left to itself, the compiler would fuse differently in each kernel.
-        let options =
-            [&format!("--gpu-architecture={architecture}"), "--std=c++17", "--fmad=false"];
-        let options: Vec<&str> =
-            options.into_iter().chain(own.iter().map(String::as_str)).collect();
-        // SAFETY: the program is alive.
-        unsafe { result::compile_program(self.handle, &options) }
-    }
-
-    fn cubin(&self) -> Result<Vec<u8>, NvrtcError> {
-        let mut size = 0;
-        // SAFETY: the program is alive, and the image has the size that NVRTC asked for.
-        unsafe {
-            sys::nvrtcGetCUBINSize(self.handle, &raw mut size).result()?;
-            let mut image = vec![0_u8; size];
-            sys::nvrtcGetCUBIN(self.handle, image.as_mut_ptr().cast()).result().map(|()| image)
-        }
-    }
-
-    fn explain(&self, NvrtcError(code): NvrtcError) -> Error {
-        // SAFETY: the program is alive.
-        let log = unsafe { result::get_program_log(self.handle) }.unwrap_or_default();
-        let log: Vec<u8> =
-            log.into_iter().map(|byte| byte as u8).filter(|&byte| byte != 0).collect();
-        let log = String::from_utf8_lossy(&log);
-        Error::Device(format!("NVRTC cannot compile the kernels ({code:?}): {log}"))
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: nothing else has the handle.
-        let _ = unsafe { result::destroy_program(self.handle) };
-    }
+fn complete(architecture: &str, options: &[String]) -> Vec<String> {
+    let common = COMMON_OPTIONS.map(String::from);
+    [&[format!("--gpu-architecture={architecture}")], &common[..], options].concat()
 }

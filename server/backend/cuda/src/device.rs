@@ -10,6 +10,7 @@ use penstock_backend::{
 
 use crate::backend::CudaBackend;
 use crate::bounds::Bounds;
+use crate::compiler::LEAST_CAPABILITY;
 use crate::driver::{Context, Traits, describe};
 use crate::kernels::{KERNEL_VERSION, KernelSet};
 use crate::program::Program;
@@ -39,6 +40,19 @@ impl GpuInfo {
         let (free, total_bytes) = context.memory()?;
         let memory = DeviceMemory { name: format!("CUDA{index}"), free, others: context.others() };
         Ok(Self { traits: context.traits()?, model: context.name()?, context, total_bytes, memory })
+    }
+
+    fn check_capability(&self) -> Result<(), Error> {
+        if self.traits.capability >= LEAST_CAPABILITY {
+            return Ok(());
+        }
+        let [found, least] =
+            [self.traits.capability, LEAST_CAPABILITY].map(|it| format!("{}.{}", it / 10, it % 10));
+        Err(Error::Device(format!(
+            "{} ({}) has compute capability {found}, and the kernels need {least} (Ampere) or \
+             later; choose another GPU, or the CPU",
+            self.memory.name, self.model
+        )))
     }
 }
 
@@ -96,7 +110,9 @@ impl Cuda {
         }
         shares.resize(gpus.len(), 0.0);
         // One that gets nothing keeps no context.
-        let (gpus, shares) = gpus.into_iter().zip(shares).filter(|(_, share)| *share > 0.0).unzip();
+        let (gpus, shares): (Vec<_>, _) =
+            gpus.into_iter().zip(shares).filter(|(_, share)| *share > 0.0).unzip();
+        gpus.iter().try_for_each(GpuInfo::check_capability)?;
         Ok(Self { gpus, shares, kernels: KernelSet::default(), tile: None })
     }
 

@@ -7,8 +7,8 @@ use crate::support::{prepared, run, run_ignored};
 #[test]
 #[ignore = "needs NVRTC"]
 fn write_ptx() {
-    let ptx = penstock_cuda::compile_to_ptx(penstock_cuda::COMMON_SOURCE, &[]).unwrap();
-    std::fs::write(std::env::var("PTX_FILE").unwrap(), ptx.as_bytes()).unwrap();
+    let ptx = penstock_cuda::compile("compute_80", penstock_cuda::COMMON_SOURCE, &[]).unwrap();
+    std::fs::write(std::env::var("PTX_FILE").unwrap(), &ptx[..ptx.len() - 1]).unwrap();
 }
 
 #[test]
