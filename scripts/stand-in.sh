@@ -7,10 +7,10 @@ cd "$(dirname "$0")/../server/backend/cuda/stand-in"
 flags=(-std=c++20 -march=native -fPIC -ffp-contract=off -fno-strict-aliasing -fcf-protection=none
   -fno-semantic-interposition -fno-plt -U_FORTIFY_SOURCE)
 case ${1:-counting} in
-  # The kernels tell the driver of each load and store.
+  # The kernels tell the driver of each load and store, which GCC must neither split nor duplicate.
   counting)
     checks=(-fsanitize=kernel-address --param=asan-instrumentation-with-call-threshold=0
-      --param=asan-stack=0 --param=asan-globals=0)
+      --param=asan-stack=0 --param=asan-globals=0 -fno-tree-sra -fno-thread-jumps)
     linked=()
     ;;
   # It needs LD_PRELOAD=$(g++ -print-file-name=libasan.so). A GPU faults on a misaligned load.
@@ -29,7 +29,8 @@ command -v g++ >/dev/null || {
 }
 
 # Everything but the kernels, which change more often.
-driver=(driver.cpp halves.cpp libraries.cpp memory.cpp mma.cpp modules.cpp shared.cpp streams.cpp threads.cpp)
+driver=(driver.cpp halves.cpp libraries.cpp memory.cpp mma.cpp modules.cpp patterns.cpp
+  shared.cpp streams.cpp threads.cpp)
 
 build_driver() {
   printf '#include "%s"\n' "${driver[@]}" |
@@ -68,4 +69,4 @@ once() {
 
 script=../../../../scripts/stand-in.sh
 objects=$(set -e && cat "$script" "${driver[@]}" ./*.h | once build_driver)
-cat "$script" ./* ../kernels/* <(echo "${checks[*]}") | once build_library
+cat "$script" ./* ../kernels/* ../probes/* <(echo "${checks[*]}") | once build_library

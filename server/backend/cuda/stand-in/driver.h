@@ -1,7 +1,7 @@
 // A CUDA driver for tests, which runs the kernels' source on the CPU.
 //
 // A stream does its work only when somebody waits for it, so a missing wait gives a wrong result.
-// card.h, memory.h, shared.h and threads.h describe more variables than these:
+// card.h, memory.h, patterns.h, shared.h and threads.h describe more variables than these:
 //
 //   STAND_IN_GPUS     each GPU's free MiB, such as 512,256. Default: 512. "none" is no GPU.
 //   STAND_IN_FAULT    a file. While it holds a CUDA error's number, allocations (2) or waits fail.

@@ -10,6 +10,7 @@
 #include "card.h"
 #include "driver.h"
 #include "image.h"
+#include "patterns.h"
 #include "registry.h"
 #include "shared.h"
 #include "threads.h"
@@ -120,6 +121,9 @@ CALL(cuLaunchKernel,
     if (!module->is_loaded) misuse("%s runs after its module was unloaded", function->label.c_str());
     traffic.launches += is_direct;
     start_kernel(module->gpu), module->specialize(), set_dynamic_shared(shared_bytes);
-    run_grid({function->label.c_str(), function->kernel->run, copy.data(), {x, y, z}, threads, reset_shared});
+    const char* label = function->label.c_str();
+    auto on_convergence = is_finding_patterns ? group_accesses : nullptr;
+    run_grid({label, function->kernel->run, copy.data(), {x, y, z}, threads, reset_shared, on_convergence});
+    if (is_finding_patterns) report_patterns(label);
   });
 })

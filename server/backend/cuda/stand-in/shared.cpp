@@ -9,6 +9,7 @@
 
 #include "instructions.h"
 #include "memory.h"
+#include "patterns.h"
 #include "threads.h"
 
 extern "C" {
@@ -18,6 +19,8 @@ extern "C" {
 // A `__shared__` variable is a static one, so the linker puts it between these.
 [[gnu::visibility("hidden")]] extern char __bss_start[], _end[];
 }
+
+#define CALLER __builtin_return_address(0)
 
 namespace {
 
@@ -73,9 +76,10 @@ void transpose_rows() {
 }
 
 // A lane reads its row before the others come, so it misses a store that no barrier has ordered.
-inline void load(const Meeting& meeting, unsigned (&to)[4], const void* row) {
+inline void load(const Meeting& meeting, unsigned (&to)[4], const void* row, const void* code) {
   const unsigned lane = own_lane();
   check_chunk(row, "a row of ldmatrix");
+  if (is_finding_patterns) note_access(Access::MatrixLoad, code, row, CHUNK);
   memcpy(brought[lane / 8][lane % 8], row, CHUNK);
   meet(meeting);
   for (int matrix = 0; matrix < 4; matrix++) memcpy(&to[matrix], &matrices[matrix][lane / 4][lane % 4 * 2], 4);
@@ -83,9 +87,15 @@ inline void load(const Meeting& meeting, unsigned (&to)[4], const void* row) {
 
 const Meeting LOAD{"load_matrices", keep_rows}, LOAD_TRANSPOSED{"load_matrices_transposed", transpose_rows};
 
-[[gnu::noinline]] void watch(const char* start, size_t bytes, bool is_store) {
-  if (is_shared(start)) return check_bounds(start, bytes);
-  touch(start, bytes, is_store);
+const bool is_watching = is_counting_traffic || is_finding_patterns;
+
+[[gnu::noinline]] void watch(const char* start, size_t bytes, bool is_store, const void* code) {
+  if (is_shared(start)) {
+    check_bounds(start, bytes);
+    if (is_finding_patterns) note_access(is_store ? Access::Store : Access::Load, code, start, bytes);
+  } else if (is_counting_traffic) {
+    touch(start, bytes, is_store);
+  }
 }
 
 }  // namespace
@@ -107,13 +117,17 @@ void reset_shared() {
 
 char* dynamic_shared() { return dynamic; }
 
-void load_matrices(unsigned (&to)[4], const void* row) { load(LOAD, to, row); }
-void load_matrices_transposed(unsigned (&to)[4], const void* row) { load(LOAD_TRANSPOSED, to, row); }
+void load_matrices(unsigned (&to)[4], const void* row) { load(LOAD, to, row, CALLER); }
+void load_matrices_transposed(unsigned (&to)[4], const void* row) { load(LOAD_TRANSPOSED, to, row, CALLER); }
 
 void copy_async(void* to, const void* from, bool is_present) {
   check_chunk(to, "the target of cp.async");
   if (uintptr_t(from) % CHUNK) misuse("the source of cp.async is not aligned to 16 bytes");
   if (is_present && !touch((const char*)from, CHUNK, false)) misuse("the source of cp.async is not allocated");
+  if (is_finding_patterns) {
+    note_access(Access::Copy, CALLER, to, CHUNK);
+    note_access(Access::CopySource, CALLER, is_present ? from : nullptr, CHUNK);
+  }
   Copies& own = copies[threadIdx.x];
   Copy copy{to, is_present ? from : nullptr, own.committed};
   if (copies_early) return copy.run();
@@ -134,7 +148,7 @@ void wait_copies(int most_pending) {
 // In the counting build, GCC calls these before each load and store of the kernels.
 #define HOOK(name, bytes, is_store, ...)                                                    \
   extern "C" void __asan_##name##_noabort(const char* start __VA_ARGS__) {                  \
-    if (is_counting_traffic || is_in_arena(start)) watch(start, bytes, is_store);           \
+    if (is_watching || is_in_arena(start)) watch(start, bytes, is_store, CALLER);           \
   }
 #define HOOKS(size, bytes, ...) \
   HOOK(load##size, bytes, false, __VA_ARGS__) HOOK(store##size, bytes, true, __VA_ARGS__)

@@ -14,13 +14,28 @@ namespace {
 // Not a power of two, so that the stacks' tops fall in different cache sets.
 constexpr size_t STACK_BYTES = (128 << 10) + 320;
 
-// GCC's own pair makes no system call, unlike swapcontext, and works on every processor.
-// Without `noipa`, a caller would keep values in registers that another fiber changes.
+// Where a fiber stopped.
 using Place = void* [5];
+ucontext_t new_context;
+[[gnu::used]] void enter_new_context() asm("enter_new_context");
+void enter_new_context() { setcontext(&new_context); }
+
+// A null `to` is the new context. Without `noipa`, a caller would keep values in registers that
+// another fiber changes.
+#ifdef __x86_64__
+// It returns as a call does, so the processor predicts where to.
+[[gnu::noipa, gnu::naked]] void switch_to(Place from, Place to) {
+  asm("push %rbx; push %rbp; push %r12; push %r13; push %r14; push %r15; mov %rsp, (%rdi);"
+      "test %rsi, %rsi; jz enter_new_context;"
+      "mov (%rsi), %rsp; pop %r15; pop %r14; pop %r13; pop %r12; pop %rbp; pop %rbx; ret");
+}
+#else
+// GCC's own pair makes no system call, unlike swapcontext, and works on every processor.
 [[gnu::noipa]] void jump_to(Place place) { __builtin_longjmp(place, 1); }
 [[gnu::noipa]] void switch_to(Place from, Place to) {
-  if (!__builtin_setjmp(from)) jump_to(to);
+  if (!__builtin_setjmp(from)) to ? jump_to(to) : enter_new_context();
 }
+#endif
 
 const Meeting BARRIER{"a barrier"}, END{"the kernel's end"};
 const bool is_reversed = getenv("STAND_IN_ORDER") && !strcmp(getenv("STAND_IN_ORDER"), "reverse");
@@ -60,13 +75,12 @@ void serve() {
   }
 }
 
-[[gnu::noipa]] void start_fiber() {
-  static ucontext_t context;
-  getcontext(&context);
-  context.uc_stack.ss_sp = malloc(STACK_BYTES);
-  context.uc_stack.ss_size = STACK_BYTES;
-  makecontext(&context, serve, 0);
-  if (!__builtin_setjmp(host)) setcontext(&context);
+void start_fiber() {
+  getcontext(&new_context);
+  new_context.uc_stack.ss_sp = malloc(STACK_BYTES);
+  new_context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&new_context, serve, 0);
+  switch_to(host, nullptr);
 }
 
 unsigned long long offered[LANES], published[LANES];

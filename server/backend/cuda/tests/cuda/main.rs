@@ -2,7 +2,12 @@
 //! and the tests in `stand_in.rs` run them in a new process that finds the stand-in.
 
 mod compilation;
+mod compiler;
 mod gpu;
+mod instructions;
+mod patterns;
+mod probe;
 mod stand_in;
 mod support;
 mod traffic;
+mod twins;

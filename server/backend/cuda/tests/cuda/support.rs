@@ -71,3 +71,18 @@ pub fn logits(outputs: &Outputs) -> &[f32] {
     let Some(Output::Logits(logits)) = outputs.get(0) else { panic!("no logits") };
     logits
 }
+
+/// [`run_ignored`] on the stand-in's counting build.
+pub fn on_stand_in(filter: &str, variables: &[(&str, &str)]) -> String {
+    let folder = prepared("stand-in.sh", &["counting"]);
+    run_ignored(filter, &[&[("LD_LIBRARY_PATH", &folder[..])], variables].concat())
+}
+
+/// The standard error of ignored tests that must fail.
+pub fn failure_of(filter: &str, variables: &[(&str, &str)]) -> String {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([filter, "--ignored", "--nocapture"]).envs(variables.iter().copied());
+    let output = command.output().unwrap();
+    assert!(!output.status.success(), "{command:?} passed");
+    String::from_utf8(output.stderr).unwrap()
+}

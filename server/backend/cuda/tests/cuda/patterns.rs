@@ -1,0 +1,76 @@
+//! Bank conflicts and sectors, as the stand-in counts them. `stand-in/patterns.h` names the counts.
+
+use std::collections::BTreeMap;
+
+use crate::probe::Card;
+use crate::support::on_stand_in;
+
+pub type Counts = BTreeMap<String, usize>;
+
+/// For each kernel that some ignored tests run, by its name and constants: `multiply BITS=4 STAGES=3`.
+pub fn patterns_of(filter: &str, variables: &[(&str, &str)]) -> BTreeMap<String, Counts> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let report = ("STAND_IN_PATTERNS", file.path().to_str().unwrap());
+    on_stand_in(filter, &[&[report], variables].concat());
+    let count = |pair: &str| {
+        let (name, count) = pair.split_once('=').unwrap();
+        (name.to_owned(), count.parse().unwrap())
+    };
+    let kernel = |line: &str| {
+        let (kernel, counts) = line.split_once(": ").unwrap();
+        (kernel.to_owned(), counts.split(' ').map(count).collect())
+    };
+    std::fs::read_to_string(file).unwrap().lines().map(kernel).collect()
+}
+
+/// The case of `probe_pattern`, the bytes from lane to lane, and each count that is not zero for one
+/// instruction.
+const KNOWN: [(usize, usize, &str); 20] = [
+    // Two lanes share each word.
+    (1, 2, "loads=1"),
+    (2, 4, "loads=1"),
+    (2, 0, "loads=1"),
+    (2, 8, "load_conflicts=1 loads=1"),
+    (2, 128, "load_conflicts=31 loads=1"),
+    (2, 132, "loads=1"),
+    // 8 bytes go in two phases, and 16 in four.
+    (3, 8, "stores=1"),
+    (3, 16, "store_conflicts=2 stores=1"),
+    (4, 16, "loads=1"),
+    (4, 0, "loads=1"),
+    (4, 32, "load_conflicts=4 loads=1"),
+    (5, 16, "stores=1"),
+    (5, 128, "store_conflicts=28 stores=1"),
+    (6, 16, "matrix_loads=1"),
+    (6, 128, "matrix_load_conflicts=28 matrix_loads=1"),
+    (6, 144, "matrix_loads=1"),
+    // All lanes write, and 24 read.
+    (7, 16, "copied_bytes=384 copied_sectors=12 copies=1"),
+    (7, 64, "copied_bytes=384 copied_sectors=24 copies=1 copy_conflicts=12"),
+    // Every eighth lane.
+    (8, 4, "stores=1"),
+    (8, 16, "store_conflicts=3 stores=1"),
+];
+const BLOCKS: usize = 3;
+
+#[test]
+#[ignore = "needs the stand-in"]
+fn run_known() {
+    let card = Card::open();
+    for (case, stride, _) in KNOWN {
+        let constants = [format!("PROBE_CASE={case}"), format!("PROBE_STRIDE={stride}")];
+        let kernel = card.kernel("probe_pattern", &constants).with_shared(8 << 10).unwrap();
+        kernel.run([BLOCKS, 32], &[0; 512], 2);
+    }
+}
+
+#[test]
+fn known_conflicts_and_sectors_are_counted() {
+    let patterns = patterns_of("patterns::run_known", &[]);
+    for (case, stride, expected) in KNOWN {
+        let kernel = format!("probe_pattern PROBE_CASE={case} PROBE_STRIDE={stride}");
+        let counts = patterns[&kernel].iter().filter(|&(name, &n)| n > 0 && name != "launches");
+        let each = counts.map(|(name, &n)| format!("{name}={}", n as f64 / (2 * BLOCKS) as f64));
+        assert_eq!(each.collect::<Vec<_>>().join(" "), expected, "{kernel}");
+    }
+}
