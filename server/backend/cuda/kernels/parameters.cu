@@ -19,8 +19,6 @@ constexpr int QUERIES = 4;
 constexpr int SEGMENT = THREADS;
 constexpr int SPLITS = 16;
 constexpr int MOST_EXPERTS = 1024;
-// Logits that one warp selects from.
-constexpr int SPAN = 1024;
 
 // For tensor cores: the rows of a panel, the items of one `mma`, and the columns of a chunk.
 constexpr int MMA_ROWS = 16, MMA_ITEMS = 8, CHUNK = 64;
@@ -195,23 +193,4 @@ struct FlashAttention {
   // For each row: where its parts start, or -1.
   const int* first_parts;
   Narrowed narrowed;
-};
-
-struct TopRequest {
-  int row, count, first_candidate, output;
-};
-
-struct Candidate {
-  int id;
-  float logit;
-};
-
-struct Top {
-  const float* logits;
-  const TopRequest* requests;
-  // `[request][span][most]`.
-  unsigned long long* lists;
-  Candidate* candidates;
-  int* best;
-  int vocabulary, spans, most;
 };

@@ -3,13 +3,12 @@
 
 use std::collections::VecDeque;
 
-use penstock_backend::{
-    Backend, BackendInfo, Batch, Candidate, Error, Graph, Outputs, Value, Want,
-};
+use penstock_backend::{Backend, BackendInfo, Batch, Error, Graph, Outputs, Value, Want};
 
 use crate::driver::{Event, Pinned};
 use crate::stage::Stage;
 use crate::step::{Needs, Step};
+use crate::tops::{self, Answer};
 
 /// The engine submits one step ahead of the one that it waits for.
 const MOST_FLIGHTS: usize = 2;
@@ -40,9 +39,16 @@ struct Flight {
     end: Event,
     staging: Staging,
     wants: Vec<Want>,
-    /// The words in each part of the results.
-    sizes: [usize; 3],
+    layout: Layout,
     exports: Vec<Vec<u8>>,
+}
+
+/// How to read a step's results.
+#[derive(Default)]
+struct Layout {
+    /// The words of candidates, and of hidden states.
+    sizes: [usize; 2],
+    answers: Vec<Answer>,
 }
 
 impl CudaBackend {
@@ -53,9 +59,12 @@ impl CudaBackend {
         needs: Needs,
     ) -> Result<Self, Error> {
         info.kv_bytes_per_token = stages.iter().map(|it| it.program.cache.bytes_per_token()).sum();
+        info.draws = true;
         let (logits, hidden_width) = (graph.logits(), graph.hidden_width().unwrap_or(0));
         let (gpu, limits) = (&stages[0].gpu, needs.bounds.limits);
-        let results = 2 * limits.logits * logits.width() + limits.rows * hidden_width;
+        let results = tops::most_result_words(limits.logits, logits.width())
+            + limits.rows * hidden_width
+            + limits.logits * logits.width();
         let staging = |_| {
             Ok(Staging {
                 tables: Pinned::new(gpu, needs.words())?,
@@ -91,7 +100,7 @@ impl CudaBackend {
             batch.imports.iter().try_for_each(|import| stage.import(import, place))?;
         }
         // The staging stays among the spares until the step is whole, so that it outlives a failure.
-        let sizes = self.run(batch)?;
+        let layout = self.run(batch)?;
         let end = self.stages[self.stages.len() - 1].gpu.mark()?;
 
         let mut exports = Vec::new();
@@ -106,16 +115,15 @@ impl CudaBackend {
             end,
             staging,
             wants: self.last_wants.clone(),
-            sizes,
+            layout,
             exports,
         });
         Ok(())
     }
 
-    /// Returns the sizes of the results.
-    fn run(&mut self, batch: &Batch) -> Result<[usize; 3], Error> {
+    fn run(&mut self, batch: &Batch) -> Result<Layout, Error> {
         if batch.rows().next().is_none() {
-            return Ok([0; 3]);
+            return Ok(Layout::default());
         }
         let step = Step::new(batch, &mut self.needs);
         let Staging { tables, results } = self.spare.last_mut().expect("there is a spare");
@@ -129,50 +137,42 @@ impl CudaBackend {
         }
 
         let (last, earlier) = self.stages.split_last().expect("there is a stage");
-        for stage in earlier.iter().filter(|stage| step.candidates > 0 && stage.embeds()) {
+        for stage in earlier.iter().filter(|stage| step.result_words > 0 && stage.embeds()) {
             let bytes = 4 * step.kept.entries;
             stage.gpu.take(stage.best.holding(bytes), &last.gpu, last.best.address(), bytes)?;
         }
 
         let (width, first_row) = (self.logits.width(), last.address(self.logits));
-        let rows = (0..).zip(batch.wants().filter(|&want| want != Want::Hidden));
-        let rows = rows.filter(|(_, want)| *want == Want::Logits);
-        let rows: Vec<_> =
-            rows.map(|(row, _)| (first_row + 4 * (row * width) as u64, width)).collect();
-        let sizes =
-            [2 * step.candidates, step.hidden.entries * self.hidden_width, rows.len() * width];
+        let rows = (0..).zip(&step.answers).filter(|(_, answer)| answer.has_logits);
+        let rows = rows.map(|(row, _)| (first_row + 4 * (row * width) as u64, width));
+        let sizes = [step.result_words, step.hidden.entries * self.hidden_width];
         let (mut at, sources) = (0, [last.candidates.address(), last.hidden.address()]);
         for (from, words) in sources.into_iter().zip(sizes).chain(rows) {
             // SAFETY: the staging is left alone until the step's end has been waited for.
             unsafe { results.download(&last.gpu, at, from, words)? };
             at += words;
         }
-        Ok(sizes)
+        Ok(Layout { sizes, answers: step.answers })
     }
 
     fn collect(&mut self, outputs: &mut Outputs) -> Result<(), Error> {
         self.flights[0].end.wait()?;
-        let Flight { mut staging, wants, sizes, exports, .. } =
+        let Flight { mut staging, wants, layout: Layout { sizes, answers }, exports, .. } =
             self.flights.pop_front().expect("it was there");
         let (candidates, floats) = staging.results.words().split_at(sizes[0]);
-        let mut candidates = candidates.as_chunks().0.iter();
+        let (mut candidates, mut answers) = (&*candidates, answers.into_iter());
         // SAFETY: any four bytes are a float, with the same alignment.
         let (mut hidden, mut logits) = unsafe { floats.align_to::<f32>().1 }.split_at(sizes[1]);
         let (width, short) = (self.logits.width(), "the results have a row for each want");
         outputs.clear();
         outputs.exports = exports;
         for want in wants {
-            match want {
-                Want::Top(count) => {
-                    let top = candidates.by_ref().take(count.get().min(width));
-                    outputs.push_candidates(
-                        top.map(|&[id, bits]| Candidate { id, logit: f32::from_bits(bits) }),
-                    );
-                }
-                Want::Hidden => {
-                    outputs.push_hidden(hidden.split_off(..self.hidden_width).expect(short));
-                }
-                _ => outputs.push_logits(logits.split_off(..width).expect(short)),
+            if want == Want::Hidden {
+                outputs.push_hidden(hidden.split_off(..self.hidden_width).expect(short));
+            } else {
+                let answer = answers.next().expect(short);
+                let row = logits.split_off(..if answer.has_logits { width } else { 0 });
+                answer.read(&mut candidates, row.expect(short), outputs);
             }
         }
         self.spare.push(staging);

@@ -69,6 +69,7 @@ pub const COMMON_SOURCE: &str = sources![
     "finish",
     "join",
     "top",
+    "draw",
 ];
 
 kernels!(Kernel {
@@ -89,8 +90,9 @@ kernels!(Kernel {
     Attend = c"attend",
     MergeSplits = c"merge_splits",
     MergeSegments = c"merge_segments",
-    TopOfSpans = c"top_of_spans",
-    TopOfLists = c"top_of_lists",
+    EditLogits = c"edit_logits",
+    BestOfGroups = c"best_of_groups",
+    Choose = c"choose",
 });
 
 kernels!(Specialized {

@@ -25,6 +25,7 @@ mod split;
 mod stage;
 mod step;
 mod tiles;
+mod tops;
 mod tuning;
 mod turns;
 mod weights;

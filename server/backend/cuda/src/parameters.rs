@@ -15,7 +15,6 @@ pub const QUERIES: usize = 4;
 pub const SEGMENT: usize = 128;
 pub const SPLITS: usize = 16;
 pub const MOST_EXPERTS: usize = 1024;
-pub const SPAN: usize = 1024;
 /// The size of `Inputs`.
 pub const QUANTIZED_UNIT_BYTES: usize = 48;
 /// The size of `Matrix`, which `packing.rs` writes.
@@ -263,17 +262,4 @@ pub struct FlashAttention {
     pub tiles: Address,
     pub first_parts: Address,
     pub narrowed: Narrowed,
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct Top {
-    pub logits: Address,
-    pub requests: Address,
-    pub lists: Address,
-    pub candidates: Address,
-    pub best: Address,
-    pub vocabulary: i32,
-    pub spans: i32,
-    pub most: i32,
 }

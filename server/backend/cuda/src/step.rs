@@ -1,7 +1,7 @@
 //! A batch as the tables that the kernels read, all in one upload.
 //!
 //! A CUDA graph has the tables' addresses built in. So for its steps each table is padded to a size
-//! that follows from the graph's rows alone, but for `blocks`, which comes last.
+//! that follows from the graph's rows alone, but for `edits` and `blocks`, which share the last.
 
 use std::iter::{repeat, repeat_n};
 
@@ -11,6 +11,7 @@ use penstock_backend::{Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, Rope, Want};
 use crate::bounds::Bounds;
 use crate::flash::{self, QUERY_TILE_WORDS};
 use crate::parameters::FLASH_LINES;
+use crate::tops::{self, Answer, EDIT_WORDS, REQUEST_WORDS, Tops};
 use crate::turns::Turns;
 
 /// As a position, it marks a row of padding, and as a first part, a row that has none.
@@ -66,7 +67,9 @@ impl Needs {
         let each_row = EACH_ROW
             + self.adapters.len()
             + self.turns.iter().map(Turns::width).chain(tiles).sum::<usize>();
-        rows * each_row + 4 * logits + limits.sequences * limits.context.div_ceil(KV_BLOCK_TOKENS)
+        let edits = tops::most_edits(limits.sequences, self.vocabulary);
+        let blocks = limits.sequences * limits.context.div_ceil(KV_BLOCK_TOKENS);
+        rows * each_row + logits * REQUEST_WORDS + edits * EDIT_WORDS + blocks
     }
 }
 
@@ -106,8 +109,10 @@ pub struct Step<'a> {
     pub with_logits: Table,
     /// The kernels' `TopRequest`s.
     pub tops: Table,
-    pub longest_top: usize,
-    pub candidates: usize,
+    pub edits: Table,
+    /// For each row of logits.
+    pub answers: Vec<Answer>,
+    pub result_words: usize,
     /// No row has a later one.
     pub last_position: usize,
     turns: Vec<(&'a Rope, Table)>,
@@ -144,7 +149,7 @@ impl<'a> Step<'a> {
             _ => unreachable!("the batch was validated"),
         });
         step.tokens = step.add(1, 0, tokens);
-        step.add_outputs(batch, needs.vocabulary);
+        let edits = step.add_outputs(batch, needs.vocabulary);
         step.add_adapters(&chunks, &needs.adapters);
         step.add_query_tiles(&chunks, needs);
         for turns in &mut needs.turns {
@@ -153,11 +158,12 @@ impl<'a> Step<'a> {
             let table = step.add(turns.width(), 0, words.into_iter());
             step.turns.push((&turns.rope, table));
         }
-        step.add_blocks(&chunks);
+        step.add_edits_and_blocks(edits, &chunks);
         step
     }
 
-    fn add_outputs(&mut self, batch: &Batch, vocabulary: usize) {
+    /// Returns the words of the edits, which come later.
+    fn add_outputs(&mut self, batch: &Batch, vocabulary: usize) -> Vec<u32> {
         let wanting = (0..).zip(batch.rows()).filter(|(_, row)| row.want.is_some());
         self.kept = self.add(1, 0, wanting.map(|(index, _)| index));
         let outputs = |hidden| {
@@ -165,17 +171,11 @@ impl<'a> Step<'a> {
         };
         self.hidden = self.add(0, 0, outputs(true).map(|(output, _)| output));
         self.with_logits = self.add(1, 0, outputs(false).map(|(output, _)| output));
-        let mut requests = Vec::new();
-        for (row, (output, want)) in (0..).zip(outputs(false)) {
-            if let Want::Top(count) = want {
-                let count = count.get().min(vocabulary);
-                requests.push([row, count as u32, self.candidates as u32, output]);
-                self.longest_top = self.longest_top.max(count);
-                self.candidates += count;
-            }
-        }
-        self.tops =
-            Table { entries: requests.len(), ..self.add(4, 0, requests.into_iter().flatten()) };
+        let Tops { requests, edits, answers, result_words } = Tops::new(batch, vocabulary);
+        let table = self.add(REQUEST_WORDS, 0, requests.into_iter());
+        self.tops = Table { entries: table.entries / REQUEST_WORDS, ..table };
+        (self.answers, self.result_words) = (answers, result_words);
+        edits
     }
 
     fn add_adapters(&mut self, chunks: &[&Chunk], adapters: &[usize]) {
@@ -216,8 +216,10 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn add_blocks(&mut self, chunks: &[&Chunk]) {
-        let (mut tables, mut blocks) = (Vec::new(), Vec::new());
+    /// Both start at one address, and each row's place in `blocks` counts the edits before it.
+    fn add_edits_and_blocks(&mut self, edits: Vec<u32>, chunks: &[&Chunk]) {
+        let entries = edits.len() / EDIT_WORDS;
+        let (mut tables, mut blocks) = (Vec::new(), edits);
         for chunk in chunks {
             tables.extend(repeat_n(blocks.len() as u32, chunk.rows.len()));
             blocks.extend(
@@ -226,6 +228,7 @@ impl<'a> Step<'a> {
         }
         self.tables = self.add(1, 0, tables.into_iter());
         self.blocks = self.add(0, 0, blocks.into_iter());
+        self.edits = Table { entries, ..self.blocks };
     }
 
     /// In a graph's step, `filler` pads the table to `each_row` words for each of its rows.

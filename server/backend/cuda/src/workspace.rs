@@ -5,9 +5,10 @@ use penstock_backend::{Graph, Mixture};
 
 use crate::bounds::Bounds;
 use crate::multiplication::{Method, Multiplication};
-use crate::parameters::{GROUP_BYTES, MMA_ITEMS, SEGMENT, SPAN, SPLITS};
+use crate::parameters::{GROUP_BYTES, MMA_ITEMS, SEGMENT, SPLITS};
 use crate::program::{Instruction, Program};
 use crate::step::Needs;
+use crate::tops;
 
 /// Buffers for what lives within one operation.
 pub const SCRATCH_BUFFERS: usize = 8;
@@ -48,9 +49,10 @@ impl Sizes {
             let bytes = 4 * rows_of(value.id()) * value.width();
             grow(&mut sizes.values[program.buffer_of[value.id()]], bytes);
             if value == graph.logits() {
-                let (spans, most) = (value.width().div_ceil(SPAN), value.width().min(SPAN));
-                grow(&mut sizes.scratch[0], 8 * bounds.logits * spans * most);
-                sizes.candidates = 2 * bytes;
+                let edits = tops::most_edits(bounds.limits.sequences, value.width());
+                let scratch = tops::scratch_bytes(bounds.logits, edits, value.width());
+                sizes.scratch.iter_mut().zip(scratch).for_each(|(size, bytes)| grow(size, bytes));
+                sizes.candidates = 4 * tops::most_result_words(bounds.logits, value.width());
             }
         }
         for instruction in &program.instructions {

@@ -22,6 +22,7 @@
 #include "../kernels/multiply_few.cu"
 #include "../kernels/multiply_tiles.cu"
 #include "../kernels/top.cu"
+#include "../kernels/draw.cu"
 
 // For tests of the instructions, and of the stand-in itself.
 #include "../probes/instructions.cu"

@@ -1,6 +1,7 @@
 //! A program on its GPU.
 
 mod attention;
+mod drawing;
 mod experts;
 mod operands;
 mod operations;
@@ -17,7 +18,7 @@ use self::operands::Operands;
 use crate::driver::{Address, Buffer, Captured, Context, Gpu};
 use crate::functions::Functions;
 use crate::kernels::{Kernel, Variant};
-use crate::parameters::{SPAN, THREADS, Top, WARP};
+use crate::parameters::THREADS;
 use crate::program::Program;
 use crate::step::{Capture, Needs, Step, Table};
 use crate::workspace::Sizes;
@@ -30,7 +31,7 @@ pub struct Stage {
     cache: Buffer,
     /// The step's tables.
     pub tables: Buffer,
-    /// The best token in each output of the newest step.
+    /// The best or drawn token in each output of the newest step.
     pub best: Buffer,
     /// The rows that want their hidden state.
     pub hidden: Buffer,
@@ -102,8 +103,7 @@ impl Stage {
             // SAFETY: the buffers are those that it was recorded with, and the tables lie as they did.
             Some(capture) => unsafe { self.graphs[&capture].launch() },
             None => self.queue(step),
-        }?;
-        self.program.logits.map_or(Ok(()), |logits| self.select_tops(step, logits))
+        }
     }
 
     /// Launches each kernel. For a graph's step, that may depend on nothing but its `capture`.
@@ -111,30 +111,8 @@ impl Stage {
         self.rows = step.tokens.entries;
         self.operands.forget();
         let program = self.program.clone();
-        program.instructions.iter().try_for_each(|instruction| self.execute(instruction, step))
-    }
-
-    /// Queues the selection of each top that the step wants, into `candidates` and `best`.
-    fn select_tops(&mut self, step: &Step, logits: Value) -> Result<(), Error> {
-        let (spans, most) = (logits.width().div_ceil(SPAN), step.longest_top.min(SPAN));
-        let requests = step.tops.entries;
-        let top = Top {
-            logits: self.address(logits),
-            requests: self.table(step.tops),
-            lists: self.scratch[0].holding(8 * requests * spans * most),
-            candidates: self.candidates.holding(8 * step.candidates),
-            best: self.best.holding(4 * step.kept.entries),
-            vocabulary: logits.width() as i32,
-            spans: spans as i32,
-            most: most as i32,
-        };
-        self.launch(Kernel::TopOfSpans, [spans, requests, 1], WARP, top)?;
-        self.launch(
-            Kernel::TopOfLists,
-            [(spans * most).div_ceil(THREADS), requests, 1],
-            THREADS,
-            top,
-        )
+        program.instructions.iter().try_for_each(|instruction| self.execute(instruction, step))?;
+        program.logits.map_or(Ok(()), |logits| self.draw(step, logits))
     }
 
     pub fn address(&self, value: Value) -> Address {
