@@ -9,6 +9,7 @@ use crate::driver::{Event, Pinned};
 use crate::stage::Stage;
 use crate::step::{Needs, Step};
 use crate::tops::{self, Answer};
+use crate::transfer::Transfers;
 
 /// The engine submits one step ahead of the one that it waits for.
 const MOST_FLIGHTS: usize = 2;
@@ -17,6 +18,7 @@ pub struct CudaBackend {
     info: BackendInfo,
     /// Dropping them waits for the GPUs, so they come before the memory that the GPUs copy.
     stages: Vec<Stage>,
+    transfers: Transfers,
     flights: VecDeque<Flight>,
     spare: Vec<Staging>,
     needs: Needs,
@@ -40,7 +42,6 @@ struct Flight {
     staging: Staging,
     wants: Vec<Want>,
     layout: Layout,
-    exports: Vec<Vec<u8>>,
 }
 
 /// How to read a step's results.
@@ -72,6 +73,7 @@ impl CudaBackend {
             })
         };
         Ok(Self {
+            transfers: Transfers::new(&stages, info.kv_bytes_per_token, MOST_FLIGHTS)?,
             info,
             spare: (0..MOST_FLIGHTS).map(staging).collect::<Result<_, Error>>()?,
             stages,
@@ -84,40 +86,18 @@ impl CudaBackend {
         })
     }
 
-    /// Each stage that has a cache, with where its layers lie in an exported position.
-    fn caches(&self) -> impl Iterator<Item = (&Stage, [usize; 2])> {
-        let mut end = 0;
-        self.stages.iter().filter_map(move |stage| {
-            let bytes = stage.program.cache.bytes_per_token();
-            end += bytes;
-            (bytes > 0).then_some((stage, [end - bytes, self.info.kv_bytes_per_token]))
-        })
-    }
-
     fn queue(&mut self, batch: &Batch) -> Result<(), Error> {
-        for (stage, place) in self.caches() {
+        for stage in &self.stages {
             batch.copies.iter().try_for_each(|&copy| stage.copy_block(copy))?;
-            batch.imports.iter().try_for_each(|import| stage.import(import, place))?;
         }
+        self.transfers.queue_imports(&self.stages, batch)?;
         // The staging stays among the spares until the step is whole, so that it outlives a failure.
         let layout = self.run(batch)?;
         let end = self.stages[self.stages.len() - 1].gpu.mark()?;
-
-        let mut exports = Vec::new();
-        for range in &batch.exports {
-            let mut out = vec![0; range.positions.len() * self.info.kv_bytes_per_token];
-            self.caches().try_for_each(|(stage, place)| stage.export(range, &mut out, place))?;
-            exports.push(out);
-        }
+        self.transfers.queue_exports(&self.stages, batch)?;
         let staging = self.spare.pop().expect("there is a spare");
         self.last_wants = batch.wants().collect();
-        self.flights.push_back(Flight {
-            end,
-            staging,
-            wants: self.last_wants.clone(),
-            layout,
-            exports,
-        });
+        self.flights.push_back(Flight { end, staging, wants: self.last_wants.clone(), layout });
         Ok(())
     }
 
@@ -157,7 +137,7 @@ impl CudaBackend {
 
     fn collect(&mut self, outputs: &mut Outputs) -> Result<(), Error> {
         self.flights[0].end.wait()?;
-        let Flight { mut staging, wants, layout: Layout { sizes, answers }, exports, .. } =
+        let Flight { mut staging, wants, layout: Layout { sizes, answers }, .. } =
             self.flights.pop_front().expect("it was there");
         let (candidates, floats) = staging.results.words().split_at(sizes[0]);
         let (mut candidates, mut answers) = (&*candidates, answers.into_iter());
@@ -165,7 +145,7 @@ impl CudaBackend {
         let (mut hidden, mut logits) = unsafe { floats.align_to::<f32>().1 }.split_at(sizes[1]);
         let (width, short) = (self.logits.width(), "the results have a row for each want");
         outputs.clear();
-        outputs.exports = exports;
+        outputs.exports = self.transfers.collect()?;
         for want in wants {
             if want == Want::Hidden {
                 outputs.push_hidden(hidden.split_off(..self.hidden_width).expect(short));

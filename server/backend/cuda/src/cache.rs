@@ -1,7 +1,6 @@
 //! Where the KV cache of one GPU's layers holds what, as `kernels/cache.cu` lays it out.
 
-use std::iter::repeat_n;
-use std::ops::Range;
+use std::iter::{once, repeat_n};
 
 use penstock_backend::{Attention, Error, KV_BLOCK_TOKENS, KvCapacity, KvType};
 
@@ -100,12 +99,17 @@ impl CacheLayout {
         heads.flatten().flat_map(|side| side.widths).filter(|&width| width > 0)
     }
 
-    /// Where a block holds the position in `slot`, in the order of an export.
-    pub fn ranges(&self, slot: usize) -> impl Iterator<Item = Range<usize>> {
-        self.widths().scan(0, move |array, width| {
-            let start = *array + slot * width;
-            *array += KV_BLOCK_TOKENS * width;
-            Some(start..start + width)
-        })
+    pub fn arrays(&self) -> usize {
+        self.widths().count()
+    }
+
+    /// Where each array starts in an exported position, and last where that ends.
+    pub fn array_starts(&self) -> Vec<u32> {
+        let mut end = 0;
+        let ends = self.widths().map(|width| {
+            end += width as u32;
+            end
+        });
+        once(0).chain(ends).collect()
     }
 }

@@ -14,10 +14,11 @@ use crate::compiler::LEAST_CAPABILITY;
 use crate::driver::{Context, Traits, describe};
 use crate::kernels::{KERNEL_VERSION, KernelSet};
 use crate::program::Program;
-use crate::split::split;
+use crate::split::{is_layer, split};
 use crate::stage::Stage;
 use crate::step::Needs;
 use crate::tiles::Tile;
+use crate::transfer::staging_bytes;
 use crate::tuning::Tuning;
 use crate::workspace::Sizes;
 
@@ -147,7 +148,7 @@ impl Device for Cuda {
         let mut needs = Needs::of(graph, Bounds::new(graph, limits));
         for (gpu, program) in self.gpus.iter().zip(self.programs(graph, kv)?) {
             if !program.instructions.is_empty() {
-                let layers = program.cache.layers.len();
+                let layers = program.instructions.iter().filter(|it| is_layer(&it.op)).count();
                 parts.push(format!("{} ({}, layers: {layers})", gpu.memory.name, gpu.model));
                 models.push(gpu.model.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
                 stages.push(Stage::load(&gpu.context, graph, program, kv, &mut needs)?);
@@ -169,12 +170,15 @@ impl Device for Cuda {
         limits: StepLimits,
     ) -> Result<Vec<Demand>, Error> {
         let needs = Needs::of(graph, Bounds::new(graph, limits));
+        let programs = self.programs(graph, kv)?;
+        let bytes_per_token = programs.iter().map(|it| it.cache.bytes_per_token()).sum();
         let demand = |(gpu, program): (&GpuInfo, Program)| Demand {
             memory: Some(gpu.memory.clone()),
             weights: program.weights.bytes(),
             cache: program.cache.block_bytes.saturating_mul(kv.blocks),
-            work: Sizes::of(graph, &program, &needs).total(),
+            work: Sizes::of(graph, &program, &needs).total()
+                + staging_bytes(&program.cache, bytes_per_token),
         };
-        Ok(self.gpus.iter().zip(self.programs(graph, kv)?).map(demand).collect())
+        Ok(self.gpus.iter().zip(programs).map(demand).collect())
     }
 }

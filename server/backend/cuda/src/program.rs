@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use penstock_backend::graph::Op;
+use penstock_backend::graph::{Function, Op};
 use penstock_backend::tensor::QUANT_BLOCK;
 use penstock_backend::{Error, Graph, KvCapacity, Value};
 
@@ -60,14 +60,13 @@ impl Program {
         kv: KvCapacity,
         tuning: Tuning,
     ) -> Result<Self, Error> {
-        if graph.is_encoder() {
-            return Err(refuse("encoder models are"));
-        }
         let (mut weights, mut cache) = (Weights::default(), CacheLayout::default());
         let mut instructions: Vec<Instruction> = Vec::new();
         for op in &graph.ops()[part.clone()] {
             let vectors = match op {
                 Op::RmsNorm { weight, .. } | Op::AddBias { bias: weight, .. } => vec![weight],
+                Op::LayerNorm { weight, bias, .. } => vec![weight, bias],
+                Op::AddPlaces { positions, types, .. } => vec![positions, types],
                 _ => Vec::new(),
             };
             let vectors = vectors.into_iter().map(|it| weights.place_vector(it)).collect();
@@ -134,6 +133,10 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
         | Op::AddOnto { .. }
         | Op::Gate { .. }
         | Op::Attend { .. }
+        | Op::AddPlaces { .. }
+        | Op::LayerNorm { .. }
+        | Op::Apply { function: Function::Gelu | Function::Tanh, .. }
+        | Op::AttendBothWays { .. }
         | Op::KeepOutputRows { .. }
         | Op::ReadHidden { .. } => Vec::new(),
         _ => return Err(refuse(&format!("the operation {op:?} is"))),

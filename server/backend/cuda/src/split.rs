@@ -5,11 +5,15 @@ use std::ops::Range;
 use penstock_backend::graph::Op;
 use penstock_backend::{Graph, Value};
 
+/// A layer has one such operation.
+pub fn is_layer(op: &Op) -> bool {
+    matches!(op, Op::Attend { .. } | Op::AttendBothWays { .. })
+}
+
 /// Gives each GPU whole layers, in proportion to its share. One that gets none has an empty range.
 pub fn split(graph: &Graph, shares: &[f64]) -> Vec<Range<usize>> {
     let ops = graph.ops();
-    let layers: Vec<usize> =
-        (0..ops.len()).filter(|&at| matches!(ops[at], Op::Attend { .. })).collect();
+    let layers: Vec<usize> = (0..ops.len()).filter(|&at| is_layer(&ops[at])).collect();
     let count = layers.len().max(1);
     // A layer starts where the fewest values must cross, which is the residual stream alone.
     let start_of = |layer: usize| match layer {

@@ -11,6 +11,7 @@ use penstock_backend::{Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, Rope, Want};
 use crate::bounds::Bounds;
 use crate::flash::{self, QUERY_TILE_WORDS};
 use crate::parameters::FLASH_LINES;
+use crate::texts;
 use crate::tops::{self, Answer, EDIT_WORDS, REQUEST_WORDS, Tops};
 use crate::turns::Turns;
 
@@ -25,6 +26,7 @@ pub struct Needs {
     /// The numbers of query heads that share a KV head.
     groups: Vec<usize>,
     vocabulary: usize,
+    is_encoder: bool,
 }
 
 fn distinct<T: PartialEq>(all: impl Iterator<Item = T>) -> Vec<T> {
@@ -48,6 +50,7 @@ impl Needs {
             adapters: distinct(graph.ops().iter().filter_map(adapter)),
             groups: distinct(graph.attention_layers().map(|shape| shape.heads / shape.kv_heads)),
             vocabulary: graph.logits().width(),
+            is_encoder: graph.is_encoder(),
         }
     }
 
@@ -66,6 +69,7 @@ impl Needs {
         let tiles = self.groups.iter().map(|group| group.div_ceil(FLASH_LINES) * QUERY_TILE_WORDS);
         let each_row = EACH_ROW
             + self.adapters.len()
+            + usize::from(self.is_encoder) * texts::WORDS_EACH_ROW
             + self.turns.iter().map(Turns::width).chain(tiles).sum::<usize>();
         let edits = tops::most_edits(limits.sequences, self.vocabulary);
         let blocks = limits.sequences * limits.context.div_ceil(KV_BLOCK_TOKENS);
@@ -113,6 +117,9 @@ pub struct Step<'a> {
     /// For each row of logits.
     pub answers: Vec<Answer>,
     pub result_words: usize,
+    /// For an encoder.
+    pub texts: Table,
+    pub text_tiles: Table,
     /// No row has a later one.
     pub last_position: usize,
     turns: Vec<(&'a Rope, Table)>,
@@ -157,6 +164,10 @@ impl<'a> Step<'a> {
             positions().for_each(|position| words.extend_from_slice(turns.at(position)));
             let table = step.add(turns.width(), 0, words.into_iter());
             step.turns.push((&turns.rope, table));
+        }
+        if needs.is_encoder {
+            step.texts = step.add(0, 0, texts::texts(&chunks));
+            step.text_tiles = step.add(0, 0, texts::tiles(&chunks));
         }
         step.add_edits_and_blocks(edits, &chunks);
         step

@@ -10,6 +10,8 @@
 #include "../kernels/rowwise.cu"
 #include "../kernels/experts.cu"
 #include "../kernels/cache.cu"
+#include "../kernels/transfer.cu"
+#include "../kernels/encoder.cu"
 #include "../kernels/attention.cu"
 #include "../kernels/segments.cu"
 #include "../kernels/merge.cu"

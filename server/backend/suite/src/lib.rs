@@ -4,6 +4,7 @@ pub mod company;
 pub mod contract;
 mod digest;
 pub mod drawing;
+pub mod encoders;
 pub mod families;
 pub mod history;
 pub mod operations;
@@ -11,7 +12,9 @@ pub mod parity;
 mod serving;
 mod subject;
 
-// The CPU's own tests share these two, and must not wait for the engine to compile.
+// The CPU's own tests share these, and must not wait for the engine to compile.
+#[path = "../../tests/backend/encoder_twin.rs"]
+mod encoder_twin;
 #[allow(dead_code)]
 #[path = "../../tests/backend/fixtures.rs"]
 mod fixtures;
@@ -37,6 +40,8 @@ macro_rules! suite {
             drawing::a_broken_logit_is_noticed_under_any_edit,
             drawing::a_draw_that_does_not_fit_is_refused,
             drawing::random_chains_draw_the_hosts_token_on_both_sides_of_a_near_tie,
+            encoders::an_encoder_equals_the_twin_in_any_company,
+            encoders::an_encoder_refuses_part_of_a_sequence_and_one_that_is_too_long,
             families::each_family_matches_transformers,
             history::every_loop_draws_against_the_whole_history,
             operations::attention_equals_the_twin,

@@ -3,6 +3,7 @@
 
 mod determinism;
 mod encoder;
+mod encoder_twin;
 mod fixtures;
 mod twin;
 mod types;

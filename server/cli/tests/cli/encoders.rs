@@ -6,6 +6,7 @@ use penstock_testkit::{Encoding, Gguf};
 use serde_json::{Value, json};
 
 use crate::embeddings::numbers;
+use crate::gpu::with_gpus;
 use crate::support::{Server, assert_mentions, failure, keys, merged, output, penstock, text};
 
 const EMBEDDER: &str = "hf://sentence-transformers/all-MiniLM-L6-v2";
@@ -111,6 +112,30 @@ fn the_cross_encoder_scores_as_the_reference_does_in_both_dialects() {
         assert_mentions(&refusal, field);
     }
     server.post("/embedding", &json!({"input": "a"})).error(501, "not_supported_error");
+}
+
+/// On the stand-in driver, which is slow, so each model reads one short text.
+#[test]
+fn a_gpu_embeds_and_scores_as_the_reference_does() {
+    let recorded = recorded();
+    let serve = |uri, gpus, task| {
+        let folder = pull(uri);
+        let command = penstock(&["serve", "-m", text(&folder), "--device", "cuda", task]);
+        Server::start(with_gpus(gpus, command))
+    };
+    let server = serve(EMBEDDER, "512", "--embedding");
+    let reply = server.post("/v1/embeddings", &json!({"input": recorded["texts"][0]})).json();
+    assert_close(
+        &numbers(&reply["data"][0]["embedding"]),
+        &numbers(&recorded["embeddings"][0]),
+        1e-5,
+    );
+
+    let server = serve(RERANKER, "512,512", "--rerank");
+    assert_mentions(&server.log(), "CUDA1 (Stand-in GPU, layers: 3)");
+    let body = json!({"query": recorded["query"], "documents": [recorded["documents"][0]]});
+    let score = server.post("/v1/rerank", &body).json()["results"][0]["relevance_score"].clone();
+    assert_close(&numbers(&json!([score])), &numbers(&recorded["scores"])[..1], 2e-4);
 }
 
 #[test]

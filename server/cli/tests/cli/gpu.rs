@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::sync::OnceLock;
 
-use penstock_testkit::{Encoding, Gguf, TempModel, TinyModel};
+use penstock_testkit::{Encoding, TempModel, TinyModel};
 use serde_json::json;
 
 use crate::support::{
@@ -21,7 +21,7 @@ pub fn stand_in() -> &'static str {
 }
 
 /// `gpus` has the free MiB of each.
-fn with_gpus(gpus: &str, mut command: Command) -> Command {
+pub fn with_gpus(gpus: &str, mut command: Command) -> Command {
     command.env("LD_LIBRARY_PATH", stand_in()).env("STAND_IN_GPUS", gpus);
     command
 }
@@ -56,22 +56,15 @@ fn the_gpus_are_listed_and_one_that_is_not_there_is_an_error() {
     let listing = output(with_gpus("256,64", penstock(&["serve", "--list-devices"])), "");
     assert_mentions(&listing, "\n  CUDA1: Stand-in GPU (64 MiB, 64 MiB free)\n");
 
-    let (model, encoder) =
-        (TinyModel::random(1).temp_gguf(Encoding::Q8_0), Gguf::tiny_bert().temp());
-    for (model, gpus, flags, cause) in [
-        (
-            &model,
-            "none",
-            "--device cuda",
-            "--device cuda: no CUDA GPU can be used: no CUDA-capable",
-        ),
-        (&model, "none", "-ngl 99", "--gpu-layers: no CUDA GPU can be used"),
-        (&model, "256", "--device CUDA1", "there is no CUDA1; the last GPU is CUDA0"),
-        (&model, "256", "--device cuda -ngl 0", "0 of 2 layers"),
-        (&model, "256", "--device cuda -sm none -mg 1", "--main-gpu 1 is not one of 1 GPUs"),
-        (&encoder, "256", "--device cuda", "encoder models are not implemented on CUDA"),
+    let model = TinyModel::random(1).temp_gguf(Encoding::Q8_0);
+    for (gpus, flags, cause) in [
+        ("none", "--device cuda", "--device cuda: no CUDA GPU can be used: no CUDA-capable"),
+        ("none", "-ngl 99", "--gpu-layers: no CUDA GPU can be used"),
+        ("256", "--device CUDA1", "there is no CUDA1; the last GPU is CUDA0"),
+        ("256", "--device cuda -ngl 0", "0 of 2 layers"),
+        ("256", "--device cuda -sm none -mg 1", "--main-gpu 1 is not one of 1 GPUs"),
     ] {
-        let command = serving(model, &format!("--port 0 {flags}"));
+        let command = serving(&model, &format!("--port 0 {flags}"));
         assert_mentions(&failure(with_gpus(gpus, command)), cause);
     }
     let on_cpu = Server::start(with_gpus("256", serving(&model, "--device none -ngl 99")));

@@ -2,6 +2,7 @@
 
 mod attention;
 mod drawing;
+mod encoder;
 mod experts;
 mod operands;
 mod operations;
@@ -15,6 +16,7 @@ use penstock_backend::graph::Op;
 use penstock_backend::{Error, Graph, KvCapacity, Value};
 
 use self::operands::Operands;
+pub use self::sequences::Staged;
 use crate::driver::{Address, Buffer, Captured, Context, Gpu};
 use crate::functions::Functions;
 use crate::kernels::{Kernel, Variant};

@@ -56,7 +56,7 @@ impl Stage {
                 self.gather(input, step.hidden, hidden)?;
                 self.keep(input, step.with_logits, out)
             }
-            _ => unreachable!("the program refuses other operations"),
+            _ => self.encode(instruction, step),
         }?;
         // Any other operation may have changed the value that an operand stands for.
         if feeds.is_none() && !matches!(op, Op::Project { .. }) {

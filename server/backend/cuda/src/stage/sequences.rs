@@ -1,10 +1,32 @@
-//! Moving keys and values: between blocks, and to and from the host. An exported position holds
-//! each GPU's layers in turn, of which a stage fills or reads `bytes_per_token` from `offset`.
+//! Moving keys and values on one GPU: between blocks, and between blocks and a staging buffer.
 
-use penstock_backend::{BlockCopy, BlockId, Error, KvImport, KvRange};
+use penstock_backend::{BlockCopy, BlockId, Error, KV_BLOCK_TOKENS};
 
 use super::Stage;
 use crate::driver::Address;
+use crate::kernels::Kernel;
+use crate::parameters::THREADS;
+
+/// Positions in a staging buffer, as `kernels/transfer.cu` takes them.
+#[derive(Clone, Copy)]
+pub struct Staged {
+    pub numbers: Address,
+    pub starts: Address,
+    pub places: Address,
+    pub positions: usize,
+    pub is_export: bool,
+}
+
+#[repr(C)]
+struct Transfer {
+    cache: Address,
+    staged: Address,
+    starts: Address,
+    places: Address,
+    arrays: i32,
+    positions: i32,
+    is_export: i32,
+}
 
 impl Stage {
     fn block(&self, block: BlockId) -> Address {
@@ -23,37 +45,18 @@ impl Stage {
         }
     }
 
-    /// It waits for the GPU.
-    pub fn export(
-        &self,
-        range: &KvRange,
-        out: &mut [u8],
-        [offset, stride]: [usize; 2],
-    ) -> Result<(), Error> {
-        let mut image = vec![0; self.program.cache.block_bytes];
-        for ((block, slot), position) in range.places().zip(out.chunks_mut(stride)) {
-            self.gpu.read(self.block(block), &mut image)?;
-            let mut at = offset;
-            for range in self.program.cache.ranges(slot) {
-                position[at..at + range.len()].copy_from_slice(&image[range.clone()]);
-                at += range.len();
-            }
-        }
-        Ok(())
-    }
-
-    /// It waits for the GPU.
-    pub fn import(&self, import: &KvImport, [offset, stride]: [usize; 2]) -> Result<(), Error> {
-        for ((block, slot), position) in
-            import.range.places().zip(import.bytes(stride).chunks(stride))
-        {
-            let mut at = offset;
-            for range in self.program.cache.ranges(slot) {
-                let to = self.block(block) + range.start as u64;
-                self.gpu.write(to, &position[at..at + range.len()])?;
-                at += range.len();
-            }
-        }
-        Ok(())
+    pub fn transfer(&self, staged: Staged) -> Result<(), Error> {
+        let arrays = self.program.cache.arrays();
+        let transfer = Transfer {
+            cache: self.cache.address(),
+            staged: staged.numbers,
+            starts: staged.starts,
+            places: staged.places,
+            arrays: arrays as i32,
+            positions: staged.positions as i32,
+            is_export: staged.is_export.into(),
+        };
+        let grid = [arrays, staged.positions.div_ceil(KV_BLOCK_TOKENS), 1];
+        self.launch(Kernel::TransferKv, grid, THREADS, transfer)
     }
 }

@@ -10,4 +10,5 @@ mod probe;
 mod stand_in;
 mod support;
 mod traffic;
+mod transfers;
 mod twins;

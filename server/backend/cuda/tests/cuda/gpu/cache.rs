@@ -7,9 +7,10 @@ use penstock_backend::{
     Attention, DType, Device, Graph, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
     Tensor, Want,
 };
+use penstock_cuda::KernelSet;
 
-use super::subject;
-use crate::support::{chunk, export, step};
+use super::every_gpu;
+use crate::support::{chunk, export, logits, step};
 
 const TOKENS: usize = 8;
 const HEADS: usize = 3;
@@ -67,22 +68,27 @@ fn repacked(cpu: &mut &[u8], kv_type: KvType, head_size: usize) -> Vec<u8> {
     [low, fifths, factors].concat()
 }
 
+/// Each type for the keys and for the values, but never for both.
+fn mixed_types() -> impl Iterator<Item = (KvType, KvType)> {
+    KvType::ALL.into_iter().zip(KvType::ALL.into_iter().cycle().skip(4))
+}
+
 #[test]
 #[ignore = "needs a driver"]
 fn every_kv_type_stores_the_bits_that_the_cpu_stores() {
-    let (gpu, tokens) = (subject().device, (0..TOKENS as u32).collect::<Vec<_>>());
+    let (gpu, tokens) = (every_gpu(), (0..TOKENS as u32).collect::<Vec<_>>());
     for (head_size, pairs, turned) in
         [(40, RopePairs::Adjacent, 32), (40, RopePairs::Halves, 30), (64, RopePairs::Halves, 56)]
     {
         let graph = graph(head_size, Rope::new(pairs, turned, 500.0));
-        for (keys, values) in KvType::ALL.into_iter().zip(KvType::ALL.into_iter().cycle().skip(4)) {
+        for (keys, values) in mixed_types() {
             let stored = |device: &dyn Device| {
                 let (kv, limits) = (KvCapacity::new(32, keys, values), StepLimits::new(TOKENS, 32));
                 let mut backend = device.load(&graph, kv, limits).unwrap();
                 step(backend.as_mut(), chunk(0, &tokens, Want::Logits));
                 export(backend.as_mut(), TOKENS)
             };
-            let (found, cpu) = (stored(gpu.as_ref()), stored(&CpuOptions::default()));
+            let (found, cpu) = (stored(&gpu), stored(&CpuOptions::default()));
             let (mut found, mut cpu) = (&found[..], &cpu[..]);
             for (side, &kv_type) in [keys, values].repeat(TOKENS * HEADS).iter().enumerate() {
                 let expected = repacked(&mut cpu, kv_type, head_size);
@@ -90,6 +96,26 @@ fn every_kv_type_stores_the_bits_that_the_cpu_stores() {
                 assert_eq!(found, expected, "side {side} in {kv_type}, heads of {head_size}");
             }
             assert!(found.is_empty() && cpu.is_empty());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a driver"]
+fn keys_and_values_of_different_types_give_the_cpus_attention() {
+    let graph = graph(40, Rope::new(RopePairs::Halves, 40, 500.0));
+    for (keys, values) in mixed_types() {
+        let attended = |device: &dyn Device| {
+            let (kv, limits) = (KvCapacity::new(32, keys, values), StepLimits::new(TOKENS, 32));
+            let mut backend = device.load(&graph, kv, limits).unwrap();
+            logits(&step(backend.as_mut(), chunk(0, &[5, 6, 7, 8, 9], Want::Logits))).to_vec()
+        };
+        let expected = attended(&CpuOptions::default());
+        // The tuned kernels round numbers of up to 2.5 to f16.
+        for (kernels, tolerance) in [(KernelSet::Simple, 1e-5), (KernelSet::Tuned, 5e-3)] {
+            let found = attended(&every_gpu().with_kernels(kernels));
+            let is_near = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < tolerance);
+            assert!(is_near, "{keys} and {values}, {kernels:?}: {found:?}, not {expected:?}");
         }
     }
 }
