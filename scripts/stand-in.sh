@@ -48,7 +48,7 @@ build_library() {
   kernels_and_entries | g++ "${flags[@]}" -O1 "${checks[@]}" -x c++ -c - -o "$1/kernels.o"
   g++ -shared -Wl,-Bsymbolic "${linked[@]}" "$1/kernels.o" "$objects/driver.o" -o "$1/libcuda.so"
   rm "$1/kernels.o"
-  for name in libnvrtc.so libnvrtc.so.12 libnvrtc.so.13 libnvidia-ml.so.1; do
+  for name in libnvrtc.so.12 libnvrtc.so.13 libnvidia-ml.so.1; do
     ln -sf libcuda.so "$1/$name"
   done
 }

@@ -45,7 +45,7 @@ KERNEL(32) probe_pattern(Probe p) {
       float4 four = fixed[offset / 16];
       p.out[i] = four.x + four.y + four.z + four.w;
     }
-    if (PROBE_CASE == 5) fixed[offset / 16] = make_float4(i, 1, 2, offset);
+    if (PROBE_CASE == 5) fixed[offset / 16] = {1.0f, 2.0f, 3.0f, float(offset)};
     if (PROBE_CASE == 6) load_matrices(words, own);
     if (PROBE_CASE == 7) copy_async(own, (const char*)p.in + offset, threadIdx.x < 24);
     if (PROBE_CASE == 8 && threadIdx.x % 8 == 0) *(unsigned*)own = i;

@@ -141,7 +141,7 @@ impl Nvrtc {
         let log = String::from_utf8_lossy(&log);
         let log = log.trim_end_matches(['\0', '\n']);
         let is_incomplete = log.contains("libnvrtc-builtins");
-        let way_out = if is_incomplete { "; put that file beside libnvrtc" } else { "" };
+        let way_out = if is_incomplete { " It belongs beside libnvrtc." } else { "" };
         let (version, options) = (&self.version, options.join(" "));
         let error = Error::Device(format!(
             "NVRTC {version} cannot compile a kernel (error {code}, with {options}): {log}{way_out}"

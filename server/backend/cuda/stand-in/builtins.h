@@ -19,12 +19,23 @@
 #define __launch_bounds__(...)
 #endif
 
-#define VECTORS(name, T)                                         \
-  struct alignas(8) name##2 { T x, y; };                         \
-  struct alignas(16) name##4 { T x, y, z, w; };                  \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }     \
+// An assignment is one wide store, as on a GPU. GCC would store each number of `{x, y}` by itself.
+#define VECTOR(name, T, count, ...)                                  \
+  struct alignas(4 * count) name {                                   \
+    T __VA_ARGS__;                                                   \
+    [[gnu::always_inline]] name& operator=(name other) {             \
+      typedef T Whole __attribute__((vector_size(4 * count)));       \
+      *(Whole*)this = *(Whole*)&other;                               \
+      return *this;                                                  \
+    }                                                                \
+  };
+#define VECTORS(name, T)                                             \
+  VECTOR(name##2, T, 2, x, y)                                        \
+  VECTOR(name##4, T, 4, x, y, z, w)                                  \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }         \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 VECTORS(int, int) VECTORS(uint, unsigned) VECTORS(float, float)
+#undef VECTOR
 #undef VECTORS
 
 template <class A, class B>

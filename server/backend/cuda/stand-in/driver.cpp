@@ -28,7 +28,11 @@ int allocate_on(Gpu* gpu, char** start, size_t bytes) {
   return (*start = allocate(gpu, bytes)) ? OK : OUT_OF_MEMORY;
 }
 
-int free_on(Gpu* gpu, char* start) { return breaks_a_capture() ? STREAM_CAPTURE_UNSUPPORTED : (release(gpu, start), OK); }
+int free_on(Gpu* gpu, char* start) {
+  if (breaks_a_capture()) return STREAM_CAPTURE_UNSUPPORTED;
+  release(gpu, start);
+  return OK;
+}
 
 template <class T>
 int fill(T* to, T value, size_t count, Stream* stream) {

@@ -104,7 +104,10 @@ bool breaks_a_capture() {
 }
 
 CALL(cuStreamCreate, (Stream** stream, unsigned), *stream = &streams.emplace_back(current))
-CALL(cuStreamDestroy_v2, (Stream* stream), captures.erase(stream->capture.get()), stream->run_until(stream->submitted()))
+CALL(cuStreamDestroy_v2, (Stream* stream), {
+  captures.erase(stream->capture.get());
+  stream->run_until(stream->submitted());
+})
 CALL(cuStreamSynchronize, (Stream* stream),
      return breaks_own_capture(stream) ? STREAM_CAPTURE_UNSUPPORTED : wait(stream, stream->submitted()))
 CALL(cuStreamQuery, (Stream* stream),
