@@ -13,6 +13,12 @@ TEST = cargo test --locked --workspace
 BIN = $(or $(CARGO_TARGET_DIR),target)/debug
 RELEASE_BIN = $(or $(CARGO_TARGET_DIR),target)/release
 BENCH = PENSTOCK="$${PENSTOCK:-$(RELEASE_BIN)/penstock}" "$(RELEASE_BIN)/penstock-bench"
+# Builds the GPU trial's two programs into the folder $(1), with cargo's flags $(2), and packs them.
+PACK_TRIAL = built=$$(cargo build --locked $(2) --workspace --bin penstock --test cuda \
+		--message-format json-render-diagnostics) && \
+	cp "$$(printf %s "$$built" | sed -n 's|.*"executable":"\([^"]*/deps/cuda-[^"]*\)".*|\1|p')" \
+		"$(1)/penstock-cuda-tests" && \
+	scripts/gpu-trial.sh "$(1)"
 # The cluster's and the gateway's benchmarks are unoptimized harnesses around optimized binaries.
 # PENSTOCK_BIN names a folder of those that are built already.
 MEASURE = PENSTOCK_BIN="$(abspath $(or $(PENSTOCK_BIN),$(RELEASE_BIN)))" $(TEST)
@@ -44,7 +50,8 @@ lint: ## Run the linter of each language here
 		cd server/http/playground && "$$bin/biome" ci --error-on-warnings
 	bin=$$(scripts/python.sh) && "$$bin/ruff" check --no-cache compat server && \
 		"$$bin/ruff" format --check --no-cache compat server && \
-		"$$bin/mypy" --strict --ignore-missing-imports --cache-dir /dev/null compat/oracles
+		"$$bin/mypy" --strict --ignore-missing-imports --cache-dir /dev/null compat/oracles \
+			server/backend/cuda/trial server/backend/cuda/trial/run
 	bin=$$(scripts/tools.sh deny) && "$$bin/cargo-deny" --locked check licenses bans
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
@@ -58,6 +65,9 @@ release: ## Build every binary with full optimization
 dist: release ## Pack the binaries, chart, manifest and images into dist/ (REGISTRY=host/path)
 	rm -rf dist
 	scripts/dist.sh "$(RELEASE_BIN)" dist
+
+gpu-trial: ## Pack the trial that qualifies a GPU node into dist/ (see docs/gpu-trial.md)
+	$(call PACK_TRIAL,$(RELEASE_BIN),--release) dist
 
 ## Generated files
 
@@ -94,6 +104,10 @@ test-planner: ## Run the operator's planner through 2,000 random histories
 
 test-gpu: ## Run the back ends' suite on this machine's NVIDIA GPUs (see docs/gpu.md)
 	$(WITH_NVRTC) $(TEST) --test cuda gpu:: -- --ignored
+
+gpu-rehearsal: ## Run the GPU trial on the stand-in, then with a wrong kernel (PYTHON=one with PyTorch)
+	export CAPABILITIES=90 && $(call PACK_TRIAL,$(BIN)) "$(BIN)"
+	scripts/rehearse-gpu-trial.sh "$(BIN)/gpu-trial.tar.gz"
 
 test-mlx: ## Lint and test the MLX back end (see docs/mlx.md)
 	scripts/with-mlx.sh cargo clippy $(WITH_MLX) --test mlx --test cli -- -D warnings

@@ -63,9 +63,10 @@ impl LargeModel {
         let tokens: Vec<String> = vocabulary::spellings().into_iter().chain(self.words()).collect();
         gguf.set_tokens(tokens);
         gguf.set("general.file_type", 15_u32);
-        gguf.tensors = (self.files().iter().flatten())
-            .map(|part| (format!("{}.weight", part.gguf_name), part.quantized()))
-            .collect();
+        let quantize = |part: &Part| (format!("{}.weight", part.gguf_name), part.quantized());
+        let files =
+            in_parallel(&self.files(), |_, parts| Vec::from_iter(parts.iter().map(quantize)));
+        gguf.tensors = files.into_iter().flatten().collect();
         gguf
     }
 
@@ -87,14 +88,8 @@ impl LargeModel {
         }
         let index = json!({"metadata": {}, "weight_map": places});
         std::fs::write(path.join("model.safetensors.index.json"), index.to_string())?;
-        thread::scope(|scope| {
-            let start = |(index, parts): (usize, _)| {
-                let file = path.join(name(index));
-                scope.spawn(move || write_safetensors(&file, parts))
-            };
-            let writers: Vec<_> = files.iter().map(Vec::as_slice).enumerate().map(start).collect();
-            writers.into_iter().try_for_each(|it| it.join().expect("writing does not panic"))
-        })
+        let write = |index, parts: &[Part]| write_safetensors(&path.join(name(index)), parts);
+        in_parallel(&files, write).into_iter().collect()
     }
 
     /// It gives the files their settings.
@@ -194,6 +189,16 @@ impl Part {
         }
         Ok(())
     }
+}
+
+/// `work` gets each file's index and parts.
+fn in_parallel<T: Send>(files: &[Vec<Part>], work: impl Fn(usize, &[Part]) -> T + Sync) -> Vec<T> {
+    let work = &work;
+    thread::scope(|scope| {
+        let start = |index| scope.spawn(move || work(index, &files[index]));
+        let threads: Vec<_> = (0..files.len()).map(start).collect();
+        threads.into_iter().map(|it| it.join().expect("the shape is valid")).collect()
+    })
 }
 
 fn write_safetensors(path: &Path, parts: &[Part]) -> io::Result<()> {

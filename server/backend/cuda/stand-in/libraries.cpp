@@ -1,6 +1,11 @@
 // Stand-ins for the two libraries beside the driver.
+//
+//   STAND_IN_PROGRAMS  a folder that gets each source that is compiled, and in its file `list` a line
+//                      for each time: the source's file, then the constants.
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <string>
 
 #include "image.h"
@@ -11,9 +16,25 @@
     return 0;                         \
   }
 
+// A thread compiles the program that it made last.
+static thread_local const char* last_source;
+
+static void list_program(int count, const char** options) {
+  const char* folder = getenv("STAND_IN_PROGRAMS");
+  if (!folder) return;
+  std::string line = std::to_string(std::hash<std::string>()(last_source)) + ".cu";
+  std::ofstream(folder + ("/" + line)) << last_source;
+  for (int i = 0; i < count; i++) {
+    if (!strncmp(options[i], "-D", 2)) line.append(" ").append(options[i]);
+  }
+  std::ofstream(folder + std::string("/list"), std::ios::app) << line + "\n";
+}
+
 // NVRTC compiles nothing here. A test of its own gives the kernels to the real one.
-ANSWER(nvrtcCreateProgram, (std::string** image), *image = new std::string(IMAGE_START))
+ANSWER(nvrtcCreateProgram, (std::string** image, const char* source),
+     *image = new std::string(IMAGE_START), last_source = source)
 ANSWER(nvrtcCompileProgram, (std::string* image, int count, const char** options),
+     list_program(count, options);
      for (int i = 0; i < count; i++) image->append(options[i]).push_back('\n'))
 ANSWER(nvrtcGetCUBINSize, (std::string* image, size_t* size), *size = image->size() + 1)
 ANSWER(nvrtcGetCUBIN, (std::string* image, char* bytes), strcpy(bytes, image->c_str()))

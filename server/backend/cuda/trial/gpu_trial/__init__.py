@@ -1,0 +1,1 @@
+"""The trial that qualifies a GPU. docs/gpu-trial.md describes it."""

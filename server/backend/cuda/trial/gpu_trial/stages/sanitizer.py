@@ -1,0 +1,61 @@
+"""Some of the suite under compute-sanitizer, which watches for bad addresses and races."""
+
+import re
+
+from .. import machine, programs
+from ..context import Context, NotRun, Problem
+from ..journal import Outcome
+
+TOOLS = ("memcheck", "racecheck")
+TESTS = (
+    "whole_decoders_equal_the_twin",
+    "attention_equals_the_twin",
+    "every_type_of_product_equals_the_twin",
+    "a_row_gets_the_same_logits_in_any_company",
+    "the_top_is_exact_with_ties_by_id_and_nan_first",
+)
+FINDING = re.compile(
+    r"^=+ (?:Error: )?((?:Invalid|Race reported|.* hazard detected).*)",
+    re.IGNORECASE | re.MULTILINE,
+)
+# It cannot watch the GPU in some sandboxes and virtual machines.
+UNUSABLE = re.compile(
+    r"Device not supported|Unable to find injection|driver is incompatible|"
+    r"before first instrumented API call|No attachable process"
+)
+
+
+def check(context: Context) -> None:
+    known = programs.tests_under(context, "gpu::tuned::")
+    if missing := [name for name in TESTS if f"gpu::tuned::{name}" not in known]:
+        raise Problem(f"the suite has no test {missing[0]}")
+    if context.is_stand_in:
+        raise NotRun("compute-sanitizer needs a GPU")
+    sanitizer = machine.find_tool("compute-sanitizer")
+    if not sanitizer:
+        raise NotRun("compute-sanitizer is not installed")
+
+    def watch(pair: tuple[str, str]) -> None:
+        name, tool = pair
+        # Penstock handles the driver's errors itself.
+        options = f"--tool {tool} --error-exitcode 86 --print-limit 10 --report-api-errors no"
+        command = [sanitizer, *options.split(), *programs.test(f"gpu::tuned::{name}")]
+        outcome, detail = interpret(programs.run(context, command))
+        context.check(f"{tool} of {name}", outcome, detail, "tuned")
+
+    programs.in_parallel(watch, [(name, tool) for name in TESTS for tool in TOOLS])
+    unfinished = context.recall("check", stage=context.stage, outcome=Outcome.NOT_RUN)
+    if len(unfinished) == len(TESTS) * len(TOOLS):
+        raise NotRun(unfinished[0]["detail"])
+    if unfinished:
+        context.note(f"{len(unfinished)} more found nothing, but {unfinished[0]['detail']}")
+
+
+def interpret(finished: programs.Finished) -> tuple[Outcome, str]:
+    if finding := FINDING.search(finished.output):
+        return Outcome.FAILED, finding[1]
+    if unusable := UNUSABLE.search(finished.output):
+        return Outcome.NOT_RUN, f"compute-sanitizer does not work here: {unusable[0]}"
+    if finished.outcome() == Outcome.TIMED_OUT:
+        return Outcome.NOT_RUN, "compute-sanitizer ran out of time"
+    return finished.outcome(), finished.complaint()

@@ -1,0 +1,147 @@
+"""Times `penstock serve` over loopback, and checks that its tokens do not depend on the load."""
+
+import random
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import client, programs
+from ..context import Context, Problem, passed_if
+from ..journal import Record
+from ..shapes import ROUNDS, Shape
+from ..speeds import prompt_load, streams_load
+
+GREEDY = {"temperature": 0}
+# The default samplers.
+SAMPLED = {"seed": 1}
+# Those before it are control tokens and bytes.
+FIRST_WORD = 259
+Q4_K_BYTES_PER_WEIGHT = 144 / 256
+
+
+def measure(context: Context, kernels: str, weights: str) -> None:
+    (model, shape), sizes = context.model(weights), context.sizes
+    # The simple kernels would take minutes over the rest.
+    most = 1 if kernels == "simple" else None
+    prompts, streams = sizes.prompts[:most], sizes.streams[:most]
+    # A stream's last block is copied when its prompt is found again.
+    positions = max(streams) * (sizes.context + sizes.generated + 64) + max(prompts)
+    flags = f"--cuda-kernels {kernels} -np {max(streams)} -kvu -c {positions}"
+    flags += f" -b {max(prompts)} -ub {max(prompts)}"
+    if weights == "BF16":
+        weight_bytes = 2.0 * (shape.weights() - shape.table_weights())
+    else:
+        weight_bytes = model.stat().st_size - Q4_K_BYTES_PER_WEIGHT * shape.table_weights()
+
+    with serving(context, model, flags.split()) as port:
+        bench = Bench(context, port, shape, kernels, weights, weight_bytes)
+        for length in prompts:
+            bench.time_prompt(length)
+        texts = [bench.time_streams(count, GREEDY) for count in streams]
+        is_same = all(text[0] == texts[0][0] for text in texts)
+        detail = f"the first stream's tokens among {streams} streams"
+        context.check("company", passed_if(is_same), detail, kernels)
+        if weights == "BF16" and kernels == "tuned":
+            bench.time_streams(max(streams), SAMPLED)
+
+
+@contextmanager
+def serving(context: Context, model: Path, flags: list[str]) -> Iterator[int]:
+    """Gives the port."""
+    command = [programs.SERVER, "serve", "-m", str(model), "--device", "CUDA0", *flags]
+    command += ["--host", "127.0.0.1", "--port", "0"]
+    log, start = context.scratch / f"{context.stage}.log", time.monotonic()
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            command, env=programs.environment(context), stdout=file, stderr=file
+        )
+    try:
+        while "model loaded" not in (said := log.read_text("utf-8", "replace")):
+            if process.poll() is not None:
+                last_line = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+                raise Problem(f"the server ended with status {process.returncode}: {last_line}")
+            if context.seconds_left() <= 0:
+                raise TimeoutError("the server did not start in time")
+            time.sleep(0.05)
+        mapped = Path(f"/proc/{process.pid}/maps").read_text("utf-8", "replace")
+        libraries = sorted(set(re.findall(r"/.*/lib(?:cuda|nvrtc).*", mapped)))
+        context.record("server", libraries=libraries, seconds_to_load=time.monotonic() - start)
+        yield int(re.findall(r"listening on http://127\.0\.0\.1:(\d+)", said)[0])
+    finally:
+        process.kill()
+        programs.log(f"--- {' '.join(command)}", log.read_text("utf-8", "replace"))
+        # The next stage needs its memory.
+        process.wait()
+
+
+@dataclass(frozen=True)
+class Bench:
+    context: Context
+    port: int
+    shape: Shape
+    kernels: str
+    weights: str
+    # What a step reads of the weights.
+    weight_bytes: float
+
+    def prompt(self, seed: int, length: int) -> list[int]:
+        words = range(FIRST_WORD, self.shape.vocabulary)
+        return random.Random(seed).choices(words, k=length)
+
+    def complete(self, requests: list[Record]) -> client.Round:
+        return client.complete(self.port, requests, self.context.seconds_left())
+
+    def record(self, load: str, rates: list[float], **fields: object) -> None:
+        whose = {"kernels": self.kernels, "weights": self.weights}
+        self.context.record("speed", **whose, load=load, rates=rates, **fields)
+
+    def time_prompt(self, length: int) -> None:
+        """From the request to its one token. Each round has a new prompt, which nothing caches."""
+        rates = []
+        for index in range(1 + ROUNDS):
+            prompt = self.prompt(length * 1000 + index, length)
+            request = {"prompt": prompt, "n_predict": 1, "cache_prompt": False, **GREEDY}
+            [stream] = self.complete([request]).streams
+            timings = stream.frames()[-1]["timings"]
+            if (timings["cache_n"], timings["prompt_n"]) != (0, length):
+                raise Problem(f"the server did not read all of a prompt of {length}: {timings}")
+            rates.append(length / (stream.first_token_at - stream.sent))
+        # The layers' matrices alone, without attention.
+        flops = 2 * self.shape.layer_weights()
+        load = prompt_load(length)
+        self.record(load, rates[1:], ceiling="cuBLAS", cost_per_token=flops, client_load=0)
+
+    def time_streams(self, count: int, sampling: Record) -> list[list[int]]:
+        """From the first stream's first token to the last one's end. Returns each one's tokens.
+
+        The streams share no prefix. Their prompts are read once, before the clock starts.
+        """
+        sizes = self.context.sizes
+        prompts = [self.prompt(it, sizes.context - sizes.generated // 2) for it in range(count)]
+        self.complete([{"prompt": it, "n_predict": 3, **sampling} for it in prompts])
+        requests = [{"prompt": it, "n_predict": sizes.generated + 1, **sampling} for it in prompts]
+        rates, texts, client_load, reread = [], [], 0.0, 0
+        for _ in range(ROUNDS):
+            done = self.complete(requests)
+            answers = [stream.frames() for stream in done.streams]
+            if any(frames[-1]["tokens_predicted"] != sizes.generated + 1 for frames in answers):
+                raise Problem("a stream ended early")
+            reread = max(reread, *(frames[-1]["timings"]["prompt_n"] for frames in answers))
+            start = min(stream.first_token_at for stream in done.streams)
+            seconds = max(stream.ended for stream in done.streams) - start
+            tokens = sum(it[-1]["tokens_predicted"] - it[0]["tokens_predicted"] for it in answers)
+            rates.append(tokens / seconds)
+            texts.append([[token for frame in it for token in frame["tokens"]] for it in answers])
+            client_load = max(client_load, done.client_load)
+        load = streams_load(count) + ("" if sampling == GREEDY else ", sampled")
+        cost = self.weight_bytes / count + sizes.context * self.shape.cache_bytes_per_token()
+        self.record(load, rates, ceiling="bandwidth", cost_per_token=cost, client_load=client_load)
+        if reread > 1:
+            self.context.note(f"{load}: {reread} tokens of a prompt were read again while timed")
+        is_same = all(text == texts[0] and all(text) for text in texts)
+        self.context.check(load, passed_if(is_same), "the tokens of each round", self.kernels)
+        return texts[0]
