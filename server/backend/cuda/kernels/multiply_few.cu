@@ -15,7 +15,7 @@ KERNEL(MOST_SLICES* WARP, 2) multiply_few(TensorProduct p) {
   char* stages = dynamic_shared() + warp * STAGES * stage_bytes;
 
   Fragments panel = panel_of(matrix, blockIdx.y, p.chunks);
-  InputCopier inputs(p, group, lane, WARP);
+  InputCopier<WARP> inputs(p, group);
   auto start = [&](int stage, int chunk) {
     if (chunk < end) {
       start_weights(stages + stage * stage_bytes + input_bytes(), panel, chunk);

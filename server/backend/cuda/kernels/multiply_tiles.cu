@@ -18,7 +18,7 @@ KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 64 ? 1 : 2) multiply_tiles(TensorProduct 
   char* stages = dynamic_shared();
 
   Fragments panel = panel_of(matrix, min(first_panel + warp, p.panels - 1), p.chunks);
-  InputCopier inputs(p, group, threadIdx.x, TILE_PANELS * WARP);
+  InputCopier<TILE_PANELS * WARP> inputs(p, group);
   auto start = [&](int stage, int chunk) {
     if (chunk < end) {
       start_weights(stages + stage * stage_bytes + input_bytes() + warp * staged_bytes(), panel, chunk);

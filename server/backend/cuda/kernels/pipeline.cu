@@ -13,39 +13,41 @@ constexpr int ITEM_BYTES = 2 * CHUNK, ITEM_PIECES = ITEM_BYTES / 16;
 
 INLINE int input_bytes() { return TILE_ITEMS * ITEM_BYTES; }
 INLINE int staged_bytes() { return (record_bytes() + factor_bytes() + 127) / 128 * 128; }
-INLINE int swizzled(int item, int piece) { return item * ITEM_BYTES + (piece ^ item % 8) * 16; }
+INLINE int swizzled(unsigned item, unsigned piece) { return item * ITEM_BYTES + (piece ^ item % 8) * 16; }
 
-// One thread's share of copying the inputs, in a team of `threads`.
+// One thread's share of copying the inputs, in a team of so many threads.
+template <int TEAM>
 struct InputCopier {
-  // Absent for an item that the group lacks, which is zeros.
+  // The items that the team takes at once.
+  static constexpr int ITEMS = TEAM / ITEM_PIECES;
+  // An item that the group lacks is zeros.
   const char* sources[4];
   bool is_present[4];
-  int thread, threads;
 
-  __device__ __forceinline__ int copies() const { return (TILE_ITEMS * ITEM_PIECES + threads - 1) / threads; }
-  __device__ __forceinline__ int index(int copy) const { return (copy * threads + thread) / ITEM_PIECES; }
+  INLINE int index(int copy) { return copy * ITEMS + threadIdx.x % TEAM / ITEM_PIECES; }
 
-  __device__ __forceinline__ InputCopier(const TensorProduct& p, const Group& group, int thread, int threads)
-      : thread(thread), threads(threads) {
+  __device__ __forceinline__ InputCopier(const TensorProduct& p, const Group& group) {
 #pragma unroll
-    for (int copy = 0; copy < copies(); copy++) {
+    for (int copy = 0; copy * ITEMS < TILE_ITEMS; copy++) {
       is_present[copy] = index(copy) < group.count;
-      int source = is_present[copy] ? item_of(p, group, index(copy)) / p.items_per_input : 0;
-      sources[copy] = p.input + size_t(source) * p.chunks * ITEM_BYTES + thread % ITEM_PIECES * 16;
+      int source = is_present[copy] ? item_of(p, group, index(copy)) : 0;
+      if (p.groups) source /= p.items_per_input;
+      sources[copy] = p.input + size_t(source) * p.chunks * ITEM_BYTES + threadIdx.x % ITEM_PIECES * 16;
     }
   }
 
-  __device__ __forceinline__ void start(char* stage, int chunk) const {
+  __device__ __forceinline__ void start(char* stage, unsigned chunk) const {
 #pragma unroll
-    for (int copy = 0; copy < copies(); copy++) {
-      if (TILE_ITEMS * ITEM_PIECES < threads && index(copy) >= TILE_ITEMS) continue;
-      copy_async(stage + swizzled(index(copy), thread % ITEM_PIECES), sources[copy] + chunk * ITEM_BYTES, is_present[copy]);
+    for (int copy = 0; copy * ITEMS < TILE_ITEMS; copy++) {
+      if (TILE_ITEMS < ITEMS && index(copy) >= TILE_ITEMS) continue;
+      char* to = stage + swizzled(index(copy), threadIdx.x % ITEM_PIECES);
+      copy_async(to, sources[copy] + size_t(chunk) * ITEM_BYTES, is_present[copy]);
     }
   }
 };
 
 // A warp starts to copy one chunk of one panel.
-INLINE void start_weights(char* staged, const Fragments& panel, int chunk) {
+INLINE void start_weights(char* staged, const Fragments& panel, unsigned chunk) {
   int own = threadIdx.x % WARP * 16;
   const char* record = panel.records + size_t(chunk) * record_bytes();
 #pragma unroll
