@@ -26,30 +26,33 @@ struct Seen {
 // Starts to copy one tile of keys or values, from dimension `from`. A quantized one is widened here.
 INLINE void stage_tile(const Attention& p, const Seen& seen, char* stage, int tile, bool is_keys, int from) {
   const int type = is_keys ? KEY_TYPE : VALUE_TYPE, pieces = (is_keys ? key_width() : value_width()) / 8;
-  auto start_of = [&](int block) {
-    int position = min(max(tile * KEY_TILE + block * BLOCK_TOKENS, seen.first), seen.last);
-    return side_of(p, seen.row, position, seen.kv_head, is_keys).start;
-  };
-  static_assert(KEY_TILE == 2 * BLOCK_TOKENS);
-  char *early = start_of(0), *late = start_of(1);
-  auto copy = [&](int turn) {
-    unsigned index = turn * THREADS + threadIdx.x, key = index / pieces, piece = from / 8 + index % pieces;
-    int position = tile * KEY_TILE + key, slot = key % BLOCK_TOKENS;
-    bool is_present = position >= seen.first && position <= seen.last && piece < HEAD_SIZE / 8;
-    Side side = {key < BLOCK_TOKENS ? early : late, type, HEAD_SIZE / 8};
-    char* to = stage + key * line_bytes() + index % pieces * 16;
-    if (type < CACHE_Q8_0) return copy_async(to, side.start + (slot * side.pieces + piece) * 16, is_present);
-    float x[8] = {};
-    if (is_present) read_piece(side, slot, piece, x);
-    auto pair = [&](int i) { return narrow_pair(F16, x[i], x[i + 1]); };
-    *(uint4*)to = {pair(0), pair(2), pair(4), pair(6)};
-  };
-  if (type < CACHE_Q8_0) {
+  // A thread has the same piece of every so many keys, so that its addresses differ by constants.
+  const int keys_at_once = pieces <= 4 ? 32 : pieces <= 8 ? 16 : pieces <= 16 ? 8 : 4;
+  const int first_slot = threadIdx.x / pieces, piece = from / 8 + threadIdx.x % pieces;
+  if (keys_at_once * pieces < THREADS && first_slot >= keys_at_once) return;
+  char* own = stage + (first_slot * line_bytes() + threadIdx.x % pieces * 16);
+  bool has_piece = pieces * 8 * (is_keys ? 1 : halves()) == HEAD_SIZE || piece < HEAD_SIZE / 8;
 #pragma unroll
-    for (int turn = 0; turn < KEY_TILE * pieces / THREADS; turn++) copy(turn);
-  } else {
+  for (int block = 0; block < KEY_TILE; block += BLOCK_TOKENS) {
+    int start = tile * KEY_TILE + block;
+    char* stored = side_of(p, seen.row, min(max(start, seen.first), seen.last), seen.kv_head, is_keys).start;
+    const char* floats = stored + (first_slot * 2 * HEAD_SIZE + piece * 16);
+    auto copy = [&](int slot) {
+      bool is_present = has_piece && unsigned(start + first_slot - seen.first + slot) <= unsigned(seen.last - seen.first);
+      char* to = own + (block + slot) * line_bytes();
+      if (type < CACHE_Q8_0) return copy_async(to, floats + slot * 2 * HEAD_SIZE, is_present);
+      float x[8] = {};
+      if (is_present) read_piece({stored, type, HEAD_SIZE / 8}, first_slot + slot, piece, x);
+      auto pair = [&](int i) { return narrow_pair(F16, x[i], x[i + 1]); };
+      *(uint4*)to = make_uint4(pair(0), pair(2), pair(4), pair(6));
+    };
+    if (type < CACHE_Q8_0) {
+#pragma unroll
+      for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
+    } else {
 #pragma unroll 2
-    for (int turn = 0; turn < KEY_TILE * pieces / THREADS; turn++) copy(turn);
+      for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
+    }
   }
 }
 
@@ -68,6 +71,7 @@ struct Lines {
 // Turns, scales and rounds the queries of every warp that has any.
 INLINE void stage_queries(const Attention& p, const Lines& lines, char* queries) {
   const int fours = key_width() / 4, kind = operand_for(KEY_TYPE);
+  const float scale = p.scale * 1.44269504f;
 #pragma unroll 2
   for (int index = threadIdx.x; index < (lines.tile.lines + 15) / 16 * 16 * fours; index += THREADS) {
     int line = index / fours, i = index % fours * 4;
@@ -76,22 +80,24 @@ INLINE void stage_queries(const Attention& p, const Lines& lines, char* queries)
       int row = lines.row(line);
       x = turned_four(p, row, p.query + (size_t(row) * p.heads + lines.head(line)) * HEAD_SIZE, i);
     }
-    *(uint2*)(queries + line * line_bytes() + 2 * i) = {narrow_pair(kind, x.x * p.scale, x.y * p.scale),
-                                                        narrow_pair(kind, x.z * p.scale, x.w * p.scale)};
+    unsigned low = narrow_pair(kind, x.x * scale, x.y * scale), high = narrow_pair(kind, x.z * scale, x.w * scale);
+    *(uint2*)(queries + line * line_bytes() + 2 * i) = make_uint2(low, high);
   }
 }
 
 using Scores = float[KEY_TILE / 8][4];
 
 INLINE void score_tile(const char* queries, const char* keys, Scores& scores) {
-  int lane = threadIdx.x % WARP;
+  unsigned lane = threadIdx.x % WARP;
+  queries += lane % 16 * line_bytes() + lane / 16 * 16;
+  keys += (lane % 8 + lane / 16 * 8) * line_bytes() + lane / 8 % 2 * 16;
 #pragma unroll
   for (int step = 0; step < key_width() / 16; step++) {
     unsigned a[4], b[4];
-    load_matrices(a, queries + lane % 16 * line_bytes() + (2 * step + lane / 16) * 16);
+    load_matrices(a, queries + 32 * step);
 #pragma unroll
     for (int n = 0; n < KEY_TILE / 8; n += 2) {
-      load_matrices(b, keys + (8 * n + lane % 8 + lane / 16 * 8) * line_bytes() + (2 * step + lane / 8 % 2) * 16);
+      load_matrices(b, keys + (8 * n * line_bytes() + 32 * step));
       mma(operand_for(KEY_TYPE), scores[n], a, b[0], b[1]);
       mma(operand_for(KEY_TYPE), scores[n + 1], a, b[2], b[3]);
     }
@@ -117,12 +123,12 @@ struct Softmax {
       for (int i = 0; i < KEY_TILE / 4; i++) highest = fmaxf(highest, scores[i / 2][2 * half + i % 2]);
       highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 1));
       highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 2));
-      float rescale = exponential(maximum[half] - origin(highest));
+      float rescale = weight_for(maximum[half] - origin(highest));
       maximum[half] = highest, total[half] *= rescale;
 #pragma unroll
       for (int i = 0; i < KEY_TILE / 4; i++) {
         float& score = scores[i / 2][2 * half + i % 2];
-        score = exponential(score - origin(highest));
+        score = weight_for(score - origin(highest));
         total[half] += score;
       }
 #pragma unroll
@@ -131,7 +137,8 @@ struct Softmax {
   }
 
   __device__ __forceinline__ void add_values(const Scores& weights, const char* values) {
-    int lane = threadIdx.x % WARP, kind = operand_for(VALUE_TYPE);
+    const unsigned lane = threadIdx.x % WARP, kind = operand_for(VALUE_TYPE);
+    values += lane % 16 * line_bytes() + lane / 16 * 16;
 #pragma unroll
     for (int step = 0; step < KEY_TILE / 16; step++) {
       unsigned a[4], b[4];
@@ -142,7 +149,7 @@ struct Softmax {
       }
 #pragma unroll
       for (int n = 0; n < value_width() / 8; n += 2) {
-        load_matrices_transposed(b, values + (16 * step + lane % 16) * line_bytes() + (n + lane / 16) * 16);
+        load_matrices_transposed(b, values + (16 * step * line_bytes() + 16 * n));
         mma(kind, sums[n], a, b[0], b[1]);
         mma(kind, sums[n + 1], a, b[2], b[3]);
       }
@@ -177,30 +184,38 @@ INLINE void mask_tile(const Attention& p, int first_key, const int (&positions)[
   }
 }
 
-// Writes a lane's two lines, as the parts of `segment`, or with none as the result.
-INLINE void write_lines(const FlashAttention& p, const Lines& lines, const Softmax& softmax, int from, int segment) {
+// Gives `write` each of a lane's two lines that exists, with its row, its head and its first number.
+template <class Write>
+INLINE void each_line(const Lines& lines, int from, Write write) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    int line = threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4 + 8 * half, first = from + threadIdx.x % 4 * 2;
-    if (line >= lines.tile.lines) continue;
-    int row = lines.row(line), head = lines.head(line);
-    if (segment < 0) {
-      float inverse = 1.0f / softmax.total[half];
-      size_t start = (size_t(row) * p.shape.heads + head) * HEAD_SIZE;
-#pragma unroll
-      for (int n = 0; n < value_width() / 8; n++) {
-        if (first + 8 * n >= HEAD_SIZE) continue;
-        write_attended(p, start + first + 8 * n, softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1], inverse);
-      }
-      continue;
-    }
-    float* part = part_at(p.shape, p.first_parts[row] + segment, head);
+    int line = threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4 + 8 * half;
+    if (line < lines.tile.lines) write(half, lines.row(line), lines.head(line), from + int(threadIdx.x % 4) * 2);
+  }
+}
+
+INLINE bool is_in_head(int number) { return value_width() * halves() == HEAD_SIZE || number < HEAD_SIZE; }
+
+INLINE void write_parts(const FlashAttention& p, const Lines& lines, const Softmax& softmax, int from, int segment) {
+  each_line(lines, from, [&](int half, int row, int head, int first) {
+    float* part = part_at(p.shape, p.first_parts[row] + segment, head) + first;
     if (first == 0) *(float2*)(part + HEAD_SIZE) = {softmax.maximum[half], softmax.total[half]};
 #pragma unroll
     for (int n = 0; n < value_width() / 8; n++) {
-      if (first + 8 * n < HEAD_SIZE) *(float2*)(part + first + 8 * n) = {softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1]};
+      if (is_in_head(first + 8 * n)) *(float2*)(part + 8 * n) = {softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1]};
     }
-  }
+  });
+}
+
+INLINE void write_results(const FlashAttention& p, const Lines& lines, const Softmax& softmax, int from) {
+  each_line(lines, from, [&](int half, int row, int head, int first) {
+    size_t start = (size_t(row) * p.shape.heads + head) * HEAD_SIZE + first;
+    float inverse = 1.0f / softmax.total[half];
+#pragma unroll
+    for (int n = 0; n < value_width() / 8; n++) {
+      if (is_in_head(first + 8 * n)) write_attended(p, start + 8 * n, softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1], inverse);
+    }
+  });
 }
 
 // A block folds all of its lines' segments. If their tile is spread, as in decoding, it takes every
@@ -261,11 +276,11 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
     if (!ends_segment(tile) && tile < last_tile) continue;
     segment.end_segment();
     if (lines.tile.is_spread) {
-      write_lines(p, lines, segment, from, tile / SEGMENT_TILES);
+      write_parts(p, lines, segment, from, tile / SEGMENT_TILES);
     } else {
       folded.fold(segment);
     }
     segment.clear();
   }
-  if (!lines.tile.is_spread) write_lines(p, lines, folded, from, -1);
+  if (!lines.tile.is_spread) write_results(p, lines, folded, from);
 }

@@ -95,14 +95,14 @@ INLINE unsigned byte_levels(const Codes& c, int step, int column) {
   return __byte_perm(lower, upper, 0x3210 | (codes >> 1 & 0x4444));
 }
 
-// A register's two codes, one in each half.
-INLINE unsigned code_pair(const Codes& c, int step, int r) {
-  auto field = [&](unsigned word, int from, int width, int to) {
-    return (from >= to ? word >> (from - to) : word << (to - from)) & 0x10001u * ((1 << width) - 1) << to;
+// A register's two codes, in the low bits of each half of `pair`.
+INLINE unsigned code_pair(const Codes& c, int step, int r, unsigned pair) {
+  auto add = [&](unsigned word, int from, int width, int to) {
+    pair = mask_onto(from >= to ? word >> (from - to) : word << (to - from), 0x10001u * ((1 << width) - 1) << to, pair);
   };
-  unsigned pair = BITS & 4 ? field(c.wide[step], 4 * r, 4, 0) : 0;
-  if (BITS & 2) pair |= field(c.twos[step / 2], 8 * (step % 2) + 2 * r, 2, BITS & 4);
-  if (BITS & 1) pair |= field(c.ones, 4 * step + r, 1, BITS & 6);
+  if (BITS & 4) add(c.wide[step], 4 * r, 4, 0);
+  if (BITS & 2) add(c.twos[step / 2], 8 * (step % 2) + 2 * r, 2, BITS & 4);
+  if (BITS & 1) add(c.ones, 4 * step + r, 1, BITS & 6);
   return pair;
 }
 
@@ -110,7 +110,7 @@ INLINE unsigned code_pair(const Codes& c, int step, int r) {
 INLINE float weight_of(const Codes& c, int step, int r, int column) {
   // A level in the low bits of 2^23 is added to it.
   unsigned bits = has_byte_levels() ? __byte_perm(byte_levels(c, step, column), 0x4b000000, 0x7540 + r)
-                                    : 0x4b000000 | (code_pair(c, step, r) >> 16 * column & 0xffff);
+                                    : 0x4b000000 | (code_pair(c, step, r, 0) >> 16 * column & 0xffff);
   float steps = __int_as_float(bits) - float(8388608 + BIAS);
   return HAS_MINIMUM ? fmaf(steps, c.scales[step][r % 2], c.minima[step][r % 2]) : steps * c.scales[step][r % 2];
 }
@@ -131,7 +131,7 @@ INLINE void widen_step(const Codes& c, int step, unsigned (&a)[4]) {
     }
     // A code in the low bits of 128, which is 0x4300, is added to it.
     constexpr unsigned BOTH = 0x10001, ONE = 0x3f80, BASE = 0x4300, MINUS = 0x8000;
-    unsigned steps = fma_bf16x2(code_pair(c, step, r) | BASE * BOTH, ONE * BOTH, (MINUS + BASE + BIAS) * BOTH);
+    unsigned steps = fma_bf16x2(code_pair(c, step, r, BASE * BOTH), ONE * BOTH, (MINUS + BASE + BIAS) * BOTH);
     float scale = c.scales[step][r % 2], minimum = c.minima[step][r % 2];
     a[r] = fma_bf16x2(steps, pack_bf16(scale, scale), HAS_MINIMUM ? pack_bf16(minimum, minimum) : MINUS * BOTH);
   }

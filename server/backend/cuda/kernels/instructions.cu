@@ -46,6 +46,13 @@ INLINE unsigned fma_bf16x2(unsigned a, unsigned b, unsigned c) {
   return pair;
 }
 
+// `bits & mask | rest`. With two constants, the compiler would make two instructions of it.
+INLINE unsigned mask_onto(unsigned bits, unsigned mask, unsigned rest) {
+  unsigned out;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(bits), "r"(mask), "r"(rest));
+  return out;
+}
+
 // Volatile, since all 32 lanes must run it together.
 #define MMA(type)                                                                 \
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "     \

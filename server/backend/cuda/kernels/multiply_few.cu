@@ -18,8 +18,8 @@ KERNEL(MOST_SLICES* WARP, 2) multiply_few(TensorProduct p) {
   InputCopier<WARP> inputs(p, group);
   auto start = [&](int stage, int chunk) {
     if (chunk < end) {
-      start_weights(stages + stage * stage_bytes + input_bytes(), panel, chunk);
-      inputs.start(stages + stage * stage_bytes, chunk);
+      start_weights(stages + stage * stage_bytes + input_bytes(), panel, chunk, true);
+      inputs.start(stages + stage * stage_bytes, chunk, true);
     }
     commit_copies();
   };
@@ -32,12 +32,12 @@ KERNEL(MOST_SLICES* WARP, 2) multiply_few(TensorProduct p) {
     wait_copies(STAGES - 2);
     __syncwarp();
     start(spare, chunk + STAGES - 1);
-    multiply_chunk(stages + stage * stage_bytes + input_bytes(), stages + stage * stage_bytes, columns, &sums);
+    multiply_chunk(stages + stage * stage_bytes + input_bytes(), stages + stage * stage_bytes, columns, &sums, [] {});
   }
 
   __syncwarp();
 #pragma unroll
-  for (int n = 0; n < columns; n++) ((float4*)stages)[n * WARP + lane] = {sums[n][0], sums[n][1], sums[n][2], sums[n][3]};
+  for (int n = 0; n < columns; n++) ((float4*)stages)[n * WARP + lane] = make_float4(sums[n][0], sums[n][1], sums[n][2], sums[n][3]);
   __syncthreads();
   for (int n = warp; n < columns; n += blockDim.x / WARP) {
     join((const float4*)dynamic_shared() + n * WARP + lane, STAGES * stage_bytes / 16, blockDim.x / WARP, sums[0]);

@@ -19,11 +19,10 @@ KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 64 ? 1 : 2) multiply_tiles(TensorProduct 
 
   Fragments panel = panel_of(matrix, min(first_panel + warp, p.panels - 1), p.chunks);
   InputCopier<TILE_PANELS * WARP> inputs(p, group);
+  // It has no branch, so that its instructions can lie among the products.
   auto start = [&](int stage, int chunk) {
-    if (chunk < end) {
-      start_weights(stages + stage * stage_bytes + input_bytes() + warp * staged_bytes(), panel, chunk);
-      inputs.start(stages + stage * stage_bytes, chunk);
-    }
+    start_weights(stages + stage * stage_bytes + input_bytes() + warp * staged_bytes(), panel, chunk, chunk < end);
+    inputs.start(stages + stage * stage_bytes, chunk, chunk < end);
     commit_copies();
   };
 #pragma unroll 1
@@ -42,15 +41,14 @@ KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 64 ? 1 : 2) multiply_tiles(TensorProduct 
     for (int slice_end = min(chunk + p.slice_chunks, end); chunk < slice_end; chunk++, spare = stage, stage = next_stage(stage)) {
       wait_copies(STAGES - 2);
       __syncthreads();
-      start(spare, chunk + STAGES - 1);
-      const char* staged = stages + stage * stage_bytes;
-      if (is_busy) {
-        multiply_chunk(staged + input_bytes() + own_panel * staged_bytes(), staged + own_item * ITEM_BYTES, columns, sums);
-      }
+      auto refill = [&] { start(spare, chunk + STAGES - 1); };
+      const char *staged = stages + stage * stage_bytes, *weights = staged + input_bytes() + own_panel * staged_bytes();
+      is_busy ? multiply_chunk(weights, staged + own_item * ITEM_BYTES, columns, sums, refill) : refill();
     }
     EACH_SUM totals[m][n][i] += sums[m][n][i];
   }
 #undef EACH_SUM
+  wait_copies(0);
 
 #pragma unroll
   for (int m = 0; m < WARP_PANELS; m++) {

@@ -36,29 +36,31 @@ struct InputCopier {
     }
   }
 
-  __device__ __forceinline__ void start(char* stage, unsigned chunk) const {
+  __device__ __forceinline__ void start(char* stage, unsigned chunk, bool is_wanted) const {
 #pragma unroll
     for (int copy = 0; copy * ITEMS < TILE_ITEMS; copy++) {
       if (TILE_ITEMS < ITEMS && index(copy) >= TILE_ITEMS) continue;
       char* to = stage + swizzled(index(copy), threadIdx.x % ITEM_PIECES);
-      copy_async(to, sources[copy] + size_t(chunk) * ITEM_BYTES, is_present[copy]);
+      copy_async(to, sources[copy] + size_t(chunk) * ITEM_BYTES, is_wanted && is_present[copy]);
     }
   }
 };
 
-// A warp starts to copy one chunk of one panel.
-INLINE void start_weights(char* staged, const Fragments& panel, unsigned chunk) {
+// A warp starts to copy one chunk of one panel. One that is not wanted reads nothing.
+INLINE void start_weights(char* staged, const Fragments& panel, unsigned chunk, bool is_wanted) {
   int own = threadIdx.x % WARP * 16;
-  const char* record = panel.records + size_t(chunk) * record_bytes();
+  const char* record = panel.records + own + size_t(chunk) * record_bytes();
 #pragma unroll
   for (int at = 0; at < record_bytes(); at += 16 * WARP) {
-    if (at + 16 * WARP <= record_bytes() || at + own < record_bytes()) copy_async(staged + at + own, record + at + own);
+    if (at + 16 * WARP <= record_bytes() || at + own < record_bytes()) copy_async(staged + own + at, record + at, is_wanted);
   }
-  if (own < factor_bytes()) copy_async(staged + record_bytes() + own, panel.factors + factor_offset(chunk) + own);
+  if (own < factor_bytes()) copy_async(staged + own + record_bytes(), panel.factors + own + factor_offset(chunk), is_wanted);
 }
 
 // Adds one chunk to a warp's sums, for WARP_PANELS staged panels and `columns` columns of inputs.
-INLINE void multiply_chunk(const char* staged, const char* inputs, int columns, Sums* sums) {
+// `meanwhile` runs once the tensor cores have something to do.
+template <class Work>
+INLINE void multiply_chunk(const char* staged, const char* inputs, int columns, Sums* sums, Work meanwhile) {
   int lane = threadIdx.x % WARP;
   Codes codes[2];
 #pragma unroll
@@ -83,6 +85,7 @@ INLINE void multiply_chunk(const char* staged, const char* inputs, int columns, 
         int panel = i % WARP_PANELS, next = i / WARP_PANELS;
         mma(OPERAND, sums[panel][n], a[panel][next], b[2 * next], b[2 * next + 1]);
       }
+      if (step == 0 && n == columns / 2) meanwhile();
     }
   }
 }

@@ -8,6 +8,15 @@ INLINE float* part_at(const Attention& p, int part, int head) {
   return p.parts + (size_t(part) * p.heads + head) * (p.head_size + 2);
 }
 
+// Scores are in units of ln 2, so a weight is 2^x, for an x that is not above 0. It is within 3e-6, far
+// finer than the 16 bits that it is rounded to. 0 gives exactly 1, -127 and less give 0, and NaN stays.
+INLINE float weight_for(float x) {
+  const float rounder = 12582912.0f;
+  float capped = x < -127.0f ? -127.0f : x, shifted = capped + rounder, rest = capped - (shifted - rounder);
+  float series = fmaf(fmaf(fmaf(fmaf(0.009582854f, rest, 0.05590643f), rest, 0.24024099f), rest, 0.6931242f), rest, 1.0f);
+  return series * __int_as_float((unsigned(__float_as_int(shifted)) + 127) << 23);
+}
+
 // What scores are measured from. Where all are masked, their weights must be 0 and not NaN.
 INLINE float origin(float maximum) { return maximum == minus_infinity() ? 0.0f : maximum; }
 
@@ -17,7 +26,7 @@ struct Fold {
 
   __device__ __forceinline__ Fold(float& maximum, float segment_maximum) {
     float highest = fmaxf(maximum, segment_maximum);
-    old = exponential(maximum - origin(highest)), fresh = exponential(segment_maximum - origin(highest));
+    old = weight_for(maximum - origin(highest)), fresh = weight_for(segment_maximum - origin(highest));
     maximum = highest;
   }
 

@@ -17,3 +17,4 @@ unsigned short to_half(float number);
 unsigned pack_f16(float low, float high);
 unsigned pack_bf16(float low, float high);
 unsigned fma_bf16x2(unsigned a, unsigned b, unsigned c);
+inline unsigned mask_onto(unsigned bits, unsigned mask, unsigned rest) { return (bits & mask) | rest; }
