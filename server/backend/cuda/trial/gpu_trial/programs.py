@@ -56,7 +56,7 @@ class Finished:
 
 def environment(context: Context) -> dict[str, str]:
     """This process's, without whatever would change the programs' work."""
-    settings = ("LLAMA_", "PENSTOCK_", "STAND_IN_", "SUITE_", "RUST_")
+    settings = ("LLAMA_", "PENSTOCK_", "SUITE_", "RUST_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
     # Whatever the user has put on the path comes before the NVRTC that was found.
     libraries = [kept.get("LD_LIBRARY_PATH"), str(context.scratch / "nvrtc")]

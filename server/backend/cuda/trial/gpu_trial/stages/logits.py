@@ -25,10 +25,10 @@ def judge(context: Context) -> None:
     model = device.load(folder)
     tokens = torch.tensor([found[0]["tokens"]], device=device.name)
     probes = torch.tensor(found[0]["probes"], device=device.name)
-    in_bf16 = model(tokens, logits_to_keep=probes).logits[0].float().cpu()
+    in_bf16 = model(tokens, logits_to_keep=probes, use_cache=False).logits[0].float().cpu()
     # Not TF32.
     torch.set_float32_matmul_precision("highest")
-    truth = model.float()(tokens, logits_to_keep=probes).logits[0].cpu()
+    truth = model.float()(tokens, logits_to_keep=probes, use_cache=False).logits[0].cpu()
     yardstick = error(in_bf16, truth)
     if not 0 < yardstick <= LARGEST_ERROR:
         raise Problem(f"transformers in BF16 is off by {yardstick:.2%}, which is no yardstick")

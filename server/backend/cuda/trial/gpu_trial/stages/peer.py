@@ -16,7 +16,7 @@ def measure(context: Context) -> None:
         time_prompt(context, device, model, shape, length)
     for streams in context.sizes.streams:
         time_streams(context, device, model, shape, streams)
-    context.note("transformers in BF16, with no server round it")
+    context.note("transformers in BF16, with no server")
 
 
 def time_prompt(

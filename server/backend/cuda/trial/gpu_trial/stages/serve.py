@@ -20,6 +20,8 @@ GREEDY = {"temperature": 0}
 SAMPLED = {"seed": 1}
 # Those before it are control tokens and bytes.
 FIRST_WORD = 259
+# In a round, however slow the card is.
+LEAST_GENERATED = 8
 Q4_K_BYTES_PER_WEIGHT = 144 / 256
 
 
@@ -41,12 +43,16 @@ def measure(context: Context, kernels: str, weights: str) -> None:
         bench = Bench(context, port, shape, kernels, weights, weight_bytes)
         for length in prompts:
             bench.time_prompt(length)
-        texts = [bench.time_streams(count, GREEDY) for count in streams]
-        is_same = all(text[0] == texts[0][0] for text in texts)
-        detail = f"the first stream's tokens among {streams} streams"
-        context.check("company", passed_if(is_same), detail, kernels)
-        if weights == "BF16" and kernels == "tuned":
-            bench.time_streams(max(streams), SAMPLED)
+        loads = [(count, GREEDY) for count in streams]
+        loads += [(max(streams), SAMPLED)] if (kernels, weights) == ("tuned", "BF16") else []
+        texts = []
+        for index, (count, sampling) in enumerate(loads):
+            text = bench.time_streams(count, sampling, share=1 / (len(loads) - index))
+            texts += [text] if sampling == GREEDY else []
+        if len(texts) > 1:
+            is_same = all(len(set(tokens)) == 1 for tokens in zip(*texts, strict=False))
+            detail = f"the first stream's tokens differ among {streams} streams"
+            context.check("company", passed_if(is_same), "" if is_same else detail, kernels)
 
 
 @contextmanager
@@ -115,20 +121,31 @@ class Bench:
         load = prompt_load(length)
         self.record(load, rates[1:], ceiling="cuBLAS", cost_per_token=flops, client_load=0)
 
-    def time_streams(self, count: int, sampling: Record) -> list[list[int]]:
-        """From the first stream's first token to the last one's end. Returns each one's tokens.
+    def warm_up(self, prompts: list[list[int]], sampling: Record, share: float) -> int:
+        """Caches the prompts. Returns how many tokens each round has time for on this card."""
+        most = self.context.sizes.generated
+        least = min(most, LEAST_GENERATED)
+        self.complete([{"prompt": it, "n_predict": 1, **sampling} for it in prompts])
+        start = time.monotonic()
+        self.complete([{"prompt": it, "n_predict": least, **sampling} for it in prompts])
+        seconds_per_token = (time.monotonic() - start) / least
+        seconds_per_round = share * self.context.seconds_left() / (ROUNDS + 1)
+        return max(least, min(most, int(seconds_per_round / seconds_per_token)))
 
-        The streams share no prefix. Their prompts are read once, before the clock starts.
+    def time_streams(self, count: int, sampling: Record, share: float) -> list[int]:
+        """From the first token of any stream to the last, in a `share` of the stage's time.
+
+        The streams share no prefix. Returns the first one's tokens.
         """
-        sizes = self.context.sizes
-        prompts = [self.prompt(it, sizes.context - sizes.generated // 2) for it in range(count)]
-        self.complete([{"prompt": it, "n_predict": 3, **sampling} for it in prompts])
-        requests = [{"prompt": it, "n_predict": sizes.generated + 1, **sampling} for it in prompts]
+        length = self.context.sizes.context - self.context.sizes.generated // 2
+        prompts = [self.prompt(index, length) for index in range(count)]
+        generated = self.warm_up(prompts, sampling, share)
+        requests = [{"prompt": it, "n_predict": 1 + generated, **sampling} for it in prompts]
         rates, texts, client_load, reread = [], [], 0.0, 0
         for _ in range(ROUNDS):
             done = self.complete(requests)
             answers = [stream.frames() for stream in done.streams]
-            if any(frames[-1]["tokens_predicted"] != sizes.generated + 1 for frames in answers):
+            if any(frames[-1]["tokens_predicted"] != 1 + generated for frames in answers):
                 raise Problem("a stream ended early")
             reread = max(reread, *(frames[-1]["timings"]["prompt_n"] for frames in answers))
             start = min(stream.first_token_at for stream in done.streams)
@@ -137,11 +154,15 @@ class Bench:
             rates.append(tokens / seconds)
             texts.append([[token for frame in it for token in frame["tokens"]] for it in answers])
             client_load = max(client_load, done.client_load)
+
         load = streams_load(count) + ("" if sampling == GREEDY else ", sampled")
-        cost = self.weight_bytes / count + sizes.context * self.shape.cache_bytes_per_token()
-        self.record(load, rates, ceiling="bandwidth", cost_per_token=cost, client_load=client_load)
+        cache_bytes = (length + generated / 2) * self.shape.cache_bytes_per_token()
+        cost = self.weight_bytes / count + cache_bytes
+        measured = {"cost_per_token": cost, "client_load": client_load, "generated": generated}
+        self.record(load, rates, ceiling="bandwidth", **measured)
         if reread > 1:
             self.context.note(f"{load}: {reread} tokens of a prompt were read again while timed")
         is_same = all(text == texts[0] and all(text) for text in texts)
-        self.context.check(load, passed_if(is_same), "the tokens of each round", self.kernels)
-        return texts[0]
+        detail = "" if is_same else "the rounds gave different tokens, or none"
+        self.context.check(load, passed_if(is_same), detail, self.kernels)
+        return texts[0][0]
