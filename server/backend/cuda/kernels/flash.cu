@@ -5,7 +5,8 @@
 // alone: a key that it cannot see has the weight 0, and a tile of such keys changes no bit.
 //
 // Shared memory has the queries and then the stages, which hold keys and values in turn. Each is
-// `[64][numbers]` in 16 bits. Rows are padded by 16 bytes, so that eight of them lie in eight banks.
+// `[piece][65 lines][8 numbers]` in 16 bits. With the spare line, eight pieces of one line lie in eight
+// banks, as eight lines of one piece do.
 
 CONSTANTS(HEAD_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES)
 
@@ -15,7 +16,7 @@ INLINE int key_width() { return (HEAD_SIZE + 15) / 16 * 16; }
 // A wider head's sums would not fit the registers, so two blocks take half of its values each.
 INLINE int halves() { return (HEAD_SIZE + WIDEST_VALUES - 1) / WIDEST_VALUES; }
 INLINE int value_width() { return (key_width() / halves() + 15) / 16 * 16; }
-INLINE int line_bytes() { return 2 * key_width() + 16; }
+INLINE int place(int line, int piece) { return (piece * (KEY_TILE + 1) + line) * 16; }
 INLINE int operand_for(int cache_type) { return cache_type == CACHE_BF16 ? BF16 : F16; }
 
 // The positions that some line of a block sees. Others may hold anything, and are staged as zeros.
@@ -30,7 +31,7 @@ INLINE void stage_tile(const Attention& p, const Seen& seen, char* stage, int ti
   const int keys_at_once = pieces <= 4 ? 32 : pieces <= 8 ? 16 : pieces <= 16 ? 8 : 4;
   const int first_slot = threadIdx.x / pieces, piece = from / 8 + threadIdx.x % pieces;
   if (keys_at_once * pieces < THREADS && first_slot >= keys_at_once) return;
-  char* own = stage + (first_slot * line_bytes() + threadIdx.x % pieces * 16);
+  char* own = stage + place(first_slot, threadIdx.x % pieces);
   bool has_piece = pieces * 8 * (is_keys ? 1 : halves()) == HEAD_SIZE || piece < HEAD_SIZE / 8;
 #pragma unroll
   for (int block = 0; block < KEY_TILE; block += BLOCK_TOKENS) {
@@ -39,7 +40,7 @@ INLINE void stage_tile(const Attention& p, const Seen& seen, char* stage, int ti
     const char* floats = stored + (first_slot * 2 * HEAD_SIZE + piece * 16);
     auto copy = [&](int slot) {
       bool is_present = has_piece && unsigned(start + first_slot - seen.first + slot) <= unsigned(seen.last - seen.first);
-      char* to = own + (block + slot) * line_bytes();
+      char* to = own + place(block + slot, 0);
       if (type < CACHE_Q8_0) return copy_async(to, floats + slot * 2 * HEAD_SIZE, is_present);
       float x[8] = {};
       if (is_present) read_piece({stored, type, HEAD_SIZE / 8}, first_slot + slot, piece, x);
@@ -81,7 +82,7 @@ INLINE void stage_queries(const Attention& p, const Lines& lines, char* queries)
       x = turned_four(p, row, p.query + (size_t(row) * p.heads + lines.head(line)) * HEAD_SIZE, i);
     }
     unsigned low = narrow_pair(kind, x.x * scale, x.y * scale), high = narrow_pair(kind, x.z * scale, x.w * scale);
-    *(uint2*)(queries + line * line_bytes() + 2 * i) = make_uint2(low, high);
+    *(uint2*)(queries + place(line, i / 8) + i % 8 * 2) = make_uint2(low, high);
   }
 }
 
@@ -89,15 +90,15 @@ using Scores = float[KEY_TILE / 8][4];
 
 INLINE void score_tile(const char* queries, const char* keys, Scores& scores) {
   unsigned lane = threadIdx.x % WARP;
-  queries += lane % 16 * line_bytes() + lane / 16 * 16;
-  keys += (lane % 8 + lane / 16 * 8) * line_bytes() + lane / 8 % 2 * 16;
+  queries += place(lane % 16, lane / 16);
+  keys += place(lane % 8 + lane / 16 * 8, lane / 8 % 2);
 #pragma unroll
   for (int step = 0; step < key_width() / 16; step++) {
     unsigned a[4], b[4];
-    load_matrices(a, queries + 32 * step);
+    load_matrices(a, queries + place(0, 2 * step));
 #pragma unroll
     for (int n = 0; n < KEY_TILE / 8; n += 2) {
-      load_matrices(b, keys + (8 * n * line_bytes() + 32 * step));
+      load_matrices(b, keys + place(8 * n, 2 * step));
       mma(operand_for(KEY_TYPE), scores[n], a, b[0], b[1]);
       mma(operand_for(KEY_TYPE), scores[n + 1], a, b[2], b[3]);
     }
@@ -138,7 +139,7 @@ struct Softmax {
 
   __device__ __forceinline__ void add_values(const Scores& weights, const char* values) {
     const unsigned lane = threadIdx.x % WARP, kind = operand_for(VALUE_TYPE);
-    values += lane % 16 * line_bytes() + lane / 16 * 16;
+    values += place(lane % 16, lane / 16);
 #pragma unroll
     for (int step = 0; step < KEY_TILE / 16; step++) {
       unsigned a[4], b[4];
@@ -149,7 +150,7 @@ struct Softmax {
       }
 #pragma unroll
       for (int n = 0; n < value_width() / 8; n += 2) {
-        load_matrices_transposed(b, values + (16 * step * line_bytes() + 16 * n));
+        load_matrices_transposed(b, values + place(16 * step, n));
         mma(kind, sums[n], a, b[0], b[1]);
         mma(kind, sums[n + 1], a, b[2], b[3]);
       }
@@ -234,7 +235,7 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
   auto after = [&](int tile) { return tile + 1 + (ends_segment(tile) ? skipped : 0); };
 
   // Copies are numbered from 0, with keys at the even ones. Each takes the stage that was just read.
-  const int stage_bytes = KEY_TILE * line_bytes();
+  const int stage_bytes = place(0, key_width() / 8);
   char *queries = dynamic_shared(), *stages = queries + stage_bytes;
   int wanted = tile, stage = KEY_STAGES - 1;
   auto start = [&](int copy, int stage) {
@@ -264,7 +265,7 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
     Scores scores = {};
     const char* keys = receive(0);
     if (is_busy) {
-      score_tile(queries + own_line * line_bytes(), keys, scores);
+      score_tile(queries + place(own_line, 0), keys, scores);
       int first_key = tile * KEY_TILE;
       bool is_all_seen = first_key + KEY_TILE - 1 <= earliest && first_key >= first_seen(shape, seen.last);
       if (!is_all_seen) mask_tile(shape, first_key, positions, scores);

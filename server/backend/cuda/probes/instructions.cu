@@ -62,6 +62,12 @@ KERNEL(256) probe_fma_bf16x2(Probe p) {
   p.out[probe_thread()] = fma_bf16x2(in[0], in[1], in[2]);
 }
 
+// In: bits, a mask and the rest. Out: a word.
+KERNEL(256) probe_mask_onto(Probe p) {
+  const unsigned* in = p.in + 3 * probe_thread();
+  p.out[probe_thread()] = mask_onto(in[0], in[1], in[2]);
+}
+
 // In: a word. Out: 8 words from the warp and the grid.
 KERNEL(1024) probe_warp(Probe p) {
   unsigned own = p.in[probe_thread()], *out = p.out + 8 * probe_thread();

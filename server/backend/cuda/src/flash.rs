@@ -8,10 +8,6 @@ use crate::kernels::{KernelSet, Specialized, Variant};
 use crate::parameters::{CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, THREADS, WIDEST_VALUES};
 use crate::tuning::Tuning;
 
-/// What the driver keeps of a multiprocessor's shared memory, for each block.
-const RESERVED_BYTES: usize = 1 << 10;
-/// What a block may have on consumer GPUs.
-const MOST_SHARED_BYTES: usize = 99 << 10;
 /// A longer chunk has enough tiles of queries to keep a GPU busy.
 pub const LONGEST_SPREAD: usize = 16;
 /// The words in the kernels' `QueryTile`.
@@ -34,10 +30,9 @@ impl Flash {
     }
 
     pub fn of(head_size: usize, [keys, values]: [CacheType; 2], traits: Traits) -> Self {
-        let tile = KEY_TILE * (2 * head_size.next_multiple_of(16) + 16);
+        let tile = (KEY_TILE + 1) * 2 * head_size.next_multiple_of(16);
         // Two blocks to a multiprocessor matter more than a deeper pipeline.
-        let room = (traits.shared_bytes / 2 - RESERVED_BYTES).min(MOST_SHARED_BYTES);
-        let stages = (room / tile).clamp(3, 5) - 1;
+        let stages = (traits.shared_bytes_each(2) / tile).clamp(3, 5) - 1;
         let constants = vec![
             ("HEAD_SIZE", head_size as i32),
             ("KEY_TYPE", keys as i32),

@@ -35,5 +35,16 @@ mod workspace;
 
 pub use compiler::{compile, image_for};
 pub use device::{Cuda, GpuInfo, gpus, is_driver_installed};
-pub use kernels::{COMMON_SOURCE, KernelSet};
-pub use tiles::Tile;
+pub use kernels::KernelSet;
+
+/// How work is cut into kernels and thread blocks. It needs no driver, so it can be checked for any GPU.
+pub mod plan {
+    pub use crate::driver::Traits;
+    pub use crate::flash::Flash;
+    pub use crate::fragments::Encoding;
+    pub use crate::kernels::{COMMON_SOURCE, Kernel, Variant};
+    pub use crate::parameters::CacheType;
+    pub use crate::program::embedding_variant;
+    pub use crate::tiles::{Shape, Tile, Tiling};
+    pub use crate::tuning::Tuning;
+}

@@ -4,7 +4,7 @@ use penstock_backend::Tensor;
 use penstock_backend::tensor::QUANT_BLOCK;
 
 use crate::fragments::{Encoding, Rows};
-use crate::parameters::{CHUNK, Kind, QUANTIZED_UNIT_BYTES, TARGETS};
+use crate::parameters::{CHUNK, Kind, MMA_ROWS, QUANTIZED_UNIT_BYTES, TARGETS};
 use crate::tiles::Shape;
 use crate::tuning::Tuning;
 use crate::weights::Weights;
@@ -175,6 +175,6 @@ impl Planner<'_> {
 }
 
 fn shape_of(encoding: Encoding, rows: &[Rows]) -> Shape {
-    let chunks = rows[0].tensors()[0].columns().div_ceil(CHUNK);
-    Shape { encoding, panels: rows.iter().map(Rows::panels).sum(), chunks }
+    let panels: usize = rows.iter().map(Rows::panels).sum();
+    Shape::of(encoding, panels * MMA_ROWS, rows[0].tensors()[0].columns())
 }

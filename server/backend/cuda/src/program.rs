@@ -98,7 +98,9 @@ impl Program {
                 if let Op::Embed { .. } = op {
                     variants.insert(embedding_variant(shape.encoding));
                 } else {
-                    variants.extend(tiles.iter().map(|tile| tile.variant(shape.encoding)));
+                    variants.extend(
+                        tiles.iter().map(|tile| tile.variant(shape.encoding, self.tuning.traits)),
+                    );
                 }
             }
         }

@@ -3,14 +3,13 @@
 
 use std::fmt;
 
+use crate::driver::Traits;
 use crate::fragments::Encoding;
 use crate::kernels::{Specialized, Variant};
 use crate::parameters::{CHUNK, MMA_ITEMS, MMA_ROWS, MOST_SLICES, TILE_PANELS, WARP};
 
 /// A shorter slice would spend more on its start than on its sums. Changing it changes the bits.
 const SHORTEST_SLICE: usize = 4;
-/// Within the 99 KiB that a block may have on consumer GPUs, and twice within an H100's.
-const SHARED_BYTES: usize = 96 << 10;
 const MOST_STAGES: usize = 8;
 
 /// A matrix in fragment order.
@@ -22,6 +21,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn of(encoding: Encoding, rows: usize, columns: usize) -> Self {
+        Self { encoding, panels: rows.div_ceil(MMA_ROWS), chunks: columns.div_ceil(CHUNK) }
+    }
+
     pub fn slice_chunks(self) -> usize {
         self.chunks.div_ceil(MOST_SLICES).max(SHORTEST_SLICE)
     }
@@ -100,7 +103,7 @@ impl Tile {
         Tiling { tile: self, grid, threads: TILE_PANELS * WARP }
     }
 
-    pub fn variant(self, encoding: Encoding) -> Variant {
+    pub fn variant(self, encoding: Encoding, traits: Traits) -> Variant {
         let inputs = self.items() * CHUNK * 2;
         let (kernel, warp_panels, stage) = match self {
             Self::Few { .. } => {
@@ -112,7 +115,10 @@ impl Tile {
                 inputs + TILE_PANELS * encoding.staged_bytes(),
             ),
         };
-        let stages = (SHARED_BYTES / stage).min(MOST_STAGES);
+        // Two blocks to a multiprocessor, where registers allow it and each keeps three stages.
+        let [alone, paired] = [1, 2].map(|blocks| traits.shared_bytes_each(blocks) / stage);
+        let stages =
+            if self.items() <= 64 && paired >= 3 { paired } else { alone }.min(MOST_STAGES);
         let mut constants = encoding.constants();
         let own = [("TILE_ITEMS", self.items()), ("WARP_PANELS", warp_panels), ("STAGES", stages)];
         constants.extend(own.map(|(name, value)| (name, value as i32)));
@@ -124,7 +130,7 @@ const _: () = assert!(TILE_PANELS == MOST_SLICES, "both kernels have eight warps
 
 /// Whether nearly every multiprocessor gets a block.
 fn fills(blocks: usize, multiprocessors: usize) -> bool {
-    8 * blocks >= 7 * multiprocessors
+    16 * blocks >= 15 * multiprocessors
 }
 
 impl Tiling {

@@ -15,13 +15,12 @@ mod subject;
 // The CPU's own tests share these, and must not wait for the engine to compile.
 #[path = "../../tests/backend/encoder_twin.rs"]
 mod encoder_twin;
-#[allow(dead_code)]
 #[path = "../../tests/backend/fixtures.rs"]
-mod fixtures;
+pub mod fixtures;
 #[path = "../../tests/backend/twin.rs"]
 mod twin;
 
-pub use subject::{Subject, Tolerance};
+pub use subject::{Loaded, Subject, Tolerance, assert_near};
 
 /// Defines each test for the [`Subject`] that the expression makes. Any attributes after it go on each.
 #[macro_export]

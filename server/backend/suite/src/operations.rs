@@ -18,7 +18,7 @@ use crate::{Subject, Tolerance, twin};
 const ROW_COUNTS: [usize; 3] = [1, 6, 67];
 
 /// Every type, with MLX's in each size of group and each type of scale.
-fn every_type(rng: &mut Rng, rows: usize, least_columns: usize) -> Vec<Tensor> {
+pub fn every_type(rng: &mut Rng, rows: usize, least_columns: usize) -> Vec<Tensor> {
     let mut all = Vec::new();
     for &dtype in DType::ALL {
         let (values, size) = dtype.block();
@@ -128,19 +128,35 @@ pub fn norms_gates_and_sums_equal_the_twin(subject: &Subject) {
 }
 
 pub fn experts_equal_the_twin(subject: &Subject) {
-    for (count, used, renormalize) in [(1, 1, true), (5, 2, false), (37, 3, true)] {
-        let graph = graph_of([20, 20], |graph, stream, rng| {
-            let mut weight = |rows, columns| random(rng, DType::F32, [rows, columns]);
-            let normed = graph.rms_norm(stream, weight(1, 20), 1e-5).unwrap();
+    let Tolerance { float, compounded, .. } = subject.tolerance;
+    for (count, used, renormalize, dtype, [width, hidden]) in [
+        (1, 1, true, DType::F32, [20, 9]),
+        (5, 2, false, DType::F32, [20, 9]),
+        (37, 3, true, DType::F32, [20, 9]),
+        (37, 3, false, DType::F16, [20, 9]),
+        (3, 2, true, DType::Q8_0, [32, 64]),
+    ] {
+        let graph = graph_of([width; 2], |graph, stream, rng| {
+            let normed = graph.rms_norm(stream, random(rng, DType::F32, [1, width]), 1e-5).unwrap();
             graph.scale(normed, 8.0).unwrap();
-            let [scores] = graph.project(normed, [weight(count, 20)]).unwrap();
-            let expert = |_| Expert { gate: weight(9, 20), up: weight(9, 20), down: weight(20, 9) };
+            let [scores] =
+                graph.project(normed, [random(rng, DType::F32, [count, width])]).unwrap();
+            let mut weight = |rows, columns| random(rng, dtype, [rows, columns]);
+            let expert = |_| {
+                let [gate, up] = [(); 2].map(|()| weight(hidden, width));
+                Expert { gate, up, down: weight(width, hidden) }
+            };
             let (experts, activation) = ((0..count).map(expert).collect(), Activation::Silu);
             let mixture = Mixture { experts, activation, used, renormalize };
             graph.mix_onto(stream, normed, scores, mixture).unwrap();
             stream
         });
-        check(subject, &graph, subject.tolerance.float, &format!("{used} of {count}"));
+        let tolerance = match dtype {
+            DType::F32 => float,
+            DType::F16 => float.max(subject.tolerance.narrowed).max((subject.loss)(dtype)),
+            _ => compounded,
+        };
+        check(subject, &graph, tolerance, &format!("{used} of {count} in {dtype}"));
     }
 }
 

@@ -56,13 +56,13 @@ impl Subject {
         self.device.load(graph, KvCapacity::new(context, kv_type, kv_type), limits)
     }
 
-    pub(crate) fn load(&self, graph: &Graph, kv_type: KvType) -> Loaded {
+    pub fn load(&self, graph: &Graph, kv_type: KvType) -> Loaded {
         let backend = self.try_load(graph, kv_type).unwrap();
         Loaded { backend, drift: self.tolerance.compounded, digest: Digest::default() }
     }
 }
 
-pub(crate) struct Loaded {
+pub struct Loaded {
     pub backend: Box<dyn Backend>,
     drift: f32,
     digest: Digest,
@@ -100,7 +100,7 @@ impl Loaded {
 }
 
 #[track_caller]
-pub(crate) fn assert_near(found: &[Vec<f32>], expected: &[Vec<f32>], tolerance: f32, case: &str) {
+pub fn assert_near(found: &[Vec<f32>], expected: &[Vec<f32>], tolerance: f32, case: &str) {
     assert_eq!(found.len(), expected.len(), "{case}");
     for (row, (found, expected)) in found.iter().zip(expected).enumerate() {
         assert_eq!(found.len(), expected.len(), "{case}: row {row}");

@@ -39,6 +39,15 @@ pub struct Traits {
     pub shared_bytes: usize,
 }
 
+impl Traits {
+    /// The shared memory of a block, if so many are to fit on a multiprocessor. It is never more than
+    /// consumer GPUs allow, so that one set of kernels is tested for all.
+    pub fn shared_bytes_each(self, blocks: usize) -> usize {
+        const DRIVERS_OWN: usize = 1 << 10;
+        (self.shared_bytes / blocks - DRIVERS_OWN).min(99 << 10)
+    }
+}
+
 impl Context {
     pub fn new(index: usize) -> Result<Self, Error> {
         let failure = |error| Error::Device(format!("CUDA{index}: {}", describe(error)));

@@ -170,7 +170,7 @@ impl Stage {
             ..product
         };
         self.launch_variant(
-            &tiling.tile.variant(shape.encoding),
+            &tiling.tile.variant(shape.encoding, self.program.tuning.traits),
             tiling.grid,
             tiling.threads,
             product,

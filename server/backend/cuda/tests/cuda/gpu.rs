@@ -1,6 +1,8 @@
 //! The suite that every device must pass, and what only this one promises.
 
 mod cache;
+mod flash;
+mod tiles;
 mod twin;
 
 use penstock_backend::cpu::CpuOptions;
@@ -23,8 +25,12 @@ fn every_gpu() -> Cuda {
 }
 
 fn subject() -> Subject {
+    tuned_subject(every_gpu())
+}
+
+fn tuned_subject(device: Cuda) -> Subject {
     let tolerance = Tolerance { narrowed: 2e-3, ..TOLERANCE };
-    Subject { tolerance, product: twin::product, ..Subject::new(every_gpu()) }
+    Subject { tolerance, product: twin::product, ..Subject::new(device) }
 }
 
 mod tuned {

@@ -2,8 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use fastrand::Rng;
+use penstock_backend::{Attention, DType, KvType, Rope, RopePairs};
+use penstock_cuda::Cuda;
+use penstock_cuda::plan::Tile;
+use penstock_suite::Subject;
+use penstock_suite::fixtures::{one_product, random};
+use penstock_suite::operations::every_type;
+
 use crate::probe::Card;
-use crate::support::on_stand_in;
+use crate::support::{attention_alone, on_stand_in};
+
+/// Two of floats, twelve of GGUF's blocks, and MLX's two with three kinds of scale.
+const ENCODINGS: usize = 20;
 
 pub type Counts = BTreeMap<String, usize>;
 
@@ -72,5 +83,40 @@ fn known_conflicts_and_sectors_are_counted() {
         let counts = patterns[&kernel].iter().filter(|&(name, &n)| n > 0 && name != "launches");
         let each = counts.map(|(name, &n)| format!("{name}={}", n as f64 / (2 * BLOCKS) as f64));
         assert_eq!(each.collect::<Vec<_>>().join(" "), expected, "{kernel}");
+    }
+}
+
+/// Every type of weights in every tile, and attention as Llama and Gemma have it.
+#[test]
+#[ignore = "needs the stand-in"]
+fn run_tuned_kernels() {
+    let mut rng = Rng::with_seed(1);
+    for weight in every_type(&mut rng, 32, 512) {
+        let graph = one_product(random(&mut rng, DType::F32, [32, weight.columns()]), weight);
+        for tile in Tile::USUAL {
+            let subject = Subject::new(Cuda::new(&[0], None).unwrap().with_tile(tile));
+            subject.load(&graph, KvType::F16).in_one_chunk(&[1; 5]);
+        }
+    }
+    let subject = Subject::new(Cuda::new(&[0], None).unwrap());
+    for (head_size, kv_type) in
+        [(64, KvType::BF16), (128, KvType::F16), (128, KvType::Q8_0), (256, KvType::F16)]
+    {
+        let shape = Attention::new(4, 1, head_size, Rope::new(RopePairs::Halves, head_size, 1e4));
+        subject.load(&attention_alone(shape), kv_type).in_one_chunk(&[1; 17]);
+    }
+}
+
+#[test]
+fn the_tuned_kernels_have_no_bank_conflict_and_use_every_sector_that_they_fetch() {
+    let mut patterns = patterns_of("patterns::run_tuned_kernels", &[]);
+    let names = ["multiply_few ", "multiply_tiles ", "flash_attend "];
+    patterns.retain(|kernel, _| names.iter().any(|name| kernel.starts_with(name)));
+    assert_eq!(patterns.len(), ENCODINGS * Tile::USUAL.len() + 4);
+    for (kernel, counts) in patterns {
+        let conflicts = counts.iter().filter(|(name, _)| name.ends_with("_conflicts"));
+        assert!(conflicts.map(|(_, &count)| count).eq([0; 4]), "{kernel}: {counts:?}");
+        assert_eq!(32 * counts["copied_sectors"], counts["copied_bytes"], "{kernel}");
+        assert!(counts["matrix_loads"] > 0 && counts["copies"] + counts["stores"] > 0, "{kernel}");
     }
 }

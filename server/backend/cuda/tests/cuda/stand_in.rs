@@ -18,6 +18,11 @@ fn two_gpus_pass_with_threads_reversed_under_address_sanitizer() {
         ("ASAN_OPTIONS", "detect_leaks=0:malloc_context_size=0"),
         ("STAND_IN_ORDER", "reverse"),
         ("STAND_IN_GPUS", "512,512"),
+        // Copies that land at once show a stage that is refilled too early.
+        ("STAND_IN_COPIES", "early"),
+        // Small and old, so that other tiles and depths of pipeline are chosen.
+        ("STAND_IN_CAPABILITY", "86"),
+        ("STAND_IN_MULTIPROCESSORS", "2"),
     ];
     run_ignored("gpu::", &variables);
 }

@@ -1,10 +1,12 @@
 use std::ops::Range;
 use std::process::Command;
 
+use fastrand::Rng;
 use penstock_backend::{
-    Backend, Batch, Chunk, Input, KvBytes, KvImport, KvRange, Output, Outputs, Row, Want,
-    transfer_tokens,
+    Attention, Backend, Batch, Chunk, DType, Graph, GraphBuilder, Input, KvBytes, KvImport,
+    KvRange, Output, Outputs, Row, Want, transfer_tokens,
 };
+use penstock_suite::fixtures::{VOCABULARY, random};
 
 /// The standard output, then the standard error, of a command that must succeed.
 pub fn run(command: &mut Command) -> [String; 2] {
@@ -85,4 +87,18 @@ pub fn failure_of(filter: &str, variables: &[(&str, &str)]) -> String {
     let output = command.output().unwrap();
     assert!(!output.status.success(), "{command:?} passed");
     String::from_utf8(output.stderr).unwrap()
+}
+
+/// Its logits are what attention makes of queries, keys and values that come straight from tables.
+pub fn attention_alone(shape: Attention) -> Graph {
+    let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(1));
+    let inputs = [shape.heads, shape.kv_heads, shape.kv_heads].map(|heads| {
+        let rows = VOCABULARY.max(shape.heads * shape.head_size);
+        let input = graph.embed(random(&mut rng, DType::F32, [rows, heads * shape.head_size]));
+        graph.scale(input, 7.0).unwrap();
+        input
+    });
+    let attended = graph.attend(inputs, shape).unwrap();
+    let kept = graph.keep_output_rows(attended).unwrap();
+    graph.finish(kept).unwrap()
 }

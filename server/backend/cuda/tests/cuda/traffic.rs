@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
 use penstock_backend::graph::Op;
-use penstock_backend::{Device, Graph, KvCapacity, KvType, StepLimits, Want};
+use penstock_backend::{Device, Graph, KvCapacity, KvType, Outputs, StepLimits, Want};
 use penstock_cuda::Cuda;
 use penstock_model::Model;
+use penstock_suite::fixtures::{DTYPES, VOCABULARY, batch, variant_decoder};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 
-use crate::support::{chunk, import, prepared, run_ignored, step};
+use crate::support::{chunk, import, on_stand_in, step};
 
 const CONTEXT: usize = 128;
 
@@ -41,43 +42,85 @@ fn decode_one_token() {
     step(backend.as_mut(), token);
 }
 
-/// Launches, bytes of device memory, bytes to the device and from it, and the weights' bytes.
-fn measure(model: &str) -> [usize; 5] {
+/// The stand-in's counts, for each step that some ignored tests wait for.
+fn counts_of(filter: &str, variables: &[(&str, &str)]) -> Vec<HashMap<String, usize>> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let variables = [
-        ("LD_LIBRARY_PATH", &prepared("stand-in.sh", &["counting"])[..]),
-        ("STAND_IN_GPUS", "100000"),
-        ("STAND_IN_TRAFFIC", file.path().to_str().unwrap()),
-        ("MODEL", model),
-    ];
-    run_ignored("traffic::decode_one_token", &variables);
+    let own = [("STAND_IN_GPUS", "100000"), ("STAND_IN_TRAFFIC", file.path().to_str().unwrap())];
+    on_stand_in(filter, &[&own, variables].concat());
+    let count = |pair: &str| {
+        let (name, count) = pair.split_once('=').unwrap();
+        (name.to_owned(), count.parse().unwrap())
+    };
     let lines = std::fs::read_to_string(file).unwrap();
-    let pairs = lines.lines().last().unwrap().split(' ').map(|pair| pair.split_once('=').unwrap());
-    let counts: HashMap<&str, usize> =
-        pairs.map(|(name, count)| (name, count.parse().unwrap())).collect();
-    let weights = weight_bytes(&Model::open(model).unwrap().graph());
-    [counts["kernels"], counts["touched"], counts["uploaded"], counts["downloaded"], weights]
+    lines.lines().map(|line| line.split(' ').map(count).collect()).collect()
+}
+
+/// The counts for a decoded token, and the weights' bytes.
+fn measure(model: &str) -> (HashMap<String, usize>, usize) {
+    let counts = counts_of("traffic::decode_one_token", &[("MODEL", model)]).pop().unwrap();
+    (counts, weight_bytes(&Model::open(model).unwrap().graph()))
 }
 
 #[test]
-fn a_token_reads_each_weight_once_and_sends_back_only_its_top() {
+fn a_token_is_one_graph_that_reads_each_weight_once_and_sends_back_only_its_top() {
     let shape =
         Shape { width: 512, hidden_width: 1536, heads: 8, head_size: 64, ..Shape::default() };
-    let model = TinyModel::random_with(shape, 1).temp_gguf(Encoding::Q4_0);
-    let [launches, moved, _, from_device, weights] = measure(model.path().to_str().unwrap());
-    assert!((weights..weights * 115 / 100).contains(&moved), "{moved} bytes for {weights}");
-    assert_eq!((launches, from_device), (10 * shape.layers + 8, 40 * 8));
+    for encoding in [Encoding::Q4_0, Encoding::F16] {
+        let model = TinyModel::random_with(shape, 1).temp_gguf(encoding);
+        let (counts, weights) = measure(model.path().to_str().unwrap());
+        let moved = counts["touched"];
+        assert!((weights..weights * 115 / 100).contains(&moved), "{moved} bytes for {weights}");
+        let found = ["graphs", "launches", "kernels", "downloaded"].map(|name| counts[name]);
+        assert_eq!(found, [1, 0, 9 * shape.layers + 9, 40 * 8]);
+    }
+}
+
+const LIMITS: StepLimits = StepLimits { rows: 45, sequences: 5, logits: 11, context: 300 };
+
+/// From the smallest step to the largest, with experts, windows and every kind of want.
+#[test]
+#[ignore = "needs the stand-in"]
+fn run_steps_up_to_the_limits() {
+    let kv = KvCapacity::new(LIMITS.context, KvType::F16, KvType::Q8_0);
+    let mut backend =
+        Cuda::new(&[0], None).unwrap().load(&variant_decoder(&DTYPES), kv, LIMITS).unwrap();
+    step(backend.as_mut(), chunk(0, &[1], Want::Logits));
+    let top = Want::Top(NonZeroUsize::new(VOCABULARY).unwrap());
+    for (lengths, want) in [([9; 5], top), ([3, 2, 2, 2, 2], Want::Logits), ([3, 2, 2, 2, 2], top)]
+    {
+        let ending = |length| {
+            let mut chunk = chunk(LIMITS.context - length, &vec![1; length], want);
+            chunk.rows.iter_mut().filter(|_| length < 9).for_each(|row| row.want = Some(want));
+            chunk
+        };
+        backend.submit(batch(lengths.map(ending))).unwrap();
+        backend.wait(&mut Outputs::default()).unwrap();
+    }
+    let over = backend.submit(batch([chunk(0, &[1; 46], Want::Logits)])).unwrap_err();
+    assert_eq!(over.to_string(), "invalid step: 46 rows are over the limit of 45");
+}
+
+#[test]
+fn no_step_allocates() {
+    let steps = counts_of("traffic::run_steps_up_to_the_limits", &[]);
+    let allocations =
+        |step: &HashMap<String, usize>| step["device_allocations"] + step["pinned_allocations"];
+    // The first step's counts include the load.
+    let found: Vec<_> = steps.iter().map(|step| (allocations(step) > 0, step["graphs"])).collect();
+    assert_eq!(found, [(true, 1), (false, 0), (false, 1), (false, 1)]);
 }
 
 #[test]
 #[ignore = "make gpu-traffic"]
 fn print_table_rows() {
     for model in std::env::var("MODELS").expect("MODELS names some files").split_whitespace() {
-        let [launches, moved, to_device, from_device, weights] = measure(model);
-        let [moved, weights] = [moved, weights].map(|bytes| bytes as f64 / 1e6);
+        let (counts, weights) = measure(model);
+        let [moved, weights] = [counts["touched"], weights].map(|bytes| bytes as f64 / 1e6);
+        let [graphs, kernels, up, down] =
+            ["graphs", "kernels", "uploaded", "downloaded"].map(|it| counts[it]);
         let ratio = moved / weights;
         println!(
-            "| {model} | {launches} | {weights:.1} | {moved:.1} | {ratio:.3} | {to_device} | {from_device} |"
+            "| {model} | {graphs} | {kernels} | {weights:.1} | {moved:.1} | {ratio:.3} | {up} | {down} |"
         );
     }
 }

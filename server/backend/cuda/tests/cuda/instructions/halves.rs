@@ -70,3 +70,13 @@ fn fma_bf16x2() {
         halves.into_iter().map(|[low, high]| fused(low) | fused(high) << 16).collect();
     check_exactly(&card, "fma_bf16x2", &found, &expected, 1);
 }
+
+#[test]
+#[ignore = "needs a driver"]
+fn mask_onto() {
+    let (card, mut rng) = (Card::open(), Rng::with_seed(3));
+    let input: Vec<u32> = (0..3 * THREADS).map(|_| rng.u32(..)).collect();
+    let found = card.kernel("probe_mask_onto", &[]).run([1, THREADS], &input, THREADS);
+    let expected: Vec<_> = input.chunks(3).map(|it| it[0] & it[1] | it[2]).collect();
+    check_exactly(&card, "mask_onto", &found, &expected, 1);
+}

@@ -19,7 +19,7 @@ fn a_card_is_held_to_the_recording_for_its_rounding_where_that_is_known() {
     let expect = ("PENSTOCK_EXPECT", path);
     let otherwise = [expect, ("STAND_IN_ORDER", "reverse"), ("STAND_IN_COPIES", "early")];
     let out = on_stand_in("instructions::", &otherwise);
-    assert_eq!(out.matches(r#""rounding":"hopper","compared":true,"differing":0}"#).count(), 7);
+    assert_eq!(out.matches(r#""rounding":"hopper","compared":true,"differing":0}"#).count(), 8);
 
     let [hopper, ampere] = ["hopper", "ampere"].map(|it| format!("{path}/{it}/mma_bf16.bin"));
     std::fs::copy(ampere, hopper).unwrap();

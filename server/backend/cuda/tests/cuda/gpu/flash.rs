@@ -1,0 +1,105 @@
+//! Attention on tensor cores, over more keys than the suite's twin has time for.
+
+use std::num::NonZeroUsize;
+
+use penstock_backend::cpu::CpuOptions;
+use penstock_backend::{Attention, KvCapacity, KvType, Rope, RopePairs, StepLimits};
+use penstock_suite::fixtures::{BLOCKS, assert_same_bits, batch, chunk, next_logits, tokens};
+use penstock_suite::{Subject, assert_near};
+
+use super::subject;
+use crate::support::attention_alone;
+
+fn shape([heads, kv_heads, head_size]: [usize; 3], window: usize) -> Attention {
+    let mut shape =
+        Attention::new(heads, kv_heads, head_size, Rope::new(RopePairs::Halves, head_size, 1e4));
+    shape.window = NonZeroUsize::new(window);
+    shape
+}
+
+fn on_cpu(shape: &Attention, kv_type: KvType, tokens: &[u32]) -> Vec<Vec<f32>> {
+    Subject::new(CpuOptions::default())
+        .load(&attention_alone(shape.clone()), kv_type)
+        .in_one_chunk(tokens)
+}
+
+/// A prompt folds its segments in one block. Decoding and drafts spread them over blocks.
+#[test]
+#[ignore = "needs a driver"]
+fn a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone() {
+    let blocks: Vec<u32> = (0..BLOCKS).collect();
+    for (heads, window, kv_type, length) in [
+        ([2, 1, 16], 0, KvType::F16, 790),
+        ([3, 1, 24], 300, KvType::Q8_0, 790),
+        ([1, 1, 128], 0, KvType::BF16, 280),
+    ] {
+        let (shape, tokens) = (shape(heads, window), tokens(1, length));
+        let mut model = subject().load(&attention_alone(shape.clone()), kv_type);
+        let prompt = model.in_one_chunk(&tokens);
+        let tolerance = if kv_type == KvType::BF16 { 1.6e-2 } else { 2e-3 };
+        assert_near(&prompt, &on_cpu(&shape, kv_type, &tokens), tolerance, &format!("{heads:?}"));
+
+        for (start, rows) in
+            [(255, 1), (256, 1), (250, 16), (247, 17), (length - 30, 13), (length - 1, 1)]
+        {
+            let mut again = chunk(start, &tokens[start..start + rows], &blocks);
+            let case = format!("{heads:?}, {rows} from {start}");
+            assert_same_bits(
+                &model.run(batch([again.clone()])),
+                &prompt[start..start + rows],
+                &case,
+            );
+            // A row that wants nothing keeps the step out of a graph.
+            if rows > 1 {
+                again.rows[0].want = None;
+                assert_same_bits(
+                    &model.run(batch([again])),
+                    &prompt[start + 1..start + rows],
+                    &case,
+                );
+            }
+        }
+    }
+}
+
+/// So many streams that a block takes several segments of each.
+#[test]
+#[ignore = "needs a driver"]
+fn many_streams_get_the_bits_that_each_gets_alone() {
+    const LENGTH: usize = 1300;
+    const STREAMS: usize = 259;
+    let (graph, tokens) = (attention_alone(shape([1, 1, 8], 0)), tokens(2, LENGTH));
+    let kv = KvCapacity::new(LENGTH, KvType::F16, KvType::F16);
+    let mut backend = subject().device.load(&graph, kv, StepLimits::new(LENGTH, LENGTH)).unwrap();
+    let blocks: Vec<u32> = (0..kv.blocks as u32).collect();
+    let mut run = |chunks: Vec<_>| {
+        backend.submit(batch(chunks)).unwrap();
+        next_logits(backend.as_mut())
+    };
+    let prompt = run(vec![chunk(0, &tokens, &blocks)]);
+    let positions = || (0..STREAMS).chain([255 + 256, 1023, 1024, 1100, LENGTH - 1]);
+    let found = run(positions().map(|at| chunk(at, &tokens[at..=at], &blocks)).collect());
+    assert_same_bits(
+        &found,
+        &positions().map(|at| prompt[at].clone()).collect::<Vec<_>>(),
+        "streams",
+    );
+}
+
+#[test]
+#[ignore = "needs a driver"]
+fn every_size_of_head_and_group_equals_the_cpu() {
+    for (heads, length) in [
+        ([7, 1, 64], 67),
+        ([2, 2, 80], 67),
+        ([1, 1, 96], 67),
+        ([2, 1, 136], 67),
+        ([1, 1, 256], 131),
+        ([71, 1, 8], 3),
+    ] {
+        let (shape, tokens) = (shape(heads, 0), tokens(3, length));
+        let found =
+            subject().load(&attention_alone(shape.clone()), KvType::F16).in_one_chunk(&tokens);
+        assert_near(&found, &on_cpu(&shape, KvType::F16, &tokens), 2e-3, &format!("{heads:?}"));
+    }
+}
