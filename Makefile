@@ -94,7 +94,7 @@ simulate: ## Run the autoscaler through a simulated day, and redraw its plot
 
 recordings: ## Record again what transformers and llama.cpp give (see compat/oracles/README.md)
 	python3 -B compat/oracles/record_logits.py server/testkit/data/logits
-	python3 -B compat/oracles/record_decoded.py >server/backend/tests/data/decoded.txt
+	python3 -B compat/oracles/record_decoded.py >server/backend/cpu/tests/data/decoded.txt
 	python3 -B compat/oracles/record_tokens.py server/testkit/data/tokens
 
 ## Longer tests
@@ -130,12 +130,12 @@ soak-gate: ## Gate an honest server 40 times, and 200 random policies (or SEEDS=
 compat-upstream: ## Run the manifest's checks against llama.cpp, given LLAMA_SERVER=path
 	$(TEST) --test cli surface::scripts::llama -- --ignored --nocapture
 
-parity: release ## Compare log-probabilities with llama.cpp's (see bench/README.md)
+parity: release ## Compare log-probabilities with llama.cpp's (see server/bench/README.md)
 	$(BENCH) parity
 
 ## Benchmarks, for a quiet machine
 
-bench: release ## Race llama.cpp on the same model file (see bench/README.md)
+bench: release ## Race llama.cpp on the same model file (see server/bench/README.md)
 	$(if $(BENCH_DEVICE),$(WITH_NVRTC)) $(BENCH) race
 
 bench-memory: release ## Measure the peak memory of a model of 8 billion weights

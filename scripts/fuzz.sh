@@ -17,7 +17,7 @@ fi
 cd "$(dirname "$0")/.."
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]})) || mapfile -t targets < <(basename --suffix=.rs fuzz/fuzz_targets/*.rs)
+((${#targets[@]})) || mapfile -t targets < <(basename --suffix=.rs server/fuzz/fuzz_targets/*.rs)
 build=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
 
 FUZZ_INSTRUMENT=1 RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/fuzz.sh CARGO_INCREMENTAL=0 \
@@ -34,7 +34,7 @@ fuzz() (
     -rss_limit_mb=1024 -max_len=16384 -print_final_stats=1; } >log 2>&1; then
     echo "$1: $(grep '^Done' log), with $(tail -n 1 log)"
   else
-    echo "$1 FAILED; see $FUZZ_FOLDER/log, and keep the input in fuzz/found/$1/" >&2
+    echo "$1 FAILED; see $FUZZ_FOLDER/log, and keep the input in server/fuzz/found/$1/" >&2
     exit 1
   fi
 )

@@ -41,7 +41,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// A server, and what it must show.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Gate {
     pub url: String,
     pub api_key: Option<String>,

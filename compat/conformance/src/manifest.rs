@@ -40,7 +40,6 @@ struct Shard {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Entry {
     /// A flag, a method and a path, or a request field.
     pub id: String,

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = scheme_rules()))]
-#[non_exhaustive]
 pub struct Model {
     /// One of hf://owner/repo[@revision][/file.gguf], where :Q8_0 may stand for the file;
     /// https://host/file.gguf; s3://bucket/key; oci://registry/repository[:tag]; or
@@ -133,7 +132,6 @@ fn scheme_rules() -> Value {
         "message": "is for a claim that the operator makes; give a size and no claimName",
     },
 ]))]
-#[non_exhaustive]
 pub struct Cache {
     /// A PersistentVolumeClaim in this namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -163,14 +161,12 @@ impl Cache {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub enum AccessMode {
     ReadWriteOnce,
     ReadWriteMany,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub enum Quantization {
     #[serde(rename = "Q8_0")]
     EightBits,
@@ -190,7 +186,6 @@ impl Quantization {
 /// An HTTP proxy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Proxy {
     /// Its address. For one that needs a password, set HTTPS_PROXY from a Secret in spec.pod.env.
     #[schemars(length(max = 512), pattern(URL))]
@@ -204,7 +199,6 @@ pub struct Proxy {
 /// PEM certificates in a ConfigMap in this namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct CaBundle {
     /// The ConfigMap's name.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
@@ -222,7 +216,6 @@ fn default_bundle_key() -> String {
 /// One entry of a Secret in this namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct SecretKey {
     /// The Secret's name.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]

@@ -14,7 +14,6 @@ use crate::reserved;
 /// Settings for the server's pods. A change makes a new revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct PodSettings {
     /// The image of the server and of its gate. The operator's default when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -87,7 +86,6 @@ pub struct PodSettings {
 /// Compute resources, as in a container.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Resources {
     /// What the scheduler sets aside, such as cpu: 500m.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -106,7 +104,6 @@ pub struct Resources {
     "rule": "!has(self.value) || !has(self.valueFrom)",
     "message": "set value or valueFrom, not both",
 }]))]
-#[non_exhaustive]
 pub struct EnvVar {
     /// The variable's name.
     #[schemars(

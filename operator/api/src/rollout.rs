@@ -20,7 +20,6 @@ use crate::spec::is_default;
     "fieldPath": ".canary",
     "message": "needs the strategy Surge, since old and new pods serve side by side",
 }]))]
-#[non_exhaustive]
 pub struct Rollout {
     /// Surge starts new pods beside the old, and needs room for one more. Replace stops one old pod
     /// at a time to make that room, and restores it if the gate fails.
@@ -63,7 +62,6 @@ impl Rollout {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub enum Strategy {
     #[default]
     Surge,
@@ -72,7 +70,6 @@ pub enum Strategy {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum GateProfile {
     #[default]
     Short,

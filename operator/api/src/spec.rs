@@ -49,7 +49,6 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = rules()))]
-#[non_exhaustive]
 pub struct InferenceServiceSpec {
     /// The model to serve.
     pub model: Model,
@@ -164,7 +163,6 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     "rule": "self.type != 'cpu' || !(has(self.count) || has(self.resourceName) || has(self.runtimeClassName))",
     "message": "count, resourceName and runtimeClassName are for GPUs; ask for cores in spec.pod.resources",
 }]))]
-#[non_exhaustive]
 pub struct Accelerator {
     /// cpu or cuda. The server never falls back from one to the other.
     pub r#type: AcceleratorType,
@@ -199,7 +197,6 @@ impl Accelerator {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum AcceleratorType {
     Cpu,
     Cuda,
@@ -208,7 +205,6 @@ pub enum AcceleratorType {
 /// How the server runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Server {
     /// More llama-server flags, one word an item, passed as written. Sampler flags and the flags
     /// that the operator sets are refused.
@@ -229,7 +225,6 @@ pub struct Server {
 /// How many pods a node drain may take at once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct DisruptionBudget {
     /// How many serving pods may be evicted at once. 0 blocks every drain. 1 when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -240,7 +235,6 @@ pub struct DisruptionBudget {
 /// Settings for the Service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct ServiceSettings {
     /// The Service's type. Without tenants, whoever reaches the server can use it.
     #[serde(default)]
@@ -260,7 +254,6 @@ pub struct ServiceSettings {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub enum ServiceType {
     #[default]
     #[serde(rename = "ClusterIP")]

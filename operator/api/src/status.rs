@@ -26,7 +26,6 @@ pub mod conditions {
 /// What the operator observed and decided.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct InferenceServiceStatus {
     /// The generation of the spec that this status describes. -1 until the operator has seen one.
     #[serde(default = "unobserved")]
@@ -125,7 +124,6 @@ fn unobserved() -> i64 {
 /// One run of the gate.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct GateRun {
     /// The revision under test.
     pub revision: String,
@@ -168,7 +166,6 @@ impl Verdict {
 
 /// A revision that passed the gate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Pass {
     /// The revision.
     pub revision: String,
@@ -185,7 +182,6 @@ impl Pass {
 /// The Job that downloads a model and pins its reference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Fetch {
     /// A hash of the declared pod settings that it is for.
     pub settings: String,
@@ -213,7 +209,6 @@ pub struct Fetch {
 /// The exact model and image of some pod settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Pin {
     /// A hash of the declared pod settings.
     pub settings: String,
@@ -231,7 +226,6 @@ pub struct Pin {
 /// A revision that was given traffic.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Promotion {
     /// The revision.
     pub revision: String,
@@ -254,7 +248,6 @@ fn any_object(_: &mut SchemaGenerator) -> Schema {
 /// The time that a rollout has taken.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct RolloutClock {
     /// A hash of what is being rolled out. Another one starts the clock again.
     pub target: String,
@@ -285,7 +278,6 @@ impl RolloutClock {
 /// What is kept of a candidate that failed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Failure {
     /// The revision.
     pub revision: String,

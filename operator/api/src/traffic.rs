@@ -14,7 +14,6 @@ use crate::{InferenceServiceSpec, Resources};
     "fieldPath": ".minReplicas",
     "message": "must not be above maxReplicas",
 }]))]
-#[non_exhaustive]
 pub struct Autoscaling {
     /// With 0, an idle service has no model pod, and the gateway holds a request while one starts.
     /// 1 when absent.
@@ -37,7 +36,6 @@ pub struct Autoscaling {
 /// The proxy that holds, routes, limits and resumes requests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Gateway {
     /// How many gateway pods run. 2 when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -59,7 +57,6 @@ pub struct Gateway {
 /// Pods that only read prompts, and hand them to the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Prefill {
     /// How many run while any other pod does. They are in all else like those. 1 when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -70,7 +67,6 @@ pub struct Prefill {
 /// Shares of real traffic that new pods must serve well, after the gate and before they take over.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Canary {
     /// They are taken in order.
     #[schemars(length(min = 1, max = 16))]
@@ -91,7 +87,6 @@ pub struct Canary {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct CanaryStep {
     /// The share of requests that go to the new pods.
     #[schemars(range(min = 1, max = 100))]

@@ -29,7 +29,6 @@ pub trait Backend: Send {
 
 /// What the engine and `/props` need to know about a back end.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct BackendInfo {
     /// The device's class, such as `cpu`.
     pub device: String,
@@ -75,7 +74,6 @@ impl BackendInfo {
 
 /// The size and precision of the KV cache.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct KvCapacity {
     pub blocks: usize,
     pub key_type: KvType,
@@ -91,7 +89,6 @@ impl KvCapacity {
 
 /// The precision at which keys or values are stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum KvType {
     #[default]
     F16,

@@ -13,7 +13,6 @@ pub type BlockId = u32;
 
 /// Tokens of any number of sequences, to be run in one pass over the weights.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Batch {
     /// Made in order, before any chunk runs.
     pub copies: Vec<BlockCopy>,
@@ -33,7 +32,6 @@ pub struct BlockCopy {
 
 /// Consecutive tokens of one sequence.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Chunk {
     /// The position of the first row. Earlier positions are already in `blocks`.
     pub start: usize,
@@ -91,7 +89,6 @@ pub struct Row {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Input {
     Token(u32),
     /// The token in this output of the step submitted just before: the first of a [`Want::Top`], or
@@ -102,7 +99,6 @@ pub enum Input {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Want {
     /// Exactly the highest logits, in descending order, with ties broken by token id.
     Top(NonZeroUsize),

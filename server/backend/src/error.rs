@@ -1,6 +1,5 @@
 /// Why a model cannot be loaded or a step cannot run.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A tensor does not fit the operation that uses it.
     #[error("{subject}: {problem}")]

@@ -1,8 +1,7 @@
-//! What an architecture is written against, and the devices that run it.
+//! What an architecture is written against, and the trait of the devices that run it.
 
 mod backend;
 mod batch;
-pub mod cpu;
 mod device;
 mod error;
 pub mod graph;

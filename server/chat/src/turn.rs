@@ -22,7 +22,6 @@ const PRESERVE_REASONING: [(&str, bool); 4] = [
 
 /// What applies where a chat request is silent.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct ChatDefaults {
     /// Variables for the template. A request's are laid over them.
     pub template_arguments: Object,

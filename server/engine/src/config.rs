@@ -1,17 +1,16 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use penstock_backend::cpu::{CpuOptions, Isa};
 use penstock_backend::{
     Backend, Device, DeviceMemory, Graph, KV_BLOCK_TOKENS, KvCapacity, KvType, StepLimits, Threaded,
 };
+use penstock_cpu::{CpuOptions, Isa};
 use penstock_model::Model;
 
 use crate::{EngineError, Speculation, WakeHook};
 
 /// How an engine runs. Only the device and the KV types can change the tokens that a request gets.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct EngineConfig {
     /// When absent, the CPU, as the next four fields describe it. A draft model runs there too.
     pub device: Option<Arc<dyn Device>>,

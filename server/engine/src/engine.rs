@@ -35,7 +35,6 @@ pub struct Engine {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct EngineInfo {
     pub backend: BackendInfo,
     /// The most tokens in one sequence.

@@ -2,7 +2,6 @@ use penstock_sampling::SamplingError;
 
 /// Why an engine cannot start.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum EngineError {
     #[error(transparent)]
     Backend(#[from] penstock_backend::Error),
@@ -16,7 +15,6 @@ pub enum EngineError {
 
 /// Why one request was refused or cut short.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[non_exhaustive]
 pub enum RequestError {
     #[error("the prompt has no tokens")]
     EmptyPrompt,

@@ -12,7 +12,6 @@ use crate::stats::SharedStats;
 use crate::{ContextShift, Embed, RequestError, Tenancy};
 
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Request {
     pub prompt: Vec<u32>,
     pub settings: Settings,
@@ -60,21 +59,17 @@ impl Request {
 /// A request gives `Started`, `Progress`, any number of `Token`s, then `Finished`. `Failed` can end
 /// it anywhere.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub enum Event {
     /// The request has left the queue.
-    #[non_exhaustive]
     Started {
         cached_tokens: usize,
         slot: usize,
     },
     /// It had to wait again, and has come back in another slot.
-    #[non_exhaustive]
     Moved {
         slot: usize,
     },
     /// Part of the prompt has been read. The last of these covers all of it.
-    #[non_exhaustive]
     Progress {
         /// Cached tokens count too.
         read_tokens: usize,
@@ -90,7 +85,6 @@ pub enum Event {
 
 /// A token that was drawn. End tokens and those of a stop string count too.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Token {
     pub id: u32,
     /// The text released now. It is empty while it might begin a stop string, and absent while it
@@ -103,7 +97,6 @@ pub struct Token {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Finished {
     pub reason: FinishReason,
     /// Text that was still held back. It follows that of the tokens.
@@ -116,7 +109,6 @@ pub struct Finished {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum FinishReason {
     EndToken,
     StopString(String),
@@ -128,7 +120,6 @@ pub enum FinishReason {
 
 /// A request's progress so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Timings {
     pub cached_tokens: usize,
     /// Prompt tokens that were not cached.

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 /// The sampler's history is left whole.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ContextShift {
     /// Leading tokens that always stay. It is capped at four less than the context.
     pub keep: usize,

@@ -13,7 +13,6 @@ use crate::{Engine, Event, Request, RequestError, TenantId, Timings};
 
 /// The request that is running in a slot, or else the last one that did.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct SlotUse {
     pub running: bool,
     /// Counts the tenant's requests that started before it.

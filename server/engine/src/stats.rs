@@ -7,7 +7,6 @@ use std::time::Duration;
 use crate::{RequestError, TenantId, TenantLoad};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Stats {
     pub running: usize,
     pub waiting: usize,

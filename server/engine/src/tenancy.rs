@@ -5,7 +5,6 @@
 pub struct TenantId(pub u64);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Tenancy {
     pub id: TenantId,
     /// The request waits while this many of the tenant's sequences run.
@@ -20,7 +19,6 @@ impl Tenancy {
 
 /// What one tenant has in the engine now.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TenantLoad {
     pub running: usize,
     pub waiting: usize,

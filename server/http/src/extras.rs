@@ -10,7 +10,6 @@ use std::time::SystemTime;
 use penstock_chat::random_id;
 
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Extras {
     /// Whether llama-server's harmless oddities are copied, for clients that count on them.
     pub copies_quirks: bool,

@@ -17,7 +17,6 @@ use crate::routes::control::Controls;
 pub(crate) const BUILD: &str = concat!("penstock-", env!("CARGO_PKG_VERSION"));
 
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 #[expect(clippy::struct_excessive_bools, reason = "they mirror independent flags")]
 pub struct ServiceConfig {
     /// The model's path or URI, which names it when it has no alias.

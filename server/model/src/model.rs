@@ -26,7 +26,6 @@ pub struct Model {
 
 /// How to open a model.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct ModelOptions {
     pub rope: RopeOptions,
     /// Values that replace a GGUF file's own, or add to them.
@@ -41,7 +40,6 @@ pub struct ModelOptions {
 
 /// What a model says about itself.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct ModelInfo {
     pub path: PathBuf,
     pub architecture: &'static str,

@@ -11,7 +11,6 @@ use crate::error::{Error, Result, excerpt};
 use crate::gguf::Gguf;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Steering {
     /// Each file, and its scale. Their directions add up.
     pub vectors: Vec<(PathBuf, f32)>,

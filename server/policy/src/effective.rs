@@ -28,7 +28,6 @@ pub enum Origin {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Effective {
     pub settings: Settings,
     pub limits: TenantLimits,
@@ -39,7 +38,6 @@ pub struct Effective {
 
 /// One setting that can be declared.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct EffectiveSetting {
     pub parameter: &'static Parameter,
     /// As a request would state it.

@@ -1,6 +1,5 @@
 /// Why a setting was refused. The message is ready to show to whoever wrote the setting.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum PolicyError {
     /// A request field, or the merged setting of that name.
     #[error("Field '{field}': {reason}")]

@@ -8,7 +8,6 @@ use crate::{PARAMETERS, SamplingLayer, Settings};
 
 /// What a parameter accepts. A declaration refuses whatever a request would have adjusted.
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
 pub enum Limits {
     /// Any finite value.
     None,

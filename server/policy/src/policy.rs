@@ -15,7 +15,6 @@ use crate::{KeyRing, MAX_TENANTS, PolicyError, SamplingLayer, Tenant};
 /// The `sampling`, `reversePrompts` and `tenants` of a resource, and where the tenants' keys are.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Policy {
     pub sampling: SamplingLayer,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -16,7 +16,6 @@ macro_rules! parameters {
     )+) => {
         /// Everything that shapes sampling, complete. It serializes as the fields of a request.
         #[derive(Debug, Clone, PartialEq)]
-        #[non_exhaustive]
         pub struct Settings {
             $($(#[doc = $help])+ pub $field: $type,)+
         }
@@ -31,7 +30,6 @@ macro_rules! parameters {
         /// What one source sets. It serializes as the `sampling` part of a policy, so settings that
         /// only a request or `reversePrompts` can give are left out there.
         #[derive(Debug, Clone, Default, PartialEq)]
-        #[non_exhaustive]
         pub struct SamplingLayer {
             $($(#[doc = $help])+ pub $field: Option<$type>,)+
         }

@@ -16,7 +16,6 @@ pub(crate) const MAX_NAME: usize = 63;
 /// Those who call with one set of keys.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Tenant {
     /// It also names a file and labels metrics, so it has only letters, digits, `-`, `_` and `.`.
     pub name: String,
@@ -35,7 +34,6 @@ pub struct Tenant {
 /// What a tenant may use. Whatever is absent has no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct TenantLimits {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u32>,

@@ -2,7 +2,6 @@ use penstock_policy::PolicyError;
 
 /// Why one sequence cannot start or go on. No other sequence is affected.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[non_exhaustive]
 pub enum SamplingError {
     #[error(transparent)]
     Settings(#[from] PolicyError),

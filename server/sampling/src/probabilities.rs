@@ -14,7 +14,6 @@ pub enum ProbabilityScale {
 
 /// How likely the drawn token and its best alternatives were.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Probabilities {
     pub scale: ProbabilityScale,
     pub chosen: f32,

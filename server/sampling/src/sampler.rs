@@ -14,7 +14,6 @@ use crate::{Probabilities, SamplingError, Vocabulary};
 
 /// A token that was drawn and recorded.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Sample {
     pub token: u32,
     /// Present when `n_probs` is above 0.

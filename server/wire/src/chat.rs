@@ -7,7 +7,6 @@ use crate::{EarlierCall, FieldError, Fields, Object, Tool, ToolChoice};
 
 /// What a chat request says besides how to sample.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct ChatRequest {
     pub messages: Vec<ChatMessage>,
     /// The start of the answer: a trailing assistant message, which `messages` leaves out.
@@ -26,7 +25,6 @@ pub struct ChatRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct ChatMessage {
     pub role: String,
     pub content: String,
@@ -40,7 +38,6 @@ pub struct ChatMessage {
 
 /// Where a model's reasoning goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ReasoningFormat {
     /// It stays in `content`.
     None,

@@ -106,7 +106,6 @@ pub struct DeltaChoice {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
-#[non_exhaustive]
 pub enum Delta {
     Start { role: String, content: Option<String> },
     Text { content: String },
@@ -122,7 +121,6 @@ pub struct Logprobs {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum FinishReason {
     Stop,
     Length,

@@ -6,7 +6,6 @@ use crate::{FieldError, Fields, unimplemented};
 
 /// What every generating route reads besides its prompt and its sampler settings.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 #[expect(clippy::struct_excessive_bools, reason = "they mirror independent request fields")]
 pub struct GenerationOptions {
     pub limit: TokenLimit,

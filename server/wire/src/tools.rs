@@ -8,7 +8,6 @@ const MAX_TOOLS: usize = 1024;
 const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Tool {
     pub name: String,
     pub description: String,
@@ -19,7 +18,6 @@ pub struct Tool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ToolChoice {
     Auto,
     None,
@@ -29,7 +27,6 @@ pub enum ToolChoice {
 
 /// A call that an assistant message made.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct EarlierCall {
     pub id: String,
     pub name: String,

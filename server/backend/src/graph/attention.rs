@@ -39,7 +39,6 @@ impl Rope {
 
 /// Causal self-attention with grouped heads.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Attention {
     pub heads: usize,
     pub kv_heads: usize,

@@ -5,7 +5,6 @@ use crate::{Error, Tensor};
 
 /// A function of one number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Function {
     /// By the error function, not the approximation by `tanh`.
     Gelu,

@@ -35,7 +35,6 @@ impl Value {
 
 /// What a gated feed-forward layer applies to its gate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Activation {
     Silu,
     /// GELU, in its approximation by `tanh`.
@@ -63,7 +62,6 @@ pub struct Mixture {
 
 /// One operation. [`GraphBuilder`] has a method for each, which says what it computes.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub enum Op {
     Embed { table: Tensor, out: Value },
     RmsNorm { input: Value, weight: Tensor, epsilon: f32, out: Value },

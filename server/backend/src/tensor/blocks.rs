@@ -8,7 +8,6 @@ type Codes = [u8; QUANT_BLOCK];
 
 /// 32 values of a row, in the terms of [`Format`].
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Block<'a> {
     pub codes: Codes,
     /// The bytes of one float.

@@ -8,7 +8,6 @@ pub const QUANT_BLOCK: usize = 32;
 /// How a tensor's values are encoded. The quantized types have GGUF's names and layouts, which
 /// `blocks.rs` spells out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 #[allow(non_camel_case_types)]
 pub enum DType {
     F32,
@@ -109,7 +108,7 @@ impl DType {
     }
 
     /// Reads one value of a float type.
-    pub(crate) fn float(self, bytes: &[u8]) -> f32 {
+    pub fn float(self, bytes: &[u8]) -> f32 {
         match self {
             Self::F16 => half::f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
             Self::BF16 => f32::from_le_bytes([0, 0, bytes[0], bytes[1]]),
@@ -132,7 +131,6 @@ impl fmt::Display for DType {
 ///
 /// `value = scale * multiplier * (level - bias) + minimum * minimum's multiplier`
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Format {
     /// In a code.
     pub bits: usize,

@@ -11,7 +11,6 @@ use crate::Error;
 
 /// A type that Penstock can write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Encoding {
     Q8_0,
     Q4_0,
@@ -27,7 +26,7 @@ impl Encoding {
 
     /// The scale of up to 32 values, and the multiple of it that stands for each.
     #[inline]
-    pub(crate) fn steps(self, values: &[f32]) -> (f16, [i8; QUANT_BLOCK]) {
+    pub fn steps(self, values: &[f32]) -> (f16, [i8; QUANT_BLOCK]) {
         match self {
             Self::Q8_0 => in_steps(values, farthest(values).abs() / 127.0, -127.0..127.0),
             // Four bits reach farther below zero than above, so the farthest value goes there.
@@ -54,19 +53,19 @@ impl Encoding {
 
 /// The first of the values that lie farthest from zero.
 #[inline]
-pub(crate) fn farthest(values: &[f32]) -> f32 {
+pub fn farthest(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |a, &b| if b.abs() > a.abs() || b.is_nan() { b } else { a })
 }
 
 #[inline]
-pub(crate) fn finite_half(value: f32) -> f16 {
+pub fn finite_half(value: f32) -> f16 {
     let limit = f16::MAX.to_f32_const();
     f16::from_f32(value.clamp(-limit, limit))
 }
 
 /// `scale` as it is stored, and the nearest multiple of that within `range` for each value.
 #[inline]
-pub(crate) fn in_steps(values: &[f32], scale: f32, range: Range<f32>) -> (f16, [i8; QUANT_BLOCK]) {
+pub fn in_steps(values: &[f32], scale: f32, range: Range<f32>) -> (f16, [i8; QUANT_BLOCK]) {
     let stored = finite_half(scale);
     let inverse = if stored == f16::ZERO { 0.0 } else { 1.0 / stored.to_f32() };
     let mut steps = [0; QUANT_BLOCK];

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use self::blocks::Block;
 pub use self::dtype::{DType, Format, NONLINEAR_LEVELS, QUANT_BLOCK};
 pub use self::encode::Encoding;
-pub(crate) use self::encode::{farthest, finite_half, in_steps};
+pub use self::encode::{farthest, finite_half, in_steps};
 use crate::Error;
 
 /// The storage behind tensors, usually a mapped file.

@@ -13,11 +13,11 @@ mod serving;
 mod subject;
 
 // The CPU's own tests share these, and must not wait for the engine to compile.
-#[path = "../../tests/backend/encoder_twin.rs"]
+#[path = "../../cpu/tests/cpu/encoder_twin.rs"]
 mod encoder_twin;
-#[path = "../../tests/backend/fixtures.rs"]
+#[path = "../../cpu/tests/cpu/fixtures.rs"]
 pub mod fixtures;
-#[path = "../../tests/backend/twin.rs"]
+#[path = "../../cpu/tests/cpu/twin.rs"]
 mod twin;
 
 pub use subject::{Loaded, Subject, Tolerance, assert_near};

@@ -77,7 +77,7 @@ fn it_has_every_field_that_is_read_and_each_takes_its_stated_type() {
 fn schemathesis_finds_no_server_error() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut install = Command::new(root.join("scripts/python.sh"));
-    install.arg(root.join("fuzz/requirements.txt"));
+    install.arg(root.join("server/fuzz/requirements.txt"));
     let program = Path::new(output(install, "").trim_end()).join("schemathesis");
     let (work, examples) = (tempfile::tempdir().unwrap(), std::env::var("EXAMPLES"));
     let examples = examples.as_deref().unwrap_or("100");

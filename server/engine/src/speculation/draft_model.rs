@@ -16,7 +16,6 @@ use crate::{EngineConfig, EngineError};
 const CANDIDATES: Want = Want::Top(NonZeroUsize::new(10).unwrap());
 
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct DraftModel {
     pub model: Model,
     /// The longest draft.

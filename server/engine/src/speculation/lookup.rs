@@ -6,7 +6,6 @@ use std::num::NonZeroUsize;
 const FIRST_DRAFT: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PromptLookup {
     /// How many of the newest tokens must match.
     pub match_tokens: NonZeroUsize,

@@ -19,7 +19,6 @@ use draft_model::DraftRunner;
 
 /// Where drafts come from. With both, the draft model serves where the lookup finds nothing.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Speculation {
     pub lookup: Option<PromptLookup>,
     pub draft_model: Option<DraftModel>,

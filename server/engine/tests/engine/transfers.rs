@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use penstock_backend::cpu::CpuOptions;
 use penstock_backend::{
     Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, StepLimits,
 };
+use penstock_cpu::CpuOptions;
 use penstock_engine::{Engine, Event};
 use penstock_testkit::{Encoding, TinyModel};
 use serde_json::json;

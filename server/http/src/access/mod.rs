@@ -36,7 +36,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const SETTLE_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-#[non_exhaustive]
 pub struct AccessConfig {
     /// The keys of the service itself, under no tenant.
     pub api_keys: Vec<String>,

@@ -18,7 +18,6 @@ pub use prefix::PathPrefix;
 pub use tls::Tls;
 
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct NetworkConfig {
     /// A name, an address, or the path of a Unix socket if it ends in `.sock`.
     pub host: String,

@@ -27,7 +27,6 @@ pub(crate) struct TemplateSources {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum TemplateError {
     #[error("the chat template does not compile: {0}")]
     Invalid(String),
@@ -40,7 +39,6 @@ pub enum TemplateError {
 
 /// What a template is applied to.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Chat<'a> {
     pub messages: &'a [Value],
     pub tools: &'a [Value],

@@ -4,7 +4,6 @@ use super::{TokenId, Tokenizer};
 
 /// Each is absent from a model that was not trained with it.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct InfillTokens {
     pub prefix: Option<TokenId>,
     pub suffix: Option<TokenId>,

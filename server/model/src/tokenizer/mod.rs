@@ -25,7 +25,6 @@ use crate::source::Source;
 pub type TokenId = u32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum TokenKind {
     /// Ordinary text, or a single byte of it.
     Text,
@@ -38,7 +37,6 @@ pub enum TokenKind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum VocabularyKind {
     /// Pieces of characters, with a token for each byte to fall back on.
     SentencePiece,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use penstock_backend::cpu::Isa;
+use penstock_cpu::Isa;
 use penstock_model::Model;
 use penstock_testkit::{Encoding, Recording};
 use serde_json::json;

@@ -3,10 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use penstock_backend::cpu::{CpuBackend, CpuOptions, Isa};
 use penstock_backend::{
     Backend, Batch, Chunk, Graph, Input, KvCapacity, KvType, Output, Outputs, Row, Want,
 };
+use penstock_cpu::{CpuBackend, CpuOptions, Isa};
 use penstock_model::Model;
 
 /// How the work is cut up, none of which may change a logit.

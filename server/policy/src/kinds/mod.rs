@@ -38,7 +38,6 @@ pub(crate) type Reading<T> = Result<T, String>;
 
 /// The shape of a parameter's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Kind {
     Number,
     Integer,

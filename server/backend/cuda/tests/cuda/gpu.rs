@@ -5,7 +5,7 @@ mod flash;
 mod tiles;
 mod twin;
 
-use penstock_backend::cpu::CpuOptions;
+use penstock_cpu::CpuOptions;
 use penstock_backend::{
     Attention, DType, Device, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
     Tensor, Want,

@@ -18,7 +18,6 @@ const MAX_HEAD_SIZE: usize = 4096;
 
 /// How a factor stretches the context.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum RopeScaling {
     /// The factor is ignored.
     None,
@@ -30,7 +29,6 @@ pub enum RopeScaling {
 
 /// What replaces a model's own settings.
 #[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
 pub struct RopeOptions {
     pub base: Option<f32>,
     pub scaling: Option<RopeScaling>,

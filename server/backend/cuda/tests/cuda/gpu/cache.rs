@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use penstock_backend::cpu::CpuOptions;
+use penstock_cpu::CpuOptions;
 use penstock_backend::{
     Attention, DType, Device, Graph, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
     Tensor, Want,

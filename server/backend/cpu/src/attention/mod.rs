@@ -1,0 +1,164 @@
+//! Causal attention over the paged cache.
+//!
+//! Keys are cut into segments at fixed absolute positions. Each segment gives a maximum, a sum of
+//! weights and a weighted sum of values, and these merge in the order of position. So it makes no
+//! difference which thread takes a segment, or which other queries share its pass over the keys.
+//! The step's own keys and values are stored first and read back, like any others. A window only
+//! narrows what each query sees of a segment.
+
+mod group;
+
+use super::kv::KvCache;
+use super::pool::Pool;
+use super::rope::Rotations;
+use super::shared::{SharedSlice, scratch};
+use super::simd::Cpu;
+use group::{Group, Partial, Workspace};
+use penstock_backend::{Attention, Batch, KV_BLOCK_TOKENS};
+
+/// Positions in a segment. Changing it changes the bits.
+const SEGMENT: usize = 256;
+/// Tokens whose queries share one pass over the keys.
+const SPAN: usize = 8;
+
+/// A few consecutive rows of one chunk.
+#[derive(Clone, Copy)]
+struct Span {
+    chunk: usize,
+    first_row: usize,
+    first_position: usize,
+    tokens: usize,
+}
+
+impl Span {
+    fn end(&self) -> usize {
+        self.first_position + self.tokens
+    }
+
+    fn segments(&self) -> usize {
+        self.end().div_ceil(SEGMENT)
+    }
+}
+
+#[derive(Clone, Default)]
+struct Scratch {
+    queries: Vec<f32>,
+    workspace: Workspace,
+    total: Partial,
+    part: Partial,
+}
+
+pub struct Attender {
+    cpu: Cpu,
+    spans: Vec<Span>,
+    scratch: Vec<Scratch>,
+    /// Every segment's result, when segments are tasks of their own.
+    parts: Vec<Partial>,
+}
+
+/// One layer's attention in one step.
+pub struct Layer<'a> {
+    pub index: usize,
+    pub shape: &'a Attention,
+    pub rotations: &'a Rotations,
+    pub batch: &'a Batch,
+    pub query: &'a [f32],
+    pub key: &'a [f32],
+    pub value: &'a [f32],
+}
+
+impl Attender {
+    pub fn new(cpu: Cpu, threads: usize) -> Self {
+        Self {
+            cpu,
+            spans: Vec::new(),
+            scratch: vec![Scratch::default(); threads],
+            parts: Vec::new(),
+        }
+    }
+
+    pub fn prepare(&mut self, batch: &Batch) {
+        self.spans.clear();
+        let mut first_row = 0;
+        for (index, chunk) in batch.chunks.iter().enumerate() {
+            let mut first_position = chunk.start;
+            for tokens in chunk.rows.chunks(SPAN).map(<[_]>::len) {
+                self.spans.push(Span { chunk: index, first_row, first_position, tokens });
+                first_row += tokens;
+                first_position += tokens;
+            }
+        }
+    }
+
+    pub fn run(&mut self, pool: &mut Pool, cache: &mut KvCache, layer: &Layer, out: &mut [f32]) {
+        self.store(pool, cache, layer);
+        let Attention { heads, kv_heads, head_size, .. } = *layer.shape;
+        let (cpu, spans, cache) = (self.cpu, &self.spans, &cache.reader(layer.index));
+        // A thread takes neighbouring tasks, and so stays with one head.
+        let group = |task: usize| Group {
+            cpu,
+            layer,
+            cache,
+            span: spans[task % spans.len()],
+            head: task / spans.len(),
+        };
+        let tasks = spans.len() * kv_heads;
+
+        // A lone stream has too few heads to keep the threads busy, so its segments are shared out.
+        let segments = spans.iter().map(Span::segments).max().unwrap_or(0);
+        let split = pool.threads() > 1 && segments > 1 && tasks < 4 * pool.threads();
+        if split {
+            let parts = SharedSlice::new(scratch(&mut self.parts, tasks * segments));
+            pool.each_with(tasks * segments, &mut self.scratch, |local, task| {
+                let (group, segment) = (group(task / segments), task % segments);
+                if group.segments().contains(&segment) {
+                    // SAFETY: each task has an index of its own.
+                    let part = unsafe { &mut parts.part(task, 1)[0] };
+                    group.gather(&mut local.queries);
+                    group.attend(segment, &local.queries, &mut local.workspace, part);
+                }
+            });
+        }
+
+        let (parts, out) = (&self.parts, SharedSlice::new(out));
+        pool.each_with(tasks, &mut self.scratch, |local, task| {
+            let (group, Scratch { queries, workspace, total, part }) = (group(task), local);
+            group.clear(total);
+            if !split {
+                group.gather(queries);
+            }
+            for segment in group.segments() {
+                if split {
+                    group.merge(total, &parts[task * segments + segment]);
+                } else {
+                    group.attend(segment, queries, workspace, part);
+                    group.merge(total, part);
+                }
+            }
+            for query in 0..group.queries() {
+                let (row, head) = group.locate(query);
+                // SAFETY: no other task has this row and this head.
+                let out = unsafe { out.part((row * heads + head) * head_size, head_size) };
+                group.finish(total, query, out);
+            }
+        });
+    }
+
+    fn store(&mut self, pool: &mut Pool, cache: &mut KvCache, layer: &Layer) {
+        let Attention { kv_heads, head_size, .. } = *layer.shape;
+        let (spans, cache) = (&self.spans, cache.writer(layer.index));
+        pool.each_with(kv_heads, &mut self.scratch, |local, head| {
+            let key = scratch(&mut local.queries, head_size);
+            for span in spans {
+                let blocks = &layer.batch.chunks[span.chunk].blocks;
+                for (row, position) in (span.first_row..).zip(span.first_position..span.end()) {
+                    let start = (row * kv_heads + head) * head_size;
+                    let place = (blocks[position / KV_BLOCK_TOKENS], position % KV_BLOCK_TOKENS);
+                    layer.rotations.rotate(row, &layer.key[start..][..head_size], key);
+                    // SAFETY: each head is one task.
+                    unsafe { cache.store(place, head, key, &layer.value[start..][..head_size]) };
+                }
+            }
+        });
+    }
+}

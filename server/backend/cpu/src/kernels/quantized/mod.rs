@@ -1,0 +1,126 @@
+//! Quantized rows times a quantized panel, in the layout that `panels` describes.
+//!
+//! A piece is a block, or half of one where each half has a multiplier. With the weights' levels `u`
+//! and bias `B`, and the activations' codes `c` and zero `z`, its integer sum is exact:
+//!
+//! `Σ (u - B)(c - z) = Σ uc - z Σ u - B Σ (c - z)`
+//!
+//! Piece after piece, each output takes `sum * (weight scale * input scale)` and then
+//! `minimum * sum of the inputs`, each by one fused multiply-add.
+//!
+//! One row unpacks the weights in registers as they stream from memory. More rows share one
+//! unpacking of each stretch, which stays in the first-level cache.
+
+mod accumulate;
+mod activations;
+mod unpack;
+mod wide;
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+use self::accumulate::{Class, Multiply, Pieces, accumulate};
+pub use self::activations::{ActivationBlock, Quantize};
+use self::unpack::{Packed, Packing, Room, UnpackStretch, unpack};
+use super::PREFETCH_DISTANCE;
+use crate::panels::{Layout, PANEL};
+use crate::simd::{Cpu, Kernel, Simd, prefetch};
+use penstock_backend::tensor::Format;
+
+/// Blocks that are unpacked at a time. Every format's spans end where a stretch does.
+pub const STRETCH: usize = 8;
+
+/// The width of a panel in the narrowest vectors.
+const MOST_VECTORS: usize = PANEL / 4;
+
+pub struct QuantizedProduct<'a> {
+    pub layout: &'a Layout,
+    pub panel: &'a [u8],
+    /// Blocks in a row.
+    pub blocks: usize,
+    /// `[stretch][row]`, from the first row of `out`.
+    pub inputs: &'a [[ActivationBlock; STRETCH]],
+    /// The rows in each stretch of `inputs`.
+    pub input_stride: usize,
+    /// One item for each input row.
+    pub out: &'a mut [[f32; PANEL]],
+}
+
+impl QuantizedProduct<'_> {
+    pub fn run(self, cpu: Cpu) {
+        let Format { bits, multipliers, has_minimum, nonlinear, .. } = self.layout.format;
+        match (bits, multipliers, has_minimum) {
+            (4, 0, false) if nonlinear => self.as_::<Packed<4, 0>, Pieces<8, 1, false>>(cpu),
+            (4, 1, false) if nonlinear => self.as_::<Packed<4, 1>, Pieces<8, 1, false>>(cpu),
+            (4, 0, false) => self.as_::<Packed<4, 0>, Pieces<4, 1, false>>(cpu),
+            (5, 0, false) => self.as_::<Packed<5, 0>, Pieces<5, 1, false>>(cpu),
+            (8, 0, false) => self.as_::<Packed<8, 0>, Pieces<8, 1, false>>(cpu),
+            (4, 0, true) => self.as_::<Packed<4, 0>, Pieces<4, 1, true>>(cpu),
+            (5, 0, true) => self.as_::<Packed<5, 0>, Pieces<5, 1, true>>(cpu),
+            (8, 0, true) => self.as_::<Packed<8, 0>, Pieces<8, 1, true>>(cpu),
+            (4, 1, true) => self.as_::<Packed<4, 1>, Pieces<4, 1, true>>(cpu),
+            (5, 1, true) => self.as_::<Packed<5, 1>, Pieces<5, 1, true>>(cpu),
+            (2, 2, true) => self.as_::<Packed<2, 2>, Pieces<2, 2, true>>(cpu),
+            (3, 2, false) => self.as_::<Packed<3, 2>, Pieces<3, 2, false>>(cpu),
+            (6, 2, false) => self.as_::<Packed<6, 2>, Pieces<6, 2, false>>(cpu),
+            _ => unreachable!("no kernel for {:?}", self.layout.format),
+        }
+    }
+
+    #[inline(never)]
+    fn as_<P: Packing, C: Class>(self, cpu: Cpu) {
+        let Self { layout, blocks, input_stride, .. } = self;
+        assert!(self.panel.len() >= layout.bytes(blocks));
+        if self.out.len() == 1 {
+            return cpu.run(OneRow::<P, C>(self, PhantomData));
+        }
+        let mut room = MaybeUninit::<Room>::uninit();
+        self.out.fill([0.0; PANEL]);
+        for (stretch, first) in (0..blocks).step_by(STRETCH).enumerate() {
+            let blocks = STRETCH.min(blocks - first);
+            let packed = &self.panel[layout.bytes(first)..][..layout.bytes(blocks)];
+            let ahead = packed.as_ptr().wrapping_add(layout.bytes(2 * STRETCH));
+            let (room, kind) = (&mut room, PhantomData);
+            cpu.run(UnpackStretch::<P, C> { layout, packed, blocks, room, kind });
+            cpu.run(Multiply::<C> {
+                room,
+                blocks,
+                inputs: &self.inputs[stretch * input_stride..],
+                out: self.out,
+                upcoming: ahead..ahead.wrapping_add(packed.len()),
+                class: PhantomData,
+            });
+        }
+    }
+}
+
+struct OneRow<'a, P, C>(QuantizedProduct<'a>, PhantomData<(P, C)>);
+
+impl<P: Packing, C: Class> Kernel for OneRow<'_, P, C> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let QuantizedProduct { layout, panel, blocks, inputs, input_stride, out } = self.0;
+        let layout = *layout;
+        let mut totals = [[[simd.splat(0.0)]]; MOST_VECTORS];
+        for block in 0..blocks {
+            let input = &inputs[block / STRETCH * input_stride][block % STRETCH];
+            let start = panel.as_ptr().wrapping_add(layout.locate(block).1);
+            // Two lines more than the codes cover the multipliers and a span's scales.
+            for line in 0..2 * P::BITS + 2 {
+                prefetch(start.wrapping_add(PREFETCH_DISTANCE + 64 * line));
+            }
+            for vector in 0..PANEL / S::LANES {
+                // SAFETY: `as_` checked that the panel has `blocks` blocks.
+                let weights =
+                    unsafe { unpack::<S, P, C>(simd, &layout, panel.as_ptr(), block, vector) };
+                accumulate::<S, C, 1, 1>(simd, [&weights], [input], &mut totals[vector]);
+            }
+        }
+        for (out, [[total]]) in out[0].chunks_exact_mut(S::LANES).zip(totals) {
+            // SAFETY: the chunk is one vector long.
+            unsafe { simd.store(out.as_mut_ptr(), total) };
+        }
+    }
+}

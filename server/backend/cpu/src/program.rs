@@ -1,0 +1,145 @@
+//! A graph, prepared for the CPU: weights placed for packing, and values assigned to buffers.
+
+use super::adapters::Change;
+use super::experts::Experts;
+use super::rope::Rotations;
+use super::weights::{Matrix, WeightsBuilder};
+use penstock_backend::graph::{Function, Op};
+use penstock_backend::{Activation, Attention, Graph, Tensor, Value};
+
+/// The buffer that holds a value, and the width of its rows.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub buffer: usize,
+    pub width: usize,
+}
+
+/// An [`Op`] in the CPU's terms.
+pub enum Instruction {
+    Embed { table: Tensor, out: Slot },
+    RmsNorm { input: Slot, weight: Vec<f32>, epsilon: f32, out: Slot },
+    Project { input: Slot, products: Vec<(Matrix, Slot)> },
+    ProjectOnto { input: Slot, weight: Matrix, residual: Slot },
+    Gated { input: Slot, activation: Activation, gate: Matrix, up: Matrix, out: Slot },
+    MixOnto { input: Slot, scores: Slot, experts: Experts, residual: Slot },
+    Scale { value: Slot, factor: f32 },
+    AddBias { value: Slot, bias: Vec<f32> },
+    AddOnto { input: Slot, residual: Slot },
+    Attend { inputs: [Slot; 3], layer: usize, shape: Attention, rotations: usize, out: Slot },
+    KeepOutputRows { input: Slot, out: Slot },
+    ReadHidden { input: Slot, out: Slot },
+    AddPlaces { value: Slot, positions: Tensor, types: Tensor },
+    LayerNorm { value: Slot, weight: Vec<f32>, bias: Vec<f32>, epsilon: f32 },
+    Apply { value: Slot, function: Function },
+    AttendBothWays { inputs: [Slot; 3], heads: usize, out: Slot },
+    Adapt { input: Slot, change: Change, onto: Slot },
+    Gate { activation: Activation, up: Slot, gate: Slot },
+}
+
+pub struct Program {
+    pub instructions: Vec<Instruction>,
+    pub rotations: Vec<Rotations>,
+    pub buffers: usize,
+    pub logits: Slot,
+    pub hidden_width: usize,
+}
+
+impl Program {
+    #[allow(clippy::too_many_lines, reason = "one short arm for each operation")]
+    pub fn new<'a>(graph: &'a Graph, weights: &mut WeightsBuilder<'a>) -> Self {
+        let (buffer_of, buffers) = graph.assign_buffers();
+        let slot = |value: &Value| Slot { buffer: buffer_of[value.id()], width: value.width() };
+        let mut rotations: Vec<Rotations> = Vec::new();
+        let mut layers = 0;
+        let lower = |op: &'a Op| match op {
+            Op::Embed { table, out } => Instruction::Embed { table: table.clone(), out: slot(out) },
+            Op::RmsNorm { input, weight, epsilon, out } => Instruction::RmsNorm {
+                input: slot(input),
+                weight: weight.to_f32(),
+                epsilon: *epsilon,
+                out: slot(out),
+            },
+            Op::Project { input, products } => Instruction::Project {
+                input: slot(input),
+                products: products.iter().map(|(w, out)| (weights.place(w), slot(out))).collect(),
+            },
+            Op::ProjectOnto { input, weight, residual } => Instruction::ProjectOnto {
+                input: slot(input),
+                weight: weights.place(weight),
+                residual: slot(residual),
+            },
+            Op::Gated { input, activation, gate, up, out } => Instruction::Gated {
+                input: slot(input),
+                activation: *activation,
+                gate: weights.place(gate),
+                up: weights.place(up),
+                out: slot(out),
+            },
+            Op::MixOnto { input, scores, mixture, residual } => Instruction::MixOnto {
+                input: slot(input),
+                scores: slot(scores),
+                experts: Experts::place(mixture, weights),
+                residual: slot(residual),
+            },
+            Op::Scale { value, factor } => {
+                Instruction::Scale { value: slot(value), factor: *factor }
+            }
+            Op::AddBias { value, bias } => {
+                Instruction::AddBias { value: slot(value), bias: bias.to_f32() }
+            }
+            Op::AddOnto { input, residual } => {
+                Instruction::AddOnto { input: slot(input), residual: slot(residual) }
+            }
+            Op::Attend { query, key, value, shape, out } => {
+                let known = rotations.iter().position(|known| known.is_for(&shape.rope));
+                layers += 1;
+                Instruction::Attend {
+                    inputs: [query, key, value].map(slot),
+                    layer: layers - 1,
+                    shape: shape.clone(),
+                    rotations: known.unwrap_or_else(|| {
+                        rotations.push(Rotations::new(shape.rope.clone()));
+                        rotations.len() - 1
+                    }),
+                    out: slot(out),
+                }
+            }
+            Op::KeepOutputRows { input, out } => {
+                Instruction::KeepOutputRows { input: slot(input), out: slot(out) }
+            }
+            Op::ReadHidden { input, out } => {
+                Instruction::ReadHidden { input: slot(input), out: slot(out) }
+            }
+            Op::AddPlaces { value, positions, types } => Instruction::AddPlaces {
+                value: slot(value),
+                positions: positions.clone(),
+                types: types.clone(),
+            },
+            Op::LayerNorm { value, weight, bias, epsilon } => Instruction::LayerNorm {
+                value: slot(value),
+                weight: weight.to_f32(),
+                bias: bias.to_f32(),
+                epsilon: *epsilon,
+            },
+            Op::Apply { value, function } => {
+                Instruction::Apply { value: slot(value), function: *function }
+            }
+            Op::Adapt { input, change, onto } => Instruction::Adapt {
+                input: slot(input),
+                change: Change::place(change, weights),
+                onto: slot(onto),
+            },
+            Op::Gate { activation, up, gate } => {
+                Instruction::Gate { activation: *activation, up: slot(up), gate: slot(gate) }
+            }
+            Op::AttendBothWays { inputs, heads, out } => Instruction::AttendBothWays {
+                inputs: inputs.each_ref().map(slot),
+                heads: *heads,
+                out: slot(out),
+            },
+        };
+        let instructions = graph.ops().iter().map(lower).collect();
+        let (logits, hidden_width) = (slot(&graph.logits()), graph.hidden_width().unwrap_or(1));
+        Self { instructions, rotations, buffers, logits, hidden_width }
+    }
+}

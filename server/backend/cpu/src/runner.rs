@@ -1,0 +1,240 @@
+//! Runs a program over one batch.
+
+use std::mem::take;
+use std::slice::ChunksExact;
+
+use super::adapters::Adapting;
+use super::attention::{Attender, Layer};
+use super::encoder::{TwoWayAttender, add_places};
+use super::experts::Mixer;
+use super::kernels::{Activate, Apply, LayerNorm, RmsNorm};
+use super::kv::KvCache;
+use super::pool::Pools;
+use super::products::{Finish, Products, Target};
+use super::program::{Instruction, Program, Slot};
+use super::shared::scratch;
+use super::simd::Cpu;
+use super::weights::WeightsBuilder;
+use penstock_backend::{Batch, Error, Graph, KvCapacity, Want};
+
+pub struct Runner {
+    cpu: Cpu,
+    pools: Pools,
+    program: Program,
+    products: Products,
+    attender: Attender,
+    two_way: TwoWayAttender,
+    mixer: Mixer,
+    adapting: Adapting,
+    cache: KvCache,
+    buffers: Buffers,
+}
+
+/// The activations of the step in progress.
+struct Buffers {
+    all: Vec<Vec<f32>>,
+    rows: usize,
+    /// The rows that want their hidden state.
+    hidden: Vec<f32>,
+}
+
+impl Buffers {
+    fn read(&self, slot: Slot) -> &[f32] {
+        &self.all[slot.buffer][..self.rows * slot.width]
+    }
+
+    /// Lends out one buffer for writing, while the others stay readable.
+    fn write(&mut self, slot: Slot, body: impl FnOnce(&Self, &mut [f32])) {
+        let mut buffer = take(&mut self.all[slot.buffer]);
+        body(self, scratch(&mut buffer, self.rows * slot.width));
+        self.all[slot.buffer] = buffer;
+    }
+
+    /// Sets aside the rows that want their hidden state, and keeps the others in `out`.
+    fn read_hidden(&mut self, batch: &Batch, input: Slot, out: Slot) {
+        let (mut hidden, mut kept) = (take(&mut self.hidden), take(&mut self.all[out.buffer]));
+        hidden.clear();
+        kept.clear();
+        for (want, row) in batch.wants().zip(self.read(input).chunks_exact(input.width)) {
+            if want == Want::Hidden { &mut hidden } else { &mut kept }.extend_from_slice(row);
+        }
+        self.rows = kept.len() / out.width;
+        (self.hidden, self.all[out.buffer]) = (hidden, kept);
+    }
+}
+
+impl Runner {
+    pub fn new(graph: &Graph, kv: KvCapacity, cpu: Cpu, mut pools: Pools) -> Result<Self, Error> {
+        let cache = KvCache::new(graph, kv)?;
+        let mut weights = WeightsBuilder::default();
+        let program = Program::new(graph, &mut weights);
+        let threads = pools.most_threads();
+        let products = Products::new(cpu, weights.pack(pools.for_rows(usize::MAX))?, threads);
+        let attender = Attender::new(cpu, threads);
+        let buffers =
+            Buffers { all: vec![Vec::new(); program.buffers], rows: 0, hidden: Vec::new() };
+        let two_way = TwoWayAttender::new(cpu, threads);
+        Ok(Self {
+            cpu,
+            pools,
+            program,
+            products,
+            attender,
+            two_way,
+            mixer: Mixer::new(cpu),
+            adapting: Adapting::new(cpu),
+            cache,
+            buffers,
+        })
+    }
+
+    pub fn cache(&self) -> &KvCache {
+        &self.cache
+    }
+
+    /// Returns the logits, then the hidden states, of the rows that want each. `tokens` has the id
+    /// for each row of `batch`.
+    pub fn run(&mut self, batch: &Batch, tokens: &[u32]) -> [ChunksExact<'_, f32>; 2] {
+        let Self { program, attender, cache, buffers, .. } = self;
+        batch.copies.iter().for_each(|&copy| cache.copy(copy));
+        batch.imports.iter().for_each(|import| cache.import(import));
+        program.rotations.iter_mut().for_each(|rotations| rotations.prepare(batch));
+        attender.prepare(batch);
+        buffers.rows = tokens.len();
+
+        (0..program.instructions.len()).for_each(|index| self.execute(index, batch, tokens));
+        let (Program { logits, hidden_width, .. }, buffers) = (&self.program, &self.buffers);
+        [
+            buffers.read(*logits).chunks_exact(logits.width),
+            buffers.hidden.chunks_exact(*hidden_width),
+        ]
+    }
+
+    #[allow(clippy::too_many_lines, reason = "one short arm for each instruction")]
+    fn execute(&mut self, index: usize, batch: &Batch, tokens: &[u32]) {
+        let Self {
+            cpu,
+            pools,
+            program,
+            products,
+            attender,
+            two_way,
+            mixer,
+            adapting,
+            cache,
+            buffers,
+        } = self;
+        let pool = pools.for_rows(tokens.len());
+        match &program.instructions[index] {
+            Instruction::Embed { table, out } => buffers.write(*out, |_, rows| {
+                pool.each_part(rows, out.width, |row, out| {
+                    products.weights().decode_row(table, tokens[row] as usize, out);
+                });
+            }),
+            Instruction::RmsNorm { input, weight, epsilon, out } => {
+                buffers.write(*out, |buffers, out| {
+                    let (rows, width) = (buffers.read(*input), input.width);
+                    pool.each_part(out, width, |row, out| {
+                        let heads = rows[row * width..].chunks_exact(weight.len());
+                        for (input, out) in heads.zip(out.chunks_exact_mut(weight.len())) {
+                            cpu.run(RmsNorm { input, weight, epsilon: *epsilon, out });
+                        }
+                    });
+                });
+            }
+            Instruction::Project { input, products: pairs } => {
+                let mut outs: Vec<_> =
+                    pairs.iter().map(|(_, out)| take(&mut buffers.all[out.buffer])).collect();
+                let targets = pairs.iter().zip(&mut outs).map(|((matrix, slot), out)| {
+                    Target::new(matrix, Finish::Store, scratch(out, buffers.rows * slot.width))
+                });
+                products.run(pool, buffers.read(*input), &targets.collect::<Vec<_>>());
+                for ((_, slot), out) in pairs.iter().zip(outs) {
+                    buffers.all[slot.buffer] = out;
+                }
+            }
+            Instruction::ProjectOnto { input, weight, residual } => {
+                buffers.write(*residual, |buffers, out| {
+                    let target = Target::new(weight, Finish::Add, out);
+                    products.run(pool, buffers.read(*input), &[target]);
+                });
+            }
+            Instruction::Gated { input, activation, gate, up, out } => {
+                buffers.write(*out, |buffers, out| {
+                    let target = Target::new(gate, Finish::Gated(*activation, up), out);
+                    products.run(pool, buffers.read(*input), &[target]);
+                });
+            }
+            Instruction::MixOnto { input, scores, experts, residual } => {
+                buffers.write(*residual, |buffers, out| {
+                    mixer.route(experts, buffers.read(*scores));
+                    mixer.run(pool, products, experts, buffers.read(*input), out);
+                });
+            }
+            Instruction::Scale { value, factor } => buffers.write(*value, |_, out| {
+                for number in out {
+                    *number *= factor;
+                }
+            }),
+            Instruction::AddBias { value, bias } => buffers.write(*value, |_, out| {
+                pool.each_part(out, value.width, |_, out| add(out, bias));
+            }),
+            Instruction::AddOnto { input, residual } => buffers.write(*residual, |buffers, out| {
+                let (rows, width) = (buffers.read(*input), input.width);
+                pool.each_part(out, width, |row, out| add(out, &rows[row * width..]));
+            }),
+            Instruction::Attend { inputs, layer, shape, rotations, out } => {
+                buffers.write(*out, |buffers, out| {
+                    let [query, key, value] = inputs.map(|slot| buffers.read(slot));
+                    let (index, rotations) = (*layer, &program.rotations[*rotations]);
+                    let layer = Layer { index, shape, rotations, batch, query, key, value };
+                    attender.run(pool, cache, &layer, out);
+                });
+            }
+            Instruction::KeepOutputRows { input, out } => {
+                buffers.write(*out, |buffers, out| {
+                    let rows = batch.rows().zip(buffers.read(*input).chunks_exact(input.width));
+                    let kept = rows.filter(|(row, _)| row.want.is_some());
+                    for ((_, row), out) in kept.zip(out.chunks_exact_mut(input.width)) {
+                        out.copy_from_slice(row);
+                    }
+                });
+                buffers.rows = batch.wants().count();
+            }
+            Instruction::ReadHidden { input, out } => buffers.read_hidden(batch, *input, *out),
+            Instruction::AddPlaces { value, positions, types } => {
+                buffers.write(*value, |_, rows| add_places(batch, positions, types, rows));
+            }
+            Instruction::LayerNorm { value, weight, bias, epsilon } => {
+                buffers.write(*value, |_, rows| {
+                    pool.each_part(rows, value.width, |_, row| {
+                        cpu.run(LayerNorm { row, weight, bias, epsilon: *epsilon });
+                    });
+                });
+            }
+            Instruction::Apply { value, function } => buffers.write(*value, |_, rows| {
+                pool.each_part(rows, value.width, |_, row| cpu.run(Apply(*function, row)));
+            }),
+            Instruction::Adapt { input, change, onto } => {
+                adapting.pick(change, batch, buffers.read(*input));
+                buffers.write(*onto, |_, out| adapting.run(pool, products, change, out));
+            }
+            Instruction::Gate { activation, up, gate } => buffers.write(*gate, |buffers, out| {
+                let (ups, width) = (buffers.read(*up), up.width);
+                pool.each_part(out, width, |row, gate| {
+                    cpu.run(Activate { activation: *activation, gate, up: &ups[row * width..] });
+                });
+            }),
+            Instruction::AttendBothWays { inputs, heads, out: slot } => {
+                buffers.write(*slot, |buffers, out| {
+                    let inputs = inputs.map(|slot| buffers.read(slot));
+                    two_way.run(pool, batch, inputs, [*heads, slot.width], out);
+                });
+            }
+        }
+    }
+}
+
+fn add(sums: &mut [f32], terms: &[f32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+}

@@ -1,0 +1,105 @@
+//! A model's matrices, each cut into panels and all in one mapping.
+
+use std::ops::Range;
+
+use memmap2::MmapMut;
+
+use super::memory::reserve;
+use super::panels::{Layout, PANEL, decode_row, pack, panel_bytes};
+use super::pool::Pool;
+use penstock_backend::{DType, Error, Tensor};
+
+/// How much of a file is packed before its pages are let go.
+const RESIDENT_BYTES: usize = 4 << 20;
+
+/// Where a matrix lies in [`Weights`].
+#[derive(Debug, Clone, Copy)]
+pub struct Matrix {
+    pub dtype: DType,
+    /// `None` for floats.
+    pub layout: Option<Layout>,
+    pub rows: usize,
+    pub columns: usize,
+    offset: usize,
+    panel_bytes: usize,
+}
+
+impl Matrix {
+    pub fn panels(&self) -> usize {
+        self.rows.div_ceil(PANEL)
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.layout.is_some()
+    }
+
+    fn range(&self) -> Range<usize> {
+        self.offset..self.offset + self.panels() * self.panel_bytes
+    }
+}
+
+/// Lays matrices end to end, in the order in which a step reads them.
+#[derive(Default)]
+pub struct WeightsBuilder<'a> {
+    placed: Vec<(&'a Tensor, Matrix)>,
+    bytes: usize,
+}
+
+impl<'a> WeightsBuilder<'a> {
+    pub fn place(&mut self, tensor: &'a Tensor) -> Matrix {
+        let matrix = Matrix {
+            dtype: tensor.dtype(),
+            layout: tensor.format().map(Layout::new),
+            rows: tensor.rows(),
+            columns: tensor.columns(),
+            offset: self.bytes.next_multiple_of(64),
+            panel_bytes: panel_bytes(tensor),
+        };
+        self.bytes = matrix.range().end;
+        self.placed.push((tensor, matrix));
+        matrix
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn pack(self, pool: &mut Pool) -> Result<Weights, Error> {
+        let mut bytes = reserve(self.bytes, "the weights")?;
+        let last = self.placed.last().map(|&(tensor, matrix)| (tensor.clone(), matrix));
+        for (tensor, matrix) in self.placed {
+            let panels = (RESIDENT_BYTES / matrix.panel_bytes).max(4 * pool.threads());
+            let runs = bytes[matrix.range()].chunks_mut(panels * matrix.panel_bytes);
+            for (first, run) in (0..).step_by(panels * PANEL).zip(runs) {
+                let rows = tensor.slice(first..matrix.rows.min(first + panels * PANEL));
+                pool.each_part(run, matrix.panel_bytes, |index, panel| pack(&rows, index, panel));
+                rows.release();
+            }
+        }
+        Ok(Weights { bytes, last })
+    }
+}
+
+pub struct Weights {
+    bytes: MmapMut,
+    /// The output matrix, and where it came from.
+    last: Option<(Tensor, Matrix)>,
+}
+
+impl Weights {
+    /// A row of an embedding. One that is also the output matrix is read from its panels, so that
+    /// the file's copy stays out of memory.
+    pub fn decode_row(&self, table: &Tensor, row: usize, out: &mut [f32]) {
+        match &self.last {
+            Some((source, matrix)) if std::ptr::eq(source.bytes(), table.bytes()) => {
+                let panel = self.panel(matrix, row / PANEL);
+                decode_row(matrix.dtype, matrix.layout.as_ref(), panel, row % PANEL, out);
+            }
+            _ => table.decode_row(row, out),
+        }
+    }
+
+    pub fn panel(&self, matrix: &Matrix, index: usize) -> &[u8] {
+        &self.bytes[matrix.range()][index * matrix.panel_bytes..][..matrix.panel_bytes]
+    }
+}
