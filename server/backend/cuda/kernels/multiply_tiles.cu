@@ -5,7 +5,7 @@
 // unless the tiles alone would leave the GPU idle: then each slice has a block, and join.cu adds them.
 
 // Grid: groups of items, so that blocks that share weights run together; tiles of panels; slices, or 1.
-KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 64 ? 1 : 2) multiply_tiles(TensorProduct p) {
+KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 32 ? 1 : 2) multiply_tiles(TensorProduct p) {
   Group group = group_of(p, blockIdx.x, TILE_ITEMS);
   if (group.count == 0) return;
   Fragments matrix = matrix_of(p, group);

@@ -94,7 +94,7 @@ INLINE void multiply_panel(const Product& p, float (&partials)[ITEMS][THREADS]) 
   }
 }
 
-KERNEL(THREADS) multiply_one(Product p) {
+KERNEL(THREADS, 4) multiply_one(Product p) {
   __shared__ float partials[1][THREADS];
   multiply_panel(p, partials);
 }

@@ -118,7 +118,7 @@ impl Tile {
         // Two blocks to a multiprocessor, where registers allow it and each keeps three stages.
         let [alone, paired] = [1, 2].map(|blocks| traits.shared_bytes_each(blocks) / stage);
         let stages =
-            if self.items() <= 64 && paired >= 3 { paired } else { alone }.min(MOST_STAGES);
+            if self.items() <= 32 && paired >= 3 { paired } else { alone }.min(MOST_STAGES);
         let mut constants = encoding.constants();
         let own = [("TILE_ITEMS", self.items()), ("WARP_PANELS", warp_panels), ("STAGES", stages)];
         constants.extend(own.map(|(name, value)| (name, value as i32)));

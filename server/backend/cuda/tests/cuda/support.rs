@@ -6,7 +6,7 @@ use penstock_backend::{
     Attention, Backend, Batch, Chunk, DType, Graph, GraphBuilder, Input, KvBytes, KvImport,
     KvRange, Output, Outputs, Row, Want, transfer_tokens,
 };
-use penstock_suite::fixtures::{VOCABULARY, random};
+use penstock_suite::fixtures::random;
 
 /// The standard output, then the standard error, of a command that must succeed.
 pub fn run(command: &mut Command) -> [String; 2] {
@@ -93,7 +93,7 @@ pub fn failure_of(filter: &str, variables: &[(&str, &str)]) -> String {
 pub fn attention_alone(shape: Attention) -> Graph {
     let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(1));
     let inputs = [shape.heads, shape.kv_heads, shape.kv_heads].map(|heads| {
-        let rows = VOCABULARY.max(shape.heads * shape.head_size);
+        let rows = shape.heads * shape.head_size;
         let input = graph.embed(random(&mut rng, DType::F32, [rows, heads * shape.head_size]));
         graph.scale(input, 7.0).unwrap();
         input

@@ -17,6 +17,11 @@ fn shape([heads, kv_heads, head_size]: [usize; 3], window: usize) -> Attention {
     shape
 }
 
+/// A graph of attention alone has as many tokens as it is wide.
+fn text(shape: &Attention, length: usize) -> Vec<u32> {
+    tokens(1, length).iter().map(|id| id % (shape.heads * shape.head_size) as u32).collect()
+}
+
 fn on_cpu(shape: &Attention, kv_type: KvType, tokens: &[u32]) -> Vec<Vec<f32>> {
     Subject::new(CpuOptions::default())
         .load(&attention_alone(shape.clone()), kv_type)
@@ -33,7 +38,8 @@ fn a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone() {
         ([3, 1, 24], 300, KvType::Q8_0, 790),
         ([1, 1, 128], 0, KvType::BF16, 280),
     ] {
-        let (shape, tokens) = (shape(heads, window), tokens(1, length));
+        let shape = shape(heads, window);
+        let tokens = text(&shape, length);
         let mut model = subject().load(&attention_alone(shape.clone()), kv_type);
         let prompt = model.in_one_chunk(&tokens);
         let tolerance = if kv_type == KvType::BF16 { 1.6e-2 } else { 2e-3 };
@@ -68,7 +74,8 @@ fn a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone() {
 fn many_streams_get_the_bits_that_each_gets_alone() {
     const LENGTH: usize = 1300;
     const STREAMS: usize = 259;
-    let (graph, tokens) = (attention_alone(shape([1, 1, 8], 0)), tokens(2, LENGTH));
+    let shape = shape([1, 1, 8], 0);
+    let (tokens, graph) = (text(&shape, LENGTH), attention_alone(shape));
     let kv = KvCapacity::new(LENGTH, KvType::F16, KvType::F16);
     let mut backend = subject().device.load(&graph, kv, StepLimits::new(LENGTH, LENGTH)).unwrap();
     let blocks: Vec<u32> = (0..kv.blocks as u32).collect();
@@ -97,7 +104,8 @@ fn every_size_of_head_and_group_equals_the_cpu() {
         ([1, 1, 256], 131),
         ([71, 1, 8], 3),
     ] {
-        let (shape, tokens) = (shape(heads, 0), tokens(3, length));
+        let shape = shape(heads, 0);
+        let tokens = text(&shape, length);
         let found =
             subject().load(&attention_alone(shape.clone()), KvType::F16).in_one_chunk(&tokens);
         assert_near(&found, &on_cpu(&shape, KvType::F16, &tokens), 2e-3, &format!("{heads:?}"));
