@@ -7,7 +7,7 @@ set -euo pipefail
 if [[ -n ${FUZZ_INSTRUMENT:-} ]]; then
   # Kernels and test models take no decisions worth following.
   case ${CARGO_CRATE_NAME:-} in
-    '' | build_script_build | penstock_backend | penstock_testkit) exec "$@" ;;
+    '' | build_script_build | penstock_backend | penstock_cpu | penstock_testkit) exec "$@" ;;
     penstock_conformance) exec "$@" -Copt-level=0 ;;
   esac
   exec "$@" -Cdebug-assertions -Coverflow-checks -Cpasses=sancov-module \

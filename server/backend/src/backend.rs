@@ -8,6 +8,9 @@ use crate::{Batch, Error, Graph, Outputs};
 /// Positions in one block of the KV cache.
 pub const KV_BLOCK_TOKENS: usize = 32;
 
+/// On a CPU, a longer step reads a prompt hardly any faster.
+pub const ROWS_BESIDE_STREAMS: usize = 96;
+
 /// A model loaded on a device. It owns the weights, the activations and the KV cache; the engine
 /// only decides which block holds what.
 ///
@@ -29,6 +32,7 @@ pub trait Backend: Send {
 
 /// What the engine and `/props` need to know about a back end.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct BackendInfo {
     /// The device's class, such as `cpu`.
     pub device: String,
@@ -42,6 +46,8 @@ pub struct BackendInfo {
     pub asynchronous: bool,
     /// Whether a row may want [`Want::Draw`](crate::Want::Draw).
     pub draws: bool,
+    /// The rows of prompts that are worth adding to a step of running streams, which all wait for it.
+    pub rows_beside_streams: usize,
     pub vocabulary_size: usize,
     /// For an encoder, the most rows in a chunk, which must be a whole sequence.
     pub encoder_positions: Option<usize>,
@@ -63,6 +69,7 @@ impl BackendInfo {
             numerics_id: format!("{device}-{kernel_version}-{}-{}", kv.key_type, kv.value_type),
             asynchronous: false,
             draws: false,
+            rows_beside_streams: ROWS_BESIDE_STREAMS,
             vocabulary_size: graph.vocabulary_size(),
             encoder_positions: graph.is_encoder().then(|| graph.positions().unwrap_or(usize::MAX)),
             has_hidden: graph.hidden_width().is_some(),

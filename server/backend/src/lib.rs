@@ -10,7 +10,7 @@ pub mod tensor;
 mod threaded;
 mod transfer;
 
-pub use backend::{Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvType};
+pub use backend::{Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvType, ROWS_BESIDE_STREAMS};
 pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, Want};
 pub use device::{Demand, Device, DeviceMemory, StepLimits};
 pub use error::Error;

@@ -53,6 +53,7 @@ impl Engine {
 
         let mut scheduler =
             Scheduler::new(slots, config.batch_tokens.get(), info.backend.kv.blocks);
+        scheduler.rows_beside_streams = info.backend.rows_beside_streams;
         scheduler.is_continuous = config.continuous_batching;
         scheduler.transfer_tokens = transfer_tokens(info.backend.kv_bytes_per_token);
         let (stats, (inbox, arrivals)) = (SharedStats::default(), channel());

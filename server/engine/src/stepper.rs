@@ -118,13 +118,12 @@ impl Stepper {
     }
 
     fn step(&mut self) -> Result<(), Error> {
-        let turns = match self.ahead.take() {
-            Some(turns) => Some(turns),
-            None => {
-                self.drafter.propose(self.scheduler.running())?;
-                let step = self.scheduler.schedule();
-                self.submit(step)?
-            }
+        let turns = if let Some(turns) = self.ahead.take() {
+            Some(turns)
+        } else {
+            self.drafter.propose(self.scheduler.running())?;
+            let step = self.scheduler.schedule();
+            self.submit(step)?
         };
         // Every sequence is paused.
         let Some(turns) = turns else {

@@ -106,7 +106,6 @@ impl Answer {
                 flush.into_iter().chain([self.result(finished)]).map(Ok).collect()
             }
             Event::Failed(error) => vec![Err(error.into())],
-            _ => Vec::new(),
         }
     }
 

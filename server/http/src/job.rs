@@ -126,11 +126,10 @@ fn place(request: &mut Request, Order { service, options, .. }: &Order) {
     request.tenant = service.caller.share();
     request.slot = options.slot.map(|slot| slot % service.engine.info().slots);
     (request.min_indent, request.time_limit) = (options.min_indent, options.time_limit);
-    let mut shift = ContextShift::default();
-    shift.discard = options.discard.try_into().ok();
-    shift.keep = match options.keep {
+    let keep = match options.keep {
         Some(Keep::Tokens(count)) => count + usize::from(service.tokenizer.added_bos().is_some()),
         Some(Keep::Prompt) | None => request.prompt.len(),
     };
+    let shift = ContextShift { keep, discard: options.discard.try_into().ok() };
     request.context_shift = service.config.context_shift.then_some(shift);
 }

@@ -90,9 +90,7 @@ fn adapters_only(service: &Service, body: &Object) -> Result<Settings, ApiError>
     let effective = &service.caller.effective;
     let mut asked = Object::from_iter(body.get("lora").map(|uses| ("lora".into(), uses.clone())));
     effective.enforce_locks(&mut asked);
-    let mut settings = Settings::default();
-    settings.lora = effective.for_request(&asked, &[])?.lora;
-    Ok(settings)
+    Ok(Settings { lora: effective.for_request(&asked, &[])?.lora, ..Settings::default() })
 }
 
 impl Service {

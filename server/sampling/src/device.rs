@@ -111,8 +111,8 @@ impl Sampler {
             bias: 0.0,
             count: count - u32::from(Some(token) == leaving),
         });
-        let biased = biases.iter().map(|&(token, bias)| Edit { token, bias, count: 0 });
-        let mut edits: Vec<_> = biased.chain(counted).collect();
+        let with_bias = biases.iter().map(|&(token, bias)| Edit { token, bias, count: 0 });
+        let mut edits: Vec<_> = with_bias.chain(counted).collect();
         // The sort is stable, so a token's bias comes before its count.
         edits.sort_by_key(|edit| edit.token);
         edits.dedup_by(|counted, biased| {

@@ -65,7 +65,7 @@ impl LargeModel {
         gguf.set("general.file_type", 15_u32);
         let quantize = |part: &Part| (format!("{}.weight", part.gguf_name), part.quantized());
         let files =
-            in_parallel(&self.files(), |_, parts| Vec::from_iter(parts.iter().map(quantize)));
+            in_parallel(&self.files(), |_, parts| parts.iter().map(quantize).collect::<Vec<_>>());
         gguf.tensors = files.into_iter().flatten().collect();
         gguf
     }

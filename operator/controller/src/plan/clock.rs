@@ -29,9 +29,11 @@ pub fn tick(world: &World, declared: &Declared, wanted: Option<&Revision>, plan:
     let status = &mut plan.status;
     let is_active = wanted.is_some_and(|it| Some(&it.name) == status.active_revision.as_ref());
     let mut clock = status.rollout.take().unwrap_or_else(|| {
-        let mut clock = RolloutClock::default();
-        clock.target = target(declared);
-        clock.started_at = Some(Time(world.now));
+        let mut clock = RolloutClock {
+            target: target(declared),
+            started_at: Some(Time(world.now)),
+            ..RolloutClock::default()
+        };
         let mut promoted = world.promoted();
         clock.from =
             promoted.find(|it| wanted.is_none_or(|wanted| wanted.name != *it)).map(Into::into);

@@ -140,7 +140,7 @@ impl CudaBackend {
         let Flight { mut staging, wants, layout: Layout { sizes, answers }, .. } =
             self.flights.pop_front().expect("it was there");
         let (candidates, floats) = staging.results.words().split_at(sizes[0]);
-        let (mut candidates, mut answers) = (&*candidates, answers.into_iter());
+        let (mut candidates, mut answers) = (candidates, answers.into_iter());
         // SAFETY: any four bytes are a float, with the same alignment.
         let (mut hidden, mut logits) = unsafe { floats.align_to::<f32>().1 }.split_at(sizes[1]);
         let (width, short) = (self.logits.width(), "the results have a row for each want");

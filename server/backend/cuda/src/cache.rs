@@ -34,7 +34,7 @@ pub struct Side {
 }
 
 impl Side {
-    fn new(kv_type: KvType, head_size: usize) -> Result<Self, Error> {
+    fn new(kv_type: KvType, head_size: usize) -> Self {
         let (cache_type, bits, factors) = match kv_type {
             KvType::F32 => (CacheType::F32, 32, 0),
             KvType::F16 => (CacheType::F16, 16, 0),
@@ -45,14 +45,11 @@ impl Side {
             KvType::Q4_1 => (CacheType::Q4_1, 4, 2),
             KvType::Q4_0 => (CacheType::Q4_0, 4, 1),
             KvType::Iq4Nl => (CacheType::Iq4Nl, 4, 1),
-            _ => {
-                return Err(Error::Device(format!("KV type {kv_type} is not implemented on CUDA")));
-            }
         };
         let (groups, fifth) = (head_size.div_ceil(GROUP), bits % 2);
         let widths =
             [head_size * (bits - fifth) / 8, groups * GROUP * fifth / 8, groups * 2 * factors];
-        Ok(Self { cache_type, groups, widths })
+        Self { cache_type, groups, widths }
     }
 
     pub fn bytes(self) -> usize {
@@ -81,7 +78,7 @@ impl CacheLayout {
                  {PIECE} up to {LARGEST_HEAD}; use --device cpu"
             )));
         }
-        let (keys, values) = (Side::new(kv.key_type, size)?, Side::new(kv.value_type, size)?);
+        let (keys, values) = (Side::new(kv.key_type, size), Side::new(kv.value_type, size));
         let layer = Layer { offset: self.block_bytes, keys, values, heads: shape.kv_heads };
         self.block_bytes += layer.heads * layer.head_bytes();
         self.layers.push(layer);

@@ -1,7 +1,7 @@
 //! The GPUs of this machine, and some of them as one [`Device`].
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{result, sys};
 use penstock_backend::{
@@ -24,8 +24,10 @@ use crate::workspace::Sizes;
 
 #[derive(Debug, Clone)]
 pub struct GpuInfo {
-    /// It is held until the model is loaded, since making one takes a second and some memory.
-    context: Arc<Context>,
+    index: usize,
+    /// Making one takes a second, so the probe's is held until a model has its own hold. A server
+    /// that then sleeps keeps nothing on the GPU.
+    probe: Arc<Mutex<Option<Context>>>,
     pub traits: Traits,
     /// Such as `NVIDIA H100 PCIe`.
     pub model: String,
@@ -37,10 +39,24 @@ pub struct GpuInfo {
 impl GpuInfo {
     /// `index` must be one of [`gpus`].
     pub fn read(index: usize) -> Result<Self, Error> {
-        let context = Arc::new(Context::new(index)?);
+        let context = Context::new(index)?;
         let (free, total_bytes) = context.memory()?;
         let memory = DeviceMemory { name: format!("CUDA{index}"), free, others: context.others() };
-        Ok(Self { traits: context.traits()?, model: context.name()?, context, total_bytes, memory })
+        let (traits, model) = (context.traits()?, context.name()?);
+        Ok(Self {
+            index,
+            probe: Arc::new(Some(context).into()),
+            traits,
+            model,
+            total_bytes,
+            memory,
+        })
+    }
+
+    fn open(&self) -> Result<Arc<Context>, Error> {
+        let context = Context::new(self.index)?;
+        self.probe.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Ok(Arc::new(context))
     }
 
     fn check_capability(&self) -> Result<(), Error> {
@@ -147,17 +163,20 @@ impl Device for Cuda {
         let (mut stages, mut parts, mut models) = (Vec::new(), Vec::new(), Vec::new());
         let mut needs = Needs::of(graph, Bounds::new(graph, limits));
         for (gpu, program) in self.gpus.iter().zip(self.programs(graph, kv)?) {
+            let context = gpu.open()?;
             if !program.instructions.is_empty() {
                 let layers = program.instructions.iter().filter(|it| is_layer(&it.op)).count();
                 parts.push(format!("{} ({}, layers: {layers})", gpu.memory.name, gpu.model));
                 models.push(gpu.model.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
-                stages.push(Stage::load(&gpu.context, graph, program, kv, &mut needs)?);
+                stages.push(Stage::load(&context, graph, program, kv, &mut needs)?);
             }
         }
         models.dedup();
         let mut info = BackendInfo::new("cuda", KERNEL_VERSION, graph, kv);
         info.numerics_id =
             format!("{}-{}-{}", info.numerics_id, self.kernels.name(), models.join("-"));
+        // With fewer, a step is too short to fill the tensor cores.
+        info.rows_beside_streams = 512;
         (info.description, info.batch_invariant, info.asynchronous) =
             (parts.join(", "), true, true);
         Ok(Box::new(CudaBackend::new(info, graph, stages, needs)?))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use penstock_backend::graph::{Function, Op};
+use penstock_backend::graph::Op;
 use penstock_backend::tensor::QUANT_BLOCK;
 use penstock_backend::{Error, Graph, KvCapacity, Value};
 
@@ -137,11 +137,10 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
         | Op::Attend { .. }
         | Op::AddPlaces { .. }
         | Op::LayerNorm { .. }
-        | Op::Apply { function: Function::Gelu | Function::Tanh, .. }
+        | Op::Apply { .. }
         | Op::AttendBothWays { .. }
         | Op::KeepOutputRows { .. }
         | Op::ReadHidden { .. } => Vec::new(),
-        _ => return Err(refuse(&format!("the operation {op:?} is"))),
     })
 }
 

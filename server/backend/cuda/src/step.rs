@@ -3,7 +3,7 @@
 //! A CUDA graph has the tables' addresses built in. So for its steps each table is padded to a size
 //! that follows from the graph's rows alone, but for `edits` and `blocks`, which share the last.
 
-use std::iter::{repeat, repeat_n};
+use std::iter::repeat_n;
 
 use penstock_backend::graph::Op;
 use penstock_backend::{Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, Rope, Want};
@@ -153,7 +153,6 @@ impl<'a> Step<'a> {
         let tokens = batch.rows().map(|row| match row.input {
             Input::Token(id) => id,
             Input::BestOf { output } => !(output as u32),
-            _ => unreachable!("the batch was validated"),
         });
         step.tokens = step.add(1, 0, tokens);
         let edits = step.add_outputs(batch, needs.vocabulary);
@@ -247,7 +246,7 @@ impl<'a> Step<'a> {
         let start = self.words.len();
         self.words.extend(words);
         let padded = start + each_row * self.capture.map_or(0, |capture| capture.rows);
-        self.words.extend(repeat(filler).take(padded.saturating_sub(self.words.len())));
+        self.words.extend(repeat_n(filler, padded.saturating_sub(self.words.len())));
         Table { offset: 4 * start as u64, entries: self.words.len() - start }
     }
 

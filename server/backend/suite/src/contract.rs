@@ -40,7 +40,7 @@ pub fn the_top_is_exact_with_ties_by_id_and_nan_first(subject: &Subject) {
     let mut rng = Rng::with_seed(1);
     let mut logits: Vec<f32> = (0..SIZE).map(|_| f32::from(rng.i8(..))).collect();
     (logits[2400], logits[7]) = (f32::NAN, f32::NEG_INFINITY);
-    let graph = one_product(floats([SIZE, 1], &[1.0; SIZE]), floats([SIZE, 1], &logits));
+    let graph = one_product(floats([SIZE, 1], &vec![1.0; SIZE]), floats([SIZE, 1], &logits));
     let mut ids: Vec<u32> = (0..SIZE as u32).collect();
     ids.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
 

@@ -6,8 +6,7 @@ use penstock_cpu::CpuOptions;
 use penstock_suite::Subject;
 
 fn subject() -> Subject {
-    let mut cpu = CpuOptions::default();
-    cpu.threads = Some(NonZeroUsize::MIN);
+    let cpu = CpuOptions { threads: Some(NonZeroUsize::MIN), ..CpuOptions::default() };
     Subject::new(cpu)
 }
 

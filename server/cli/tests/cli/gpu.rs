@@ -100,25 +100,34 @@ fn memory_that_is_taken_at_start_is_an_error_that_names_who_has_it() {
 }
 
 #[test]
-fn a_gpu_that_is_lost_or_out_of_memory_fails_health_and_stops_the_server_with_the_cause() {
-    for (code, cause) in
-        [("999", "CUDA0: unknown error"), ("2", "for a step: CUDA0: out of memory")]
-    {
-        let (copier, fault) = (Copier::new(), file(""));
-        let mut command = with_gpus("256", copier.command("serve", &["--device", "cuda"]));
-        command.env("STAND_IN_FAULT", fault.path());
-        let mut server = Server::start(command);
-        let ask =
-            |prompt: &str| server.post("/completion", &json!({"prompt": prompt, "n_predict": 6}));
-        assert_eq!(ask(COUNTING).json()["content"], COUNTED);
+fn a_gpu_that_fills_up_does_no_harm_and_one_that_is_lost_stops_the_server_with_the_cause() {
+    let (copier, fault) = (Copier::new(), file(""));
+    let mut command = with_gpus("256", copier.command("serve", &["--device", "cuda"]));
+    command.env("STAND_IN_FAULT", fault.path());
+    let mut server = Server::start(command);
+    let ask = |prompt: &str| server.post("/completion", &json!({"prompt": prompt, "n_predict": 6}));
+    // Every allocation fails from here on.
+    std::fs::write(&fault, "2").unwrap();
+    assert_eq!(ask(COUNTING).json()["content"], COUNTED);
+    assert_eq!(ask(&"q".repeat(40)).status, 200);
 
-        let mut health = server.connect();
-        health.write_all(b"GET /health HTTP/1.1\r\n").unwrap();
-        assert_eq!(server.get("/health").status, 200);
-        std::fs::write(&fault, code).unwrap();
-        // A longer step needs larger buffers.
-        assert_mentions(&ask(&"q".repeat(40)).text, cause);
-        assert_fails_with(&mut server, health, cause);
+    let mut health = server.connect();
+    health.write_all(b"GET /health HTTP/1.1\r\n").unwrap();
+    assert_eq!(server.get("/health").status, 200);
+    std::fs::write(&fault, "999").unwrap();
+    assert_mentions(&ask(COUNTING).text, "CUDA0: unknown error");
+    assert_fails_with(&mut server, health, "CUDA0: unknown error");
+}
+
+#[test]
+fn each_set_of_kernels_has_a_numerics_id_of_its_own() {
+    let copier = Copier::new();
+    for (flags, name) in [(&[][..], "tuned"), (&["--cuda-kernels", "simple"], "simple")] {
+        let flags = [&["--device", "cuda"], flags].concat();
+        let server = Server::start(with_gpus("256", copier.command("serve", &flags)));
+        assert_mentions(server.get("/props").json()["numerics_id"].as_str().unwrap(), name);
+        let answer = server.post("/completion", &json!({"prompt": COUNTING, "n_predict": 6}));
+        assert_eq!(answer.json()["content"], COUNTED);
     }
 }
 

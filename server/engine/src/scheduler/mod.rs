@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 use std::ops::Range;
 
-use penstock_backend::Input;
+use penstock_backend::{Input, ROWS_BESIDE_STREAMS};
 pub use sequence::{Export, Sequence};
 pub use step::{BEST, Step, Turn};
 
@@ -31,10 +31,6 @@ use self::budget::Demand;
 use self::queue::Queue;
 use crate::TenantId;
 use crate::blocks::BlockPool;
-
-/// The rows that a step adds to those of running streams. Each stream waits for the whole step, and
-/// on a CPU a longer one reads a prompt hardly any faster.
-const ROWS_BESIDE_STREAMS: usize = 96;
 
 /// Tenants come and go, so what slots remember of them needs a bound.
 const MAX_ENDED: usize = 4096;
@@ -60,6 +56,8 @@ pub struct Scheduler<T> {
     budget: usize,
     /// Whether sequences may start while others generate.
     pub is_continuous: bool,
+    /// The rows that a step adds to those of running streams.
+    pub rows_beside_streams: usize,
     /// The most positions that a step imports, and the most that it exports.
     pub transfer_tokens: usize,
     /// The exports in flight: each one's sequence, and the position at which it ends.
@@ -82,6 +80,7 @@ impl<T> Scheduler<T> {
         Self {
             budget,
             is_continuous: true,
+            rows_beside_streams: ROWS_BESIDE_STREAMS,
             transfer_tokens: budget,
             exporting: VecDeque::new(),
             pool: BlockPool::new(blocks),
@@ -156,7 +155,7 @@ impl<T> Scheduler<T> {
         let streams = self.running.iter().filter(|sequence| sequence.is_decoding());
         let budget = match streams.map(|stream| 1 + stream.draft.len()).sum() {
             0 => self.budget,
-            rows => self.budget.min(ROWS_BESIDE_STREAMS + rows),
+            rows => self.budget.min(self.rows_beside_streams + rows),
         };
         let mut step = Step::default();
         // A paused stream has nothing to compute.

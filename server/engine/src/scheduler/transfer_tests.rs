@@ -66,7 +66,9 @@ fn tenants_share_the_positions_that_a_step_moves() {
     let mut scheduler = with_stream(10, 16);
     let mut other = importer(4, 100);
     other.tenant.id = TenantId(1);
-    [importer(2, 31), importer(3, 100), other].into_iter().for_each(|it| scheduler.add(it));
+    for sequence in [importer(2, 31), importer(3, 100), other] {
+        scheduler.add(sequence);
+    }
     assert_eq!(step(&mut scheduler), "in 0..20, in 0..20, 4..5");
     assert_eq!(step(&mut scheduler), "in 20..40, in 20..30, in 0..10, 5..6, 30..31");
 }

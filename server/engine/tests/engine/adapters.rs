@@ -11,8 +11,10 @@ use crate::support::{count, finish, open, request, run, start};
 fn an_adapted_request_gets_the_same_bits_in_any_company() {
     let tiny = TinyModel::random_with(Shape { context: 160, ..Shape::default() }, 1);
     let adapters = [2, 3].map(|seed| tiny.adapter(seed).gguf().temp());
-    let mut options = ModelOptions::default();
-    options.adapters = adapters.iter().map(|adapter| adapter.path().to_owned()).collect();
+    let options = ModelOptions {
+        adapters: adapters.iter().map(|adapter| adapter.path().to_owned()).collect(),
+        ..ModelOptions::default()
+    };
     let model = Model::open_with(tiny.temp_gguf(Encoding::Q8_0), &options).unwrap();
 
     let prompt: Vec<u32> = (20..65).collect();

@@ -18,16 +18,13 @@ pub fn count(count: usize) -> NonZeroUsize {
 }
 
 pub fn start(model: &Model, change: impl FnOnce(&mut EngineConfig)) -> Engine {
-    let mut config = EngineConfig::default();
-    config.threads = Some(count(1));
+    let mut config = EngineConfig { threads: Some(count(1)), ..EngineConfig::default() };
     change(&mut config);
     Engine::start(model, config).unwrap()
 }
 
 pub fn lookup(match_tokens: usize) -> PromptLookup {
-    let mut lookup = PromptLookup::default();
-    lookup.match_tokens = count(match_tokens);
-    lookup
+    PromptLookup { match_tokens: count(match_tokens), ..PromptLookup::default() }
 }
 
 /// The defaults, changed by the fields of a request.

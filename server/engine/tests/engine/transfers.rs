@@ -76,11 +76,10 @@ fn a_stream_gets_a_token_in_every_step_that_moves_a_long_prompt() {
     for asynchronous in [false, true] {
         let batches = Arc::<Mutex<Vec<Batch>>>::default();
         let [source, target] = [(); 2].map(|()| {
-            let mut cpu = CpuOptions::default();
-            cpu.threads = Some(count(1));
+            let cpu = CpuOptions { threads: Some(count(1)), ..CpuOptions::default() };
             let device: Arc<dyn Device> = Arc::new(Watched(cpu, batches.clone()));
             start(&model, |config| {
-                (config.device, config.asynchronous) = (Some(device), asynchronous)
+                (config.device, config.asynchronous) = (Some(device), asynchronous);
             })
         });
         let moving_steps = || {

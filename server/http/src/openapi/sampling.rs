@@ -42,7 +42,6 @@ fn of_row(row: &Parameter, help: &str) -> Value {
             json!({"type": {"enum": [0, 1, 2, 3]}, "value": text(), "token": of_type("integer")}),
         )),
         Kind::Adapters => named("Adapters"),
-        _ => json!({}),
     };
     // A value past any other limit is moved, and so is valid.
     match row.limits {

@@ -118,7 +118,6 @@ pub async fn models(Extension(service): Loaded) -> Response {
     VocabularyKind::SentencePiece => json!(1),
                     VocabularyKind::ByteLevelBpe => json!(2),
                     VocabularyKind::WordPiece => json!(3),
-                    _ => json!(0),
                 },
                 "n_vocab": model.vocabulary_size,
                 "n_ctx": service.engine.info().context_size,

@@ -41,8 +41,7 @@ fn an_override_replaces_gguf_metadata_and_is_refused_for_a_folder() {
 
 #[test]
 fn checking_tensors_finds_a_weight_that_is_not_finite() {
-    let mut options = ModelOptions::default();
-    options.check_tensors = true;
+    let options = ModelOptions { check_tensors: true, ..ModelOptions::default() };
     let mut gguf = smallest_model().gguf(Encoding::Q8_0);
     Model::open_with(gguf.temp(), &options).unwrap();
     let mut values = [0.5; 32 * 32];

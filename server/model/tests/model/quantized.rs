@@ -108,8 +108,10 @@ fn experts_that_mlx_stacked_give_the_same_logits() {
 }
 
 fn converted(path: impl AsRef<Path>, to: Target, cache: &Path) -> Result<Model, Error> {
-    let mut options = ModelOptions::default();
-    options.conversion = Some(Conversion::new(to, cache.join("converted")));
+    let options = ModelOptions {
+        conversion: Some(Conversion::new(to, cache.join("converted"))),
+        ..ModelOptions::default()
+    };
     Model::open_with(path, &options)
 }
 

@@ -49,8 +49,7 @@ fn a_schema_replaces_a_lower_layers_grammar() {
 #[test]
 fn a_value_set_in_code_is_held_to_the_same_limits() {
     for bad in [f32::NAN, 1.5] {
-        let mut layer = SamplingLayer::default();
-        layer.top_p = Some(bad);
+        let layer = SamplingLayer { top_p: Some(bad), ..SamplingLayer::default() };
         assert_refused(Settings::default().with(&layer), &["Field 'top_p'"]);
     }
 }

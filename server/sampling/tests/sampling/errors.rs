@@ -52,8 +52,7 @@ fn an_id_outside_the_vocabulary_is_refused() {
 
 #[test]
 fn settings_changed_in_code_are_checked_again() {
-    let mut settings = Settings::default();
-    settings.temperature = f32::NAN;
+    let settings = Settings { temperature: f32::NAN, ..Settings::default() };
     assert_refused(Sampler::new(&settings, &letters(), &[]), "'temperature': Value must be finite");
 }
 

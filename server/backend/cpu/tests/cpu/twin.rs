@@ -100,7 +100,7 @@ fn stored(kv_type: KvType, shape: &Attention, heads: &[f32]) -> Vec<f32> {
             KvType::Iq4Nl => (farthest.unwrap() / -127.0, -127.0, 127.0),
             KvType::Q8_0 => (farthest.unwrap().abs() / 127.0, -127.0, 127.0),
             KvType::Q4_0 => (farthest.unwrap() / -8.0, -8.0, 7.0),
-            _ => return block.iter().copied().map(half).collect(),
+            KvType::F16 => return block.iter().copied().map(half).collect(),
         };
         let scale = half(scale);
         let level = |x: f32| {
@@ -207,7 +207,7 @@ fn gated(
 ) -> Vec<f32> {
     let inner = |x: f32| match activation {
         Activation::Silu => x,
-        _ => x * (x * x).mul_add(0.071_354_814, 1.595_769_2),
+        Activation::GeluTanh => x * (x * x).mul_add(0.071_354_814, 1.595_769_2),
     };
     let pairs = product(gate, input).into_iter().zip(product(up, input));
     pairs.map(|(g, u)| g / (1.0 + exp(-inner(g))) * u).collect()

@@ -49,7 +49,7 @@ impl Stage {
         let address = self.scratch[0].holding(4 * items * columns);
         let hidden = Source { value: None, address, rows: items, columns };
         let feeds = downs.operands().next().filter(|&operand| gates.narrows(operand));
-        let task = Task::new(self.source(input), &[], gate_of(mixture.activation)?);
+        let task = Task::new(self.source(input), &[], gate_of(mixture.activation));
         self.multiply_gated(gates, Task { items, routing, feeds, ..task }, hidden, 1)?;
         self.multiply(
             downs,

@@ -33,7 +33,7 @@ impl Stage {
                 self.combine(self.source(residual), Finish::Add, self.address(input), 0.0)
             }
             Op::Gate { activation, up, gate } => {
-                self.combine(self.source(gate), gate_of(activation)?, self.address(up), 0.0)
+                self.combine(self.source(gate), gate_of(activation), self.address(up), 0.0)
             }
             Op::Project { input, products: ref outs } => {
                 let outs: Vec<_> = outs.iter().map(|(_, out)| self.output(*out)).collect();
@@ -44,7 +44,7 @@ impl Stage {
                 self.multiply(&products[0], Task::new(self.source(input), &outs, Finish::Add))
             }
             Op::Gated { input, activation, out, .. } => {
-                let task = Task::new(self.source(input), &[], gate_of(activation)?);
+                let task = Task::new(self.source(input), &[], gate_of(activation));
                 self.multiply_gated(&products[0], Task { feeds, ..task }, self.source(out), 0)
             }
             Op::Adapt { .. } => self.adapt(instruction, step),

@@ -47,13 +47,10 @@ impl<'a> Task<'a> {
     }
 }
 
-pub(super) fn gate_of(activation: Activation) -> Result<Finish, Error> {
+pub(super) fn gate_of(activation: Activation) -> Finish {
     match activation {
-        Activation::Silu => Ok(Finish::GateSilu),
-        Activation::GeluTanh => Ok(Finish::GateGelu),
-        _ => {
-            Err(Error::Device(format!("the activation {activation:?} is not implemented on CUDA")))
-        }
+        Activation::Silu => Finish::GateSilu,
+        Activation::GeluTanh => Finish::GateGelu,
     }
 }
 

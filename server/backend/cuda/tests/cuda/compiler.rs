@@ -23,7 +23,9 @@ fn ask_from_four_threads() {
     let (capability, source) = (read("CAPABILITY", "90").parse().unwrap(), read("SOURCE", KERNEL));
     let ask = |option: String| penstock_cuda::image_for(capability, &source, &[option]);
     let images = std::thread::scope(|scope| {
-        [(); 4].map(|()| scope.spawn(|| ask(read("OPTION", "-DPROBE_CASE=1")))).map(|it| it.join())
+        [(); 4]
+            .map(|()| scope.spawn(|| ask(read("OPTION", "-DPROBE_CASE=1"))))
+            .map(std::thread::ScopedJoinHandle::join)
     });
     let images = images.map(Result::unwrap);
     assert!(images.iter().all(|image| *image == images[0]));

@@ -5,11 +5,11 @@ mod flash;
 mod tiles;
 mod twin;
 
-use penstock_cpu::CpuOptions;
 use penstock_backend::{
     Attention, DType, Device, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
     Tensor, Want,
 };
+use penstock_cpu::CpuOptions;
 use penstock_cuda::{Cuda, KernelSet, gpus};
 use penstock_model::Model;
 use penstock_suite::{Subject, Tolerance};

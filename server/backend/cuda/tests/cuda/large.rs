@@ -115,7 +115,8 @@ fn a_row_has_the_same_bits_among_any_rows_and_far_into_the_cache() {
 
     let mut different = Vec::new();
     let mut compare = |found: Vec<Vec<f32>>, rows: usize, case: String| {
-        let bits = |rows: &[Vec<f32>]| Vec::from_iter(rows.iter().flatten().map(|x| x.to_bits()));
+        let bits =
+            |rows: &[Vec<f32>]| rows.iter().flatten().map(|x| x.to_bits()).collect::<Vec<_>>();
         if bits(&found) != bits(&expected[..rows]) {
             different.push(case);
         }

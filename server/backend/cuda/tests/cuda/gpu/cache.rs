@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use penstock_cpu::CpuOptions;
 use penstock_backend::{
     Attention, DType, Device, Graph, GraphBuilder, KvCapacity, KvType, Rope, RopePairs, StepLimits,
     Tensor, Want,
 };
+use penstock_cpu::CpuOptions;
 use penstock_cuda::KernelSet;
 
 use super::every_gpu;

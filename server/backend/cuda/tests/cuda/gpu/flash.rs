@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use penstock_cpu::CpuOptions;
 use penstock_backend::{Attention, KvCapacity, KvType, Rope, RopePairs, StepLimits};
+use penstock_cpu::CpuOptions;
 use penstock_suite::fixtures::{BLOCKS, assert_same_bits, batch, chunk, next_logits, tokens};
 use penstock_suite::{Subject, assert_near};
 

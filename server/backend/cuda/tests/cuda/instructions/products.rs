@@ -131,7 +131,9 @@ fn zero_products_leave_the_sums_bits() {
         for tile in &mut tiles {
             for k in 0..16 {
                 let side = if rng.bool() { &mut tile.a[..] } else { &mut tile.b[..] };
-                side.iter_mut().for_each(|numbers| numbers[k] &= format.sign());
+                for numbers in side.iter_mut() {
+                    numbers[k] &= format.sign();
+                }
             }
         }
         let unsigned = |sums: &[Sums]| -> Vec<u32> {

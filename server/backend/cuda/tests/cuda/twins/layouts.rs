@@ -1,4 +1,4 @@
-//! A kernel and its twin could share a wrong layout, so NVIDIA's CuTe headers are the judge.
+//! A kernel and its twin could share a wrong layout, so NVIDIA's `CuTe` headers are the judge.
 
 use std::process::Command;
 
