@@ -1,17 +1,20 @@
 """Times each tile of the product on a layer's shapes, and sets cuBLAS's time beside it."""
 
+import math
 from collections import defaultdict
 from statistics import geometric_mean, median
 
 from .. import programs
 from ..context import Context, Problem
-from ..journal import Record, objects_in
+from ..journal import Outcome, Record, objects_in
 from ..tables import table
 from .models import fitting
 
 
 def measure(context: Context) -> None:
-    matrices = fitting(context)[0].layer_matrices()[: 1 if context.is_stand_in else None]
+    # The largest first, in case the time runs out.
+    matrices = sorted(fitting(context)[0].layer_matrices(), key=math.prod, reverse=True)
+    matrices = matrices[:1] if context.is_stand_in else matrices
     finished = programs.run(
         context,
         programs.test("sweep::tiles"),
@@ -24,7 +27,10 @@ def measure(context: Context) -> None:
         context.record("tile", **timing)
         cases[timing["type"], timing["shape"], timing["rows"]].append(timing)
     write_table(context, list(cases.values()))
-    finished.require()
+    if cases and finished.outcome() == Outcome.TIMED_OUT:
+        context.note("its time ran out, and --only sweep would finish it")
+    else:
+        finished.require()
     if not cases:
         raise Problem("the sweep timed nothing")
 
