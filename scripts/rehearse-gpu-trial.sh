@@ -21,11 +21,12 @@ cd "$work"
 echo "Planting a wrong kernel: one thread block of multiply_few does nothing" >&2
 mkdir planted
 (cd "$repository" &&
-  cp -R --parents scripts/stand-in.sh server/backend/cuda/{kernels,stand-in} "$work/planted")
+  cp -R --parents scripts/stand-in.sh server/backend/cuda "$work/planted")
 kernels=planted/server/backend/cuda/kernels
 sed -i -z -E 's/(KERNEL\([^{;]* multiply_few\([^{]*\{)/\1 if (blockIdx.y == 0) return;/' "$kernels"/*
-! diff -rq "$kernels" "$repository/server/backend/cuda/kernels" || fail "found no multiply_few"
-stand_in=$(XDG_CACHE_HOME=$work/cache planted/scripts/stand-in.sh)
+! diff -rq "$kernels" "$repository/server/backend/cuda/kernels" >/dev/null ||
+  fail "found no multiply_few"
+stand_in=$(planted/scripts/stand-in.sh)
 cp "$stand_in/libcuda.so" gpu-trial/stand-in
 
 ! "$python" gpu-trial/run --stand-in --only rows-tuned,rows-simple,logits "as planted" ||

@@ -10,18 +10,18 @@ use penstock_backend::{
     Tensor, Want,
 };
 use penstock_cpu::CpuOptions;
-use penstock_cuda::{Cuda, KernelSet, gpus};
+use penstock_cuda::{Cuda, KernelSet};
 use penstock_model::Model;
 use penstock_suite::{Subject, Tolerance};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 
-use crate::support::{chunk, export, import, logits, step};
+use crate::support::{GPUS, chunk, export, import, logits, step};
 
 const TOLERANCE: Tolerance =
     Tolerance { float: 2e-5, quantized: 2e-5, compounded: 0.05, narrowed: 0.0 };
 
 fn every_gpu() -> Cuda {
-    Cuda::new(&gpus().unwrap().collect::<Vec<_>>(), None).unwrap()
+    Cuda::new(&Vec::from_iter(0..GPUS.len()), None).unwrap()
 }
 
 fn subject() -> Subject {
@@ -58,7 +58,7 @@ fn splitting_the_layers_changes_no_bit_of_logits_or_of_an_export() {
         Model::open(TinyModel::random_with(shape, 1).temp_gguf(Encoding::Q4_0)).unwrap().graph();
     let kv = KvCapacity::new(64, KvType::Q8_0, KvType::F16);
     // With one GPU, the parts have a stream each on it.
-    let last = gpus().unwrap().end - 1;
+    let last = GPUS.len() - 1;
     let run = |shares: &[f64], layers: &[usize]| {
         let mut backend = Cuda::new(&[0, last, 0], Some(shares))
             .unwrap()

@@ -1,12 +1,18 @@
 use std::ops::Range;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use fastrand::Rng;
 use penstock_backend::{
     Attention, Backend, Batch, Chunk, DType, Graph, GraphBuilder, Input, KvBytes, KvImport,
     KvRange, Output, Outputs, Row, Want, transfer_tokens,
 };
+use penstock_cuda::{GpuInfo, gpus};
 use penstock_suite::fixtures::random;
+
+/// Every GPU, held open to the end, since a card would take a second over a context for each load.
+pub static GPUS: LazyLock<Vec<GpuInfo>> =
+    LazyLock::new(|| gpus().unwrap().map(|index| GpuInfo::read(index).unwrap()).collect());
 
 /// The standard output, then the standard error, of a command that must succeed.
 pub fn run(command: &mut Command) -> [String; 2] {

@@ -7,11 +7,11 @@ use fastrand::Rng;
 use penstock_backend::{
     DType, Device, Graph, GraphBuilder, KvCapacity, KvType, StepLimits, Tensor, Want,
 };
+use penstock_cuda::Cuda;
 use penstock_cuda::plan::{Encoding, Shape, Tile};
-use penstock_cuda::{Cuda, GpuInfo};
 use penstock_suite::fixtures::{random, tensor};
 
-use crate::support::{chunk, step};
+use crate::support::{GPUS, chunk, step};
 
 /// Copies of a matrix take turns, so that none is found in the GPU's cache.
 const ROTATED_BYTES: usize = 256 << 20;
@@ -47,7 +47,7 @@ fn graph(copies: &[Tensor], products: usize) -> Graph {
 #[test]
 #[ignore = "needs a driver"]
 fn tiles() {
-    let (gpu, all_rows) = (GpuInfo::read(0).unwrap(), numbers("SWEEP_ROWS"));
+    let (gpu, all_rows) = (&GPUS[0], numbers("SWEEP_ROWS"));
     let most = all_rows.iter().copied().max().unwrap();
     let limits = StepLimits { sequences: 1, logits: 1, ..StepLimits::new(most, most) };
     // On the stand-in the point is only that it runs.

@@ -20,8 +20,6 @@ from .verdict import judge
 SECONDS_TO_FINISH = 25
 MINUTES_ON_A_GPU, MINUTES_ON_THE_STAND_IN = 9, 60
 OUTPUTS = ("verdict.txt", "results.jsonl", "log.txt", "digests.txt", "tiles.txt", "profile.txt")
-# On a fresh machine this can take half a minute, which the first stages hide.
-WARM_UP = "import torch; from transformers import LlamaForCausalLM"
 
 
 def stage_names(text: str) -> list[str]:
@@ -88,7 +86,7 @@ def main() -> int:
     stages = chosen(options.only) if options.only else list(STAGES)
     try:
         machine.link_nvrtc(scratch / "nvrtc")
-        with python_group(run, "warming up", ["-c", WARM_UP]):
+        with python_group(run, "warming up", ["-m", "gpu_trial.warm_up"]):
             return conduct(run, stages, start + 60 * allowed - SECONDS_TO_FINISH)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
