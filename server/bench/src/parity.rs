@@ -24,12 +24,18 @@ pub struct Options {
     /// The model with F32 weights
     #[arg(long, env = "PARITY_F32", value_name = "FILE")]
     f32: Option<PathBuf>,
+    /// The same model in F16, if that is to be compared too
+    #[arg(long, env = "PARITY_F16", value_name = "FILE")]
+    f16: Option<PathBuf>,
     /// The same model in `Q8_0`
     #[arg(long, env = "PARITY_Q8_0", value_name = "FILE")]
     q8_0: Option<PathBuf>,
     /// The same model in `Q4_0`
     #[arg(long, env = "PARITY_Q4_0", value_name = "FILE")]
     q4_0: Option<PathBuf>,
+    /// Where Penstock runs, as its --device. llama.cpp stays on the CPU
+    #[arg(long, env = "PARITY_DEVICE", default_value = "cpu")]
+    device: String,
     /// How many tokens of the text to read
     #[arg(long, env = "PARITY_TOKENS", default_value_t = 200, value_parser = clap::value_parser!(u16).range(2..))]
     tokens: u16,
@@ -66,8 +72,13 @@ pub fn run(options: &Options) -> Result<bool> {
     };
     let length = usize::from(options.tokens);
     let start = |engine, model: &Path, flags: &str| {
-        let program = if engine == Engine::Penstock { &penstock } else { &peer };
-        let flags = format!("-c {} -np 1 {flags}", (length + 2).next_multiple_of(256));
+        let (program, device) = if engine == Engine::Penstock {
+            (&penstock, &options.device[..])
+        } else {
+            (&peer, "none")
+        };
+        let flags =
+            format!("-c {} -np 1 --device {device} {flags}", (length + 2).next_multiple_of(256));
         Server::start(engine, program, model, programs.threads(), &flags)
     };
 
@@ -81,8 +92,9 @@ pub fn run(options: &Options) -> Result<bool> {
     let plain = *server.tokenize("a")?.last().context("the tokenizer gives nothing for \"a\"")?;
     let read = |server: Server| expectations(&server, &tokens[..length], plain);
     println!(
-        "{}, {length} positions, the {CANDIDATES} likeliest tokens at each",
-        machine::cpu_name()
+        "{}, --device {}, {length} positions, the {CANDIDATES} likeliest tokens at each",
+        machine::cpu_name(),
+        options.device
     );
     let truth = read(server)?;
 
@@ -98,7 +110,8 @@ pub fn run(options: &Options) -> Result<bool> {
         word(met)
     );
 
-    for (name, model) in [("Q8_0", &q8_0), ("Q4_0", &q4_0)] {
+    let f16 = options.f16.as_ref().map(|model| ("F16 ", model));
+    for (name, model) in f16.into_iter().chain([("Q8_0", &q8_0), ("Q4_0", &q4_0)]) {
         let ours = read(start(Engine::Penstock, model, "")?)?;
         let theirs = read(start(Engine::LlamaCpp, model, "")?)?;
         let (ours, theirs): (Vec<_>, Vec<_>) =
