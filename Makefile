@@ -105,6 +105,9 @@ test-planner: ## Run the operator's planner through 2,000 random histories
 test-gpu: ## Run the back ends' suite on this machine's NVIDIA GPUs (see docs/gpu.md)
 	$(WITH_NVRTC) $(TEST) --test cuda gpu:: -- --ignored
 
+gpu-gate: ## Gate a tiny model on the stand-in GPU
+	$(TEST) --test cli gate::cuda:: -- --ignored --nocapture
+
 gpu-rehearsal: ## Run the GPU trial on the stand-in, then with a wrong kernel (PYTHON=one with PyTorch)
 	export CAPABILITIES=90 && $(call PACK_TRIAL,$(BIN)) "$(BIN)"
 	scripts/rehearse-gpu-trial.sh "$(BIN)/gpu-trial.tar.gz"

@@ -15,11 +15,15 @@ KERNEL(WARP) embed_fragments(EmbedFragments p) {
   for (int step = 0; step < STEPS; step++) {
     unsigned floats[4];
     if (BITS == 16) widen_step(codes, step, floats);
+    auto number = [&](int r, int column) {
+      return BITS == 16 ? from_narrow(OPERAND, floats[r] >> 16 * column) : weight_of(codes, step, r, column);
+    };
 #pragma unroll
-    for (int i = 0; i < 8; i++) {
-      int r = i / 2, column = chunk * CHUNK + 16 * step + r / 2 * 8 + thread % 4 * 2 + i % 2;
-      if (r % 2 != token / 8 % 2 || column >= p.columns) continue;
-      out[column] = BITS == 16 ? from_narrow(OPERAND, floats[r] >> i % 2 * 16) : weight_of(codes, step, r, i % 2);
+    for (int i = 0; i < 4; i++) {
+      // Both rows are read, since a register cannot be chosen by an index.
+      float upper = number(i / 2 * 2, i % 2), lower = number(i / 2 * 2 + 1, i % 2);
+      int column = chunk * CHUNK + 16 * step + i / 2 * 8 + thread % 4 * 2 + i % 2;
+      if (column < p.columns) out[column] = token % MMA_ROWS < 8 ? upper : lower;
     }
   }
 }

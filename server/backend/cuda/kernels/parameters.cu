@@ -99,7 +99,7 @@ struct TensorProduct {
   const Group* groups;
   const int* members;
   // In 16 bits, and in whole chunks.
-  const char* input;
+  const uint4* input;
   Target first, second, third;
   Narrowed narrowed;
   float4* partials;

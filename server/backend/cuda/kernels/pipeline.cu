@@ -20,19 +20,20 @@ template <int TEAM>
 struct InputCopier {
   // The items that the team takes at once.
   static constexpr int ITEMS = TEAM / ITEM_PIECES;
-  // An item that the group lacks is zeros.
-  const char* sources[4];
+  const uint4* input;
+  // In pieces, which take half the registers that addresses would. An item that the group lacks is zeros.
+  unsigned sources[4];
   bool is_present[4];
 
   INLINE int index(int copy) { return copy * ITEMS + threadIdx.x % TEAM / ITEM_PIECES; }
 
-  __device__ __forceinline__ InputCopier(const TensorProduct& p, const Group& group) {
+  __device__ __forceinline__ InputCopier(const TensorProduct& p, const Group& group) : input(p.input) {
 #pragma unroll
     for (int copy = 0; copy * ITEMS < TILE_ITEMS; copy++) {
       is_present[copy] = index(copy) < group.count;
       int source = is_present[copy] ? item_of(p, group, index(copy)) : 0;
       if (p.groups) source /= p.items_per_input;
-      sources[copy] = p.input + size_t(source) * p.chunks * ITEM_BYTES + threadIdx.x % ITEM_PIECES * 16;
+      sources[copy] = unsigned(source) * p.chunks * ITEM_PIECES + threadIdx.x % ITEM_PIECES;
     }
   }
 
@@ -41,7 +42,7 @@ struct InputCopier {
     for (int copy = 0; copy * ITEMS < TILE_ITEMS; copy++) {
       if (TILE_ITEMS < ITEMS && index(copy) >= TILE_ITEMS) continue;
       char* to = stage + swizzled(index(copy), threadIdx.x % ITEM_PIECES);
-      copy_async(to, sources[copy] + size_t(chunk) * ITEM_BYTES, is_wanted && is_present[copy]);
+      copy_async(to, input + (sources[copy] + chunk * ITEM_PIECES), is_wanted && is_present[copy]);
     }
   }
 };

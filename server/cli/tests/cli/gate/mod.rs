@@ -1,6 +1,7 @@
 //! `penstock conform`, against real servers.
 
 mod adapters;
+mod cuda;
 mod honest;
 mod lies;
 mod mlx;
