@@ -8,7 +8,7 @@ INLINE float* part_of(const Attention& p, int row, int head, int split) {
 static_assert(QUERIES * WARP == THREADS, "a warp takes each query's softmax");
 
 // Grid: rows; up to QUERIES heads of one KV head; splits.
-KERNEL(THREADS, 4) attend(Attention p) {
+KERNEL(THREADS, 3) attend(Attention p) {
   __shared__ float4 queries[LARGEST_HEAD], weights[SEGMENT], rescales;
   __shared__ float partials[QUERIES * 8][THREADS + 1];
   int row = blockIdx.x, last = p.positions[row], first = first_seen(p, last);

@@ -13,7 +13,7 @@ KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 32 ? 1 : 2) multiply_tiles(TensorProduct 
   const int columns = TILE_ITEMS / MMA_ITEMS / WARP_PANELS, stage_bytes = input_bytes() + TILE_PANELS * staged_bytes();
   int warp = threadIdx.x / WARP, first_panel = blockIdx.y * TILE_PANELS;
   int own_panel = warp / WARP_PANELS * WARP_PANELS, own_item = warp % WARP_PANELS * columns * MMA_ITEMS;
-  bool is_split = gridDim.z > 1, is_busy = first_panel + own_panel < p.panels && own_item < group.count;
+  bool is_split = p.partials, is_busy = first_panel + own_panel < p.panels && own_item < group.count;
   int chunk = blockIdx.z * p.slice_chunks, end = is_split ? min(chunk + p.slice_chunks, p.chunks) : p.chunks;
   char* stages = dynamic_shared();
 

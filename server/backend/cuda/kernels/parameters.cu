@@ -102,6 +102,7 @@ struct TensorProduct {
   const uint4* input;
   Target first, second, third;
   Narrowed narrowed;
+  // Null unless each slice has thread blocks of its own.
   float4* partials;
   const float* item_scales;
   int panels, chunks, slice_chunks, items, items_per_input, finish;

@@ -151,11 +151,12 @@ impl Stage {
             panels += width.div_ceil(MMA_ROWS);
         }
         let Experts { groups, members, .. } = task.routing.map(|it| it.experts).unwrap_or_default();
+        let is_split = tiling.grid[2] > 1;
         let product = TensorProduct {
             groups,
             members,
             targets,
-            partials: self.partials.holding(tiling.partial_bytes(shape)),
+            partials: if is_split { self.partials.holding(tiling.partial_bytes(shape)) } else { 0 },
             item_scales: task.item_scales,
             panels: shape.panels as i32,
             chunks: shape.chunks as i32,
@@ -172,7 +173,7 @@ impl Stage {
             tiling.threads,
             product,
         )?;
-        let columns = if tiling.grid[2] > 1 { task.items.div_ceil(MMA_ITEMS) } else { 0 };
+        let columns = if is_split { task.items.div_ceil(MMA_ITEMS) } else { 0 };
         self.launch_rows(Kernel::JoinSlices, [columns, shape.panels * WARP], product)
     }
 
