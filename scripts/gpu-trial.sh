@@ -23,7 +23,7 @@ umask 022
 trial=$work/gpu-trial
 stand_in=$(scripts/stand-in.sh)
 
-mkdir -p "$trial"/{bin,digests,instructions,programs,stand-in}
+mkdir -p "$trial"/{bin,digests,instructions,stand-in}
 install --strip "$binaries"/{penstock,penstock-cuda-tests} "$trial/bin"
 cp -R server/backend/cuda/trial/{run,gpu_trial} server/testkit/data/logits LICENSE "$trial"
 cp docs/gpu-trial.md "$trial/README.md"
@@ -39,9 +39,10 @@ on_stand_in() {
 for capability in ${CAPABILITIES:-80 90}; do
   echo "Recording the stand-in's bits for sm_$capability" >&2
   export STAND_IN_CAPABILITY=$capability
-  digests=$trial/digests/$capability.txt
+  digests=$trial/digests/$capability.txt programs=$trial/programs/$capability
+  mkdir -p "$programs"
   PENSTOCK_RECORD=$trial/instructions on_stand_in instructions::
-  SUITE_DIGESTS=$digests STAND_IN_PROGRAMS=$trial/programs on_stand_in gpu::
+  SUITE_DIGESTS=$digests STAND_IN_PROGRAMS=$programs on_stand_in gpu::
   sort --stable --key=1,1 --output="$digests" "$digests"
 done
 
