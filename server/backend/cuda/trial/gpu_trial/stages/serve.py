@@ -30,8 +30,8 @@ def measure(context: Context, kernels: str, weights: str) -> None:
     # The simple kernels would take minutes over the rest.
     most = 1 if kernels == "simple" else None
     prompts, streams = sizes.prompts[:most], sizes.streams[:most]
-    # A stream's last block is copied when its prompt is found again.
-    positions = max(streams) * (sizes.context + sizes.generated + 64) + max(prompts)
+    # With room for the last round's blocks, so that they push no prompt out of the cache.
+    positions = max(streams) * (sizes.context + sizes.generated + 160) + max(prompts)
     flags = f"--cuda-kernels {kernels} -np {max(streams)} -kvu -c {positions}"
     flags += f" -b {max(prompts)} -ub {max(prompts)}"
     if weights == "BF16":
