@@ -2,12 +2,12 @@
 
 use penstock_backend::{Batch, Graph, StepLimits, Want};
 
-use crate::flash::{LONGEST_SPREAD, segments};
+use crate::flash::{most_spread_rows, segments};
 
 /// A larger step takes so long that its launches are queued well before the GPU needs them.
 const MOST_CAPTURED_ROWS: usize = 256;
-/// Enough for 64 streams at 16,384 positions. Any beyond are not spread over blocks.
-const MOST_PARTS: usize = 4096;
+/// Enough for 128 rows at 32,768 positions. Any beyond are not spread over blocks.
+const MOST_PARTS: usize = 16_384;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
@@ -30,7 +30,7 @@ impl Bounds {
         let largest_captured =
             if graph.is_encoder() { 0 } else { padded(limits.logits.min(MOST_CAPTURED_ROWS)) };
         let [rows, logits] = [limits.rows, limits.logits].map(|it| it.max(largest_captured));
-        let spread_rows = limits.sequences.saturating_mul(LONGEST_SPREAD).min(limits.rows);
+        let spread_rows = most_spread_rows(limits.sequences).min(limits.rows);
         let parts = spread_rows.saturating_mul(segments(limits.context)).min(MOST_PARTS);
         Self { limits, rows, logits, parts, largest_captured }
     }

@@ -8,8 +8,10 @@ use crate::kernels::{KernelSet, Specialized, Variant};
 use crate::parameters::{CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, THREADS, WIDEST_VALUES};
 use crate::tuning::Tuning;
 
-/// A longer chunk has enough tiles of queries to keep a GPU busy.
-pub const LONGEST_SPREAD: usize = 16;
+/// A chunk of up to so many rows has too few tiles of queries to keep a GPU busy.
+const SHORT_CHUNK: usize = 16;
+/// So have the longer chunks of a step, if they have no more rows than this together.
+const FEW_ROWS: usize = 128;
 /// The words in the kernels' `QueryTile`.
 pub const QUERY_TILE_WORDS: usize = 5;
 
@@ -65,13 +67,20 @@ pub fn segments(positions: usize) -> usize {
     positions.div_ceil(FLASH_SEGMENT)
 }
 
+/// The most rows of a step of so many chunks that are spread.
+pub fn most_spread_rows(chunks: usize) -> usize {
+    chunks.saturating_mul(SHORT_CHUNK).saturating_add(FEW_ROWS)
+}
+
 /// For each chunk, the first of its parts if its segments are spread over blocks. Each of its rows
 /// then has a part for each segment of the chunk. There is room for so many `parts`.
 pub fn spread(chunks: &[&Chunk], parts: usize) -> Vec<Option<usize>> {
-    let mut taken = 0;
+    let long = chunks.iter().map(|chunk| chunk.rows.len()).filter(|&rows| rows > SHORT_CHUNK);
+    let (longest, mut taken) =
+        (if long.sum::<usize>() <= FEW_ROWS { FEW_ROWS } else { SHORT_CHUNK }, 0);
     let first_part = |chunk: &&Chunk| {
         let (rows, segments) = (chunk.rows.len(), segments(chunk.start + chunk.rows.len()));
-        let is_spread = segments > 1 && rows <= LONGEST_SPREAD && taken + rows * segments <= parts;
+        let is_spread = segments > 1 && rows <= longest && taken + rows * segments <= parts;
         is_spread.then(|| {
             taken += rows * segments;
             taken - rows * segments

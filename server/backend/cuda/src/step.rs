@@ -129,10 +129,13 @@ pub struct Step<'a> {
 
 impl<'a> Step<'a> {
     pub fn new(batch: &Batch, needs: &'a mut Needs) -> Self {
-        let takes =
-            |chunk: &Chunk| needs.adapters.iter().any(|&it| chunk.adapters.get(it).is_some());
-        let is_adapted = batch.chunks.iter().any(takes);
-        let capture = needs.bounds.captured_for(batch).map(|rows| Capture { rows, is_adapted });
+        let is_taken =
+            |&&it: &&usize| batch.chunks.iter().any(|chunk| chunk.adapters.get(it).is_some());
+        let taken = needs.adapters.iter().filter(is_taken).count();
+        // Launching a few adapters directly is quicker than a graph that runs them all.
+        let rows =
+            needs.bounds.captured_for(batch).filter(|_| [0, needs.adapters.len()].contains(&taken));
+        let capture = rows.map(|rows| Capture { rows, is_adapted: taken > 0 });
         Self::build(batch, needs, capture)
     }
 

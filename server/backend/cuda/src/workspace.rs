@@ -1,7 +1,9 @@
 //! The size of every buffer that a step uses. They are all allocated at the start.
 
+use std::collections::BTreeSet;
+
 use penstock_backend::graph::Op;
-use penstock_backend::{Graph, Mixture};
+use penstock_backend::{Graph, Mixture, Value};
 
 use crate::bounds::Bounds;
 use crate::multiplication::{Method, Multiplication};
@@ -37,13 +39,8 @@ impl Sizes {
             best: 4 * bounds.rows,
             ..Self::default()
         };
-        // Past the hidden states only rows with logits go on, and that is where rows are widest.
-        let narrowed_from = graph.ops().iter().find_map(|op| match op {
-            Op::ReadHidden { out, .. } => Some(out.id()),
-            Op::KeepOutputRows { out, .. } if graph.hidden_width().is_none() => Some(out.id()),
-            _ => None,
-        });
-        let rows_of = |id| if Some(id) >= narrowed_from { bounds.logits } else { bounds.rows };
+        let narrow = with_logits_only(graph);
+        let rows_of = |id| if narrow.contains(&id) { bounds.logits } else { bounds.rows };
         let used = program.instructions.iter().flat_map(|it| it.op.values());
         for value in used.chain(program.inputs.iter().copied()) {
             let bytes = 4 * rows_of(value.id()) * value.width();
@@ -95,6 +92,14 @@ impl Sizes {
             [self.tables, 2 * self.operand, self.partials, self.best, self.hidden, self.candidates];
         self.values.iter().chain(&self.scratch).chain(&single).sum()
     }
+}
+
+/// The ids of the values that have only the rows that want logits, which is where rows are widest.
+fn with_logits_only(graph: &Graph) -> BTreeSet<usize> {
+    let narrows = |op: &Op| matches!(op, Op::KeepOutputRows { .. } | Op::ReadHidden { .. });
+    let last = graph.ops().iter().rposition(narrows).unwrap_or(graph.ops().len());
+    // The first is the input of that operation.
+    graph.ops()[last..].iter().flat_map(Op::values).skip(1).map(Value::id).collect()
 }
 
 fn grow(size: &mut usize, bytes: usize) {

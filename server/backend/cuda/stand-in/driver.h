@@ -5,6 +5,7 @@
 //
 //   STAND_IN_GPUS     each GPU's free MiB, such as 512,256. Default: 512. "none" is no GPU.
 //   STAND_IN_FAULT    a file. While it holds a CUDA error's number, allocations (2) or waits fail.
+//   STAND_IN_GRAPHS   how many graphs there is memory for. Default: any number.
 #pragma once
 #include <functional>
 #include <mutex>

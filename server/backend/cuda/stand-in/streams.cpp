@@ -167,6 +167,8 @@ CALL(cuStreamEndCapture, (Stream* stream, Graph** graph), {
 CALL(cuGraphDestroy, (Graph* graph), delete graph)
 CALL(cuGraphInstantiateWithFlags, (Executable** executable, Graph* graph, unsigned long long), {
   if (!graph) return INVALID_VALUE;
+  static int made;
+  if (const char* most = getenv("STAND_IN_GRAPHS"); most && made++ >= atoi(most)) return OUT_OF_MEMORY;
   *executable = new Executable(new Graph(*graph));
 })
 CALL(cuGraphExecDestroy, (Executable* executable), delete executable)

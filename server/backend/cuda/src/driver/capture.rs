@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{result, sys};
+use cudarc::driver::{DriverError, result, sys};
 use penstock_backend::Error;
 
 use super::stream::Gpu;
@@ -15,9 +15,20 @@ pub struct Captured {
 // SAFETY: as for `Context`. Only its owner uses it.
 unsafe impl Send for Captured {}
 
+fn unless_full<T>(outcome: Result<T, DriverError>) -> Result<Option<T>, DriverError> {
+    match outcome {
+        Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 impl Captured {
     /// Records what `queue` puts on the stream, without running it. It may neither wait nor allocate.
-    pub fn new(gpu: &Arc<Gpu>, queue: impl FnOnce() -> Result<(), Error>) -> Result<Self, Error> {
+    /// `None` if the GPU has no room for the graph.
+    pub fn new(
+        gpu: &Arc<Gpu>,
+        queue: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<Option<Self>, Error> {
         // Other threads, such as that of a draft model, go on with their own calls.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream is alive.
@@ -27,14 +38,14 @@ impl Captured {
         let handle = gpu.context.call(|| unsafe {
             let graph = result::stream::end_capture(gpu.stream)?;
             let handle = result::graph::instantiate(graph, sys::CUgraphInstantiate_flags(0));
-            result::graph::destroy(graph).and(handle)
+            result::graph::destroy(graph).and(unless_full(handle))
         });
-        let captured = handle.map(|handle| Self { gpu: gpu.clone(), handle });
-        let captured = queued.and(captured)?;
+        let captured = handle.map(|handle| handle.map(|handle| Self { gpu: gpu.clone(), handle }));
+        let Some(captured) = queued.and(captured)? else { return Ok(None) };
         // The first launch would otherwise allocate for it.
         // SAFETY: both are alive.
-        gpu.context.call(|| unsafe { result::graph::upload(captured.handle, gpu.stream) })?;
-        Ok(captured)
+        let upload = || unless_full(unsafe { result::graph::upload(captured.handle, gpu.stream) });
+        Ok(gpu.context.call(upload)?.map(|()| captured))
     }
 
     /// # Safety

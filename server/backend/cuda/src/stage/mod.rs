@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use penstock_backend::graph::Op;
 use penstock_backend::{Error, Graph, KvCapacity, Value};
+use tracing::warn;
 
 use self::operands::Operands;
 pub use self::sequences::Staged;
@@ -83,6 +84,15 @@ impl Stage {
         stage.program.weights.upload(&gpu, stage.weights.address())?;
         for capture in needs.captures() {
             let captured = Captured::new(&gpu, || stage.queue(&Step::blank(capture, needs)))?;
+            // What a graph takes depends on the driver, so it cannot be planned for.
+            let Some(captured) = captured else {
+                warn!(
+                    "The GPU has no room for more CUDA graphs, so steps of {} rows or more are \
+                     launched more slowly. Lower --ctx-size or --parallel.",
+                    capture.rows
+                );
+                break;
+            };
             stage.graphs.insert(capture, captured);
         }
         gpu.finish().map(|()| stage)
@@ -101,9 +111,9 @@ impl Stage {
                 self.gpu.take(to, &previous.gpu, previous.address(value), bytes)?;
             }
         }
-        match step.capture {
+        match step.capture.and_then(|capture| self.graphs.get(&capture)) {
             // SAFETY: the buffers are those that it was recorded with, and the tables lie as they did.
-            Some(capture) => unsafe { self.graphs[&capture].launch() },
+            Some(graph) => unsafe { graph.launch() },
             None => self.queue(step),
         }
     }

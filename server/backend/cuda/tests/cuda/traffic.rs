@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
+use fastrand::Rng;
 use penstock_backend::graph::Op;
-use penstock_backend::{Device, Graph, KvCapacity, KvType, Outputs, StepLimits, Want};
+use penstock_backend::{
+    AdapterScales, Chunk, DType, Device, Graph, KvCapacity, KvType, LowRank, Outputs, StepLimits,
+    Tensor, Want,
+};
 use penstock_cuda::Cuda;
 use penstock_model::Model;
-use penstock_suite::fixtures::{DTYPES, VOCABULARY, batch, variant_decoder};
+use penstock_suite::fixtures::{DTYPES, VOCABULARY, batch, random, variant_decoder};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 
 use crate::support::{chunk, import, on_stand_in, step};
@@ -77,13 +81,25 @@ fn a_token_is_one_graph_that_reads_each_weight_once_and_sends_back_only_its_top(
 
 const LIMITS: StepLimits = StepLimits { rows: 45, sequences: 5, logits: 11, context: 300 };
 
-/// From the smallest step to the largest, with experts, windows and every kind of want.
+/// From the smallest step to the largest, with experts, windows, an adapter and every kind of want.
 #[test]
 #[ignore = "needs the stand-in"]
 fn run_steps_up_to_the_limits() {
     let kv = KvCapacity::new(LIMITS.context, KvType::F16, KvType::Q8_0);
-    let mut backend =
-        Cuda::new(&[0], None).unwrap().load(&variant_decoder(&DTYPES), kv, LIMITS).unwrap();
+    let mut rng = Rng::with_seed(1);
+    let change = |matrix: &Tensor| {
+        let shapes = [[2, matrix.columns()], [matrix.rows(), 2]];
+        let [down, up] = shapes.map(|shape| random(&mut rng, DType::F16, shape));
+        vec![LowRank { adapter: 0, down, up, scale: 1.0 }]
+    };
+    // No other value is as wide as the hidden one, so none lends it a larger buffer.
+    let dense = TinyModel::random_with(Shape { hidden_width: 160, ..Shape::default() }, 1);
+    let graph = match std::env::var_os("DENSE") {
+        Some(_) => Model::open(dense.temp_gguf(Encoding::Q8_0)).unwrap().graph(),
+        None => variant_decoder(&DTYPES),
+    };
+    let graph = graph.adapted(change).unwrap();
+    let mut backend = Cuda::new(&[0], None).unwrap().load(&graph, kv, LIMITS).unwrap();
     step(backend.as_mut(), chunk(0, &[1], Want::Logits));
     let top = Want::Top(NonZeroUsize::new(VOCABULARY).unwrap());
     for (lengths, want) in [([9; 5], top), ([3, 2, 2, 2, 2], Want::Logits), ([3, 2, 2, 2, 2], top)]
@@ -91,7 +107,7 @@ fn run_steps_up_to_the_limits() {
         let ending = |length| {
             let mut chunk = chunk(LIMITS.context - length, &vec![1; length], want);
             chunk.rows.iter_mut().filter(|_| length < 9).for_each(|row| row.want = Some(want));
-            chunk
+            Chunk { adapters: AdapterScales::new(&[1.0]), ..chunk }
         };
         backend.submit(batch(lengths.map(ending))).unwrap();
         backend.wait(&mut Outputs::default()).unwrap();
@@ -100,14 +116,26 @@ fn run_steps_up_to_the_limits() {
     assert_eq!(over.to_string(), "invalid step: 46 rows are over the limit of 45");
 }
 
+/// For each step, whether it allocated, and how many graphs it launched.
+fn steps_up_to_the_limits(variables: &[(&str, &str)]) -> Vec<(bool, usize)> {
+    let steps = counts_of("traffic::run_steps_up_to_the_limits", variables);
+    let allocations = ["device_allocations", "pinned_allocations"];
+    steps.iter().map(|step| (allocations.iter().any(|&it| step[it] > 0), step["graphs"])).collect()
+}
+
 #[test]
 fn no_step_allocates() {
-    let steps = counts_of("traffic::run_steps_up_to_the_limits", &[]);
-    let allocations =
-        |step: &HashMap<String, usize>| step["device_allocations"] + step["pinned_allocations"];
-    // The first step's counts include the load.
-    let found: Vec<_> = steps.iter().map(|step| (allocations(step) > 0, step["graphs"])).collect();
-    assert_eq!(found, [(true, 1), (false, 0), (false, 1), (false, 1)]);
+    for variables in [&[][..], &[("DENSE", "1")]] {
+        // The first step's counts include the load.
+        let expected = [(true, 1), (false, 0), (false, 1), (false, 1)];
+        assert_eq!(steps_up_to_the_limits(variables), expected);
+    }
+}
+
+#[test]
+fn a_step_whose_graph_found_no_room_is_launched_directly() {
+    let found = steps_up_to_the_limits(&[("DENSE", "1"), ("STAND_IN_GRAPHS", "3")]);
+    assert_eq!(found, [(true, 1), (false, 0), (false, 0), (false, 0)]);
 }
 
 #[test]

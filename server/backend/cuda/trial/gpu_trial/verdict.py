@@ -104,8 +104,11 @@ def diagnosis(records: list[Record], failures: dict[Stage, Outcome]) -> str:
             f"nothing gave a wrong result, but there is none from {', '.join(names)}; "
             f"--only {','.join(names)} tries again with more time"
         )
-    is_rounding = [it["stage"] == "instructions" or it["name"] == "digests" for it in wrong]
-    if is_rounding and all(is_rounding):
+    # An instruction's test prints its comparison only once it has passed its own checks.
+    compared = {it["test"] for it in select(records, "printed") if it["value"].get("differing")}
+    rounded = [it for it in wrong if it["name"] in {"digests", *compared}]
+    failed = {stage.name for stage, outcome in failures.items() if outcome == Outcome.FAILED}
+    if rounded == wrong and failed <= {it["stage"] for it in rounded}:
         return (
             "some bits differ from the stand-in's, so it looks like the stand-in's model of this "
             "GPU's instructions is wrong"

@@ -48,6 +48,7 @@ class Rules(unittest.TestCase):
             (86, "========= ERROR SUMMARY: 1 error", Outcome.FAILED),
             (None, "========= Invalid __global__ read of size 4 bytes", Outcome.FAILED),
             (None, "========= Error: Race reported between Write access at", Outcome.FAILED),
+            (None, "========= Warning: Race reported between Read access", Outcome.FAILED),
             (None, "========= COMPUTE-SANITIZER", Outcome.NOT_RUN),
             (101, "========= Error: Device not supported.", Outcome.NOT_RUN),
         ]:

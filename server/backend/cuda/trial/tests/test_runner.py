@@ -93,3 +93,5 @@ class Runner(unittest.TestCase):
             self.assertIn(suspect, verdict)
         _, verdict = self.conduct(mock("suite", "check", "FAILED", "", "digests"))
         self.assertIn("the stand-in's model of this GPU's instructions is wrong", verdict)
+        _, verdict = self.conduct(mock("instructions", "check", "FAILED", "", "ldmatrix"))
+        self.assertIn("points to neither set of kernels", verdict)

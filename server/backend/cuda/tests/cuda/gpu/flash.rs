@@ -45,9 +45,15 @@ fn a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone() {
         let tolerance = if kv_type == KvType::BF16 { 1.6e-2 } else { 2e-3 };
         assert_near(&prompt, &on_cpu(&shape, kv_type, &tokens), tolerance, &format!("{heads:?}"));
 
-        for (start, rows) in
-            [(255, 1), (256, 1), (250, 16), (247, 17), (length - 30, 13), (length - 1, 1)]
-        {
+        for (start, rows) in [
+            (255, 1),
+            (256, 1),
+            (250, 16),
+            (247, 17),
+            (140, 129),
+            (length - 30, 13),
+            (length - 1, 1),
+        ] {
             let mut again = chunk(start, &tokens[start..start + rows], &blocks);
             let case = format!("{heads:?}, {rows} from {start}");
             assert_same_bits(

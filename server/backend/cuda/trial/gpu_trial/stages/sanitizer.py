@@ -8,14 +8,16 @@ from ..journal import Outcome
 
 TOOLS = ("memcheck", "racecheck")
 TESTS = (
-    "whole_decoders_equal_the_twin",
-    "attention_equals_the_twin",
-    "every_type_of_product_equals_the_twin",
-    "a_row_gets_the_same_logits_in_any_company",
-    "the_top_is_exact_with_ties_by_id_and_nan_first",
+    "tuned::whole_decoders_equal_the_twin",
+    "tuned::attention_equals_the_twin",
+    "tuned::every_type_of_product_equals_the_twin",
+    "tuned::a_row_gets_the_same_logits_in_any_company",
+    "tuned::the_top_is_exact_with_ties_by_id_and_nan_first",
+    "flash::a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone",
 )
+# A race within a warp is only a warning to it.
 FINDING = re.compile(
-    r"^=+ (?:Error: )?((?:Invalid|Race reported|.* hazard detected).*)",
+    r"^=+ (?:Error: |Warning: )?((?:Invalid|Race reported|.* hazard detected).*)",
     re.IGNORECASE | re.MULTILINE,
 )
 # It cannot watch the GPU in some sandboxes and virtual machines.
@@ -26,8 +28,8 @@ UNUSABLE = re.compile(
 
 
 def check(context: Context) -> None:
-    known = programs.tests_under(context, "gpu::tuned::")
-    if missing := [name for name in TESTS if f"gpu::tuned::{name}" not in known]:
+    known = programs.tests_under(context, "gpu::")
+    if missing := [name for name in TESTS if f"gpu::{name}" not in known]:
         raise Problem(f"the suite has no test {missing[0]}")
     if context.is_stand_in:
         raise NotRun("compute-sanitizer needs a GPU")
@@ -39,7 +41,7 @@ def check(context: Context) -> None:
         name, tool = pair
         # Penstock handles the driver's errors itself.
         options = f"--tool {tool} --error-exitcode 86 --print-limit 10 --report-api-errors no"
-        command = [sanitizer, *options.split(), *programs.test(f"gpu::tuned::{name}")]
+        command = [sanitizer, *options.split(), *programs.test(f"gpu::{name}")]
         outcome, detail = interpret(programs.run(context, command))
         context.check(f"{tool} of {name}", outcome, detail, "tuned")
 

@@ -8,6 +8,7 @@ from ..context import HOME, Context, Problem, passed_if
 from ..journal import Outcome, objects_in
 
 KERNEL_SETS = ("gpu::tuned::", "gpu::simple::")
+TUNED_ONLY = ("gpu::flash::", "gpu::tiles::")
 WGMMA = "instructions::wgmma::beside_mma"
 
 
@@ -45,7 +46,11 @@ def kernel_set(context: Context, kernels: str) -> None:
 
 def rest(context: Context) -> None:
     names = [it for it in programs.tests_under(context, "gpu::") if not it.startswith(KERNEL_SETS)]
-    programs.in_parallel(lambda name: run_test(context, name, ""), names)
+
+    def run(name: str) -> None:
+        run_test(context, name, "tuned" if name.startswith(TUNED_ONLY) else "")
+
+    programs.in_parallel(run, names)
 
 
 def run_test(context: Context, name: str, kernels: str) -> None:
