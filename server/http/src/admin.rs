@@ -14,9 +14,10 @@ use penstock_policy::MAX_BODY_BYTES;
 use serde_json::json;
 
 use crate::access::{Access, Policies, Pushed};
-use crate::body::{blocking, json_response};
 use crate::error::ApiError;
+use crate::json::json_response;
 use crate::metrics::{self, Metrics};
+use crate::threads::blocking;
 
 type Shared = State<Arc<Access>>;
 

@@ -9,11 +9,14 @@ use axum::http::{HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use penstock_wire::relay::METER_PATH;
+use penstock_wire::routes::Operation;
 
 use crate::access::{Access, Policies};
+use crate::context::Context;
 use crate::error::ApiError;
-use crate::routes::{HEALTH_PATHS, playground};
-use crate::{Cors, NetworkConfig, PathPrefix};
+use crate::network::{Cors, NetworkConfig, PathPrefix};
+use crate::relay::Relay;
+use crate::routes::playground;
 
 pub(crate) struct Admission {
     access: Arc<Access>,
@@ -26,25 +29,30 @@ impl Admission {
         Self { access, cors: config.cors.clone(), prefix: config.prefix.clone() }
     }
 
-    /// Routes reach the service, and through it the caller, only by the extensions that are set here.
+    /// Routes reach the service and the caller only by the extensions that are set here.
     fn check(&self, request: &mut Request) -> Result<(), ApiError> {
         let uri = self.prefix.strip(request.uri());
         // The meter checks a key of its own.
         let is_keyless = |path: &str| {
             let is_page =
                 |held: &Policies| playground::is_asked_for(held.service(), request.method(), path);
-            HEALTH_PATHS.contains(&path)
+            Operation::find("GET", path).is_some_and(|operation| !operation.needs_key())
                 || path == METER_PATH
                 || self.access.policies().is_ok_and(is_page)
         };
-        let service = if uri.as_ref().is_some_and(|uri| is_keyless(uri.path())) {
+        let caller = if uri.as_ref().is_some_and(|uri| is_keyless(uri.path())) {
             self.access.admit_anyone()?
         } else {
             self.access.admit(request.headers())?
         };
         *request.uri_mut() = uri.ok_or(ApiError::NotFound)?;
-        request.extensions_mut().insert(service.caller.identity());
-        request.extensions_mut().insert(Arc::new(service));
+        request.extensions_mut().insert(caller.identity());
+        let service = self.access.policies()?.service().clone();
+        request.extensions_mut().insert(Arc::new(Context {
+            service,
+            caller,
+            relay: Relay::default(),
+        }));
         Ok(())
     }
 }

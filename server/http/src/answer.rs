@@ -13,12 +13,13 @@ use penstock_wire::{
 };
 
 use crate::access::Pass;
+use crate::context::Context;
 use crate::error::ApiError;
-use crate::{Service, probabilities};
+use crate::probabilities;
 
 /// What the answers to one HTTP request have in common.
 pub struct Order {
-    pub service: Arc<Service>,
+    pub service: Arc<Context>,
     pub options: GenerationOptions,
     pub echo: Object,
     pub arrived: Instant,
@@ -55,7 +56,7 @@ struct Unsent {
 
 impl Answer {
     pub fn submit(order: Arc<Order>, index: usize, request: Request) -> Result<Self, ApiError> {
-        let Service { relay, engine, .. } = &*order.service;
+        let (relay, engine) = (&order.service.relay, &order.service.engine);
         Ok(Self {
             seed: request.settings.seed,
             prompt: request.prompt.clone(),

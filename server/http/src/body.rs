@@ -1,22 +1,21 @@
-//! JSON in and out. Work that grows with a request runs off the async threads.
+//! JSON in. Work that grows with a request runs off the async threads.
 
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request};
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use penstock_policy::BodyShare;
 use penstock_wire::Object;
-use serde::Serialize;
 use serde_json::Value;
 
+use crate::context::Context;
 use crate::error::ApiError;
-use crate::{Service, limits};
+use crate::limits;
+use crate::threads::blocking;
 
 /// An admitted request's body. Any content type will do, since `curl -d` sends that of a form.
 pub struct Posted {
-    service: Arc<Service>,
+    service: Arc<Context>,
     bytes: Vec<u8>,
     share: BodyShare,
     /// Whether malformed JSON gets 500, as on most routes of llama-server.
@@ -27,7 +26,7 @@ impl<S: Send + Sync> FromRequest<S> for Posted {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let service: Arc<Service> = request.extensions().get().cloned().ok_or(ApiError::Loading)?;
+        let service: Arc<Context> = request.extensions().get().cloned().ok_or(ApiError::Loading)?;
         let (mut bytes, mut share) = (Vec::new(), service.caller.bodies().share());
         let mut chunks = request.into_body().into_data_stream();
         while let Some(chunk) = chunks.next().await {
@@ -44,7 +43,7 @@ impl Posted {
     /// Parses the body and hands it to `work`, on a thread that may block.
     pub async fn read<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Arc<Service>, &mut Object) -> Result<T, ApiError> + Send + 'static,
+        work: impl FnOnce(&Arc<Context>, &mut Object) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let turn = self.service.caller.turn_to_prepare(self.bytes.len()).await;
         // The turn moves to the thread, which goes on even if the client leaves.
@@ -56,7 +55,7 @@ impl Posted {
     }
 }
 
-fn parse(bytes: &[u8], service: &Service, copies_quirks: bool) -> Result<Object, ApiError> {
+fn parse(bytes: &[u8], service: &Context, copies_quirks: bool) -> Result<Object, ApiError> {
     limits::check_json(bytes, service.engine.info().context_size)?;
     match serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)) {
         Ok(Value::Object(object)) => Ok(object),
@@ -70,18 +69,4 @@ fn parse(bytes: &[u8], service: &Service, copies_quirks: bool) -> Result<Object,
             })
         }
     }
-}
-
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| ApiError::Internal(cause.to_string()))
-}
-
-pub fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("responses are plain data with text keys")
-}
-
-pub fn json_response(value: &impl Serialize) -> Response {
-    ([(CONTENT_TYPE, "application/json; charset=utf-8")], to_json(value)).into_response()
 }

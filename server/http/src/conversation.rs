@@ -6,12 +6,13 @@ use penstock_chat::{Parser, Turn};
 use penstock_engine::{RequestError, SamplingError};
 use penstock_wire::{ChatRequest, FieldError, Fields, Object};
 
+use crate::context::Context;
 use crate::error::ApiError;
 use crate::job::Job;
-use crate::{Service, limits};
+use crate::limits;
 
 /// The job, and a parser for any one of its answers.
-pub fn submit(service: &Arc<Service>, body: &mut Object) -> Result<(Job, Parser), ApiError> {
+pub fn submit(service: &Arc<Context>, body: &mut Object) -> Result<(Job, Parser), ApiError> {
     let effective = &service.caller.effective;
     let request = parse(service, body)?;
     ChatRequest::respell_as_native(body)?;
@@ -32,16 +33,16 @@ pub fn submit(service: &Arc<Service>, body: &mut Object) -> Result<(Job, Parser)
     }
 }
 
-pub fn prompt(service: &Service, body: &mut Object) -> Result<String, ApiError> {
+pub fn prompt(service: &Context, body: &mut Object) -> Result<String, ApiError> {
     let request = parse(service, body)?;
     Ok(Turn::new(&service.chat, &service.config.chat, &request)?.prompt().to_owned())
 }
 
-pub fn count_tokens(service: &Service, body: &mut Object) -> Result<usize, ApiError> {
+pub fn count_tokens(service: &Context, body: &mut Object) -> Result<usize, ApiError> {
     Ok(encode(service, &prompt(service, body)?)?.len())
 }
 
-fn parse(service: &Service, body: &mut Object) -> Result<ChatRequest, FieldError> {
+fn parse(service: &Context, body: &mut Object) -> Result<ChatRequest, FieldError> {
     let effective = &service.caller.effective;
     effective.enforce_locks(body);
     if effective.locks_constraint() {
@@ -54,7 +55,7 @@ fn parse(service: &Service, body: &mut Object) -> Result<ChatRequest, FieldError
     ChatRequest::parse(Fields(body), service.config.chat.prefill_assistant)
 }
 
-fn encode(service: &Service, prompt: &str) -> Result<Vec<u32>, ApiError> {
+fn encode(service: &Context, prompt: &str) -> Result<Vec<u32>, ApiError> {
     limits::check_text(prompt.len(), service.engine.info().context_size)?;
     Ok(service.tokenizer.encode(prompt, true, true))
 }

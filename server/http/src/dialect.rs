@@ -11,10 +11,11 @@ use penstock_wire::relay::Mark;
 use penstock_wire::{Completion, CompletionFrame, ErrorBody};
 
 use crate::answer::Update;
-use crate::body::{blocking, to_json};
 use crate::error::ApiError;
 use crate::job::Job;
-use crate::relay::{Replay, Step};
+use crate::json::to_json;
+use crate::relay::replay::{Replay, Step};
+use crate::threads::blocking;
 
 pub trait Dialect: Send + 'static {
     /// The response to a request that is not streamed. `results` are in order of index.

@@ -9,7 +9,7 @@ use penstock_model::TemplateError;
 use penstock_policy::{BodyRefusal, PolicyError};
 use penstock_wire::{ErrorBody, ErrorDetail, FieldError};
 
-use crate::body::json_response;
+use crate::json::json_response;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {

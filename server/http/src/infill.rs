@@ -5,7 +5,8 @@ use penstock_wire::{FieldError, Fields, Prompt};
 use serde_json::Value;
 
 use crate::error::ApiError;
-use crate::{Service, prompts};
+use crate::prompts;
+use crate::service::Service;
 
 const EXTRA: &str = "input_extra";
 

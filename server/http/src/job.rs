@@ -9,9 +9,10 @@ use penstock_engine::{ContextShift, Request};
 use penstock_wire::{Fields, GenerationOptions, Keep, Object, TokenLimit};
 
 use crate::answer::{Answer, Order, Update};
+use crate::context::Context;
 use crate::error::ApiError;
 use crate::relay::Relay;
-use crate::{Service, echo, limits};
+use crate::{echo, limits};
 
 /// Dropping it cancels whatever is still queued or running.
 pub struct Job {
@@ -22,7 +23,7 @@ pub struct Job {
 impl Job {
     /// It blocks while grammars compile.
     pub fn submit(
-        service: &Arc<Service>,
+        service: &Arc<Context>,
         body: &mut Object,
         prompts: Vec<Vec<u32>>,
     ) -> Result<Self, ApiError> {
@@ -32,11 +33,12 @@ impl Job {
 
     /// For a body whose locks were enforced before the server added fields of its own to it.
     pub fn submit_steered(
-        service: &Arc<Service>,
+        service: &Arc<Context>,
         body: &Object,
         prompts: Vec<Vec<u32>>,
     ) -> Result<Self, ApiError> {
-        let Service { config, caller, relay, engine, tokenizer, .. } = &**service;
+        let Context { caller, relay, .. } = &**service;
+        let crate::service::Service { config, engine, tokenizer, .. } = &*service.service;
         let arrived = Instant::now();
         let mut options =
             GenerationOptions::parse(Fields(body), engine.info().slots, config.ping_interval)?;

@@ -3,8 +3,8 @@
 use penstock_policy::Settings;
 use penstock_wire::FieldError;
 
-use crate::body::to_json;
 use crate::error::ApiError;
+use crate::json::to_json;
 
 /// Prompts times choices.
 const MAX_ANSWERS: usize = 1024;

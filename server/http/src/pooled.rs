@@ -2,21 +2,13 @@
 
 use std::sync::Arc;
 
-use penstock_engine::{Embed, Event, Generation, Normalization, Pooling, Request, RequestError};
+use penstock_engine::{Embed, Event, Generation, Pooling, Request, RequestError};
 use penstock_policy::Settings;
 use penstock_wire::Object;
 
-use crate::Service;
 use crate::access::Pass;
+use crate::context::Context;
 use crate::error::ApiError;
-
-/// How a server embeds. With [`Pooling::Rank`] it reranks instead.
-#[derive(Debug, Clone, Copy)]
-pub struct EmbeddingConfig {
-    pub pooling: Pooling,
-    /// Where a request is silent.
-    pub normalization: Normalization,
-}
 
 pub struct Input {
     pub tokens: Vec<u32>,
@@ -29,7 +21,7 @@ impl Input {
         inputs.iter().map(|input| input.tokens.len()).sum()
     }
 
-    pub fn check_length(service: &Service, prompt_tokens: usize) -> Result<(), RequestError> {
+    pub fn check_length(service: &Context, prompt_tokens: usize) -> Result<(), RequestError> {
         match service.engine.info().context_size {
             _ if prompt_tokens == 0 => Err(RequestError::EmptyPrompt),
             context_size if prompt_tokens > context_size => {
@@ -49,7 +41,7 @@ pub struct Pooled {
 
 impl Pooled {
     pub fn submit(
-        service: &Arc<Service>,
+        service: &Arc<Context>,
         body: &Object,
         pooling: Pooling,
         inputs: Vec<Input>,
@@ -86,21 +78,9 @@ impl Pooled {
 }
 
 /// Of the caller's settings, only the adapters bear on an embedding.
-fn adapters_only(service: &Service, body: &Object) -> Result<Settings, ApiError> {
+fn adapters_only(service: &Context, body: &Object) -> Result<Settings, ApiError> {
     let effective = &service.caller.effective;
     let mut asked = Object::from_iter(body.get("lora").map(|uses| ("lora".into(), uses.clone())));
     effective.enforce_locks(&mut asked);
     Ok(Settings { lora: effective.for_request(&asked, &[])?.lora, ..Settings::default() })
-}
-
-impl Service {
-    /// What the routes will do, for `/props` and `/models`.
-    pub(crate) fn tasks(&self) -> Vec<&'static str> {
-        let pooled = |config: EmbeddingConfig| match config.pooling {
-            Pooling::Rank => "rerank",
-            _ => "embedding",
-        };
-        let completion = (!self.model.is_encoder).then_some("completion");
-        completion.into_iter().chain(self.config.embeddings.map(pooled)).collect()
-    }
 }

@@ -7,9 +7,12 @@ use futures::future::OptionFuture;
 use tokio::task::JoinHandle;
 
 use crate::access::Access;
+use crate::access::{AccessConfig, PolicyRefusal};
 use crate::admission::{self, Admission};
+use crate::network::NetworkConfig;
 use crate::network::{Connections, Listener, public_limit};
-use crate::{AccessConfig, NetworkConfig, PolicyRefusal, Service, admin, relay, resumable, routes};
+use crate::service::Service;
+use crate::{admin, relay, routes};
 
 const ADMIN_CONNECTIONS: usize = 128;
 
@@ -56,7 +59,7 @@ impl Server {
         let admin = self
             .admin
             .map(|port| tokio::spawn(port.serve(admin_router, ADMIN_CONNECTIONS, pending())));
-        let admitted = relay::around(resumable::around(routes::router()), self.access.clone());
+        let admitted = relay::admission::around(routes::router(), self.access.clone());
         let admission = Arc::new(Admission::new(self.access, &self.public.config));
         // Admission rewrites the path, so it wraps the whole router and not each route.
         let router = Router::new()

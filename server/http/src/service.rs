@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use penstock_chat::{ChatDefaults, ChatFormat};
-use penstock_engine::Engine;
+use penstock_engine::{Engine, Normalization, Pooling};
 use penstock_model::{ChatTemplate, Model, ModelInfo, Tokenizer};
-use penstock_policy::{Policy, PolicyError, ServerLayers};
+use penstock_policy::ServerLayers;
 use penstock_wire::Keep;
 
-use crate::access::Caller;
+use crate::controls::Controls;
+use crate::extras::Extras;
 use crate::metrics::Metrics;
-use crate::relay::{self, Relay};
-use crate::routes::control::Controls;
+use crate::weights;
 
 pub(crate) const BUILD: &str = concat!("penstock-", env!("CARGO_PKG_VERSION"));
 
@@ -24,7 +24,7 @@ pub struct ServiceConfig {
     pub aliases: BTreeSet<String>,
     pub tags: BTreeSet<String>,
     pub accept_props: bool,
-    pub extras: crate::Extras,
+    pub extras: Extras,
     /// The tokens around the cursor that `/infill` keeps.
     pub infill_tokens: usize,
     pub infill_suffix_first: bool,
@@ -32,7 +32,7 @@ pub struct ServiceConfig {
     pub layers: ServerLayers,
     pub chat: ChatDefaults,
     /// When absent, the embedding and rerank routes are off.
-    pub embeddings: Option<crate::EmbeddingConfig>,
+    pub embeddings: Option<EmbeddingConfig>,
     pub max_tokens: Option<usize>,
     pub cache_prompt: bool,
     /// The silence after which a stream gets a comment. Zero sends none.
@@ -55,7 +55,7 @@ impl ServiceConfig {
             aliases: BTreeSet::new(),
             tags: BTreeSet::new(),
             accept_props: false,
-            extras: crate::Extras::default(),
+            extras: Extras::default(),
             infill_tokens: 2048,
             infill_suffix_first: false,
             layers,
@@ -75,20 +75,25 @@ impl ServiceConfig {
     }
 }
 
-/// A loaded model, and all else that the routes need. Each request has a copy with its own caller.
-#[derive(Clone)]
+/// How a server embeds. With [`Pooling::Rank`] it reranks instead.
+#[derive(Debug, Clone, Copy)]
+pub struct EmbeddingConfig {
+    pub pooling: Pooling,
+    /// Where a request is silent.
+    pub normalization: Normalization,
+}
+
+/// A loaded model, and all else that requests share. It knows no caller.
 pub struct Service {
-    pub(crate) config: Arc<ServiceConfig>,
-    pub(crate) caller: Caller,
-    pub(crate) relay: Relay,
+    pub(crate) config: ServiceConfig,
     /// A digest that tells this model from others.
-    pub(crate) weights: Arc<str>,
+    pub(crate) weights: String,
     pub(crate) engine: Engine,
-    pub(crate) model: Arc<ModelInfo>,
+    pub(crate) model: ModelInfo,
     pub(crate) tokenizer: Arc<Tokenizer>,
-    pub(crate) chat: Arc<ChatFormat>,
-    pub(crate) metrics: Arc<Metrics>,
-    pub(crate) controls: Arc<Controls>,
+    pub(crate) chat: ChatFormat,
+    pub(crate) metrics: Metrics,
+    pub(crate) controls: Controls,
     pub(crate) started: u64,
 }
 
@@ -98,20 +103,28 @@ impl Service {
         template: ChatTemplate,
         engine: Engine,
         config: ServiceConfig,
-    ) -> Result<Self, PolicyError> {
-        Ok(Self {
-            caller: Caller::nobody(Policy::default().effective(None, &config.layers)?),
-            config: config.into(),
-            relay: Relay::default(),
-            weights: relay::of_weights(model.info()).into(),
+    ) -> Self {
+        Self {
+            config,
+            weights: weights::digest(model.info()),
             engine,
-            model: model.info().clone().into(),
+            model: model.info().clone(),
             tokenizer: model.tokenizer(),
-            chat: ChatFormat::new(template).into(),
-            metrics: Metrics::new().into(),
-            controls: Arc::default(),
+            chat: ChatFormat::new(template),
+            metrics: Metrics::new(),
+            controls: Controls::default(),
             started: unix_time(),
-        })
+        }
+    }
+
+    /// What the routes will do, for `/props` and `/models`.
+    pub(crate) fn tasks(&self) -> Vec<&'static str> {
+        let pooled = |config: EmbeddingConfig| match config.pooling {
+            Pooling::Rank => "rerank",
+            _ => "embedding",
+        };
+        let completion = (!self.model.is_encoder).then_some("completion");
+        completion.into_iter().chain(self.config.embeddings.map(pooled)).collect()
     }
 
     pub(crate) fn name(&self) -> &str {

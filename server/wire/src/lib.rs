@@ -14,6 +14,7 @@ mod options;
 mod probabilities;
 mod prompt;
 pub mod relay;
+pub mod routes;
 mod timings;
 mod tools;
 mod translate;

@@ -92,7 +92,7 @@ pub fn read_vertex_variables(options: &mut Options, environment: Environment) ->
         .context("AIP_HTTP_PORT")?;
     let route = |name| given(name).map(|path| format!("/{}", path.trim_start_matches('/')));
     let predict = route("AIP_PREDICT_ROUTE").unwrap_or_else(|| "/predict".into());
-    let is_free = !penstock_http::routed_paths().contains(&predict);
+    let is_free = penstock_http::routed_paths().all(|path| path != predict);
     ensure!(is_free, "AIP_PREDICT_ROUTE: {predict} is another route's path");
     options.extras.vertex = Some(VertexRoutes { health: route("AIP_HEALTH_ROUTE"), predict });
     Ok(())

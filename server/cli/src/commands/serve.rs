@@ -93,8 +93,7 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     if !kinds.is_empty() {
         config.speculation = kinds.join(",");
     }
-    let service = Service::new(&loaded.model, template, loaded.engine.clone(), config)
-        .context("the sampler defaults")?;
+    let service = Service::new(&loaded.model, template, loaded.engine.clone(), config);
     Ok((service, loaded.engine))
 }
 

@@ -27,7 +27,6 @@ fn it_lists_exactly_what_the_router_has() {
         names(&paths[&path]).map(move |method| format!("{} {path}", method.to_uppercase()))
     });
     let candidates = penstock_http::routed_paths()
-        .into_iter()
         .flat_map(|path| ["GET", "POST", "PUT", "DELETE"].map(|method| format!("{method} {path}")));
     let routed = candidates.filter(|route| {
         let text = server.send(&route.replace("{id}", "0"), &[], "{}").text;

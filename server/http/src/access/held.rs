@@ -9,8 +9,8 @@ use penstock_sampling::Sampler;
 use super::Caller;
 use super::account::Account;
 use super::keys::LiveKeys;
-use crate::Service;
 use crate::error::ApiError;
+use crate::service::Service;
 
 /// Why this server cannot run a policy.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +39,7 @@ impl HeldPolicy {
         id: String,
         policy: Policy,
         service: &Service,
+        own_account: &Arc<Account>,
         account: impl Fn(&str) -> Arc<Account>,
     ) -> Result<Self, PolicyRefusal> {
         if !policy.tenants.is_empty() && policy.api_keys_dir.is_none() {
@@ -64,7 +65,7 @@ impl HeldPolicy {
                 .adapters()
                 .check(&effective.settings.lora)
                 .map_err(|cause| refuse(&cause))?;
-            let account = name.map_or_else(|| service.caller.account.clone(), &account);
+            let account = name.map_or_else(|| own_account.clone(), &account);
             let (policy_id, tenant) = (policy_id.clone(), name.map(Arc::from));
             let caller = Caller { effective, policy_id, tenant, account, key: 0 };
             Ok(Seat { caller, gate: Account::for_gate() })

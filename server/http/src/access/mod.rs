@@ -27,8 +27,8 @@ use self::keys::LiveKeys;
 use self::metrics::AccessMetrics;
 pub(crate) use self::policies::Policies;
 pub(crate) use self::state::Pushed;
-use crate::Service;
 use crate::error::ApiError;
+use crate::service::Service;
 
 /// Files are polled, since no notification sees every way that a mount can change.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -119,21 +119,21 @@ impl Access {
             .ok_or_else(|| self.refuse())
     }
 
-    /// The service with no key, for the health routes. It is well once it holds any policy.
-    pub fn admit_anyone(&self) -> Result<Service, ApiError> {
+    /// The caller with no key, for the health routes. It is well once it holds any policy.
+    pub fn admit_anyone(&self) -> Result<Caller, ApiError> {
         let policies = self.policies()?;
         policies.held().newest().ok_or_else(no_policy)?;
-        Ok(policies.service().clone())
+        Ok(policies.nobody().clone())
     }
 
-    /// The service as the holder of the request's key sees it.
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Service, ApiError> {
+    /// The holder of the request's key.
+    pub fn admit(&self, headers: &HeaderMap) -> Result<Caller, ApiError> {
         let policies = self.policies()?;
         let (held, key) = (policies.held(), presented_key(headers));
         let asked = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let (policy_id, tenant) = (asked(POLICY_HEADER), asked(TENANT_HEADER));
 
-        let caller = if self.gate_keys.ring().holder_of(key).is_some() {
+        Ok(if self.gate_keys.ring().holder_of(key).is_some() {
             let policy = match policy_id {
                 Some(id) => held.all().find(|policy| policy.id == id).ok_or_else(|| {
                     ApiError::Busy(format!("This server does not hold the policy {id:?}"))
@@ -153,8 +153,7 @@ impl Access {
                 ));
             }
             caller
-        };
-        Ok(Service { caller, ..policies.service().clone() })
+        })
     }
 
     fn refuse(&self) -> ApiError {

@@ -17,8 +17,8 @@ use super::metrics::{AccessMetrics, TenantMetrics, merge, policy_info};
 use super::policy_file::{self, PolicyFile};
 use super::state::{Entry, Pushed};
 use super::{AccessConfig, Caller, PolicyRefusal, PolicySource};
-use crate::Service;
 use crate::error::ApiError;
+use crate::service::Service;
 
 #[derive(Clone, Default)]
 pub struct Held {
@@ -50,7 +50,9 @@ impl Held {
 }
 
 pub struct Policies {
-    service: Service,
+    service: Arc<Service>,
+    /// Its account is that of all callers under no tenant.
+    nobody: Caller,
     metrics: Arc<AccessMetrics>,
     keys_dir: Option<PathBuf>,
     file: Option<Mutex<PolicyFile>>,
@@ -66,7 +68,11 @@ impl Policies {
         metrics: Arc<AccessMetrics>,
     ) -> Result<Self, PolicyRefusal> {
         let (keys_dir, held) = (config.api_keys_dir.clone(), watch::Sender::default());
-        let mut policies = Self { service, metrics, keys_dir, file: None, state: None, held };
+        let defaults = Policy::default().effective(None, &service.config.layers);
+        let refuse = |cause| PolicyRefusal(format!("the sampler defaults: {cause}"));
+        let (nobody, service) = (Caller::nobody(defaults.map_err(refuse)?), Arc::new(service));
+        let mut policies =
+            Self { service, nobody, metrics, keys_dir, file: None, state: None, held };
         match &config.policy {
             PolicySource::None => policies.activate(&Policy::default())?,
             PolicySource::File(path, policy) => {
@@ -85,7 +91,11 @@ impl Policies {
         Ok(policies)
     }
 
-    pub fn service(&self) -> &Service {
+    pub(super) fn nobody(&self) -> &Caller {
+        &self.nobody
+    }
+
+    pub fn service(&self) -> &Arc<Service> {
         &self.service
     }
 
@@ -160,7 +170,7 @@ impl Policies {
             Some(&account) => account.clone(),
             None => Account::new(Some(TenantMetrics::new(name))),
         };
-        HeldPolicy::new(id, policy, &self.service, account).map(Arc::new)
+        HeldPolicy::new(id, policy, &self.service, &self.nobody.account, account).map(Arc::new)
     }
 
     fn install(&self, held: Held) {

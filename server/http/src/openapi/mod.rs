@@ -1,50 +1,14 @@
-//! `GET /openapi.json`. Paths come from the list below, which a test holds to the router, and
-//! sampler fields from the parameter table.
+//! `GET /openapi.json`. Paths come from the table of routes, and sampler fields
+//! from the parameter table.
 
 mod requests;
 mod sampling;
 
 use axum::response::Response;
+use penstock_wire::routes::{Operation, ROUTES};
 use serde_json::{Map, Value, json};
 
-use crate::body::json_response;
-use crate::routes::HEALTH_PATHS;
-
-pub const PATH: &str = "/openapi.json";
-
-/// The method, the paths, the name of the body's schema, and what it does.
-#[rustfmt::skip]
-const OPERATIONS: &[(&str, &[&str], &str, &str)] = &[
-    ("post", &["/v1/chat/completions", "/chat/completions"], "Chat", "Answer a conversation, as OpenAI does"),
-    ("post", &["/v1/completions"], "Completion", "Continue a prompt, as OpenAI does"),
-    ("post", &["/v1/responses", "/responses"], "Responses", "Answer, as OpenAI's Responses API does"),
-    ("post", &["/v1/messages"], "Messages", "Answer a conversation, as Anthropic does"),
-    ("post", &["/completion", "/completions"], "Completion", "Continue a prompt, as llama-server does"),
-    ("post", &["/infill"], "Infill", "Fill in between a prefix and a suffix"),
-    ("post", &["/v1/chat/completions/control"], "Control", "End the reasoning of an answer in progress"),
-    ("post", &["/v1/embeddings", "/embeddings", "/embedding"], "Embeddings", "Embed texts; needs --embeddings"),
-    ("post", &["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"], "Rerank", "Rank documents; needs --rerank"),
-    ("post", &["/tokenize"], "Tokenize", "Turn text into token ids"),
-    ("post", &["/detokenize"], "Detokenize", "Turn token ids into text"),
-    ("post", &["/apply-template"], "Chat", "Show a conversation's prompt"),
-    ("post", &["/declaration"], "Sampling", "Write the caller's settings, under these, as a resource's YAML"),
-    ("post", &["/v1/chat/completions/input_tokens", "/chat/completions/input_tokens"], "Chat", "Count a prompt's tokens"),
-    ("post", &["/v1/responses/input_tokens", "/responses/input_tokens"], "Responses", "Count a prompt's tokens"),
-    ("post", &["/v1/messages/count_tokens"], "Messages", "Count a prompt's tokens"),
-    ("get", &HEALTH_PATHS, "", "200 once the model is loaded"),
-    ("get", &["/v1/models", "/models"], "", "Describe the model"),
-    ("get", &["/props"], "", "The caller's effective settings, and the server's properties"),
-    ("post", &["/props"], "", "Change nothing, as llama-server does; needs --props"),
-    ("get", &["/metrics"], "", "Prometheus series; needs --metrics"),
-    ("get", &[PATH], "", "This document"),
-    ("get", &["/slots"], "", "What each slot is doing"),
-    ("post", &["/slots/{id}"], "SlotFile", "Save, restore or erase a slot; needs --slot-save-path"),
-    ("get", &["/lora-adapters"], "", "List the adapters and their scales"),
-    ("post", &["/lora-adapters"], "Adapters", "Set the server's adapter scales"),
-    ("get", &["/v1/stream"], "", "Replay and follow a stream that had an X-Conversation-Id"),
-    ("delete", &["/v1/stream"], "", "Cancel such a stream"),
-    ("post", &["/v1/streams/lookup"], "Lookup", "Describe such streams"),
-];
+use crate::json::json_response;
 
 pub async fn serve() -> Response {
     json_response(&document())
@@ -52,9 +16,10 @@ pub async fn serve() -> Response {
 
 fn document() -> Value {
     let mut paths = json!({});
-    for &(method, spellings, body, summary) in OPERATIONS {
-        for &path in spellings {
-            paths[path][method] = operation(method, path, body, summary);
+    for route in ROUTES {
+        let method = &route.method.name().to_lowercase();
+        for &path in route.paths {
+            paths[path][method] = operation(method, path, body(route.operation), route.summary);
         }
     }
     json!({
@@ -119,5 +84,25 @@ fn parameters(method: &str, path: &str, streams: bool) -> Vec<Value> {
         (_, "/v1/stream") => vec![stream()],
         _ if streams => vec![parameter("header", "X-Conversation-Id", false, text())],
         _ => Vec::new(),
+    }
+}
+
+fn body(operation: Operation) -> &'static str {
+    match operation {
+        Operation::Chat | Operation::CountChat | Operation::ApplyTemplate => "Chat",
+        Operation::Completion | Operation::TextCompletion => "Completion",
+        Operation::Responses | Operation::CountResponses => "Responses",
+        Operation::Messages | Operation::CountMessages => "Messages",
+        Operation::Embeddings | Operation::OpenAiEmbeddings => "Embeddings",
+        Operation::Infill => "Infill",
+        Operation::Control => "Control",
+        Operation::Rerank => "Rerank",
+        Operation::Tokenize => "Tokenize",
+        Operation::Detokenize => "Detokenize",
+        Operation::Declaration => "Sampling",
+        Operation::SlotAction => "SlotFile",
+        Operation::SetAdapters => "Adapters",
+        Operation::LookUpStreams => "Lookup",
+        _ => "",
     }
 }

@@ -13,12 +13,12 @@ use penstock_chat::random_id;
 use penstock_wire::relay::{Handoff, METER_PATH, Meter, PIN_HEADER, Pin, VERSION};
 
 use super::frame::{Frame, declined};
-use super::replay::digest;
-use super::{Pinned, Relay};
-use crate::Service;
+use super::{Pinned, Relay, digest};
 use crate::access::Access;
-use crate::body::{blocking, json_response};
+use crate::context::Context;
 use crate::error::ApiError;
+use crate::json::json_response;
+use crate::threads::blocking;
 
 const MAX_ID_BYTES: usize = 64;
 
@@ -64,9 +64,9 @@ async fn admit(
         body = Body::from(bytes.split_to(request_bytes.min(bytes.len())).to_vec());
         frame = blocking(move || Frame::decode(&bytes)).await?.map_err(|cause| declined(&cause))?;
     }
-    if let Some(service) = head.extensions.get_mut::<Arc<Service>>() {
+    if let Some(context) = head.extensions.get_mut::<Arc<Context>>() {
         let pinned = Pinned { pin, is_signed, fingerprint: <_>::default(), frame: frame.into() };
-        Arc::make_mut(service).relay = Relay(Some(Arc::new(pinned)));
+        Arc::make_mut(context).relay = Relay(Some(Arc::new(pinned)));
     }
     Ok(next.run(Request::from_parts(head, body)).await)
 }

@@ -12,8 +12,8 @@ use std::fmt::Display;
 use penstock_sampling::SamplerFrame;
 use serde::{Deserialize, Serialize};
 
-use crate::body::to_json;
 use crate::error::ApiError;
+use crate::json::to_json;
 use crate::sealed::{DAMAGED, SEAL_BYTES, Seal};
 
 const SEAL: Seal = Seal { magic: b"PENHAND\n", version: 1, foreign: DAMAGED };

@@ -1,9 +1,9 @@
 //! The server's half of [`penstock_wire::relay`]: what lets a gateway move a request here.
 
-mod admission;
+pub mod admission;
 mod fingerprint;
 mod frame;
-mod replay;
+pub mod replay;
 
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -15,13 +15,10 @@ use penstock_engine::{Engine, Generation, Request};
 use penstock_policy::{Seed, Settings};
 use penstock_wire::relay::{FINGERPRINT_HEADER, Handoff, Pin};
 
-pub use self::admission::around;
-pub use self::fingerprint::of_weights;
 pub use self::frame::Frame;
 use self::frame::Part;
-pub use self::replay::{Replay, Step};
-use crate::Service;
 use crate::error::ApiError;
+use crate::service::Service;
 use crate::service::unix_time;
 
 const ID_LENGTH: usize = 32;
@@ -56,7 +53,7 @@ impl Relay {
 
     /// A parser for one answer, whose tool calls get the same ids on any server.
     pub fn parser(&self, parser: &Parser, answer: usize) -> Parser {
-        let seed = self.pin().map(|pin| replay::digest(answer as u64, pin.id.as_bytes()));
+        let seed = self.pin().map(|pin| digest(answer as u64, pin.id.as_bytes()));
         parser.clone().with_id_seed(seed)
     }
 
@@ -141,4 +138,10 @@ impl Pinned {
     fn frame(&self) -> MutexGuard<'_, Frame> {
         self.frame.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// FNV-1a. It guards against accident: whoever chooses the text also receives it.
+fn digest(state: u64, bytes: &[u8]) -> u64 {
+    let step = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0000_0100_0000_01b3);
+    bytes.iter().fold(state ^ 0xcbf2_9ce4_8422_2325, step)
 }

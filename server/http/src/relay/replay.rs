@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use futures::{Stream, StreamExt};
 use penstock_wire::relay::{Mark, Position};
 
-use super::Relay;
+use super::{Relay, digest};
 use crate::answer::Update;
 use crate::error::ApiError;
 
@@ -98,10 +98,4 @@ impl<Updates: Stream<Item = Result<Update, ApiError>> + Unpin> Replay<Updates> {
         }
         Ok(Step { update, is_repeat: goal.is_some(), mark: Some(Mark::At(*at)) })
     }
-}
-
-/// FNV-1a. It guards against accident: whoever chooses the text also receives it.
-pub fn digest(state: u64, bytes: &[u8]) -> u64 {
-    let step = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0000_0100_0000_01b3);
-    bytes.iter().fold(state ^ 0xcbf2_9ce4_8422_2325, step)
 }

@@ -12,7 +12,6 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
 use axum::{Extension, Router};
 use penstock_wire::Fields;
 use serde::Deserialize;
@@ -21,22 +20,18 @@ use serde_json::{Value, json};
 use self::recording::follow;
 use self::registry::Registry;
 use crate::access::Identity;
-use crate::body::{Posted, json_response};
+use crate::body::Posted;
 use crate::error::ApiError;
+use crate::json::json_response;
 
 const EVENT_STREAM: &str = "text/event-stream";
 const MAX_ID_BYTES: usize = 1024;
 /// Clients write `conversation::model`, and look streams up by the first part.
 const ID_SEPARATOR: &str = "::";
 
-/// Makes the streams of `router` resumable, and adds the routes that resume them.
+/// Makes the streams of `router` resumable.
 pub fn around(router: Router) -> Router {
-    let unknown = async || ApiError::NotFound;
-    router
-        .layer(middleware::from_fn(record))
-        .route("/v1/stream", get(replay).delete(cancel).fallback(unknown))
-        .route("/v1/streams/lookup", post(lookup).fallback(unknown))
-        .layer(Extension(Registry::default()))
+    router.layer(middleware::from_fn(record)).layer(Extension(Registry::default()))
 }
 
 async fn record(
@@ -61,7 +56,7 @@ async fn record(
 }
 
 #[derive(Deserialize)]
-struct Position {
+pub struct Position {
     #[serde(default)]
     conv_id: String,
     #[serde(default)]
@@ -78,7 +73,7 @@ fn position(asked: Asked) -> Result<Position, ApiError> {
     Ok(position)
 }
 
-async fn replay(
+pub async fn replay(
     Extension(registry): Extension<Registry>,
     Extension(caller): Extension<Identity>,
     asked: Asked,
@@ -99,7 +94,7 @@ async fn replay(
     Ok((headers, follow(recording, from)).into_response())
 }
 
-async fn cancel(
+pub async fn cancel(
     Extension(registry): Extension<Registry>,
     Extension(caller): Extension<Identity>,
     asked: Asked,
@@ -108,7 +103,7 @@ async fn cancel(
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn lookup(
+pub async fn lookup(
     Extension(registry): Extension<Registry>,
     Extension(caller): Extension<Identity>,
     posted: Posted,

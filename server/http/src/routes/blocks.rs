@@ -5,16 +5,18 @@ use penstock_chat::{Block, Change, Parser, Piece, Transcript};
 use penstock_wire::{Completion, CompletionFrame, ErrorBody, FieldError, Fields, Object};
 use serde_json::{Value, json};
 
-use crate::body::{Posted, json_response};
+use crate::body::Posted;
+use crate::context::Context;
+use crate::conversation;
 use crate::dialect::{Dialect, respond};
 use crate::error::ApiError;
-use crate::{Service, conversation};
+use crate::json::json_response;
 
 /// How one API words an answer. An event is an object whose first key is `type`.
 pub trait BlockApi: Send + 'static {
     fn as_chat(request: Fields) -> Result<Object, FieldError>;
 
-    fn new(request: Fields, service: &Service) -> Self;
+    fn new(request: Fields, service: &Context) -> Self;
 
     fn whole(&self, transcript: &Transcript, result: &Completion) -> Value;
 

@@ -8,10 +8,11 @@ use penstock_wire::{
 };
 
 use super::openai::{DONE, Stationery, logprobs};
-use crate::body::{Posted, json_response, to_json};
+use crate::body::Posted;
 use crate::conversation;
 use crate::dialect::{Dialect, respond};
 use crate::error::ApiError;
+use crate::json::{json_response, to_json};
 
 const ROLE: &str = "assistant";
 const CHUNK: &str = "chat.completion.chunk";

@@ -4,9 +4,10 @@ use axum::response::Response;
 use penstock_wire::{FieldError, Fields, Object, messages_as_chat, responses_as_chat};
 use serde_json::json;
 
-use crate::body::{Posted, json_response};
+use crate::body::Posted;
 use crate::conversation;
 use crate::error::ApiError;
+use crate::json::json_response;
 
 pub async fn chat(posted: Posted) -> Result<Response, ApiError> {
     count(posted, |fields| Ok(fields.0.clone())).await.map(in_openai_form)

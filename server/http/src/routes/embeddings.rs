@@ -9,10 +9,14 @@ use penstock_wire::{EmbeddingRequest, FieldError, Fields, Object, RerankRequest}
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::body::{Posted, blocking, json_response};
+use crate::body::Posted;
+use crate::context::Context;
 use crate::error::ApiError;
-use crate::pooled::{EmbeddingConfig, Input, Pooled};
-use crate::{Service, prompts};
+use crate::json::json_response;
+use crate::pooled::{Input, Pooled};
+use crate::prompts;
+use crate::service::EmbeddingConfig;
+use crate::threads::blocking;
 
 /// In one answer with no pooling, which is all held in memory.
 const MAX_NUMBERS: usize = 1 << 24;
@@ -84,7 +88,7 @@ async fn embed(posted: Posted, is_v1: bool) -> Result<Response, ApiError> {
 }
 
 fn inputs(
-    service: &Service,
+    service: &Context,
     request: &EmbeddingRequest,
     pooling: Pooling,
     is_openai: bool,
@@ -150,7 +154,7 @@ pub async fn rerank(posted: Posted) -> Result<Response, ApiError> {
 }
 
 /// Each is `[CLS] query [SEP] document [SEP]`.
-fn pairs(service: &Arc<Service>, request: &RerankRequest) -> Result<Vec<Input>, ApiError> {
+fn pairs(service: &Arc<Context>, request: &RerankRequest) -> Result<Vec<Input>, ApiError> {
     let tokenizer = &service.tokenizer;
     let query = tokenizer.encode(&request.query, true, true);
     // Before it is copied for every document.
@@ -163,7 +167,7 @@ fn pairs(service: &Arc<Service>, request: &RerankRequest) -> Result<Vec<Input>, 
     Ok(request.documents.iter().map(pair).collect())
 }
 
-fn head(service: &Service, body: &Object, inputs: &[Input]) -> Object {
+fn head(service: &Context, body: &Object, inputs: &[Input]) -> Object {
     let (model, tokens) = (body.get("model").and_then(Value::as_str), Input::count(inputs));
     Object::from_iter([
         ("model".into(), json!(model.unwrap_or(service.name()))),
@@ -172,7 +176,7 @@ fn head(service: &Service, body: &Object, inputs: &[Input]) -> Object {
     ])
 }
 
-fn off(service: &Service) -> ApiError {
+fn off(service: &Context) -> ApiError {
     ApiError::NotSupported(
         match service.config.embeddings {
             Some(_) => "This server reranks; for embeddings, start with --embedding --pooling cls",

@@ -8,27 +8,46 @@ use axum::extract::Request;
 use axum::http::Method;
 use axum::response::Response;
 
-use super::{UNIMPLEMENTED, files, info, playground, vertex};
-use crate::Service;
+use super::{files, info, playground, vertex};
+use crate::context::Context;
 use crate::error::ApiError;
 
+/// llama-server's other routes.
+const UNIMPLEMENTED: &[&str] = &[
+    "DELETE /models",
+    "GET /cors-proxy",
+    "GET /models/sse",
+    "GET /tools",
+    "POST /audio/transcriptions",
+    "POST /cors-proxy",
+    "POST /models",
+    "POST /models/load",
+    "POST /models/unload",
+    "POST /tools",
+    "POST /v1/audio/transcriptions",
+];
+
+#[derive(Clone)]
+pub struct Others(pub axum::Router);
+
 pub async fn answer(
-    Extension(service): Extension<Arc<Service>>,
+    Extension(context): Extension<Arc<Context>>,
     request: Request,
 ) -> Result<Response, ApiError> {
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
-    if let Some(routes) = &service.config.extras.vertex {
+    if let Some(routes) = &context.config.extras.vertex {
         if method == Method::GET && routes.health.as_ref() == Some(&path) {
-            return info::health(Extension(service.clone())).await;
+            return info::health(Extension(context.clone())).await;
         } else if method == Method::POST && routes.predict == path {
-            return vertex::predict(request).await;
+            let Others(others) = request.extensions().get().cloned().ok_or(ApiError::NotFound)?;
+            return vertex::predict(request, &others).await;
         }
     }
-    if playground::is_asked_for(&service, &method, &path) {
+    if playground::is_asked_for(&context, &method, &path) {
         return Ok(playground::page());
     }
     let route = format!("{method} {path}");
-    match &service.config.extras.static_folder {
+    match &context.config.extras.static_folder {
         _ if UNIMPLEMENTED.contains(&route.as_str()) => {
             Err(ApiError::NotSupported(format!("{route} is not implemented")))
         }

@@ -6,8 +6,8 @@ use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
 use percent_encoding::percent_decode_str;
 
-use crate::body::blocking;
 use crate::error::ApiError;
+use crate::threads::blocking;
 
 /// A file is read whole, so a model that lies in the folder must not be.
 const MAX_FILE_BYTES: u64 = 64 << 20;

@@ -8,52 +8,54 @@ use penstock_engine::RequestError;
 use penstock_model::VocabularyKind;
 use serde_json::json;
 
-use crate::body::{blocking, json_response};
+use crate::context::Context;
+use crate::echo;
 use crate::error::ApiError;
+use crate::json::json_response;
 use crate::service::BUILD;
-use crate::{Service, echo};
+use crate::threads::blocking;
 
-type Loaded = Extension<Arc<Service>>;
+type Loaded = Extension<Arc<Context>>;
 
-pub async fn health(Extension(service): Loaded) -> Result<Response, ApiError> {
-    match service.engine.stats().failure {
+pub async fn health(Extension(context): Loaded) -> Result<Response, ApiError> {
+    match context.engine.stats().failure {
         Some(cause) => Err(ApiError::Busy(RequestError::Stopped(cause).to_string())),
         None => Ok(json_response(&json!({"status": "ok"}))),
     }
 }
 
-pub async fn metrics(Extension(service): Loaded) -> Result<Response, ApiError> {
-    if !service.config.serve_metrics {
+pub async fn metrics(Extension(context): Loaded) -> Result<Response, ApiError> {
+    if !context.config.serve_metrics {
         return Err(ApiError::NotSupported("Metrics are off; start with --metrics".into()));
     }
     let headers = [
         ("content-type", prometheus::TEXT_FORMAT.to_owned()),
-        ("process-start-time-unix", service.started.to_string()),
+        ("process-start-time-unix", context.started.to_string()),
     ];
-    Ok((headers, service.metrics.page(&service.engine.stats())).into_response())
+    Ok((headers, context.metrics.page(&context.engine.stats())).into_response())
 }
 
 /// llama-server has no property that can be set, and says that it succeeded.
-pub async fn set_props(Extension(service): Loaded) -> Result<Response, ApiError> {
-    if !service.config.accept_props {
+pub async fn set_props(Extension(context): Loaded) -> Result<Response, ApiError> {
+    if !context.config.accept_props {
         return Err(ApiError::NotSupported("POST /props is off; start with --props".into()));
     }
     Ok(json_response(&json!({"success": true})))
 }
 
-pub async fn props(Extension(service): Loaded) -> Result<Response, ApiError> {
+pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
     blocking(move || {
-        let Service { config, caller, tokenizer, .. } = &*service;
-        let engine = service.engine.info();
+        let (config, caller, tokenizer) = (&context.config, &context.caller, &context.tokenizer);
+        let engine = context.engine.info();
         let (params, limits) = (caller.effective.settings.props(), caller.effective.limits);
         let max_tokens = limits.cap(config.max_tokens);
         let params = echo::generation_settings(params, &config.speculation, max_tokens, None);
         let mut props = json!({
             "default_generation_settings": {"params": params, "n_ctx": engine.context_size},
             "total_slots": engine.slots,
-            "model_alias": service.name(),
-            "model_ftype": file_type(&service),
-            "model_path": service.model.path.to_string_lossy(),
+            "model_alias": context.name(),
+            "model_ftype": file_type(&context),
+            "model_path": context.model.path.to_string_lossy(),
             "modalities": {"vision": false, "video": false, "audio": false},
             "media_marker": "",
             "endpoint_slots": config.serve_slots,
@@ -61,14 +63,14 @@ pub async fn props(Extension(service): Loaded) -> Result<Response, ApiError> {
             "endpoint_metrics": config.serve_metrics,
             "ui": config.extras.has_playground(),
             "ui_settings": {},
-            "chat_template": service.chat.template().source(),
-            "chat_template_caps": service.chat.capabilities(),
+            "chat_template": context.chat.template().source(),
+            "chat_template_caps": context.chat.capabilities(),
             "bos_token": tokenizer.decode(tokenizer.bos().as_slice(), true),
             "eos_token": tokenizer.decode(tokenizer.eos().as_slice(), true),
             "build_info": BUILD,
-            "is_sleeping": service.engine.stats().is_sleeping,
+            "is_sleeping": context.engine.stats().is_sleeping,
             "cors_proxy_enabled": false,
-            "tasks": service.tasks(),
+            "tasks": context.tasks(),
             "device": engine.backend.device,
             "batch_invariant": engine.backend.batch_invariant,
             "numerics_id": engine.backend.numerics_id,
@@ -81,9 +83,9 @@ pub async fn props(Extension(service): Loaded) -> Result<Response, ApiError> {
     .await
 }
 
-pub async fn models(Extension(service): Loaded) -> Response {
-    let (name, model) = (service.name(), &service.model);
-    let aliases = &service.config.aliases;
+pub async fn models(Extension(context): Loaded) -> Response {
+    let (name, model) = (context.name(), &context.model);
+    let aliases = &context.config.aliases;
     let ollama = json!({
         "name": name,
         "model": name,
@@ -93,7 +95,7 @@ pub async fn models(Extension(service): Loaded) -> Response {
         "type": "model",
         "description": "",
         "tags": [""],
-        "capabilities": service.tasks(),
+        "capabilities": context.tasks(),
         "parameters": "",
         "details": {
             "parent_model": "",
@@ -107,31 +109,31 @@ pub async fn models(Extension(service): Loaded) -> Response {
     let openai = json!({
             "id": name,
             "aliases": if aliases.is_empty() { json!([name]) } else { json!(aliases) },
-            "tags": service.config.tags,
+            "tags": context.config.tags,
             "object": "model",
-            "created": service.started,
+            "created": context.started,
             // Clients read this to tell which dialect of the API a server speaks.
             "owned_by": "llamacpp",
             "meta": {
-                "vocab_type": match service.tokenizer.vocabulary_kind() {
-                    _ if service.config.extras.copies_quirks => json!(true),
+                "vocab_type": match context.tokenizer.vocabulary_kind() {
+                    _ if context.config.extras.copies_quirks => json!(true),
     VocabularyKind::SentencePiece => json!(1),
                     VocabularyKind::ByteLevelBpe => json!(2),
                     VocabularyKind::WordPiece => json!(3),
                 },
                 "n_vocab": model.vocabulary_size,
-                "n_ctx": service.engine.info().context_size,
+                "n_ctx": context.engine.info().context_size,
                 "n_ctx_train": model.training_context,
                 "n_embd": model.embedding_width,
                 "n_params": model.parameters,
                 "size": model.weight_bytes,
-                "ftype": file_type(&service),
+                "ftype": file_type(&context),
             },
         });
     json_response(&json!({"models": [ollama], "object": "list", "data": [openai]}))
 }
 
-fn file_type(service: &Service) -> String {
-    let name = format!("{:?}", service.model.weight_type);
+fn file_type(context: &Context) -> String {
+    let name = format!("{:?}", context.model.weight_type);
     if name == "F32" { "all F32".into() } else { name }
 }

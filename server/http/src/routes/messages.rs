@@ -5,7 +5,7 @@ use penstock_wire::{Completion, FieldError, Fields, Object, StopType, messages_a
 use serde_json::{Value, json};
 
 use super::blocks::BlockApi;
-use crate::Service;
+use crate::context::Context;
 
 pub struct Messages {
     id: String,
@@ -32,7 +32,7 @@ impl BlockApi for Messages {
         messages_as_chat(request)
     }
 
-    fn new(_: Fields, service: &Service) -> Self {
+    fn new(_: Fields, service: &Context) -> Self {
         Self { id: format!("msg_{}", service.relay.id()), model: service.name().into() }
     }
 

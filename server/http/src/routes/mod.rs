@@ -1,7 +1,7 @@
 mod adapters;
 mod blocks;
 mod chat;
-pub(crate) mod control;
+mod control;
 mod counting;
 mod embeddings;
 mod fallback;
@@ -17,81 +17,65 @@ mod text;
 mod tokens;
 mod vertex;
 
-use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use axum::routing::{get, post};
+use axum::routing::{MethodFilter, MethodRouter, on};
+use axum::{Extension, Router};
+use penstock_wire::routes::{Method, Operation, ROUTES, Route};
 
-use crate::openapi;
-
-/// They need no API key.
-pub const HEALTH_PATHS: [&str; 2] = ["/health", "/v1/health"];
-
-/// llama-server's other routes.
-const UNIMPLEMENTED: &[&str] = &[
-    "DELETE /models",
-    "GET /cors-proxy",
-    "GET /models/sse",
-    "GET /tools",
-    "POST /audio/transcriptions",
-    "POST /cors-proxy",
-    "POST /models",
-    "POST /models/load",
-    "POST /models/unload",
-    "POST /tools",
-    "POST /v1/audio/transcriptions",
-];
+use crate::{openapi, resumable};
 
 pub fn router() -> Router {
-    Router::new()
-        .route(HEALTH_PATHS[0], get(info::health))
-        .route(HEALTH_PATHS[1], get(info::health))
-        .route("/props", get(info::props).post(info::set_props))
-        .route("/metrics", get(info::metrics))
-        .route(openapi::PATH, get(openapi::serve))
-        .route("/models", get(info::models))
-        .route("/v1/models", get(info::models))
-        .route("/completion", post(native::complete))
-        .route("/completions", post(native::complete))
-        .route("/infill", post(native::infill))
-        .route("/v1/completions", post(text::complete))
-        .route("/chat/completions", post(chat::complete))
-        .route("/v1/chat/completions", post(chat::complete))
-        .route("/v1/chat/completions/control", post(control::act))
-        .route("/slots", get(slots::list))
-        .route("/slots/{id}", post(slots::act))
-        .route("/v1/messages", post(blocks::create::<messages::Messages>))
-        .route("/responses", post(blocks::create::<responses::Responses>))
-        .route("/v1/responses", post(blocks::create::<responses::Responses>))
-        .route("/chat/completions/input_tokens", post(counting::chat))
-        .route("/v1/chat/completions/input_tokens", post(counting::chat))
-        .route("/v1/messages/count_tokens", post(counting::messages))
-        .route("/responses/input_tokens", post(counting::responses))
-        .route("/v1/responses/input_tokens", post(counting::responses))
-        .route("/embedding", post(embeddings::native))
-        .route("/embeddings", post(embeddings::native))
-        .route("/v1/embeddings", post(embeddings::openai))
-        .route("/rerank", post(embeddings::rerank))
-        .route("/reranking", post(embeddings::rerank))
-        .route("/v1/rerank", post(embeddings::rerank))
-        .route("/v1/reranking", post(embeddings::rerank))
-        .route(
-            "/lora-adapters",
-            get(adapters::list)
-                .post(adapters::set)
-                .layer(DefaultBodyLimit::max(adapters::MAX_BYTES)),
-        )
-        .route("/tokenize", post(tokens::tokenize))
-        .route("/detokenize", post(tokens::detokenize))
-        .route("/apply-template", post(tokens::apply_template))
-        .route("/declaration", post(playground::declaration))
+    // Vertex AI's route passes its instances on to the others.
+    let others = fallback::Others(of_table());
+    resumable::around(of_table()).layer(Extension(others))
+}
+
+fn of_table() -> Router {
+    let spellings = ROUTES.iter().flat_map(|route| route.paths.iter().map(move |&at| (at, route)));
+    spellings
+        .fold(Router::new(), |router, (path, route)| router.route(path, handler(route)))
         .fallback(fallback::answer)
         .method_not_allowed_fallback(fallback::answer)
 }
 
-/// The path of every route on the public port, in order. axum shows them only when it is printed.
-pub fn routed_paths() -> Vec<String> {
-    let printed = format!("{:?}", crate::resumable::around(router()));
-    let paths = printed.split('"').filter(|text| text.len() > 1 && text.starts_with('/'));
-    let paths = paths.filter(|path| !path.contains("__private__")).map(String::from);
-    paths.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+fn handler(route: &Route) -> MethodRouter {
+    let method = match route.method {
+        Method::Get => MethodFilter::GET,
+        Method::Post => MethodFilter::POST,
+        Method::Delete => MethodFilter::DELETE,
+    };
+    match route.operation {
+        Operation::Chat => on(method, chat::complete),
+        Operation::TextCompletion => on(method, text::complete),
+        Operation::Responses => on(method, blocks::create::<responses::Responses>),
+        Operation::Messages => on(method, blocks::create::<messages::Messages>),
+        Operation::Completion => on(method, native::complete),
+        Operation::Infill => on(method, native::infill),
+        Operation::Control => on(method, control::act),
+        Operation::OpenAiEmbeddings => on(method, embeddings::openai),
+        Operation::Embeddings => on(method, embeddings::native),
+        Operation::Rerank => on(method, embeddings::rerank),
+        Operation::Tokenize => on(method, tokens::tokenize),
+        Operation::Detokenize => on(method, tokens::detokenize),
+        Operation::ApplyTemplate => on(method, tokens::apply_template),
+        Operation::Declaration => on(method, playground::declaration),
+        Operation::CountChat => on(method, counting::chat),
+        Operation::CountResponses => on(method, counting::responses),
+        Operation::CountMessages => on(method, counting::messages),
+        Operation::Health => on(method, info::health),
+        Operation::Models => on(method, info::models),
+        Operation::Props => on(method, info::props),
+        Operation::SetProps => on(method, info::set_props),
+        Operation::Metrics => on(method, info::metrics),
+        Operation::OpenApi => on(method, openapi::serve),
+        Operation::Slots => on(method, slots::list),
+        Operation::SlotAction => on(method, slots::act),
+        Operation::Adapters => on(method, adapters::list),
+        Operation::FollowStream => on(method, resumable::replay),
+        Operation::CancelStream => on(method, resumable::cancel),
+        Operation::LookUpStreams => on(method, resumable::lookup),
+        Operation::SetAdapters => {
+            on(method, adapters::set).layer(DefaultBodyLimit::max(adapters::MAX_BYTES))
+        }
+    }
 }

@@ -6,11 +6,13 @@ use axum::response::Response;
 use penstock_wire::{Completion, CompletionFrame, Fields, Object};
 use serde_json::{Value, json};
 
-use crate::body::{Posted, json_response, to_json};
+use crate::body::Posted;
+use crate::context::Context;
 use crate::dialect::{Dialect, respond};
 use crate::error::ApiError;
 use crate::job::Job;
-use crate::{Service, infill, prompts};
+use crate::json::{json_response, to_json};
+use crate::{infill, prompts};
 
 pub async fn complete(posted: Posted) -> Result<Response, ApiError> {
     answer(posted.read(submit).await?).await
@@ -28,7 +30,7 @@ async fn answer(job: Job) -> Result<Response, ApiError> {
     respond(job, dialect).await
 }
 
-pub fn submit(service: &Arc<Service>, body: &mut Object) -> Result<Job, ApiError> {
+pub fn submit(service: &Arc<Context>, body: &mut Object) -> Result<Job, ApiError> {
     Job::submit(service, body, prompts::of_completion(&service.tokenizer, Fields(body))?)
 }
 

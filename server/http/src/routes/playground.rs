@@ -6,9 +6,10 @@ use axum::response::{IntoResponse, Response};
 use penstock_chat::random_id;
 use serde_json::json;
 
-use crate::Service;
-use crate::body::{Posted, json_response};
+use crate::body::Posted;
 use crate::error::ApiError;
+use crate::json::json_response;
+use crate::service::Service;
 
 const PAGE: &str = include_str!("../../playground/index.html");
 const STYLE: &str = include_str!("../../playground/playground.css");

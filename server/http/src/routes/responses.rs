@@ -5,7 +5,7 @@ use penstock_wire::{Completion, FieldError, Fields, FinishReason, Object, respon
 use serde_json::{Value, json};
 
 use super::blocks::BlockApi;
-use crate::Service;
+use crate::context::Context;
 use crate::service::unix_time;
 
 const IN_PROGRESS: &str = "in_progress";
@@ -68,7 +68,7 @@ impl BlockApi for Responses {
         responses_as_chat(request)
     }
 
-    fn new(request: Fields, service: &Service) -> Self {
+    fn new(request: Fields, service: &Context) -> Self {
         let key = service.relay.id();
         let empty = json!({
             "id": format!("resp_{key}"),

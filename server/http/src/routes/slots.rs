@@ -12,33 +12,36 @@ use penstock_engine::SlotUse;
 use penstock_wire::{FieldError, Fields};
 use serde_json::{Value, json};
 
-use crate::body::{Posted, blocking, json_response};
+use crate::body::Posted;
+use crate::context::Context;
 use crate::error::ApiError;
-use crate::{Service, echo, slot_file};
+use crate::json::json_response;
+use crate::threads::blocking;
+use crate::{echo, slot_file};
 
 type Parameters = Query<HashMap<String, String>>;
 
 pub async fn list(
-    Extension(service): Extension<Arc<Service>>,
+    Extension(context): Extension<Arc<Context>>,
     Query(query): Parameters,
 ) -> Result<Response, ApiError> {
-    if !service.config.serve_slots {
+    if !context.config.serve_slots {
         return Err(ApiError::NotSupported("Slots are hidden; start with --slots".into()));
     }
-    let slots = service.engine.slots(service.caller.share().id).await?;
+    let slots = context.engine.slots(context.caller.share().id).await?;
     let all_busy = slots.iter().all(|slot| slot.as_ref().is_some_and(|used| used.running));
     if all_busy && query.get("fail_on_no_slot").is_some_and(|value| !value.is_empty()) {
         return Err(ApiError::Busy("no slot available".into()));
     }
-    let described = slots.into_iter().enumerate().map(|(id, used)| describe(&service, id, used));
+    let described = slots.into_iter().enumerate().map(|(id, used)| describe(&context, id, used));
     Ok(json_response(&described.collect::<Value>()))
 }
 
-fn describe(service: &Service, id: usize, used: Option<SlotUse>) -> Value {
-    let speculation = &service.config.speculation;
+fn describe(context: &Context, id: usize, used: Option<SlotUse>) -> Value {
+    let speculation = &context.config.speculation;
     let mut slot = json!({
         "id": id,
-        "n_ctx": service.engine.info().context_size,
+        "n_ctx": context.engine.info().context_size,
         "speculative": speculation != "none",
         "is_processing": used.as_ref().is_some_and(|used| used.running),
     });
@@ -63,21 +66,21 @@ fn describe(service: &Service, id: usize, used: Option<SlotUse>) -> Value {
 }
 
 pub async fn act(
-    Extension(service): Extension<Arc<Service>>,
+    Extension(context): Extension<Arc<Context>>,
     Path(id): Path<String>,
     Query(query): Parameters,
     posted: Posted,
 ) -> Result<Response, ApiError> {
-    let Some(folder) = service.config.slot_folder.clone() else {
+    let Some(folder) = context.config.slot_folder.clone() else {
         return Err(ApiError::NotSupported("Slot actions are off; give --slot-save-path".into()));
     };
     let id = id.parse().map_err(|_| ApiError::Invalid(format!("Invalid slot ID {id:?}")))?;
-    let (folder, tenant) = (service.caller.own_folder(&folder), service.caller.share().id);
+    let (folder, tenant) = (context.caller.own_folder(&folder), context.caller.share().id);
     let answer = match query.get("action").map(String::as_str) {
-        Some("save") => save(&service, id, file(posted, folder).await?).await?,
-        Some("restore") => restore(&service, id, file(posted, folder).await?).await?,
+        Some("save") => save(&context, id, file(posted, folder).await?).await?,
+        Some("restore") => restore(&context, id, file(posted, folder).await?).await?,
         Some("erase") => {
-            json!({"id_slot": id, "n_erased": service.engine.erase_slot(id, tenant).await?})
+            json!({"id_slot": id, "n_erased": context.engine.erase_slot(id, tenant).await?})
         }
         _ => return Err(ApiError::Invalid("Invalid action; use save, restore or erase".into())),
     };
@@ -96,13 +99,13 @@ async fn file(posted: Posted, folder: PathBuf) -> Result<(String, PathBuf), ApiE
 }
 
 async fn save(
-    service: &Service,
+    context: &Context,
     id: usize,
     (name, path): (String, PathBuf),
 ) -> Result<Value, ApiError> {
     let began = Instant::now();
-    let _pass = service.caller.admit(0, 1)?;
-    let saved = service.engine.save_slot(id, service.caller.share().id).await?;
+    let _pass = context.caller.admit(0, 1)?;
+    let saved = context.engine.save_slot(id, context.caller.share().id).await?;
     let tokens = saved.tokens.len();
     let written = blocking(move || slot_file::write(&path, &saved)).await?;
     let bytes =
@@ -114,7 +117,7 @@ async fn save(
 }
 
 async fn restore(
-    service: &Service,
+    context: &Context,
     id: usize,
     (name, path): (String, PathBuf),
 ) -> Result<Value, ApiError> {
@@ -123,8 +126,8 @@ async fn restore(
     let (saved, bytes) =
         read.map_err(|cause| ApiError::Invalid(format!("Cannot restore {name:?}: {cause}")))?;
     let tokens = saved.tokens.len();
-    let _pass = service.caller.admit(0, 1)?;
-    service.engine.restore_slot(id, service.caller.share().id, saved).await?;
+    let _pass = context.caller.admit(0, 1)?;
+    context.engine.restore_slot(id, context.caller.share().id, saved).await?;
     let timings = json!({"restore_ms": began.elapsed().as_secs_f64() * 1e3});
     Ok(json!({
         "id_slot": id, "filename": name, "n_restored": tokens, "n_read": bytes, "timings": timings,

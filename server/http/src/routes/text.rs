@@ -5,9 +5,10 @@ use penstock_wire::{Completion, CompletionFrame, Envelope, TextChoice};
 
 use super::native;
 use super::openai::{DONE, Stationery, logprobs};
-use crate::body::{Posted, json_response, to_json};
+use crate::body::Posted;
 use crate::dialect::{Dialect, respond};
 use crate::error::ApiError;
+use crate::json::{json_response, to_json};
 
 const OBJECT: &str = "text_completion";
 

@@ -5,8 +5,9 @@ use penstock_model::Tokenizer;
 use penstock_wire::{FieldError, Fields, Prompt, PromptPart};
 use serde_json::{Value, json};
 
-use crate::body::{Posted, json_response};
+use crate::body::Posted;
 use crate::error::ApiError;
+use crate::json::json_response;
 use crate::{conversation, prompts};
 
 pub async fn tokenize(posted: Posted) -> Result<Response, ApiError> {

@@ -10,14 +10,14 @@ use hyper_util::service::TowerToHyperService;
 use penstock_wire::{FieldError, Fields};
 use serde_json::{Value, json};
 
-use super::{routed_paths, router};
-use crate::body::{Posted, json_response};
+use crate::body::Posted;
 use crate::error::ApiError;
+use crate::json::json_response;
 
 const MAX_INSTANCES: usize = 128;
 const FORMAT: &str = "@requestFormat";
 
-pub async fn predict(request: Request) -> Result<Response, ApiError> {
+pub async fn predict(request: Request, router: &axum::Router) -> Result<Response, ApiError> {
     // They say who was admitted, so each instance runs under that caller's settings and limits.
     let admitted = request.extensions().clone();
     let mut posted = Posted::from_request(request, &()).await?;
@@ -27,9 +27,9 @@ pub async fn predict(request: Request) -> Result<Response, ApiError> {
         let problem = format!("must be an array of up to {MAX_INSTANCES} requests");
         Ok(instances.ok_or(FieldError::new("instances", problem))?.clone())
     });
-    let (instances, paths) = (instances.await?, routed_paths());
+    let instances = instances.await?;
     let answers = instances.into_iter().map(async |instance| {
-        let response = dispatch(instance, &paths, admitted.clone()).await.into_response();
+        let response = dispatch(instance, router, admitted.clone()).await.into_response();
         let bytes = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
         serde_json::from_slice::<Value>(&bytes).unwrap_or_default()
     });
@@ -38,19 +38,21 @@ pub async fn predict(request: Request) -> Result<Response, ApiError> {
 
 async fn dispatch(
     mut instance: Value,
-    paths: &[String],
+    router: &axum::Router,
     admitted: Extensions,
 ) -> Result<Response, ApiError> {
     let format = instance[FORMAT].as_str().unwrap_or_default();
     // `completions` is the OpenAI route, whose path sorts after the native one's.
-    let path = paths.iter().rfind(|path| format_of(path) == format || *path == format);
+    let path = penstock_wire::routes::paths()
+        .filter(|path| format_of(path) == format || *path == format)
+        .max();
     let uri = path.and_then(|path| path.parse().ok());
     let uri = uri.ok_or(FieldError::new(FORMAT, "must name a route, such as chatCompletions"))?;
     instance["stream"] = false.into();
     let mut request = Request::new(Body::from(instance.to_string()));
     (*request.method_mut(), *request.uri_mut()) = (Method::POST, uri);
     *request.extensions_mut() = admitted;
-    let Ok(response) = TowerToHyperService::new(router()).call(request).await;
+    let Ok(response) = TowerToHyperService::new(router.clone()).call(request).await;
     Ok(response)
 }
 
