@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use penstock_model::Fetcher;
+use penstock_fetch::Fetcher;
 
 #[derive(Default)]
 pub struct HubOptions {

@@ -30,7 +30,7 @@ pub fn main() -> ExitCode {
     });
     outcome.unwrap_or_else(|error| {
         penstock_log::fatal(&error);
-        if commands::pull::may_pass(&error) { ExitCode::from(2) } else { failure }
+        if commands::pull::is_transient(&error) { ExitCode::from(2) } else { failure }
     })
 }
 

@@ -130,7 +130,7 @@ pub fn model_source(options: &Options) -> Result<String> {
         ("-m", options.model.clone().filter(|_| !options.is_linked || repository.is_none())),
         ("-hf", repository),
         ("-mu", options.hub.model_url.clone()),
-        ("-dr", options.hub.docker_repo.as_deref().map(penstock_model::docker_hub_uri)),
+        ("-dr", options.hub.docker_repo.as_deref().map(penstock_fetch::docker_hub_uri)),
     ];
     let mut named = ways.into_iter().filter_map(|(flag, source)| Some((flag, source?)));
     match (named.next(), named.next()) {

@@ -10,12 +10,9 @@ use serde_json::Map;
 use crate::error::{Error, Result, excerpt};
 use crate::folder::open_safetensors;
 use crate::gguf::Gguf;
+use crate::layout::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
 use crate::metadata::Metadata;
 use crate::weights::Weights;
-
-const ADAPTER_CONFIG: &str = "adapter_config.json";
-const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
-pub(crate) const ADAPTER_FILES: [&str; 2] = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
 
 /// Each matrix that can be adapted, by its name in GGUF and in a folder.
 const MATRICES: [(&str, &str); 9] = [

@@ -12,7 +12,7 @@ pub struct Error {
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    pub(crate) fn new(subject: impl AsRef<Path>, problem: impl Display) -> Self {
+    pub fn new(subject: impl AsRef<Path>, problem: impl Display) -> Self {
         Self {
             subject: one_line(&subject.as_ref().to_string_lossy()),
             problem: one_line(&problem.to_string()),
@@ -27,7 +27,7 @@ fn one_line(text: &str) -> String {
 }
 
 /// The start of a value from a file, which may be of any length.
-pub(crate) fn excerpt(value: impl Display) -> String {
+pub fn excerpt(value: impl Display) -> String {
     let mut text = value.to_string();
     if let Some((end, _)) = text.char_indices().nth(80) {
         text.replace_range(end.., "...");

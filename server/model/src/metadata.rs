@@ -10,7 +10,6 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, Result, excerpt};
 use crate::mapping::MappedFile;
-use crate::text::{NOT_UTF8, without_mark};
 
 pub(crate) struct Metadata {
     path: PathBuf,
@@ -101,14 +100,17 @@ pub(crate) fn is_present(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let file = MappedFile::open(path)?;
+    Ok(penstock_text::decode(file.bytes()).map_err(|cause| file.error(cause))?.into_owned())
+}
+
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let file = MappedFile::open(path)?;
-    let bytes = without_mark(file.bytes());
-    serde_json::from_slice(bytes).map_err(|cause| {
+    let text = penstock_text::decode(file.bytes()).map_err(|cause| file.error(cause))?;
+    serde_json::from_str(&text).map_err(|cause| {
         if cause.is_eof() {
             file.cut_short("its JSON")
-        } else if str::from_utf8(bytes).is_err() {
-            file.error(NOT_UTF8)
         } else {
             file.error(format!("is not valid: {cause}"))
         }

@@ -7,12 +7,9 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result, excerpt};
 use crate::folder::Folder;
+use crate::layout::{MODULES, POOLING_CONFIG};
 use crate::metadata::{Metadata, is_present, read_json};
 use crate::source::Source;
-
-/// The files in which sentence-transformers keeps a model's last steps.
-pub(crate) const MODULES: &str = "modules.json";
-pub(crate) const POOLING_CONFIG: &str = "1_Pooling/config.json";
 
 /// In the order of their numbers in GGUF.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

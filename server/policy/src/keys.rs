@@ -8,8 +8,6 @@ use http::{HeaderMap, HeaderValue};
 use ring::digest::{SHA256, digest};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
-use crate::policy::decode;
-
 /// With these, the gate's key names the policy and the tenant that it acts under.
 pub const POLICY_HEADER: &str = "X-Penstock-Policy";
 pub const TENANT_HEADER: &str = "X-Penstock-Tenant";
@@ -44,17 +42,18 @@ pub fn keys_of(text: &str) -> Vec<String> {
 }
 
 fn read_lines(path: &Path, mut complain: impl FnMut(&str)) -> Vec<String> {
-    let read = std::fs::read(path).map_err(|error| match error.kind() {
+    let read = penstock_text::read(path).map_err(|error| match error.kind() {
         ErrorKind::NotFound => "there is no such key file".into(),
         _ => error.to_string(),
     });
-    let Ok(text) = read.and_then(decode).inspect_err(|why| complain(why)) else {
+    let Ok(text) = read.inspect_err(|why| complain(why)) else {
         return Vec::new();
     };
     parse_lines(&text, complain)
 }
 
 fn parse_lines(text: &str, mut complain: impl FnMut(&str)) -> Vec<String> {
+    // Files that were joined have a byte-order mark where each began.
     let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
     let lines = (1..).zip(text.split(['\r', '\n']).map(str::trim));
     let (mut keys, mut seen) = (Vec::new(), HashSet::new());

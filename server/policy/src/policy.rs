@@ -59,7 +59,7 @@ impl Policy {
 
     /// Reads YAML or JSON text.
     pub fn from_yaml(text: &str) -> Result<Self, PolicyError> {
-        parse(text).map_err(PolicyError::Declaration)
+        parse(&penstock_text::lossy(text)).map_err(PolicyError::Declaration)
     }
 
     /// The policy as a file. Equal policies give equal text.
@@ -77,18 +77,17 @@ impl Policy {
 /// A failed export leaves an empty file, which would ask for no key and leave the gate less to
 /// prove. `nothing` is how a file says that it means to hold nothing.
 pub(crate) fn read_file<T: DeserializeOwned>(path: &Path, nothing: &str) -> Result<T, PolicyError> {
-    let read = |bytes: Vec<u8>| {
-        if bytes.is_empty() && path.is_file() {
+    let read = |text: String| {
+        if text.is_empty() && path.is_file() {
             return Err(format!("the file is empty; for none, write {nothing}"));
         }
-        parse(&decode(bytes)?)
+        parse(&text)
     };
-    (std::fs::read(path).map_err(|error| error.to_string()).and_then(read))
+    (penstock_text::read(path).map_err(|error| error.to_string()).and_then(read))
         .map_err(|reason| PolicyError::Declaration(format!("{}: {reason}", path.display())))
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Reading<T> {
-    let text = text.trim_start_matches('\u{feff}');
     serde_yaml::from_str(text).map_err(|error| {
         let message = error.to_string();
         let is_tabbed = |line: usize| {
@@ -106,21 +105,6 @@ fn parse<T: DeserializeOwned>(text: &str) -> Reading<T> {
             _ => message,
         }
     })
-}
-
-/// YAML may be UTF-16, which is what a redirection writes in Windows PowerShell.
-pub(crate) fn decode(bytes: Vec<u8>) -> Reading<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks::<2>();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.ok_or_else(|| "the file is not Unicode text; save it as UTF-8".into())
 }
 
 #[derive(Default)]

@@ -28,5 +28,5 @@ pub const SMOLLM_URI: &str = "hf://HuggingFaceTB/SmolLM2-135M-Instruct";
 /// The folder of [`SMOLLM_URI`], which is downloaded into the Hugging Face cache once.
 #[cfg(feature = "smollm")]
 pub fn smollm() -> std::path::PathBuf {
-    penstock_model::Fetcher::from_env().locate(SMOLLM_URI).unwrap_or_else(|error| panic!("{error}"))
+    penstock_fetch::Fetcher::from_env().locate(SMOLLM_URI).unwrap_or_else(|error| panic!("{error}"))
 }

@@ -168,7 +168,7 @@ impl Client {
         let retry_after = (response.headers().get("Retry-After"))
             .and_then(|value| value.to_str().ok()?.parse::<u32>().ok())
             .map(|seconds| Duration::from_secs(seconds.max(1).into()));
-        let text = String::from_utf8_lossy(&response.body_mut().read_to_vec()?).into_owned();
+        let text = penstock_text::lossy(response.body_mut().read_to_vec()?);
         Ok(Answer { status, text, retry_after })
     }
 

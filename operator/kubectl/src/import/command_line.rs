@@ -22,7 +22,7 @@ pub struct CommandLine {
 }
 
 pub fn split(text: &str) -> Result<Vec<String>> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace(" \\\n", " ");
+    let text = text.replace("\r\n", "\n").replace(" \\\n", " ");
     shlex::split(&text).context("the command line has a quote that is not closed")
 }
 

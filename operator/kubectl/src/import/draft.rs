@@ -178,7 +178,7 @@ fn count(text: &str) -> Result<u32> {
 }
 
 fn read(path: &str) -> Result<String> {
-    std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))
+    penstock_text::read(path).with_context(|| format!("cannot read {path}"))
 }
 
 /// A name that the resource's Service can have too.

@@ -31,10 +31,12 @@ pub struct Options {
 pub fn run(kubectl: &Kubectl, options: &Options) -> Result<()> {
     let words = match &options.words[..] {
         [] => {
-            let text = std::io::read_to_string(std::io::stdin());
+            let mut bytes = Vec::new();
+            let read = std::io::Read::read_to_end(&mut std::io::stdin(), &mut bytes);
+            let text = read.and_then(|_| penstock_text::decode(&bytes));
             command_line::split(&text.context("cannot read standard input")?)?
         }
-        [text] => command_line::split(text)?,
+        [text] => command_line::split(&penstock_text::lossy(text))?,
         words => words.to_vec(),
     };
     let draft = Draft::of(&command_line::read(&words), &options.claim)?;

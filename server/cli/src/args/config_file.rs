@@ -36,7 +36,7 @@ fn read(path: &str) -> Result<Vec<Setting>> {
     let mut settings = Vec::new();
     // Other sections are presets for single models in llama-server's router mode.
     let mut applies = true;
-    let text = text_file::read(path)?.replace("\r\n", "\n");
+    let text = text_file::read(path)?;
     for (line, number) in text.split(['\r', '\n']).zip(1..) {
         let place = format!("{path}, line {number}");
         let line = line.split([';', '#']).next().unwrap_or_default().trim();

@@ -1,7 +1,8 @@
 //! The flags that fit a model into memory.
 
 use anyhow::{Context, Result};
-use penstock_model::Fetcher;
+use penstock_fetch::Fetcher;
+use penstock_model::Conversion;
 
 use super::Options;
 use super::flag::{Flag, number};
@@ -31,7 +32,8 @@ pub const QUANTIZE: &[Flag] = &[
 ];
 
 fn set_conversion(options: &mut Options, text: &str) -> Result<()> {
-    options.reading.conversion = Some(Fetcher::from_env().conversion(text.parse()?)?);
+    let cache = Fetcher::from_env().conversion_cache()?;
+    options.reading.conversion = Some(Conversion::new(text.parse()?, cache));
     Ok(())
 }
 

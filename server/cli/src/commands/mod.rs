@@ -5,7 +5,7 @@ mod offline;
 pub mod pull;
 pub mod serve;
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result};
 use penstock_model::Tokenizer;
@@ -15,7 +15,9 @@ use crate::setup::model_source;
 
 pub fn tokenize(options: &Options) -> Result<()> {
     let tokenizer = Tokenizer::open(options.hub.locate(&model_source(options)?)?)?;
-    let text = io::read_to_string(io::stdin()).context("standard input")?;
+    let mut bytes = Vec::new();
+    let text = io::stdin().read_to_end(&mut bytes).and_then(|_| penstock_text::decode(&bytes));
+    let text = text.context("standard input")?;
     print(&(serde_json::to_string(&tokenizer.encode(&text, false, false))? + "\n"))
 }
 

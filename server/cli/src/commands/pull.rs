@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use axum::routing::get;
 use axum::{Json, Router};
-use penstock_model::{FetchError, Model, Pinned, Progress};
+use penstock_fetch::{FetchError, Pinned, Progress};
+use penstock_model::Model;
 use serde_json::json;
 
 use super::print;
@@ -28,8 +29,8 @@ pub fn run(options: &Options) -> Result<()> {
     print(&(path.map_or(uri, |path| path.display().to_string()) + "\n"))
 }
 
-pub fn may_pass(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(FetchError::is_passing)
+pub fn is_transient(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(FetchError::is_transient)
 }
 
 fn pull(options: &Options) -> Result<Pinned> {

@@ -44,7 +44,7 @@ async fn serve(options: Options, checked: Checked) -> Result<()> {
 
     let open = server.opener();
     let running = Running::start(|stop| server.run(stop));
-    info!("loading {:?}", penstock_model::without_secrets(&checked.source));
+    info!("loading {:?}", penstock_fetch::without_secrets(&checked.source));
     let loading = spawn_blocking(move || {
         let (service, engine) = load(&options, &checked)?;
         open(service)?;
@@ -70,7 +70,7 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     let loaded = checked.load(options)?;
     let template = loaded.chat_template(options)?;
     let mut config =
-        ServiceConfig::new(penstock_model::without_secrets(&checked.source), loaded.layers);
+        ServiceConfig::new(penstock_fetch::without_secrets(&checked.source), loaded.layers);
     config.chat.clone_from(&options.chat);
     config.embeddings = options.embeddings.config(loaded.model.info())?;
     config.aliases.clone_from(&options.aliases);

@@ -101,7 +101,7 @@ fn a_pull_reports_its_progress_and_then_a_source_that_runs_those_bytes() {
 }
 
 #[test]
-fn a_failure_that_may_pass_has_its_own_exit_code() {
+fn a_failure_that_is_transient_has_its_own_exit_code() {
     let site = Site::start();
     for (status, code) in [("404", 1), ("401", 1), ("503", 2), ("429", 2)] {
         let url = format!("{}/{status}", site.url);

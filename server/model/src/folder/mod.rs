@@ -5,36 +5,20 @@ mod shards;
 
 use std::path::{Path, PathBuf};
 
-use penstock_backend::TensorBytes;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub(crate) use self::shards::{open_safetensors, shard_names};
+pub(crate) use self::shards::open_safetensors;
 use crate::conversion::Conversion;
 use crate::error::Result;
-use crate::mapping::MappedFile;
-use crate::metadata::{Metadata, is_present};
-use crate::pooling::{MODULES, POOLING_CONFIG};
+use crate::layout::{CONFIG, GENERATION_CONFIG, TEMPLATE, TOKENIZER_CONFIG, TOOL_USE_TEMPLATE};
+use crate::metadata::{Metadata, is_present, read_text};
 use crate::template::TemplateSources;
-use crate::text::{NOT_UTF8, without_mark};
 use crate::weights::Weights;
-
-pub(crate) const CONFIG: &str = "config.json";
-pub(crate) const TOKENIZER: &str = "tokenizer.json";
-pub(crate) const WEIGHTS: &str = "model.safetensors";
-pub(crate) const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
-const GENERATION_CONFIG: &str = "generation_config.json";
-const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
-const TEMPLATE: &str = "chat_template.jinja";
-const TOOL_USE_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 
 /// Sampler settings that have one name in `generation_config.json` and in a GGUF file.
 const SAMPLING_KEYS: &str = "top_k top_p min_p xtc_probability xtc_threshold penalty_last_n \
     penalty_repeat mirostat mirostat_tau mirostat_eta sequence";
-
-/// The files that are read if they exist.
-pub(crate) const OPTIONAL_FILES: [&str; 6] =
-    [GENERATION_CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOOL_USE_TEMPLATE, MODULES, POOLING_CONFIG];
 
 pub(crate) struct Folder {
     pub path: PathBuf,
@@ -122,11 +106,6 @@ impl Folder {
 
     fn text(&self, name: &str) -> Result<Option<String>> {
         let path = self.path.join(name);
-        if !is_present(&path) {
-            return Ok(None);
-        }
-        let file = MappedFile::open(&path)?;
-        let text = str::from_utf8(without_mark(file.bytes())).map_err(|_| file.error(NOT_UTF8))?;
-        Ok(Some(text.to_owned()))
+        is_present(&path).then(|| read_text(&path)).transpose()
     }
 }

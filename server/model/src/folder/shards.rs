@@ -1,16 +1,15 @@
 //! The safetensors files of a folder.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use penstock_backend::{DType, TensorBytes};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
-use super::{WEIGHTS, WEIGHTS_INDEX};
 use crate::error::{Error, Result, excerpt};
+use crate::layout::{WEIGHTS, WEIGHTS_INDEX, shard_names};
 use crate::mapping::MappedFile;
-use crate::metadata::{Metadata, is_present};
+use crate::metadata::is_present;
 use crate::weights::{Entry, Weights};
 
 pub(super) fn open(folder: &Path) -> Result<Weights> {
@@ -32,16 +31,6 @@ pub(super) fn open(folder: &Path) -> Result<Weights> {
 pub(crate) fn open_safetensors(path: &Path) -> Result<Weights> {
     let mut weights = Weights::new(path);
     add_shard(&mut weights, path).map(|()| weights)
-}
-
-/// The files that an index refers to, all of them in the index's own folder.
-pub(crate) fn shard_names(index: &Path) -> Result<BTreeSet<String>> {
-    let index = Metadata::read(index)?;
-    let files: BTreeMap<String, String> = index.require("weight_map")?;
-    match files.values().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
-        Some(name) => Err(index.error(format!("{:?} is not a plain file name", excerpt(name)))),
-        None => Ok(files.into_values().collect()),
-    }
 }
 
 fn add_shard(weights: &mut Weights, path: &Path) -> Result<()> {

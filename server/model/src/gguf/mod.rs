@@ -1,7 +1,7 @@
 //! GGUF files: a header of metadata and tensor descriptions, then the tensors' bytes.
 
 mod cursor;
-pub(crate) mod parts;
+mod parts;
 
 use std::path::Path;
 use std::sync::Arc;

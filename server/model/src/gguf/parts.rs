@@ -5,26 +5,8 @@ use std::path::Path;
 
 use super::Gguf;
 use crate::error::Result;
+use crate::layout::part_names;
 use crate::weights::Weights;
-
-/// The name of every part, in order, if `name` is that of one.
-pub(crate) fn part_names(name: &str) -> Option<Vec<String>> {
-    let (stem, count) = split_of(name)?;
-    Some((1..=count).map(|part| part_name(stem, part, count)).collect())
-}
-
-pub(crate) fn part_name(stem: &str, part: usize, count: usize) -> String {
-    format!("{stem}-{part:05}-of-{count:05}.gguf")
-}
-
-/// The stem and the count in a part's name.
-pub(crate) fn split_of(name: &str) -> Option<(&str, usize)> {
-    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
-    let (stem, part) = rest.rsplit_once('-')?;
-    let (part, count) = (part.parse().ok()?, count.parse().ok()?);
-    let is_split = count < 100_000 && (1..=count).contains(&part);
-    (is_split && name == part_name(stem, part, count)).then_some((stem, count))
-}
 
 impl Gguf {
     /// Which part this file is, from 0, and of how many.

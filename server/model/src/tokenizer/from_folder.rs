@@ -17,7 +17,8 @@ use super::{
     sentencepiece,
 };
 use crate::error::{Error, Result, excerpt};
-use crate::folder::{Folder, TOKENIZER};
+use crate::folder::Folder;
+use crate::layout::TOKENIZER;
 use crate::metadata::{Metadata, read_json};
 
 /// Far above any real vocabulary. A damaged id must not decide how much is allocated.

@@ -7,7 +7,6 @@ mod quantized;
 mod rope;
 mod run;
 mod smollm;
-mod sources;
 mod template;
 mod tokenizer;
 mod vocabularies;

@@ -1,12 +1,12 @@
 //! The real model, from the real hub. The expected values are llama-server's answers.
 
-use penstock_model::{Chat, Fetcher, Model, Tokenizer};
-use penstock_testkit::{Gguf, SMOLLM_URI};
+use penstock_model::{Chat, Model, Tokenizer};
+use penstock_testkit::{Gguf, smollm};
 use serde_json::{Value, json};
 
 #[test]
 fn smollm_is_fetched_and_read_as_llama_server_reads_it() {
-    let model = Model::open(Fetcher::from_env().locate(SMOLLM_URI).unwrap()).unwrap();
+    let model = Model::open(smollm()).unwrap();
     let (info, tokenizer) = (model.info(), model.tokenizer());
     assert_eq!((info.parameters, info.training_context), (134_515_008, 8192));
     assert_eq!(tokenizer.end_tokens(), [0, 2, 4]);
@@ -30,7 +30,7 @@ fn smollm_is_fetched_and_read_as_llama_server_reads_it() {
 
 #[test]
 fn smollms_vocabulary_encodes_alike_from_gguf_metadata() {
-    let folder = Fetcher::from_env().locate(SMOLLM_URI).unwrap();
+    let folder = smollm();
     let file = std::fs::read(folder.join("tokenizer.json")).unwrap();
     let file: Value = serde_json::from_slice(&file).unwrap();
     let mut spellings = vec![""; 49_152];

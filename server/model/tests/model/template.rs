@@ -134,9 +134,13 @@ fn a_byte_order_mark_stays_out_of_the_prompt_and_another_encoding_is_named() {
     fs::write(folder.path().join("chat_template.jinja"), "\u{feff}a\r\nb\r\n").unwrap();
     let template = Model::open(&folder).unwrap().chat_template().unwrap();
     assert_eq!(template.render(&Chat::new(&[])).unwrap(), "a\nb");
+    let utf16 = "\u{feff}\u{e9}\r\nb".encode_utf16().flat_map(u16::to_le_bytes);
+    fs::write(folder.path().join("chat_template.jinja"), utf16.collect::<Vec<_>>()).unwrap();
+    let template = Model::open(&folder).unwrap().chat_template().unwrap();
+    assert_eq!(template.render(&Chat::new(&[])).unwrap(), "\u{e9}\nb");
     for name in ["chat_template.jinja", "generation_config.json"] {
-        fs::write(folder.path().join(name), b"\xFF\xFE{\0}\0").unwrap();
-        assert_refused(&folder, &format!("{name}: is not UTF-8 text"));
+        fs::write(folder.path().join(name), b"{\"caf\xE9\": 1}").unwrap();
+        assert_refused(&folder, &format!("{name}: it is not UTF-8 text"));
     }
 }
 

@@ -46,7 +46,7 @@ impl Setting for Gbnf {
     }
 
     fn from_flag(flag: FlagValue, _: Option<&Self>, row: &Parameter) -> Reading<Option<Self>> {
-        Self::from_request(&json!(flag.raw.trim_start_matches('\u{feff}')), row)
+        Self::from_request(&json!(penstock_text::lossy(flag.raw)), row)
     }
 
     fn to_declaration(&self) -> Value {
@@ -56,7 +56,7 @@ impl Setting for Gbnf {
 
 impl OutputSchema {
     fn parse(text: &str) -> Reading<Self> {
-        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        match serde_json::from_str(&penstock_text::lossy(text)) {
             Ok(schema @ Value::Object(_)) => Ok(Self(Some(schema))),
             Ok(other) => Err(format!("a schema's {}", wrong_type("object", &other))),
             Err(error) => Err(format!("the schema is not JSON ({error} of the schema)")),

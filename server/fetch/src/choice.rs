@@ -1,0 +1,119 @@
+//! Which of a source's files make the model.
+
+use std::path::PathBuf;
+
+use penstock_model::layout::{
+    ADAPTER_FILES, CONFIG, OPTIONAL_FILES, TOKENIZER, WEIGHTS, WEIGHTS_INDEX, shard_names,
+};
+
+use crate::failure::{Failure, permanent};
+use crate::names::{is_gguf, is_later_part, is_projector, is_quantized_as, parts};
+
+/// As llama-server has it.
+const USUAL_QUANTIZATION: &str = "Q4_K_M";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Selector<'a> {
+    File(&'a str),
+    Quantization(&'a str),
+    /// The first GGUF file with this tag in its name, as llama-server picks it.
+    Tagged(Option<&'a str>),
+    /// A folder's model, or else the only or the usual GGUF file. The text says how to pick another.
+    Any(&'static str),
+}
+
+pub(crate) struct Choice {
+    /// The file to open, or none for the folder itself.
+    pub entry: Option<String>,
+    files: Vec<String>,
+}
+
+fn first_tagged<'a>(ggufs: &[&'a str], tag: Option<&str>) -> Option<&'a str> {
+    const SIDE_FILES: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
+    let is_model = |file: &&str| {
+        let name = file.rsplit('/').next().unwrap_or(file);
+        !SIDE_FILES.iter().any(|mark| name.contains(mark))
+    };
+    let mut models = ggufs.iter().copied().filter(is_model);
+    let with = |tag: &str| {
+        let marks = ['.', '-'].map(|end| format!("{}{end}", tag.to_lowercase()));
+        models.clone().find(|file| marks.iter().any(|mark| file.to_lowercase().contains(mark)))
+    };
+    match tag {
+        Some(tag) => with(tag),
+        None => with(USUAL_QUANTIZATION).or_else(|| with("Q8_0")).or_else(|| models.next()),
+    }
+}
+
+impl Choice {
+    /// A GGUF file, with its other parts.
+    pub fn file(name: &str) -> Self {
+        let files = parts(name);
+        Self { entry: files.first().cloned(), files }
+    }
+
+    pub fn among(files: &[String], selector: Selector) -> Result<Self, Failure> {
+        let has = |name: &&str| files.iter().any(|file| file == name);
+        let names = files.iter().map(String::as_str);
+        let ggufs: Vec<_> = names.filter(|file| is_gguf(file) && !is_later_part(file)).collect();
+        let only = |wanted: &dyn Fn(&str) -> bool| {
+            let mut found = ggufs.iter().filter(|file| wanted(file));
+            found.next().filter(|_| found.next().is_none()).map(|file| Self::file(file))
+        };
+        let listed = ggufs.join(", ");
+        let weights = [WEIGHTS, WEIGHTS_INDEX].into_iter().find(has);
+        let choice = match (selector, weights) {
+            (Selector::File(file), _) if has(&file) => Ok(Self::file(file)),
+            (Selector::File(file), _) if ggufs.is_empty() => {
+                Err(format!("has no {file}, nor any GGUF file"))
+            }
+            (Selector::File(file), _) => Err(format!("has no {file}, only {listed}")),
+            (Selector::Quantization(name), _) => only(&|file| is_quantized_as(file, name))
+                .ok_or_else(|| format!("no one GGUF file is {name}; name one of [{listed}]")),
+            (Selector::Tagged(None), _) if ggufs.is_empty() => {
+                return Self::among(files, Selector::Any(""));
+            }
+            (Selector::Tagged(tag), _) => {
+                first_tagged(&ggufs, tag).map(Self::file).ok_or_else(|| {
+                    format!("no GGUF file is {}; name one of [{listed}]", tag.unwrap_or("a model"))
+                })
+            }
+            (Selector::Any(_), Some(weights)) if [CONFIG, TOKENIZER].iter().all(has) => {
+                let small = [CONFIG, TOKENIZER].into_iter().chain(OPTIONAL_FILES).filter(has);
+                Ok(Self { entry: None, files: small.chain([weights]).map(Into::into).collect() })
+            }
+            (Selector::Any(_), _) if ADAPTER_FILES.iter().all(has) => {
+                Ok(Self { entry: None, files: ADAPTER_FILES.map(Into::into).into() })
+            }
+            (Selector::Any(_), _) if ggufs.is_empty() => {
+                Err(format!("has neither a GGUF file, nor {CONFIG}, {TOKENIZER} and {WEIGHTS}"))
+            }
+            (Selector::Any(advice), _) => only(&|file| !is_projector(file))
+                .or_else(|| only(&|file| is_quantized_as(file, USUAL_QUANTIZATION)))
+                .ok_or_else(|| format!("{advice}: {listed}")),
+        };
+        let choice = choice.map_err(permanent)?;
+        match choice.files.iter().find(|file| !has(&file.as_str())) {
+            Some(part) => Err(permanent(format!("lacks the part {part}"))),
+            None => Ok(choice),
+        }
+    }
+
+    /// Every file of the model. A sharded folder's index is got through `obtain`, to be read.
+    pub fn files(
+        &self,
+        obtain: impl FnOnce(&str) -> Result<PathBuf, Failure>,
+    ) -> Result<Vec<String>, Failure> {
+        let mut files = self.files.clone();
+        if self.entry.is_none() && files.iter().any(|file| file == WEIGHTS_INDEX) {
+            files.extend(shard_names(&obtain(WEIGHTS_INDEX)?).map_err(permanent)?);
+        }
+        Ok(files)
+    }
+
+    /// The path to open, where `folder` holds the files.
+    pub fn within(&self, mut folder: PathBuf) -> PathBuf {
+        folder.extend(&self.entry);
+        folder
+    }
+}

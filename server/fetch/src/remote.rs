@@ -1,0 +1,81 @@
+//! The fetch that every source but the hub shares.
+
+use crate::choice::Choice;
+use crate::digest::Checksum;
+use crate::download::RemoteFile;
+use crate::failure::Failure;
+use crate::job::{Goal, Job, Pinned, stale};
+use crate::names::without_secrets;
+use crate::source::pinned;
+use crate::store::Store;
+use crate::web::{Ask, Response, Web};
+
+/// A place that holds a model. Making one costs no request.
+pub(crate) trait Remote {
+    /// Tells the place from one of the same name behind another endpoint.
+    fn key(&self) -> String;
+
+    fn choose(&mut self, web: &Web) -> Result<Choice, Failure>;
+
+    fn describe(&self, web: &Web, name: &str) -> Result<RemoteFile, Failure>;
+
+    fn read(&self, web: &Web, name: &str, ask: Ask) -> Result<Response, Failure>;
+
+    /// A URI that cannot move, where the source has such a thing: before [`Self::choose`] only if
+    /// that is what the user wrote.
+    fn own_pin(&self) -> Option<String> {
+        None
+    }
+}
+
+pub(crate) fn fetch(job: &Job, mut remote: impl Remote) -> Result<Pinned, Failure> {
+    let store = Store::new(job.settings)?;
+    let pin = remote.own_pin();
+    let pin = pin.or_else(|| Some(pinned(&remote.key(), job.source.pin.as_ref()?)));
+    let cached = store.find(pin.as_ref().unwrap_or(&remote.key()));
+    let model = match cached {
+        Some(found) if pin.is_some() || job.goal == Goal::Open => Ok(found),
+        cached => match (download(job, &store, &mut remote), cached) {
+            (Err(Failure::Transient(cause)), Some(found)) => Ok(stale(found, &cause)),
+            (result, _) => result,
+        },
+    }?;
+    // The store keeps no secret, but the URI may need one.
+    let is_signed = without_secrets(job.source.place) != job.source.place;
+    Ok(if is_signed {
+        Pinned { uri: pinned(job.source.place, &model.sha256), ..model }
+    } else {
+        model
+    })
+}
+
+fn download(job: &Job, store: &Store, remote: &mut impl Remote) -> Result<Pinned, Failure> {
+    let Job { source, goal, progress, .. } = *job;
+    let web = Web::new(job.settings)?;
+    let is_moving = source.pin.is_none() && remote.own_pin().is_none();
+    let choice = remote.choose(&web)?;
+    let obtain = |file: &RemoteFile| {
+        store.obtain(&remote.key(), file, &|ask| remote.read(&web, &file.name, ask), progress)
+    };
+    let names = choice.files(|index| Ok(store.blob(&obtain(&remote.describe(&web, index)?)?)))?;
+    let files = names.iter().map(|name| remote.describe(&web, name));
+    let mut files = files.collect::<Result<Vec<_>, _>>()?;
+    let is_vouched_for = files.iter().all(|file| file.stated().is_some());
+    if let ([only], Some(pin)) = (&mut files[..], &source.pin) {
+        only.checksum.get_or_insert_with(|| Checksum::Sha256(pin.clone()));
+    }
+    let uri = |digest: &str| remote.own_pin().unwrap_or_else(|| pinned(source.place, digest));
+    if goal == Goal::Pin && is_vouched_for {
+        let pieces: Vec<_> = files.iter().filter_map(RemoteFile::stated).collect();
+        return Ok(Pinned::of(&pieces, None, uri));
+    }
+
+    progress.expect(files.iter().map(|file| file.size));
+    let pieces = files.iter().map(obtain).collect::<Result<Vec<_>, _>>()?;
+    let fetched = Pinned::of(&pieces, None, uri);
+    source.check(&fetched.sha256)?;
+    let mut keys = vec![pinned(&remote.key(), &fetched.sha256)];
+    keys.extend(remote.own_pin());
+    keys.extend(is_moving.then(|| remote.key()));
+    store.keep(&keys, &fetched.uri, choice.entry, pieces)
+}

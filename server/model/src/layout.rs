@@ -1,0 +1,55 @@
+//! Which files make a model, and what they are called.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use crate::error::{Result, excerpt};
+use crate::metadata::Metadata;
+
+pub const CONFIG: &str = "config.json";
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const WEIGHTS: &str = "model.safetensors";
+pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
+pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub(crate) const TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const TOOL_USE_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+/// With the next, where sentence-transformers keeps a model's last steps.
+pub(crate) const MODULES: &str = "modules.json";
+pub(crate) const POOLING_CONFIG: &str = "1_Pooling/config.json";
+pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
+pub(crate) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+
+/// The files of a folder that are read if they exist.
+pub const OPTIONAL_FILES: [&str; 6] =
+    [GENERATION_CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOOL_USE_TEMPLATE, MODULES, POOLING_CONFIG];
+pub const ADAPTER_FILES: [&str; 2] = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
+
+/// The files that an index refers to, all of them in the index's own folder.
+pub fn shard_names(index: &Path) -> Result<BTreeSet<String>> {
+    let index = Metadata::read(index)?;
+    let files: BTreeMap<String, String> = index.require("weight_map")?;
+    match files.values().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
+        Some(name) => Err(index.error(format!("{:?} is not a plain file name", excerpt(name)))),
+        None => Ok(files.into_values().collect()),
+    }
+}
+
+/// The name of every part of a split GGUF file, in order, if `name` is that of one.
+pub fn part_names(name: &str) -> Option<Vec<String>> {
+    let (stem, count) = split_of(name)?;
+    Some((1..=count).map(|part| part_name(stem, part, count)).collect())
+}
+
+pub fn part_name(stem: &str, part: usize, count: usize) -> String {
+    format!("{stem}-{part:05}-of-{count:05}.gguf")
+}
+
+/// The stem and the count in a part's name.
+pub fn split_of(name: &str) -> Option<(&str, usize)> {
+    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, part) = rest.rsplit_once('-')?;
+    let (part, count) = (part.parse().ok()?, count.parse().ok()?);
+    let is_split = count < 100_000 && (1..=count).contains(&part);
+    (is_split && name == part_name(stem, part, count)).then_some((stem, count))
+}
