@@ -1,7 +1,7 @@
 use std::pin::pin;
 
 use futures::FutureExt;
-use penstock_budget::{Budget, Limits, Refusal, Reservation, Share};
+use penstock_budget::{Budget, Limits, Refusal, Reservation, Share, Tally};
 
 const LIMITS: Limits = Limits { total: 100, share: 80, floor: 10 };
 
@@ -37,4 +37,26 @@ fn those_that_wait_go_in_turn_as_memory_is_freed() {
     held.shrink_to(10);
     assert_eq!([large.now_or_never(), small.now_or_never()], [Some(Ok(())); 2]);
     assert_eq!(share.held(), 75);
+}
+
+#[test]
+fn new_work_leaves_room_for_work_in_progress() {
+    let share = Budget::new(LIMITS).share();
+    let (mut running, mut new) = (take(&share, 50).unwrap(), share.reservation());
+    assert_eq!(new.try_grow_leaving(11, 20), Err(Refusal::Busy));
+    assert_eq!([new.try_grow_leaving(10, 20), running.try_grow(20)], [Ok(()); 2]);
+}
+
+#[test]
+fn a_tally_covers_its_charges_and_tells_too_large_from_busy() {
+    let share = Budget::new(LIMITS).share();
+    let (tally, other) = (Tally::new(&share), take(&share, 20).unwrap());
+    assert_eq!([tally.charge(30), tally.make_room(25), tally.make_room(30)], [Ok(()); 3]);
+    assert_eq!(tally.charge(31), Err(Refusal::Busy));
+    tally.set_held_elsewhere(other.bytes());
+    assert_eq!(tally.charge(31), Err(Refusal::TooLarge { bytes: 81, share: 80 }));
+
+    let part = tally.split_off(10);
+    tally.trim();
+    assert_eq!((tally.charged(), part.bytes(), share.held()), (20, 10, 50));
 }
