@@ -86,7 +86,7 @@ struct Cli {
     port: u16,
     /// text, or json for one object a line; the gateways follow it
     #[arg(long, value_name = "FORMAT", default_value = "text")]
-    log_format: penstock_log::Format,
+    log_format: penstock_process::log::Format,
 }
 
 #[derive(Subcommand)]
@@ -114,7 +114,7 @@ fn main() -> ExitCode {
     };
     outcome.map_or_else(
         |error| {
-            penstock_log::fatal(&error);
+            penstock_process::log::fatal(&error);
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,
@@ -129,7 +129,7 @@ fn crd_yaml() -> String {
 #[tokio::main(flavor = "current_thread")]
 async fn run(cli: Cli) -> anyhow::Result<()> {
     let levels = Targets::new().with_default(Level::WARN).with_target(module_path!(), Level::INFO);
-    penstock_log::start_plain(cli.log_format, levels);
+    penstock_process::log::start_plain(cli.log_format, levels);
     let image = cli.server_image.context("--server-image is required")?;
     let root_key = RootKeyFile(cli.root_key_file.context("--root-key-file is required")?);
     root_key.read()?;

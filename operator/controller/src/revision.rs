@@ -15,7 +15,7 @@ pub struct Defaults {
     pub cuda_image: Option<String>,
     pub listen: Listen,
     /// For gateways. A server's is among its flags.
-    pub log_format: penstock_log::Format,
+    pub log_format: penstock_process::log::Format,
 }
 
 impl Defaults {

@@ -10,7 +10,7 @@ use axum::response::Response;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use penstock_port::{Draining, poll_tcp};
+use penstock_process::{Draining, poll_tcp};
 use tokio::net::{TcpListener, TcpStream};
 
 /// How long a connection may be idle, or take over a request's head.
@@ -43,5 +43,5 @@ pub async fn serve<Answer: Future<Output = Response> + Send + 'static>(
             let _ = connection.await;
         });
     };
-    penstock_port::serve(move |context| poll_tcp(&listener, context), start, shutdown).await;
+    penstock_process::serve(move |context| poll_tcp(&listener, context), start, shutdown).await;
 }

@@ -30,7 +30,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, value_parser};
 use penstock_policy::{Policy, keys_in};
-use penstock_port::{Running, Signals, bind_tcp};
+use penstock_process::{Running, Signals, bind_tcp};
 use penstock_traffic::{Assignment, Destination, Pool};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{Level, info};
@@ -56,7 +56,7 @@ struct Cli {
     port: u16,
     /// text, or json for one object a line
     #[arg(long, value_name = "FORMAT", default_value = "text")]
-    log_format: penstock_log::Format,
+    log_format: penstock_process::log::Format,
     /// Print a script that completes words in this shell
     #[arg(long, value_name = "SHELL", exclusive = true)]
     completions: Option<clap_complete::Shell>,
@@ -117,14 +117,14 @@ fn main() -> ExitCode {
         clap_complete::generate(shell, &mut Cli::command(), "penstock-gateway", &mut stdout());
         return ExitCode::SUCCESS;
     }
-    penstock_log::start_plain(cli.log_format, Targets::new().with_default(Level::INFO));
+    penstock_process::log::start_plain(cli.log_format, Targets::new().with_default(Level::INFO));
     // Each stream takes two descriptors, and the usual soft limit is 1,024.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     match run(&cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            penstock_log::fatal(&error);
+            penstock_process::log::fatal(&error);
             ExitCode::FAILURE
         }
     }

@@ -29,7 +29,7 @@ pub fn main() -> ExitCode {
         command.map_or_else(|| without_command(&words), |command| run(command, &words[1..]))
     });
     outcome.unwrap_or_else(|error| {
-        penstock_log::fatal(&error);
+        penstock_process::log::fatal(&error);
         if commands::pull::is_transient(&error) { ExitCode::from(2) } else { failure }
     })
 }

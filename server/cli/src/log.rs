@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use penstock_log::Style;
+use penstock_process::log::Style;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 
@@ -23,6 +23,6 @@ pub fn start(options: &LogOptions) -> Result<()> {
     let path = options.file.as_ref().filter(|path| !path.is_empty() && !options.disabled);
     let level = if options.disabled { Some(LevelFilter::OFF) } else { options.level };
     let levels = Targets::new().with_default(level.unwrap_or(LevelFilter::INFO));
-    penstock_log::start(style, path.map(create).transpose()?, levels);
+    penstock_process::log::start(style, path.map(create).transpose()?, levels);
     Ok(())
 }

@@ -83,6 +83,7 @@ impl Port {
         let connections = Connections::new(router, &self.config, most);
         let listener = self.listener;
         let start = |socket, draining| connections.start(socket, draining);
-        penstock_port::serve(move |context| listener.poll_accept(context), start, shutdown).await;
+        penstock_process::serve(move |context| listener.poll_accept(context), start, shutdown)
+            .await;
     }
 }

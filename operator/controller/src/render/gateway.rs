@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use penstock_api::{Gateway, InferenceServiceSpec, PodSettings, labels};
-use penstock_log::Format;
+use penstock_process::log::Format;
 use serde_json::{Value, json};
 
 use super::server::{KEYS, LINGER_SECONDS, STATE, TENANT_KEYS, grace_seconds};

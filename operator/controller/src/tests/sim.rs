@@ -56,7 +56,7 @@ impl Sim {
                 image: "penstock:1".into(),
                 cuda_image: Some("penstock-cuda:1".into()),
                 listen: Listen::default(),
-                log_format: penstock_log::Format::Text,
+                log_format: penstock_process::log::Format::Text,
             },
             events: Vec::new(),
             evidence: None,

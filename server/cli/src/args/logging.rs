@@ -20,7 +20,7 @@ const LEVELS: [LevelFilter; 5] = [
 #[derive(Default)]
 pub struct LogOptions {
     pub disabled: bool,
-    pub format: Option<penstock_log::Format>,
+    pub format: Option<penstock_process::log::Format>,
     pub file: Option<String>,
     pub colors: Option<bool>,
     pub level: Option<LevelFilter>,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use penstock_engine::Engine;
 use penstock_http::{Server, Service, ServiceConfig};
 use penstock_policy::Mode;
-use penstock_port::{Running, Signals};
+use penstock_process::{Running, Signals};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::info;

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use penstock_port::Draining;
+use penstock_process::Draining;
 use tokio::time::timeout;
 use tracing::debug;
 

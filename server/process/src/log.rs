@@ -1,6 +1,4 @@
-//! The log's formats, which the server, the gateway and the operator share.
-
-mod json;
+//! The log, as text or as one JSON object a line.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -8,13 +6,18 @@ use std::io::{self, IsTerminal, Write};
 use std::str::FromStr;
 use std::sync::OnceLock;
 
+use tracing::{Event, Level};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::{self, MakeWriter};
+use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::fmt::{self, FmtContext, FormatEvent, MakeWriter};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry};
 
 type Output = Box<dyn Layer<Registry> + Send + Sync>;
+
+/// The target of the last line, which no level turns off.
+const FATAL: &str = "fatal";
 
 static STARTED: OnceLock<(Style, Option<File>)> = OnceLock::new();
 
@@ -50,11 +53,34 @@ pub struct Style {
 impl Style {
     fn output(self, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) -> Output {
         let layer = fmt::layer().with_writer(writer).log_internal_errors(false);
-        if self.format == Format::Json {
-            return layer.event_format(json::Lines(self)).boxed();
+        let layer = layer.with_ansi(self.colors);
+        let text = fmt::format().with_target(false).with_level(self.level);
+        let json = text.clone().json().flatten_event(true);
+        let json = json.with_current_span(false).with_span_list(false);
+        match (self.format, self.time) {
+            (Format::Text, true) => layer.event_format(text).boxed(),
+            (Format::Text, false) => layer.event_format(text.without_time()).boxed(),
+            (Format::Json, true) => layer.event_format(RenameTimestamp(json)).boxed(),
+            (Format::Json, false) => layer.event_format(json.without_time()).boxed(),
         }
-        let layer = layer.with_ansi(self.colors).with_target(false).with_level(self.level);
-        if self.time { layer.boxed() } else { layer.without_time().boxed() }
+    }
+}
+
+/// Our documented field is `time`, and the library has no setting for its name.
+struct RenameTimestamp<Json>(Json);
+
+impl<Json: FormatEvent<Registry, DefaultFields>> FormatEvent<Registry, DefaultFields>
+    for RenameTimestamp<Json>
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<Registry, DefaultFields>,
+        mut writer: Writer,
+        event: &Event,
+    ) -> std::fmt::Result {
+        let mut line = String::new();
+        self.0.format_event(context, Writer::new(&mut line), event)?;
+        writer.write_str(&line.replacen(r#"{"timestamp":"#, r#"{"time":"#, 1))
     }
 }
 
@@ -63,7 +89,7 @@ pub fn start(style: Style, file: Option<File>, levels: Targets) {
     let (_, file) = STARTED.get_or_init(|| (style, file));
     let mut outputs = vec![style.output(io::stderr)];
     outputs.extend(file.as_ref().map(|file| Style { colors: false, ..style }.output(move || file)));
-    Registry::default().with(outputs).with(levels).init();
+    Registry::default().with(outputs).with(levels.with_target(FATAL, Level::ERROR)).init();
 }
 
 /// Starts it on standard error alone, with whole lines.
@@ -77,10 +103,10 @@ pub fn start_plain(format: Format, levels: Targets) {
 pub fn fatal(error: &impl Display) {
     let text = format!("{error:#}");
     let parts: Vec<_> = text.split(char::is_control).filter(|part| !part.is_empty()).collect();
-    let line = match STARTED.get() {
-        Some((style, _)) if style.format == Format::Json => json::fatal(*style, &parts.join(" ")),
-        _ => format!("error: {}", parts.join(" ")),
-    };
+    if STARTED.get().is_some_and(|(style, _)| style.format == Format::Json) {
+        return tracing::error!(target: FATAL, fatal = true, "{}", parts.join(" "));
+    }
+    let line = format!("error: {}", parts.join(" "));
     let _ = writeln!(io::stderr(), "{line}");
     if let Some(mut file) = STARTED.get().and_then(|(_, file)| file.as_ref()) {
         let _ = writeln!(file, "{line}");
