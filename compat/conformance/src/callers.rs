@@ -47,15 +47,18 @@ impl Callers {
         })?;
         let base = Subject::discover(first.clone(), gate.profile)?;
 
-        let stand_in = if has_own_view {
-            Some(client)
-        } else {
+        let stand_in_for = |tenant| {
+            if has_own_view {
+                return Some(&client);
+            }
             let mut keyed = policy.tenants.iter().zip(&clients);
-            keyed.find_map(|(tenant, client)| client.clone().filter(|_| can_stand_in(tenant)))
+            keyed.find_map(|(other, client)| {
+                client.as_ref().filter(|_| can_stand_in(policy, other, tenant))
+            })
         };
-        let tenants = policy.tenants.iter().zip(clients).map(|(tenant, client)| {
+        let tenants = policy.tenants.iter().zip(clients.clone()).map(|(tenant, client)| {
             let no_key = || Setback::Unproved("apiKeysDir holds no key for this tenant".into());
-            view_of(&base, policy, tenant, client.ok_or_else(no_key)?, stand_in.as_ref())
+            view_of(&base, policy, tenant, client.ok_or_else(no_key)?, stand_in_for(tenant))
         });
         let tenants = tenants.collect();
         let defaults = defaults(&base.props, &policy.layer());
@@ -87,10 +90,20 @@ fn with_own_key(client: &Client, policy: &Policy, tenant: &Tenant) -> Option<Cli
     Some(client.with_key_from(&file, key))
 }
 
-/// No request can undo a default grammar without giving one, so a stand-in has none of its own.
-fn can_stand_in(tenant: &Tenant) -> bool {
-    let Tenant { locked, limits, sampling, .. } = tenant;
-    locked.is_empty()
+/// No request can undo a default grammar without giving one, so a stand-in has none of its own. It
+/// also needs the tenant's adapters.
+fn can_stand_in(policy: &Policy, stand_in: &Tenant, tenant: &Tenant) -> bool {
+    let Tenant { locked, limits, sampling, .. } = stand_in;
+    let view = |tenant| policy.effective(Some(tenant), &ServerLayers::default()).ok();
+    let has_adapters = view(stand_in).zip(view(tenant)).is_some_and(|(ours, theirs)| {
+        // No request can state "as the server's flags say", which a list of adapters also changes.
+        let follows_flags = policy.layer_of(tenant).lora.is_none();
+        ours.adapters.includes(&theirs.adapters)
+            && (!follows_flags
+                || ours.settings.lora.is_empty() && stand_in.adapters == tenant.adapters)
+    });
+    has_adapters
+        && locked.is_empty()
         && limits.max_tokens.is_none()
         && sampling.grammar.is_none()
         && sampling.json_schema.is_none()

@@ -70,6 +70,10 @@ impl Subject {
             return self.ask(route, prompt, &fields.clone().set(field, value.clone()));
         }
         let mut fields = self.with_held_values(fields.clone());
+        // The stand-in may have other adapters by default, and so other logits.
+        if let Some(lora) = Parameter::by_field("lora").filter(|_| !self.defaults.lora.is_empty()) {
+            fields = fields.set(lora.field, self.default_of(lora));
+        }
         if field == "grammar" {
             fields = fields.without("json_schema");
         }

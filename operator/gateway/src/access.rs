@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, HeaderValue};
-use penstock_policy::{KeyRing, Policy, TenantLimits, keys_in, presented_key};
+use penstock_policy::{Admission, Admitted, KeyRing, Policy, TenantLimits, keys_in, presented_key};
 
 use crate::error::Refusal;
 
@@ -14,6 +14,13 @@ pub struct KeyFiles {
     pub tenants: Option<PathBuf>,
     pub admin: Option<PathBuf>,
     pub gateway: Option<PathBuf>,
+}
+
+impl KeyFiles {
+    pub fn admission(&self) -> Admission {
+        let service_keys = self.api_keys.as_deref().map(KeyRing::read_file);
+        Admission { keys_dir: self.tenants.clone(), service_keys }
+    }
 }
 
 pub struct Tenant {
@@ -26,22 +33,21 @@ pub struct Access {
     pub policy: Policy,
     tenants: Vec<Arc<Tenant>>,
     tenant_keys: KeyRing,
-    api_keys: Option<KeyRing>,
+    pub admission: Admission,
     admin_keys: KeyRing,
     /// What the gateway shows to servers.
     pub own_key: Option<HeaderValue>,
 }
 
 impl Access {
-    pub fn read(files: &KeyFiles, mut policy: Policy) -> Self {
-        policy.api_keys_dir = files.tenants.clone().or(policy.api_keys_dir);
+    pub fn read(files: &KeyFiles, policy: Policy) -> Self {
         let tenants = (policy.tenants.iter())
             .map(|tenant| Arc::new(Tenant { name: tenant.name.clone(), limits: tenant.limits }));
         let own_key = files.gateway.as_deref().and_then(|path| keys_in(path).into_iter().next());
         Self {
             tenants: tenants.collect(),
             tenant_keys: policy.read_keys(),
-            api_keys: files.api_keys.as_deref().map(KeyRing::read_file),
+            admission: files.admission(),
             admin_keys: files.admin.as_deref().map(KeyRing::read_file).unwrap_or_default(),
             own_key: own_key.and_then(|key| key.try_into().ok()),
             policy,
@@ -49,13 +55,11 @@ impl Access {
     }
 
     pub fn admit(&self, headers: &HeaderMap) -> Result<Option<Arc<Tenant>>, Refusal> {
-        let key = presented_key(headers);
-        let tenant = self.tenant_keys.holder_of(key).map(|index| self.tenants[index].clone());
-        let is_admitted = match &self.api_keys {
-            Some(keys) => keys.holder_of(key).is_some(),
-            None => self.tenants.is_empty(),
-        };
-        if tenant.is_some() || is_admitted { Ok(tenant) } else { Err(Refusal::Unauthorized) }
+        match self.admission.admit(&self.policy, &self.tenant_keys, presented_key(headers)) {
+            Some(Admitted::Tenant(index)) => Ok(Some(self.tenants[index].clone())),
+            Some(Admitted::Key(_) | Admitted::Anonymous) => Ok(None),
+            None => Err(Refusal::Unauthorized),
+        }
     }
 
     pub fn admit_admin(&self, headers: &HeaderMap) -> Result<(), Refusal> {
@@ -67,7 +71,8 @@ impl Access {
     }
 
     pub fn problems(&self) -> Vec<&String> {
-        let rings = [&self.tenant_keys, &self.admin_keys].into_iter().chain(&self.api_keys);
+        let rings = [&self.tenant_keys, &self.admin_keys].into_iter();
+        let rings = rings.chain(&self.admission.service_keys);
         rings.flat_map(KeyRing::problems).collect()
     }
 }

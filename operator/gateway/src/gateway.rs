@@ -63,12 +63,14 @@ impl Gateway {
     /// Takes all of an assignment or none of it.
     pub fn assign(self: &Arc<Self>, assignment: &Assignment) -> Result<()> {
         let files = &self.settings.key_files;
-        let policy = assignment.policy.as_deref().map(Policy::from_yaml).transpose();
-        let access = Access::read(files, policy.context("the policy")?.unwrap_or_default());
-        ensure!(
-            access.policy.tenants.is_empty() || access.policy.api_keys_dir.is_some(),
-            "the policy has tenants and no keys; give it apiKeysDir, or give --api-keys-dir"
-        );
+        let former = self.access();
+        let read = |text| {
+            let policy = former.admission.complete(Policy::from_yaml(text)?)?;
+            former.admission.check_change(&former.policy, &policy).map(|()| policy)
+        };
+        // With no policy, the operator leaves keys to the servers while it replaces this gateway.
+        let policy = assignment.policy.as_deref().map(read).transpose().context("the policy")?;
+        let access = Access::read(files, policy.unwrap_or_default());
         let has_prefill = assignment.upstreams.iter().any(|each| each.pool == Pool::Prefill);
         ensure!(
             files.gateway.is_some() || (access.limited().next().is_none() && !has_prefill),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use penstock_api::REVISION_FIELDS;
-use penstock_policy::{Effective, Lock, Origin, Policy, ServerLayers};
+use penstock_policy::{Lock, Origin, Policy, ServerLayers, Tenant};
 use serde_json::{Value, json};
 
 use crate::kubectl::Kubectl;
@@ -85,21 +85,20 @@ fn callers_of(policy: &Policy) -> Vec<Option<&str>> {
     if tenants.is_empty() { vec![None] } else { tenants }
 }
 
-fn view(policy: &Policy, caller: Option<&str>) -> Result<Option<Effective>> {
+/// Each setting's name and how it stands, in a fixed order.
+type View = Vec<(String, String)>;
+
+fn view(policy: &Policy, caller: Option<&str>) -> Result<Option<View>> {
     let tenant = caller.and_then(|name| policy.tenant(name));
     let is_served = callers_of(policy).contains(&caller);
-    Ok(is_served.then(|| policy.effective(tenant, &ServerLayers::default())).transpose()?)
+    is_served.then(|| settings(policy, tenant)).transpose()
 }
 
-fn section(
-    caller: Option<&str>,
-    was: Option<&Effective>,
-    is: Option<&Effective>,
-) -> Result<String> {
+fn section(caller: Option<&str>, was: Option<&View>, is: Option<&View>) -> Result<String> {
     let who = caller.map_or_else(|| "callers with no key".into(), |name| format!("tenant {name}"));
     let Some(is) = is else { return Ok(format!("  {who}: no longer served\n")) };
-    let undeclared = Policy::default().effective(None, &ServerLayers::default())?;
-    let pairs = settings(was.unwrap_or(&undeclared)).into_iter().zip(settings(is));
+    let undeclared = settings(&Policy::default(), None)?;
+    let pairs = was.unwrap_or(&undeclared).clone().into_iter().zip(is.clone());
     let changed = pairs.filter(|(old, new)| old != new);
     let rows: Vec<_> =
         changed.map(|((name, old), (_, new))| [name, old, "->".into(), new]).collect();
@@ -110,9 +109,10 @@ fn section(
     })
 }
 
-/// Each setting's name and how it stands, in a fixed order. Which declared layer gave a value makes
-/// no difference to a caller, but the model's metadata may replace a built-in one.
-fn settings(effective: &Effective) -> Vec<(String, String)> {
+/// Which declared layer gave a value makes no difference to a caller, but the model's metadata may
+/// replace a built-in one.
+fn settings(policy: &Policy, tenant: Option<&Tenant>) -> Result<View> {
+    let effective = policy.effective(tenant, &ServerLayers::default())?;
     let samplers = effective.entries().map(|entry| {
         let lock = match entry.lock {
             Lock::Open => None,
@@ -131,7 +131,9 @@ fn settings(effective: &Effective) -> Vec<(String, String)> {
     let limits = ["maxTokens", "concurrentRequests", "tokensPerMinute"].map(|name| {
         (format!("limits.{name}"), declared.get(name).map_or("none".into(), Value::to_string))
     });
-    samplers.chain(limits).collect()
+    let listed = tenant.and_then(|tenant| tenant.adapters.as_ref());
+    let adapters = listed.map_or("as lora".into(), |ids| json!(ids).to_string());
+    Ok(samplers.chain([("adapters".into(), adapters)]).chain(limits).collect())
 }
 
 fn other_fields(before: &Value, after: &Value) -> String {

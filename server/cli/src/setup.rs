@@ -54,10 +54,11 @@ impl Checked {
         let suggested = SamplingLayer::from_metadata(&model.info().sampling);
         let settings =
             Settings::resolve(self.mode, [&suggested, &self.policy.layer(), &self.flags])?;
-        let layers = ServerLayers { model: suggested, flags: self.flags.clone() };
+        let adapters = options.adapters.uses();
+        let layers = ServerLayers { model: suggested, flags: self.flags.clone(), adapters };
         let config = self.engine_config(options, &model)?;
         let engine = options.placement.around(|| Ok(Engine::start(&model, config)?))?;
-        engine.adapters().set(&options.adapters.uses())?;
+        engine.adapters().set(&layers.adapters)?;
         engine.adapters().check(&settings.lora)?;
         Ok(Loaded { model, engine, settings, layers })
     }

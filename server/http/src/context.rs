@@ -15,6 +15,13 @@ pub struct Context {
     pub relay: Relay,
 }
 
+impl Context {
+    /// The model's name, as this caller is told it.
+    pub fn name(&self) -> &str {
+        if self.caller.sees_paths() { self.full_name() } else { self.short_name() }
+    }
+}
+
 impl Deref for Context {
     type Target = Service;
 

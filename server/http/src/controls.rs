@@ -4,18 +4,20 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-/// The switches of running answers, by id. An id is random, so only its own client knows it.
+use penstock_engine::TenantId;
+
+/// The switches of running answers, by caller and id.
 #[derive(Default)]
-pub struct Controls(Mutex<HashMap<String, Weak<AtomicBool>>>);
+pub struct Controls(Mutex<HashMap<(TenantId, String), Weak<AtomicBool>>>);
 
 impl Controls {
-    pub fn register(&self, id: &str, switch: &Arc<AtomicBool>) {
+    pub fn register(&self, caller: TenantId, id: &str, switch: &Arc<AtomicBool>) {
         let mut switches = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         switches.retain(|_, switch| switch.strong_count() > 0);
-        switches.insert(id.into(), Arc::downgrade(switch));
+        switches.insert((caller, id.into()), Arc::downgrade(switch));
     }
 
-    pub fn find(&self, id: &str) -> Option<Arc<AtomicBool>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(id)?.upgrade()
+    pub fn find(&self, caller: TenantId, id: &str) -> Option<Arc<AtomicBool>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&(caller, id.into()))?.upgrade()
     }
 }

@@ -69,6 +69,9 @@ impl ApiError {
             Self::NotSupported(_) | Self::Engine(CannotGenerate) => {
                 (StatusCode::NOT_IMPLEMENTED, "not_supported_error")
             }
+            Self::Forbidden(_) | Self::Settings(PolicyError::AdapterForbidden(_)) => {
+                (StatusCode::FORBIDDEN, "permission_error")
+            }
             Self::Invalid(_)
             | Self::Field(_)
             | Self::Settings(_)
@@ -76,7 +79,6 @@ impl ApiError {
             | Self::Engine(_) => (StatusCode::BAD_REQUEST, "invalid_request_error"),
             Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "invalid_request_error"),
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "authentication_error"),
-            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "permission_error"),
             Self::Conflict(_) => (StatusCode::CONFLICT, "invalid_request_error"),
             Self::TooManyRequests { .. } => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
             Self::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),

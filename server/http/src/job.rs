@@ -78,7 +78,7 @@ impl Job {
 
         let mut answers = Vec::new();
         for prompt in prompts {
-            config.extras.log_prompt(|| tokenizer.decode(&prompt, true));
+            config.extras.prompt_log.write(|| tokenizer.decode(&prompt, true));
             for choice in 0..order.options.choices {
                 let mut request = Request::new(prompt.clone(), settings.clone());
                 request.settings.seed = settings.seed.for_completion(choice as u32);
@@ -101,7 +101,8 @@ impl Job {
     /// Lets the control route find the job by this id, if its request asked for that.
     pub fn answer_to(&self, id: &str) {
         if let Some(switch) = &self.order.ends_reasoning {
-            self.order.service.controls.register(id, switch);
+            let context = &self.order.service;
+            context.controls.register(context.caller.tenancy().id, id, switch);
         }
     }
 
@@ -125,7 +126,7 @@ impl Job {
 
 /// Says where a request runs, and what ends it besides its tokens.
 fn place(request: &mut Request, Order { service, options, .. }: &Order) {
-    request.tenant = service.caller.share();
+    request.tenant = service.caller.tenancy();
     request.slot = options.slot.map(|slot| slot % service.engine.info().slots);
     (request.min_indent, request.time_limit) = (options.min_indent, options.time_limit);
     let keep = match options.keep {

@@ -52,6 +52,12 @@ const GAUGES: &[Series] = &[
         |s| ratio(s.kv_blocks_held as f64, s.kv_blocks as f64)),
 ];
 
+const OF_TENANT: [&str; 3] = [
+    "llamacpp:tokens_predicted_total",
+    "llamacpp:requests_processing",
+    "llamacpp:requests_deferred",
+];
+
 pub const VALID: &str = "the names and buckets of our series are valid";
 pub const FIRST_TOKEN_BUCKET: f64 = 0.005;
 
@@ -134,6 +140,16 @@ impl Metrics {
             .collect();
         encode(&families)
     }
+}
+
+/// The series that are counted for each tenant too, from one tenant's own figures.
+pub fn page_of_tenant(own: &Stats) -> String {
+    let is_kept = |(name, ..): &&Series| OF_TENANT.contains(name);
+    let counters =
+        COUNTERS.iter().filter(is_kept).map(|(name, help, read)| counter(name, help, read(own)));
+    let gauges =
+        GAUGES.iter().filter(is_kept).map(|(name, help, read)| gauge(name, help, read(own)));
+    encode(&counters.chain(gauges).flatten().collect::<Vec<_>>())
 }
 
 pub fn buckets(smallest: f64) -> Vec<f64> {

@@ -52,7 +52,7 @@ impl Pooled {
         let submit = |Input { tokens, second_text }| {
             let mut request = Request::new(tokens, settings.clone());
             request.embed = Some(Embed { pooling, second_text });
-            request.tenant = service.caller.share();
+            request.tenant = service.caller.tenancy();
             request.cache_prompt = service.config.cache_prompt;
             service.engine.submit(request)
         };

@@ -42,6 +42,8 @@ pub struct ServiceConfig {
     pub serve_slots: bool,
     /// The folder for saved slots. Without one, they cannot be saved, restored or erased.
     pub slot_folder: Option<PathBuf>,
+    /// The bytes that one caller's saved slots may take.
+    pub slot_limit: Option<u64>,
     pub context_shift: bool,
     pub keep: Keep,
     /// The kinds of speculation in use, as `--spec-type` spells them. It is only shown.
@@ -68,6 +70,7 @@ impl ServiceConfig {
             serve_metrics: false,
             serve_slots: true,
             slot_folder: None,
+            slot_limit: None,
             context_shift: false,
             keep: Keep::Tokens(0),
             speculation: "none".into(),
@@ -127,8 +130,18 @@ impl Service {
         completion.into_iter().chain(self.config.embeddings.map(pooled)).collect()
     }
 
-    pub(crate) fn name(&self) -> &str {
+    /// The model's name, which with no alias says where it was read from.
+    pub(crate) fn full_name(&self) -> &str {
         self.config.aliases.first().unwrap_or(&self.config.source)
+    }
+
+    /// The model's name, with no folder, host or bucket.
+    pub(crate) fn short_name(&self) -> &str {
+        let name = self.full_name();
+        if !self.config.aliases.is_empty() || name.starts_with("hf://") {
+            return name;
+        }
+        name.rsplit('/').find(|part| !part.is_empty()).unwrap_or(name)
     }
 }
 

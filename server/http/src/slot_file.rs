@@ -6,24 +6,28 @@
 //! | 4 each | The tokens |
 //! | the rest | Their keys and values |
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
 use penstock_engine::SavedSlot;
 use tempfile::NamedTempFile;
 
-use crate::sealed::{DAMAGED, Seal};
+use crate::sealed::{DAMAGED, SEAL_BYTES, Seal};
 
 const SEAL: Seal =
     Seal { magic: b"PENSLOT\n", version: 1, foreign: "it is not a slot that Penstock saved" };
-const MAX_NAME_BYTES: usize = 255;
 
-/// The path of a file that is directly inside `folder`, if `name` is a plain file name.
-pub fn locate(folder: &Path, name: &str) -> Option<PathBuf> {
-    let is_plain = (1..=MAX_NAME_BYTES).contains(&name.len())
-        && !name.starts_with('.')
-        && !name.contains(|c: char| c.is_control() || c == '/' || c == '\\');
-    is_plain.then(|| folder.join(name))
+/// Of the file for this many tokens, in bytes.
+pub(crate) fn size(tokens: usize, kv_bytes_per_token: usize) -> u64 {
+    (SEAL_BYTES + 4 + tokens * (4 + kv_bytes_per_token)) as u64
+}
+
+/// Whether the file begins as a saved slot does.
+pub(crate) fn is_one(path: &Path) -> bool {
+    let mut magic = [0; 8];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *SEAL.magic
 }
 
 /// Replaces the file all at once, and returns its size.

@@ -4,16 +4,18 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    BiasTarget, Lock, LogitBias, Mode, PARAMETERS, Parameter, Policy, PolicyError, SamplingLayer,
-    Settings, Tenant, TenantLimits, locks,
+    AdapterUse, AllowedAdapters, BiasTarget, Lock, LogitBias, Mode, PARAMETERS, Parameter, Policy,
+    PolicyError, SamplingLayer, Settings, Tenant, TenantLimits, locks,
 };
 
-/// The layers that a server has besides its policy. Both are empty by default.
+/// The layers that a server has besides its policy. All are empty by default.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ServerLayers {
     /// From the model's metadata.
     pub model: SamplingLayer,
     pub flags: SamplingLayer,
+    /// The adapters that apply where no layer lists any.
+    pub adapters: Vec<AdapterUse>,
 }
 
 /// The layer that gave a setting its value, lowest first.
@@ -31,6 +33,7 @@ pub enum Origin {
 pub struct Effective {
     pub settings: Settings,
     pub limits: TenantLimits,
+    pub adapters: AllowedAdapters,
     locked: Vec<&'static Parameter>,
     /// One for each of [`PARAMETERS`].
     origins: Vec<Origin>,
@@ -53,7 +56,16 @@ impl Policy {
         tenant: Option<&Tenant>,
         server: &ServerLayers,
     ) -> Result<Effective, PolicyError> {
-        let (ours, theirs) = (self.layer(), tenant.map(Tenant::layer).unwrap_or_default());
+        let ours = self.layer();
+        let mut theirs = tenant.map(|tenant| self.own_layer_of(tenant)).unwrap_or_default();
+        let declared = theirs.lora.as_ref().or(ours.lora.as_ref());
+        let applied = declared.unwrap_or(&server.adapters);
+        let adapters = match tenant.map(|tenant| &tenant.adapters) {
+            None => AllowedAdapters::All,
+            Some(Some(ids)) => AllowedAdapters::Only(ids.clone()),
+            Some(None) => AllowedAdapters::applied_by(applied),
+        };
+        theirs.lora = adapters.restrict(applied).or(theirs.lora);
         let layers = [
             (Origin::Model, &server.model),
             (Origin::Policy, &ours),
@@ -70,6 +82,7 @@ impl Policy {
         Ok(Effective {
             settings: Settings::resolve(Mode::Server, layers.map(|(_, layer)| layer))?,
             limits: tenant.map(|tenant| tenant.limits).unwrap_or_default(),
+            adapters,
             locked: tenant.map(|tenant| tenant.locked.clone()).unwrap_or_default(),
             origins: PARAMETERS.iter().map(origin).collect(),
         })
@@ -122,6 +135,9 @@ impl Effective {
         end_tokens: &[u32],
     ) -> Result<Settings, PolicyError> {
         let mut layer = SamplingLayer::from_request(body)?;
+        if let Some(id) = self.adapters.first_forbidden(layer.lora.as_deref().unwrap_or_default()) {
+            return Err(PolicyError::AdapterForbidden(id));
+        }
         if let Some(stops) = layer.stop.as_mut().filter(|_| self.locks("stop")) {
             stops.retain(|stop| !self.settings.stop.contains(stop));
             stops.extend(self.settings.stop.iter().cloned());

@@ -21,6 +21,24 @@ fn digest_of(key: &[u8]) -> Digest {
     std::array::from_fn(|index| u64::from_le_bytes(words[index]))
 }
 
+/// Tells a key from others, in every process and over restarts, without giving it away.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct KeyId(u64, u64);
+
+impl KeyId {
+    pub fn of(key: &[u8]) -> Self {
+        let [high, low, ..] = digest_of(&[b"penstock key id\n", key].concat());
+        Self(high, low)
+    }
+}
+
+/// It names a folder of saved slots, so it must stay as it is.
+impl std::fmt::Display for KeyId {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{:016x}{:016x}", self.0, self.1)
+    }
+}
+
 /// The key in a request's `Authorization` header or, failing that, its `X-Api-Key`.
 pub fn presented_key(headers: &HeaderMap) -> &[u8] {
     let given = headers.get("authorization").filter(|value| !value.is_empty());

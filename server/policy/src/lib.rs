@@ -4,14 +4,19 @@
 //! read into an all-optional [`SamplingLayer`], and the layers resolve into complete [`Settings`].
 //! A policy's tenants add a layer, locks, limits and keys, which the server and the gateway share.
 
+mod adapters;
+mod admission;
 mod bodies;
 mod declaration;
 mod effective;
 mod error;
+mod file;
+mod flag_reader;
 mod flags;
 mod keys;
 mod kinds;
 mod layer;
+mod lists;
 mod locks;
 mod mapping;
 mod owner_check;
@@ -26,11 +31,14 @@ mod suggest;
 mod table;
 mod tenant;
 
+pub use adapters::AllowedAdapters;
+pub use admission::{Admission, Admitted};
 pub use bodies::{BodyBudget, BodyRefusal, BodyShare, MAX_BODY_BYTES};
 pub use effective::{Effective, EffectiveSetting, Origin, ServerLayers};
 pub use error::PolicyError;
-pub use flags::{Flag, FlagInput, FlagReader, unescape};
-pub use keys::{KeyRing, POLICY_HEADER, TENANT_HEADER, keys_in, keys_of, presented_key};
+pub use flag_reader::FlagReader;
+pub use flags::{Flag, FlagInput, unescape};
+pub use keys::{KeyId, KeyRing, POLICY_HEADER, TENANT_HEADER, keys_in, keys_of, presented_key};
 pub use kinds::{
     AdapterUse, BiasTarget, Budget, Gbnf, GrammarTrigger, Kind, LogitBias, Mirostat, OutputSchema,
     Seed, Stage, Tokenize, Window,

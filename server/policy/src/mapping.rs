@@ -80,8 +80,8 @@ fn find<T: Mapping>(key: &str) -> Reading<&'static str> {
     Err(format!("unknown key {key:?}{hint}; the keys of {} are {}", T::NAME, T::KEYS.join(", ")))
 }
 
-/// A value that is judged while the reader is still on it, so that a refusal gets its line.
-pub(crate) struct Judged<T>(pub T);
+/// A value that is validated while the reader is still on it, so that a refusal gets its line.
+pub(crate) struct Validated<T>(pub T);
 
 pub(crate) trait Scalar: Sized {
     const EXPECTED: &str;
@@ -89,19 +89,19 @@ pub(crate) trait Scalar: Sized {
     fn from_value(value: &serde_json::Value) -> Reading<Self>;
 }
 
-impl<'de, T: Scalar> Deserialize<'de> for Judged<T> {
+impl<'de, T: Scalar> Deserialize<'de> for Validated<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Judge(PhantomData)).map(Self)
+        deserializer.deserialize_any(Validator(PhantomData)).map(Self)
     }
 }
 
-struct Judge<T>(PhantomData<T>);
+struct Validator<T>(PhantomData<T>);
 
-fn judge<T: Scalar, E: de::Error>(value: impl Into<serde_json::Value>) -> Result<T, E> {
+fn validate<T: Scalar, E: de::Error>(value: impl Into<serde_json::Value>) -> Result<T, E> {
     T::from_value(&value.into()).map_err(E::custom)
 }
 
-impl<T: Scalar> Visitor<'_> for Judge<T> {
+impl<T: Scalar> Visitor<'_> for Validator<T> {
     type Value = T;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -109,22 +109,22 @@ impl<T: Scalar> Visitor<'_> for Judge<T> {
     }
 
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
-        judge(value)
+        validate(value)
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<T, E> {
-        judge(value)
+        validate(value)
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<T, E> {
-        judge(value)
+        validate(value)
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<T, E> {
-        judge(value)
+        validate(value)
     }
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<T, E> {
-        judge(value)
+        validate(value)
     }
 }

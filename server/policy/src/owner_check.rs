@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::PolicyError;
-use crate::policy::read_file;
+use crate::file::read_file;
 
 const MAX_PROMPT: usize = 8192;
 const MAX_CONTAINS: usize = 1024;

@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::de::{DeserializeOwned, MapAccess};
+use serde::de::MapAccess;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use crate::adapters::AllowedAdapters;
 use crate::declaration::read_reverse_prompts;
+use crate::file::{parse, read_file};
 use crate::kinds::{Reading, expected};
-use crate::mapping::{self, Judged, Mapping, Scalar};
-use crate::tenant::repeated;
+use crate::lists::repeated;
+use crate::mapping::{self, Mapping, Scalar, Validated};
 use crate::{KeyRing, MAX_TENANTS, PolicyError, SamplingLayer, Tenant};
 
 /// The `sampling`, `reversePrompts` and `tenants` of a resource, and where the tenants' keys are.
@@ -21,7 +23,8 @@ pub struct Policy {
     pub reverse_prompts: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tenants: Vec<Tenant>,
-    /// A folder with one file for each tenant, named as the tenant, with one key a line.
+    /// A folder with one file for each tenant, named as the tenant, with one key a line. A
+    /// policy that names one admits nobody without a key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_keys_dir: Option<PathBuf>,
 }
@@ -43,7 +46,16 @@ impl Policy {
     /// All that the policy declares for one tenant: its own layer over the service's.
     pub fn layer_of(&self, tenant: &Tenant) -> SamplingLayer {
         let mut layer = self.layer();
-        layer.merge(&tenant.layer());
+        layer.merge(&self.own_layer_of(tenant));
+        layer
+    }
+
+    /// What a tenant sets. Its list of adapters turns off any other that it would inherit.
+    pub(crate) fn own_layer_of(&self, tenant: &Tenant) -> SamplingLayer {
+        let mut layer = tenant.layer();
+        let allowed = tenant.adapters.clone().map(AllowedAdapters::Only);
+        let inherited = || allowed?.restrict(self.sampling.lora.as_ref()?);
+        layer.lora = layer.lora.or_else(inherited);
         layer
     }
 
@@ -74,48 +86,15 @@ impl Policy {
     }
 }
 
-/// A failed export leaves an empty file, which would ask for no key and leave the gate less to
-/// prove. `nothing` is how a file says that it means to hold nothing.
-pub(crate) fn read_file<T: DeserializeOwned>(path: &Path, nothing: &str) -> Result<T, PolicyError> {
-    let read = |text: String| {
-        if text.is_empty() && path.is_file() {
-            return Err(format!("the file is empty; for none, write {nothing}"));
-        }
-        parse(&text)
-    };
-    (penstock_text::read(path).map_err(|error| error.to_string()).and_then(read))
-        .map_err(|reason| PolicyError::Declaration(format!("{}: {reason}", path.display())))
-}
-
-fn parse<T: DeserializeOwned>(text: &str) -> Reading<T> {
-    serde_yaml::from_str(text).map_err(|error| {
-        let message = error.to_string();
-        let is_tabbed = |line: usize| {
-            let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-            line.trim_start_matches(' ').starts_with('\t') && message.contains("while scanning")
-        };
-        match error.location() {
-            Some(place) if is_tabbed(place.line()) => {
-                format!("{message}; YAML is indented with spaces, not tabs")
-            }
-            // The parser leaves out the place when it is the very start.
-            Some(place) if !message.contains(" at line ") => {
-                format!("{message} at line {} column {}", place.line(), place.column())
-            }
-            _ => message,
-        }
-    })
-}
-
 #[derive(Default)]
-struct Draft {
+struct Partial {
     sampling: Option<SamplingLayer>,
     reverse_prompts: Option<Vec<String>>,
     tenants: Option<Vec<Tenant>>,
     api_keys_dir: Option<PathBuf>,
 }
 
-impl Mapping for Draft {
+impl Mapping for Partial {
     const NAME: &str = "a policy";
     const KEYS: &[&str] = &["sampling", "reversePrompts", "tenants", "apiKeysDir"];
 
@@ -124,7 +103,7 @@ impl Mapping for Draft {
             "sampling" => self.sampling = map.next_value()?,
             "reversePrompts" => self.reverse_prompts = read_reverse_prompts(map)?,
             "tenants" => self.tenants = map.next_value::<Option<Tenants>>()?.map(|list| list.0),
-            _ => self.api_keys_dir = map.next_value::<Option<_>>()?.map(|Judged(path)| path),
+            _ => self.api_keys_dir = map.next_value::<Option<_>>()?.map(|Validated(path)| path),
         }
         Ok(())
     }
@@ -139,12 +118,12 @@ impl Mapping for Draft {
 
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let draft: Draft = mapping::read(deserializer)?;
+        let partial: Partial = mapping::read(deserializer)?;
         Ok(Self {
-            sampling: draft.sampling.unwrap_or_default(),
-            reverse_prompts: draft.reverse_prompts.unwrap_or_default(),
-            tenants: draft.tenants.unwrap_or_default(),
-            api_keys_dir: draft.api_keys_dir,
+            sampling: partial.sampling.unwrap_or_default(),
+            reverse_prompts: partial.reverse_prompts.unwrap_or_default(),
+            tenants: partial.tenants.unwrap_or_default(),
+            api_keys_dir: partial.api_keys_dir,
         })
     }
 }

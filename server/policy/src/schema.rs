@@ -11,7 +11,7 @@ use crate::kinds::{
     MAX_DECLARED_TEXT, declared_bounds,
 };
 use crate::layer::TWO_CONSTRAINTS;
-use crate::tenant::MAX_NAME;
+use crate::tenant::{MAX_ADAPTERS, MAX_NAME};
 use crate::{Kind, Limits, MAX_TENANTS, Parameter, SamplingLayer, Stage, Tenant};
 
 impl JsonSchema for SamplingLayer {
@@ -99,6 +99,15 @@ impl JsonSchema for Tenant {
                     "items": {"type": "string", "enum": names, "maxLength": longest},
                     "description": "Settings that a request cannot change, directly or through \
                                     another field. Locked reversePrompts add to a request's stops.",
+                },
+                "adapters": {
+                    "type": "array", "maxItems": MAX_ADAPTERS, "x-kubernetes-list-type": "set",
+                    "items": {
+                        "type": "integer", "format": "int64", "minimum": 0,
+                        "maximum": MAX_COUNT as i64,
+                    },
+                    "description": "The ids of the LoRA adapters that the tenant may use. When \
+                                    absent, those that apply when its request names none.",
                 },
                 "limits": {
                     "type": "object",

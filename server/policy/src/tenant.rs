@@ -4,14 +4,17 @@ use serde::de::MapAccess;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use crate::adapters::AllowedAdapters;
 use crate::declaration::{meant_parameter, read_reverse_prompts};
 use crate::kinds::{MAX_COUNT, Reading, expected};
-use crate::mapping::{self, Judged, Mapping, Scalar};
+use crate::lists::repeated;
+use crate::mapping::{self, Mapping, Scalar, Validated};
 use crate::suggest::did_you_mean;
 use crate::{Parameter, SamplingLayer};
 
 pub const MAX_TENANTS: usize = 512;
 pub(crate) const MAX_NAME: usize = 63;
+pub(crate) const MAX_ADAPTERS: usize = 1024;
 
 /// Those who call with one set of keys.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -27,6 +30,9 @@ pub struct Tenant {
     /// The settings that a request cannot change, whichever layer gave them their value.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "names")]
     pub locked: Vec<&'static Parameter>,
+    /// The adapters that it may use, by id. When absent, those that it gets without asking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapters: Option<Vec<usize>>,
     #[serde(skip_serializing_if = "TenantLimits::is_unlimited")]
     pub limits: TenantLimits,
 }
@@ -45,7 +51,7 @@ pub struct TenantLimits {
 
 impl Tenant {
     /// All that the tenant sets, with the reverse prompts as `stop`.
-    pub fn layer(&self) -> SamplingLayer {
+    pub(crate) fn layer(&self) -> SamplingLayer {
         SamplingLayer { stop: self.reverse_prompts.clone(), ..self.sampling.clone() }
     }
 }
@@ -71,26 +77,32 @@ fn names<S: Serializer>(rows: &[&Parameter], serializer: S) -> Result<S::Ok, S::
 }
 
 #[derive(Default)]
-struct Draft {
+struct Partial {
     name: Option<String>,
     sampling: Option<SamplingLayer>,
     reverse_prompts: Option<Vec<String>>,
     locked: Option<Vec<&'static Parameter>>,
+    adapters: Option<Vec<usize>>,
     limits: Option<TenantLimits>,
 }
 
-impl Mapping for Draft {
+impl Mapping for Partial {
     const NAME: &str = "a tenant";
-    const KEYS: &[&str] = &["name", "sampling", "reversePrompts", "locked", "limits"];
+    const KEYS: &[&str] = &["name", "sampling", "reversePrompts", "locked", "adapters", "limits"];
 
     fn read<'de, A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
         match key {
-            "name" => self.name = map.next_value::<Option<_>>()?.map(|Judged(Name(name))| name),
+            "name" => self.name = map.next_value::<Option<_>>()?.map(|Validated(Name(name))| name),
             "sampling" => self.sampling = map.next_value()?,
             "reversePrompts" => self.reverse_prompts = read_reverse_prompts(map)?,
             "locked" => {
                 let rows = map.next_value::<Option<Vec<_>>>()?;
-                self.locked = rows.map(|rows| rows.into_iter().map(|Judged(row)| row).collect());
+                self.locked = rows.map(|rows| rows.into_iter().map(|Validated(row)| row).collect());
+            }
+            "adapters" => {
+                let ids = map.next_value::<Option<Vec<_>>>()?;
+                self.adapters =
+                    ids.map(|ids| ids.into_iter().map(|Validated(AdapterId(id))| id).collect());
             }
             _ => self.limits = map.next_value()?,
         }
@@ -102,11 +114,13 @@ impl Mapping for Draft {
         self.sampling = self.sampling.take().or(merged.sampling);
         self.reverse_prompts = self.reverse_prompts.take().or(merged.reverse_prompts);
         self.locked = self.locked.take().or(merged.locked);
+        self.adapters = self.adapters.take().or(merged.adapters);
         self.limits = self.limits.or(merged.limits);
     }
 
     fn check(&self) -> Reading<()> {
         self.name.as_ref().ok_or("a tenant needs a name")?;
+        self.check_adapters()?;
         match repeated(self.locked.as_deref().unwrap_or_default(), |row| row.name) {
             Some(Some(name)) => Err(format!("locked lists {name} a second time")),
             _ => Ok(()),
@@ -114,26 +128,36 @@ impl Mapping for Draft {
     }
 }
 
-/// The first key that two of `entries` share.
-pub(crate) fn repeated<'a, T, K: PartialEq>(
-    entries: &'a [T],
-    key: impl Fn(&'a T) -> K,
-) -> Option<K> {
-    let mut keys = entries.iter().map(&key).enumerate();
-    let is_repeat =
-        |(index, found): &(usize, K)| entries[..*index].iter().any(|e| key(e) == *found);
-    keys.find(is_repeat).map(|(_, found)| found)
+impl Partial {
+    fn check_adapters(&self) -> Reading<()> {
+        let Some(ids) = &self.adapters else { return Ok(()) };
+        if ids.len() > MAX_ADAPTERS {
+            let count = ids.len();
+            return Err(format!(
+                "adapters has {count} entries, and at most {MAX_ADAPTERS} are allowed"
+            ));
+        }
+        if let Some(id) = repeated(ids, |id| id) {
+            return Err(format!("adapters lists {id} a second time"));
+        }
+        let own = self.sampling.as_ref().and_then(|layer| layer.lora.as_deref());
+        match AllowedAdapters::Only(ids.clone()).first_forbidden(own.unwrap_or_default()) {
+            Some(id) => Err(format!("sampling.lora uses the adapter {id}; add it to adapters")),
+            None => Ok(()),
+        }
+    }
 }
 
 impl<'de> Deserialize<'de> for Tenant {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let draft: Draft = mapping::read(deserializer)?;
+        let partial: Partial = mapping::read(deserializer)?;
         Ok(Self {
-            name: draft.name.unwrap_or_default(),
-            sampling: draft.sampling.unwrap_or_default(),
-            reverse_prompts: draft.reverse_prompts,
-            locked: draft.locked.unwrap_or_default(),
-            limits: draft.limits.unwrap_or_default(),
+            name: partial.name.unwrap_or_default(),
+            sampling: partial.sampling.unwrap_or_default(),
+            reverse_prompts: partial.reverse_prompts,
+            locked: partial.locked.unwrap_or_default(),
+            adapters: partial.adapters,
+            limits: partial.limits.unwrap_or_default(),
         })
     }
 }
@@ -148,7 +172,7 @@ impl Mapping for TenantLimits {
             "concurrentRequests" => &mut self.concurrent_requests,
             _ => &mut self.tokens_per_minute,
         };
-        *place = map.next_value::<Option<_>>()?.map(|Judged(Count(count))| count);
+        *place = map.next_value::<Option<_>>()?.map(|Validated(Count(count))| count);
         Ok(())
     }
 
@@ -198,6 +222,17 @@ impl Scalar for Count {
             )),
             None => Err(expected(Self::EXPECTED, value)),
         }
+    }
+}
+
+struct AdapterId(usize);
+
+impl Scalar for AdapterId {
+    const EXPECTED: &str = "an adapter's id, which counts those that the server loads from 0";
+
+    fn from_value(value: &Value) -> Reading<Self> {
+        let id = value.as_u64().filter(|&id| id <= MAX_COUNT as u64);
+        id.map(|id| Self(id as usize)).ok_or_else(|| expected(Self::EXPECTED, value))
     }
 }
 

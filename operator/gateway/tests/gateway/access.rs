@@ -48,6 +48,13 @@ async fn a_request_with_no_valid_key_wakes_nothing() {
 }
 
 #[tokio::test]
+async fn a_folder_of_keys_closes_the_gateway_even_with_no_tenants() {
+    let (mock, policy) = (Mock::start(async || "{}").await, file("apiKeysDir: keys"));
+    let gateway = Process::gateway(&[&mock.url], &["--policy", text(&policy)]).await;
+    ask(&gateway, "", &json!({})).await.error(401).await;
+}
+
+#[tokio::test]
 async fn the_playground_opens_with_no_key() {
     let (model, key) = (model(1), file("secret"));
     let keyed = ["--api-key-file", text(&key)];

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use penstock_http::VertexRoutes;
 
-use super::flag::{Flag, number_unless, parsed};
+use super::flag::{Flag, mebibytes, number_unless, parsed};
 use super::network::set_port;
 use super::parse::Environment;
 use super::{Options, Shows};
@@ -56,6 +56,9 @@ pub const SERVICE: &[Flag] = &[
     Flag::value(&["--log-prompts-dir"], "FOLDER",
         "Write each prompt to a file in this folder, which is made if need be.",
         set_prompt_folder),
+    Flag::value(&["--log-prompts-limit"], "MIB",
+        "The most that the prompts in that folder may take; past it, none is logged. Default: 1024.",
+        |o, text| mebibytes(&mut o.extras.prompt_log.limit, text)),
 ];
 
 #[rustfmt::skip]
@@ -78,7 +81,7 @@ fn set_static_folder(options: &mut Options, path: &str) -> Result<()> {
 fn set_prompt_folder(options: &mut Options, path: &str) -> Result<()> {
     ensure!(!path.is_empty(), "expected a folder");
     std::fs::create_dir_all(path).with_context(|| format!("cannot make {path:?}"))?;
-    options.extras.prompt_folder = Some(path.into());
+    options.extras.prompt_log.folder = Some(path.into());
     Ok(())
 }
 

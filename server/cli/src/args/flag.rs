@@ -126,6 +126,12 @@ pub fn number(place: &mut Option<usize>, text: &str, min: usize, max: usize) -> 
     Ok(())
 }
 
+/// Stores a whole number of MiB, as bytes.
+pub fn mebibytes(place: &mut Option<u64>, text: &str) -> Result<()> {
+    *place = Some((whole(text, 1, i32::MAX as usize)? as u64) << 20);
+    Ok(())
+}
+
 /// As [`number`], but the words in `unset` ask for the default.
 pub fn number_unless(
     unset: &[&str],

@@ -98,6 +98,7 @@ pub struct Options {
     pub context_shift: Option<bool>,
     pub keep: Option<penstock_http::Keep>,
     pub serve_slots: Option<bool>,
+    pub slot_limit: Option<u64>,
     pub slot_folder: Option<std::path::PathBuf>,
 
     pub prompt: Option<Prompt>,

@@ -88,6 +88,10 @@ pub const SLOTS: &[Flag] = &[
     Flag::value(&["--slot-save-path"], "FOLDER",
         "Let clients save slots to this folder, restore them from it, and erase them.",
         set_slot_folder),
+    Flag::value(&["--slot-save-limit"], "MIB",
+        "The most that one caller's saved slots may take. Default: 4096, or one full context if that \
+         is more.",
+        |o, text| super::flag::mebibytes(&mut o.slot_limit, text)),
 ];
 
 #[rustfmt::skip]

@@ -87,6 +87,7 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     config.serve_metrics = options.metrics;
     config.serve_slots = options.serve_slots.unwrap_or(config.serve_slots);
     config.slot_folder.clone_from(&options.slot_folder);
+    config.slot_limit = options.slot_limit;
     config.context_shift = options.context_shift.unwrap_or(config.context_shift);
     config.keep = options.keep.unwrap_or(config.keep);
     let kinds = options.speculation.names();

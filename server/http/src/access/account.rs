@@ -1,9 +1,10 @@
-//! What a tenant has used. An account outlives the policies that declare its tenant.
+//! What a caller has used. An account outlives the policies that declare its tenant.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use penstock_budget::Share;
 use penstock_engine::TenantId;
 use penstock_policy::{BodyBudget, OverQuota, Quota, TenantLimits};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -27,6 +28,8 @@ pub struct Account {
     ledger: Mutex<Ledger>,
     preparing: Arc<Semaphore>,
     pub bodies: BodyBudget,
+    pub share: Share,
+    pub saving: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -37,13 +40,13 @@ struct Ledger {
 }
 
 impl Account {
-    pub fn new(metrics: Option<TenantMetrics>) -> Arc<Self> {
-        Self::numbered(0, metrics)
+    pub fn new(metrics: Option<TenantMetrics>, share: Share) -> Arc<Self> {
+        Self::numbered(0, metrics, share)
     }
 
     /// One for the gate, whose traffic must not look like demand.
-    pub fn for_gate() -> Arc<Self> {
-        Self::numbered(1, None)
+    pub fn for_gate(share: Share) -> Arc<Self> {
+        Self::numbered(1, None, share)
     }
 
     /// The number says so, as the engine may still run a request whose policy is gone.
@@ -51,7 +54,7 @@ impl Account {
         id.0 % 2 == 1
     }
 
-    fn numbered(parity: u64, metrics: Option<TenantMetrics>) -> Arc<Self> {
+    fn numbered(parity: u64, metrics: Option<TenantMetrics>, share: Share) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = TenantId(NEXT.fetch_add(2, Ordering::Relaxed) + parity);
         let preparing = Arc::new(Semaphore::new(MAX_PREPARING));
@@ -61,6 +64,8 @@ impl Account {
             ledger: Mutex::default(),
             preparing,
             bodies: BodyBudget::default(),
+            share,
+            saving: Arc::default(),
         })
     }
 

@@ -3,42 +3,62 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock_engine::{Tenancy, TenantId};
-use penstock_policy::{BodyBudget, Effective};
+use penstock_budget::Share;
+use penstock_engine::{Stats, Tenancy, TenantId};
+use penstock_policy::{BodyBudget, Effective, KeyId};
 use serde_json::{Value, json};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
-use super::Pass;
-use super::account::Account;
+use super::account::{Account, Pass};
 use crate::error::ApiError;
 
 #[derive(Clone)]
 pub struct Caller {
     pub effective: Arc<Effective>,
-    pub(super) policy_id: Arc<str>,
-    pub(super) tenant: Option<Arc<str>>,
+    pub(super) policy: PolicyLabel,
+    pub(super) role: Role,
     pub(super) account: Arc<Account>,
-    /// Which of the service's own keys it used. A tenant's keys are all alike.
-    pub(super) key: usize,
 }
 
-/// Callers see each other's resumable streams only if this is equal.
+/// The policy that a caller came under.
+#[derive(Clone, Default)]
+pub(super) struct PolicyLabel {
+    pub id: Arc<str>,
+    /// False for the empty policy of a server that was given none.
+    pub is_declared: bool,
+}
+
+/// Whose settings a caller has. The gate takes the role of the service or of a tenant.
+#[derive(Clone)]
+pub(super) enum Role {
+    Service,
+    Key { id: KeyId, is_only: bool },
+    Tenant(Arc<str>),
+}
+
+/// What one caller starts, only a caller with an equal identity can see or stop.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Identity(TenantId, usize);
+pub struct Identity(TenantId);
 
 impl Caller {
-    /// Nobody in particular, under no policy.
-    pub fn nobody(effective: Effective) -> Self {
-        let (effective, account) = (Arc::new(effective), Account::new(None));
-        Self { effective, policy_id: "".into(), tenant: None, account, key: 0 }
+    pub fn identity(&self) -> Identity {
+        Identity(self.account.id)
     }
 
-    pub fn identity(&self) -> Identity {
-        Identity(self.account.id, self.key)
+    pub fn tenant(&self) -> Option<&str> {
+        match &self.role {
+            Role::Tenant(name) => Some(name),
+            Role::Service | Role::Key { .. } => None,
+        }
+    }
+
+    /// Its share of the server's memory, which outlives policies.
+    pub fn share(&self) -> &Share {
+        &self.account.share
     }
 
     /// What the engine needs to know. Choices and batches run within the concurrent limit too.
-    pub fn share(&self) -> Tenancy {
+    pub fn tenancy(&self) -> Tenancy {
         let mut tenancy = Tenancy::new(self.account.id);
         let limit = self.effective.limits.concurrent_requests.filter(|_| !self.is_gate());
         tenancy.max_running = limit.map(|limit| limit as usize);
@@ -50,6 +70,11 @@ impl Caller {
         self.account.admit(prompt_tokens, sequences)
     }
 
+    /// Counts a request that was let in elsewhere, and has paid for its prompt there.
+    pub fn readmit(&self, sequences: usize) -> Pass {
+        self.account.readmit(sequences)
+    }
+
     /// Waits until few enough of the caller's own requests are being prepared.
     pub async fn turn_to_prepare(&self, bytes: usize) -> OwnedSemaphorePermit {
         self.account.turn_to_prepare(bytes).await
@@ -59,25 +84,61 @@ impl Caller {
         &self.account.bodies
     }
 
-    /// The caller's part of `folder`. No file name starts with a dot, so none can lead to another's.
-    pub fn own_folder(&self, folder: &Path) -> PathBuf {
-        let folder = if self.is_gate() { folder.join(".gate") } else { folder.into() };
-        self.tenant.as_ref().map(|name| folder.join(".tenants").join(&**name)).unwrap_or(folder)
+    /// A caller saves one slot at a time.
+    pub async fn turn_to_save(&self) -> OwnedMutexGuard<()> {
+        self.account.saving.clone().lock_owned().await
+    }
+
+    /// The folder that the caller saves slots in, and another that it may restore from. A server's
+    /// only key keeps the top folder, so that its files outlive a change of that key.
+    pub fn slot_folders(&self, root: &Path) -> (PathBuf, Option<PathBuf>) {
+        let root = if self.is_gate() { root.join(".gate") } else { root.into() };
+        match &self.role {
+            Role::Service => (root, None),
+            Role::Tenant(name) => (root.join(".tenants").join(&**name), None),
+            Role::Key { id, is_only } => {
+                let own = root.join(".keys").join(id.to_string());
+                if *is_only { (root, Some(own)) } else { (own, Some(root)) }
+            }
+        }
+    }
+
+    /// Whether it is told where the server's files are, as the clients of a llama-server with no
+    /// key expect.
+    pub fn sees_paths(&self) -> bool {
+        matches!(self.role, Role::Service) && !self.is_gate()
+    }
+
+    /// A tenant's own part of the server's figures. Other callers may see them all.
+    pub fn own_stats(&self, all: &Stats) -> Option<Stats> {
+        let counts = self.account.metrics()?;
+        let load = all.tenants.get(&self.account.id).copied().unwrap_or_default();
+        Some(Stats {
+            running: load.running,
+            waiting: load.waiting,
+            generated_tokens: counts.generated_tokens.get(),
+            ..Stats::default()
+        })
+    }
+
+    /// Refuses a change to the server's adapter scales, unless nothing is declared that it could undo.
+    pub fn may_set_adapters(&self) -> Result<(), ApiError> {
+        if self.policy.is_declared || self.is_gate() {
+            let advice = "The adapters' scales cannot be changed on a server with a policy; declare \
+                          sampling.lora there, or send lora with each request";
+            return Err(ApiError::Forbidden(advice.into()));
+        }
+        Ok(())
     }
 
     /// The caller's keys of `/props`.
     pub fn props(&self) -> [(&'static str, Value); 4] {
         [
-            ("tenant", json!(self.tenant.as_deref())),
-            ("policy_id", json!(*self.policy_id)),
+            ("tenant", json!(self.tenant())),
+            ("policy_id", json!(*self.policy.id)),
             ("limits", json!(self.effective.limits)),
             ("effective_settings", self.effective.props().into()),
         ]
-    }
-
-    /// Whether it has the service's own key, or the service needs none.
-    pub fn is_service(&self) -> bool {
-        self.tenant.is_none() && !self.is_gate()
     }
 
     fn is_gate(&self) -> bool {

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use penstock_policy::KeyRing;
 use tokio::sync::watch;
 
-use super::SETTLE_TIME;
+/// A change counts once the file has stood still for this long, so that half a write is not used.
+pub const SETTLE_TIME: Duration = Duration::from_millis(100);
 
 pub struct LiveKeys {
     read: Box<dyn Fn() -> KeyRing + Send + Sync>,

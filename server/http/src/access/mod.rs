@@ -4,25 +4,26 @@
 //! a revoked key never touches a request in flight.
 
 mod account;
+mod accounts;
 mod caller;
-mod held;
+mod config;
 mod keys;
-mod meter;
+mod loaded;
 mod metrics;
 mod policies;
 mod policy_file;
 mod state;
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use penstock_policy::{KeyRing, POLICY_HEADER, Policy, TENANT_HEADER, presented_key};
+use penstock_policy::{Admitted, POLICY_HEADER, TENANT_HEADER, presented_key};
+use penstock_wire::relay::KEY_HEADER;
 
 pub(crate) use self::account::Pass;
 pub(crate) use self::caller::{Caller, Identity};
-pub use self::held::PolicyRefusal;
+pub use self::config::{AccessConfig, PolicyRefusal, PolicySource};
 use self::keys::LiveKeys;
 use self::metrics::AccessMetrics;
 pub(crate) use self::policies::Policies;
@@ -32,36 +33,9 @@ use crate::service::Service;
 
 /// Files are polled, since no notification sees every way that a mount can change.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// A change counts once the file has stood still for this long, so that half a write is not used.
-const SETTLE_TIME: Duration = Duration::from_millis(100);
-
-#[derive(Default)]
-pub struct AccessConfig {
-    /// The keys of the service itself, under no tenant.
-    pub api_keys: Vec<String>,
-    pub admin_port: Option<u16>,
-    pub admin_key_file: Option<PathBuf>,
-    pub gate_key_file: Option<PathBuf>,
-    pub gateway_key_file: Option<PathBuf>,
-    /// Stands in for each policy's `apiKeysDir`.
-    pub api_keys_dir: Option<PathBuf>,
-    pub policy: PolicySource,
-}
-
-#[derive(Default)]
-pub enum PolicySource {
-    /// The empty policy.
-    #[default]
-    None,
-    /// A file that is read again as it changes, and what it held at the start.
-    File(PathBuf, Box<Policy>),
-    /// Policies come through the admin port, and are stored in this file.
-    Pushed(PathBuf),
-}
 
 pub(crate) struct Access {
     config: AccessConfig,
-    service_keys: KeyRing,
     admin_keys: LiveKeys,
     gate_keys: LiveKeys,
     gateway_keys: LiveKeys,
@@ -72,9 +46,8 @@ pub(crate) struct Access {
 
 impl Access {
     /// Follows the key files and the policy file for as long as the result lives.
-    pub fn start(mut config: AccessConfig) -> std::io::Result<Arc<Self>> {
+    pub fn start(config: AccessConfig) -> std::io::Result<Arc<Self>> {
         let access = Arc::new(Self {
-            service_keys: KeyRing::of_keys(std::mem::take(&mut config.api_keys)),
             admin_keys: LiveKeys::of_file(config.admin_key_file.clone()),
             gate_keys: LiveKeys::of_file(config.gate_key_file.clone()),
             gateway_keys: LiveKeys::of_file(config.gateway_key_file.clone()),
@@ -122,8 +95,8 @@ impl Access {
     /// The caller with no key, for the health routes. It is well once it holds any policy.
     pub fn admit_anyone(&self) -> Result<Caller, ApiError> {
         let policies = self.policies()?;
-        policies.held().newest().ok_or_else(no_policy)?;
-        Ok(policies.nobody().clone())
+        let held = policies.held();
+        Ok(held.newest().ok_or_else(no_policy)?.caller(Admitted::Anonymous, policies.accounts()))
     }
 
     /// The holder of the request's key.
@@ -135,7 +108,7 @@ impl Access {
 
         Ok(if self.gate_keys.ring().holder_of(key).is_some() {
             let policy = match policy_id {
-                Some(id) => held.all().find(|policy| policy.id == id).ok_or_else(|| {
+                Some(id) => held.all().find(|policy| policy.id() == id).ok_or_else(|| {
                     ApiError::Busy(format!("This server does not hold the policy {id:?}"))
                 }),
                 None => held.newest().ok_or_else(no_policy),
@@ -143,10 +116,8 @@ impl Access {
             policy?.gate_caller(tenant.as_deref())?
         } else {
             let policy = held.active.as_ref().ok_or_else(no_policy)?;
-            let is_open = self.service_keys.is_empty() && !policy.has_tenants();
-            let own_key = self.service_keys.holder_of(key).or(is_open.then_some(0));
-            let caller = policy.tenant_caller(key).or(own_key.map(|key| policy.own_caller(key)));
-            let caller = caller.ok_or_else(|| self.refuse())?;
+            let admitted = policies.admission().admit(&policy.policy, &policy.keys.ring(), key);
+            let caller = policy.caller(admitted.ok_or_else(|| self.refuse())?, policies.accounts());
             if policy_id.or(tenant).is_some() {
                 return Err(ApiError::Forbidden(
                     "Only the gate's key may send X-Penstock-Policy or X-Penstock-Tenant".into(),
@@ -154,6 +125,15 @@ impl Access {
             }
             caller
         })
+    }
+
+    pub fn expects_gateway(&self) -> bool {
+        self.config.gateway_key_file.is_some()
+    }
+
+    pub fn is_gateway(&self, headers: &HeaderMap) -> bool {
+        let key = headers.get(KEY_HEADER);
+        key.is_some_and(|key| self.gateway_keys.ring().holder_of(key.as_bytes()).is_some())
     }
 
     fn refuse(&self) -> ApiError {

@@ -1,37 +1,40 @@
 //! The active and the candidate policy, and how they change.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use penstock_engine::Stats;
-use penstock_policy::Policy;
+use penstock_policy::{Admission, KeyRing, Policy};
+use penstock_wire::relay::Used;
 use prometheus::proto::MetricFamily;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::{error, info};
 
 use super::account::Account;
-use super::held::HeldPolicy;
-use super::metrics::{AccessMetrics, TenantMetrics, merge, policy_info};
+use super::accounts::Accounts;
+use super::caller::{Caller, PolicyLabel};
+use super::config::{AccessConfig, PolicyRefusal, PolicySource};
+use super::loaded::LoadedPolicy;
+use super::metrics::{AccessMetrics, merge, policy_info};
 use super::policy_file::{self, PolicyFile};
 use super::state::{Entry, Pushed};
-use super::{AccessConfig, Caller, PolicyRefusal, PolicySource};
 use crate::error::ApiError;
 use crate::service::Service;
 
 #[derive(Clone, Default)]
 pub struct Held {
-    pub active: Option<Arc<HeldPolicy>>,
-    pub candidate: Option<Arc<HeldPolicy>>,
+    pub active: Option<Arc<LoadedPolicy>>,
+    pub candidate: Option<Arc<LoadedPolicy>>,
 }
 
 impl Held {
-    pub fn all(&self) -> impl Iterator<Item = &Arc<HeldPolicy>> {
+    pub fn all(&self) -> impl Iterator<Item = &Arc<LoadedPolicy>> {
         self.active.iter().chain(&self.candidate)
     }
 
-    pub fn newest(&self) -> Option<&Arc<HeldPolicy>> {
+    pub fn newest(&self) -> Option<&Arc<LoadedPolicy>> {
         self.all().last()
     }
 
@@ -41,7 +44,7 @@ impl Held {
         for policy in self.all() {
             let ring = policy.keys.ring();
             for (holder, caller) in policy.tenant_callers().enumerate() {
-                let name = caller.tenant.as_deref().filter(|name| seen.insert(*name));
+                let name = caller.tenant().filter(|name| seen.insert(*name));
                 tenants.extend(name.map(|name| (name, caller, ring.count(holder))));
             }
         }
@@ -51,10 +54,11 @@ impl Held {
 
 pub struct Policies {
     service: Arc<Service>,
-    /// Its account is that of all callers under no tenant.
-    nobody: Caller,
+    accounts: Accounts,
     metrics: Arc<AccessMetrics>,
-    keys_dir: Option<PathBuf>,
+    admission: Admission,
+    /// Whether the server was given a policy, or a way to get one.
+    is_declared: bool,
     file: Option<Mutex<PolicyFile>>,
     /// Where pushed policies are stored. It is locked for the whole of a push.
     state: Option<Mutex<PathBuf>>,
@@ -67,12 +71,20 @@ impl Policies {
         config: &AccessConfig,
         metrics: Arc<AccessMetrics>,
     ) -> Result<Self, PolicyRefusal> {
-        let (keys_dir, held) = (config.api_keys_dir.clone(), watch::Sender::default());
-        let defaults = Policy::default().effective(None, &service.config.layers);
-        let refuse = |cause| PolicyRefusal(format!("the sampler defaults: {cause}"));
-        let (nobody, service) = (Caller::nobody(defaults.map_err(refuse)?), Arc::new(service));
-        let mut policies =
-            Self { service, nobody, metrics, keys_dir, file: None, state: None, held };
+        let keys = &config.api_keys;
+        let mut policies = Self {
+            service: Arc::new(service),
+            accounts: Accounts::new(keys),
+            metrics,
+            admission: Admission {
+                keys_dir: config.api_keys_dir.clone(),
+                service_keys: (!keys.is_empty()).then(|| KeyRing::of_keys(keys)),
+            },
+            is_declared: !matches!(config.policy, PolicySource::None),
+            file: None,
+            state: None,
+            held: watch::Sender::default(),
+        };
         match &config.policy {
             PolicySource::None => policies.activate(&Policy::default())?,
             PolicySource::File(path, policy) => {
@@ -91,8 +103,12 @@ impl Policies {
         Ok(policies)
     }
 
-    pub(super) fn nobody(&self) -> &Caller {
-        &self.nobody
+    pub(super) fn accounts(&self) -> &Accounts {
+        &self.accounts
+    }
+
+    pub(super) fn admission(&self) -> &Admission {
+        &self.admission
     }
 
     pub fn service(&self) -> &Arc<Service> {
@@ -132,7 +148,7 @@ impl Policies {
     }
 
     fn activate(&self, policy: &Policy) -> Result<(), PolicyRefusal> {
-        let active = self.prepare(policy_file::id_of(policy), policy.clone(), &self.held())?;
+        let active = self.prepare(&policy_file::id_of(policy), policy.clone(), &self.held())?;
         self.install(Held { active: Some(active), candidate: None });
         Ok(())
     }
@@ -140,8 +156,8 @@ impl Policies {
     fn prepare_both(&self, pushed: &Pushed) -> Result<Held, PolicyRefusal> {
         pushed.check_ids()?;
         let prepare = |Entry { id, policy }: &Entry, known: &Held| {
-            (Policy::from_yaml(policy).map_err(|cause| PolicyRefusal(cause.to_string())))
-                .and_then(|policy| self.prepare(id.clone(), policy, known))
+            (Policy::from_yaml(policy).map_err(PolicyRefusal::from))
+                .and_then(|policy| self.prepare(id, policy, known))
                 .map_err(|cause| PolicyRefusal(format!("policy {id}: {cause}")))
         };
         let before = self.held();
@@ -156,21 +172,21 @@ impl Policies {
     /// Whatever `known` already has is taken from there: the whole policy, or a tenant's account.
     fn prepare(
         &self,
-        id: String,
-        mut policy: Policy,
+        id: &str,
+        policy: Policy,
         known: &Held,
-    ) -> Result<Arc<HeldPolicy>, PolicyRefusal> {
-        policy.api_keys_dir = self.keys_dir.clone().or(policy.api_keys_dir);
-        if let Some(same) = known.all().find(|held| held.id == id && held.policy == policy) {
+    ) -> Result<Arc<LoadedPolicy>, PolicyRefusal> {
+        let policy = self.admission.complete(policy)?;
+        if let Some(active) = &known.active {
+            self.admission.check_change(&active.policy, &policy)?;
+        }
+        if let Some(same) = known.all().find(|held| held.id() == id && held.policy == policy) {
             return Ok(same.clone());
         }
         let tenants = known.tenants().into_iter();
         let accounts: HashMap<_, _> = tenants.map(|(name, it, _)| (name, &it.account)).collect();
-        let account = |name: &str| match accounts.get(name) {
-            Some(&account) => account.clone(),
-            None => Account::new(Some(TenantMetrics::new(name))),
-        };
-        HeldPolicy::new(id, policy, &self.service, &self.nobody.account, account).map(Arc::new)
+        let label = PolicyLabel { id: id.into(), is_declared: self.is_declared };
+        LoadedPolicy::new(&label, policy, &self.service, &self.accounts, &accounts).map(Arc::new)
     }
 
     fn install(&self, held: Held) {
@@ -178,12 +194,12 @@ impl Policies {
             caller.account.set_limits(caller.effective.limits);
         }
         // Each policy brings new accounts for the gate.
-        self.service.engine.keep_tenants(held.all().flat_map(|it| it.tenant_ids()).collect());
+        let callers = held.all().flat_map(|it| it.tenant_ids()).chain(self.accounts.ids());
+        self.service.engine.keep_tenants(callers.collect());
         let after = ids(&held);
         let before = ids(&self.held.send_replace(held));
         self.metrics.last_reload_successful.set(1);
-        let is_declared = self.state.is_some() || self.file.is_some();
-        if is_declared && after != before {
+        if (self.state.is_some() || self.file.is_some()) && after != before {
             let [active, candidate] = after.map(|id| id.unwrap_or("none".into()));
             info!("policies held: active {active}, candidate {candidate}");
         }
@@ -215,6 +231,21 @@ impl Policies {
         })
     }
 
+    /// What each tenant has used, for a gateway's quotas.
+    pub fn used(&self) -> BTreeMap<String, Used> {
+        let held = self.held();
+        let callers = held.active.iter().flat_map(|policy| policy.tenant_callers());
+        let used = callers.filter_map(|caller| {
+            let metrics = caller.account.metrics()?;
+            let tokens = metrics.prompt_tokens.get() + metrics.generated_tokens.get();
+            Some((
+                caller.tenant()?.to_owned(),
+                Used { requests: caller.account.requests(), tokens },
+            ))
+        });
+        used.collect()
+    }
+
     /// The series of the held policies and their tenants.
     pub fn collect(&self, stats: &Stats) -> Vec<MetricFamily> {
         let held = self.held();
@@ -229,5 +260,6 @@ impl Policies {
 }
 
 fn ids(held: &Held) -> [Option<String>; 2] {
-    [&held.active, &held.candidate].map(|policy| policy.as_ref().map(|policy| policy.id.clone()))
+    [&held.active, &held.candidate]
+        .map(|policy| policy.as_ref().map(|policy| policy.id().to_owned()))
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use penstock_policy::Policy;
 use ring::digest::{SHA256, digest};
 
-use super::{PolicyRefusal, SETTLE_TIME};
+use super::config::PolicyRefusal;
+use super::keys::SETTLE_TIME;
 
 pub struct PolicyFile {
     path: PathBuf,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::PolicyRefusal;
+use super::config::PolicyRefusal;
 
 const VERSION: u64 = 1;
 const MAX_ID_BYTES: usize = 128;

@@ -1,5 +1,6 @@
 //! `/lora-adapters`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Extension;
@@ -15,23 +16,27 @@ use crate::json::json_response;
 /// Far more than a list of every adapter takes.
 pub const MAX_BYTES: usize = 64 << 10;
 
+/// The adapters that the caller may use, each with the scale that it gets unasked.
 pub async fn list(Extension(context): Extension<Arc<Context>>) -> Response {
-    let adapters = context.model.adapters.iter().zip(context.engine.adapters().scales());
-    let describe = |(id, (path, scale)): (usize, (&std::path::PathBuf, f32))| {
-        let path = path.to_string_lossy();
+    let caller = &context.caller;
+    let declared = &caller.effective.settings.lora;
+    let describe = |(id, (path, scale)): (usize, (&PathBuf, f32))| {
+        let own = || declared.iter().find(|used| used.id == id).map_or(0.0, |used| used.scale);
+        let scale = if declared.is_empty() { scale } else { own() };
+        let name = path.file_name().filter(|_| !caller.sees_paths());
+        let path = name.unwrap_or(path.as_os_str()).to_string_lossy();
         json!({"id": id, "path": path, "scale": scale, "task_name": "", "prompt_prefix": ""})
     };
-    json_response(&adapters.enumerate().map(describe).collect::<Value>())
+    let loaded = context.model.adapters.iter().zip(context.engine.adapters().scales()).enumerate();
+    let allowed = loaded.filter(|(id, _)| caller.effective.adapters.contains(*id));
+    json_response(&allowed.map(describe).collect::<Value>())
 }
 
 pub async fn set(
     Extension(context): Extension<Arc<Context>>,
     body: Result<Bytes, axum::extract::rejection::BytesRejection>,
 ) -> Result<Response, ApiError> {
-    if !context.caller.is_service() {
-        let advice = "A tenant cannot change the server's scales; send lora with each request";
-        return Err(ApiError::Forbidden(advice.into()));
-    }
+    context.caller.may_set_adapters()?;
     let invalid = |cause| ApiError::Invalid(format!("The request body is not valid: {cause}"));
     let body = body.map_err(|cause| invalid(cause.body_text()))?;
     let body = serde_json::from_slice(&body).map_err(|cause| invalid(cause.to_string()))?;

@@ -17,7 +17,7 @@ pub async fn act(posted: Posted) -> Result<Response, ApiError> {
         if fields.string("action")? != Some("reasoning_end") {
             return Err(FieldError::new("action", "must be reasoning_end").into());
         }
-        let Some(switch) = service.controls.find(id) else {
+        let Some(switch) = service.controls.find(service.caller.tenancy().id, id) else {
             let message = "no answer with this id and reasoning_control is running";
             return Ok(json!({"success": false, "message": message}));
         };

@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::echo;
 use crate::error::ApiError;
 use crate::json::json_response;
+use crate::metrics::page_of_tenant;
 use crate::service::BUILD;
 use crate::threads::blocking;
 
@@ -32,7 +33,10 @@ pub async fn metrics(Extension(context): Loaded) -> Result<Response, ApiError> {
         ("content-type", prometheus::TEXT_FORMAT.to_owned()),
         ("process-start-time-unix", context.started.to_string()),
     ];
-    Ok((headers, context.metrics.page(&context.engine.stats())).into_response())
+    let stats = context.engine.stats();
+    let own = context.caller.own_stats(&stats);
+    let page = own.map_or_else(|| context.metrics.page(&stats), |own| page_of_tenant(&own));
+    Ok((headers, page).into_response())
 }
 
 /// llama-server has no property that can be set, and says that it succeeded.
@@ -53,9 +57,9 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
         let mut props = json!({
             "default_generation_settings": {"params": params, "n_ctx": engine.context_size},
             "total_slots": engine.slots,
-            "model_alias": context.name(),
+            "model_alias": context.short_name(),
             "model_ftype": file_type(&context),
-            "model_path": context.model.path.to_string_lossy(),
+            "model_path": context.model.path.file_name().unwrap_or_default().to_string_lossy(),
             "modalities": {"vision": false, "video": false, "audio": false},
             "media_marker": "",
             "endpoint_slots": config.serve_slots,

@@ -1,7 +1,6 @@
 //! `GET /slots` and `POST /slots/{id}?action=`.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,13 +8,14 @@ use axum::Extension;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use penstock_engine::SlotUse;
-use penstock_wire::{FieldError, Fields};
+use penstock_wire::Fields;
 use serde_json::{Value, json};
 
 use crate::body::Posted;
 use crate::context::Context;
 use crate::error::ApiError;
 use crate::json::json_response;
+use crate::saved_slots::{FileName, SlotFolder};
 use crate::threads::blocking;
 use crate::{echo, slot_file};
 
@@ -28,7 +28,7 @@ pub async fn list(
     if !context.config.serve_slots {
         return Err(ApiError::NotSupported("Slots are hidden; start with --slots".into()));
     }
-    let slots = context.engine.slots(context.caller.share().id).await?;
+    let slots = context.engine.slots(context.caller.tenancy().id).await?;
     let all_busy = slots.iter().all(|slot| slot.as_ref().is_some_and(|used| used.running));
     if all_busy && query.get("fail_on_no_slot").is_some_and(|value| !value.is_empty()) {
         return Err(ApiError::Busy("no slot available".into()));
@@ -55,6 +55,8 @@ fn describe(context: &Context, id: usize, used: Option<SlotUse>) -> Value {
         slot["n_prompt_tokens_cache"] = timings.cached_tokens.into();
         slot["params"] =
             echo::generation_settings(request.settings.props(), speculation, limit, None).into();
+        // It holds the assistant's prefill, and callers with no key all see one list.
+        slot["params"]["generation_prompt"] = "".into();
         slot["next_token"] = json!([{
             "has_next_token": running,
             "has_new_line": used.has_new_line,
@@ -71,14 +73,12 @@ pub async fn act(
     Query(query): Parameters,
     posted: Posted,
 ) -> Result<Response, ApiError> {
-    let Some(folder) = context.config.slot_folder.clone() else {
-        return Err(ApiError::NotSupported("Slot actions are off; give --slot-save-path".into()));
-    };
+    let folder = SlotFolder::of(&context)?;
     let id = id.parse().map_err(|_| ApiError::Invalid(format!("Invalid slot ID {id:?}")))?;
-    let (folder, tenant) = (context.caller.own_folder(&folder), context.caller.share().id);
+    let tenant = context.caller.tenancy().id;
     let answer = match query.get("action").map(String::as_str) {
-        Some("save") => save(&context, id, file(posted, folder).await?).await?,
-        Some("restore") => restore(&context, id, file(posted, folder).await?).await?,
+        Some("save") => save(&context, id, folder, file_name(posted).await?).await?,
+        Some("restore") => restore(&context, id, folder, file_name(posted).await?).await?,
         Some("erase") => {
             json!({"id_slot": id, "n_erased": context.engine.erase_slot(id, tenant).await?})
         }
@@ -87,29 +87,29 @@ pub async fn act(
     Ok(json_response(&answer))
 }
 
-/// The file that the body names, as it was named and as a path.
-async fn file(posted: Posted, folder: PathBuf) -> Result<(String, PathBuf), ApiError> {
-    let read = posted.read(move |_, body| {
-        let name = Fields(body).string("filename")?.unwrap_or_default();
-        let problem = "must be a plain file name, with no folder and no leading dot";
-        let path = slot_file::locate(&folder, name).ok_or(FieldError::new("filename", problem))?;
-        Ok((name.to_owned(), path))
-    });
+async fn file_name(posted: Posted) -> Result<FileName, ApiError> {
+    let read = posted
+        .read(|_, body| Ok(FileName::new(Fields(body).string("filename")?.unwrap_or_default())?));
     read.await
 }
 
 async fn save(
     context: &Context,
     id: usize,
-    (name, path): (String, PathBuf),
+    folder: SlotFolder,
+    file: FileName,
 ) -> Result<Value, ApiError> {
     let began = Instant::now();
     let _pass = context.caller.admit(0, 1)?;
-    let saved = context.engine.save_slot(id, context.caller.share().id).await?;
+    let turn = context.caller.turn_to_save().await;
+    let saved = context.engine.save_slot(id, context.caller.tenancy().id).await?;
     let tokens = saved.tokens.len();
-    let written = blocking(move || slot_file::write(&path, &saved)).await?;
-    let bytes =
-        written.map_err(|cause| ApiError::Internal(format!("Cannot save {name:?}: {cause}")))?;
+    let name = file.as_str().to_owned();
+    let write = move || {
+        let _until_written = turn;
+        folder.save(&file, &saved)
+    };
+    let bytes = blocking(write).await??;
     let timings = json!({"save_ms": began.elapsed().as_secs_f64() * 1e3});
     Ok(json!({
         "id_slot": id, "filename": name, "n_saved": tokens, "n_written": bytes, "timings": timings,
@@ -119,15 +119,17 @@ async fn save(
 async fn restore(
     context: &Context,
     id: usize,
-    (name, path): (String, PathBuf),
+    folder: SlotFolder,
+    file: FileName,
 ) -> Result<Value, ApiError> {
     let began = Instant::now();
-    let read = blocking(move || slot_file::read(&path)).await?;
+    let name = file.as_str().to_owned();
+    let read = blocking(move || slot_file::read(&folder.find(&file))).await?;
     let (saved, bytes) =
         read.map_err(|cause| ApiError::Invalid(format!("Cannot restore {name:?}: {cause}")))?;
     let tokens = saved.tokens.len();
     let _pass = context.caller.admit(0, 1)?;
-    context.engine.restore_slot(id, context.caller.share().id, saved).await?;
+    context.engine.restore_slot(id, context.caller.tenancy().id, saved).await?;
     let timings = json!({"restore_ms": began.elapsed().as_secs_f64() * 1e3});
     Ok(json!({
         "id_slot": id, "filename": name, "n_restored": tokens, "n_read": bytes, "timings": timings,

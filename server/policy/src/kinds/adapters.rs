@@ -9,7 +9,7 @@ use super::{
 };
 use crate::Parameter;
 use crate::flags::FlagValue;
-use crate::tenant::repeated;
+use crate::lists::repeated;
 
 /// `id` counts the adapters that the server loaded, from 0.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,3 +1,5 @@
+mod adapters;
+mod admission;
 mod declarations;
 mod flags;
 mod keys;

@@ -66,6 +66,7 @@ fn each_effective_setting_names_its_source_and_its_lock() {
     let server = ServerLayers {
         model: SamplingLayer::from_metadata([("top_k", 7), ("top_p", 1)]),
         flags: flags(Mode::Server, &[("--min-p", "0.3"), ("--temp", "0.3")]).unwrap(),
+        ..ServerLayers::default()
     };
     let props = policy.effective(policy.tenant("t"), &server).unwrap().props();
     for (field, value, source, locked) in [

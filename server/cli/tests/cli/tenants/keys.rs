@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use super::Files;
-use crate::support::{assert_mentions, failure, read_until};
+use crate::support::{assert_mentions, failure, holds_soon, read_until};
 
 #[test]
 fn once_tenants_exist_only_health_needs_no_key() {
@@ -77,4 +77,21 @@ fn flags_and_policies_that_could_not_work_stop_the_start() {
     ] {
         assert_mentions(&failure(files.command(&[flags, &["--port", "0"]].concat())), part);
     }
+}
+
+#[test]
+fn a_policy_file_that_is_cut_short_never_opens_the_service() {
+    let site = Files::copier().serve_policy("tenants: [{name: a}]", &[]);
+    for (failures, cut) in [(1.0, "sampling: {topK: 3}\n"), (2.0, "apiKeysDir:"), (3.0, "")] {
+        site.files.write("policy.yaml", cut);
+        assert!(holds_soon(|| site.metric("penstock_policy_reload_failures_total") == failures));
+        assert_eq!((site.server.get("/props").status, site.get("a", "/props").status), (401, 200));
+    }
+    assert_mentions(&site.server.log(), "would open a service that needs keys");
+
+    site.files.write("policy.yaml", "apiKeysDir: keys\n");
+    site.wait_for_status("a", 401);
+    assert_eq!(site.server.get("/props").status, 401);
+    drop(site.server);
+    assert_eq!(site.files.serve_policy("", &[]).server.get("/props").status, 401);
 }

@@ -2,9 +2,11 @@
 
 mod adapters;
 mod admin;
+mod disk;
 mod isolation;
 mod keys;
 mod limits;
+mod privacy;
 mod settings;
 
 use std::fs;

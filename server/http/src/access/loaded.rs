@@ -1,0 +1,121 @@
+//! A policy that has been checked against the model, ready to serve.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use penstock_engine::TenantId;
+use penstock_policy::{AdapterUse, Admitted, Effective, Policy, Tenant};
+use penstock_sampling::Sampler;
+
+use super::account::Account;
+use super::accounts::Accounts;
+use super::caller::{Caller, PolicyLabel, Role};
+use super::config::PolicyRefusal;
+use super::keys::LiveKeys;
+use crate::error::ApiError;
+use crate::service::Service;
+
+pub struct LoadedPolicy {
+    pub(super) policy: Policy,
+    service: Profile,
+    /// In the policy's order, as the holders of `keys` are.
+    tenants: Vec<Profile>,
+    pub(super) keys: LiveKeys,
+}
+
+/// One set of settings, for its callers and for the gate that acts as them.
+struct Profile {
+    caller: Caller,
+    gate: Arc<Account>,
+}
+
+impl LoadedPolicy {
+    /// Fails if anyone's defaults would fail every request, as a bad grammar does. A tenant that is
+    /// in `known` keeps that account.
+    pub(super) fn new(
+        label: &PolicyLabel,
+        policy: Policy,
+        service: &Service,
+        accounts: &Accounts,
+        known: &HashMap<&str, &Arc<Account>>,
+    ) -> Result<Self, PolicyRefusal> {
+        if policy.tenants.is_empty() && policy.api_keys_dir.is_some() {
+            let id = &label.id;
+            tracing::warn!(
+                "the policy {id} has a folder of keys and no tenants to admit with them"
+            );
+        }
+        let profile = |tenant: Option<&Tenant>| {
+            let name = tenant.map(|tenant| tenant.name.as_str());
+            let effective = check(&policy, tenant, service).map_err(|cause| {
+                let whose = name.map_or("the sampler defaults".into(), |n| format!("tenant {n}"));
+                PolicyRefusal(format!("{whose}: {cause}"))
+            })?;
+            let account = match name.map(|name| known.get(name).ok_or(name)) {
+                None => accounts.anonymous.clone(),
+                Some(Ok(&account)) => account.clone(),
+                Some(Err(name)) => accounts.open_for_tenant(name),
+            };
+            let role = name.map_or(Role::Service, |name| Role::Tenant(name.into()));
+            let caller =
+                Caller { effective: effective.into(), policy: label.clone(), role, account };
+            Ok::<_, PolicyRefusal>(Profile { caller, gate: accounts.open_for_gate() })
+        };
+        let service = profile(None)?;
+        let tenants = policy.tenants.iter().map(Some).map(profile).collect::<Result<_, _>>()?;
+        let copy = policy.clone();
+        Ok(Self { policy, service, tenants, keys: LiveKeys::new(move || copy.read_keys()) })
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.service.caller.policy.id
+    }
+
+    /// Every number that the engine knows its callers by, the gate's included.
+    pub(super) fn tenant_ids(&self) -> impl Iterator<Item = TenantId> {
+        self.profiles().flat_map(|profile| [profile.caller.account.id, profile.gate.id])
+    }
+
+    pub(super) fn tenant_callers(&self) -> impl Iterator<Item = &Caller> {
+        self.tenants.iter().map(|profile| &profile.caller)
+    }
+
+    pub(super) fn caller(&self, admitted: Admitted, accounts: &Accounts) -> Caller {
+        match admitted {
+            Admitted::Anonymous => self.service.caller.clone(),
+            Admitted::Tenant(index) => self.tenants[index].caller.clone(),
+            Admitted::Key(id) => Caller {
+                role: Role::Key { id, is_only: accounts.of_keys.len() == 1 },
+                account: accounts.of_keys[&id].clone(),
+                ..self.service.caller.clone()
+            },
+        }
+    }
+
+    /// The gate has a tenant's settings and locks, and none of its quota, cache or slots.
+    pub(super) fn gate_caller(&self, tenant: Option<&str>) -> Result<Caller, ApiError> {
+        let profile = self.profiles().find(|it| it.caller.tenant() == tenant).ok_or_else(|| {
+            let (id, name) = (self.id(), tenant.unwrap_or_default());
+            ApiError::Invalid(format!("The policy {id:?} has no tenant {name:?}"))
+        })?;
+        Ok(Caller { account: profile.gate.clone(), ..profile.caller.clone() })
+    }
+
+    fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        self.tenants.iter().chain([&self.service])
+    }
+}
+
+fn check(
+    policy: &Policy,
+    tenant: Option<&Tenant>,
+    service: &Service,
+) -> Result<Effective, Box<dyn std::error::Error>> {
+    let effective = policy.effective(tenant, &service.config.layers)?;
+    Sampler::new(&effective.settings, service.engine.vocabulary(), &[])?;
+    service.engine.adapters().check(&effective.settings.lora)?;
+    let listed = tenant.iter().flat_map(|tenant| tenant.adapters.iter().flatten());
+    let listed: Vec<_> = listed.map(|&id| AdapterUse { id, scale: 1.0 }).collect();
+    service.engine.adapters().check(&listed)?;
+    Ok(effective)
+}
