@@ -13,6 +13,3 @@ pub fn read_override(value: &str) -> Option<(&str, &str)> {
     let (revision, reason) = (revision.trim(), reason.trim());
     (!revision.is_empty() && !reason.is_empty()).then_some((revision, reason))
 }
-
-/// On a gateway's Deployment: the autoscaler's latest count. Writing it starts a reconcile.
-pub const DESIRED_REPLICAS: &str = "penstock.dev/desired-replicas";

@@ -5,6 +5,7 @@
 
 pub mod annotations;
 mod crd;
+mod defaults;
 pub mod labels;
 mod model;
 mod pod;

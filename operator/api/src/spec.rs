@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::defaults::is_default;
 use crate::model::OBJECT_NAME;
 use crate::{
     Autoscaling, Gateway, InferenceServiceStatus, Model, PodSettings, Prefill, Rollout, pod,
@@ -119,6 +120,16 @@ pub struct InferenceServiceSpec {
 }
 
 impl InferenceServiceSpec {
+    /// The gateway's settings, if it is asked for or anything in the spec needs it.
+    pub fn needed_gateway(&self) -> Option<Gateway> {
+        let has_quotas = self.tenants.iter().any(|tenant| tenant.limits.has_quota());
+        let is_needed = has_quotas
+            || self.autoscaling.is_some()
+            || self.prefill.is_some()
+            || self.rollout.canary.is_some();
+        self.gateway.clone().or(is_needed.then(Gateway::default))
+    }
+
     /// The part that changes with no restart.
     pub fn policy(&self) -> Policy {
         let sampling = self.sampling.clone().unwrap_or_default();
@@ -150,10 +161,6 @@ fn rules() -> Value {
 
 fn one() -> i32 {
     1
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// The device that runs the model.

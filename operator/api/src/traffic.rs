@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{InferenceServiceSpec, Resources};
+use crate::Resources;
 
 /// Scales on running plus waiting requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -108,16 +108,4 @@ pub struct CanaryRun {
     pub percent: i32,
     /// When the step began.
     pub started_at: Time,
-}
-
-impl InferenceServiceSpec {
-    /// The gateway's settings, if it is asked for or anything in the spec needs it.
-    pub fn needed_gateway(&self) -> Option<Gateway> {
-        let has_quotas = self.tenants.iter().any(|tenant| tenant.limits.has_quota());
-        let is_needed = has_quotas
-            || self.autoscaling.is_some()
-            || self.prefill.is_some()
-            || self.rollout.canary.is_some();
-        self.gateway.clone().or(is_needed.then(Gateway::default))
-    }
 }

@@ -8,44 +8,42 @@ use std::net::IpAddr;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use futures::channel::mpsc::UnboundedSender;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
-use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
-use penstock_api::{Autoscaling, annotations, labels};
+use penstock_api::{Autoscaling, labels};
 use penstock_traffic::{GatewayStatus, Reading, Rule, Scaler};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::keys::RootKey;
-use crate::names::Owner;
-use crate::revision::pod_half;
+use crate::names::{Owner, pod_hash_in};
 use crate::world::{World, is_ready, is_selected, running_at};
 use crate::{pod_client, render};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// At zero the gateways answer when a request comes. This paces one that answers at once.
 const ASLEEP_INTERVAL: Duration = Duration::from_millis(100);
-const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 const PODS_ASKED_AT_ONCE: usize = 64;
 
-/// By namespace and name.
-#[derive(Default)]
-pub struct Autoscalers(Mutex<HashMap<(String, String), Handle>>);
+pub struct Autoscalers {
+    /// By namespace and name.
+    running: Mutex<HashMap<(String, String), Handle>>,
+    /// Takes each resource whose count has changed, to be reconciled.
+    changed: UnboundedSender<Owner>,
+}
 
 /// The task ends when this is dropped.
 struct Handle {
     uid: String,
-    subject: watch::Sender<Subject>,
+    target: watch::Sender<Target>,
     replicas: watch::Receiver<u32>,
 }
 
 #[derive(Clone)]
-struct Subject {
+struct Target {
     rule: Rule,
     gateways: Pods,
     servers: Pods,
@@ -65,30 +63,34 @@ pub struct ServerLoad {
 }
 
 impl Autoscalers {
+    pub fn new(changed: UnboundedSender<Owner>) -> Self {
+        Self { running: Mutex::default(), changed }
+    }
+
     /// Sets `world.replicas`, if the resource autoscales.
-    pub fn steer(&self, world: &mut World, client: &Client, root_key: &RootKey) {
+    pub fn set_replicas(&self, world: &mut World, root_key: &RootKey) {
         let owner = &world.owner;
         // Read on its own, so that scaling goes on under a spec that is otherwise unreadable.
         let Ok(settings) = Autoscaling::deserialize(&world.spec["autoscaling"]) else {
             return self.forget(&owner.namespace, &owner.name);
         };
         let (rule, key) = (rule(&settings), (owner.namespace.clone(), owner.name.clone()));
-        let subject = Subject::new(rule, world, root_key);
-        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let target = Target::new(rule, world, root_key);
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
         if running.get(&key).is_none_or(|handle| handle.uid != owner.uid) {
             let (decided, replicas) = watch::channel(present_replicas(world));
-            let (subject, watched) = watch::channel(subject.clone());
-            running.insert(key.clone(), Handle { uid: owner.uid.clone(), subject, replicas });
-            tokio::spawn(run(watched, decided, client.clone(), owner.clone()));
+            let (target, watched) = watch::channel(target.clone());
+            running.insert(key.clone(), Handle { uid: owner.uid.clone(), target, replicas });
+            tokio::spawn(run(watched, decided, self.changed.clone(), owner.clone()));
         }
         let handle = &running[&key];
-        handle.subject.send_replace(subject);
+        handle.target.send_replace(target);
         world.replicas = (*handle.replicas.borrow()).min(rule.max).max(rule.min) as usize;
         world.is_autoscaled = true;
     }
 
     pub fn forget(&self, namespace: &str, name: &str) {
-        self.0
+        self.running
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .remove(&(namespace.into(), name.into()));
@@ -106,12 +108,12 @@ fn rule(settings: &Autoscaling) -> Rule {
 
 /// Neither a new operator nor a newly added `autoscaling` takes capacity away.
 pub fn present_replicas(world: &World) -> u32 {
-    let active = world.status.active_revision.as_deref().map(pod_half);
+    let active = world.status.active_revision.as_deref().map(pod_hash_in);
     let running = active.and_then(|it| world.deployment_of(it)?.spec.as_ref()?.replicas);
     world.status.desired_replicas.unwrap_or(running.unwrap_or(0).max(world.status.replicas)) as u32
 }
 
-impl Subject {
+impl Target {
     fn new(rule: Rule, world: &World, root_key: &RootKey) -> Self {
         let pods =
             |purpose, addresses| Pods { key: root_key.derive(&world.owner, purpose), addresses };
@@ -141,23 +143,23 @@ impl Pods {
 }
 
 async fn run(
-    mut subject: watch::Receiver<Subject>,
+    mut target: watch::Receiver<Target>,
     decided: watch::Sender<u32>,
-    client: Client,
+    changed: UnboundedSender<Owner>,
     owner: Owner,
 ) {
     let began = Instant::now();
     let mut scaler = Scaler::new(*decided.borrow(), Duration::ZERO);
-    let (mut last_began, mut announced) = (began, *decided.borrow());
+    let mut last_began = began;
     while !decided.is_closed() {
-        let Subject { rule, gateways, servers } = subject.borrow_and_update().clone();
+        let Target { rule, gateways, servers } = target.borrow_and_update().clone();
         let earlier = std::mem::replace(&mut last_began, Instant::now());
         let answers = tokio::join!(gateways.ask(), servers.ask());
         let reading = reading(&answers.0, &answers.1, earlier.elapsed());
         let replicas = scaler.decide(&rule, reading, began.elapsed());
-        decided.send_replace(replicas);
-        if replicas != announced && announce(&client, &owner, replicas).await {
-            announced = replicas;
+        if decided.send_replace(replicas) != replicas {
+            // It fails only once the controller has stopped.
+            let _ = changed.unbounded_send(owner.clone());
         }
         if replicas > 0 {
             sleep(INTERVAL).await;
@@ -166,20 +168,9 @@ async fn run(
         sleep(ASLEEP_INTERVAL).await;
         tokio::select! {
             () = gateways.wait_for_a_request() => {}
-            _ = subject.changed() => {}
+            _ = target.changed() => {}
         }
     }
-}
-
-/// Starts a reconcile, by writing to something that is watched.
-async fn announce(client: &Client, owner: &Owner, replicas: u32) -> bool {
-    let note = json!({annotations::DESIRED_REPLICAS: replicas.to_string()});
-    let patch = Patch::Merge(json!({"metadata": {"annotations": note}}));
-    let api = Api::<Deployment>::namespaced(client.clone(), &owner.namespace);
-    let (name, params) = (owner.gateway_name(), PatchParams::default());
-    timeout(WRITE_PATIENCE, api.patch_metadata(&name, &params, &patch))
-        .await
-        .is_ok_and(|it| it.is_ok())
 }
 
 /// Gateways see held requests, and servers see those that came some other way.

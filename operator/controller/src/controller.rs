@@ -21,12 +21,13 @@ use penstock_api::{InferenceService, labels};
 
 use crate::apply::{Outcome, Writer, describe};
 use crate::autoscaler::Autoscalers;
-use crate::gpus::GpuCensus;
+use crate::defaults::Defaults;
+use crate::gpus::GpuHolders;
 use crate::keys::RootKeyFile;
 use crate::metrics::Metrics;
+use crate::names::Owner;
 use crate::observe::{ask_gateways, ask_pods, find_gpu_holders, observe, resources};
 use crate::plan::{self, Plan, plan};
-use crate::revision::Defaults;
 use crate::world::{Refusal, World};
 use crate::{evidence, render};
 
@@ -38,18 +39,18 @@ const RESYNC: Duration = Duration::from_mins(5);
 const DEBOUNCE: Duration = Duration::from_millis(50);
 const CONCURRENCY: u16 = 8;
 /// A reconcile that hangs on a dead connection would hold its resource for ever.
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 /// Logs come from a node, which may be down.
-const LOG_PATIENCE: Duration = Duration::from_secs(10);
+const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Context {
     client: Client,
     defaults: Defaults,
     root_key: RootKeyFile,
-    gpus: GpuCensus,
+    gpus: GpuHolders,
     autoscalers: Autoscalers,
     metrics: Metrics,
-    setbacks: Mutex<HashMap<ObjectRef<Watched>, Setback>>,
+    retries: Mutex<HashMap<ObjectRef<Watched>, Retry>>,
 }
 
 /// The pause after any watch fails, which holds up all of them. The default doubles to 30 s, and
@@ -70,7 +71,7 @@ impl Backoff for WatchPause {
 
 /// What is remembered of a resource whose last reconcile failed.
 #[derive(Default)]
-struct Setback {
+struct Retry {
     failures: u32,
     /// The generation, and what was refused of it.
     refusal: Option<(i64, Refusal)>,
@@ -84,7 +85,7 @@ enum Error {
     Refused { generation: i64, refusal: Refusal },
     #[error("{0:#}")]
     RootKey(anyhow::Error),
-    #[error("the API server did not answer in {PATIENCE:?}")]
+    #[error("the API server did not answer in {TIMEOUT:?}")]
     TimedOut,
 }
 
@@ -108,6 +109,7 @@ pub async fn run(
     metrics: Metrics,
 ) {
     let ours = || watcher::Config::default().labels(labels::SERVICE);
+    let (scaled, to_reconcile) = futures::channel::mpsc::unbounded::<Owner>();
     let controller =
         Controller::new(scoped::<Watched>(&client, namespace), watcher::Config::default())
             .watches(scoped(&client, namespace), ours(), owner_of::<ConfigMap>)
@@ -117,12 +119,13 @@ pub async fn run(
             .watches(scoped(&client, namespace), ours(), owner_of::<Pod>)
             .watches(scoped(&client, namespace), ours(), owner_of::<PodDisruptionBudget>)
             .watches(scoped(&client, namespace), ours(), owner_of::<Service>)
+            .reconcile_on(to_reconcile.map(|it| ObjectRef::new(&it.name).within(&it.namespace)))
             .with_config(controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENCY))
             .trigger_backoff(WatchPause)
             .shutdown_on_signal();
-    let (gpus, autoscalers, setbacks) = Default::default();
+    let (autoscalers, (gpus, retries)) = (Autoscalers::new(scaled), Default::default());
     let context =
-        Arc::new(Context { client, defaults, root_key, gpus, autoscalers, metrics, setbacks });
+        Arc::new(Context { client, defaults, root_key, gpus, autoscalers, metrics, retries });
     let mut outcomes = std::pin::pin!(controller.run(reconcile, back_off, context.clone()));
     while let Some(outcome) = outcomes.next().await {
         match outcome {
@@ -131,7 +134,7 @@ pub async fn run(
                 let namespace = gone.namespace.as_deref().unwrap_or_default();
                 context.metrics.forget(namespace, &gone.name);
                 context.autoscalers.forget(namespace, &gone.name);
-                context.setbacks().retain(|kept, _| {
+                context.retries().retain(|kept, _| {
                     (&kept.namespace, &kept.name) != (&gone.namespace, &gone.name)
                 });
             }
@@ -156,11 +159,11 @@ fn owner_of<K>(child: PartialObjectMeta<K>) -> Option<ObjectRef<Watched>> {
 async fn reconcile(watched: Arc<Watched>, context: Arc<Context>) -> Result<Action, Error> {
     let key = ObjectRef::from_obj(&*watched);
     let timer = context.metrics.reconcile_seconds.start_timer();
-    let outcome = tokio::time::timeout(PATIENCE, context.step(&key)).await;
+    let outcome = tokio::time::timeout(TIMEOUT, context.step(&key)).await;
     timer.observe_duration();
     let wait = outcome.map_err(|_| Error::TimedOut)??;
     // A refusal that has lifted is still in the status, and takes one more plan to leave it.
-    let was_refused = context.setbacks().remove(&key).is_some_and(|it| it.refusal.is_some());
+    let was_refused = context.retries().remove(&key).is_some_and(|it| it.refusal.is_some());
     Ok(Action::requeue(if was_refused { Duration::ZERO } else { wait }))
 }
 
@@ -168,19 +171,19 @@ async fn reconcile(watched: Arc<Watched>, context: Arc<Context>) -> Result<Actio
 fn back_off(watched: Arc<Watched>, error: &Error, context: Arc<Context>) -> Action {
     context.metrics.errors.inc();
     tracing::warn!(namespace = watched.namespace(), name = watched.name_any(), "{error}");
-    let mut setbacks = context.setbacks();
-    let setback = setbacks.entry(ObjectRef::from_obj(&*watched)).or_default();
+    let mut retries = context.retries();
+    let retry = retries.entry(ObjectRef::from_obj(&*watched)).or_default();
     if let Error::Refused { generation, refusal } = error {
-        setback.refusal = Some((*generation, refusal.clone()));
+        retry.refusal = Some((*generation, refusal.clone()));
     }
-    let wait = Duration::from_millis(250) * (1 << setback.failures.min(16));
-    setback.failures = setback.failures.saturating_add(1);
+    let wait = Duration::from_millis(250) * (1 << retry.failures.min(16));
+    retry.failures = retry.failures.saturating_add(1);
     Action::requeue(wait.min(RESYNC))
 }
 
 impl Context {
-    fn setbacks(&self) -> MutexGuard<'_, HashMap<ObjectRef<Watched>, Setback>> {
-        self.setbacks.lock().unwrap_or_else(PoisonError::into_inner)
+    fn retries(&self) -> MutexGuard<'_, HashMap<ObjectRef<Watched>, Retry>> {
+        self.retries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// One reconcile. It returns how long the next may wait.
@@ -196,9 +199,9 @@ impl Context {
         let mut world = observe(&self.client, &resource).await?;
         ask_pods(&mut world, &root_key).await;
         ask_gateways(&mut world, &root_key).await;
-        self.autoscalers.steer(&mut world, &self.client, &root_key);
+        self.autoscalers.set_replicas(&mut world, &root_key);
         find_gpu_holders(&mut world, &self.client, &self.gpus).await;
-        world.refusal = (self.setbacks().get(key).and_then(|it| it.refusal.clone()))
+        world.refusal = (self.retries().get(key).and_then(|it| it.refusal.clone()))
             .and_then(|(generation, refusal)| (generation == world.generation).then_some(refusal));
         let mut plan = plan(&world, &self.defaults);
 
@@ -208,7 +211,7 @@ impl Context {
             plan.evidence.as_ref().zip(plan.status.last_failure.as_mut())
         {
             let collected = evidence::collect(writer.pods(), sources, failure);
-            let _ = tokio::time::timeout(LOG_PATIENCE, collected).await;
+            let _ = tokio::time::timeout(LOG_TIMEOUT, collected).await;
         }
         if plan.status != world.status {
             self.metrics.writes.inc();

@@ -17,7 +17,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(5);
 /// A leader stops when this much is left, so that its last writes land before another's first.
 const MARGIN: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct LeaseName {
@@ -58,7 +58,7 @@ impl Election {
         let mut seen = Sighting { lease: Lease::default(), free_at: Instant::now() };
         loop {
             let began = Instant::now();
-            match timeout(PATIENCE, self.contend(&mut seen)).await {
+            match timeout(TIMEOUT, self.contend(&mut seen)).await {
                 Ok(Ok(true)) => return Ok(began),
                 Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
                     return Err(status).context(format!("cannot use --lease {namespace}/{name}"));
@@ -86,7 +86,7 @@ impl Election {
     /// Frees the Lease if it is ours, so that the next leader need not wait for it to expire.
     pub async fn resign(&self) {
         let freed = self.amend(json!({"holderIdentity": null}));
-        if !matches!(timeout(PATIENCE, freed).await, Ok(Ok(_))) {
+        if !matches!(timeout(TIMEOUT, freed).await, Ok(Ok(_))) {
             tracing::warn!("cannot free the lease; it will expire");
         }
     }
@@ -132,7 +132,7 @@ impl Election {
         loop {
             let began = Instant::now();
             let renewal = self.amend(json!({"renewTime": MicroTime(Timestamp::now())}));
-            match timeout(PATIENCE, renewal).await {
+            match timeout(TIMEOUT, renewal).await {
                 Ok(Ok(is_ours)) => return is_ours.then_some(began),
                 Ok(Err(error)) => tracing::warn!(%error, "cannot renew the lease"),
                 Err(_) => {}

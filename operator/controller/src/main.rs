@@ -3,9 +3,9 @@
 mod apply;
 mod autoscaler;
 mod controller;
+mod defaults;
 mod election;
 mod evidence;
-mod front;
 mod gpus;
 mod keys;
 mod metrics;
@@ -32,10 +32,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 
+use crate::defaults::{Defaults, Listen};
 use crate::election::{Election, LeaseName};
 use crate::keys::RootKeyFile;
-use crate::render::Listen;
-use crate::revision::Defaults;
 
 const EXAMPLE: &str = "Example:
   penstock-operator --server-image registry.example/penstock:0.1.0 --root-key-file root.key";

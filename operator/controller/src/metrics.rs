@@ -15,7 +15,7 @@ use prometheus::{
 };
 
 use crate::names::Owner;
-use crate::plan::Event;
+use crate::plan::ROLLOUT_REASONS;
 use crate::world::World;
 
 const VALID: &str = "the names in this file are valid and distinct";
@@ -96,7 +96,7 @@ impl Metrics {
                 .map(|(name, help, read)| (of_service(name, help, &[]), read)),
             registry,
         };
-        for reason in Event::ROLLOUT_REASONS {
+        for reason in ROLLOUT_REASONS {
             metrics.events.with_label_values(&[reason]);
         }
         for (_, verdict) in VERDICTS {

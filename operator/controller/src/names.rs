@@ -71,6 +71,15 @@ impl Owner {
     }
 }
 
+/// A revision's name is its pod hash, which names its Deployment, a dash, and its policy's id.
+pub fn pod_hash_in(revision: &str) -> &str {
+    revision.split_once('-').unwrap_or_default().0
+}
+
+pub fn policy_id_in(revision: &str) -> &str {
+    revision.split_once('-').unwrap_or_default().1
+}
+
 /// A short hash that ignores the order of keys and absent fields, so that a new optional field
 /// leaves old hashes as they were.
 pub fn hash(value: &impl Serialize) -> String {

@@ -16,7 +16,7 @@ use penstock_api::{InferenceService, labels};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::gpus::GpuCensus;
+use crate::gpus::GpuHolders;
 use crate::keys::RootKey;
 use crate::names::Owner;
 use crate::world::{World, lacking_gpu, running_at};
@@ -68,7 +68,7 @@ pub async fn observe(client: &Client, resource: &DynamicObject) -> kube::Result<
         now: Timestamp::from_second(Timestamp::now().as_second()).expect("now is in range"),
         ..World::default()
     };
-    world.set_front_apart();
+    world.separate_auxiliary();
     Ok(world)
 }
 
@@ -87,7 +87,7 @@ pub async fn ask_pods(world: &mut World, root_key: &RootKey) {
     while let Some((pod, answer)) = answers.next().await {
         match answer {
             Ok(report) => _ = world.reports.insert(pod, report),
-            Err(silence) => _ = world.silences.insert(pod, silence),
+            Err(error) => _ = world.probe_errors.insert(pod, error),
         }
     }
     let downloads: Vec<_> =
@@ -102,13 +102,13 @@ pub async fn ask_gateways(world: &mut World, root_key: &RootKey) {
     let running = world.gateways().filter_map(|pod| Some((pod, running_at(pod, labels::GATEWAY)?)));
     let asked = running.map(async |(pod, ip)| (pod.name_any(), pod_client::status(ip, key).await));
     let asked: Vec<_> = asked.collect();
-    world.front.answers = join_all(asked).await.into_iter().collect();
+    world.gateway_reports = join_all(asked).await.into_iter().collect();
 }
 
 /// Adds who has the GPUs, if a server waits for one.
-pub async fn find_gpu_holders(world: &mut World, client: &Client, census: &GpuCensus) {
+pub async fn find_gpu_holders(world: &mut World, client: &Client, holders: &GpuHolders) {
     let Some(gpu) = world.servers().find_map(lacking_gpu) else { return };
-    match census.holders(client, &world.owner.namespace, gpu).await {
+    match holders.find(client, &world.owner.namespace, gpu).await {
         Ok(holders) => world.gpu_holders = holders,
         Err(error) => tracing::warn!(%error, "cannot list the pods that hold GPUs"),
     }

@@ -14,25 +14,25 @@ use tokio::net::TcpStream;
 
 use crate::render::ADMIN_PORT;
 use crate::revision::PolicyFile;
-use crate::world::{Progress, Silence};
+use crate::world::{ProbeError, Progress};
 
-const ASK_PATIENCE: Duration = Duration::from_secs(3);
+const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 /// A server compiles each tenant's grammar before it answers.
-const PUSH_PATIENCE: Duration = Duration::from_secs(15);
+const PUSH_TIMEOUT: Duration = Duration::from_secs(15);
 /// A pod runs its owner's image, which may answer anything.
 const MOST_BYTES: usize = 256 << 10;
 
-pub async fn status<T: DeserializeOwned>(ip: IpAddr, key: &str) -> Result<T, Silence> {
-    read(exchange(ip, "/admin/status", Some(key), None, ASK_PATIENCE).await?)
+pub async fn status<T: DeserializeOwned>(ip: IpAddr, key: &str) -> Result<T, ProbeError> {
+    read(exchange(ip, "/admin/status", Some(key), None, ASK_TIMEOUT).await?)
 }
 
 /// A gateway holds this question until it has a request, or for a while.
 pub async fn wait_for_a_request(ip: IpAddr, key: &str) {
-    let _ = exchange(ip, "/admin/status?wait", Some(key), None, STATUS_WAIT + ASK_PATIENCE).await;
+    let _ = exchange(ip, "/admin/status?wait", Some(key), None, STATUS_WAIT + ASK_TIMEOUT).await;
 }
 
-pub async fn progress(ip: IpAddr) -> Result<Progress, Silence> {
-    read(exchange(ip, "/progress", None, None, ASK_PATIENCE).await?)
+pub async fn progress(ip: IpAddr) -> Result<Progress, ProbeError> {
+    read(exchange(ip, "/progress", None, None, ASK_TIMEOUT).await?)
 }
 
 pub enum Pushed {
@@ -57,7 +57,7 @@ pub async fn assign(ip: IpAddr, key: &str, assignment: &Assignment) -> Pushed {
 }
 
 async fn put(ip: IpAddr, key: &str, path: &str, body: Value) -> Pushed {
-    match exchange(ip, path, Some(key), Some(body), PUSH_PATIENCE).await {
+    match exchange(ip, path, Some(key), Some(body), PUSH_TIMEOUT).await {
         Ok((StatusCode::OK, _)) => Pushed::Held,
         Ok((status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE), answer)) => {
             let cause = answer["error"]["message"].as_str();
@@ -67,13 +67,13 @@ async fn put(ip: IpAddr, key: &str, path: &str, body: Value) -> Pushed {
     }
 }
 
-fn read<T: DeserializeOwned>((status, answer): (StatusCode, Value)) -> Result<T, Silence> {
-    let unreachable = |what| Silence::Unreachable(format!("port {ADMIN_PORT} answers {what}"));
+fn read<T: DeserializeOwned>((status, answer): (StatusCode, Value)) -> Result<T, ProbeError> {
+    let unreachable = |what| ProbeError::Unreachable(format!("port {ADMIN_PORT} answers {what}"));
     match status {
         StatusCode::OK => {
             serde_json::from_value(answer).map_err(|_| unreachable("nonsense".into()))
         }
-        StatusCode::UNAUTHORIZED => Err(Silence::Locked),
+        StatusCode::UNAUTHORIZED => Err(ProbeError::Unauthorized),
         status => Err(unreachable(status.to_string())),
     }
 }
@@ -84,8 +84,8 @@ async fn exchange(
     path: &str,
     key: Option<&str>,
     body: Option<Value>,
-    patience: Duration,
-) -> Result<(StatusCode, Value), Silence> {
+    timeout: Duration,
+) -> Result<(StatusCode, Value), ProbeError> {
     let address = SocketAddr::new(ip, ADMIN_PORT);
     let method = if body.is_some() { Method::PUT } else { Method::GET };
     let mut request = Request::builder().method(method).uri(path).header(HOST, address.to_string());
@@ -105,10 +105,10 @@ async fn exchange(
         // The connection ends once the sender is dropped.
         tokio::join!(answer, connection).0
     };
-    let why = match tokio::time::timeout(patience, attempt).await {
+    let why = match tokio::time::timeout(timeout, attempt).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(error)) => format!("port {ADMIN_PORT}: {error}"),
         Err(_) => format!("port {ADMIN_PORT} does not answer; a network policy may be in the way"),
     };
-    Err(Silence::Unreachable(why))
+    Err(ProbeError::Unreachable(why))
 }

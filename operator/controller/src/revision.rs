@@ -1,29 +1,13 @@
 //! Which revision a spec asks for, and what a promoted one was.
 
-use penstock_api::{Accelerator, InferenceServiceSpec, Model, Pin, PodSettings, Server};
+use penstock_api::{
+    Accelerator, InferenceServiceSpec, InferenceServiceStatus, Model, Pin, PodSettings, Server,
+};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::names::hash;
-use crate::render::Listen;
-use crate::world::World;
-
-/// The operator's own settings. They reach new pod settings only.
-#[derive(Clone, Debug)]
-pub struct Defaults {
-    pub image: String,
-    pub cuda_image: Option<String>,
-    pub listen: Listen,
-    /// For gateways. A server's is among its flags.
-    pub log_format: penstock_process::log::Format,
-}
-
-impl Defaults {
-    /// The image of a server and its gate, if the spec names none.
-    pub fn image_for(&self, spec: &InferenceServiceSpec) -> &String {
-        spec.gpus().and(self.cuda_image.as_ref()).unwrap_or(&self.image)
-    }
-}
+use crate::defaults::Defaults;
+use crate::names::{hash, pod_hash_in};
 
 /// A valid spec, with the hashes of its parts.
 #[derive(Clone)]
@@ -106,23 +90,18 @@ impl Revision {
     }
 
     /// A revision that was promoted, from what the status keeps of it.
-    pub fn recall(world: &World, name: &str, defaults: &Defaults) -> Option<Self> {
-        let promotion = world.status.promotions.iter().find(|it| it.revision == name)?;
+    pub fn promoted(
+        status: &InferenceServiceStatus,
+        name: &str,
+        defaults: &Defaults,
+    ) -> Option<Self> {
+        let promotion = status.promotions.iter().find(|it| it.revision == name)?;
         let declared = Declared::read(&promotion.spec).ok()?;
-        let pin = world.status.pins.iter().find(|pin| pin.settings == declared.settings)?;
+        let pin = status.pins.iter().find(|pin| pin.settings == declared.settings)?;
         Some(Self::new(declared, pin, defaults)).filter(|revision| revision.name == name)
     }
 
     pub fn pod_hash(&self) -> &str {
-        pod_half(&self.name)
+        pod_hash_in(&self.name)
     }
-}
-
-/// The half of a revision's name that names its Deployment.
-pub fn pod_half(revision: &str) -> &str {
-    revision.split_once('-').unwrap_or_default().0
-}
-
-pub fn policy_half(revision: &str) -> &str {
-    revision.split_once('-').unwrap_or_default().1
 }

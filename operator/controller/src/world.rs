@@ -10,12 +10,11 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use penstock_api::{InferenceServiceStatus, annotations, labels};
+use penstock_traffic::GatewayStatus;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::front::Front;
-use crate::names::Owner;
-use crate::revision::{pod_half, policy_half};
+use crate::names::{Owner, pod_hash_in, policy_id_in};
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
@@ -37,14 +36,17 @@ pub struct World {
     pub config_maps: Vec<ConfigMap>,
     pub jobs: Vec<Job>,
     pub pods: Vec<Pod>,
-    pub front: Front,
+    /// Those of gateways and prefill pods, apart from the servers', which rollouts count.
+    pub auxiliary_deployments: Vec<Deployment>,
+    /// What each running gateway said, by the pod's name.
+    pub gateway_reports: BTreeMap<String, Result<GatewayStatus, ProbeError>>,
     /// What each running server's admin port said, by the pod's name.
     pub reports: BTreeMap<String, PodReport>,
     /// The running servers that gave no report, by the pod's name.
-    pub silences: BTreeMap<String, Silence>,
+    pub probe_errors: BTreeMap<String, ProbeError>,
     /// How far each running download is, by the pod's name.
     pub downloads: BTreeMap<String, Progress>,
-    /// Who has the GPUs that a pod of ours waits for, as `namespace/name`.
+    /// The pods of this namespace that have the GPUs that one of ours waits for.
     pub gpu_holders: Vec<String>,
     /// A write of the last plan for this generation that was refused.
     pub refusal: Option<Refusal>,
@@ -67,9 +69,9 @@ pub struct TenantReport {
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Silence {
+pub enum ProbeError {
     #[error("it does not have the operator's key yet")]
-    Locked,
+    Unauthorized,
     #[error("{0}")]
     Unreachable(String),
 }
@@ -125,7 +127,7 @@ impl World {
 
     /// The revision that a Deployment's pods may serve. No two promoted ones share a Deployment.
     pub fn promoted_on(&self, pod_hash: &str) -> Option<&str> {
-        self.promoted().find(|revision| pod_half(revision) == pod_hash)
+        self.promoted().find(|revision| pod_hash_in(revision) == pod_hash)
     }
 
     /// The policy that a pod serves. A pod stores it, so one that is silent has what it last had.
@@ -138,11 +140,51 @@ impl World {
 
     /// The ready pods on which a revision can be tested, or promoted.
     pub fn hosts_of(&self, revision: &str) -> impl Iterator<Item = &Pod> {
-        self.servers_of(pod_half(revision)).filter(move |pod| {
+        self.servers_of(pod_hash_in(revision)).filter(move |pod| {
             let report = self.reports.get(&pod.name_any());
             let mut held = report.into_iter().flat_map(|it| it.active.iter().chain(&it.candidate));
-            is_ready(pod) && held.any(|id| id == policy_half(revision))
+            is_ready(pod) && held.any(|id| id == policy_id_in(revision))
         })
+    }
+
+    /// How many pods take requests under a revision's policy, and have that on record.
+    pub fn pods_serving(&self, revision: &str) -> usize {
+        let policy = Some(policy_id_in(revision));
+        (self.servers_of(pod_hash_in(revision)))
+            .filter(|pod| is_selected(pod) && is_ready(pod))
+            .filter(|pod| self.policy_of(pod) == policy && recorded_policy(pod) == policy)
+            .count()
+    }
+
+    /// Whether a revision serves on every replica, and no other does.
+    pub fn has_taken_over(&self, revision: &str) -> bool {
+        self.status.active_revision.as_deref() == Some(revision)
+            && self.pods_serving(revision) == self.replicas
+            && self.servers().filter(|pod| is_selected(pod)).count() == self.replicas
+    }
+
+    /// Those that are stopping too: they still hold requests, and resume streams.
+    pub fn gateways(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().filter(|pod| label(*pod, labels::COMPONENT) == Some(labels::GATEWAY))
+    }
+
+    pub fn prefill_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.live(labels::PREFILL)
+    }
+
+    /// Whether it is to run nothing at all. Behind a gateway a request may come at any moment, so
+    /// a new revision is fetched and gated even at zero.
+    pub fn is_dormant(&self) -> bool {
+        let has_gateway = |it: &Deployment| label(it, labels::COMPONENT) == Some(labels::GATEWAY);
+        self.replicas == 0 && !self.auxiliary_deployments.iter().any(has_gateway)
+    }
+
+    /// Moves the Deployments of gateways and prefill pods out of `deployments`.
+    pub fn separate_auxiliary(&mut self) {
+        let is_auxiliary = |it: &mut Deployment| {
+            matches!(label(it, labels::COMPONENT), Some(labels::GATEWAY | labels::PREFILL))
+        };
+        self.auxiliary_deployments.extend(self.deployments.extract_if(.., is_auxiliary));
     }
 
     pub fn service_is_foreign(&self) -> bool {

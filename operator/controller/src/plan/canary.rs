@@ -7,8 +7,10 @@ use kube::ResourceExt;
 use penstock_api::{Canary, CanaryRun, Verdict};
 use penstock_traffic::Tally;
 
-use super::{Evidence, Plan, clock, history};
-use crate::revision::{Declared, Revision, pod_half, policy_half};
+use super::output::{Evidence, Plan};
+use super::{clock, history};
+use crate::names::{pod_hash_in, policy_id_in};
+use crate::revision::{Declared, Revision};
 use crate::world::World;
 
 pub const CANARY_FAILED: &str = "CanaryFailed";
@@ -77,13 +79,14 @@ fn step_id(run: &CanaryRun) -> String {
 /// The sum over the gateways, and whether all of them answered.
 fn tally(world: &World, run: &CanaryRun) -> (Tally, bool) {
     let mut sum = Tally { step: step_id(run), ..Tally::default() };
-    for status in world.front.answers.values().flatten().filter(|it| it.canary.step == step_id(run))
+    for status in
+        world.gateway_reports.values().flatten().filter(|it| it.canary.step == step_id(run))
     {
         sum.requests = sum.requests.saturating_add(status.canary.requests);
         sum.errors = sum.errors.saturating_add(status.canary.errors);
         sum.slow = sum.slow.saturating_add(status.canary.slow);
     }
-    (sum, world.front.answers.values().all(Result::is_ok))
+    (sum, world.gateway_reports.values().all(Result::is_ok))
 }
 
 fn fault(canary: &Canary, &Tally { requests, errors, slow, .. }: &Tally) -> Option<String> {
@@ -109,8 +112,8 @@ pub fn share(world: &World, declared: &Declared) -> Option<penstock_traffic::Can
 /// The pods on trial, once they hold the revision's policy.
 pub fn pods(world: &World) -> impl Iterator<Item = &Pod> {
     world.status.canary.iter().flat_map(|run| {
-        let pods = world.servers_of(pod_half(&run.revision));
-        pods.filter(|pod| world.policy_of(pod) == Some(policy_half(&run.revision)))
+        let pods = world.servers_of(pod_hash_in(&run.revision));
+        pods.filter(|pod| world.policy_of(pod) == Some(policy_id_in(&run.revision)))
     })
 }
 

@@ -5,8 +5,9 @@ use kube::ResourceExt;
 use penstock_api::conditions::READY;
 use penstock_api::{InferenceServiceStatus, RolloutClock, Verdict, labels};
 
-use super::report::{self, DEADLINE_EXCEEDED, POD_CRASHING};
-use super::{Evidence, Plan, history, trouble};
+use super::output::{Evidence, Plan};
+use super::state::{DEADLINE_EXCEEDED, POD_CRASHING};
+use super::{diagnosis, history};
 use crate::names::hash;
 use crate::revision::{Declared, Revision};
 use crate::world::{World, container, is_ready};
@@ -44,8 +45,7 @@ pub fn tick(world: &World, declared: &Declared, wanted: Option<&Revision>, plan:
             || status.fetch.as_ref().is_some_and(|it| it.error.is_some() && it.retry_at.is_none());
     // Once a revision is active, only an older one that could be restored keeps the clock going.
     let is_done = is_active
-        && (clock.from.is_none()
-            || wanted.is_some_and(|it| report::has_taken_over(world, &it.name)));
+        && (clock.from.is_none() || wanted.is_some_and(|it| world.has_taken_over(&it.name)));
     if world.is_dormant() || has_failed || is_done {
         return;
     }
@@ -69,7 +69,7 @@ fn give_up_on_crashes(world: &World, wanted: &Revision, plan: &mut Plan) -> Opti
     }
     let (pod, cause) = pods().find_map(|pod| {
         let restarts = container(pod, labels::SERVER)?.restart_count;
-        Some((pod, trouble::crash(pod).filter(|_| restarts >= RESTARTS_ALLOWED)?))
+        Some((pod, diagnosis::crash(pod).filter(|_| restarts >= RESTARTS_ALLOWED)?))
     })?;
     let evidence = Evidence { server_pod: Some(pod.name_any()), restarted: true, gate_pod: None };
     history::fail(world, wanted, POD_CRASHING, &cause, evidence, plan);
@@ -77,8 +77,8 @@ fn give_up_on_crashes(world: &World, wanted: &Revision, plan: &mut Plan) -> Opti
 }
 
 fn expire(world: &World, wanted: Option<&Revision>, clock: &mut RolloutClock, plan: &mut Plan) {
-    let last_word = world.status.conditions.iter().find(|it| it.type_ == READY);
-    let waiting_for = last_word.map(|it| it.message.clone()).unwrap_or_default();
+    let last_message = world.status.conditions.iter().find(|it| it.type_ == READY);
+    let waiting_for = last_message.map(|it| it.message.clone()).unwrap_or_default();
     if let Some(wanted) = wanted {
         let pod = world.servers_of(wanted.pod_hash()).min_by_key(|pod| is_ready(pod));
         let evidence =

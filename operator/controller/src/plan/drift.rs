@@ -4,7 +4,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Action;
+use super::output::Action;
 use crate::render::Child;
 
 pub fn repair(wanted: Child, found: Option<&impl Serialize>) -> Option<Action> {

@@ -4,31 +4,24 @@ use penstock_api::conditions::{READY, TENANTS_HAVE_KEYS};
 use penstock_api::{InferenceServiceStatus, Verdict};
 
 use super::canary;
-use super::report::{
-    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_FAILED, GATE_INCONCLUSIVE, Health, State, describe,
+use super::output::Event;
+use super::report::describe;
+use super::state::{
+    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_FAILED, GATE_INCONCLUSIVE, Health, State,
 };
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Event {
-    pub warning: bool,
-    pub reason: &'static str,
-    pub note: String,
-}
-
-impl Event {
-    /// Every reason that a step of a rollout has, for counters to start at zero.
-    pub const ROLLOUT_REASONS: [&str; 9] = [
-        MODEL_PINNED,
-        FETCH_FAILED,
-        GATE_STARTED,
-        GATE_PASSED,
-        GATE_FAILED,
-        GATE_INCONCLUSIVE,
-        GATE_OVERRIDDEN,
-        PROMOTED,
-        DEADLINE_EXCEEDED,
-    ];
-}
+/// Every reason that a step of a rollout has, for counters to start at zero.
+pub const ROLLOUT_REASONS: [&str; 9] = [
+    MODEL_PINNED,
+    FETCH_FAILED,
+    GATE_STARTED,
+    GATE_PASSED,
+    GATE_FAILED,
+    GATE_INCONCLUSIVE,
+    GATE_OVERRIDDEN,
+    PROMOTED,
+    DEADLINE_EXCEEDED,
+];
 
 const MODEL_PINNED: &str = "ModelPinned";
 const GATE_STARTED: &str = "GateStarted";

@@ -6,10 +6,11 @@ use penstock_api::{Fetch, Pin, labels};
 use serde::Deserialize;
 
 use super::jobs::{self, End};
-use super::trouble::tidy;
-use super::{Action, Plan};
+use super::output::{Action, Plan};
+use super::text::excerpt;
+use crate::defaults::Defaults;
 use crate::render;
-use crate::revision::{Declared, Defaults};
+use crate::revision::Declared;
 use crate::world::{Progress, World, named, running_at};
 
 const PROGRESS_POLL: SignedDuration = SignedDuration::from_secs(2);
@@ -119,7 +120,7 @@ fn note(Progress { done, total }: Progress, fetch: &mut Fetch) {
 
 fn read_pin(declared: &Declared, summary: &str) -> Result<Pin, String> {
     let Summary { uri, digest, bytes } = serde_json::from_str(summary)
-        .map_err(|_| tidy(&format!("The download ended with no pin: {summary}")))?;
+        .map_err(|_| excerpt(&format!("The download ended with no pin: {summary}")))?;
     let mut pin = Pin::default();
     pin.settings.clone_from(&declared.settings);
     pin.uri = render::declared_form(&declared.spec.model, &uri);

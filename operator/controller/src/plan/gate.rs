@@ -4,9 +4,10 @@ use kube::ResourceExt;
 use penstock_api::{GateRun, Pass, Verdict, annotations, labels, revision_fields};
 
 use super::jobs::{self, End};
-use super::report::{GATE_FAILED, POLICY_REFUSED};
-use super::trouble::{self, tidy};
-use super::{Action, Evidence, Plan, history};
+use super::output::{Action, Evidence, Plan};
+use super::state::{GATE_FAILED, POLICY_REFUSED};
+use super::text::excerpt;
+use super::{diagnosis, history};
 use crate::render;
 use crate::revision::Revision;
 use crate::world::{World, address_of, named};
@@ -74,7 +75,7 @@ fn obey_override(world: &World, run: &mut GateRun, plan: &mut Plan) {
     let is_active = world.status.active_revision.as_ref() == Some(&run.revision);
     match reason {
         Some(reason) if !run.verdict.admits() => {
-            (run.verdict, run.summary) = (Verdict::Overridden, Some(tidy(reason)));
+            (run.verdict, run.summary) = (Verdict::Overridden, Some(excerpt(reason)));
             (run.job, run.retry_at) = (None, None);
             // A rollout that was given up gets its time again.
             plan.status.rollout = None;
@@ -90,7 +91,7 @@ fn obey_override(world: &World, run: &mut GateRun, plan: &mut Plan) {
 fn judge(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
     let refusal = world.refusal.as_ref().filter(|it| it.revision.as_ref() == Some(&wanted.name));
     if let Some(refusal) = refusal {
-        (run.verdict, run.summary) = (Verdict::Failed, Some(tidy(&refusal.message)));
+        (run.verdict, run.summary) = (Verdict::Failed, Some(excerpt(&refusal.message)));
         let server_pod = world.servers_of(wanted.pod_hash()).next().map(ResourceExt::name_any);
         let evidence = Evidence { server_pod, ..Evidence::default() };
         history::fail(world, wanted, POLICY_REFUSED, &refusal.message, evidence, plan);
@@ -118,14 +119,14 @@ fn judge(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
     } else {
         if let Some(job) = start(world, wanted, &name) {
             plan.actions.extend(files.into_iter().chain([job]));
-        } else if let Some(why) = trouble::want_of_room(world, wanted) {
+        } else if let Some(why) = diagnosis::why_unschedulable(world, wanted) {
             (run.verdict, run.summary) = (Verdict::Inconclusive, Some(why));
         }
         None
     };
     let (verdict, summary) = match end {
         None => return,
-        Some(End::Succeeded(summary)) => (Verdict::Passed, tidy(&summary)),
+        Some(End::Succeeded(summary)) => (Verdict::Passed, excerpt(&summary)),
         Some(End::Failed(summary)) => {
             history::fail(world, wanted, GATE_FAILED, &summary, evidence, plan)
                 .job

@@ -8,13 +8,16 @@ use kube::ResourceExt;
 use penstock_api::{Gateway, labels};
 use penstock_traffic::{Assignment, Destination, Pool};
 
-use super::report::State;
-use super::{Action, Cast, Plan, canary, delete, drift, trouble};
+use super::output::{Action, Plan, delete};
+use super::revisions::Revisions;
+use super::state::State;
+use super::{canary, diagnosis, drift};
+use crate::defaults::Defaults;
 use crate::names::hash;
 use crate::render::{self, Kind};
-use crate::revision::{Declared, Defaults, Revision, read_spec};
+use crate::revision::{Declared, Revision, read_spec};
 use crate::world::{
-    Silence, World, address_of, container, is_ready, is_selected, label, named, pod_hash_of,
+    ProbeError, World, address_of, container, is_ready, is_selected, label, named, pod_hash_of,
 };
 
 /// No watch sees a gateway's port open.
@@ -47,12 +50,14 @@ fn any_is_ready(world: &World) -> bool {
 pub fn arrange(
     world: &World,
     declared: Option<&Declared>,
-    cast: &Cast,
+    revisions: &Revisions,
     defaults: &Defaults,
     plan: &mut Plan,
 ) {
-    let active =
-        cast.promoted.iter().find(|it| Some(&it.name) == world.status.active_revision.as_ref());
+    let active = revisions
+        .promoted
+        .iter()
+        .find(|it| Some(&it.name) == world.status.active_revision.as_ref());
     let serving = active.map(|it| &it.declared).or(declared);
     // Under a spec that cannot be read, what exists stays.
     if let Some((declared, serving)) = declared.zip(serving) {
@@ -63,7 +68,7 @@ pub fn arrange(
         assign(world, pod, &upstreams, declared, serving, plan);
     }
 
-    let is_waking = world.front.answers.values().flatten().any(|status| status.held > 0);
+    let is_waking = world.gateway_reports.values().flatten().any(|status| status.held > 0);
     let is_young = |pod: &Pod| {
         let state = container(pod, labels::SERVER).and_then(|it| it.state.as_ref());
         let started = state.and_then(|it| it.running.as_ref()?.started_at.as_ref());
@@ -97,7 +102,7 @@ fn deploy(
         Some(render::prefill(owner, active.pod_hash(), template, replicas))
     });
     let wanted: Vec<_> = gateway.into_iter().chain(prefill).collect();
-    for found in &world.front.deployments {
+    for found in &world.auxiliary_deployments {
         let is_in_use =
             label(found, labels::COMPONENT) == Some(labels::GATEWAY) && has_the_service(world);
         if !is_in_use && wanted.iter().all(|it| it.name != found.name_any()) {
@@ -105,7 +110,7 @@ fn deploy(
         }
     }
     for child in wanted {
-        let found = named(&world.front.deployments, &child.name);
+        let found = named(&world.auxiliary_deployments, &child.name);
         plan.actions.extend(found.is_none().then_some(Action::WriteKeys { replace: false }));
         plan.actions.extend(drift::repair(child, found));
     }
@@ -139,10 +144,10 @@ fn assign(
     serving: Option<&Declared>,
     plan: &mut Plan,
 ) {
-    let status = match world.front.answers.get(&pod.name_any()) {
-        None | Some(Err(Silence::Locked)) => return,
+    let status = match world.gateway_reports.get(&pod.name_any()) {
+        None | Some(Err(ProbeError::Unauthorized)) => return,
         Some(Ok(status)) => status,
-        Some(Err(Silence::Unreachable(_))) => return plan.wake(world.now + POLL),
+        Some(Err(ProbeError::Unreachable(_))) => return plan.wake(world.now + POLL),
     };
     // A gateway that is about to be replaced for other keys leaves keys to the servers.
     let has_keys =
@@ -166,8 +171,8 @@ pub fn delay(world: &World, declared: &Declared, plan: &Plan) -> Option<State> {
     const REASON: &str = "UpdatingGateway";
     needed(world, declared)?;
     if !any_is_ready(world) {
-        let obstacle = world.gateways().find_map(|pod| trouble::obstacle(pod, labels::GATEWAY));
-        let silence = world.front.answers.iter().find_map(|(pod, answer)| {
+        let obstacle = world.gateways().find_map(|pod| diagnosis::obstacle(pod, labels::GATEWAY));
+        let silence = world.gateway_reports.iter().find_map(|(pod, answer)| {
             Some(format!(" Pod {pod} is silent: {}.", answer.as_ref().err()?))
         });
         let message = format!("No gateway pod is ready.{}", silence.unwrap_or_default());
@@ -180,7 +185,8 @@ pub fn delay(world: &World, declared: &Declared, plan: &Plan) -> Option<State> {
         declared.spec.prefill.as_ref().filter(|_| world.replicas > 0)?.replicas.unwrap_or(1);
     let ready = world.prefill_pods().filter(|pod| is_ready(pod)).count() as i32;
     (ready < wanted).then(|| {
-        let obstacle = world.prefill_pods().find_map(|pod| trouble::obstacle(pod, labels::SERVER));
+        let obstacle =
+            world.prefill_pods().find_map(|pod| diagnosis::obstacle(pod, labels::SERVER));
         let message = format!("{ready} of {wanted} prefill pods are ready.");
         obstacle.unwrap_or_else(|| State::progressing("Scaling", message))
     })

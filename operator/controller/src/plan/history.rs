@@ -4,9 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use penstock_api::{Failure, InferenceServiceStatus, Pass, Promotion, Verdict, revision_fields};
 use serde_json::Value;
 
-use super::trouble::tidy;
-use super::{Evidence, Plan};
-use crate::revision::{Declared, Revision, pod_half};
+use super::output::{Evidence, Plan};
+use super::text::excerpt;
+use crate::names::pod_hash_in;
+use crate::revision::{Declared, Revision};
 use crate::world::World;
 
 const REMEMBERED_PASSES: usize = 8;
@@ -57,7 +58,7 @@ pub fn activate(promotion: Promotion, status: &mut InferenceServiceStatus) {
     let revision = promotion.revision.clone();
     let retiring = &mut status.retiring_revisions;
     retiring.splice(0..0, status.active_revision.replace(revision.clone()));
-    retiring.retain(|other| pod_half(other) != pod_half(&revision));
+    retiring.retain(|other| pod_hash_in(other) != pod_hash_in(&revision));
     status.promotions.retain(|other| other.revision != revision);
     if let Some(settings) = settings_of(&promotion)
         && let Some(at) = status.pins.iter().position(|pin| pin.settings == settings)
@@ -97,13 +98,13 @@ pub fn fail<'a>(
     let failure = plan.status.last_failure.insert(Failure::default());
     failure.revision.clone_from(&revision.name);
     failure.reason = reason.into();
-    failure.summary = tidy(summary);
+    failure.summary = excerpt(summary);
     failure.time = Some(Time(world.now));
     failure
 }
 
 /// Drops what nothing can return to, and fills in the fields that follow from the rest.
-pub fn tidy_up(
+pub fn prune(
     declared: Option<&Declared>,
     wanted: Option<&Revision>,
     status: &mut InferenceServiceStatus,

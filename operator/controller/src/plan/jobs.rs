@@ -7,8 +7,8 @@ use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use penstock_api::{Fetch, GateRun, InferenceServiceStatus, labels};
 
-use super::trouble::tidy;
-use super::{Plan, delete};
+use super::output::{Plan, delete};
+use super::text::excerpt;
 use crate::render::Kind;
 use crate::world::{World, container};
 
@@ -62,8 +62,8 @@ pub fn end_of(world: &World, job: &Job, component: &str, subject: &str) -> Optio
         };
         return Some(match code {
             0 => End::Succeeded(summary),
-            1 => End::Failed(tidy(&summary)),
-            _ => End::Undecided(tidy(&summary)),
+            1 => End::Failed(excerpt(&summary)),
+            _ => End::Undecided(excerpt(&summary)),
         });
     }
     let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());

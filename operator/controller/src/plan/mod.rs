@@ -5,6 +5,7 @@
 
 mod canary;
 mod clock;
+mod diagnosis;
 mod drift;
 mod events;
 mod fetch;
@@ -13,92 +14,30 @@ mod gateway;
 mod history;
 mod jobs;
 mod notices;
+mod output;
 mod pods;
 mod policies;
 mod report;
+mod revisions;
+mod state;
 mod storage;
-mod trouble;
+mod text;
 
-use std::net::IpAddr;
+use k8s_openapi::jiff::SignedDuration;
+use penstock_api::{Verdict, annotations};
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
-use penstock_api::{InferenceServiceStatus, Verdict, annotations, labels};
-use penstock_traffic::Assignment;
-
-pub use self::events::Event;
-pub use self::trouble::printable;
-use crate::render::{self, Child, Kind};
-use crate::revision::{Declared, Defaults, PolicyFile, Revision};
-use crate::world::{World, is_ready, is_selected, label, named};
+pub use self::events::ROLLOUT_REASONS;
+pub use self::output::{Action, Event, Evidence, Plan};
+use self::revisions::Revisions;
+use self::state::Health;
+pub use self::text::printable;
+use crate::defaults::Defaults;
+use crate::render;
+use crate::revision::{Declared, Revision};
+use crate::world::{World, is_ready, is_selected, named};
 
 /// No watch sees a Service that is not ours go away.
 const FOREIGN_SERVICE_POLL: SignedDuration = SignedDuration::from_secs(15);
-
-#[derive(Debug, Default)]
-pub struct Plan {
-    pub status: InferenceServiceStatus,
-    pub actions: Vec<Action>,
-    /// To publish once the status is written.
-    pub events: Vec<Event>,
-    /// The logs to copy into a new `status.last_failure`, before their pods go.
-    pub evidence: Option<Evidence>,
-    /// When to plan again even if nothing changes.
-    pub wake_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Apply(Child),
-    Delete {
-        kind: Kind,
-        name: String,
-    },
-    /// Puts a pod that holds this policy behind the Service, or with `None` takes it out.
-    Select {
-        pod: String,
-        policy: Option<String>,
-    },
-    /// Tells a server which policies to hold.
-    Push {
-        pod: String,
-        ip: IpAddr,
-        active: Option<PolicyFile>,
-        candidate: Option<PolicyFile>,
-        /// The revision to blame if the server refuses.
-        revision: String,
-    },
-    /// Tells a gateway its servers.
-    Assign {
-        pod: String,
-        ip: IpAddr,
-        assignment: Assignment,
-    },
-    /// Makes the keys' Secret. The operator cannot see it, so it is told whether to trust one that
-    /// is there.
-    WriteKeys {
-        replace: bool,
-    },
-}
-
-/// The pods whose logs explain a failure.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Evidence {
-    pub gate_pod: Option<String>,
-    pub server_pod: Option<String>,
-    /// The server has restarted, so the log to keep is that of its previous run.
-    pub restarted: bool,
-}
-
-impl Plan {
-    fn wake(&mut self, at: Timestamp) {
-        self.wake_at = Some(self.wake_at.map_or(at, |other| other.min(at)));
-    }
-
-    fn is_halted(&self) -> bool {
-        self.status.rollout.as_ref().is_some_and(penstock_api::RolloutClock::is_halted)
-    }
-}
 
 pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     let declared = history::has_room_for(&world.spec).and_then(|()| Declared::read(&world.spec));
@@ -110,7 +49,7 @@ pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     let mut service_is_current = false;
     let wanted = declared.as_ref().ok().and_then(|declared| {
         service_is_current = expose(world, declared, &mut plan);
-        pursue(world, declared, defaults, &mut plan)
+        advance(world, declared, defaults, &mut plan)
     });
     if wanted.is_none() {
         plan.status.gate = None;
@@ -118,19 +57,22 @@ pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     if declared.is_err() {
         (plan.status.fetch, plan.status.rollout) = (None, None);
     }
-    history::tidy_up(declared.as_ref().ok(), wanted.as_ref(), &mut plan.status);
+    history::prune(declared.as_ref().ok(), wanted.as_ref(), &mut plan.status);
 
     let failed = plan.status.gate.as_ref().is_some_and(|run| run.verdict == Verdict::Failed);
-    let cast = Cast {
-        promoted: world.promoted().filter_map(|it| Revision::recall(world, it, defaults)).collect(),
-        is_contending: wanted.is_some() && !failed && !plan.is_halted(),
+    let revisions = Revisions {
+        promoted: world
+            .promoted()
+            .filter_map(|it| Revision::promoted(&world.status, it, defaults))
+            .collect(),
+        is_viable: wanted.is_some() && !failed && !plan.is_halted(),
         wanted,
     };
-    storage::arrange(world, declared.as_ref().ok(), &cast, &mut plan);
+    storage::arrange(world, declared.as_ref().ok(), &revisions, &mut plan);
     jobs::prune(world, &mut plan);
-    traffic.arrange(&cast, defaults, &mut plan);
-    policies::distribute(world, &cast, &mut plan);
-    gateway::arrange(world, declared.as_ref().ok(), &cast, defaults, &mut plan);
+    traffic.arrange(&revisions, defaults, &mut plan);
+    policies::distribute(world, &revisions, &mut plan);
+    gateway::arrange(world, declared.as_ref().ok(), &revisions, defaults, &mut plan);
 
     let selected = || world.servers().filter(|pod| is_selected(pod));
     plan.status.observed_generation = world.generation;
@@ -138,33 +80,13 @@ pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     plan.status.ready_replicas = selected().filter(|pod| is_ready(pod)).count() as i32;
     plan.status.desired_replicas = world.is_autoscaled.then_some(world.replicas as i32);
     plan.status.selector = Some(render::selector(&world.owner));
-    let state = report::State::new(world, &declared, &plan.status, service_is_current);
-    let delay = declared.as_ref().ok().filter(|_| state.health == report::Health::Ready);
+    let state = report::state(world, &declared, &plan.status, service_is_current);
+    let delay = declared.as_ref().ok().filter(|_| state.health == Health::Ready);
     let state = delay.and_then(|it| gateway::delay(world, it, &plan)).unwrap_or(state);
     plan.status.conditions = report::conditions(world, &state, plan.status.gate.as_ref());
-    notices::add(world, &cast, defaults, &mut plan);
+    notices::add(world, &revisions, defaults, &mut plan);
     plan.events = events::between(&world.status, &plan.status, &state);
     plan
-}
-
-/// The revisions that have a part in a plan.
-struct Cast {
-    /// Those that may serve, but for any whose record this version cannot read.
-    promoted: Vec<Revision>,
-    /// The one that the spec asks for, once its model is pinned.
-    wanted: Option<Revision>,
-    /// The wanted one has neither failed nor been given up.
-    is_contending: bool,
-}
-
-impl Cast {
-    fn contender(&self) -> Option<&Revision> {
-        self.wanted.as_ref().filter(|_| self.is_contending)
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Revision> {
-        self.promoted.iter().chain(&self.wanted)
-    }
 }
 
 /// The children that belong to no revision. It returns whether the Service is as declared.
@@ -186,7 +108,7 @@ fn expose(world: &World, declared: &Declared, plan: &mut Plan) -> bool {
 }
 
 /// Takes the spec one step on: pin, gate, promote. It returns the revision once there is a pin.
-fn pursue(
+fn advance(
     world: &World,
     declared: &Declared,
     defaults: &Defaults,
@@ -210,11 +132,4 @@ fn pursue(
     }
     clock::tick(world, declared, wanted.as_ref(), plan);
     wanted
-}
-
-/// `None` for an object that is already on its way out, or that someone else gave our label.
-fn delete(kind: Kind, object: &impl ResourceExt) -> Option<Action> {
-    let lives = object.meta().deletion_timestamp.is_none();
-    (lives && label(object, labels::MANAGED_BY) == Some(render::MANAGER))
-        .then(|| Action::Delete { kind, name: object.name_any() })
 }

@@ -6,10 +6,12 @@ use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use penstock_api::conditions::{IMAGE_OUTDATED, TENANTS_HAVE_KEYS};
 
+use super::output::Plan;
 use super::report::condition;
-use super::trouble::tidy;
-use super::{Cast, Plan};
-use crate::revision::{Defaults, Revision};
+use super::revisions::Revisions;
+use super::text::excerpt;
+use crate::defaults::Defaults;
+use crate::revision::Revision;
 use crate::world::{World, is_ready, lacking_gpu};
 
 /// The operator watches no Secret, so it asks the pods.
@@ -18,11 +20,12 @@ const MISSING_KEYS_POLL: SignedDuration = SignedDuration::from_secs(5);
 /// Nor does it watch the pods of others.
 const HOLDERS_POLL: SignedDuration = SignedDuration::from_secs(30);
 
-pub fn add(world: &World, cast: &Cast, defaults: &Defaults, plan: &mut Plan) {
+pub fn add(world: &World, revisions: &Revisions, defaults: &Defaults, plan: &mut Plan) {
     if world.servers().any(|pod| lacking_gpu(pod).is_some()) {
         plan.wake(world.now + HOLDERS_POLL);
     }
-    let Some(active) = cast.all().find(|it| Some(&it.name) == plan.status.active_revision.as_ref())
+    let Some(active) =
+        revisions.all().find(|it| Some(&it.name) == plan.status.active_revision.as_ref())
     else {
         return;
     };
@@ -66,7 +69,8 @@ fn keys(world: &World, active: &Revision, plan: &mut Plan) {
         (condition(world, TENANTS_HAVE_KEYS, "True", "KeysPresent", String::new()), KEYS_POLL)
     } else {
         let secret = active.declared.spec.api_keys_secret.as_deref().unwrap_or_default();
-        let message = tidy(&format!("The Secret {secret} has no key for: {}.", missing.join(", ")));
+        let message =
+            excerpt(&format!("The Secret {secret} has no key for: {}.", missing.join(", ")));
         (condition(world, TENANTS_HAVE_KEYS, "False", "KeysMissing", message), MISSING_KEYS_POLL)
     };
     plan.status.conditions.push(told);

@@ -5,200 +5,146 @@ use kube::ResourceExt;
 use penstock_api::conditions::{GATE_PASSED, READY, RECONCILING, STALLED};
 use penstock_api::{Fetch, GateRun, InferenceServiceStatus, Verdict, annotations, labels};
 
-use super::{canary, jobs, trouble};
-use crate::revision::{Declared, pod_half, policy_half};
-use crate::world::{World, is_ready, is_selected, named, pod_hash_of, recorded_policy};
+use super::state::{
+    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_FAILED, GATE_INCONCLUSIVE, Health, POD_CRASHING,
+    POLICY_REFUSED, State,
+};
+use super::text::excerpt;
+use super::{canary, diagnosis, jobs};
+use crate::names::{pod_hash_in, policy_id_in};
+use crate::revision::Declared;
+use crate::world::{World, is_selected, named, pod_hash_of};
 
-pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
-pub const FETCH_FAILED: &str = "FetchFailed";
-pub const GATE_FAILED: &str = "GateFailed";
-pub const GATE_INCONCLUSIVE: &str = "GateInconclusive";
-pub const POD_CRASHING: &str = "PodCrashing";
-pub const POLICY_REFUSED: &str = "PolicyRefused";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Health {
-    Ready,
-    Progressing,
-    /// Waiting on the cluster, for something that the owner should hear of.
-    Blocked,
-    Stalled,
+pub fn state(
+    world: &World,
+    declared: &Result<Declared, String>,
+    status: &InferenceServiceStatus,
+    service_is_current: bool,
+) -> State {
+    let declared = match declared {
+        Ok(declared) => declared,
+        Err(error) => return State::stalled("InvalidSpec", excerpt(error)),
+    };
+    let state = of_fault(world, status).unwrap_or_else(|| match &status.gate {
+        _ if world.is_dormant() => of_zero(world),
+        Some(run)
+            if world.replicas == 0
+                && run.verdict.admits()
+                && status.candidate_revision.is_none() =>
+        {
+            of_zero(world)
+        }
+        Some(run) => (diagnosis::of_pods(world, pod_hash_in(&run.revision), &declared.spec))
+            .or_else(|| of_gate(world, run))
+            .or_else(|| {
+                status
+                    .canary
+                    .as_ref()
+                    .map(|it| State::progressing(canary::STEP, canary::describe(it)))
+            })
+            .unwrap_or_else(|| of_traffic(world, &run.revision)),
+        None => of_fetch(world, declared, &status.fetch.clone().unwrap_or_default()),
+    });
+    if state.health == Health::Ready && !service_is_current {
+        return State::progressing("UpdatingService", "The Service is being updated.".into());
+    }
+    state
 }
 
-#[derive(Debug)]
-pub struct State {
-    pub health: Health,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl State {
-    fn ready(reason: &'static str, message: String) -> Self {
-        Self { health: Health::Ready, reason, message }
-    }
-
-    pub fn progressing(reason: &'static str, message: String) -> Self {
-        Self { health: Health::Progressing, reason, message }
-    }
-
-    pub fn blocked(reason: &'static str, message: String) -> Self {
-        Self { health: Health::Blocked, reason, message }
-    }
-
-    pub fn stalled(reason: &'static str, message: String) -> Self {
-        Self { health: Health::Stalled, reason, message }
-    }
-
-    pub fn new(
-        world: &World,
-        declared: &Result<Declared, String>,
-        status: &InferenceServiceStatus,
-        service_is_current: bool,
-    ) -> Self {
-        let declared = match declared {
-            Ok(declared) => declared,
-            Err(error) => return Self::stalled("InvalidSpec", trouble::tidy(error)),
-        };
-        let state = Self::of_fault(world, status).unwrap_or_else(|| match &status.gate {
-            _ if world.is_dormant() => Self::of_zero(world),
-            Some(run)
-                if world.replicas == 0
-                    && run.verdict.admits()
-                    && status.candidate_revision.is_none() =>
-            {
-                Self::of_zero(world)
-            }
-            Some(run) => (trouble::of_pods(world, pod_half(&run.revision), &declared.spec))
-                .or_else(|| Self::of_gate(world, run))
-                .or_else(|| {
-                    status
-                        .canary
-                        .as_ref()
-                        .map(|it| Self::progressing(canary::STEP, canary::describe(it)))
-                })
-                .unwrap_or_else(|| Self::of_traffic(world, &run.revision)),
-            None => Self::of_fetch(world, declared, &status.fetch.clone().unwrap_or_default()),
-        });
-        if state.health == Health::Ready && !service_is_current {
-            return Self::progressing("UpdatingService", "The Service is being updated.".into());
-        }
-        state
-    }
-
-    fn of_fault(world: &World, status: &InferenceServiceStatus) -> Option<Self> {
-        let clock = status.rollout.clone().unwrap_or_default();
-        let fetch = status.fetch.as_ref().filter(|it| it.retry_at.is_none());
-        if world.service_is_foreign() {
-            let name = world.owner.service_name();
-            let message = format!(
-                "A Service named {name} exists and is not this resource's; delete it, or use another name."
-            );
-            Some(Self::stalled("NameTaken", message))
-        } else if let Some(run) = status.gate.as_ref().filter(|it| it.verdict == Verdict::Failed) {
-            Some(Self::stalled(GATE_FAILED, describe(run)))
-        } else if let Some(cause) = clock.crashed {
-            Some(Self::stalled(POD_CRASHING, format!("The candidate was given up. {cause}")))
-        } else if let Some(cause) = clock.canary_failed {
-            Some(Self::stalled(
-                canary::CANARY_FAILED,
-                format!("The canary was rolled back. {cause}"),
-            ))
-        } else if let Some(last_word) = clock.expired {
-            let message = format!("The rollout ran past spec.rollout.deadline. {last_word}");
-            Some(Self::stalled(DEADLINE_EXCEEDED, message))
-        } else if let Some(error) = fetch.and_then(|it| it.error.as_ref()) {
-            Some(Self::stalled(FETCH_FAILED, format!("The model cannot be fetched: {error}")))
-        } else {
-            let refusal = world.refusal.as_ref()?;
-            let reason = if refusal.revision.is_some() { POLICY_REFUSED } else { "WriteRefused" };
-            Some(Self::stalled(reason, trouble::tidy(&refusal.message)))
-        }
-    }
-
-    fn of_zero(world: &World) -> Self {
-        if world.servers().any(is_selected) {
-            Self::progressing("Scaling", "The last pods are being stopped.".into())
-        } else {
-            Self::ready("ScaledToZero", "No pod runs, as no replica is asked for.".into())
-        }
-    }
-
-    fn of_fetch(world: &World, declared: &Declared, fetch: &Fetch) -> Self {
-        if let Some(error) = &fetch.error {
-            let message = format!("Attempt {} will be repeated: {error}", fetch.attempt);
-            return Self::blocked("FetchRetrying", message);
-        }
-        let megabytes = |bytes: i64| bytes as f64 / 1e6;
-        let progress = match (fetch.done_bytes.map(megabytes), fetch.total_bytes.map(megabytes)) {
-            (Some(done), Some(total)) => format!(": {done:.1} of {total:.1} MB"),
-            (Some(done), None) => format!(": {done:.1} MB so far"),
-            (None, _) => String::new(),
-        };
-        let message = format!("Fetching {}{progress}.", declared.spec.model.uri);
-        Self::of_job(world, fetch.job.as_deref(), labels::FETCH, "Fetching", message)
-    }
-
-    fn of_gate(world: &World, run: &GateRun) -> Option<Self> {
-        Some(match run.verdict {
-            verdict if verdict.admits() => return None,
-            Verdict::Inconclusive => Self::blocked(GATE_INCONCLUSIVE, describe(run)),
-            _ if run.job.is_none() => Self::progressing("Starting", describe(run)),
-            _ => Self::of_job(world, run.job.as_deref(), labels::GATE, "Gating", describe(run)),
-        })
-    }
-
-    fn of_job(
-        world: &World,
-        name: Option<&str>,
-        component: &str,
-        reason: &'static str,
-        message: String,
-    ) -> Self {
-        let job = name.and_then(|name| named(&world.jobs, name));
-        match job.map(|job| jobs::pod_of(world, job)) {
-            Some(Some(pod)) => trouble::obstacle(pod, component)
-                .unwrap_or_else(|| Self::progressing(reason, message)),
-            // A quota that refuses the pod shows only in the Job's events.
-            Some(None) => {
-                Self::progressing(reason, message + " Its Job has no pod yet; see its events.")
-            }
-            None => Self::progressing(reason, message),
-        }
-    }
-
-    fn of_traffic(world: &World, revision: &str) -> Self {
-        let (serving, replicas) = (pods_serving(world, revision), world.replicas);
-        let count = format!("Revision {revision} serves on {serving} of {replicas} pods.");
-        let selected = || world.servers().filter(|pod| is_selected(pod));
-        let is_behind = |pod: &&_| world.policy_of(pod) != Some(policy_half(revision));
-        let mut behind = selected().filter(is_behind).map(ResourceExt::name_any);
-        if has_taken_over(world, revision) {
-            Self::ready("Serving", count)
-        } else if selected().any(|pod| pod_hash_of(pod) != pod_half(revision)) {
-            Self::progressing("RollingOut", count)
-        } else if let Some(pod) = behind.next() {
-            let why = world.silences.get(&pod).map(|it| format!(" Pod {pod} is silent: {it}."));
-            Self::progressing("UpdatingPolicy", count + &why.unwrap_or_default())
-        } else {
-            Self::progressing("Scaling", count)
-        }
+fn of_fault(world: &World, status: &InferenceServiceStatus) -> Option<State> {
+    let clock = status.rollout.clone().unwrap_or_default();
+    let fetch = status.fetch.as_ref().filter(|it| it.retry_at.is_none());
+    if world.service_is_foreign() {
+        let name = world.owner.service_name();
+        let message = format!(
+            "A Service named {name} exists and is not this resource's; delete it, or use another name."
+        );
+        Some(State::stalled("NameTaken", message))
+    } else if let Some(run) = status.gate.as_ref().filter(|it| it.verdict == Verdict::Failed) {
+        Some(State::stalled(GATE_FAILED, describe(run)))
+    } else if let Some(cause) = clock.crashed {
+        Some(State::stalled(POD_CRASHING, format!("The candidate was given up. {cause}")))
+    } else if let Some(cause) = clock.canary_failed {
+        Some(State::stalled(canary::CANARY_FAILED, format!("The canary was rolled back. {cause}")))
+    } else if let Some(last_message) = clock.expired {
+        let message = format!("The rollout ran past spec.rollout.deadline. {last_message}");
+        Some(State::stalled(DEADLINE_EXCEEDED, message))
+    } else if let Some(error) = fetch.and_then(|it| it.error.as_ref()) {
+        Some(State::stalled(FETCH_FAILED, format!("The model cannot be fetched: {error}")))
+    } else {
+        let refusal = world.refusal.as_ref()?;
+        let reason = if refusal.revision.is_some() { POLICY_REFUSED } else { "WriteRefused" };
+        Some(State::stalled(reason, excerpt(&refusal.message)))
     }
 }
 
-/// How many pods take requests under a revision's policy, and have that on record.
-fn pods_serving(world: &World, revision: &str) -> usize {
-    let policy = Some(policy_half(revision));
-    (world.servers_of(pod_half(revision)))
-        .filter(|pod| is_selected(pod) && is_ready(pod))
-        .filter(|pod| world.policy_of(pod) == policy && recorded_policy(pod) == policy)
-        .count()
+fn of_zero(world: &World) -> State {
+    if world.servers().any(is_selected) {
+        State::progressing("Scaling", "The last pods are being stopped.".into())
+    } else {
+        State::ready("ScaledToZero", "No pod runs, as no replica is asked for.".into())
+    }
 }
 
-/// Whether a revision serves on every replica, and no other does.
-pub fn has_taken_over(world: &World, revision: &str) -> bool {
-    world.status.active_revision.as_deref() == Some(revision)
-        && pods_serving(world, revision) == world.replicas
-        && world.servers().filter(|pod| is_selected(pod)).count() == world.replicas
+fn of_fetch(world: &World, declared: &Declared, fetch: &Fetch) -> State {
+    if let Some(error) = &fetch.error {
+        let message = format!("Attempt {} will be repeated: {error}", fetch.attempt);
+        return State::blocked("FetchRetrying", message);
+    }
+    let megabytes = |bytes: i64| bytes as f64 / 1e6;
+    let progress = match (fetch.done_bytes.map(megabytes), fetch.total_bytes.map(megabytes)) {
+        (Some(done), Some(total)) => format!(": {done:.1} of {total:.1} MB"),
+        (Some(done), None) => format!(": {done:.1} MB so far"),
+        (None, _) => String::new(),
+    };
+    let message = format!("Fetching {}{progress}.", declared.spec.model.uri);
+    of_job(world, fetch.job.as_deref(), labels::FETCH, "Fetching", message)
+}
+
+fn of_gate(world: &World, run: &GateRun) -> Option<State> {
+    Some(match run.verdict {
+        verdict if verdict.admits() => return None,
+        Verdict::Inconclusive => State::blocked(GATE_INCONCLUSIVE, describe(run)),
+        _ if run.job.is_none() => State::progressing("Starting", describe(run)),
+        _ => of_job(world, run.job.as_deref(), labels::GATE, "Gating", describe(run)),
+    })
+}
+
+fn of_job(
+    world: &World,
+    name: Option<&str>,
+    component: &str,
+    reason: &'static str,
+    message: String,
+) -> State {
+    let job = name.and_then(|name| named(&world.jobs, name));
+    match job.map(|job| jobs::pod_of(world, job)) {
+        Some(Some(pod)) => diagnosis::obstacle(pod, component)
+            .unwrap_or_else(|| State::progressing(reason, message)),
+        // A quota that refuses the pod shows only in the Job's events.
+        Some(None) => {
+            State::progressing(reason, message + " Its Job has no pod yet; see its events.")
+        }
+        None => State::progressing(reason, message),
+    }
+}
+
+fn of_traffic(world: &World, revision: &str) -> State {
+    let (serving, replicas) = (world.pods_serving(revision), world.replicas);
+    let count = format!("Revision {revision} serves on {serving} of {replicas} pods.");
+    let selected = || world.servers().filter(|pod| is_selected(pod));
+    let is_behind = |pod: &&_| world.policy_of(pod) != Some(policy_id_in(revision));
+    let mut behind = selected().filter(is_behind).map(ResourceExt::name_any);
+    if world.has_taken_over(revision) {
+        State::ready("Serving", count)
+    } else if selected().any(|pod| pod_hash_of(pod) != pod_hash_in(revision)) {
+        State::progressing("RollingOut", count)
+    } else if let Some(pod) = behind.next() {
+        let why = world.probe_errors.get(&pod).map(|it| format!(" Pod {pod} is silent: {it}."));
+        State::progressing("UpdatingPolicy", count + &why.unwrap_or_default())
+    } else {
+        State::progressing("Scaling", count)
+    }
 }
 
 /// Where a run stands, with the gate's own summary.

@@ -2,13 +2,14 @@
 
 use kube::ResourceExt;
 
-use super::{Action, Cast, Plan, delete};
+use super::output::{Action, Plan, delete};
+use super::revisions::Revisions;
 use crate::render::{self, Kind};
 use crate::revision::Declared;
 use crate::world::{World, named};
 
-pub fn arrange(world: &World, declared: Option<&Declared>, cast: &Cast, plan: &mut Plan) {
-    let specs = declared.into_iter().chain(cast.promoted.iter().map(|it| &it.declared));
+pub fn arrange(world: &World, declared: Option<&Declared>, revisions: &Revisions, plan: &mut Plan) {
+    let specs = declared.into_iter().chain(revisions.promoted.iter().map(|it| &it.declared));
     let mut needed = Vec::new();
     for claim in specs.filter_map(|it| render::cache_claim(&world.owner, &it.spec.model)) {
         if !needed.contains(&claim.name) {

@@ -3,7 +3,10 @@
 use penstock_api::{InferenceServiceSpec, labels};
 use serde_json::json;
 
-use super::{ADMIN_PORT, Child, Listen, SUMMARY_FILE, Volumes, job, metadata, source};
+use super::child::{Child, metadata};
+use super::pod::{ADMIN_PORT, SUMMARY_FILE, Volumes, job};
+use super::source;
+use crate::defaults::Listen;
 use crate::names::Owner;
 
 pub fn fetch_job(

@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use penstock_api::labels;
 use serde_json::{Value, json};
 
-use super::{Child, GATE_KEY, Kind, PORT, SUMMARY_FILE, Volumes, job, metadata, placed_pod_spec};
+use super::child::{Child, Kind, metadata};
+use super::pod::{GATE_KEY, PORT, SUMMARY_FILE, Volumes, job, placed_pod_spec};
 use crate::names::Owner;
 use crate::revision::Revision;
 

@@ -5,19 +5,14 @@ use penstock_api::{Gateway, InferenceServiceSpec, PodSettings, labels};
 use penstock_process::log::Format;
 use serde_json::{Value, json};
 
+use super::child::{Child, Kind, SETTINGS, metadata};
+use super::objects::{gateway_labels, revision_selector};
+use super::pod::{ADMIN_PORT, GATEWAY_ADMIN_KEY, GATEWAY_KEY, PORT, Volumes, pod_spec};
 use super::server::{KEYS, LINGER_SECONDS, STATE, TENANT_KEYS, grace_seconds};
-use super::{
-    ADMIN_PORT, Child, GATEWAY_ADMIN_KEY, GATEWAY_KEY, Kind, PORT, SETTINGS, Volumes, metadata,
-    pod_spec, revision_selector,
-};
+use crate::defaults::Defaults;
 use crate::names::{Owner, hash};
-use crate::revision::Defaults;
 
 const TENANTS_VOLUME: &str = "tenants";
-
-pub fn gateway_labels(owner: &Owner) -> Value {
-    json!({labels::SERVICE: owner.label(), labels::COMPONENT: labels::GATEWAY})
-}
 
 /// `serving` is the spec of the revision that it stands before. The image is the operator's default
 /// whatever the servers run, since it is the operator that a gateway must understand.

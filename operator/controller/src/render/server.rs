@@ -3,7 +3,9 @@
 use penstock_api::{Server, labels};
 use serde_json::{Value, json};
 
-use super::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_KEY, PORT, Volumes, literal, source};
+use super::pod::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_KEY, PORT, Volumes, literal};
+use super::source;
+use crate::defaults::Listen;
 use crate::names::{Owner, drop_nulls};
 use crate::revision::Revision;
 
@@ -15,29 +17,6 @@ const STARTUP_SECONDS: i32 = 1800;
 const DRAIN_SECONDS: i32 = 120;
 /// How long a stopping pod keeps accepting, while proxies learn that it is leaving.
 pub(super) const LINGER_SECONDS: i32 = 5;
-
-/// Where a server listens. These are words and not addresses, because the local cluster turns a
-/// wildcard among the operator's arguments into the address of the operator's own pod.
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
-pub enum Listen {
-    /// On every IPv4 address
-    #[default]
-    AllIpv4,
-    /// On every IPv6 address
-    AllIpv6,
-    /// On the pod's own IP alone, which `kubectl port-forward` cannot reach
-    PodIp,
-}
-
-impl Listen {
-    pub(super) fn host(self) -> &'static str {
-        match self {
-            Self::AllIpv4 => "0.0.0.0",
-            Self::AllIpv6 => "::",
-            Self::PodIp => "$(POD_IP)",
-        }
-    }
-}
 
 pub fn server_pod(owner: &Owner, revision: &Revision, listen: Listen) -> Value {
     let spec = &revision.declared.spec;

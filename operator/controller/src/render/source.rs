@@ -3,7 +3,8 @@
 use penstock_api::{AccessMode, Cache, InferenceServiceSpec, Model, ModelSource, labels};
 use serde_json::{Value, json};
 
-use super::{Child, Kind, Volumes, add_missing, literal, metadata, placed_pod_spec};
+use super::child::{Child, Kind, add_missing, metadata};
+use super::pod::{Volumes, literal, placed_pod_spec};
 use crate::names::{Owner, hash};
 
 const MODEL: &str = "/mnt/model";

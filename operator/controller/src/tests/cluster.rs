@@ -11,7 +11,8 @@ use super::sim::Sim;
 use crate::render::TARGET;
 use crate::revision::PolicyFile;
 use crate::world::{
-    PodReport, Silence, TenantReport, container, is_ready, is_selected, label, named, pod_hash_of,
+    PodReport, ProbeError, TenantReport, container, is_ready, is_selected, label, named,
+    pod_hash_of,
 };
 
 /// A server whose model this is exits at once.
@@ -198,11 +199,11 @@ impl Sim {
         let pods = self.world.servers().chain(self.world.prefill_pods());
         let names: Vec<_> = pods.filter(runs).map(Pod::name_any).collect();
         self.world.reports.clear();
-        self.world.silences.clear();
+        self.world.probe_errors.clear();
         for name in names {
             let Server { active, candidate, is_cut_off, .. } = &self.servers[&name];
             if *is_cut_off {
-                self.world.silences.insert(name, Silence::Unreachable("no route".into()));
+                self.world.probe_errors.insert(name, ProbeError::Unreachable("no route".into()));
             } else if self.keys_match == Some(true) {
                 let policy = active.as_ref().filter(|it| it.text.contains("tenants"));
                 let tenants =
@@ -217,7 +218,7 @@ impl Sim {
                     [active, candidate].map(|it| Some(it.as_ref()?.id.clone()));
                 self.world.reports.insert(name, PodReport { active, candidate, tenants });
             } else {
-                self.world.silences.insert(name, Silence::Locked);
+                self.world.probe_errors.insert(name, ProbeError::Unauthorized);
             }
         }
     }

@@ -62,14 +62,14 @@ fn an_unschedulable_candidate_is_named_and_goes_on_when_there_is_room() {
     sim.edit(&json!({"accelerator": {"type": "cuda"}}));
     sim.settle();
     assert_eq!(sim.state(), ("Reconciling", "Unschedulable"));
-    sim.world.gpu_holders = vec!["lab/trainer".into(), "team/pod-2".into()];
+    sim.world.gpu_holders = vec!["trainer".into(), "pod-2".into()];
     sim.settle();
     sim.assert_says(
-        "Insufficient nvidia.com/gpu. These pods hold nvidia.com/gpu: lab/trainer, team/pod-2.",
+        "Insufficient nvidia.com/gpu. These pods hold nvidia.com/gpu: team/trainer, team/pod-2.",
     );
     sim.assert_says("set spec.rollout.strategy to Replace");
     let gate = sim.condition("GatePassed");
-    assert!(gate.reason == "Inconclusive" && gate.message.contains("lab/trainer"), "{gate:?}");
+    assert!(gate.reason == "Inconclusive" && gate.message.contains("team/trainer"), "{gate:?}");
     assert_eq!(sim.traffic(), [&old]);
     sim.room = 2;
     sim.settle();

@@ -22,14 +22,14 @@ fn is_gateway(pod: &Pod) -> bool {
 impl Sim {
     /// A gateway's Deployment has one pod here, which is ready once it is assigned.
     pub fn run_gateways(&mut self) {
-        match named(&self.world.front.deployments, &self.world.owner.gateway_name()).cloned() {
+        match named(&self.world.auxiliary_deployments, &self.world.owner.gateway_name()).cloned() {
             None => self.world.pods.retain(|pod| !is_gateway(pod)),
             Some(_) if self.world.gateways().next().is_some() => {}
             Some(found) => self.create_pod(&found.spec.unwrap().template, labels::GATEWAY.into()),
         }
-        let World { pods, front, .. } = &mut self.world;
+        let World { pods, gateway_reports, .. } = &mut self.world;
         self.assignments.retain(|name, _| named(pods, name).is_some());
-        front.answers.retain(|name, answer| answer.is_err() || named(pods, name).is_some());
+        gateway_reports.retain(|name, answer| answer.is_err() || named(pods, name).is_some());
         for pod in pods.iter_mut().filter(|pod| is_gateway(pod)) {
             let mut status =
                 container_status(labels::GATEWAY, &json!({"running": {}}), &Value::Null);
@@ -38,13 +38,13 @@ impl Sim {
                 status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
             }
             set_status(pod, status);
-            front.answers.entry(pod.name_any()).or_insert(Ok(GatewayStatus::default()));
+            gateway_reports.entry(pod.name_any()).or_insert(Ok(GatewayStatus::default()));
         }
     }
 
     pub fn run_prefill_controller(&mut self) {
         let mut spare: Vec<_> = self.world.prefill_pods().cloned().collect();
-        for deployment in self.world.front.deployments.clone() {
+        for deployment in self.world.auxiliary_deployments.clone() {
             if label(&deployment, labels::COMPONENT) != Some(labels::PREFILL) {
                 continue;
             }
@@ -66,7 +66,7 @@ impl Sim {
         for upstream in assignment.upstreams.iter().filter(|it| it.pool == Pool::Stable) {
             assert!(self.revision_at(upstream).is_some(), "{upstream:?} has no policy");
         }
-        let status = self.world.front.answers.get_mut(pod).unwrap().as_mut().unwrap();
+        let status = self.world.gateway_reports.get_mut(pod).unwrap().as_mut().unwrap();
         status.assignment = Some(assignment.id.clone());
         self.assignments.insert(pod.into(), assignment.clone());
     }
@@ -90,7 +90,7 @@ impl Sim {
         for (name, assignment) in &self.assignments {
             if let Some(canary) = &assignment.canary
                 && assignment.upstreams.iter().any(|it| it.pool == Pool::Canary)
-                && let Some(Ok(status)) = self.world.front.answers.get_mut(name)
+                && let Some(Ok(status)) = self.world.gateway_reports.get_mut(name)
             {
                 status.canary = Tally { step: canary.step.clone(), requests: 20, errors, slow: 0 };
             }

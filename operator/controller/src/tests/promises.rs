@@ -46,10 +46,10 @@ impl Sim {
     fn delete(&mut self, kind: Kind, name: &str) {
         let world = &mut self.world;
         match kind {
-            Kind::Deployment if named(&world.front.deployments, name).is_some() => {
+            Kind::Deployment if named(&world.auxiliary_deployments, name).is_some() => {
                 let is_in_use = name == world.owner.gateway_name() && selects_the_gateway(world);
                 assert!(!is_in_use, "{name} has traffic");
-                world.front.deployments.retain(|it| it.name_any() != name);
+                world.auxiliary_deployments.retain(|it| it.name_any() != name);
             }
             Kind::Deployment => {
                 let pod_hash = pod_hash_of(named(&world.deployments, name).unwrap());
@@ -157,7 +157,7 @@ impl Sim {
             Kind::Deployment
                 if child.object["metadata"]["labels"][labels::COMPONENT] != labels::SERVER =>
             {
-                put(&mut world.front.deployments, child, uid);
+                put(&mut world.auxiliary_deployments, child, uid);
             }
             Kind::Deployment => {
                 let before = self.capacity_left();

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::cluster::{CUT_MODEL, GATED_MODEL, UNRUNNABLE, WRONG, set_status};
 use super::gateways::selects_the_gateway;
 use super::sim::Sim;
-use crate::revision::pod_half;
+use crate::names::pod_hash_in;
 use crate::revision::read_spec;
 use crate::world::is_selected;
 
@@ -35,7 +35,7 @@ fn rollout(rng: &mut Rng) -> serde_json::Value {
 }
 
 /// Each of these brings a gateway.
-fn front(rng: &mut Rng) -> serde_json::Value {
+fn traffic(rng: &mut Rng) -> serde_json::Value {
     let limited = json!([{"name": "a", "limits": {"concurrentRequests": 1}}]);
     let has_tenants = rng.u8(..4) == 0;
     let mut perhaps = |value| (rng.u8(..4) == 0).then_some(value);
@@ -67,7 +67,7 @@ fn edit(sim: &mut Sim, rng: &mut Rng) {
         10 => sim.edit(&json!({"server": rng.bool().then_some(json!({"unknown": 1}))})),
         11 => sim.rerun(),
         12 => sim.world.annotations.clear(),
-        13 | 14 => sim.edit(&front(rng)),
+        13 | 14 => sim.edit(&traffic(rng)),
         _ => {
             if let Some(revision) = sim.world.status.candidate_revision.clone() {
                 sim.override_gate(&revision);
@@ -96,7 +96,7 @@ fn fault(sim: &mut Sim, rng: &mut Rng) {
         9 => (sim.defaults.image, sim.world.refusal) = (format!("penstock:{}", rng.u8(..2)), None),
         10 => sim.upstream += 1,
         11 => sim.keys_match = pick(rng, &[None, Some(false)]),
-        14 => lose(&mut sim.world.front.deployments, rng),
+        14 => lose(&mut sim.world.auxiliary_deployments, rng),
         12 | 13 => {
             if let Some(pod) = rng.choice(sim.pod_names()) {
                 sim.servers.entry(pod).or_default().is_cut_off ^= true;
@@ -114,7 +114,7 @@ fn fault(sim: &mut Sim, rng: &mut Rng) {
 fn run(seed: u64) -> Sim {
     let mut rng = Rng::with_seed(seed);
     let mut sim = Sim::new(&json!({"replicas": rng.usize(1..4)}));
-    sim.edit(&front(&mut rng));
+    sim.edit(&traffic(&mut rng));
     // Most histories begin with something to lose.
     if rng.u8(..4) > 0 {
         sim.settle();
@@ -221,7 +221,7 @@ fn any_history_settles_with_traffic_only_on_what_was_admitted() {
             assert_eq!(active, Some(sim.wanted().as_str()));
         }
         let revisions = status.active_revision.iter().chain(&status.candidate_revision);
-        let pod_hashes: BTreeSet<_> = revisions.map(|it| pod_half(it)).collect();
+        let pod_hashes: BTreeSet<_> = revisions.map(|it| pod_hash_in(it)).collect();
         assert_eq!(sim.world.deployments.len(), pod_hashes.len());
         assert_the_front_is_as_declared(&sim);
         assert!(sim.world.jobs.len() <= 2 && sim.world.config_maps.len() <= 1);

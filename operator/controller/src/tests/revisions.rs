@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::sim::Sim;
+use crate::defaults::Listen;
 use crate::keys::RootKey;
 use crate::names::Owner;
-use crate::render::Listen;
 
 fn hashes(changes: &Value) -> (String, String) {
     let revision = Sim::new(changes).wanted();

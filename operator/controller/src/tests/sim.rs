@@ -10,10 +10,10 @@ use penstock_traffic::Assignment;
 use serde_json::{Value, json};
 
 use super::cluster::Server;
-use crate::names::Owner;
+use crate::defaults::{Defaults, Listen};
+use crate::names::{Owner, pod_hash_in};
 use crate::plan::{Action, Event, Evidence, Plan, plan};
-use crate::render::Listen;
-use crate::revision::{Declared, Defaults, Revision, pod_half};
+use crate::revision::{Declared, Revision};
 use crate::world::{World, is_ready, is_selected};
 
 pub struct Sim {
@@ -195,7 +195,7 @@ impl Sim {
 
     /// `None` when the revision has no Deployment.
     pub fn replicas_of(&self, revision: &str) -> Option<i32> {
-        self.world.deployment_of(pod_half(revision))?.spec.as_ref()?.replicas
+        self.world.deployment_of(pod_hash_in(revision))?.spec.as_ref()?.replicas
     }
 
     pub fn condition(&self, type_: &str) -> &Condition {

@@ -4,7 +4,8 @@ use penstock_api::InferenceServiceStatus;
 use serde_json::{Value, json};
 
 use super::sim::Sim;
-use crate::revision::{Declared, Defaults, Revision};
+use crate::defaults::Defaults;
+use crate::revision::{Declared, Revision};
 
 #[test]
 fn a_stored_resource_loses_no_field_and_names_the_revision_that_it_ran() {

@@ -10,13 +10,13 @@ use super::cluster::{WRONG, set_status};
 use super::gateways::selects_the_gateway;
 use super::sim::Sim;
 use crate::autoscaler::{ServerLoad, present_replicas, reading};
-use crate::world::Silence;
+use crate::world::ProbeError;
 
 impl Sim {
     /// Lets the canary serve, and time pass.
     fn serve_canary(&mut self, seconds: i64, [requests, errors, slow]: [u64; 3]) {
         let step = self.assignment().canary.clone().unwrap().step;
-        self.world.front.answers.values_mut().flatten().next().unwrap().canary =
+        self.world.gateway_reports.values_mut().flatten().next().unwrap().canary =
             Tally { step, requests, errors, slow };
         self.world.now += SignedDuration::from_secs(seconds);
         self.settle();
@@ -41,9 +41,12 @@ fn the_service_moves_to_a_gateway_only_once_one_is_ready_and_back_before_it_goes
 
     sim.edit(&json!({"gateway": null}));
     sim.reconcile();
-    assert_eq!((selects_the_gateway(&sim.world), sim.world.front.deployments.len()), (false, 1));
+    assert_eq!(
+        (selects_the_gateway(&sim.world), sim.world.auxiliary_deployments.len()),
+        (false, 1)
+    );
     sim.settle();
-    assert_eq!(sim.world.front.deployments.len(), 0);
+    assert_eq!(sim.world.auxiliary_deployments.len(), 0);
 }
 
 #[test]
@@ -66,7 +69,7 @@ fn quotas_keep_their_gateway_until_a_spec_without_them_has_passed() {
     assert!(sim.assignment().policy.as_ref().unwrap().contains("tokensPerMinute: 9"));
     sim.edit(&json!({"reversePrompts": null}));
     sim.settle();
-    assert_eq!((sim.state().1, sim.world.front.deployments.len()), ("Serving", 0));
+    assert_eq!((sim.state().1, sim.world.auxiliary_deployments.len()), ("Serving", 0));
 }
 
 #[test]
@@ -130,10 +133,10 @@ fn a_canary_step_ends_only_with_its_time_its_requests_and_every_gateways_word() 
     let (mut sim, old) = canary();
     sim.serve_canary(59, [100, 5, 5]);
     sim.serve_canary(1, [9, 0, 0]);
-    sim.world.front.answers.insert("other".into(), Err(Silence::Unreachable(String::new())));
+    sim.world.gateway_reports.insert("other".into(), Err(ProbeError::Unreachable(String::new())));
     sim.serve_canary(1, [100, 0, 0]);
     assert_eq!(sim.canary_percent(), Some(10));
-    sim.world.front.answers.remove("other");
+    sim.world.gateway_reports.remove("other");
     sim.settle();
     assert_eq!((sim.canary_percent(), sim.replicas_of(&sim.wanted())), (Some(50), Some(2)));
     assert_eq!(sim.traffic(), [&old; 4], "no Service or pool selects a canary");

@@ -4,14 +4,13 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use kube::ResourceExt;
 use penstock_api::{InferenceServiceSpec, Strategy, labels};
 
-use super::report::{POD_CRASHING, State};
+use super::state::{POD_CRASHING, State};
+use super::text::excerpt;
 use crate::revision::Revision;
 use crate::world::{
     World, container, is_ready, is_selected, label, lacking_gpu, pod_hash_of, why_unplaced,
 };
 
-/// Leaves room for a sentence of ours in an event's kilobyte.
-const QUOTED_BYTES: usize = 900;
 const HOLDERS_NAMED: usize = 8;
 const UNSCHEDULABLE: &str = "Unschedulable";
 /// How long a server that has just started may take to open its admin port.
@@ -21,28 +20,30 @@ const OPENING_SECONDS: i64 = 15;
 pub fn of_pods(world: &World, pod_hash: &str, spec: &InferenceServiceSpec) -> Option<State> {
     let unready = || world.servers_of(pod_hash).filter(|pod| !is_ready(pod));
     (unready().find_map(crash).map(|cause| State::stalled(POD_CRASHING, cause)))
-        .or_else(|| unready().find_map(|pod| crowding(world, pod, spec)))
+        .or_else(|| unready().find_map(|pod| unschedulable(world, pod, spec)))
         .or_else(|| unready().find_map(|pod| obstacle(pod, labels::SERVER)))
         .or_else(|| refusal(world, pod_hash))
         .or_else(|| eviction(world, pod_hash))
-        .or_else(|| silence(world, pod_hash))
+        .or_else(|| unreachable_pod(world, pod_hash))
 }
 
 /// Why no pod of a revision can be placed, if that is what its gate waits for.
-pub fn want_of_room(world: &World, revision: &Revision) -> Option<String> {
+pub fn why_unschedulable(world: &World, revision: &Revision) -> Option<String> {
     let state = of_pods(world, revision.pod_hash(), &revision.declared.spec)?;
     (state.reason == UNSCHEDULABLE).then_some(state.message)
 }
 
 /// A server that fits on no node, with who is in its way and what the owner can do.
-fn crowding(world: &World, pod: &Pod, spec: &InferenceServiceSpec) -> Option<State> {
+fn unschedulable(world: &World, pod: &Pod, spec: &InferenceServiceSpec) -> Option<State> {
     let mut state = obstacle(pod, labels::SERVER).filter(|it| it.reason == UNSCHEDULABLE)?;
     if let Some(passing) = making_room(world, pod) {
         return Some(passing);
     }
     let holders = &world.gpu_holders;
     if let Some(gpu) = lacking_gpu(pod).filter(|_| !holders.is_empty()) {
-        let mut names = holders[..holders.len().min(HOLDERS_NAMED)].join(", ");
+        let named = holders.iter().take(HOLDERS_NAMED);
+        let named: Vec<_> = named.map(|pod| format!("{}/{pod}", world.owner.namespace)).collect();
+        let mut names = named.join(", ");
         if holders.len() > HOLDERS_NAMED {
             names = format!("{names} and {} more", holders.len() - HOLDERS_NAMED);
         }
@@ -88,7 +89,7 @@ fn making_room(world: &World, pod: &Pod) -> Option<State> {
 }
 
 /// A server that should answer by now and does not, and so cannot be given a policy.
-fn silence(world: &World, pod_hash: &str) -> Option<State> {
+fn unreachable_pod(world: &World, pod_hash: &str) -> Option<State> {
     let is_overdue = |pod: &Pod| {
         let state = container(pod, labels::SERVER)?.state.as_ref()?;
         let since = state.running.as_ref()?.started_at.as_ref()?;
@@ -100,7 +101,7 @@ fn silence(world: &World, pod_hash: &str) -> Option<State> {
     let awaited = all_silent && world.status.candidate_revision.is_some();
     world.servers_of(pod_hash).filter(|pod| awaited || !is_selected(pod)).find_map(|pod| {
         let name = pod.name_any();
-        let why = world.silences.get(&name).filter(|_| is_overdue(pod) == Some(true))?;
+        let why = world.probe_errors.get(&name).filter(|_| is_overdue(pod) == Some(true))?;
         let message = format!("The operator cannot give pod {name} a policy: {why}.");
         Some(State::blocked("PodUnreachable", message))
     })
@@ -128,11 +129,11 @@ fn cause(exit: &ContainerStateTerminated) -> String {
         log.rmatch_indices("error: ").find(|(at, _)| *at == 0 || log[..*at].ends_with('\n'));
     match (exit.reason.as_deref(), error) {
         (Some("OOMKilled"), _) => "it ran out of memory; raise spec.pod.resources".into(),
-        (_, Some((at, _))) => tidy(&log[at..]),
+        (_, Some((at, _))) => excerpt(&log[at..]),
         _ if matches!(exit.exit_code, 0 | 137 | 143) => {
             "it was stopped; if it was still loading, raise spec.server.startupSeconds".into()
         }
-        (reason, None) => tidy(log.lines().last().or(reason).unwrap_or("it gave no reason")),
+        (reason, None) => excerpt(log.lines().last().or(reason).unwrap_or("it gave no reason")),
     }
 }
 
@@ -141,12 +142,12 @@ pub fn obstacle(pod: &Pod, container_name: &str) -> Option<State> {
     let name = pod.name_any();
     if let Some(why) = why_unplaced(pod) {
         // What follows is the scheduler's try at preemption, which repeats it at length.
-        let why = tidy(why.split(" no new claims").next()?.split(" preemption: ").next()?);
+        let why = excerpt(why.split(" no new claims").next()?.split(" preemption: ").next()?);
         return Some(State::blocked(UNSCHEDULABLE, format!("Pod {name} fits on no node: {why}")));
     }
     let waiting = container(pod, container_name)?.state.as_ref()?.waiting.as_ref()?;
     let reason = waiting.reason.as_deref()?;
-    let why = tidy(waiting.message.as_deref().unwrap_or_default());
+    let why = excerpt(waiting.message.as_deref().unwrap_or_default());
     (!matches!(reason, "ContainerCreating" | "PodInitializing")).then(|| {
         State::blocked("PodCannotStart", format!("Pod {name} cannot start ({reason}): {why}"))
     })
@@ -157,7 +158,7 @@ fn refusal(world: &World, pod_hash: &str) -> Option<State> {
     let conditions = world.deployment_of(pod_hash)?.status.as_ref()?.conditions.as_ref()?;
     let failure =
         conditions.iter().find(|it| it.type_ == "ReplicaFailure" && it.status == "True")?;
-    Some(State::blocked("PodRefused", tidy(failure.message.as_deref()?)))
+    Some(State::blocked("PodRefused", excerpt(failure.message.as_deref()?)))
 }
 
 /// A node may evict or turn away each pod in turn, as when a download outgrows its disk. Such a pod
@@ -173,21 +174,7 @@ fn eviction(world: &World, pod_hash: &str) -> Option<State> {
         .filter(|(_, status)| status.phase.as_deref() == Some("Failed") && status.reason.is_some())
         .max_by_key(|(pod, _)| pod.creation_timestamp())?;
     let [reason, why] =
-        [&status.reason, &status.message].map(|text| tidy(text.as_deref().unwrap_or_default()));
+        [&status.reason, &status.message].map(|text| excerpt(text.as_deref().unwrap_or_default()));
     let message = format!("Pod {} was ended by its node ({reason}): {why}", pod.name_any());
     Some(State::blocked("PodEvicted", message))
-}
-
-/// Another program's output, made short and safe to print on a terminal.
-pub fn tidy(text: &str) -> String {
-    let mut text = printable(text);
-    if text.len() > QUOTED_BYTES {
-        text.truncate(text.floor_char_boundary(QUOTED_BYTES));
-        text.push_str("...");
-    }
-    text
-}
-
-pub fn printable(text: &str) -> String {
-    text.trim().chars().filter(|c| *c == '\n' || !c.is_control()).collect()
 }

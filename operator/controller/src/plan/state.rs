@@ -1,0 +1,42 @@
+//! How a resource stands, with the reasons that more than one step of a plan gives.
+
+pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
+pub const FETCH_FAILED: &str = "FetchFailed";
+pub const GATE_FAILED: &str = "GateFailed";
+pub const GATE_INCONCLUSIVE: &str = "GateInconclusive";
+pub const POD_CRASHING: &str = "PodCrashing";
+pub const POLICY_REFUSED: &str = "PolicyRefused";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Health {
+    Ready,
+    Progressing,
+    /// Waiting on the cluster, for something that the owner should hear of.
+    Blocked,
+    Stalled,
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub health: Health,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl State {
+    pub fn ready(reason: &'static str, message: String) -> Self {
+        Self { health: Health::Ready, reason, message }
+    }
+
+    pub fn progressing(reason: &'static str, message: String) -> Self {
+        Self { health: Health::Progressing, reason, message }
+    }
+
+    pub fn blocked(reason: &'static str, message: String) -> Self {
+        Self { health: Health::Blocked, reason, message }
+    }
+
+    pub fn stalled(reason: &'static str, message: String) -> Self {
+        Self { health: Health::Stalled, reason, message }
+    }
+}
