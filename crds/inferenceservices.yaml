@@ -1658,6 +1658,16 @@ spec:
                 description: Callers with keys, settings and limits of their own. Once there are any, a request with no key gets 401.
                 items:
                   properties:
+                    adapters:
+                      description: The ids of the LoRA adapters that the tenant may use. When absent, those that apply when its request names none.
+                      items:
+                        format: int64
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        type: integer
+                      maxItems: 1024
+                      type: array
+                      x-kubernetes-list-type: set
                     limits:
                       description: What the tenant may use. Whatever is absent has no limit.
                       properties:
@@ -2010,7 +2020,7 @@ spec:
               message: is required with tenants
               rule: has(self.apiKeysSecret) || !(has(self.tenants) && size(self.tenants) > 0)
             - fieldPath: .tenants
-              message: is required with apiKeysSecret; with no tenant the server asks for no key
+              message: is required with apiKeysSecret; with no tenant no key would admit anyone
               rule: '!has(self.apiKeysSecret) || (has(self.tenants) && size(self.tenants) > 0)'
           status:
             default:

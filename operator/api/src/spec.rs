@@ -153,7 +153,7 @@ fn rules() -> Value {
         json!({
             "rule": format!("!has(self.apiKeysSecret) || ({has_tenants})"),
             "fieldPath": ".tenants",
-            "message": "is required with apiKeysSecret; with no tenant the server asks for no key",
+            "message": "is required with apiKeysSecret; with no tenant no key would admit anyone",
         }),
     ]);
     rules.into()
