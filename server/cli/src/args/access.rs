@@ -58,6 +58,15 @@ impl AccessOptions {
             given.admin_key_file.is_none() || given.admin_port.is_some(),
             "--admin-key-file needs --admin-port"
         );
+        ensure!(
+            options.slot_limit.is_none() || options.slot_folder.is_some(),
+            "--slot-save-limit needs --slot-save-path"
+        );
+        let prompts = &options.extras.prompt_log;
+        ensure!(
+            prompts.limit.is_none() || prompts.folder.is_some(),
+            "--log-prompts-limit needs --log-prompts-dir"
+        );
         let mut config = AccessConfig::default();
         if let Some(state) = &given.policy_state {
             ensure!(options.policy.is_none(), "--policy-state replaces --policy; give one of them");

@@ -74,6 +74,8 @@ fn flags_and_policies_that_could_not_work_stop_the_start() {
         (&["--policy", "bad.yaml", "--policy-state", "state"], "give one of them"),
         (&["--policy-state", "absent/state"], "no file in a folder"),
         (&["--api-keys-dir", "keys"], "needs a policy"),
+        (&["--slot-save-limit", "1"], "needs --slot-save-path"),
+        (&["--log-prompts-limit", "1"], "needs --log-prompts-dir"),
     ] {
         assert_mentions(&failure(files.command(&[flags, &["--port", "0"]].concat())), part);
     }

@@ -1,9 +1,11 @@
 //! What one caller can learn of another, and of the server's files.
 
+use std::io::Read;
+
 use serde_json::json;
 
 use super::Files;
-use crate::support::{COUNTING, assert_mentions, text};
+use crate::support::{COUNTING, assert_mentions, read_until, text};
 
 const KEYS: [&str; 2] = ["--api-key", "x-secret,y-secret"];
 
@@ -30,6 +32,26 @@ fn two_keys_of_the_service_share_no_slots_and_no_cache() {
     assert_eq!(site.get("y", "/slots").json(), untouched);
     assert_eq!(cached("y"), 0);
     assert!(cached("x") > 80);
+}
+
+#[test]
+fn only_the_key_that_began_an_answer_can_end_its_reasoning() {
+    let site = Files::roomy().serve(&KEYS);
+    let body = json!({
+        "messages": [{"role": "user", "content": " one"}], "ignore_eos": true, "stream": true,
+        "reasoning_control": true,
+    });
+    let mut stream =
+        site.server.begin_with("/v1/chat/completions", "X-Api-Key: x-secret\r\n", &body);
+    read_until(&mut stream, "chatcmpl-");
+    let mut id = [0; 32];
+    stream.read_exact(&mut id).unwrap();
+    let id = format!("chatcmpl-{}", str::from_utf8(&id).unwrap());
+    let end = |who| {
+        let action = json!({"id": id, "action": "reasoning_end"});
+        site.call(who, "POST /v1/chat/completions/control", &action).json()["success"].take()
+    };
+    assert_eq!(["y", "x"].map(end), [false, true]);
 }
 
 #[test]
