@@ -12,9 +12,9 @@ use futures::channel::mpsc::UnboundedSender;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
 use penstock_api::{Autoscaling, labels};
-use penstock_traffic::{GatewayStatus, Reading, Rule, Scaler};
+use penstock_traffic::{Reading, Rule, Scaler};
+use penstock_wire::status::PodStatus;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -53,13 +53,6 @@ struct Target {
 struct Pods {
     key: String,
     addresses: Vec<IpAddr>,
-}
-
-/// The part of a server's status that is load. Gate traffic is in neither count.
-#[derive(Deserialize)]
-pub struct ServerLoad {
-    pub running: u32,
-    pub waiting: u32,
 }
 
 impl Autoscalers {
@@ -129,7 +122,7 @@ impl Target {
 }
 
 impl Pods {
-    async fn ask<T: DeserializeOwned>(&self) -> Vec<Option<T>> {
+    async fn ask(&self) -> Vec<Option<PodStatus>> {
         let asked = stream::iter(self.addresses.clone());
         let asked = asked.map(|ip| async move { pod_client::status(ip, &self.key).await.ok() });
         asked.buffer_unordered(PODS_ASKED_AT_ONCE).collect().await
@@ -175,12 +168,12 @@ async fn run(
 
 /// Gateways see held requests, and servers see those that came some other way.
 pub fn reading(
-    gateways: &[Option<GatewayStatus>],
-    servers: &[Option<ServerLoad>],
+    gateways: &[Option<PodStatus>],
+    servers: &[Option<PodStatus>],
     since_last: Duration,
 ) -> Reading {
-    let in_gateways = gateways.iter().flatten().map(|it| it.requests);
-    let in_servers = servers.iter().flatten().map(|it| it.running.saturating_add(it.waiting));
+    let in_gateways = gateways.iter().flatten().map(PodStatus::load);
+    let in_servers = servers.iter().flatten().map(PodStatus::load);
     let mut idle = gateways.iter().flatten().filter_map(|it| it.idle_ms);
     let one_came_and_went = idle.any(|millis| Duration::from_millis(millis) < since_last);
     Reading {

@@ -8,6 +8,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use axum::http::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use penstock_traffic::{Assignment, STATUS_WAIT};
+use penstock_wire::status::PodStatus;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
@@ -22,7 +23,7 @@ const PUSH_TIMEOUT: Duration = Duration::from_secs(15);
 /// A pod runs its owner's image, which may answer anything.
 const MOST_BYTES: usize = 256 << 10;
 
-pub async fn status<T: DeserializeOwned>(ip: IpAddr, key: &str) -> Result<T, ProbeError> {
+pub async fn status(ip: IpAddr, key: &str) -> Result<PodStatus, ProbeError> {
     read(exchange(ip, "/admin/status", Some(key), None, ASK_TIMEOUT).await?)
 }
 

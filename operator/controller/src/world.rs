@@ -10,7 +10,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use penstock_api::{InferenceServiceStatus, annotations, labels};
-use penstock_traffic::GatewayStatus;
+use penstock_wire::status::PodStatus;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -39,9 +39,9 @@ pub struct World {
     /// Those of gateways and prefill pods, apart from the servers', which rollouts count.
     pub auxiliary_deployments: Vec<Deployment>,
     /// What each running gateway said, by the pod's name.
-    pub gateway_reports: BTreeMap<String, Result<GatewayStatus, ProbeError>>,
+    pub gateway_reports: BTreeMap<String, Result<PodStatus, ProbeError>>,
     /// What each running server's admin port said, by the pod's name.
-    pub reports: BTreeMap<String, PodReport>,
+    pub reports: BTreeMap<String, PodStatus>,
     /// The running servers that gave no report, by the pod's name.
     pub probe_errors: BTreeMap<String, ProbeError>,
     /// How far each running download is, by the pod's name.
@@ -51,21 +51,6 @@ pub struct World {
     /// A write of the last plan for this generation that was refused.
     pub refusal: Option<Refusal>,
     pub now: Timestamp,
-}
-
-/// The answer to `GET /admin/status`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct PodReport {
-    pub active: Option<String>,
-    pub candidate: Option<String>,
-    #[serde(default)]
-    pub tenants: Vec<TenantReport>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct TenantReport {
-    pub name: String,
-    pub keys: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

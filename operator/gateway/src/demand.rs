@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use penstock_traffic::GatewayStatus;
+use penstock_wire::status::PodStatus;
 use prometheus::IntGauge;
 use tokio::sync::Notify;
 
@@ -69,12 +69,12 @@ impl Demand {
         Ok(Hold { demand: self.clone(), bytes })
     }
 
-    pub fn status(&self) -> GatewayStatus {
-        GatewayStatus {
+    pub fn status(&self) -> PodStatus {
+        PodStatus {
             requests: self.requests.get() as u32,
             held: self.held.get() as u32,
             idle_ms: lock(&self.last_end).map(|end| end.elapsed().as_millis() as u64),
-            ..GatewayStatus::default()
+            ..PodStatus::default()
         }
     }
 }

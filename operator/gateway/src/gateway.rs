@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::http::HeaderMap;
 use penstock_policy::{BodyBudget, Policy};
-use penstock_traffic::{Assignment, GatewayStatus, Pool};
+use penstock_traffic::{Assignment, Pool};
 use penstock_wire::relay::KEY_HEADER;
+use penstock_wire::status::PodStatus;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::warn;
@@ -116,9 +117,9 @@ impl Gateway {
         }
     }
 
-    pub fn status(&self) -> GatewayStatus {
+    pub fn status(&self) -> PodStatus {
         let assignment = lock(&self.assignment).clone();
-        GatewayStatus { assignment, canary: self.pools.tally(), ..self.demand.status() }
+        PodStatus { assignment, canary: self.pools.tally(), ..self.demand.status() }
     }
 
     fn replace_access(&self, access: Access) {

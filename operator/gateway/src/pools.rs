@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use penstock_traffic::{Canary, Pool, Prefix, Router, Tally};
+use penstock_traffic::{Canary, Pool, Prefix, Router};
+use penstock_wire::status::CanaryCounts;
 use prometheus::IntGauge;
 use tokio::sync::watch;
 use tracing::info;
@@ -26,7 +27,7 @@ struct State {
     canary: Canary,
     /// Percentage points that the canary is owed.
     canary_credit: u32,
-    tally: Tally,
+    tally: CanaryCounts,
 }
 
 struct Member {
@@ -84,7 +85,7 @@ impl Pools {
             routers[member.pool as usize].remove(id);
         }
         if canary.step != state.tally.step {
-            state.tally = Tally { step: canary.step.clone(), ..Tally::default() };
+            state.tally = CanaryCounts { step: canary.step.clone(), ..CanaryCounts::default() };
         }
         state.canary = canary;
         self.announce(&state);
@@ -160,7 +161,7 @@ impl Pools {
         members.map(|member| member.upstream.clone()).collect()
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> CanaryCounts {
         lock(&self.state).tally.clone()
     }
 }

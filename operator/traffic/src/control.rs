@@ -47,27 +47,3 @@ pub struct Canary {
     /// An answer that takes longer than this to begin is slow.
     pub slow_after_ms: Option<u64>,
 }
-
-/// What the canary pool did with the requests of one step.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tally {
-    pub step: String,
-    pub requests: u64,
-    pub errors: u64,
-    pub slow: u64,
-}
-
-/// The answer of both admin routes.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct GatewayStatus {
-    /// The id of the assignment in force.
-    pub assignment: Option<String>,
-    /// Admitted requests that have not ended, held ones included.
-    pub requests: u32,
-    pub held: u32,
-    /// Since the last request ended. Absent before the first.
-    pub idle_ms: Option<u64>,
-    pub canary: Tally,
-}

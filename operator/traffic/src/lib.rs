@@ -7,7 +7,7 @@ mod prefix;
 mod router;
 mod scaling;
 
-pub use control::{Assignment, Canary, Destination, GatewayStatus, Pool, STATUS_WAIT, Tally};
+pub use control::{Assignment, Canary, Destination, Pool, STATUS_WAIT};
 pub use hash::stable_hash;
 pub use prefix::Prefix;
 pub use router::{Pick, Router};

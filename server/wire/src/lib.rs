@@ -15,6 +15,7 @@ mod probabilities;
 mod prompt;
 pub mod relay;
 pub mod routes;
+pub mod status;
 mod timings;
 mod tools;
 mod translate;

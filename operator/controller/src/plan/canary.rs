@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use penstock_api::{Canary, CanaryRun, Verdict};
-use penstock_traffic::Tally;
+use penstock_wire::status::CanaryCounts;
 
 use super::output::{Evidence, Plan};
 use super::{clock, history};
@@ -77,8 +77,8 @@ fn step_id(run: &CanaryRun) -> String {
 }
 
 /// The sum over the gateways, and whether all of them answered.
-fn tally(world: &World, run: &CanaryRun) -> (Tally, bool) {
-    let mut sum = Tally { step: step_id(run), ..Tally::default() };
+fn tally(world: &World, run: &CanaryRun) -> (CanaryCounts, bool) {
+    let mut sum = CanaryCounts { step: step_id(run), ..CanaryCounts::default() };
     for status in
         world.gateway_reports.values().flatten().filter(|it| it.canary.step == step_id(run))
     {
@@ -89,7 +89,10 @@ fn tally(world: &World, run: &CanaryRun) -> (Tally, bool) {
     (sum, world.gateway_reports.values().all(Result::is_ok))
 }
 
-fn fault(canary: &Canary, &Tally { requests, errors, slow, .. }: &Tally) -> Option<String> {
+fn fault(
+    canary: &Canary,
+    &CanaryCounts { requests, errors, slow, .. }: &CanaryCounts,
+) -> Option<String> {
     let exceeds =
         |count: u64, percent: u64| count.saturating_mul(100) > requests.saturating_mul(percent);
     if exceeds(errors, canary.max_error_percent.unwrap_or(MAX_ERROR_PERCENT) as u64) {

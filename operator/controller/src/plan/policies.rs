@@ -3,11 +3,12 @@
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
+use penstock_wire::status::PodStatus;
 
 use super::output::{Action, Plan};
 use super::revisions::Revisions;
 use crate::revision::Revision;
-use crate::world::{PodReport, ProbeError, World, address_of, pod_hash_of};
+use crate::world::{ProbeError, World, address_of, pod_hash_of};
 
 /// No watch sees an admin port open or a model finish loading. A pod is asked every second at
 /// first, and less often as it ages.
@@ -43,7 +44,7 @@ pub fn distribute(world: &World, revisions: &Revisions, plan: &mut Plan) {
     }
 }
 
-fn push(world: &World, revisions: &Revisions, pod: &Pod, report: &PodReport) -> Option<Action> {
+fn push(world: &World, revisions: &Revisions, pod: &Pod, report: &PodStatus) -> Option<Action> {
     let pod_hash = pod_hash_of(pod);
     let active = match world.promoted_on(pod_hash) {
         // With no text for it, the pod is best left with what it has.

@@ -5,15 +5,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::ResourceExt;
 use penstock_api::labels;
 use penstock_policy::Policy;
+use penstock_wire::status::{PodStatus, TenantStatus};
 use serde_json::{Value, json};
 
 use super::sim::Sim;
 use crate::render::TARGET;
 use crate::revision::PolicyFile;
-use crate::world::{
-    PodReport, ProbeError, TenantReport, container, is_ready, is_selected, label, named,
-    pod_hash_of,
-};
+use crate::world::{ProbeError, container, is_ready, is_selected, label, named, pod_hash_of};
 
 /// A server whose model this is exits at once.
 pub const CUT_MODEL: &str = "pvc://models/cut.gguf";
@@ -209,14 +207,16 @@ impl Sim {
                 let tenants =
                     policy.iter().flat_map(|it| Policy::from_yaml(&it.text).unwrap().tenants);
                 let tenants = tenants
-                    .map(|it| TenantReport {
+                    .map(|it| TenantStatus {
                         keys: (!self.keyless.contains(&*it.name)).into(),
                         name: it.name,
                     })
                     .collect();
                 let [active, candidate] =
                     [active, candidate].map(|it| Some(it.as_ref()?.id.clone()));
-                self.world.reports.insert(name, PodReport { active, candidate, tenants });
+                self.world
+                    .reports
+                    .insert(name, PodStatus { active, candidate, tenants, ..<_>::default() });
             } else {
                 self.world.probe_errors.insert(name, ProbeError::Unauthorized);
             }

@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use penstock_api::labels;
-use penstock_traffic::{Assignment, Destination, GatewayStatus, Pool, Tally};
+use penstock_traffic::{Assignment, Destination, Pool};
+use penstock_wire::status::{CanaryCounts, PodStatus};
 use serde_json::{Value, json};
 
 use super::cluster::{address, container_status, set_status};
@@ -38,7 +39,7 @@ impl Sim {
                 status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
             }
             set_status(pod, status);
-            gateway_reports.entry(pod.name_any()).or_insert(Ok(GatewayStatus::default()));
+            gateway_reports.entry(pod.name_any()).or_insert(Ok(PodStatus::default()));
         }
     }
 
@@ -92,7 +93,8 @@ impl Sim {
                 && assignment.upstreams.iter().any(|it| it.pool == Pool::Canary)
                 && let Some(Ok(status)) = self.world.gateway_reports.get_mut(name)
             {
-                status.canary = Tally { step: canary.step.clone(), requests: 20, errors, slow: 0 };
+                status.canary =
+                    CanaryCounts { step: canary.step.clone(), requests: 20, errors, slow: 0 };
             }
         }
     }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::SignedDuration;
-use penstock_traffic::{GatewayStatus, Pool, Reading, Tally};
+use penstock_traffic::{Pool, Reading};
+use penstock_wire::status::{CanaryCounts, PodStatus};
 use serde_json::json;
 
 use super::cluster::{WRONG, set_status};
 use super::gateways::selects_the_gateway;
 use super::sim::Sim;
-use crate::autoscaler::{ServerLoad, present_replicas, reading};
+use crate::autoscaler::{present_replicas, reading};
 use crate::world::ProbeError;
 
 impl Sim {
@@ -17,7 +18,7 @@ impl Sim {
     fn serve_canary(&mut self, seconds: i64, [requests, errors, slow]: [u64; 3]) {
         let step = self.assignment().canary.clone().unwrap().step;
         self.world.gateway_reports.values_mut().flatten().next().unwrap().canary =
-            Tally { step, requests, errors, slow };
+            CanaryCounts { step, requests, errors, slow };
         self.world.now += SignedDuration::from_secs(seconds);
         self.settle();
     }
@@ -166,8 +167,8 @@ fn a_canary_that_fails_or_is_slow_is_rolled_back_until_it_is_run_again() {
 
 #[test]
 fn the_load_is_the_greater_sum_and_is_unknown_if_anyone_is_silent() {
-    let gateway = |requests, idle_ms| Some(GatewayStatus { requests, idle_ms, ..<_>::default() });
-    let server = || Some(ServerLoad { running: 4, waiting: 3 });
+    let gateway = |requests, idle_ms| Some(PodStatus { requests, idle_ms, ..<_>::default() });
+    let server = || Some(PodStatus { running: 4, waiting: 3, ..<_>::default() });
     let read = |gateways: &[_], servers: &[_]| {
         let Reading { requests, is_complete } = reading(gateways, servers, Duration::from_secs(1));
         (requests, is_complete)

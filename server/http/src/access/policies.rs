@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use penstock_engine::Stats;
 use penstock_policy::{Admission, KeyRing, Policy};
 use penstock_wire::relay::Used;
+use penstock_wire::status::{PodStatus, TenantStatus};
 use prometheus::proto::MetricFamily;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::{error, info};
 
@@ -212,23 +212,26 @@ impl Policies {
     }
 
     /// The body of `/admin/status`.
-    pub fn status(policies: Option<&Self>) -> Value {
+    pub fn status(policies: Option<&Self>) -> PodStatus {
         let held = policies.map(Self::held).unwrap_or_default();
         let engine = policies.map(|policies| &policies.service.engine);
         let mut loads = engine.map(|engine| engine.stats().tenants).unwrap_or_default();
         loads.retain(|&id, _| !Account::is_gate(id));
         let tenants = held.tenants().into_iter();
         let [active, candidate] = ids(&held);
-        json!({
-            "active": active,
-            "candidate": candidate,
-            "tenants": tenants.map(|(name, _, keys)| json!({"name": name, "keys": keys}))
-                .collect::<Value>(),
-            "running": loads.values().map(|load| load.running).sum::<usize>(),
-            "waiting": loads.values().map(|load| load.waiting).sum::<usize>(),
-            "numerics_id": engine.map(|engine| &engine.info().backend.numerics_id),
-            "device": engine.map(|engine| &engine.info().backend.device),
-        })
+        let backend = engine.map(|engine| &engine.info().backend);
+        PodStatus {
+            active,
+            candidate,
+            tenants: tenants
+                .map(|(name, _, keys)| TenantStatus { name: name.into(), keys })
+                .collect(),
+            running: loads.values().map(|load| load.running as u32).sum(),
+            waiting: loads.values().map(|load| load.waiting as u32).sum(),
+            numerics_id: backend.map(|backend| backend.numerics_id.clone()),
+            device: backend.map(|backend| backend.device.clone()),
+            ..PodStatus::default()
+        }
     }
 
     /// What each tenant has used, for a gateway's quotas.

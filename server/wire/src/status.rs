@@ -1,0 +1,51 @@
+//! What a pod tells the operator on `GET /admin/status`.
+
+use serde::{Deserialize, Serialize};
+
+/// A server's or a gateway's. Each leaves empty what only the other has. Unknown fields are ignored
+/// and missing ones have defaults, so programs of different versions understand each other.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodStatus {
+    /// The ids of a server's policies.
+    pub active: Option<String>,
+    pub candidate: Option<String>,
+    pub tenants: Vec<TenantStatus>,
+    /// A server's answers. Gate traffic is in neither count.
+    pub running: u32,
+    pub waiting: u32,
+    pub numerics_id: Option<String>,
+    pub device: Option<String>,
+
+    /// The id of a gateway's assignment.
+    pub assignment: Option<String>,
+    /// A gateway's admitted requests that have not ended, held ones included.
+    pub requests: u32,
+    pub held: u32,
+    /// Since the last of them ended. Absent before the first.
+    pub idle_ms: Option<u64>,
+    pub canary: CanaryCounts,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TenantStatus {
+    pub name: String,
+    pub keys: usize,
+}
+
+/// What the canary pool did with the requests of one step.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CanaryCounts {
+    pub step: String,
+    pub requests: u64,
+    pub errors: u64,
+    pub slow: u64,
+}
+
+impl PodStatus {
+    /// What the autoscaler counts.
+    pub fn load(&self) -> u32 {
+        self.requests.max(self.running.saturating_add(self.waiting))
+    }
+}
