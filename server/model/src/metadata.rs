@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use penstock_backend::TensorBytes;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result, excerpt};
@@ -107,12 +107,17 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let file = MappedFile::open(path)?;
-    let text = penstock_text::decode(file.bytes()).map_err(|cause| file.error(cause))?;
-    serde_json::from_str(&text).map_err(|cause| {
-        if cause.is_eof() {
+    let is_cut = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_err_and(|it| it.is_eof());
+    let parsed = match penstock_text::decode(file.bytes()) {
+        Ok(text) => serde_json::from_str(&text).map_err(|cause| format!("is not valid: {cause}")),
+        Err(cause) => Err(cause.to_string()),
+    };
+    // A file may be cut inside a character.
+    parsed.map_err(|problem| {
+        if is_cut(&penstock_text::lossy(file.bytes())) {
             file.cut_short("its JSON")
         } else {
-            file.error(format!("is not valid: {cause}"))
+            file.error(problem)
         }
     })
 }

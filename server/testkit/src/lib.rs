@@ -2,6 +2,7 @@
 //! Nothing here shares code with what it tests, and a seed gives the same bytes on any machine.
 
 mod adapter;
+mod allocations;
 mod bert;
 mod encoding;
 mod folder;
@@ -15,6 +16,7 @@ mod tiny;
 pub mod vocabulary;
 
 pub use adapter::TinyAdapter;
+pub use allocations::ThreadAllocations;
 pub use encoding::Encoding;
 pub use folder::Folder;
 pub use gguf::{Gguf, GgufTensor, GgufValue};

@@ -1,15 +1,20 @@
 //! Chat templates: Jinja, in the dialect that transformers gives them.
 
+mod costs;
+mod counted;
 mod environment;
+mod guards;
 mod json;
+mod meter;
+mod source;
 
 use std::sync::Arc;
 
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind};
+use minijinja::{AutoEscape, Environment, ErrorKind, machinery};
 use serde_json::{Map, Value};
 
 use self::environment::Raised;
+use self::meter::{Meter, OutOfMemory};
 use crate::tokenizer::{TokenId, Tokenizer};
 
 const CHATML: &str = "{% for message in messages %}\
@@ -19,6 +24,14 @@ const CHATML: &str = "{% for message in messages %}\
 
 const DEFAULT: &str = "chat_template";
 const TOOL_USE: &str = "chat_template.tool_use";
+
+// The memory of one rendering, whatever the template.
+const LEAST_MEMORY: usize = 12 << 20;
+const MOST_MEMORY: usize = 100 << 20;
+const MEMORY_PER_BYTE: usize = 12;
+const MEMORY_PER_VALUE: usize = 512;
+/// The part of it that the meter does not see: the engine's frames and operands.
+const UNMETERED: usize = 4 << 20;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TemplateSources {
@@ -53,6 +66,34 @@ impl<'a> Chat<'a> {
     pub fn new(messages: &'a [Value]) -> Self {
         Self { messages, tools: &[], add_generation_prompt: true, variables: None }
     }
+
+    /// The most that rendering it allocates, the prompt included. A template that needs more fails.
+    pub fn memory(&self) -> usize {
+        let variables = self.variables.into_iter().flatten().map(with_name);
+        let listed = self.messages.iter().chain(self.tools).map(unnamed);
+        let (text_bytes, values) = extent(listed.chain(variables));
+        ChatTemplate::render_cost(text_bytes, values)
+    }
+}
+
+/// The bytes of text in values whose names have the given lengths, and the count of all values.
+fn extent<'a>(named: impl Iterator<Item = (usize, &'a Value)>) -> (usize, usize) {
+    named.fold((0, 0), |(bytes, count), (name, value)| {
+        let (text, inner) = match value {
+            Value::Array(items) => extent(items.iter().map(unnamed)),
+            Value::Object(members) => extent(members.iter().map(with_name)),
+            scalar => (scalar.as_str().map_or(0, str::len), 0),
+        };
+        (bytes + name + text, count + inner + 1)
+    })
+}
+
+fn unnamed(value: &Value) -> (usize, &Value) {
+    (0, value)
+}
+
+fn with_name<'a>((name, value): (&String, &'a Value)) -> (usize, &'a Value) {
+    (name.len(), value)
 }
 
 /// A compiled template, cheap to clone.
@@ -85,12 +126,13 @@ impl ChatTemplate {
         let source = source.or_else(|| tool_use.clone()).unwrap_or_else(|| CHATML.into());
         let text = |id: Option<TokenId>| tokenizer.decode(id.as_slice(), true);
         let mut environment = environment::new();
+        environment.add_filter(environment::GUARD, guards::run);
         environment.add_global("bos_token", text(tokenizer.bos()));
         environment.add_global("eos_token", text(tokenizer.eos()));
         for (name, source) in [(DEFAULT, &source), (TOOL_USE, tool_use.as_ref().unwrap_or(&source))]
         {
             environment
-                .add_template_owned(name, environment::plain_source(source))
+                .add_template_owned(name, source::prepared(source).map_err(TemplateError::Invalid)?)
                 .map_err(|cause| TemplateError::Invalid(cause.to_string()))?;
         }
         Ok(Self(Arc::new(Compiled {
@@ -111,33 +153,62 @@ impl ChatTemplate {
         self.0.tool_use_source.as_deref()
     }
 
+    /// [`Chat::memory`] for a conversation with this much text, in this many JSON values.
+    pub fn render_cost(text_bytes: usize, values: usize) -> usize {
+        let text = text_bytes.saturating_mul(MEMORY_PER_BYTE);
+        let input = text.saturating_add(values.saturating_mul(MEMORY_PER_VALUE));
+        input.saturating_add(LEAST_MEMORY).min(MOST_MEMORY)
+    }
+
     /// The prompt, to be encoded with `add_special` and `parse_special`. A BOS or EOS token that
     /// encoding adds is left out here, so that the prompt does not get it twice.
     pub fn render(&self, chat: &Chat) -> Result<String, TemplateError> {
-        let Compiled { environment, added_bos, added_eos, .. } = &*self.0;
-        let tools = Some(chat.tools).filter(|tools| !tools.is_empty());
-        let variables = chat.variables.into_iter().flatten();
-        let variables = variables.map(|(name, value)| (name.as_str(), Serde(value).into()));
-        let context = minijinja::Value::from_pairs(variables.chain([
-            ("messages", minijinja::Value::from(Serde(chat.messages))),
-            ("tools", Serde(tools).into()),
+        let Compiled { added_bos, added_eos, .. } = &*self.0;
+        let mut text = self.run(chat).map_err(|cause| explain(&cause))?;
+        if text.starts_with(added_bos) {
+            text.drain(..added_bos.len());
+        }
+        text.truncate(text.strip_suffix(added_eos).unwrap_or(&text).len());
+        text.shrink_to_fit();
+        Ok(text)
+    }
+
+    fn run(&self, chat: &Chat) -> Result<String, minijinja::Error> {
+        let mut meter = Meter::new(chat.memory() - UNMETERED);
+        let mut context = Vec::new();
+        for (name, value) in chat.variables.into_iter().flatten() {
+            meter.hold(name.len() + MEMORY_PER_VALUE / 2)?;
+            context.push((name.as_str(), meter.copy(value)?));
+        }
+        let has_tools = !chat.tools.is_empty();
+        context.extend([
+            ("messages", meter.copy_all(chat.messages)?),
+            ("tools", has_tools.then(|| meter.copy_all(chat.tools)).transpose()?.into()),
             ("add_generation_prompt", chat.add_generation_prompt.into()),
-        ]));
-        let template = environment.get_template(if tools.is_some() { TOOL_USE } else { DEFAULT });
-        let text = template.and_then(|template| template.render(context));
-        let text = text.map_err(|cause| explain(&cause))?;
-        let text = text.strip_prefix(added_bos).unwrap_or(&text);
-        Ok(text.strip_suffix(added_eos).unwrap_or(text).to_owned())
+        ]);
+        meter.work = 0;
+
+        let environment = &self.0.environment;
+        let template = environment.get_template(if has_tools { TOOL_USE } else { DEFAULT })?;
+        let compiled = machinery::get_compiled_template(&template);
+        let program = guards::guarded(&compiled.instructions, meter)?;
+        let (context, mut text) = (minijinja::Value::from_pairs(context), String::new());
+        let out = &mut machinery::make_string_output(&mut text);
+        machinery::eval(environment, &program, context, &compiled.blocks, out, AutoEscape::None)?;
+        Ok(text)
     }
 }
 
 fn explain(error: &minijinja::Error) -> TemplateError {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
-    match causes.find_map(|cause| cause.downcast_ref()) {
-        Some(Raised(message)) => TemplateError::Refused(message.clone()),
-        None if error.kind() == ErrorKind::OutOfFuel => {
-            TemplateError::Failed(format!("it ran for more than {} steps", environment::FUEL))
-        }
-        None => TemplateError::Failed(error.to_string()),
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
+    if let Some(Raised(message)) = causes.clone().find_map(|cause| cause.downcast_ref()) {
+        return TemplateError::Refused(message.clone());
     }
+    TemplateError::Failed(match causes.clone().find(|cause| cause.is::<OutOfMemory>()) {
+        Some(cause) => cause.to_string(),
+        None if error.kind() == ErrorKind::OutOfFuel => {
+            format!("it ran for more than {} steps", environment::FUEL)
+        }
+        None => error.to_string(),
+    })
 }

@@ -15,3 +15,19 @@ pub(super) fn decode(spelling: &str) -> Vec<u8> {
     }
     bytes
 }
+
+/// Spells the bytes of `text`.
+pub(super) fn encode(text: &str) -> String {
+    let letter = |byte: u8| {
+        let code = match u32::from(byte) {
+            code @ ..=0x20 => code + 0x100,
+            code @ 0x7F..=0xA0 => code - 0x7F + 0x121,
+            0xAD => 0x143,
+            code => code,
+        };
+        char::from_u32(code).expect("it is below the surrogates")
+    };
+    let mut spelling = String::with_capacity(2 * text.len());
+    spelling.extend(text.bytes().map(letter));
+    spelling
+}

@@ -1,7 +1,7 @@
 //! Which tokens end a generation. Model files often declare too few, so llama-server also knows
 //! some by their text, and a drop-in must stop where it does.
 
-use super::{Token, TokenId, TokenKind};
+use super::token::{Token, TokenId, TokenKind};
 
 /// Ends of a text or a turn.
 const ENDS: &[&str] = &[

@@ -5,17 +5,17 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tokenizers::PreTokenizerWrapper;
 use tokenizers::models::bpe::Vocab;
-use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 
 use super::bpe::{Bpe, Recipe, parse_merge};
+use super::encoder::{Encoder, Parts, text_token};
 use super::markers::{Absorbs, Markers};
+use super::normalizer::Normalizer;
+use super::pre_tokenizer::PreTokenizer;
+use super::roles::{Roles, known_ids};
+use super::token::{Token, TokenId, TokenKind, VocabularyKind};
 use super::wordpiece::WordPiece;
-use super::{
-    Encoder, Roles, Token, TokenId, TokenKind, Tokenizer, VocabularyKind, end_tokens, known_ids,
-    sentencepiece,
-};
+use super::{end_tokens, sentencepiece};
 use crate::error::{Error, Result, excerpt};
 use crate::folder::Folder;
 use crate::layout::TOKENIZER;
@@ -45,7 +45,7 @@ struct AddedToken {
     single_word: bool,
 }
 
-pub(super) fn load(folder: &Folder) -> Result<Tokenizer> {
+pub(super) fn load(folder: &Folder) -> Result<Parts> {
     let path = folder.path.join(TOKENIZER);
     let File { added_tokens, model, steps } = read_json(&path)?;
     let (model, steps) = (Metadata::new(&path, model), Metadata::new(&path, steps));
@@ -57,7 +57,7 @@ pub(super) fn load(folder: &Folder) -> Result<Tokenizer> {
     {
         kind = VocabularyKind::WordPiece;
         tokens = self::tokens(&path, kind, &model.require("vocab")?, &added_tokens)?;
-        let (normalizer, words) = (step(&steps, "normalizer")?, step(&steps, "pre_tokenizer")?);
+        let (normalizer, words) = text_steps(&steps)?;
         encoder = Encoder::WordPiece(WordPiece::from_folder(&model, normalizer, words)?.into());
     } else {
         let parts;
@@ -79,7 +79,7 @@ pub(super) fn load(folder: &Folder) -> Result<Tokenizer> {
             }
         }
     }
-    Ok(Tokenizer { kind, tokens, markers, encoder, roles })
+    Ok(Parts { kind, tokens, markers, encoder, roles })
 }
 
 /// Some models list a few of their added tokens only in `tokenizer_config.json`.
@@ -120,10 +120,9 @@ fn recipe(model: &Metadata, steps: &Metadata) -> Result<(VocabularyKind, Recipe)
         return Err(model.error("merges is missing, or is not a list"));
     };
     let merges = merges.iter().map(merge).collect::<Result<_, _>>();
-    let pre_tokenizer = step(steps, "pre_tokenizer")?;
+    let (normalizer, pre_tokenizer) = text_steps(steps)?;
     let recipe = Recipe {
-        normalizer: step(steps, "normalizer")?,
-        later_pre_tokenizer: pre_tokenizer.as_ref().and_then(without_first_space),
+        normalizer,
         pre_tokenizer,
         vocabulary,
         merges: merges.map_err(|problem| model.error(problem))?,
@@ -133,18 +132,9 @@ fn recipe(model: &Metadata, steps: &Metadata) -> Result<(VocabularyKind, Recipe)
     Ok((kind, recipe))
 }
 
-/// For a pre-tokenizer that puts a space before a whole text, one that puts none.
-fn without_first_space(pre_tokenizer: &PreTokenizerWrapper) -> Option<PreTokenizerWrapper> {
-    match pre_tokenizer {
-        PreTokenizerWrapper::Metaspace(first)
-            if first.get_prepend_scheme() == PrependScheme::First =>
-        {
-            let mut later = first.clone();
-            later.set_prepend_scheme(PrependScheme::Never);
-            Some(later.into())
-        }
-        _ => None,
-    }
+fn text_steps(steps: &Metadata) -> Result<(Normalizer, PreTokenizer)> {
+    let normalizer = Normalizer::new(step(steps, "normalizer")?.as_ref());
+    Ok((normalizer, PreTokenizer::new(step(steps, "pre_tokenizer")?.as_ref())))
 }
 
 /// The step under `key`. The library's errors do not say which step it failed to read.
@@ -183,7 +173,7 @@ fn tokens(
     }
     let mut tokens = vec![Token::UNUSED; size];
     for (spelling, &id) in vocabulary {
-        tokens[id as usize] = Token::text(kind, spelling);
+        tokens[id as usize] = text_token(kind, spelling);
     }
     for (id, AddedToken { content, special, single_word, .. }) in added_tokens {
         if *single_word {

@@ -1,17 +1,18 @@
 //! Rebuilds a tokenizer from a GGUF file's `tokenizer.ggml.*` metadata.
 
 use super::bpe::{Bpe, Recipe, parse_merge};
+use super::encoder::{Encoder, Parts, text_token};
 use super::markers::{Absorbs, Markers};
+use super::normalizer::Normalizer;
+use super::roles::{InfillTokens, Roles, known_ids};
 use super::sentencepiece::SentencePiece;
+use super::token::{Token, TokenId, TokenKind, VocabularyKind};
 use super::words::Words;
-use super::{
-    Encoder, InfillTokens, Roles, Token, TokenId, TokenKind, Tokenizer, VocabularyKind, end_tokens,
-    wordpiece,
-};
+use super::{end_tokens, wordpiece};
 use crate::error::{Result, excerpt};
 use crate::metadata::Metadata;
 
-pub(super) fn load(metadata: &Metadata) -> Result<Tokenizer> {
+pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
     let kind = match metadata.require("tokenizer.ggml.model")? {
         "gpt2" => VocabularyKind::ByteLevelBpe,
         "llama" => VocabularyKind::SentencePiece,
@@ -27,13 +28,16 @@ pub(super) fn load(metadata: &Metadata) -> Result<Tokenizer> {
     let (encoder, defaults) = match kind {
         VocabularyKind::ByteLevelBpe => bpe(metadata, &spellings)?,
         VocabularyKind::SentencePiece => sentencepiece(metadata, &spellings)?,
-        VocabularyKind::WordPiece => wordpiece::from_gguf(metadata, &spellings)?,
+        VocabularyKind::WordPiece => {
+            let (encoder, roles) = wordpiece::from_gguf(metadata, &spellings)?;
+            (Encoder::WordPiece(encoder.into()), roles)
+        }
     };
     let mut tokens = tokens(metadata, kind, &spellings)?;
     let roles = roles(metadata, &mut tokens, &defaults)?;
     let absorbs = absorbs(metadata)?;
     let markers = Markers::new(&tokens, |id| absorbs(spellings[id as usize]));
-    Ok(Tokenizer { kind, tokens, markers, encoder, roles })
+    Ok(Parts { kind, tokens, markers, encoder, roles })
 }
 
 fn tokens(metadata: &Metadata, kind: VocabularyKind, spellings: &[&str]) -> Result<Vec<Token>> {
@@ -42,9 +46,9 @@ fn tokens(metadata: &Metadata, kind: VocabularyKind, spellings: &[&str]) -> Resu
         let verbatim = |kind| Token { bytes: spelling.as_bytes().to_vec(), kind };
         Ok(match number {
             1 if kind == VocabularyKind::WordPiece => {
-                Token::text(kind, &wordpiece::respell(spelling))
+                text_token(kind, &wordpiece::respell(spelling))
             }
-            1 | 6 => Token::text(kind, spelling),
+            1 | 6 => text_token(kind, spelling),
             2 | 3 => verbatim(TokenKind::Control),
             4 => verbatim(TokenKind::UserDefined),
             0 | 5 => Token::UNUSED,
@@ -99,7 +103,7 @@ fn roles(metadata: &Metadata, tokens: &mut [Token], defaults: &Roles) -> Result<
         adds_bos: metadata.get("tokenizer.ggml.add_bos_token")?.unwrap_or(defaults.adds_bos),
         adds_eos: defaults.adds_eos || metadata.get("tokenizer.ggml.add_eos_token")? == Some(true),
         ends: end_tokens::find(tokens, ends),
-        suppressed: super::known_ids(metadata.get("tokenizer.ggml.suppress_tokens")?, size),
+        suppressed: known_ids(metadata.get("tokenizer.ggml.suppress_tokens")?, size),
     })
 }
 
@@ -134,9 +138,8 @@ fn bpe(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
     let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
     let bpe = merges.into_iter().map(parse_merge).collect::<Result<_, _>>().and_then(|merges| {
         Bpe::new(Recipe {
-            normalizer: None,
-            pre_tokenizer: Some(words.pre_tokenizer()),
-            later_pre_tokenizer: None,
+            normalizer: Normalizer::default(),
+            pre_tokenizer: words.pre_tokenizer(),
             vocabulary: spellings.iter().map(|&spelling| spelling.to_owned()).zip(0..).collect(),
             merges,
             whole_words: words.is_like_llama3,

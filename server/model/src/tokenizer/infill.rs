@@ -1,16 +1,7 @@
 //! The tokens that lay out a fill-in-the-middle prompt.
 
-use super::{TokenId, Tokenizer};
-
-/// Each is absent from a model that was not trained with it.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct InfillTokens {
-    pub prefix: Option<TokenId>,
-    pub suffix: Option<TokenId>,
-    pub middle: Option<TokenId>,
-    pub repository: Option<TokenId>,
-    pub file_separator: Option<TokenId>,
-}
+use super::roles::InfillTokens;
+use super::token::Token;
 
 const PREFIX: &str = "<|fim_prefix|> <fim-prefix> <fim_prefix> <｜fim▁begin｜> <PRE>";
 const SUFFIX: &str = "<|fim_suffix|> <fim-suffix> <fim_suffix> <｜fim▁hole｜> <SUF>";
@@ -18,23 +9,20 @@ const MIDDLE: &str = "<|fim_middle|> <fim-middle> <fim_middle> <｜fim▁end｜>
 const REPOSITORY: &str = "<|fim_repo|> <|repo_name|> <fim-repo> <REPO> <reponame>";
 const FILE_SEPARATOR: &str = "<|file_sep|>";
 
-impl Tokenizer {
-    /// Those that the model declares, or else those known by their text. It scans the vocabulary.
-    pub fn infill_tokens(&self) -> InfillTokens {
-        let tags = (0..).zip(&self.tokens).filter(|(_, token)| token.bytes.ends_with(b">"));
-        // Code Llama's have a space before them.
-        let tags: Vec<_> = tags.map(|(id, token)| (id, token.bytes.trim_ascii_start())).collect();
-        let find = |texts: &str| {
-            let is_known = |tag| texts.split(' ').any(|text| text.as_bytes() == tag);
-            tags.iter().find(|(_, tag)| is_known(*tag)).map(|(id, _)| *id)
-        };
-        let declared = self.roles.infill;
-        InfillTokens {
-            prefix: declared.prefix.or_else(|| find(PREFIX)),
-            suffix: declared.suffix.or_else(|| find(SUFFIX)),
-            middle: declared.middle.or_else(|| find(MIDDLE)),
-            repository: declared.repository.or_else(|| find(REPOSITORY)),
-            file_separator: declared.file_separator.or_else(|| find(FILE_SEPARATOR)),
-        }
+/// Those that the model declares, or else those known by their text.
+pub(super) fn find(tokens: &[Token], declared: InfillTokens) -> InfillTokens {
+    let tags = (0..).zip(tokens).filter(|(_, token)| token.bytes.ends_with(b">"));
+    // Code Llama's have a space before them.
+    let tags: Vec<_> = tags.map(|(id, token)| (id, token.bytes.trim_ascii_start())).collect();
+    let find = |texts: &str| {
+        let is_known = |tag| texts.split(' ').any(|text| text.as_bytes() == tag);
+        tags.iter().find(|(_, tag)| is_known(*tag)).map(|(id, _)| *id)
+    };
+    InfillTokens {
+        prefix: declared.prefix.or_else(|| find(PREFIX)),
+        suffix: declared.suffix.or_else(|| find(SUFFIX)),
+        middle: declared.middle.or_else(|| find(MIDDLE)),
+        repository: declared.repository.or_else(|| find(REPOSITORY)),
+        file_separator: declared.file_separator.or_else(|| find(FILE_SEPARATOR)),
     }
 }

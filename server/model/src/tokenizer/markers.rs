@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Token, TokenId, TokenKind};
+use super::token::{Token, TokenId, TokenKind};
 
 pub(super) enum Fragment<'a> {
     Text(&'a str),
@@ -58,33 +58,42 @@ impl Markers {
     }
 
     /// No fragment of text is empty.
-    pub fn split<'a>(&self, text: &'a str, parse_special: bool) -> Vec<Fragment<'a>> {
-        let mut fragments = Vec::new();
-        push_text(&mut fragments, text);
-        for group in &self.0 {
-            for fragment in std::mem::take(&mut fragments) {
-                match fragment {
-                    Fragment::Text(text) => group.split(text, parse_special, &mut fragments),
-                    Fragment::Token(_) => fragments.push(fragment),
-                }
+    pub fn split<'a>(
+        &self,
+        text: &'a str,
+        parse_special: bool,
+    ) -> impl Iterator<Item = Fragment<'a>> {
+        // What is yet to come, last first, each with the first group that has not searched it.
+        let mut pending = vec![(Fragment::Text(text), 0)];
+        std::iter::from_fn(move || {
+            loop {
+                let (text, first) = match pending.pop()? {
+                    (Fragment::Text(""), _) => continue,
+                    (Fragment::Text(text), first) => (text, first),
+                    (token, _) => return Some(token),
+                };
+                let mut groups = self.0.iter().enumerate().skip(first);
+                let found =
+                    groups.find_map(|(index, it)| Some((index, it.find(text, parse_special)?)));
+                let Some((index, (start, Marker { id, absorbs, .. }))) = found else {
+                    return Some(Fragment::Text(text));
+                };
+                // A marker is whole characters, so it starts and ends where one does.
+                let (before, after) = (&text[..start], &text[start + self.0[index].length..]);
+                pending.extend([
+                    (Fragment::Text(if absorbs.after { after.trim_start() } else { after }), index),
+                    (Fragment::Token(*id), 0),
+                    (
+                        Fragment::Text(if absorbs.before { before.trim_end() } else { before }),
+                        index + 1,
+                    ),
+                ]);
             }
-        }
-        fragments
+        })
     }
 }
 
 impl Group {
-    fn split<'a>(&self, mut text: &'a str, parse_special: bool, fragments: &mut Vec<Fragment<'a>>) {
-        while let Some((start, Marker { id, absorbs, .. })) = self.find(text, parse_special) {
-            // A marker is whole characters, so it starts and ends where one does.
-            let (before, after) = (&text[..start], &text[start + self.length..]);
-            push_text(fragments, if absorbs.before { before.trim_end() } else { before });
-            fragments.push(Fragment::Token(*id));
-            text = if absorbs.after { after.trim_start() } else { after };
-        }
-        push_text(fragments, text);
-    }
-
     fn find(&self, text: &str, parse_special: bool) -> Option<(usize, &Marker)> {
         let is_edge = |byte: u8| self.is_edge[usize::from(byte)];
         let places = text.as_bytes().windows(self.length).enumerate();
@@ -92,11 +101,5 @@ impl Group {
             .filter(|(_, bytes)| is_edge(bytes[0]) && is_edge(bytes[self.length - 1]))
             .filter_map(|(start, bytes)| Some((start, self.markers.get(bytes)?)))
             .find(|(_, marker)| parse_special || !marker.is_control)
-    }
-}
-
-fn push_text<'a>(fragments: &mut Vec<Fragment<'a>>, text: &'a str) {
-    if !text.is_empty() {
-        fragments.push(Fragment::Text(text));
     }
 }

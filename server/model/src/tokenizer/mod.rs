@@ -2,88 +2,37 @@
 
 mod bpe;
 mod byte_level;
+mod encoder;
 mod end_tokens;
 mod from_folder;
 mod from_gguf;
 mod infill;
 mod markers;
+mod normalizer;
+mod pre_tokenizer;
+mod roles;
 mod sentencepiece;
+mod token;
+mod windows;
 mod wordpiece;
 mod words;
 
 use std::fmt;
 use std::path::Path;
 
-use self::bpe::Bpe;
-pub use self::infill::InfillTokens;
+use self::encoder::{Encoder, Parts};
 use self::markers::{Fragment, Markers};
-use self::sentencepiece::SentencePiece;
-use self::wordpiece::WordPiece;
+pub use self::roles::InfillTokens;
+use self::roles::Roles;
+use self::token::Token;
+pub use self::token::{TokenId, TokenKind, VocabularyKind};
 use crate::error::Error;
 use crate::source::Source;
 
-pub type TokenId = u32;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TokenKind {
-    /// Ordinary text, or a single byte of it.
-    Text,
-    /// Read from text only under `parse_special`, and shown only on request.
-    Control,
-    /// Added to the vocabulary as a whole: always read from text as one token, and always shown.
-    UserDefined,
-    /// Padding, with no text.
-    Unused,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum VocabularyKind {
-    /// Pieces of characters, with a token for each byte to fall back on.
-    SentencePiece,
-    /// Pieces of bytes.
-    ByteLevelBpe,
-    /// Pieces of normalized words.
-    WordPiece,
-}
-
-#[derive(Clone)]
-struct Token {
-    /// The text that it stands for, which need not be whole characters.
-    bytes: Vec<u8>,
-    kind: TokenKind,
-}
-
-impl Token {
-    const UNUSED: Self = Self { bytes: Vec::new(), kind: TokenKind::Unused };
-
-    fn text(vocabulary: VocabularyKind, spelling: &str) -> Self {
-        let bytes = match vocabulary {
-            VocabularyKind::SentencePiece => sentencepiece::decode(spelling),
-            VocabularyKind::ByteLevelBpe => byte_level::decode(spelling),
-            VocabularyKind::WordPiece => wordpiece::decode(spelling),
-        };
-        Self { bytes, kind: TokenKind::Text }
-    }
-}
-
-/// Encodes text that holds no special tokens.
-enum Encoder {
-    Bpe(Box<Bpe>),
-    SentencePiece(SentencePiece),
-    WordPiece(Box<WordPiece>),
-}
-
-/// The tokens that have a job.
-#[derive(Default)]
-struct Roles {
-    bos: Option<TokenId>,
-    eos: Option<TokenId>,
-    adds_bos: bool,
-    adds_eos: bool,
-    ends: Vec<TokenId>,
-    suppressed: Vec<TokenId>,
-    infill: InfillTokens,
-}
+/// What encoding takes for one window of a long word, and for a pattern's tables.
+const LEAST_MEMORY: usize = 4 << 20;
+/// A byte can be a token of four bytes, in a list with room to double, beside copies of the text.
+const MEMORY_PER_BYTE: usize = 16;
 
 pub struct Tokenizer {
     kind: VocabularyKind,
@@ -100,10 +49,11 @@ impl Tokenizer {
     }
 
     pub(crate) fn load(source: &Source) -> Result<Self, Error> {
-        match source {
-            Source::Gguf(gguf) => from_gguf::load(&gguf.metadata),
-            Source::Folder(folder) => from_folder::load(folder),
-        }
+        let Parts { kind, tokens, markers, encoder, roles } = match source {
+            Source::Gguf(gguf) => from_gguf::load(&gguf.metadata)?,
+            Source::Folder(folder) => from_folder::load(folder)?,
+        };
+        Ok(Self { kind, tokens, markers, encoder, roles })
     }
 
     /// Adds unused tokens for the rows of an embedding table that is longer than the vocabulary.
@@ -128,16 +78,20 @@ impl Tokenizer {
     pub fn encode(&self, text: &str, add_special: bool, parse_special: bool) -> Vec<TokenId> {
         let mut ids = Vec::new();
         ids.extend(self.added_bos().filter(|_| add_special));
-        for (index, fragment) in self.markers.split(text, parse_special).into_iter().enumerate() {
-            match (fragment, &self.encoder) {
-                (Fragment::Token(id), _) => ids.push(id),
-                (Fragment::Text(text), Encoder::Bpe(bpe)) => bpe.encode(text, index == 0, &mut ids),
-                (Fragment::Text(text), Encoder::SentencePiece(spm)) => spm.encode(text, &mut ids),
-                (Fragment::Text(text), Encoder::WordPiece(wpm)) => wpm.encode(text, &mut ids),
+        for (index, fragment) in self.markers.split(text, parse_special).enumerate() {
+            match fragment {
+                Fragment::Token(id) => ids.push(id),
+                Fragment::Text(text) => self.encoder.encode(text, index == 0, &mut ids),
             }
         }
         ids.extend(self.added_eos().filter(|_| add_special));
         ids
+    }
+
+    /// The most that [`Self::encode`] allocates for any text of this length, its result included.
+    pub fn encode_cost(&self, text_bytes: usize) -> usize {
+        let per_byte = MEMORY_PER_BYTE * self.encoder.growth();
+        text_bytes.saturating_mul(per_byte).saturating_add(LEAST_MEMORY)
     }
 
     /// The tokens' bytes, joined. Control tokens count only under `render_special`.
@@ -195,16 +149,15 @@ impl Tokenizer {
         &self.roles.ends
     }
 
+    /// Those that the model declares, or else those known by their text. It scans the vocabulary.
+    pub fn infill_tokens(&self) -> InfillTokens {
+        infill::find(&self.tokens, self.roles.infill)
+    }
+
     /// Tokens that the model says must never be drawn.
     pub fn suppressed_tokens(&self) -> &[TokenId] {
         &self.roles.suppressed
     }
-}
-
-/// Those of `ids` that name a token. Lists are often copied from a larger model, or hold -1.
-fn known_ids(ids: Option<Vec<i64>>, size: usize) -> Vec<TokenId> {
-    let ids = ids.into_iter().flatten().filter_map(|id| TokenId::try_from(id).ok());
-    ids.filter(|&id| (id as usize) < size).collect()
 }
 
 impl fmt::Debug for Tokenizer {

@@ -5,7 +5,8 @@
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, HashMap};
 
-use super::TokenId;
+use super::token::TokenId;
+use super::windows;
 
 const SPACE: &str = "\u{2581}";
 
@@ -32,8 +33,12 @@ impl SentencePiece {
     }
 
     pub fn encode(&self, text: &str, ids: &mut Vec<TokenId>) {
-        let prefix = if self.adds_space { SPACE } else { "" };
-        let text = format!("{prefix}{}", text.replace(' ', SPACE));
+        let mut text = text.replace(' ', SPACE);
+        text.insert_str(0, if self.adds_space { SPACE } else { "" });
+        windows::encode(&text, ids, |window| self.merge(window));
+    }
+
+    fn merge(&self, text: &str) -> Vec<(TokenId, usize)> {
         // The symbols form a list, linked by byte offsets. A symbol that was absorbed ends at 0.
         let mut end_of = vec![0; text.len() + 1];
         let mut start_before = vec![None; text.len() + 1];
@@ -55,15 +60,18 @@ impl SentencePiece {
                 pairs.extend(pair_at(start, &end_of));
             }
         }
-        let mut start = 0;
+        let (mut tokens, mut start) = (Vec::new(), 0);
         while start < text.len() {
             let symbol = &text[start..end_of[start]];
             match self.pieces.get(symbol) {
-                Some(&(id, _)) => ids.push(id),
-                None => ids.extend(symbol.bytes().map(|byte| self.byte_tokens[usize::from(byte)])),
+                Some(&(id, _)) => tokens.push((id, start)),
+                None => tokens.extend(
+                    symbol.bytes().map(|byte| self.byte_tokens[usize::from(byte)]).zip(start..),
+                ),
             }
             start = end_of[start];
         }
+        tokens
     }
 }
 

@@ -3,16 +3,16 @@
 //! `tokenizer.json` marks the pieces that continue a word with `##`, and GGUF marks those that
 //! start one with `▁`. In both, a piece that starts a word stands for a space and its text.
 
+use tokenizers::Model;
 use tokenizers::models::bpe::Vocab;
 use tokenizers::models::wordpiece::WordPiece as Pieces;
 use tokenizers::normalizers::BertNormalizer;
 use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
-use tokenizers::{
-    Model, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizedString,
-    PreTokenizer, PreTokenizerWrapper,
-};
 
-use super::{Encoder, Roles, TokenId};
+use super::normalizer::Normalizer;
+use super::pre_tokenizer::PreTokenizer;
+use super::roles::Roles;
+use super::token::TokenId;
 use crate::error::{Result, excerpt};
 use crate::metadata::Metadata;
 
@@ -22,8 +22,8 @@ const STARTS: char = '▁';
 const LONGEST_WORD: usize = 100;
 
 pub(super) struct WordPiece {
-    normalizer: Option<NormalizerWrapper>,
-    pre_tokenizer: Option<PreTokenizerWrapper>,
+    pub normalizer: Normalizer,
+    pub pre_tokenizer: PreTokenizer,
     pieces: Pieces,
 }
 
@@ -31,8 +31,8 @@ impl WordPiece {
     /// `model` is that part of `tokenizer.json`.
     pub fn from_folder(
         model: &Metadata,
-        normalizer: Option<NormalizerWrapper>,
-        pre_tokenizer: Option<PreTokenizerWrapper>,
+        normalizer: Normalizer,
+        pre_tokenizer: PreTokenizer,
     ) -> Result<Self> {
         model.refuse_unless("continuing_subword_prefix", &CONTINUES.to_owned(), "that prefix")?;
         let longest = model.count("max_input_chars_per_word", Some(LONGEST_WORD))?;
@@ -41,22 +41,16 @@ impl WordPiece {
     }
 
     pub fn encode(&self, text: &str, ids: &mut Vec<TokenId>) {
-        self.try_encode(text, ids).expect("only a missing unknown token fails, and we have one");
-    }
-
-    fn try_encode(&self, text: &str, ids: &mut Vec<TokenId>) -> tokenizers::Result<()> {
-        let mut words = PreTokenizedString::from(text);
-        self.normalizer.iter().try_for_each(|step| words.normalize(|text| step.normalize(text)))?;
-        self.pre_tokenizer.iter().try_for_each(|step| step.pre_tokenize(&mut words))?;
-        for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-            ids.extend(self.pieces.tokenize(word)?.iter().map(|token| token.id));
-        }
-        Ok(())
+        self.pre_tokenizer.for_each_word(&self.normalizer.apply(text), true, &mut |word| {
+            let tokens = self.pieces.tokenize(word);
+            let tokens = tokens.expect("only a missing unknown token fails, and we have one");
+            ids.extend(tokens.iter().map(|token| token.id));
+        });
     }
 }
 
 /// The encoder, and the tokens that go around each text.
-pub(super) fn from_gguf(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
+pub(super) fn from_gguf(metadata: &Metadata, spellings: &[&str]) -> Result<(WordPiece, Roles)> {
     let vocabulary: Vocab = spellings.iter().map(|spelling| respell(spelling)).zip(0..).collect();
     let role = |role: &str, usual: &str| -> Result<TokenId> {
         let key = format!("tokenizer.ggml.{role}_token_id");
@@ -71,12 +65,14 @@ pub(super) fn from_gguf(metadata: &Metadata, spellings: &[&str]) -> Result<(Enco
     let lowercase = metadata.get("tokenizer.ggml.normalizer.lowercase")?.unwrap_or(true);
     let strip_accents = metadata.get("tokenizer.ggml.normalizer.strip_accents")?;
     let encoder = WordPiece {
-        normalizer: Some(BertNormalizer::new(true, true, strip_accents, lowercase).into()),
-        pre_tokenizer: Some(BertPreTokenizer.into()),
+        normalizer: Normalizer::new(Some(
+            &BertNormalizer::new(true, true, strip_accents, lowercase).into(),
+        )),
+        pre_tokenizer: PreTokenizer::new(Some(&BertPreTokenizer.into())),
         pieces: pieces(metadata, vocabulary, &unknown, LONGEST_WORD)?,
     };
     let roles = Roles { bos, eos, adds_bos: true, adds_eos: true, ..Roles::default() };
-    Ok((Encoder::WordPiece(encoder.into()), roles))
+    Ok((encoder, roles))
 }
 
 fn pieces(file: &Metadata, vocabulary: Vocab, unknown: &str, longest: usize) -> Result<Pieces> {

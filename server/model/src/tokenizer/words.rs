@@ -1,11 +1,6 @@
 //! How each family cuts text into words before merging. A GGUF file gives only the name of the way.
 
-use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::pre_tokenizers::digits::Digits;
-use tokenizers::pre_tokenizers::sequence::Sequence;
-use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{PreTokenizerWrapper, SplitDelimiterBehavior};
-
+use super::pre_tokenizer::{GPT2, PreTokenizer};
 use crate::error::excerpt;
 
 pub(super) struct Words {
@@ -22,7 +17,6 @@ macro_rules! then_spaces {
     ($($part:literal),+) => { concat!($($part),+, r"|\s*[\r\n]+|\s+(?!\S)|\s+") };
 }
 
-const GPT2: &str = r"'(?:[stmd]|[rv]e|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const LLAMA3: &str = then_spaces!(
     r"'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+",
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -101,19 +95,7 @@ impl Words {
     }
 
     /// Cuts a text, and spells each word's bytes in the byte-level alphabet.
-    pub fn pre_tokenizer(&self) -> PreTokenizerWrapper {
-        // The library has two of the patterns built in, which spares compiling them.
-        let before_gpt2 = self.patterns.strip_suffix(&[GPT2]);
-        let cut = |pattern: &&str| {
-            if *pattern == r"\p{N}" {
-                return Digits::new(true).into();
-            }
-            let pattern = SplitPattern::Regex((*pattern).into());
-            let split = Split::new(pattern, SplitDelimiterBehavior::Isolated, false);
-            split.expect("the patterns are valid").into()
-        };
-        let to_bytes = ByteLevel::new(false, false, before_gpt2.is_some()).into();
-        let cuts = before_gpt2.unwrap_or(self.patterns).iter().map(cut);
-        Sequence::new(cuts.chain([to_bytes]).collect()).into()
+    pub fn pre_tokenizer(&self) -> PreTokenizer {
+        PreTokenizer::of_patterns(self.patterns)
     }
 }

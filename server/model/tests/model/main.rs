@@ -2,19 +2,24 @@ mod families;
 mod faulty_folders;
 mod faulty_ggufs;
 mod forward;
+mod long_texts;
 mod opening;
 mod quantized;
 mod rope;
 mod run;
 mod smollm;
 mod template;
+mod template_memory;
 mod tokenizer;
 mod vocabularies;
 
 use std::path::Path;
 
 use penstock_model::Model;
-use penstock_testkit::{Shape, TinyModel};
+use penstock_testkit::{Shape, ThreadAllocations, TinyModel};
+
+#[global_allocator]
+static ALLOCATOR: ThreadAllocations = ThreadAllocations;
 
 /// For tests that write many files and run none.
 fn smallest_model() -> TinyModel {

@@ -13,7 +13,7 @@ fn messages() -> [Value; 2] {
     ]
 }
 
-fn compile(source: &str) -> Result<ChatTemplate, TemplateError> {
+pub fn compile(source: &str) -> Result<ChatTemplate, TemplateError> {
     ChatTemplate::new(source, &Tokenizer::open(smallest_model().temp_gguf(Encoding::F32)).unwrap())
 }
 
@@ -51,6 +51,28 @@ fn templates_are_read_in_the_dialect_of_transformers() {
             "Hi",
         ),
         ("{% for key, value in messages[1] | items %}{{ key }} {% endfor %}", "role content "),
+        ("{% for m in messages if m.role != 'system' %}{{ loop.length }}{% endfor %}", "1"),
+        (
+            "{% for g in messages | groupby('role') %}{{ g.grouper }}{{ g.list | length }}{% endfor %}",
+            "system1user1",
+        ),
+        (
+            "{{ messages[1].items() | list }} {{ messages[1:] + [1] }}",
+            "[('role', 'user'), ('content', 'Hi')] [{'role': 'user', 'content': 'Hi'}, 1]",
+        ),
+        (
+            "{% macro m(a, n) %}{% set n.x = a %}{{ caller() }}{% endmacro %}{% set n = namespace() %}{% call m(*[-2 * 3], n=n) %}!{% endcall %}{{ n.x }}",
+            "!-6",
+        ),
+        (
+            "{% for x in [[1, [2]], 3] recursive %}{{ '<' ~ loop(x) if x is iterable else x }}{% endfor %}",
+            "<1<23",
+        ),
+        (
+            "{% set x | upper %}a{{ dict(b=1, **{'c': 2}) | length }}{% endset %}{{ '{}-{:>3}'.format(x, 1) }}",
+            "A2-  1",
+        ),
+        (r#"{{ {1: '"\\\n\x01', 'n': nothing} | tojson }}"#, r#"{"1": "\"\\\n\u0001", "n": null}"#),
         ("{{ strftime_now('%d %b %Y') | length }}", "11"),
         ("{{ {'b': [1, none], 'a': '<é>'} | tojson }}", r#"{"b": [1, null], "a": "<é>"}"#),
         ("{{ {'a': [1], 'b': {} } | tojson(indent=1) }}", "{\n \"a\": [\n  1\n ],\n \"b\": {}\n}"),
@@ -152,8 +174,8 @@ fn a_request_cannot_make_an_ordinary_template_write_without_bound() {
     let mut chat = Chat::new(&messages);
     (chat.variables, chat.tools) = (variables.as_object(), &tools);
     for (source, cause) in [
-        ("{% for message in messages %}{{ eos_token }}{% endfor %}", "more than 2000000 steps"),
-        ("{{ tools | tojson(indent=4) }}", "longer than 32 MiB"),
+        ("{% for message in messages %}{{ eos_token }}{% endfor %}", "MiB of memory"),
+        ("{{ tools | tojson(indent=4) }}", "MiB of memory"),
     ] {
         let outcome = compile(source).unwrap().render(&chat).map(|prompt| prompt.len());
         assert!(outcome.as_ref().is_err_and(|it| it.to_string().contains(cause)), "{outcome:?}");

@@ -9,12 +9,12 @@ use crate::{assert_refused, smallest_model};
 
 /// As `compat/oracles/record_tokens.py` writes it.
 #[derive(Deserialize)]
-struct Recording {
-    texts: Vec<String>,
+pub struct Recording {
+    pub texts: Vec<String>,
     gguf: Map<String, Value>,
     gguf_cases: Vec<Case>,
     #[serde(default)]
-    folder: Map<String, Value>,
+    pub folder: Map<String, Value>,
     #[serde(default)]
     folder_cases: Vec<Case>,
 }
@@ -28,23 +28,23 @@ struct Case {
 }
 
 impl Recording {
-    fn byte_level() -> Self {
+    pub fn byte_level() -> Self {
         serde_json::from_str(include_str!("../../../testkit/data/tokens/byte-level.json")).unwrap()
     }
 
-    fn sentencepiece() -> Self {
+    pub fn sentencepiece() -> Self {
         serde_json::from_str(include_str!("../../../testkit/data/tokens/sentencepiece.json"))
             .unwrap()
     }
 
     /// From a file that holds nothing else.
-    fn gguf_tokenizer(&self, change: &Map<String, Value>) -> Tokenizer {
+    pub fn gguf_tokenizer(&self, change: &Map<String, Value>) -> Tokenizer {
         let metadata = self.gguf.iter().chain(change);
         let metadata = metadata.map(|(key, value)| (key.clone(), GgufValue::from_json(value)));
         Tokenizer::open(Gguf { metadata: metadata.collect(), ..Gguf::default() }.temp()).unwrap()
     }
 
-    fn folder_tokenizer(&self, change: &Map<String, Value>) -> Tokenizer {
+    pub fn folder_tokenizer(&self, change: &Map<String, Value>) -> Tokenizer {
         let (folder, mut file) = (tempfile::tempdir().unwrap(), self.folder.clone());
         file.extend(change.clone());
         std::fs::write(folder.path().join("tokenizer.json"), json!(file).to_string()).unwrap();

@@ -1,0 +1,31 @@
+//! The tokens that have a job.
+
+use super::token::TokenId;
+
+#[derive(Default)]
+pub(super) struct Roles {
+    pub bos: Option<TokenId>,
+    pub eos: Option<TokenId>,
+    pub adds_bos: bool,
+    pub adds_eos: bool,
+    pub ends: Vec<TokenId>,
+    pub suppressed: Vec<TokenId>,
+    pub infill: InfillTokens,
+}
+
+/// The tokens that lay out a fill-in-the-middle prompt. Each is absent from a model that
+/// was not trained with it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct InfillTokens {
+    pub prefix: Option<TokenId>,
+    pub suffix: Option<TokenId>,
+    pub middle: Option<TokenId>,
+    pub repository: Option<TokenId>,
+    pub file_separator: Option<TokenId>,
+}
+
+/// Those of `ids` that name a token. Lists are often copied from a larger model, or hold -1.
+pub(super) fn known_ids(ids: Option<Vec<i64>>, size: usize) -> Vec<TokenId> {
+    let ids = ids.into_iter().flatten().filter_map(|id| TokenId::try_from(id).ok());
+    ids.filter(|&id| (id as usize) < size).collect()
+}
