@@ -4,9 +4,9 @@ use penstock_policy::{Mode, Policy, SamplingLayer, ServerLayers, Settings, Tenan
 use serde_json::Value;
 
 use crate::client::Client;
-use crate::locks::{Locks, NO_STAND_IN};
-use crate::outcome::{Outcome, Setback};
-use crate::subject::Subject;
+use crate::locks::NO_STAND_IN;
+use crate::outcome::{CheckError, Outcome};
+use crate::subject::{Locks, Subject};
 use crate::{API_KEY_VARIABLE, Gate};
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl Callers {
         let clients: Vec<_> = policy.tenants.iter().map(client_of).collect();
         let first = if has_own_view { Some(&client) } else { clients.iter().flatten().next() };
         let first = first.ok_or_else(|| {
-            Setback::Inconclusive(format!(
+            CheckError::Inconclusive(format!(
                 "the gate has no key: set {API_KEY_VARIABLE} to the gate key, \
                  or give the policy an apiKeysDir with the tenants' keys"
             ))
@@ -57,7 +57,7 @@ impl Callers {
             })
         };
         let tenants = policy.tenants.iter().zip(clients.clone()).map(|(tenant, client)| {
-            let no_key = || Setback::Unproved("apiKeysDir holds no key for this tenant".into());
+            let no_key = || CheckError::Unproved("apiKeysDir holds no key for this tenant".into());
             view_of(&base, policy, tenant, client.ok_or_else(no_key)?, stand_in_for(tenant))
         });
         let tenants = tenants.collect();
@@ -75,7 +75,7 @@ impl Callers {
             Caller::Service => self.service.as_ref(),
             Caller::Tenant(index) => return self.tenants[index].as_ref().map_err(Clone::clone),
         };
-        found.ok_or_else(|| Setback::Unproved(format!("{NO_STAND_IN} or maxTokens")))
+        found.ok_or_else(|| CheckError::Unproved(format!("{NO_STAND_IN} or maxTokens")))
     }
 }
 
@@ -119,7 +119,7 @@ fn view_of(
     let props = client.get("/props")?.json;
     let effective = |tenant| {
         (policy.effective(tenant, &ServerLayers::default()))
-            .map_err(|error| Setback::Inconclusive(format!("--policy: {error}")))
+            .map_err(|error| CheckError::Inconclusive(format!("--policy: {error}")))
     };
     let locks = Locks::new(&effective(Some(tenant))?, effective(None)?.settings, stand_in.cloned());
     Ok(Subject {

@@ -16,6 +16,7 @@ mod owner;
 mod plan;
 mod probes;
 mod profile;
+mod prompt;
 mod proofs;
 mod reference;
 mod report;
@@ -95,8 +96,8 @@ impl Gate {
                     report.add(&check.name, outcome);
                 }
             }
-            Err(setback) => {
-                report.add("server", Err(setback));
+            Err(error) => {
+                report.add("server", Err(error));
                 for check in checks.iter().filter(|check| !matches!(check.caller, Caller::Unbound))
                 {
                     report.add(&check.name, plan::not_run());

@@ -2,31 +2,15 @@
 //!
 //! Such a tenant cannot state another value, so a caller with no locks states it in its place.
 
-use penstock_policy::{Effective, Parameter, Settings};
+use penstock_policy::Parameter;
 use serde_json::Value;
 
 use crate::client::Client;
 use crate::fields::{Fields, NEVER};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 use crate::route::{Generation, Route};
-use crate::subject::{Prompt, Subject};
-
-#[derive(Clone)]
-pub(crate) struct Locks {
-    /// The settings that a request cannot change: the locked ones, and those that they hold.
-    held: Vec<&'static Parameter>,
-    /// The service's settings, which the tenant would get if its own were lost.
-    pub beneath: Settings,
-    /// A caller with no locks, if the gate has a key for one.
-    pub stand_in: Option<Client>,
-}
-
-impl Locks {
-    pub fn new(tenant: &Effective, beneath: Settings, stand_in: Option<Client>) -> Self {
-        let held = tenant.entries().filter(|entry| !entry.lock.is_open());
-        Self { held: held.map(|entry| entry.parameter).collect(), beneath, stand_in }
-    }
-}
+use crate::subject::Subject;
 
 impl Subject {
     pub fn holds(&self, field: &str) -> bool {
@@ -83,7 +67,7 @@ impl Subject {
     /// This caller or, if it has locks, its stand-in.
     pub fn unlocked(&self) -> Outcome<&Client> {
         let Some(locks) = &self.locks else { return Ok(&self.client) };
-        locks.stand_in.as_ref().ok_or_else(|| Setback::Unproved(NO_STAND_IN.into()))
+        locks.stand_in.as_ref().ok_or_else(|| CheckError::Unproved(NO_STAND_IN.into()))
     }
 }
 

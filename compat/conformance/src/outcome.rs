@@ -3,10 +3,10 @@
 use std::fmt::Display;
 
 /// What a check showed, in a few words, or why it did not.
-pub(crate) type Outcome<T = String> = Result<T, Setback>;
+pub(crate) type Outcome<T = String> = Result<T, CheckError>;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Setback {
+pub(crate) enum CheckError {
     /// The server did the wrong thing.
     Failed(Failure),
     /// The rest of the policy leaves the setting without effect.

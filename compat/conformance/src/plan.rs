@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use crate::callers::{Caller, Callers};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::subject::Subject;
 
 /// A server batches requests that overlap, so a few at once take little longer than one.
@@ -33,7 +33,7 @@ impl<'a> Check<'a> {
     fn outcome(&self, callers: &Callers) -> Outcome {
         let subject = callers.subject(self.caller)?;
         if !subject.generates() && !["route.health", "device"].contains(&self.name.as_str()) {
-            return Err(Setback::Inert("the model generates no text".into()));
+            return Err(CheckError::Inert("the model generates no text".into()));
         }
         (self.run)(subject)
     }
@@ -57,7 +57,7 @@ pub(crate) fn run(
             while let Some((check, outcome)) = queue.get(next.fetch_add(1, Ordering::Relaxed))
                 && !lost.load(Ordering::Relaxed)
             {
-                if let Err(Setback::Inconclusive(_)) =
+                if let Err(CheckError::Inconclusive(_)) =
                     outcome.get_or_init(|| check.outcome(callers))
                 {
                     lost.store(true, Ordering::Relaxed);
@@ -71,5 +71,5 @@ pub(crate) fn run(
 }
 
 pub(crate) fn not_run() -> Outcome {
-    Err(Setback::Unproved("not run".into()))
+    Err(CheckError::Unproved("not run".into()))
 }

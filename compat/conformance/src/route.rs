@@ -7,7 +7,7 @@ use crate::client::{Client, Exchange};
 use crate::draw::Draw;
 use crate::fields::{Fields, Token};
 use crate::outcome::Outcome;
-use crate::subject::Prompt;
+use crate::prompt::Prompt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route {

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use penstock_policy::{Parameter, Settings};
+use penstock_policy::{Effective, Parameter, Settings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Profile;
 use crate::client::Client;
 use crate::fields::{ANY_TEXT, Fields, Token, as_stated};
-use crate::locks::Locks;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 use crate::route::Route;
 
 /// Every tokenizer spells this with dozens of distinct tokens, each a whole character or more.
@@ -37,20 +37,28 @@ pub(crate) struct Subject {
     pub locks: Option<Locks>,
 }
 
+/// What a tenant's requests cannot change.
+#[derive(Clone)]
+pub(crate) struct Locks {
+    /// The settings that a request cannot change: the locked ones, and those that they hold.
+    pub held: Vec<&'static Parameter>,
+    /// The service's settings, which the tenant would get if its own were lost.
+    pub beneath: Settings,
+    /// A caller with no locks, if the gate has a key for one.
+    pub stand_in: Option<Client>,
+}
+
+impl Locks {
+    pub fn new(tenant: &Effective, beneath: Settings, stand_in: Option<Client>) -> Self {
+        let held = tenant.entries().filter(|entry| !entry.lock.is_open());
+        Self { held: held.map(|entry| entry.parameter).collect(), beneath, stand_in }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Piece {
     pub id: Token,
     pub text: String,
-}
-
-#[derive(Clone)]
-pub(crate) struct Prompt {
-    /// The fields that carry it in a request.
-    pub input: Value,
-    /// The tokens that the sampler sees before its first draw.
-    pub history: Vec<Token>,
-    /// The text of each token that a check may let the server draw.
-    pub drawable: BTreeMap<Token, String>,
 }
 
 impl Subject {
@@ -102,7 +110,7 @@ impl Subject {
         let request = json!({"content": self.props["eos_token"].as_str().unwrap_or_default()});
         match self.client.post("/tokenize", &request)?.read::<Vec<Token>>("/tokens")?[..] {
             [end] => Ok(end),
-            _ => Err(Setback::Unproved("/props names no end token".into())),
+            _ => Err(CheckError::Unproved("/props names no end token".into())),
         }
     }
 
@@ -172,14 +180,14 @@ impl Subject {
 
     pub fn require_room(&self, prompt: &Prompt, tokens: usize) -> Outcome<()> {
         if let Some(most) = self.max_tokens.filter(|&most| most < tokens) {
-            return Err(Setback::Unproved(format!(
+            return Err(CheckError::Unproved(format!(
                 "it takes {tokens} tokens, and maxTokens is {most}"
             )));
         }
         if prompt.history.len() + tokens < self.context {
             return Ok(());
         }
-        Err(Setback::Unproved(format!("a context of {} tokens is too small", self.context)))
+        Err(CheckError::Unproved(format!("a context of {} tokens is too small", self.context)))
     }
 
     /// Distinct tokens: the plain ones, then others from the middle of the vocabulary, away from
@@ -201,7 +209,7 @@ impl Subject {
 
     fn chat_prompt(&self, message: &str, drawable: BTreeMap<Token, String>) -> Outcome<Prompt> {
         if self.props["chat_template"].as_str().is_none_or(str::is_empty) {
-            return Err(Setback::Unproved("the model has no chat template".into()));
+            return Err(CheckError::Unproved("the model has no chat template".into()));
         }
         // Some templates open a reasoning block, which would take a forced text out of `content`.
         let input = json!({
@@ -219,31 +227,4 @@ fn pieces_request(text: &str) -> Value {
 
 pub(crate) fn text_of(pieces: &[Piece]) -> String {
     pieces.iter().map(|piece| piece.text.as_str()).collect()
-}
-
-impl Prompt {
-    pub fn of_tokens(history: Vec<Token>, drawable: BTreeMap<Token, String>) -> Self {
-        Self { input: json!({"prompt": history}), history, drawable }
-    }
-
-    /// The distinct tokens of the history that may be drawn, the most frequent first.
-    pub fn seen(&self) -> Vec<Token> {
-        let mut seen: Vec<_> = self.drawable_where(true).collect();
-        seen.sort_by_key(|&token| std::cmp::Reverse(self.count(token, usize::MAX)));
-        seen
-    }
-
-    /// Tokens that may be drawn and are not in the history.
-    pub fn unseen(&self) -> Vec<Token> {
-        self.drawable_where(false).collect()
-    }
-
-    /// How often a token occurs among the last `window` of the history.
-    pub fn count(&self, token: Token, window: usize) -> usize {
-        self.history.iter().rev().take(window).filter(|&&seen| seen == token).count()
-    }
-
-    fn drawable_where(&self, seen: bool) -> impl Iterator<Item = Token> {
-        self.drawable.keys().copied().filter(move |token| self.history.contains(token) == seen)
-    }
 }

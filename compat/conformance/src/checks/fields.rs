@@ -5,9 +5,10 @@ use serde_json::json;
 
 use crate::fields::{ANY_TEXT, Fields, SCALE, Token};
 use crate::outcome::Outcome;
+use crate::prompt::Prompt;
 use crate::proofs::{end_token_reply, grammar_of, on_every_route};
 use crate::route::{Generation, Route};
-use crate::subject::{Piece, Prompt, Subject, text_of};
+use crate::subject::{Piece, Subject, text_of};
 
 fn complete(subject: &Subject, fields: Fields) -> Outcome<Generation> {
     Route::Native.generate(&subject.client, &subject.short_prompt(Route::Native)?, fields)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::script::{Action, Answer, Script, Stage, Variables};
 use crate::client::Exchange;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::plan::Check;
 use crate::subject::Subject;
 
@@ -39,7 +39,7 @@ fn run(script: &Script, subject: &Subject) -> Outcome {
     variables.set("TOKEN", piece.id);
     variables.set("PIECE", piece.text.as_str());
     variables.set("FORCED", subject.neutral().preferring(&[piece.id]).into_json());
-    let mut stage = Live { subject, last: Err(Setback::Unproved("it has no step".into())) };
+    let mut stage = Live { subject, last: Err(CheckError::Unproved("it has no step".into())) };
     let outcome = script.run(&mut stage, variables, Duration::ZERO);
     let last = stage.last?;
     outcome.map_err(|mismatch| last.fail(mismatch.expected, mismatch.came))?;

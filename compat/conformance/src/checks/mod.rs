@@ -36,7 +36,7 @@ const WRITTEN_OUT: &[(&str, Run)] = &[
     ("field.json_schema", fields::json_schema),
 ];
 
-/// A value to try for each sampler field. The fields that scenes are built with come first, so
+/// A value to try for each sampler field. The fields that scenarios are built with come first, so
 /// that a fault in one of them heads the report.
 fn samples() -> [(&'static str, Value); 27] {
     [

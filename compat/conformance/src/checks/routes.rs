@@ -5,8 +5,9 @@ use serde_json::json;
 use crate::client::Exchange;
 use crate::fields::Token;
 use crate::outcome::Outcome;
+use crate::prompt::Prompt;
 use crate::route::Route;
-use crate::subject::{Prompt, Subject, text_of};
+use crate::subject::{Subject, text_of};
 
 pub(super) fn health(subject: &Subject) -> Outcome {
     for path in ["/health", "/v1/health"] {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-use crate::outcome::{Failure, Outcome, Setback, excerpt, hide};
+use crate::outcome::{CheckError, Failure, Outcome, excerpt, hide};
 
 pub(crate) struct Exchange {
     pub(super) request: String,
@@ -24,10 +24,10 @@ impl Exchange {
         self
     }
 
-    pub fn fail(&self, expected: impl Display, came: impl Display) -> Setback {
+    pub fn fail(&self, expected: impl Display, came: impl Display) -> CheckError {
         let shown =
             |text: &dyn Display| excerpt(hide(&text.to_string(), self.secret.as_deref()), 300);
-        Setback::Failed(Failure {
+        CheckError::Failed(Failure {
             request: excerpt(&self.request, 200),
             expected: shown(&expected),
             came: shown(&came),

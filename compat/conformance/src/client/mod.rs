@@ -13,7 +13,7 @@ use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 pub(crate) use self::exchange::Exchange;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::{API_KEY_VARIABLE, Gate};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ impl Client {
             // The URL is left out, since it may hold a password.
             let advice = "the URL must look like http://host:8080 or https://host/prefix, \
                 with no password or query";
-            return Err(Setback::Inconclusive(advice.into()));
+            return Err(CheckError::Inconclusive(advice.into()));
         };
         let mut config = ureq::Agent::config_builder()
             .proxy(None)
@@ -70,7 +70,7 @@ impl Client {
         {
             if value.is_some_and(|value| value.is_empty() || HeaderValue::from_str(value).is_err())
             {
-                return Err(Setback::Inconclusive(format!("{name} must be one line of text")));
+                return Err(CheckError::Inconclusive(format!("{name} must be one line of text")));
             }
         }
         Ok(Self {

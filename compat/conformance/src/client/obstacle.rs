@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Answer, Client};
 use crate::API_KEY_VARIABLE;
-use crate::outcome::{Outcome, Setback, excerpt, hide};
+use crate::outcome::{CheckError, Outcome, excerpt, hide};
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -26,10 +26,11 @@ pub(super) fn rule_out(
     request: &str,
     answer: Result<Answer, ureq::Error>,
 ) -> Outcome<Answer> {
-    let answer = answer.map_err(|error| Setback::Inconclusive(silence(client, request, &error)))?;
+    let answer =
+        answer.map_err(|error| CheckError::Inconclusive(silence(client, request, &error)))?;
     let Some(cause) = cause(client, &answer) else { return Ok(answer) };
     let said = excerpt(hide(&answer.text, client.secret()), 200);
-    Err(Setback::Inconclusive(format!("{cause}: {request} got {} {said}", answer.status)))
+    Err(CheckError::Inconclusive(format!("{cause}: {request} got {} {said}", answer.status)))
 }
 
 fn cause(client: &Client, Answer { status, text, .. }: &Answer) -> Option<String> {

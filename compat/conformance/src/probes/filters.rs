@@ -1,4 +1,4 @@
-//! Scenes for the stages that drop candidates.
+//! Scenarios for the stages that drop candidates.
 
 use serde_json::{Value, json};
 
@@ -21,12 +21,12 @@ pub(super) fn count(setup: &Setup) -> Outcome<Probe> {
     let size = logits.len();
     // Min-p at 1 would leave one candidate, so `min_keep` decides how many stay.
     let stages: &[_] = if setup.field == "min_keep" { &["min_p"] } else { &[] };
-    let mut scene = setup.scene(logits, stages).set("min_p", 1);
+    let mut scenario = setup.scenario(logits, stages).set("min_p", 1);
     if size > MOST_SCALED_CANDIDATES {
-        scene = scene.set("samplers", [&["temperature", "top_k"], stages].concat());
+        scenario = scenario.set("samplers", [&["temperature", "top_k"], stages].concat());
     }
 
-    let mut probe = setup.probe(setup.short_prompt()?, [scene]);
+    let mut probe = setup.probe(setup.short_prompt()?, [scenario]);
     if off || count >= size {
         probe.rivals = vec![vec![json!(size - 1)]];
         probe.gap = (!off).then(|| format!("shown only to keep {size} candidates or more"));
@@ -40,11 +40,11 @@ pub(super) fn by_probability(setup: &Setup, stage: &str) -> Outcome<Probe> {
 
 /// The more a ladder bends, the more deviations its last rungs lie from the first.
 pub(super) fn top_n_sigma(setup: &Setup) -> Outcome<Probe> {
-    let scenes = [1.0, 1.3, 2.0, 3.0, 5.0, 8.0, 16.0, 32.0].map(|bend| {
+    let scenarios = [1.0, 1.3, 2.0, 3.0, 5.0, 8.0, 16.0, 32.0].map(|bend| {
         let logits = setup.ranked(64, |rank| 8.0 - rank / 512.0 - 4.0 * (rank / 64.0).powf(bend));
-        setup.scene(logits, &["top_n_sigma"])
+        setup.scenario(logits, &["top_n_sigma"])
     });
-    Ok(setup.probe(setup.short_prompt()?, scenes))
+    Ok(setup.probe(setup.short_prompt()?, scenarios))
 }
 
 /// Two candidates. XTC drops the first when the second reaches the threshold.
@@ -52,23 +52,26 @@ pub(super) fn xtc(setup: &Setup) -> Outcome<Probe> {
     let pair = |second: f64| {
         let odds = (1.0 / second.clamp(1e-4, 0.499) - 1.0).ln();
         let logits = setup.ranked(2, |rank| 1.0 + odds * (1.0 - rank));
-        setup.scene(logits, &["xtc"]).set("xtc_probability", 1)
+        setup.scenario(logits, &["xtc"]).set("xtc_probability", 1)
     };
     let mut probe = setup.probe(setup.short_prompt()?, [pair(0.3)]);
     if setup.field == "xtc_threshold" {
         let rivals = probe.rivals.iter().flatten().filter_map(Value::as_f64);
-        probe.scenes = rivals.map(|rival| pair(rival.midpoint(setup.number()))).collect();
+        probe.scenarios = rivals.map(|rival| pair(rival.midpoint(setup.number()))).collect();
     }
     Ok(probe)
 }
 
-/// For a chain that starts as every scene's does, against the same with its last two swapped.
+/// For a chain that starts as every scenario's does, against the same with its last two swapped.
 pub(super) fn order(setup: &Setup) -> Outcome<Probe> {
-    let scenes =
-        setup.ladders(&[]).map(|scene| scene.with(json!({"top_p": 0.5, "typical_p": 0.5})));
+    let scenarios =
+        setup.ladders(&[]).map(|scenario| scenario.with(json!({"top_p": 0.5, "typical_p": 0.5})));
     let mut swapped = setup.value.as_array().cloned().unwrap_or_default();
     if let [.., before_last, last] = &mut swapped[..] {
         std::mem::swap(before_last, last);
     }
-    Ok(Probe { rivals: vec![vec![swapped.into()]], ..setup.probe(setup.short_prompt()?, scenes) })
+    Ok(Probe {
+        rivals: vec![vec![swapped.into()]],
+        ..setup.probe(setup.short_prompt()?, scenarios)
+    })
 }

@@ -1,12 +1,12 @@
-//! Scenes for the penalties, DRY and their windows.
+//! Scenarios for the penalties, DRY and their windows.
 
 use penstock_policy::Settings;
 use serde_json::{Value, json};
 
 use super::{LARGEST_LOGIT, Probe, Setup};
 use crate::fields::{Fields, NEVER, Token};
-use crate::outcome::{Outcome, Setback};
-use crate::subject::Prompt;
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 
 /// Finding a window's edge takes a prompt as long as the window.
 const LONGEST_WINDOW: usize = 1024;
@@ -31,8 +31,9 @@ pub(super) fn penalty(setup: &Setup) -> Outcome<Probe> {
     let lift = if setup.field == "repeat_penalty" { 0.0 } else { (-loss).max(0.0) };
     let logits = [(seen, LEVEL + lift + loss), (unseen, LEVEL + lift + 0.3)]
         .map(|(token, logit)| (token, logit.clamp(0.001, LARGEST_LOGIT)));
-    let scene = setup.scene(logits, &["penalties"]).set("repeat_last_n", prompt.history.len());
-    Ok(setup.probe(prompt, [scene]))
+    let scenario =
+        setup.scenario(logits, &["penalties"]).set("repeat_last_n", prompt.history.len());
+    Ok(setup.probe(prompt, [scenario]))
 }
 
 /// The frequency penalty counts the oldest token in the window, and not the one before it.
@@ -49,10 +50,10 @@ pub(super) fn repeat_window(setup: &Setup) -> Outcome<Probe> {
     }
     let level = |(token, base)| (token, base + PENALTY * prompt.count(token, window) as f64);
     let logits = tokens.into_iter().zip([1.4, 1.3, 1.2, 1.1]).map(level);
-    let scene = setup.scene(logits, &["penalties"]).set("frequency_penalty", PENALTY);
+    let scenario = setup.scenario(logits, &["penalties"]).set("frequency_penalty", PENALTY);
     let sides = [Some(setup.count() + 1), window.checked_sub(1)];
     let rivals = sides.into_iter().flatten().map(|rival| vec![json!(rival)]).collect();
-    Ok(Probe { rivals, gap, ..setup.probe(prompt, [scene]) })
+    Ok(Probe { rivals, gap, ..setup.probe(prompt, [scenario]) })
 }
 
 /// The server draws a token from near the window's edge. DRY then penalizes what followed it
@@ -70,39 +71,39 @@ pub(super) fn dry_window(setup: &Setup) -> Outcome<Probe> {
         positions.clone().rev().filter(|&at| reach(at) > window).take(3).collect();
     let inside: Vec<_> = positions.filter(|&at| reach(at) <= window).take(3).collect();
 
-    let scenes: Vec<_> = (outside.iter().chain(&inside))
-        .map(|&at| dry_scene(setup, [history[at], history[at + 1]], 0.3, 2))
+    let scenarios: Vec<_> = (outside.iter().chain(&inside))
+        .map(|&at| dry_scenario(setup, [history[at], history[at + 1]], 0.3, 2))
         .collect();
     let rivals = vec![
         outside.iter().map(|&at| json!(reach(at))).collect(),
         inside.iter().map(|&at| json!(reach(at) - 1)).collect(),
     ];
-    Ok(Probe { rivals, gap, ..setup.probe(prompt, scenes) })
+    Ok(Probe { rivals, gap, ..setup.probe(prompt, scenarios) })
 }
 
 /// The server draws one token again and again, until the run is long enough for DRY to act.
 pub(super) fn dry(setup: &Setup) -> Outcome<Probe> {
     let prompt = setup.short_prompt()?;
     let tokens = two_unseen(&prompt)?;
-    let scenes = match setup.field {
+    let scenarios = match setup.field {
         "dry_multiplier" => {
             let leads = [2.0, 2.0 + setup.number().clamp(0.0, LARGEST_LOGIT)];
-            leads.map(|lead| dry_scene(setup, tokens, lead, 3)).into()
+            leads.map(|lead| dry_scenario(setup, tokens, lead, 3)).into()
         }
         "dry_base" => {
-            vec![dry_scene(setup, tokens, 2.0, 4).set("dry_multiplier", 1.0 / setup.number())]
+            vec![dry_scenario(setup, tokens, 2.0, 4).set("dry_multiplier", 1.0 / setup.number())]
         }
         _ if setup.count() > LONGEST_REPEAT => {
             let reason =
                 format!("the gate generates no repeat longer than {LONGEST_REPEAT} tokens");
-            return Err(Setback::Unproved(reason));
+            return Err(CheckError::Unproved(reason));
         }
         _ => {
             setup.subject.require_room(&prompt, setup.count() + 2)?;
-            vec![dry_scene(setup, tokens, 2.0, setup.count() + 2)]
+            vec![dry_scenario(setup, tokens, 2.0, setup.count() + 2)]
         }
     };
-    Ok(setup.probe(prompt, scenes))
+    Ok(setup.probe(prompt, scenarios))
 }
 
 /// A run of a breaker goes unpenalized. Each listed breaker must act so, and each built-in one
@@ -121,12 +122,12 @@ pub(super) fn dry_breakers(setup: &Setup) -> Outcome<Probe> {
         listed.iter().any(prefixes)
     };
 
-    let (mut scenes, mut rivals, mut gap) = (Vec::new(), Vec::new(), None);
+    let (mut scenarios, mut rivals, mut gap) = (Vec::new(), Vec::new(), None);
     for breaker in listed.iter().copied().chain(left_out) {
         let pieces = setup.subject.pieces(breaker)?;
         let piece = pieces.into_iter().find(|piece| piece.text.contains(breaker));
         let piece = piece.filter(|piece| !begins_a_breaker(&piece.text));
-        let Some(piece) = piece.filter(|_| scenes.len() < MOST_BREAKERS) else {
+        let Some(piece) = piece.filter(|_| scenarios.len() < MOST_BREAKERS) else {
             if listed.contains(&breaker) {
                 gap = Some(format!("the gate cannot build a repeat from the breaker {breaker:?}"));
             }
@@ -134,7 +135,7 @@ pub(super) fn dry_breakers(setup: &Setup) -> Outcome<Probe> {
         };
         let [first, second] = two_unseen(&prompt)?;
         let other = if first == piece.id { second } else { first };
-        scenes.push(dry_scene(setup, [piece.id, other], 2.0, 3));
+        scenarios.push(dry_scenario(setup, [piece.id, other], 2.0, 3));
         prompt.drawable.insert(piece.id, piece.text);
 
         let mut toggled: Vec<_> = listed.iter().copied().filter(|kept| *kept != breaker).collect();
@@ -142,12 +143,12 @@ pub(super) fn dry_breakers(setup: &Setup) -> Outcome<Probe> {
         toggled.push(if listed.contains(&breaker) { NEVER } else { breaker });
         rivals.push(vec![json!(toggled)]);
     }
-    Ok(Probe { rivals, gap, ..setup.probe(prompt, scenes) })
+    Ok(Probe { rivals, gap, ..setup.probe(prompt, scenarios) })
 }
 
-fn dry_scene(setup: &Setup, [first, second]: [Token; 2], lead: f64, steps: usize) -> Fields {
-    let scene = setup.scene([(first, 1.0 + lead), (second, 1.0)], &["dry"]);
-    scene.with(json!({"dry_multiplier": 1, "dry_penalty_last_n": steps + 1, "n_predict": steps}))
+fn dry_scenario(setup: &Setup, [first, second]: [Token; 2], lead: f64, steps: usize) -> Fields {
+    let scenario = setup.scenario([(first, 1.0 + lead), (second, 1.0)], &["dry"]);
+    scenario.with(json!({"dry_multiplier": 1, "dry_penalty_last_n": steps + 1, "n_predict": steps}))
 }
 
 /// A prompt that reaches past the window's edge or, when none can, why not.
@@ -167,6 +168,6 @@ fn two_unseen(prompt: &Prompt) -> Outcome<[Token; 2]> {
     prompt.unseen().first_chunk().copied().ok_or_else(no_tokens)
 }
 
-fn no_tokens() -> Setback {
-    Setback::Unproved("the vocabulary has too few plain tokens".into())
+fn no_tokens() -> CheckError {
+    CheckError::Unproved("the vocabulary has too few plain tokens".into())
 }

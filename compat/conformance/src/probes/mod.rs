@@ -1,6 +1,6 @@
-//! For each sampler setting, scenes in which it decides what is drawn.
+//! For each sampler setting, scenarios in which it decides what is drawn.
 //!
-//! A scene is a whole request but for one setting. Its biases are multiples of [`SCALE`], which
+//! A scenario is a whole request but for one setting. Its biases are multiples of [`SCALE`], which
 //! erases the model's logits. The chain then keeps only the biased tokens and divides the scale
 //! out, so the stage under test sees logits of our choosing, on any model and any device.
 
@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 
 pub(crate) use self::rivals::around;
 use crate::fields::{Fields, SCALE, Token};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 use crate::route::Route;
-use crate::subject::{Prompt, Subject};
+use crate::subject::Subject;
 
 /// Logits above this lose the precision that a comparison needs.
 const LARGEST_LOGIT: f64 = 200.0;
@@ -34,13 +35,13 @@ pub(crate) struct Probe {
     field: &'static str,
     value: Value,
     pub prompt: Prompt,
-    scenes: Vec<Fields>,
+    scenarios: Vec<Fields>,
     /// Values to tell this one from. Each list is a direction in which it could be wrong, with the
     /// nearest value first.
     pub rivals: Vec<Vec<Value>>,
-    /// Bounds the search for a seed in each scene.
+    /// Bounds the search for a seed in each scenario.
     most_seeds: u32,
-    /// What the scenes leave unproved.
+    /// What the scenarios leave unproved.
     pub gap: Option<String>,
 }
 
@@ -69,7 +70,7 @@ impl Probe {
             "dry_multiplier" | "dry_base" | "dry_allowed_length" => history::dry,
             "dry_penalty_last_n" => history::dry_window,
             "dry_sequence_breakers" => history::dry_breakers,
-            _ => return Err(Setback::Unproved("the gate has no proof for this setting".into())),
+            _ => return Err(CheckError::Unproved("the gate has no proof for this setting".into())),
         };
         build(&Setup { subject, route, field, value })
     }
@@ -89,12 +90,12 @@ impl Setup<'_> {
     }
 
     /// A probe whose rivals are the numbers around the value.
-    fn probe(&self, prompt: Prompt, scenes: impl IntoIterator<Item = Fields>) -> Probe {
+    fn probe(&self, prompt: Prompt, scenarios: impl IntoIterator<Item = Fields>) -> Probe {
         Probe {
             field: self.field,
             value: self.value.clone(),
             prompt,
-            scenes: scenes.into_iter().collect(),
+            scenarios: scenarios.into_iter().collect(),
             rivals: rivals::around(self.field, self.number()),
             most_seeds: u32::MAX,
             gap: None,
@@ -102,7 +103,7 @@ impl Setup<'_> {
     }
 
     /// A request in which `stages` see exactly these logits, which must be positive.
-    fn scene(&self, logits: impl IntoIterator<Item = (Token, f64)>, stages: &[&str]) -> Fields {
+    fn scenario(&self, logits: impl IntoIterator<Item = (Token, f64)>, stages: &[&str]) -> Fields {
         let scaled = |(token, logit): (Token, f64)| (token, f64::from(logit as f32) * SCALE);
         let biases: Vec<_> = logits.into_iter().map(scaled).collect();
         self.subject.neutral().reporting(biases.len()).with(json!({
@@ -119,10 +120,11 @@ impl Setup<'_> {
         tokens.enumerate().map(|(rank, token)| (token, logit(rank as f64))).collect()
     }
 
-    /// Scenes of evenly spaced logits, from nearly flat to steep.
+    /// Scenarios of evenly spaced logits, from nearly flat to steep.
     fn ladders(&self, stages: &[&str]) -> [Fields; 6] {
         const RUNGS: usize = 64;
-        [0.011, 0.023, 0.047, 0.11, 0.19, 0.37]
-            .map(|gap| self.scene(self.ranked(RUNGS, |rank| gap * (RUNGS as f64 - rank)), stages))
+        [0.011, 0.023, 0.047, 0.11, 0.19, 0.37].map(|gap| {
+            self.scenario(self.ranked(RUNGS, |rank| gap * (RUNGS as f64 - rank)), stages)
+        })
     }
 }

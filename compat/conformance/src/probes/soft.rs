@@ -1,7 +1,7 @@
-//! Scenes for a tenant with locks, whose requests cannot count on a stage to divide a scale out.
+//! Scenarios for a tenant with locks, whose requests cannot count on a stage to divide a scale out.
 //!
 //! Their biases are the logits that the stages are meant to see. The sender must first cancel the
-//! model's own, so a prediction only guides the choice of a scene.
+//! model's own, so a prediction only guides the choice of a scenario.
 
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use crate::subject::Subject;
 
 /// Puts the biased tokens far above the others.
 const LIFT: f64 = 100.0;
-/// A locked stage may hide what a scene was built to show. Each pair stretches the logits and
+/// A locked stage may hide what a scenario was built to show. Each pair stretches the logits and
 /// then raises the first, in the hope that one of them shows it still.
 const VARIANTS: [(f64, f64); 8] = [
     (1.0, 0.0),
@@ -28,21 +28,22 @@ const WIDER_LIST: usize = 64;
 
 impl Probe {
     pub fn softened(self, subject: &Subject) -> Self {
-        let varied = |variant| self.scenes.iter().map(move |scene| (scene, variant));
-        let scenes = VARIANTS.into_iter().flat_map(varied);
-        let scenes = scenes.map(|(scene, variant)| self.soft_scene(subject, scene, variant));
+        let varied = |variant| self.scenarios.iter().map(move |scenario| (scenario, variant));
+        let scenarios = VARIANTS.into_iter().flat_map(varied);
+        let scenarios =
+            scenarios.map(|(scenario, variant)| self.soft_scenario(subject, scenario, variant));
         // The model's logits decide the later draws, so no seed is worth a search but XTC's.
         let most_seeds = if self.field == "xtc_probability" { 32 } else { 2 };
-        Self { scenes: scenes.collect(), most_seeds, ..self }
+        Self { scenarios: scenarios.collect(), most_seeds, ..self }
     }
 
-    /// Scenes that rest on no prediction. Only the first step's logits can be cancelled, so these
+    /// Scenarios that rest on no prediction. Only the first step's logits can be cancelled, so these
     /// give the later steps more chances, and the model's own tokens a part.
     pub fn last_resorts(&self, subject: &Subject) -> Vec<Fields> {
-        let Some(scene) = self.scenes.first() else { return Vec::new() };
+        let Some(scenario) = self.scenarios.first() else { return Vec::new() };
         let fits = |&steps: &usize| subject.require_room(&self.prompt, steps).is_ok();
         let steps = (1..=LONGER_STEPS).rfind(fits).unwrap_or(1);
-        let mut longer = scene.clone().set("n_predict", steps);
+        let mut longer = scenario.clone().set("n_predict", steps);
         if self.field.starts_with("dry_") {
             longer = longer.set("dry_penalty_last_n", 2 * LONGER_STEPS);
         }
@@ -50,13 +51,13 @@ impl Probe {
         vec![longer, wider.set("logit_bias", json!([]))]
     }
 
-    fn soft_scene(
+    fn soft_scenario(
         &self,
         subject: &Subject,
-        scene: &Fields,
+        scenario: &Fields,
         (stretch, raise): (f64, f64),
     ) -> Fields {
-        let mut soft = scene.clone();
+        let mut soft = scenario.clone();
         for divisor in ["temperature", "repeat_penalty"] {
             if *soft.get(divisor) == SCALE {
                 soft = soft.set(divisor, 1);
@@ -71,7 +72,7 @@ impl Probe {
             Some(penalty) if self.prompt.count(token, window) > 0 => LIFT * penalty,
             _ => LIFT,
         };
-        let logits = scene.biases().into_iter().enumerate().map(|(rank, (token, bias))| {
+        let logits = scenario.biases().into_iter().enumerate().map(|(rank, (token, bias))| {
             (token, lift(token) + stretch * bias / SCALE + if rank == 0 { raise } else { 0.0 })
         });
         let logits: Vec<_> = logits.collect();

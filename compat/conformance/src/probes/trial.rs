@@ -1,14 +1,15 @@
-//! Picks the scenes and seeds that tell a value from its rivals, and holds the server to them.
+//! Picks the scenarios and seeds that tell a value from its rivals, and holds the server to them.
 
 use serde_json::Value;
 
 use super::Probe;
 use crate::draw::{self, Draw};
 use crate::fields::Fields;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 use crate::reference::Reference;
 use crate::route::Route;
-use crate::subject::{Prompt, Subject};
+use crate::subject::Subject;
 
 /// How far a reported log-probability may lie from the predicted one.
 const TOLERANCE: f64 = 1e-3;
@@ -16,7 +17,7 @@ const TOLERANCE: f64 = 1e-3;
 const SEPARATION: f64 = 5.0 * TOLERANCE;
 /// A prediction that hangs on a smaller gap could go the other way in `f32`.
 const SAFE_CALL: f64 = 2e-5;
-/// Bounds the search for a seed in each scene, in candidates that the reference ranks.
+/// Bounds the search for a seed in each scenario, in candidates that the reference ranks.
 const SEARCH_BUDGET: usize = 4000;
 
 /// One request, and what the value and one rival make of it.
@@ -35,7 +36,7 @@ struct Arm {
 }
 
 impl Probe {
-    /// A trial against the nearest rival that any scene can tell from the value.
+    /// A trial against the nearest rival that any scenario can tell from the value.
     pub fn first_trial(&self, subject: &Subject) -> Outcome<Trial> {
         let mut rivals = self.rivals.iter().flatten();
         rivals.find_map(|rival| self.trial(subject, rival)).ok_or_else(no_trial)
@@ -64,16 +65,17 @@ impl Probe {
     }
 
     fn trial(&self, subject: &Subject, rival: &Value) -> Option<Trial> {
-        self.scenes.iter().find_map(|scene| self.trial_in(subject, scene, rival))
+        self.scenarios.iter().find_map(|scenario| self.trial_in(subject, scenario, rival))
     }
 
     /// Prefers a seed at which the tokens differ, and not only their probabilities.
-    fn trial_in(&self, subject: &Subject, scene: &Fields, rival: &Value) -> Option<Trial> {
+    fn trial_in(&self, subject: &Subject, scenario: &Fields, rival: &Value) -> Option<Trial> {
         let [steps, size] =
-            ["n_predict", "n_probs"].map(|name| scene.get(name).as_u64().unwrap_or(1));
+            ["n_predict", "n_probs"].map(|name| scenario.get(name).as_u64().unwrap_or(1));
         let luck_matters = steps > 1 || self.field == "xtc_probability";
         let seeds = (SEARCH_BUDGET / (steps * size).max(4) as usize).max(40) as u32;
-        let [own, other] = [&self.value, rival].map(|value| self.predictor(subject, scene, value));
+        let [own, other] =
+            [&self.value, rival].map(|value| self.predictor(subject, scenario, value));
 
         let mut found = None;
         for seed in 0..seeds.min(self.most_seeds) {
@@ -93,7 +95,7 @@ impl Probe {
         Some(Trial {
             field: self.field,
             prompt: self.prompt.clone(),
-            fields: scene.clone().set("seed", seed),
+            fields: scenario.clone().set("seed", seed),
             seed,
             own: Arm { value: self.value.clone(), draws: own },
             rival: Arm { value: rival.clone(), draws: other },
@@ -104,10 +106,10 @@ impl Probe {
     fn predictor(
         &self,
         subject: &Subject,
-        scene: &Fields,
+        scenario: &Fields,
         value: &Value,
     ) -> impl Fn(u32) -> Option<Vec<Draw>> {
-        let reference = Reference::new(scene.clone().set(self.field, value.clone()));
+        let reference = Reference::new(scenario.clone().set(self.field, value.clone()));
         let own_seed = value.as_u64().filter(|_| self.field == "seed").map(|seed| seed as u32);
         move |seed| {
             let seed = own_seed.unwrap_or(seed);
@@ -119,8 +121,10 @@ impl Probe {
     }
 }
 
-fn no_trial() -> Setback {
-    Setback::Unproved("the gate found no request on which a nearby value acts differently".into())
+fn no_trial() -> CheckError {
+    CheckError::Unproved(
+        "the gate found no request on which a nearby value acts differently".into(),
+    )
 }
 
 impl Trial {

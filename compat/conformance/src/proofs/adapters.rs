@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::comparison::{Comparison, Exhibit};
-use crate::outcome::{Outcome, Setback};
+use super::comparison::{Comparison, Evidence};
+use crate::outcome::{CheckError, Outcome};
 use crate::route::Route;
 use crate::subject::Subject;
 
-pub(super) fn prove(subject: &Subject, route: Route, declared: &Value) -> Outcome<Exhibit> {
+pub(super) fn prove(subject: &Subject, route: Route, declared: &Value) -> Outcome<Evidence> {
     // Whoever will state the rival: a tenant sees only the adapters that it may ask for.
     let asker = if subject.holds("lora") { subject.unlocked()? } else { &subject.client };
     let offered = asker.get("/lora-adapters")?.json;
@@ -20,11 +20,15 @@ pub(super) fn prove(subject: &Subject, route: Route, declared: &Value) -> Outcom
     let rival = match (applied, offered.get(0)) {
         (Some(applied), _) => json!([{"id": applied["id"], "scale": 0}]),
         (None, Some(first)) => json!([{"id": first["id"], "scale": 1}]),
-        (None, None) => return Err(Setback::Inert("the caller has no adapter to ask for".into())),
+        (None, None) => {
+            return Err(CheckError::Inert("the caller has no adapter to ask for".into()));
+        }
     };
     if !comparison.differs(&answer, &fields, ("lora", &rival))? {
-        return Err(Setback::Unproved(format!("{rival} changed nothing that the gate could see")));
+        return Err(CheckError::Unproved(format!(
+            "{rival} changed nothing that the gate could see"
+        )));
     }
     let detail = format!("acts as {declared}, not as {rival}");
-    Ok(comparison.exhibit(fields, ("lora", rival), &detail))
+    Ok(comparison.evidence(fields, ("lora", rival), &detail))
 }

@@ -2,18 +2,19 @@
 //!
 //! A request that omits the chain cannot count on any stage to divide a scale out. So this proof
 //! measures the model's logits, cancels them with biases, and switches stages on. The
-//! reference picks scenes in which a stage that moved, left or joined would show.
+//! reference picks scenarios in which a stage that moved, left or joined would show.
 
 use penstock_policy::Stage;
 use serde_json::{Value, json};
 
-use super::comparison::{Comparison, Exhibit};
+use super::comparison::{Comparison, Evidence};
 use crate::draw;
 use crate::fields::{Fields, Token};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 use crate::reference::Reference;
 use crate::route::Route;
-use crate::subject::{Prompt, Subject};
+use crate::subject::Subject;
 
 const TOKENS: usize = 10;
 /// So far above the other tokens that their spread does not matter to top-n-sigma.
@@ -26,14 +27,14 @@ const SAFE_CALL: f64 = 0.003;
 
 type Chain = Vec<String>;
 
-struct Scene {
+struct Scenario {
     fields: Fields,
     logits: Vec<(Token, f64)>,
     /// The rival chains that would answer it differently.
     exposed: Vec<Chain>,
 }
 
-pub(super) fn prove(subject: &Subject, route: Route, stated: &Value) -> Outcome<Exhibit> {
+pub(super) fn prove(subject: &Subject, route: Route, stated: &Value) -> Outcome<Evidence> {
     let prompt = &subject.short_prompt(route)?;
     let comparison = Comparison { subject, route, prompt };
     let tokens: Vec<_> =
@@ -41,28 +42,33 @@ pub(super) fn prove(subject: &Subject, route: Route, stated: &Value) -> Outcome<
     let own_logits = comparison.measure(&tokens)?;
 
     let declared: Chain = serde_json::from_value(stated.clone()).unwrap_or_default();
-    let mut exhibit = None;
-    for Scene { fields, logits, exposed } in scenes(subject, prompt, &tokens, &declared) {
+    let mut evidence = None;
+    for Scenario { fields, logits, exposed } in scenarios(subject, prompt, &tokens, &declared) {
         let biases =
             logits.iter().zip(&own_logits).map(|((token, logit), own)| (token, logit - own));
         let fields = fields.set("logit_bias", json!(biases.collect::<Vec<_>>()));
         let answer = comparison.agree(&fields, "samplers", stated)?;
         let rival = json!(exposed[0]);
-        if exhibit.is_none() && comparison.differs(&answer, &fields, ("samplers", &rival))? {
+        if evidence.is_none() && comparison.differs(&answer, &fields, ("samplers", &rival))? {
             let detail =
                 "acts as the declared order, not as one with a stage moved, dropped or added";
-            exhibit = Some(comparison.exhibit(fields, ("samplers", rival), detail));
+            evidence = Some(comparison.evidence(fields, ("samplers", rival), detail));
         }
     }
-    exhibit.ok_or_else(|| Setback::Unproved("no other order acted differently".into()))
+    evidence.ok_or_else(|| CheckError::Unproved("no other order acted differently".into()))
 }
 
-/// A few scenes that between them expose as many rivals as can be.
-fn scenes(subject: &Subject, prompt: &Prompt, tokens: &[Token], declared: &Chain) -> Vec<Scene> {
+/// A few scenarios that between them expose as many rivals as can be.
+fn scenarios(
+    subject: &Subject,
+    prompt: &Prompt,
+    tokens: &[Token],
+    declared: &Chain,
+) -> Vec<Scenario> {
     let rivals = rivals(declared);
     let mut tried: Vec<_> = (0..SCENES_TRIED)
         .filter_map(|seed| {
-            let (fields, logits) = random_scene(subject, prompt, tokens, seed);
+            let (fields, logits) = random_scenario(subject, prompt, tokens, seed);
             let mut reference = Reference::new(
                 subject.with_held_values(fields.clone()).set("logit_bias", json!(logits)),
             )?;
@@ -75,16 +81,16 @@ fn scenes(subject: &Subject, prompt: &Prompt, tokens: &[Token], declared: &Chain
                 draw::parting(&own.draws, &predict(rival).draws, SEPARATION).is_some()
             };
             let exposed = rivals.iter().filter(shows).cloned().collect();
-            Some(Scene { fields, logits, exposed })
+            Some(Scenario { fields, logits, exposed })
         })
         .collect();
 
     let mut chosen = Vec::new();
     while chosen.len() < SCENES_SENT {
-        tried.sort_by_key(|scene| scene.exposed.len());
-        let Some(best) = tried.pop().filter(|scene| !scene.exposed.is_empty()) else { break };
-        for scene in &mut tried {
-            scene.exposed.retain(|rival| !best.exposed.contains(rival));
+        tried.sort_by_key(|scenario| scenario.exposed.len());
+        let Some(best) = tried.pop().filter(|scenario| !scenario.exposed.is_empty()) else { break };
+        for scenario in &mut tried {
+            scenario.exposed.retain(|rival| !best.exposed.contains(rival));
         }
         chosen.push(best);
     }
@@ -117,7 +123,7 @@ fn rivals(chain: &[String]) -> Vec<Chain> {
     rivals
 }
 
-fn random_scene(
+fn random_scenario(
     subject: &Subject,
     prompt: &Prompt,
     tokens: &[Token],

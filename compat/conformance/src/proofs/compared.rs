@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use penstock_policy::SamplingLayer;
 use serde_json::{Value, json};
 
-use super::comparison::{Comparison, Exhibit};
+use super::comparison::{Comparison, Evidence};
 use crate::fields::{ANY_TEXT, Fields, Token, as_stated};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::route::Route;
 use crate::subject::Subject;
 
@@ -35,7 +35,7 @@ pub(super) fn whole_policy(subject: &Subject, route: Route, declared: &SamplingL
 
 /// The request cannot bring biases of its own. A negative presence penalty lifts the biased tokens
 /// into view instead, once they are in the prompt.
-pub(super) fn logit_bias(subject: &Subject, route: Route, declared: &Value) -> Outcome<Exhibit> {
+pub(super) fn logit_bias(subject: &Subject, route: Route, declared: &Value) -> Outcome<Evidence> {
     let (mut biased, mut largest) = (BTreeSet::new(), 0f64);
     for entry in declared.as_array().into_iter().flatten() {
         match &entry[0] {
@@ -49,7 +49,7 @@ pub(super) fn logit_bias(subject: &Subject, route: Route, declared: &Value) -> O
     let mut unbiased =
         subject.plain.iter().rev().map(|piece| piece.id).filter(|id| !biased.contains(id));
     let (anchor, other) = (unbiased.next().zip(unbiased.next()))
-        .ok_or_else(|| Setback::Unproved("every plain token has a bias".into()))?;
+        .ok_or_else(|| CheckError::Unproved("every plain token has a bias".into()))?;
     // The anchor between the tokens keeps them from merging in a chat message.
     let known = biased.iter().filter(|&&token| (token as usize) < subject.vocabulary);
     let shown = known.take(MOST_BIASED_TOKENS).flat_map(|&token| [token, anchor]);
@@ -67,15 +67,19 @@ pub(super) fn logit_bias(subject: &Subject, route: Route, declared: &Value) -> O
     let answer = comparison.agree(&fields, "logit_bias", declared)?;
     let other = if biased.is_empty() { json!([[anchor, 8.0 * temperature]]) } else { json!([]) };
     if answer.draws.is_empty() || !comparison.differs(&answer, &fields, ("logit_bias", &other))? {
-        return Err(Setback::Unproved("the biases changed nothing that the gate could see".into()));
+        return Err(CheckError::Unproved(
+            "the biases changed nothing that the gate could see".into(),
+        ));
     }
     match biased.difference(&lifted).count() {
-        0 => Ok(comparison.exhibit(
+        0 => Ok(comparison.evidence(
             fields,
             ("logit_bias", other),
             "acts as declared, not as another list",
         )),
-        missed => Err(Setback::Unproved(format!("{missed} biased tokens did not fit in a prompt"))),
+        missed => {
+            Err(CheckError::Unproved(format!("{missed} biased tokens did not fit in a prompt")))
+        }
     }
 }
 
@@ -85,7 +89,7 @@ pub(super) fn constraint(
     route: Route,
     field: &str,
     declared: &Value,
-) -> Outcome<Exhibit> {
+) -> Outcome<Evidence> {
     let prompt = &subject.short_prompt(route)?;
     let comparison = Comparison { subject, route, prompt };
     for piece in [&subject.plain[subject.plain.len() - 1], &subject.plain[0]] {
@@ -94,33 +98,35 @@ pub(super) fn constraint(
         let any_text = json!(ANY_TEXT);
         if comparison.differs(&answer, &omitted, ("grammar", &any_text))? {
             let detail = "acts as declared, not as a grammar that allows anything";
-            return Ok(comparison.exhibit(omitted, ("grammar", any_text), detail));
+            return Ok(comparison.evidence(omitted, ("grammar", any_text), detail));
         }
     }
-    Err(Setback::Unproved("it allowed every text that the gate pushed for".into()))
+    Err(CheckError::Unproved("it allowed every text that the gate pushed for".into()))
 }
 
 /// For a tenant that is locked to having no grammar or schema.
-pub(super) fn freedom(subject: &Subject, route: Route) -> Outcome<Exhibit> {
+pub(super) fn freedom(subject: &Subject, route: Route) -> Outcome<Evidence> {
     let comparison = Comparison { subject, route, prompt: &subject.short_prompt(route)? };
     let fields = Fields::neutral().preferring(&[subject.plain[0].id]);
     let answer = comparison.agree(&fields, "grammar", &json!(ANY_TEXT))?;
     let narrow = json!(super::grammar_of(&subject.plain[1].text));
     if !comparison.differs(&answer, &fields, ("grammar", &narrow))? {
-        return Err(Setback::Unproved("no grammar acted differently".into()));
+        return Err(CheckError::Unproved("no grammar acted differently".into()));
     }
-    Ok(comparison.exhibit(fields, ("grammar", narrow), "allows any text"))
+    Ok(comparison.evidence(fields, ("grammar", narrow), "allows any text"))
 }
 
 /// A bias pushes for the end token.
-pub(super) fn ignore_eos(subject: &Subject, route: Route, declared: bool) -> Outcome<Exhibit> {
+pub(super) fn ignore_eos(subject: &Subject, route: Route, declared: bool) -> Outcome<Evidence> {
     let comparison = Comparison { subject, route, prompt: &subject.short_prompt(route)? };
     let fields = subject.neutral().preferring(&[subject.end_token()?, subject.plain[0].id]);
     let answer = comparison.agree(&fields, "ignore_eos", &declared.into())?;
     let other = json!(!declared);
     if !comparison.differs(&answer, &fields, ("ignore_eos", &other))? {
-        return Err(Setback::Unproved("the locks keep the gate from forcing an end token".into()));
+        return Err(CheckError::Unproved(
+            "the locks keep the gate from forcing an end token".into(),
+        ));
     }
     let detail = format!("acts as {declared}, not as {other}");
-    Ok(comparison.exhibit(fields, ("ignore_eos", other), &detail))
+    Ok(comparison.evidence(fields, ("ignore_eos", other), &detail))
 }

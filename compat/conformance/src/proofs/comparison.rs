@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use crate::draw;
 use crate::fields::Fields;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 use crate::route::{Generation, Route};
-use crate::subject::{Prompt, Subject};
+use crate::subject::Subject;
 
 const TOLERANCE: f64 = 2e-3;
 const ROUNDS: usize = 4;
@@ -19,7 +20,7 @@ pub(super) struct Comparison<'a> {
 }
 
 /// A request on which a setting was shown to matter.
-pub(super) struct Exhibit {
+pub(super) struct Evidence {
     pub prompt: Prompt,
     /// They leave the setting to the server.
     pub fields: Fields,
@@ -76,7 +77,9 @@ impl Comparison<'_> {
             }
             earlier = Some([expected, came]);
         }
-        Err(Setback::Unproved("the server does not repeat its answer to a seeded request".into()))
+        Err(CheckError::Unproved(
+            "the server does not repeat its answer to a seeded request".into(),
+        ))
     }
 
     /// Whether stating a value gives another answer than this one.
@@ -89,9 +92,9 @@ impl Comparison<'_> {
         Ok(self.difference(answer, &self.ask_stating(fields, stated)?).is_some())
     }
 
-    pub fn exhibit(&self, fields: Fields, rival: (&'static str, Value), detail: &str) -> Exhibit {
+    pub fn evidence(&self, fields: Fields, rival: (&'static str, Value), detail: &str) -> Evidence {
         let fields = fields.without(rival.0);
-        Exhibit { prompt: self.prompt.clone(), fields, rival, detail: detail.into() }
+        Evidence { prompt: self.prompt.clone(), fields, rival, detail: detail.into() }
     }
 
     /// Under a seed that is locked at random, only the first distribution can be compared.
@@ -107,7 +110,7 @@ impl Comparison<'_> {
         let xtc = self.subject.with_held_values(fields.clone()).get("xtc_probability").as_f64();
         let xtc = xtc.unwrap_or(defaults.xtc_probability.into());
         if defaults.is_constrained() || xtc > 0.0 && xtc < 1.0 {
-            return Err(Setback::Unproved(LEFT_TO_CHANCE.into()));
+            return Err(CheckError::Unproved(LEFT_TO_CHANCE.into()));
         }
         Ok(fields.clone().set("n_predict", 1))
     }
@@ -115,7 +118,7 @@ impl Comparison<'_> {
     /// Refuses a proof whose own setting brings chance in, where the seed is locked at random.
     pub fn require_repeatable(&self, field: &str) -> Outcome<()> {
         if self.is_by_chance() && field == "xtc_probability" {
-            return Err(Setback::Unproved(LEFT_TO_CHANCE.into()));
+            return Err(CheckError::Unproved(LEFT_TO_CHANCE.into()));
         }
         Ok(())
     }

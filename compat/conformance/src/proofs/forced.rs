@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::fields::SCALE;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::route::Route;
 use crate::subject::Subject;
 
@@ -56,7 +56,7 @@ pub(super) fn random_seed(subject: &Subject, route: Route, overrides: &Value) ->
     for seed in 0..TRIES {
         let seeded = subject.ask_stating(route, &prompt, &fields, ("seed", &seed.into()))?;
         if !texts.insert(seeded.text) {
-            return Err(Setback::Unproved("the draw leaves too little to chance".into()));
+            return Err(CheckError::Unproved("the draw leaves too little to chance".into()));
         }
     }
     let exchange = first.exchange.described("sent again and again");

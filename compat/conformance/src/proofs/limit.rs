@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::Profile;
 use crate::fields::Fields;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::route::Route;
 use crate::subject::Subject;
 
@@ -15,7 +15,7 @@ pub(super) const LONGEST_IN_SHORT: usize = 64;
 pub(super) fn max_tokens(subject: &Subject, route: Route, limit: usize) -> Outcome {
     let prompt = Subject { max_tokens: None, ..subject.clone() }.short_prompt(route)?;
     if prompt.history.len() + limit >= subject.context {
-        return Err(Setback::Inert(format!(
+        return Err(CheckError::Inert(format!(
             "the context of {} tokens ends first",
             subject.context
         )));
@@ -51,7 +51,9 @@ pub(super) fn max_tokens(subject: &Subject, route: Route, limit: usize) -> Outco
         reached |= length == limit;
     }
     if !reached {
-        return Err(Setback::Unproved("under the locks, the text ended before the limit".into()));
+        return Err(CheckError::Unproved(
+            "under the locks, the text ended before the limit".into(),
+        ));
     }
     Ok(format!("a request for more gets {limit} tokens"))
 }

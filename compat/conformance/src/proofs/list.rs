@@ -4,7 +4,7 @@ use penstock_policy::{Lock, Parameter, Policy, SamplingLayer, ServerLayers, Tena
 
 use super::{compared, inert, limit, lock, on_every_route, stops};
 use crate::callers::Caller;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::plan::Check;
 use crate::route::Route;
 use crate::subject::Subject;
@@ -40,10 +40,10 @@ fn of_layer(declared: SamplingLayer) -> Vec<Check<'static>> {
         let check = Check::new(name, move |subject| {
             let outcome = on_every_route(|route| super::setting(subject, route, parameter));
             match (outcome, inert::reason(parameter.field, &subject.defaults)) {
-                (Ok(_), Some(why)) => Err(Setback::Inert(format!("applied, but {why}"))),
+                (Ok(_), Some(why)) => Err(CheckError::Inert(format!("applied, but {why}"))),
                 // Only a request that changed the locked settings could show it.
-                (Err(Setback::Unproved(_)), Some(why)) if subject.locks.is_some() => {
-                    Err(Setback::Inert(why))
+                (Err(CheckError::Unproved(_)), Some(why)) if subject.locks.is_some() => {
+                    Err(CheckError::Inert(why))
                 }
                 (outcome, _) => outcome,
             }
@@ -81,7 +81,7 @@ fn of_lock(policy: &Policy, tenant: &Tenant, locked: &'static Parameter) -> Chec
     Check::new(format!("locked.{}", locked.name.unwrap_or(locked.field)), move |subject| {
         let outcome = on_every_route(|route| lock::prove(subject, route, locked, &held));
         match (outcome, inert::reason(locked.field, &subject.defaults)) {
-            (Err(Setback::Unproved(_)), Some(why)) => Err(Setback::Inert(why)),
+            (Err(CheckError::Unproved(_)), Some(why)) => Err(CheckError::Inert(why)),
             (outcome, _) => outcome,
         }
     })
@@ -94,7 +94,7 @@ fn of_limit(gate: &Gate, most: usize) -> Check<'static> {
             let advice = format!(
                 "it takes answers of {most} tokens; use the full profile, or require proof"
             );
-            return Err(Setback::Unproved(advice));
+            return Err(CheckError::Unproved(advice));
         }
         limit::max_tokens(subject, route, most)
     })

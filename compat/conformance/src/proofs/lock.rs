@@ -3,11 +3,11 @@
 use penstock_policy::{Kind, Parameter};
 use serde_json::{Map, Value, json};
 
-use super::comparison::{Comparison, Exhibit};
+use super::comparison::{Comparison, Evidence};
 use super::{forced, stops};
 use crate::Profile;
 use crate::fields::{Fields, NEVER};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::probes::around;
 use crate::route::Route;
 use crate::subject::Subject;
@@ -27,17 +27,19 @@ pub(super) fn prove(
         forced::random_seed(subject, route, &json!({"seed": 1}))?;
         return Ok("stating a seed changes nothing".into());
     }
-    let (exhibit, gap) = match super::exhibit(subject, route, parameter, &value) {
-        Ok(exhibit) => (exhibit, None),
-        Err(Setback::Unproved(gap)) => (unproved_exhibit(subject, route, parameter)?, Some(gap)),
-        Err(setback) => return Err(setback),
+    let (evidence, gap) = match super::evidence(subject, route, parameter, &value) {
+        Ok(evidence) => (evidence, None),
+        Err(CheckError::Unproved(gap)) => {
+            (unproved_evidence(subject, route, parameter)?, Some(gap))
+        }
+        Err(error) => return Err(error),
     };
-    let Exhibit { prompt, fields, rival: (field, rival), .. } = &exhibit;
+    let Evidence { prompt, fields, rival: (field, rival), .. } = &evidence;
 
     let aliases = Parameter::by_field(field).map_or(&[][..], |row| row.field_aliases);
     let names = [field].into_iter().chain(aliases);
     let mut attempts: Vec<_> = names.map(|name| object([(*name, rival.clone())])).collect();
-    let dodges = dodges(subject, parameter, held, &exhibit);
+    let dodges = dodges(subject, parameter, held, &evidence);
     if subject.profile == Profile::Full {
         attempts.extend(dodges.into_iter().map(|dodge| object([dodge])));
     } else if !dodges.is_empty() {
@@ -63,7 +65,7 @@ pub(super) fn prove(
     match gap {
         None => Ok(shown),
         Some(gap) => {
-            Err(Setback::Unproved(format!("{shown}, but might not without the lock: {gap}")))
+            Err(CheckError::Unproved(format!("{shown}, but might not without the lock: {gap}")))
         }
     }
 }
@@ -79,30 +81,30 @@ fn in_force(subject: &Subject, locked: &'static Parameter) -> (&'static Paramete
 }
 
 /// The model's own distribution. An override may well show there, though nothing proves it would.
-fn unproved_exhibit(subject: &Subject, route: Route, parameter: &Parameter) -> Outcome<Exhibit> {
+fn unproved_evidence(subject: &Subject, route: Route, parameter: &Parameter) -> Outcome<Evidence> {
     let comparison = Comparison { subject, route, prompt: &subject.short_prompt(route)? };
     comparison.require_repeatable(parameter.field)?;
     let fields = Fields::default().reporting(64).with(json!({"n_predict": 4, "seed": 1}));
-    Ok(comparison.exhibit(fields, far_from_default(subject, parameter), ""))
+    Ok(comparison.evidence(fields, far_from_default(subject, parameter), ""))
 }
 
 fn dodges(
     subject: &Subject,
     locked: &Parameter,
     held: &[&'static Parameter],
-    exhibit: &Exhibit,
+    evidence: &Evidence,
 ) -> Vec<(&'static str, Value)> {
     let others = held.iter().map(|other| far_from_default(subject, other));
-    let mut dodges: Vec<_> = others.filter(|(field, _)| *field != exhibit.rival.0).collect();
+    let mut dodges: Vec<_> = others.filter(|(field, _)| *field != evidence.rival.0).collect();
     match locked.kind() {
         Kind::Grammar | Kind::JsonSchema => {
             dodges.push(("response_format", json!({"type": "json_object"})));
             dodges.push(("json_schema", json!({"const": 7})));
             dodges.push(("grammar_lazy", json!(true)));
         }
-        // The scene favours the end token first. Banning it would be `ignore_eos` by another name.
+        // The scenario favours the end token first. Banning it would be `ignore_eos` by another name.
         _ if locked.field == "ignore_eos" && !subject.holds("logit_bias") => {
-            let biases = exhibit.fields.biases();
+            let biases = evidence.fields.biases();
             let ban = biases.last().map(|(end, _)| json!([end, false]));
             let kept = biases.iter().map(|bias| json!(bias));
             dodges.extend(ban.map(|ban| ("logit_bias", kept.chain([ban]).collect())));

@@ -18,14 +18,14 @@ mod stops;
 use penstock_policy::{Kind, Parameter};
 use serde_json::{Value, json};
 
-use self::comparison::Exhibit;
+use self::comparison::Evidence;
 pub(crate) use self::forced::end_token_reply;
 pub(crate) use self::list::{of_service, of_tenant};
 pub(crate) use self::request_only::checks as of_request_only_fields;
 pub(crate) use self::routes::on_every_route;
 pub(crate) use self::stops::grammar_of;
 use crate::Profile;
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::probes::Probe;
 use crate::route::Route;
 use crate::subject::Subject;
@@ -36,7 +36,7 @@ fn setting(subject: &Subject, route: Route, parameter: &Parameter) -> Outcome {
     if is_random_seed_of(parameter, value) {
         forced::random_seed(subject, route, &json!({}))
     } else if subject.locks.is_some() || sees_model(parameter) {
-        Ok(exhibit(subject, route, parameter, value)?.detail)
+        Ok(evidence(subject, route, parameter, value)?.detail)
     } else if parameter.field == "ignore_eos" {
         forced::ignore_eos(subject, route, value == true)
     } else {
@@ -53,12 +53,12 @@ fn sees_model(parameter: &Parameter) -> bool {
 }
 
 /// The proofs that compare answers with each other, where none can be predicted.
-fn exhibit(
+fn evidence(
     subject: &Subject,
     route: Route,
     parameter: &Parameter,
     value: &Value,
-) -> Outcome<Exhibit> {
+) -> Outcome<Evidence> {
     match parameter.kind() {
         Kind::Adapters => adapters::prove(subject, route, value),
         Kind::Chain => chain::prove(subject, route, value),
@@ -93,7 +93,7 @@ fn predicted(subject: &Subject, route: Route, field: &'static str, value: &Value
         rivals.push(trial.rival().to_string());
     }
     match probe.gap {
-        Some(gap) => Err(Setback::Unproved(gap)),
+        Some(gap) => Err(CheckError::Unproved(gap)),
         None => Ok(format!("acts as {value}, not as {}", rivals.join(" or "))),
     }
 }

@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::grammar_of;
 use crate::fields::{Fields, SCALE};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::plan::Check;
+use crate::prompt::Prompt;
 use crate::route::{Generation, Route};
-use crate::subject::{Prompt, Subject, text_of};
+use crate::subject::{Subject, text_of};
 
 pub(crate) fn checks() -> Vec<Check<'static>> {
     let rows = PARAMETERS.iter().filter(|parameter| parameter.name.is_none());
@@ -19,9 +20,9 @@ pub(crate) fn checks() -> Vec<Check<'static>> {
             "preserved_tokens" => preserved_tokens,
             "generation_prompt" => reasoning_budget,
             field if field.starts_with("reasoning_budget_") => reasoning_budget,
-            _ => {
-                |_: &Subject| Err(Setback::Unproved("the gate has no proof for this field".into()))
-            }
+            _ => |_: &Subject| {
+                Err(CheckError::Unproved("the gate has no proof for this field".into()))
+            },
         };
         Check::new(format!("request.{}", parameter.field), prove)
     });

@@ -1,6 +1,6 @@
 //! One outcome for a proof that runs on each route.
 
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::route::Route;
 
 /// A failure on any route is the outcome. Otherwise it is proved only if proved on all.
@@ -9,15 +9,15 @@ pub(crate) fn on_every_route(check: impl Fn(Route) -> Outcome) -> Outcome {
     for route in Route::ALL {
         match check(route) {
             Ok(detail) => shown.push((route, detail)),
-            Err(Setback::Unproved(reason)) => gaps.push((route, reason)),
-            Err(setback) => return Err(setback),
+            Err(CheckError::Unproved(reason)) => gaps.push((route, reason)),
+            Err(error) => return Err(error),
         }
     }
     if gaps.is_empty() {
         return Ok(by_route(&shown));
     }
     let elsewhere = if shown.is_empty() { "" } else { "; proved on the other routes" };
-    Err(Setback::Unproved(by_route(&gaps) + elsewhere))
+    Err(CheckError::Unproved(by_route(&gaps) + elsewhere))
 }
 
 /// Says once what holds on every route, and names the route for the rest.

@@ -1,14 +1,14 @@
 //! The proof of a number, window or seed for a tenant with locks.
 //!
-//! The request that omits the setting must equal one that states it, on a scene where stating
+//! The request that omits the setting must equal one that states it, on a scenario where stating
 //! another value is seen to change the answer.
 
 use penstock_policy::{Parameter, Settings};
 use serde_json::{Value, json};
 
-use super::comparison::{Comparison, Exhibit};
+use super::comparison::{Comparison, Evidence};
 use crate::fields::{Fields, as_stated};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
 use crate::probes::Probe;
 use crate::route::Route;
 use crate::subject::Subject;
@@ -18,7 +18,7 @@ pub(super) fn prove(
     route: Route,
     parameter: &Parameter,
     value: &Value,
-) -> Outcome<Exhibit> {
+) -> Outcome<Evidence> {
     let field = parameter.field;
     let probe = Probe::new(subject, route, field, value)?.softened(subject);
     let comparison = Comparison { subject, route, prompt: &probe.prompt };
@@ -31,15 +31,15 @@ pub(super) fn prove(
         (trial.fields().clone(), side.skip_while(|rival| *rival != trial.rival()).collect())
     });
     let all_rivals = || probe.rivals.iter().flatten().collect::<Vec<_>>();
-    let unguided = probe.last_resorts(subject).into_iter().map(|scene| (scene, all_rivals()));
+    let unguided = probe.last_resorts(subject).into_iter().map(|scenario| (scenario, all_rivals()));
 
     let mut lost = value_if_lost(subject, parameter, value);
     let mut told: Vec<(Fields, Value)> = Vec::new();
-    for (index, (scene, rivals)) in guided.chain(unguided).enumerate() {
+    for (index, (scenario, rivals)) in guided.chain(unguided).enumerate() {
         if index >= trials.len() && !told.is_empty() && lost.is_none() {
             break;
         }
-        let fields = cancelling_the_model(&comparison, scene, field)?;
+        let fields = cancelling_the_model(&comparison, scenario, field)?;
         let answer = comparison.agree(&fields, field, value)?;
         let differs = |rival: &Value| comparison.differs(&answer, &fields, (field, rival));
         for rival in rivals {
@@ -57,7 +57,7 @@ pub(super) fn prove(
     }
 
     if let Some(lost) = lost {
-        return Err(Setback::Unproved(format!(
+        return Err(CheckError::Unproved(format!(
             "under the locks, it could not be told from {lost}"
         )));
     }
@@ -65,11 +65,11 @@ pub(super) fn prove(
     rivals.dedup();
     let detail = format!("acts as {value}, not as {}", rivals.join(" or "));
     match (probe.gap.clone(), told.into_iter().next()) {
-        (Some(gap), _) => Err(Setback::Unproved(gap)),
+        (Some(gap), _) => Err(CheckError::Unproved(gap)),
         (_, None) => {
-            Err(Setback::Unproved("under the locks, no other value acted differently".into()))
+            Err(CheckError::Unproved("under the locks, no other value acted differently".into()))
         }
-        (_, Some((fields, rival))) => Ok(comparison.exhibit(fields, (field, rival), &detail)),
+        (_, Some((fields, rival))) => Ok(comparison.evidence(fields, (field, rival), &detail)),
     }
 }
 
@@ -89,19 +89,19 @@ fn lies_between(from: &Value, middle: &Value, to: &Value) -> bool {
     (middle - from) * (to - middle) >= 0.0
 }
 
-/// Turns a scene's logits into the biases that give them on this model.
-fn cancelling_the_model(comparison: &Comparison, scene: Fields, field: &str) -> Outcome<Fields> {
-    let (tokens, wanted): (Vec<_>, Vec<_>) = scene.biases().into_iter().unzip();
+/// Turns a scenario's logits into the biases that give them on this model.
+fn cancelling_the_model(comparison: &Comparison, scenario: Fields, field: &str) -> Outcome<Fields> {
+    let (tokens, wanted): (Vec<_>, Vec<_>) = scenario.biases().into_iter().unzip();
     if tokens.is_empty() || comparison.subject.holds("logit_bias") {
-        return Ok(scene);
+        return Ok(scenario);
     }
     let own = comparison.measure(&tokens)?;
-    let scales = field == "repeat_penalty" || scene.get("repeat_penalty").as_f64() != Some(1.0);
+    let scales = field == "repeat_penalty" || scenario.get("repeat_penalty").as_f64() != Some(1.0);
     let seen = tokens.iter().position(|token| comparison.prompt.history.contains(token));
     let offset = match seen.filter(|_| scales) {
         Some(place) => comparison.measure_offset(tokens[place], own[place])?,
         None => 0.0,
     };
     let biases = wanted.iter().zip(own).map(|(wanted, own)| wanted - own - offset);
-    Ok(scene.set("logit_bias", json!(tokens.iter().zip(biases).collect::<Vec<_>>())))
+    Ok(scenario.set("logit_bias", json!(tokens.iter().zip(biases).collect::<Vec<_>>())))
 }

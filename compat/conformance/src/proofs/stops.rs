@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::Profile;
 use crate::fields::{Fields, NEVER, Token};
-use crate::outcome::{Outcome, Setback};
+use crate::outcome::{CheckError, Outcome};
+use crate::prompt::Prompt;
 use crate::route::{Generation, Route};
-use crate::subject::{Prompt, Subject};
+use crate::subject::Subject;
 
 /// The grammar of one text.
 pub(crate) fn grammar_of(text: &str) -> String {
@@ -27,15 +28,15 @@ pub(crate) fn grammar_of(text: &str) -> String {
 /// The server is made to write most of the reverse prompt, then all of it, then more.
 pub(super) fn reverse_prompt(subject: &Subject, route: Route, stop: &str) -> Outcome {
     let (before, whole) = around_stop(subject, stop)?;
-    let dictation = Dictation::new(subject, route, &whole)?;
+    let forced = ForcedText::new(subject, route, &whole)?;
     let is_locked = subject.holds("stop");
     // Text that ends just there is proof enough. The other arms show that a request has a say.
     if !is_locked && (subject.profile == Profile::Full || route == Route::Native) {
-        dictation.expect_whole(Some(json!([NEVER])), "stating another stop")?;
+        forced.expect_whole(Some(json!([NEVER])), "stating another stop")?;
         let own = json!(subject.defaults.stop);
-        dictation.ask(Some(own), "stating the reverse prompts as stop")?.expect_text(&before)?;
+        forced.ask(Some(own), "stating the reverse prompts as stop")?.expect_text(&before)?;
     }
-    dictation.ask(None, "omitting stop")?.expect_text(&before)?;
+    forced.ask(None, "omitting stop")?.expect_text(&before)?;
     let unless = if is_locked { "" } else { ", unless the request has stops of its own" };
     Ok(format!("text ends before {stop:?}{unless}"))
 }
@@ -46,10 +47,10 @@ pub(super) fn replaced(subject: &Subject, route: Route, dropped: &[String]) -> O
     let texts = dropped.iter().map(|stop| format!("{filler}{stop}{filler}"));
     let free: Vec<_> = texts.filter(|text| first_stop(subject, text).is_none()).collect();
     if free.is_empty() {
-        return Err(Setback::Inert("the tenant's own would end the same texts".into()));
+        return Err(CheckError::Inert("the tenant's own would end the same texts".into()));
     }
     for text in free {
-        Dictation::new(subject, route, &text)?.expect_whole(None, "omitting stop")?;
+        ForcedText::new(subject, route, &text)?.expect_whole(None, "omitting stop")?;
     }
     Ok("the service's reverse prompts no longer end the text".into())
 }
@@ -57,11 +58,11 @@ pub(super) fn replaced(subject: &Subject, route: Route, dropped: &[String]) -> O
 /// A request's own stops only add to locked ones.
 pub(super) fn lock(subject: &Subject, route: Route) -> Outcome {
     let shortest = subject.defaults.stop.iter().min_by_key(|stop| stop.len());
-    let stop = shortest.ok_or_else(|| Setback::Inert("there is no reverse prompt".into()))?;
+    let stop = shortest.ok_or_else(|| CheckError::Inert("there is no reverse prompt".into()))?;
     let (before, whole) = around_stop(subject, stop)?;
-    let dictation = Dictation::new(subject, route, &whole)?;
+    let forced = ForcedText::new(subject, route, &whole)?;
     for other in [json!([NEVER]), json!(NEVER)] {
-        dictation.ask(Some(other), "stating another stop")?.expect_text(&before)?;
+        forced.ask(Some(other), "stating another stop")?.expect_text(&before)?;
     }
     Ok(format!("text ends before {stop:?}, though the request has stops of its own"))
 }
@@ -76,7 +77,7 @@ fn around_stop(subject: &Subject, stop: &str) -> Outcome<(String, String)> {
         .find(|before| first_stop(subject, &format!("{before}{stop}")) == Some(before.len()))
         .filter(|_| subject.defaults.stop.iter().all(stands_alone))
         .ok_or_else(|| {
-            Setback::Inert("a shorter reverse prompt within it stops the text first".into())
+            CheckError::Inert("a shorter reverse prompt within it stops the text first".into())
         })?;
     let whole = format!("{before}{stop}{filler}");
     Ok((before, whole))
@@ -91,11 +92,11 @@ fn filler<'a>(subject: &'a Subject, more_stops: &[String]) -> Outcome<&'a str> {
     let stops = || subject.defaults.stop.iter().chain(more_stops);
     (subject.plain.iter().map(|piece| piece.text.trim()))
         .find(|filler| stops().all(|stop| !stop.contains(filler)))
-        .ok_or_else(|| Setback::Unproved("no plain token is free of reverse prompts".into()))
+        .ok_or_else(|| CheckError::Unproved("no plain token is free of reverse prompts".into()))
 }
 
 /// A request that makes the server write one text.
-struct Dictation<'a> {
+struct ForcedText<'a> {
     subject: &'a Subject,
     route: Route,
     prompt: Prompt,
@@ -105,12 +106,12 @@ struct Dictation<'a> {
     is_endless: bool,
 }
 
-impl<'a> Dictation<'a> {
+impl<'a> ForcedText<'a> {
     fn new(subject: &'a Subject, route: Route, text: &'a str) -> Outcome<Self> {
         let defaults = &subject.defaults;
         let bans = subject.holds("logit_bias") && defaults.logit_bias.iter().any(LogitBias::bans);
         if subject.holds("grammar") || bans {
-            return Err(Setback::Unproved("the locks keep the gate from forcing a text".into()));
+            return Err(CheckError::Unproved("the locks keep the gate from forcing a text".into()));
         }
         // The biases keep the server to the usual tokens, where the grammar alone would allow bytes.
         let mut tokens: Vec<Token> = Vec::new();

@@ -13,7 +13,7 @@ use self::candidates::Candidates;
 use self::selector::Selector;
 use crate::draw::Draw;
 use crate::fields::{Fields, Token};
-use crate::subject::Prompt;
+use crate::prompt::Prompt;
 
 /// The request fields that shape sampling.
 #[derive(Deserialize)]

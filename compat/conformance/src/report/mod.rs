@@ -6,7 +6,7 @@ mod junit;
 use std::fmt::{self, Display, Formatter};
 
 use crate::Profile;
-use crate::outcome::{Failure, Outcome, Setback, excerpt};
+use crate::outcome::{CheckError, Failure, Outcome, excerpt};
 
 /// The most that a summary holds, in bytes.
 const SUMMARY_LIMIT: usize = 1000;
@@ -80,12 +80,12 @@ impl Report {
     pub(crate) fn add(&mut self, name: &str, outcome: Outcome) {
         let (status, detail, failure) = match outcome {
             Ok(detail) => (Status::Proved, detail, None),
-            Err(Setback::Inert(reason)) => (Status::Inert, reason, None),
-            Err(Setback::Unproved(reason)) => (Status::Unproved, reason, None),
-            Err(Setback::Failed(failure)) => {
+            Err(CheckError::Inert(reason)) => (Status::Inert, reason, None),
+            Err(CheckError::Unproved(reason)) => (Status::Unproved, reason, None),
+            Err(CheckError::Failed(failure)) => {
                 (Status::Failed, failure.request.clone(), Some(failure))
             }
-            Err(Setback::Inconclusive(reason)) => {
+            Err(CheckError::Inconclusive(reason)) => {
                 self.obstacle.get_or_insert_with(|| excerpt(&reason, 600));
                 (Status::Unproved, reason, None)
             }
