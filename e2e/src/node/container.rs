@@ -16,8 +16,8 @@ use rustix::process::{Signal, kill_process, kill_process_group};
 use tokio::process::Child;
 use tokio::time::{sleep, timeout};
 
-use super::pod::Sandbox;
 use super::probe::{Health, Probes};
+use super::sandbox::Sandbox;
 use super::status::{Outcome, now, waiting};
 use super::{launch, seconds, volumes};
 use crate::ledger::pid_of;

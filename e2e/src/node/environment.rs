@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVarSource, Secret};
 use kube::ResourceExt;
 
-use super::pod::Sandbox;
+use super::sandbox::Sandbox;
 use super::substitute::expand;
 
 pub type Files = BTreeMap<String, Vec<u8>>;

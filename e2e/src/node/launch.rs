@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Container;
 use tokio::process::Command;
 
-use super::pod::Sandbox;
+use super::sandbox::Sandbox;
 use super::substitute::{Mounts, confine, expand};
 use super::{environment, volumes};
 

@@ -9,6 +9,7 @@ mod logs;
 mod pod;
 mod probe;
 mod registration;
+mod sandbox;
 mod services;
 mod status;
 mod substitute;

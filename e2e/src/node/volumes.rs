@@ -10,7 +10,7 @@ use kube::api::PostParams;
 use serde_json::json;
 
 use super::environment::{Files, Source, pod_field};
-use super::pod::Sandbox;
+use super::sandbox::Sandbox;
 
 /// Long enough that a token never needs renewing. It dies with its pod all the same.
 const TOKEN_SECONDS: u32 = 365 * 24 * 60 * 60;
