@@ -27,9 +27,10 @@
     - serve: -m $INFILL
     - POST /infill: *gap
       is: {/prompt: " red one two green five blue", /tokens_predicted: 1}
-    - POST /infill: "{"
-      is: {status: 500}
     - POST /infill: {input_prefix: a}
+      is: {status: 400}
+      differs: true
+    - POST /infill: "{"
       is: {status: 400}
       differs: true
 
@@ -63,10 +64,12 @@
         body: {keys: models object data}
         /data/0: {keys: id aliases tags object created owned_by meta}
         /data/0/meta: {keys: vocab_type n_vocab n_ctx n_ctx_train n_embd n_params size ftype}
-        /data/0/meta/vocab_type: true
         /data/0/meta/n_embd: 128
         /data/0/meta/ftype: all F32
         /models/0/capabilities: [completion]
+    - GET /v1/models:
+      is: {/data/0/meta/vocab_type: 2}
+      differs: true
 
 - check: route.refused
   steps:
@@ -76,7 +79,8 @@
 - check: shape.malformed_json
   steps:
     - $ID: "{"
-      is: {status: 500, /error/type: server_error}
+      is: {status: 400, /error/type: invalid_request_error}
+      differs: true
 
 - check: difference.bad_request
   steps:
@@ -87,14 +91,18 @@
 - check: field.n_predict_zero
   steps:
     - POST /completion: [$COUNT, {n_predict: 0}]
-      is: {/tokens_predicted: 1}
+      is: {/tokens_predicted: 0, /content: ""}
+      differs: true
 
 - check: field.progress_shape
   steps:
     - POST /completion: [$COUNT, {stream: true, return_progress: true}]
-      is: {/0/tokens: [0], /0/content: ""}
+      is: {/0/content: ""}
     - POST /v1/chat/completions: [$HELLO, $FORCED, {stream: true, return_progress: true}]
       is: {/0/prompt_progress/processed: 0, /*/choices/0/delta/role: [assistant, assistant, assistant]}
+    - POST /completion: [$COUNT, {stream: true, return_progress: true}]
+      is: {/0/tokens: []}
+      differs: true
 
 - check: difference.split_character
   steps:

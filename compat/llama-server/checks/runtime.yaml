@@ -288,3 +288,9 @@
 - check: option.fit
   steps:
     - serve: --fit-target 2000000000 --fit off
+
+- check: difference.number_with_text
+  steps:
+    - serve: -c 4k
+      is: {status: 1, text: {has: ["-c: expected a whole number", 4k]}}
+      differs: true

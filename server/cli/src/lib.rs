@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::args::{Command, Shows, completions, config_file, help};
+use crate::args::{Command, Printout, completions, config_file, help};
 use crate::commands::print;
 
 /// Runs the command that the process's arguments name.
@@ -69,18 +69,18 @@ fn run(command: Command, words: &[String]) -> Result<ExitCode> {
     // Under its own name, a stray file of another program must not beat a declared policy.
     let configured = is_linked().then(|| config_file::settings(&environment)).transpose()?;
     let options = args::parse(command, words, &environment, configured.as_deref())?;
-    if options.shows.is_none() {
+    if options.printout.is_none() {
         log::start(&options.log)?;
         for remark in &options.remarks {
             tracing::warn!("{remark}");
         }
     }
-    match (options.shows, command) {
-        (Some(Shows::Help), _) => print(&help::of(command))?,
-        (Some(Shows::Version), _) => print(help::VERSION)?,
-        (Some(Shows::CachedModels), _) => print(&hub::cache_listing(options.is_linked)?)?,
-        (Some(Shows::Devices), _) => print(&device::listing())?,
-        (Some(Shows::Completion), _) => print(&completions::bash())?,
+    match (options.printout, command) {
+        (Some(Printout::Help), _) => print(&help::of(command))?,
+        (Some(Printout::Version), _) => print(help::VERSION)?,
+        (Some(Printout::CachedModels), _) => print(&hub::cache_listing(options.is_linked)?)?,
+        (Some(Printout::Devices), _) => print(&device::listing())?,
+        (Some(Printout::Completion), _) => print(&completions::bash())?,
         (None, Command::Serve) => commands::serve::run(options)?,
         (None, Command::Generate) => commands::generate::run(&options)?,
         (None, Command::Run | Command::Chat) => commands::chat::run(&options)?,

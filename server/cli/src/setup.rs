@@ -146,7 +146,10 @@ pub fn model_source(options: &Options) -> Result<String> {
 fn speculation(options: &SpeculationOptions, hub: &HubOptions) -> Result<Speculation> {
     let mut speculation = Speculation::default();
     if let Some(source) = &options.draft_model {
-        let mut draft = DraftModel::new(hub.locate(source).and_then(Model::open).context("-md")?);
+        let fetcher =
+            hub.fetcher().like_llama_server(hub.like_llama_server || options.draft_is_repository);
+        let mut draft =
+            DraftModel::new(fetcher.locate(source).and_then(Model::open).context("-md")?);
         draft.max_tokens = options.draft_max.unwrap_or(draft.max_tokens);
         draft.min_tokens = options.draft_min.unwrap_or(draft.min_tokens);
         draft.min_probability = options.draft_probability.unwrap_or(draft.min_probability);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::parse::Environment;
+use super::variables::Environment;
 use crate::text_file;
 
 const SYSTEM_FOLDER: &str = "/etc";

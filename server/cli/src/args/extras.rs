@@ -5,8 +5,8 @@ use penstock_http::VertexRoutes;
 
 use super::flag::{Flag, mebibytes, number_unless, parsed};
 use super::network::set_port;
-use super::parse::Environment;
-use super::{Options, Shows};
+use super::variables::Environment;
+use super::{Options, Printout};
 
 #[rustfmt::skip]
 pub const HUB: &[Flag] = &[
@@ -22,7 +22,10 @@ pub const HUB: &[Flag] = &[
 pub const HUB_DRAFT: &[Flag] = &[
     Flag::value(&["--spec-draft-hf", "-hfd", "-hfrd", "--hf-repo-draft"], "OWNER/REPO[:QUANT]",
         "A Hugging Face repository to fetch the draft model from.",
-        |o, repo| parsed(&mut o.speculation.draft_model, &format!("hf://{repo}")))
+        |o, repo| {
+            o.speculation.draft_is_repository = true;
+            parsed(&mut o.speculation.draft_model, &format!("hf://{repo}"))
+        })
         .env("LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
 ];
 
@@ -64,11 +67,11 @@ pub const SERVICE: &[Flag] = &[
 #[rustfmt::skip]
 pub const LISTINGS: &[Flag] = &[
     Flag::switch(&["-cl", "--cache-list"],
-        "Print the models in the cache.", |o| o.shows = Some(Shows::CachedModels)),
+        "Print the models in the cache.", |o| o.printout = Some(Printout::CachedModels)),
     Flag::switch(&["--list-devices"],
-        "Print the devices besides the CPU.", |o| o.shows = Some(Shows::Devices)),
+        "Print the devices besides the CPU.", |o| o.printout = Some(Printout::Devices)),
     Flag::switch(&["--completion-bash"],
-        "Print a bash completion script to source.", |o| o.shows = Some(Shows::Completion)),
+        "Print a bash completion script to source.", |o| o.printout = Some(Printout::Completion)),
 ];
 
 fn set_static_folder(options: &mut Options, path: &str) -> Result<()> {

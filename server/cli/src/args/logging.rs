@@ -5,8 +5,8 @@ use tracing::level_filters::LevelFilter;
 
 use super::Options;
 use super::flag::{Flag, parsed, whole};
-use super::parse::truth;
 use super::tables::store;
+use super::variables::truth;
 
 /// By llama-server's verbosity. It has more levels, which all show everything.
 const LEVELS: [LevelFilter; 5] = [

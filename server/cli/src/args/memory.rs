@@ -6,7 +6,7 @@ use penstock_model::Conversion;
 
 use super::Options;
 use super::flag::{Flag, number};
-use super::parse::truth;
+use super::variables::truth;
 
 #[rustfmt::skip]
 pub const MEMORY: &[Flag] = &[

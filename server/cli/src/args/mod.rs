@@ -25,6 +25,7 @@ mod speculation;
 mod tables;
 mod templates;
 mod unimplemented;
+mod variables;
 
 use std::collections::BTreeSet;
 
@@ -43,11 +44,12 @@ use crate::placement::Placement;
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they mirror independent flags")]
 pub struct Options {
-    pub shows: Option<Shows>,
+    pub printout: Option<Printout>,
     pub log: LogOptions,
     /// Lines for the log, which starts only once every option is read.
     pub remarks: Vec<String>,
-    /// Linked as `llama-server`, the binary only warns of the slips that llama-server lets by.
+    /// Linked as `llama-server`, the binary takes any command line that llama-server takes, unless
+    /// it would be misread. `docs/compatibility.md` lists the cases.
     pub is_linked: bool,
 
     pub model: Option<String>,
@@ -108,7 +110,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy)]
-pub enum Shows {
+pub enum Printout {
     Help,
     Version,
     CachedModels,

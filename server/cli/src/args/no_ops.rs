@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Options;
 use super::flag::{Flag, whole};
-use super::parse::truth;
+use super::variables::truth;
 
 const ONE_DEVICE: &str =
     "The model, its KV cache and any draft model all run on the chosen device.";

@@ -2,17 +2,13 @@
 //! dashes after `--`, and variables apply before arguments.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use penstock_policy::{FlagInput, FlagReader, Mode};
+use penstock_policy::FlagInput;
 
 use super::config_file::Setting;
 use super::flag::{Action, Flag};
+use super::variables::{Environment, OFF, ON, negated, truth};
 use super::{Command, Options, extras, unimplemented};
 use crate::text_file;
-
-const ON: [&str; 4] = ["on", "enabled", "true", "1"];
-const OFF: [&str; 4] = ["off", "disabled", "false", "0"];
-
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// `configured` holds the settings of `config.ini`, when the binary is linked as `llama-server`.
 pub fn parse(
@@ -50,12 +46,12 @@ pub fn parse(
             &values.ok_or_else(|| anyhow!("{name}: needs a value ({placeholder})"))?.join(" ");
         let on = !flag.negations().contains(&name.as_str());
         apply(flag, &name, value, on, &mut options)?;
-        if options.shows.is_some() {
+        if options.printout.is_some() {
             return Ok(options);
         }
     }
 
-    options.hub.like_llama_server = options.is_linked || options.hf_repo.is_some();
+    options.hub.like_llama_server = options.hf_repo.is_some();
     if command == Command::Serve {
         if let Some(refusal) = unimplemented::refusal(&flags, |name| environment(name).is_some()) {
             bail!(refusal);
@@ -70,11 +66,6 @@ pub fn parse(
         options.remarks.push(reason);
     }
     Ok(options)
-}
-
-/// What a word for on or off says.
-pub fn truth(word: &str) -> Option<bool> {
-    (ON.contains(&word) || OFF.contains(&word)).then(|| ON.contains(&word))
 }
 
 fn apply_setting(flags: &[Flag], setting: &Setting, options: &mut Options) -> Result<()> {
@@ -124,17 +115,11 @@ fn apply_variable(flag: &Flag, environment: Environment, options: &mut Options) 
     Ok(())
 }
 
-/// The variable that forces a toggle off.
-pub fn negated(variable: &str) -> String {
-    variable.replacen("LLAMA_ARG_", "LLAMA_ARG_NO_", 1)
-}
-
 fn apply(flag: &Flag, name: &str, value: &str, on: bool, options: &mut Options) -> Result<()> {
     let named = || name.to_owned();
     if flag.is_no_op {
         options.remarks.push(format!("{name} has no effect. {}", flag.help));
     }
-    let value = if options.is_linked { readable_part(flag, name, value, options) } else { value };
     match flag.action {
         Action::Switch(set) => set(options),
         Action::Toggle { set, .. } => set(options, on).with_context(named)?,
@@ -147,27 +132,6 @@ fn apply(flag: &Flag, name: &str, value: &str, on: bool, options: &mut Options) 
         Action::Sampler(_) => options.sampler_flags.push((named(), value.to_owned())),
     }
     Ok(())
-}
-
-/// llama-server reads a number as far as it goes, so `12abc` is 12.
-fn readable_part<'a>(flag: &Flag, name: &str, value: &'a str, options: &mut Options) -> &'a str {
-    let reads = |text: &str| match flag.action {
-        Action::Value { placeholder: "N" | "P" | "PORT" | "SECONDS", set } => {
-            set(&mut Options::default(), text).is_ok()
-        }
-        Action::Sampler(FlagInput::Value) => FlagReader::new(Mode::Server).set(name, text).is_ok(),
-        _ => false,
-    };
-    let digits = |also: &[char]| {
-        let rest = value.trim_start_matches(|c: char| c.is_ascii_digit() || also.contains(&c));
-        &value[..value.len() - rest.len()]
-    };
-    let mut parts = [value, digits(&['-', '.']), digits(&['-'])].into_iter();
-    let part = parts.find(|part| !part.is_empty() && reads(part)).unwrap_or(value);
-    if part != value {
-        options.remarks.push(format!("{name}: {value:?} was read as {part}"));
-    }
-    part
 }
 
 fn refusal(command: Command, flags: &[Flag], word: &str) -> String {

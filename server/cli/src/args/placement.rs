@@ -1,4 +1,4 @@
-//! The flags that place the compute threads and pin memory. All threads share one placement, which
+//! The flags that place the compute threads and lock memory. All threads share one placement, which
 //! takes what a flag or its `-batch` twin asks for.
 
 use anyhow::{Context, Result, bail, ensure};

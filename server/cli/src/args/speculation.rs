@@ -41,6 +41,8 @@ pub struct SpeculationOptions {
     sizes: [LookupSizes; Lookup::ALL.len()],
     wants_draft_model: bool,
     pub draft_model: Option<String>,
+    /// Whether `-hfd` named it, and so picks its file as `-hf` does.
+    pub draft_is_repository: bool,
     pub draft_max: Option<usize>,
     pub draft_min: Option<usize>,
     pub draft_probability: Option<f32>,

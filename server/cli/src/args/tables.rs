@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use penstock_http::Keep;
 
 use super::flag::{Flag, comma_separated, number, number_unless, parsed};
-use super::{Options, Prompt, Shows};
+use super::{Options, Printout, Prompt};
 use crate::text_file;
 
 const MAX_TOKENS: usize = i32::MAX as usize;
@@ -13,8 +13,8 @@ const MAX_SLOTS: usize = 4096;
 
 #[rustfmt::skip]
 pub const GENERAL: &[Flag] = &[
-    Flag::switch(&["-h", "--help", "--usage"], "Print this help.", |o| o.shows = Some(Shows::Help)),
-    Flag::switch(&["--version"], "Print the version.", |o| o.shows = Some(Shows::Version)),
+    Flag::switch(&["-h", "--help", "--usage"], "Print this help.", |o| o.printout = Some(Printout::Help)),
+    Flag::switch(&["--version"], "Print the version.", |o| o.printout = Some(Printout::Version)),
 ];
 
 #[rustfmt::skip]
@@ -198,6 +198,6 @@ fn add_key_file(options: &mut Options, path: &str) -> Result<()> {
 
 fn set_prompt_file(options: &mut Options, path: &str) -> Result<()> {
     let text = text_file::read(path)?;
-    let prompt = ["\r\n", "\n"].iter().find_map(|end| text.strip_suffix(end)).unwrap_or(&text);
+    let prompt = text.strip_suffix('\n').unwrap_or(&text);
     store(&mut options.prompt, Prompt::FromFile(prompt.into()))
 }

@@ -4,7 +4,7 @@ use anyhow::bail;
 use penstock_conformance::manifest::{Entry, Kind, entries};
 
 use super::flag::Flag;
-use super::parse::negated;
+use super::variables::negated;
 
 /// The manifest's options that none of the server's `flags` spells.
 fn missing(flags: &[Flag]) -> impl Iterator<Item = &'static Entry> {

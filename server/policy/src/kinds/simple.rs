@@ -51,9 +51,13 @@ impl Setting for Seed {
     }
 
     fn from_flag(flag: FlagValue, _: Option<&Self>, _: &Parameter) -> Reading<Option<Self>> {
-        match flag.raw.trim().parse::<i128>() {
-            Ok(seed) => Ok(Some(Self::wrapping(seed as i64))),
-            Err(_) => Err(format!("expected a whole number, but got {:?}", flag.raw)),
+        match flag.raw.trim().parse() {
+            Ok(seed @ -1..=0xFFFF_FFFF) => Ok(Some(Self::wrapping(seed))),
+            _ => Err(format!(
+                "expected a whole number from -1 to {}, but got {:?}",
+                u32::MAX,
+                flag.raw
+            )),
         }
     }
 
