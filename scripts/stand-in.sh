@@ -29,7 +29,7 @@ command -v g++ >/dev/null || {
 }
 
 # Everything but the kernels, which change more often.
-driver=(driver.cpp halves.cpp libraries.cpp memory.cpp mma.cpp modules.cpp patterns.cpp
+driver=(devices.cpp halves.cpp libraries.cpp memory.cpp mma.cpp modules.cpp patterns.cpp
   shared.cpp streams.cpp threads.cpp)
 
 build_driver() {

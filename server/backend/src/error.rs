@@ -1,3 +1,7 @@
+/// The way out, once a model's file has changed under its reader.
+pub const REPLACE_BY_RENAMING: &str =
+    "start again, and next time replace it by renaming a new file over it";
+
 /// Why a model cannot be loaded or a step cannot run.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -9,6 +13,11 @@ pub enum Error {
     /// The device cannot do what was asked of it.
     #[error("{0}")]
     Device(String),
+    #[error(
+        "the model's file was changed or cut short while it was served; {}",
+        REPLACE_BY_RENAMING
+    )]
+    FileChanged,
     /// The caller broke a rule of the `Backend` trait.
     #[error("invalid step: {0}")]
     Step(String),

@@ -13,7 +13,7 @@ mod transfer;
 pub use backend::{Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvType, ROWS_BESIDE_STREAMS};
 pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, Want};
 pub use device::{Demand, Device, DeviceMemory, StepLimits};
-pub use error::Error;
+pub use error::{Error, REPLACE_BY_RENAMING};
 pub use graph::{
     Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture, Rope,
     RopePairs, Value,

@@ -139,7 +139,8 @@ impl EngineConfig {
         let tokens = self.kv_tokens.map_or(0, NonZeroUsize::get).max(context);
         let kv = KvCapacity::new(tokens, self.key_type, self.value_type);
         let graph = model.graph_for(context);
-        let backend = self.device().load(&graph, kv, self.limits(&graph, context))?;
+        let load = || self.device().load(&graph, kv, self.limits(&graph, context));
+        let backend = model.read_weights(load)??;
         let needs_thread = self.asynchronous && !backend.info().asynchronous;
         Ok(if needs_thread { Box::new(Threaded::new(backend)?) } else { backend })
     }

@@ -46,6 +46,10 @@ impl Engine {
     /// Loads the model's weights onto the device, which takes a while.
     pub fn start(model: &Model, config: EngineConfig) -> Result<Self, EngineError> {
         let (context_size, slots) = (config.context_for(model), config.slots.get());
+        if config.sleep_after.is_some() {
+            let draft = config.speculation.draft_model.as_ref().map(|draft| &draft.model);
+            draft.into_iter().chain([model]).try_for_each(Model::record_checksums)?;
+        }
         let drafter = Drafter::new(&config, model)?;
         let backend = config.load(model, context_size)?;
         let info = Arc::new(EngineInfo { backend: backend.info().clone(), context_size, slots });

@@ -4,6 +4,8 @@ use penstock_sampling::SamplingError;
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
     #[error(transparent)]
+    Model(#[from] penstock_model::Error),
+    #[error(transparent)]
     Backend(#[from] penstock_backend::Error),
     #[error(transparent)]
     Vocabulary(#[from] SamplingError),

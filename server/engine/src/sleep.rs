@@ -14,7 +14,8 @@ pub trait WakeHook: std::fmt::Debug + Send + Sync {
     fn after(&self);
 }
 
-/// What it takes to load the model again. Its files stay mapped, so replacing one changes nothing.
+/// What it takes to load the model again. Its files stay mapped, so renaming another over one
+/// changes nothing, and writing into one is found out.
 pub struct Sleeper {
     pub model: Model,
     pub config: EngineConfig,

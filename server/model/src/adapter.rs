@@ -11,6 +11,7 @@ use crate::error::{Error, Result, excerpt};
 use crate::folder::open_safetensors;
 use crate::gguf::Gguf;
 use crate::layout::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
+use crate::mapping::MappedFile;
 use crate::metadata::Metadata;
 use crate::weights::Weights;
 
@@ -32,6 +33,9 @@ const KEY: &str = "attn_k";
 /// A layer's number, and the GGUF name of one of its matrices.
 type Place = (usize, &'static str);
 
+/// Down, then up.
+type Pairs = BTreeMap<Place, [Tensor; 2]>;
+
 /// `name` has no `.weight`.
 fn place(name: &str) -> Option<Place> {
     let (before, rest) = name.split_once("layers.").or(name.split_once("blk."))?;
@@ -42,8 +46,8 @@ fn place(name: &str) -> Option<Place> {
 
 pub(crate) struct Adapter {
     path: PathBuf,
-    /// Down, then up.
-    pairs: BTreeMap<Place, [Tensor; 2]>,
+    pub files: Vec<Arc<MappedFile>>,
+    pairs: Pairs,
     /// When absent, a change is not scaled.
     alpha: Option<f32>,
     /// Whether `alpha` is divided by the root of the rank, and not by the rank.
@@ -75,9 +79,11 @@ impl Adapter {
             &[0_u32; 0].to_vec(),
             activated,
         )?;
+        let (pairs, files) = pairs(gguf.weights()?, [".weight.lora_a", ".weight.lora_b"])?;
         Ok(Self {
             path: path.to_owned(),
-            pairs: pairs(gguf.weights()?, [".weight.lora_a", ".weight.lora_b"])?,
+            files,
+            pairs,
             alpha: metadata.get("adapter.lora.alpha")?.filter(|&alpha| alpha != 0.0),
             is_stabilized: false,
             layout: if architecture == "llama" { RopePairs::Adjacent } else { RopePairs::Halves },
@@ -95,9 +101,11 @@ impl Adapter {
         let activated = "an adapter that tokens switch on";
         config.refuse_unless("alora_invocation_tokens", &Vec::<u32>::new(), activated)?;
         let weights = open_safetensors(&path.join(ADAPTER_WEIGHTS))?;
+        let (pairs, files) = pairs(weights, [".lora_A.weight", ".lora_B.weight"])?;
         Ok(Self {
             path: path.to_owned(),
-            pairs: pairs(weights, [".lora_A.weight", ".lora_B.weight"])?,
+            files,
+            pairs,
             alpha: Some(config.positive("lora_alpha", Some(8.0))?),
             is_stabilized: config.get("use_rslora")?.unwrap_or(false),
             layout: RopePairs::Halves,
@@ -146,7 +154,7 @@ impl Adapter {
     }
 }
 
-fn pairs(mut weights: Weights, [down, up]: [&str; 2]) -> Result<BTreeMap<Place, [Tensor; 2]>> {
+fn pairs(mut weights: Weights, [down, up]: [&str; 2]) -> Result<(Pairs, Vec<Arc<MappedFile>>)> {
     let mut pairs = BTreeMap::new();
     let shapes: Vec<_> =
         weights.entries().map(|(name, it)| (name.to_owned(), it.shape.clone())).collect();
@@ -166,7 +174,7 @@ fn pairs(mut weights: Weights, [down, up]: [&str; 2]) -> Result<BTreeMap<Place, 
     if pairs.is_empty() {
         return Err(weights.error("holds no LoRA matrices"));
     }
-    weights.finish().map(|_| pairs)
+    weights.finish().map(|taken| (pairs, taken.files))
 }
 
 /// Puts each head's rows, which are in the other order, into that of `wanted`.

@@ -4,11 +4,12 @@
 //! as bytes and under their own names. All else still comes from the source. A file's name covers
 //! the format's version, so another version converts afresh.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -31,6 +32,8 @@ pub struct Conversion {
     encoding: Encoding,
     cache: PathBuf,
 }
+
+type Sources = BTreeMap<PathBuf, Arc<MappedFile>>;
 
 /// A matrix to convert, and where its bytes go in the file's data.
 struct Planned {
@@ -67,12 +70,12 @@ impl Conversion {
         if !is_whole() {
             let written = self.lock(&path).and_then(|_lock| {
                 // Another process may have held the lock for the same work.
-                if is_whole() { Ok(()) } else { write(&path, &header, &plan) }
+                if is_whole() { Ok(()) } else { write(&path, &header, &plan, weights) }
             });
             written.map_err(|cause| Error::new(&path, format!("cannot be written: {cause}")))?;
         }
 
-        let file = std::sync::Arc::new(MappedFile::open(&path)?);
+        let file = Arc::new(MappedFile::open(&path)?);
         if !file.bytes().starts_with(&header) {
             return Err(file.error("is damaged; delete it, and it will be made again"));
         }
@@ -84,8 +87,8 @@ impl Conversion {
         Ok(())
     }
 
-    fn plan(&self, weights: &Weights) -> Result<(Vec<Planned>, BTreeSet<PathBuf>)> {
-        let (mut plan, mut sources, mut start) = (Vec::new(), BTreeSet::new(), 0);
+    fn plan(&self, weights: &Weights) -> Result<(Vec<Planned>, Sources)> {
+        let (mut plan, mut sources, mut start) = (Vec::new(), Sources::new(), 0);
         for (name, entry) in weights.entries() {
             let Some((&columns, outer)) = entry.shape.split_last() else { continue };
             let rows = outer.iter().fold(1, |rows: usize, &size| rows.saturating_mul(size));
@@ -97,7 +100,7 @@ impl Conversion {
             let tensor = entry.tensor(name, [rows, columns])?;
             let end = start + rows * (columns / QUANT_BLOCK) * encoding.dtype().block().1;
             plan.push(Planned { tensor, encoding, start, end });
-            sources.insert(entry.file.path().to_owned());
+            sources.insert(entry.file.path().to_owned(), entry.file.clone());
             start = end;
         }
         Ok((plan, sources))
@@ -117,17 +120,15 @@ impl Conversion {
     }
 
     /// A source that is replaced gets another name, without a pass over its bytes.
-    fn file_name(&self, header: &[u8], sources: &BTreeSet<PathBuf>) -> Result<String> {
+    fn file_name(&self, header: &[u8], sources: &Sources) -> Result<String> {
         let mut digest = Context::new(&SHA256);
         digest.update(header);
-        for source in sources {
-            let identity = fs::canonicalize(source).and_then(|path| {
-                let facts = fs::metadata(&path)?;
-                let changed = facts.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-                digest.update(path.as_os_str().as_encoded_bytes());
-                Ok(format!("\0{} {}\0", facts.len(), changed.as_nanos()))
-            });
-            digest.update(identity.map_err(|cause| Error::new(source, cause))?.as_bytes());
+        for (source, file) in sources {
+            let path = fs::canonicalize(source).map_err(|cause| Error::new(source, cause))?;
+            let (size, written) = file.version();
+            let written = written.duration_since(UNIX_EPOCH).unwrap_or_default();
+            digest.update(path.as_os_str().as_encoded_bytes());
+            digest.update(format!("\0{size} {}\0", written.as_nanos()).as_bytes());
         }
         let mut name = format!("v{VERSION}-{}-", self.encoding);
         for byte in &digest.finish().as_ref()[..16] {
@@ -153,9 +154,11 @@ fn header(plan: &[Planned]) -> Vec<u8> {
     [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
 }
 
-fn write(path: &Path, header: &[u8], plan: &[Planned]) -> io::Result<()> {
+fn write(path: &Path, header: &[u8], plan: &[Planned], source: &Weights) -> io::Result<()> {
     let draft = path.with_extension("part");
-    let written = write_draft(&draft, header, plan).and_then(|()| fs::rename(&draft, path));
+    let written = write_draft(&draft, header, plan)
+        .and_then(|()| source.check_unwritten().map_err(io::Error::other))
+        .and_then(|()| fs::rename(&draft, path));
     written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 

@@ -15,6 +15,7 @@ mod source;
 mod steering;
 mod template;
 mod tokenizer;
+mod truncation;
 mod weights;
 
 pub use architectures::{RopeOptions, RopeScaling};

@@ -1,36 +1,152 @@
 //! Model files, mapped into memory.
+//!
+//! Another program may write into a file while it is mapped. So whoever has read from one asks
+//! afterwards whether it has changed, and uses nothing of it if so.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use memmap2::Mmap;
-use penstock_backend::TensorBytes;
+use penstock_backend::tensor::checksum;
+use penstock_backend::{REPLACE_BY_RENAMING, TensorBytes};
 
 use crate::error::{Error, Result};
+use crate::truncation::TruncationGuard;
+
+const BUFFER_BYTES: usize = 1 << 20;
 
 pub(crate) struct MappedFile {
     path: PathBuf,
+    file: File,
+    /// Before `map`, so that it is dropped first.
+    guard: TruncationGuard,
     map: Mmap,
+    known: Mutex<Known>,
+}
+
+/// The file as it was when it last held the bytes that were opened.
+struct Known {
+    stamp: Stamp,
+    checksum: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    written: (u64, SystemTime),
+    /// No program can set this back. But a rename or a change of owner moves it too.
+    touched: (i64, i64),
+}
+
+impl Stamp {
+    fn of(facts: &Metadata) -> io::Result<Self> {
+        let touched = (facts.ctime(), facts.ctime_nsec());
+        Ok(Self { written: (facts.len(), facts.modified()?), touched })
+    }
 }
 
 impl MappedFile {
     /// Maps the file, unless it is one of the things that a failed download leaves behind.
     pub fn open(path: &Path) -> Result<Self> {
-        let unreadable = |cause| Error::new(path, format!("cannot be read: {cause}"));
+        let unreadable = |cause| unreadable(path, &cause);
         // Opening a pipe would wait for ever.
         if !path.metadata().map_err(unreadable)?.is_file() {
             return Err(Error::new(path, "is not a regular file"));
         }
         let file = File::open(path).map_err(unreadable)?;
+        let stamp = file.metadata().and_then(|facts| Stamp::of(&facts)).map_err(unreadable)?;
         #[allow(unsafe_code)]
-        // SAFETY: the mapping is read-only. A model file must not be changed in place while it is
-        // open, which no program can enforce; downloads replace files by renaming.
+        // SAFETY: the mapping is read-only, and the guard keeps it readable. If its bytes change,
+        // what was made of them is thrown away.
         let map = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
-        match failed_download(&map) {
-            Some(problem) => Err(Error::new(path, problem)),
-            None => Ok(Self { path: path.to_owned(), map }),
+        let guard = TruncationGuard::new(&map).map_err(unreadable)?;
+        if let Some(problem) = failed_download(&map) {
+            return Err(Error::new(path, problem));
         }
+        let known = Mutex::new(Known { stamp, checksum: None });
+        Ok(Self { path: path.to_owned(), file, guard, map, known })
+    }
+
+    /// All of a small file.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.map.len()];
+        let read = self.file.read_exact_at(&mut bytes, 0);
+        self.check_unwritten()?;
+        read.map(|()| bytes).map_err(|cause| unreadable(&self.path, &cause))
+    }
+
+    /// Its size, and when it was written.
+    pub fn version(&self) -> (u64, SystemTime) {
+        self.known().stamp.written
+    }
+
+    /// Fails if anything may have been written since the file was opened, or last verified.
+    pub fn check_unwritten(&self) -> Result<()> {
+        if self.stamp()?.written != self.version() || self.guard.was_cut() {
+            return Err(self.changed());
+        }
+        Ok(())
+    }
+
+    /// Fails if its path now names another file.
+    pub fn check_in_place(&self) -> Result<()> {
+        let identity = |facts: io::Result<Metadata>| facts.ok().map(|it| (it.dev(), it.ino()));
+        let named = identity(self.path.metadata());
+        if named.is_some() && named != identity(self.file.metadata()) {
+            return Err(self.error("was replaced while it was loaded; start again"));
+        }
+        self.check_unwritten()
+    }
+
+    /// Reads it all, so that [`Self::verify`] can go by its bytes and not by its times.
+    pub fn record_checksum(&self) -> Result<()> {
+        let sum = self.checksum()?;
+        self.check_unwritten()?;
+        self.known().checksum = Some(sum);
+        Ok(())
+    }
+
+    /// Fails unless it still holds the bytes that were opened.
+    pub fn verify(&self) -> Result<()> {
+        let (now, mut known) = (self.stamp()?, self.known());
+        if let Some(sum) = known.checksum.filter(|_| now != known.stamp) {
+            if now.written.0 != known.stamp.written.0 || self.checksum()? != sum {
+                return Err(self.changed());
+            }
+            known.stamp = now;
+        }
+        drop(known);
+        self.check_unwritten()
+    }
+
+    /// It reads through a buffer, so that the file takes none of the process's memory.
+    fn checksum(&self) -> Result<u64> {
+        let (mut buffer, mut sums) = (vec![0; BUFFER_BYTES], Vec::new());
+        for start in (0..self.map.len()).step_by(BUFFER_BYTES) {
+            let part = &mut buffer[..BUFFER_BYTES.min(self.map.len() - start)];
+            self.file
+                .read_exact_at(part, start as u64)
+                .map_err(|it| unreadable(&self.path, &it))?;
+            sums.extend(checksum(part).to_le_bytes());
+        }
+        Ok(checksum(&sums))
+    }
+
+    fn stamp(&self) -> Result<Stamp> {
+        let stamp = self.file.metadata().and_then(|facts| Stamp::of(&facts));
+        stamp.map_err(|cause| unreadable(&self.path, &cause))
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn changed(&self) -> Error {
+        self.error(format!("was changed or cut short while it was open; {REPLACE_BY_RENAMING}"))
     }
 
     pub fn path(&self) -> &Path {
@@ -49,6 +165,16 @@ impl MappedFile {
              download it again"
         ))
     }
+}
+
+impl std::fmt::Debug for MappedFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    Error::new(path, format!("cannot be read: {cause}"))
 }
 
 fn failed_download(bytes: &[u8]) -> Option<&'static str> {
@@ -78,7 +204,7 @@ impl TensorBytes for MappedFile {
         let advice = memmap2::UncheckedAdvice::DontNeed;
         #[allow(unsafe_code)]
         // SAFETY: the range lies in a read-only mapping of a file, so a dropped page comes back
-        // with the same bytes when it is next read. If the hint fails, the pages merely stay.
+        // from the file when it is next read. If the hint fails, the pages merely stay.
         let _ = unsafe { self.map.unchecked_advise_range(advice, range.start, range.len()) };
     }
 }

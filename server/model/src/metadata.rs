@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use penstock_backend::TensorBytes;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
@@ -95,6 +94,13 @@ impl Metadata {
     }
 }
 
+/// A model's chat templates, as its files give them.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct TemplateSources {
+    pub default: Option<String>,
+    pub tool_use: Option<String>,
+}
+
 /// A broken link is present, so that it is reported and not taken for a file left out on purpose.
 pub(crate) fn is_present(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
@@ -102,19 +108,20 @@ pub(crate) fn is_present(path: &Path) -> bool {
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let file = MappedFile::open(path)?;
-    Ok(penstock_text::decode(file.bytes()).map_err(|cause| file.error(cause))?.into_owned())
+    Ok(penstock_text::decode(&file.to_vec()?).map_err(|cause| file.error(cause))?.into_owned())
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let file = MappedFile::open(path)?;
+    let bytes = file.to_vec()?;
     let is_cut = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_err_and(|it| it.is_eof());
-    let parsed = match penstock_text::decode(file.bytes()) {
+    let parsed = match penstock_text::decode(&bytes) {
         Ok(text) => serde_json::from_str(&text).map_err(|cause| format!("is not valid: {cause}")),
         Err(cause) => Err(cause.to_string()),
     };
     // A file may be cut inside a character.
     parsed.map_err(|problem| {
-        if is_cut(&penstock_text::lossy(file.bytes())) {
+        if is_cut(&penstock_text::lossy(&bytes)) {
             file.cut_short("its JSON")
         } else {
             file.error(problem)

@@ -8,10 +8,12 @@ use crate::adapter::Adapter;
 use crate::architectures::{self, RopeOptions};
 use crate::conversion::Conversion;
 use crate::error::Error;
+use crate::mapping::MappedFile;
+use crate::metadata::TemplateSources;
 use crate::pooling::Pooling;
 use crate::source::Source;
 use crate::steering::Steering;
-use crate::template::{ChatTemplate, TemplateError, TemplateSources};
+use crate::template::{ChatTemplate, TemplateError};
 use crate::tokenizer::Tokenizer;
 
 /// An open model. Its weights are mapped, and are read only when a back end asks for them.
@@ -22,6 +24,8 @@ pub struct Model {
     tokenizer: Arc<Tokenizer>,
     templates: TemplateSources,
     info: ModelInfo,
+    /// Those that the graph's tensors lie in, or were made from.
+    files: Vec<Arc<MappedFile>>,
 }
 
 /// How to open a model.
@@ -88,6 +92,7 @@ impl Model {
         }
         if options.check_tensors {
             network
+                .weights
                 .tensors
                 .iter()
                 .try_for_each(check_finite)
@@ -100,7 +105,7 @@ impl Model {
             Source::Gguf(gguf) => (gguf.templates()?, gguf.sampling()),
             Source::Folder(folder) => (folder.templates()?, folder.sampling()),
         };
-        let (tensors, classes) = (&network.tensors, network.graph.classes());
+        let (tensors, classes) = (&network.weights.tensors, network.graph.classes());
         let (control_vectors, scales): (_, Vec<_>) =
             options.steering.vectors.iter().cloned().unzip();
         let alterations = (&options.rope, &options.metadata, scales, &options.steering.layers);
@@ -121,12 +126,16 @@ impl Model {
             weight_type: commonest_type(tensors),
             sampling,
         };
+        let mut files = network.weights.files;
+        files.extend(adapters.into_iter().flat_map(|adapter| adapter.files));
+        files.iter().try_for_each(|file| file.check_unwritten())?;
         Ok(Self {
             graph: network.graph,
             short_graph: network.short_graph,
             tokenizer: Arc::new(tokenizer),
             templates,
             info,
+            files,
         })
     }
 
@@ -141,6 +150,28 @@ impl Model {
             Some((limit, graph)) if context <= *limit => graph.clone(),
             _ => self.graph(),
         }
+    }
+
+    /// Runs `read`, which takes weights from the graph. It fails, and drops the result, unless they
+    /// are the ones that were opened.
+    pub fn read_weights<T>(&self, read: impl FnOnce() -> T) -> Result<T, Error> {
+        self.files.iter().try_for_each(|file| file.verify())?;
+        let result = read();
+        self.files
+            .iter()
+            .try_for_each(|file| file.check_unwritten().and_then(|()| file.verify()))?;
+        Ok(result)
+    }
+
+    /// For weights that will be read again much later, when a file's times no longer tell whether
+    /// its bytes have changed. It reads every byte.
+    pub fn record_checksums(&self) -> Result<(), Error> {
+        self.files.iter().try_for_each(|file| file.record_checksum())
+    }
+
+    /// Fails unless the paths in [`Self::info`] still lead to the weights that were opened.
+    pub fn check_paths(&self) -> Result<(), Error> {
+        self.files.iter().try_for_each(|file| file.check_in_place())
     }
 
     /// It has exactly one token for each of the graph's logits.

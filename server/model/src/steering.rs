@@ -60,5 +60,5 @@ fn directions(path: &Path, width: usize) -> Result<Vec<(usize, Vec<f32>)>> {
         }
         found.push((layer, direction));
     }
-    Ok(found)
+    weights.check_unwritten().map(|()| found)
 }

@@ -75,20 +75,34 @@ impl Entry {
 pub(crate) struct Weights {
     path: PathBuf,
     entries: BTreeMap<String, Entry>,
-    taken: Vec<Tensor>,
+    taken: Taken,
+}
+
+/// The tensors that were taken, and every file that had a part in them.
+#[derive(Default)]
+pub(crate) struct Taken {
+    pub tensors: Vec<Tensor>,
+    pub files: Vec<Arc<MappedFile>>,
 }
 
 impl Weights {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), entries: BTreeMap::new(), taken: Vec::new() }
+        Self { path: path.to_owned(), entries: BTreeMap::new(), taken: Taken::default() }
     }
 
     pub fn insert(&mut self, name: String, entry: Entry) -> Result<()> {
         if self.entries.contains_key(&name) {
             return Err(entry.file.error(format!("tensor {} is stored twice", excerpt(name))));
         }
+        if !self.taken.files.iter().any(|file| Arc::ptr_eq(file, &entry.file)) {
+            self.taken.files.push(entry.file.clone());
+        }
         self.entries.insert(name, entry);
         Ok(())
+    }
+
+    pub fn check_unwritten(&self) -> Result<()> {
+        self.taken.files.iter().try_for_each(|file| file.check_unwritten())
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -127,7 +141,7 @@ impl Weights {
             return Err(entry.file.error(format!("tensor {name} {problem}")));
         }
         let tensor = entry.tensor(name, found)?;
-        self.taken.push(tensor.clone());
+        self.taken.tensors.push(tensor.clone());
         Ok(tensor)
     }
 
@@ -151,7 +165,7 @@ impl Weights {
     }
 
     /// All that were taken. A tensor left over means a feature that the architecture would ignore.
-    pub fn finish(self) -> Result<Vec<Tensor>> {
+    pub fn finish(self) -> Result<Taken> {
         let Some((name, entry)) = self.entries.first_key_value() else { return Ok(self.taken) };
         let (name, count) = (excerpt(name), self.entries.len());
         let cause = "the model needs a feature that is not supported";

@@ -9,6 +9,7 @@
 
 mod adapters;
 mod attention;
+mod embedding;
 mod encoder;
 mod experts;
 mod kernels;
@@ -149,7 +150,7 @@ impl Backend for CpuBackend {
         }));
         outputs.clear();
         self.best.clear();
-        let [mut logits, mut hidden] = self.runner.run(&batch, &self.tokens);
+        let [mut logits, mut hidden] = self.runner.run(&batch, &self.tokens)?;
         for want in batch.wants() {
             let row = if want == Want::Hidden { hidden.next() } else { logits.next() };
             let row = row.expect("a result for each row that wants one");

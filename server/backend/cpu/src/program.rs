@@ -1,6 +1,7 @@
 //! A graph, prepared for the CPU: weights placed for packing, and values assigned to buffers.
 
 use super::adapters::Change;
+use super::embedding::Embedding;
 use super::experts::Experts;
 use super::rope::Rotations;
 use super::weights::{Matrix, WeightsBuilder};
@@ -16,7 +17,7 @@ pub struct Slot {
 
 /// An [`Op`] in the CPU's terms.
 pub enum Instruction {
-    Embed { table: Tensor, out: Slot },
+    Embed { embedding: Embedding, out: Slot },
     RmsNorm { input: Slot, weight: Vec<f32>, epsilon: f32, out: Slot },
     Project { input: Slot, products: Vec<(Matrix, Slot)> },
     ProjectOnto { input: Slot, weight: Matrix, residual: Slot },
@@ -52,7 +53,9 @@ impl Program {
         let mut rotations: Vec<Rotations> = Vec::new();
         let mut layers = 0;
         let lower = |op: &'a Op| match op {
-            Op::Embed { table, out } => Instruction::Embed { table: table.clone(), out: slot(out) },
+            Op::Embed { table, out } => {
+                Instruction::Embed { embedding: Embedding::new(table), out: slot(out) }
+            }
             Op::RmsNorm { input, weight, epsilon, out } => Instruction::RmsNorm {
                 input: slot(input),
                 weight: weight.to_f32(),
@@ -112,8 +115,8 @@ impl Program {
             }
             Op::AddPlaces { value, positions, types } => Instruction::AddPlaces {
                 value: slot(value),
-                positions: positions.clone(),
-                types: types.clone(),
+                positions: positions.copied(),
+                types: types.copied(),
             },
             Op::LayerNorm { value, weight, bias, epsilon } => Instruction::LayerNorm {
                 value: slot(value),

@@ -67,9 +67,16 @@ impl Runner {
     pub fn new(graph: &Graph, kv: KvCapacity, cpu: Cpu, mut pools: Pools) -> Result<Self, Error> {
         let cache = KvCache::new(graph, kv)?;
         let mut weights = WeightsBuilder::default();
-        let program = Program::new(graph, &mut weights);
+        let mut program = Program::new(graph, &mut weights);
         let threads = pools.most_threads();
         let products = Products::new(cpu, weights.pack(pools.for_rows(usize::MAX))?, threads);
+        for instruction in &mut program.instructions {
+            if let Instruction::Embed { embedding, .. } = instruction
+                && products.weights().packed(&embedding.table).is_none()
+            {
+                embedding.load();
+            }
+        }
         let attender = Attender::new(cpu, threads);
         let buffers =
             Buffers { all: vec![Vec::new(); program.buffers], rows: 0, hidden: Vec::new() };
@@ -94,7 +101,11 @@ impl Runner {
 
     /// Returns the logits, then the hidden states, of the rows that want each. `tokens` has the id
     /// for each row of `batch`.
-    pub fn run(&mut self, batch: &Batch, tokens: &[u32]) -> [ChunksExact<'_, f32>; 2] {
+    pub fn run(
+        &mut self,
+        batch: &Batch,
+        tokens: &[u32],
+    ) -> Result<[ChunksExact<'_, f32>; 2], Error> {
         let Self { program, attender, cache, buffers, .. } = self;
         batch.copies.iter().for_each(|&copy| cache.copy(copy));
         batch.imports.iter().for_each(|import| cache.import(import));
@@ -102,12 +113,17 @@ impl Runner {
         attender.prepare(batch);
         buffers.rows = tokens.len();
 
-        (0..program.instructions.len()).for_each(|index| self.execute(index, batch, tokens));
+        for index in 0..program.instructions.len() {
+            self.execute(index, batch, tokens);
+            if let Instruction::Embed { embedding, .. } = &self.program.instructions[index] {
+                embedding.check(tokens)?;
+            }
+        }
         let (Program { logits, hidden_width, .. }, buffers) = (&self.program, &self.buffers);
-        [
+        Ok([
             buffers.read(*logits).chunks_exact(logits.width),
             buffers.hidden.chunks_exact(*hidden_width),
-        ]
+        ])
     }
 
     #[allow(clippy::too_many_lines, reason = "one short arm for each instruction")]
@@ -126,9 +142,9 @@ impl Runner {
         } = self;
         let pool = pools.for_rows(tokens.len());
         match &program.instructions[index] {
-            Instruction::Embed { table, out } => buffers.write(*out, |_, rows| {
+            Instruction::Embed { embedding, out } => buffers.write(*out, |_, rows| {
                 pool.each_part(rows, out.width, |row, out| {
-                    products.weights().decode_row(table, tokens[row] as usize, out);
+                    products.weights().decode_row(&embedding.table, tokens[row] as usize, out);
                 });
             }),
             Instruction::RmsNorm { input, weight, epsilon, out } => {

@@ -90,13 +90,19 @@ impl Weights {
     /// A row of an embedding. One that is also the output matrix is read from its panels, so that
     /// the file's copy stays out of memory.
     pub fn decode_row(&self, table: &Tensor, row: usize, out: &mut [f32]) {
-        match &self.last {
-            Some((source, matrix)) if std::ptr::eq(source.bytes(), table.bytes()) => {
+        match self.packed(table) {
+            Some(matrix) => {
                 let panel = self.panel(matrix, row / PANEL);
                 decode_row(matrix.dtype, matrix.layout.as_ref(), panel, row % PANEL, out);
             }
-            _ => table.decode_row(row, out),
+            None => table.decode_row(row, out),
         }
+    }
+
+    /// The output matrix, if it is `table`.
+    pub fn packed(&self, table: &Tensor) -> Option<&Matrix> {
+        let (source, matrix) = self.last.as_ref()?;
+        std::ptr::eq(source.bytes(), table.bytes()).then_some(matrix)
     }
 
     pub fn panel(&self, matrix: &Matrix, index: usize) -> &[u8] {

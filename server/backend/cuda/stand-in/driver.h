@@ -7,7 +7,8 @@
 //   STAND_IN_FAULT    a file. While it holds a CUDA error's number, allocations (2) or waits fail.
 //   STAND_IN_GRAPHS   how many graphs there is memory for. Default: any number.
 #pragma once
-#include <functional>
+#include <cstdio>
+#include <cstdlib>
 #include <mutex>
 
 #include "memory.h"
@@ -41,10 +42,12 @@ inline thread_local Gpu* current;
   }
 
 // The error that STAND_IN_FAULT asks for.
-int fault();
-
-struct Stream;
-bool is_capturing(const Stream* stream);
-int enqueue(Stream* stream, std::function<void()> work);
-// Whether a capture forbids this thread to wait or allocate. If so, that capture has now failed.
-bool breaks_a_capture();
+inline int fault() {
+  int code = OK;
+  const char* path = getenv("STAND_IN_FAULT");
+  if (FILE* file = path ? fopen(path, "r") : nullptr) {
+    if (fscanf(file, "%d", &code) != 1) code = OK;
+    fclose(file);
+  }
+  return code;
+}

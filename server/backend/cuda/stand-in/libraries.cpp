@@ -52,7 +52,10 @@ ANSWER(nvmlInit_v2, ())
 ANSWER(nvmlShutdown, ())
 ANSWER(nvmlDeviceGetHandleByPciBusId_v2, (const char* id, const char** device), *device = id)
 ANSWER(nvmlDeviceGetComputeRunningProcesses_v3, (void*, unsigned* count, Process* processes), {
+  constexpr int INSUFFICIENT_SIZE = 7;
+  bool has_room = *count >= 2;
   *count = 2;
+  if (!has_room) return INSUFFICIENT_SIZE;
   processes[0] = {4000001, 3000ull << 20, 0, 0};
   processes[1] = {4000002, ~0ull, 0, 0};
 })

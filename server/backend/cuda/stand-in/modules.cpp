@@ -9,6 +9,7 @@
 
 #include "card.h"
 #include "driver.h"
+#include "streams.h"
 #include "image.h"
 #include "patterns.h"
 #include "registry.h"

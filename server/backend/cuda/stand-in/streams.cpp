@@ -1,4 +1,6 @@
 // The driver's calls on streams, events and graphs.
+#include "streams.h"
+
 #include <chrono>
 #include <deque>
 #include <memory>

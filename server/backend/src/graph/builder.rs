@@ -96,11 +96,6 @@ impl GraphBuilder {
         Ok(())
     }
 
-    /// `silu(gate · input) * (up · input)`.
-    pub fn swiglu(&mut self, input: Value, gate: Tensor, up: Tensor) -> Result<Value, Error> {
-        self.gated(input, Activation::Silu, gate, up)
-    }
-
     /// `activation(gate · input) * (up · input)`.
     pub fn gated(
         &mut self,

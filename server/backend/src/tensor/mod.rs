@@ -5,6 +5,7 @@ mod dtype;
 mod encode;
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,6 +28,13 @@ impl TensorBytes for Vec<u8> {
     fn bytes(&self) -> &[u8] {
         self
     }
+}
+
+/// Tells whether bytes have changed within one process's life. It is not stored, and stops no forger.
+pub fn checksum(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 /// A matrix of weights, with one row for each output. A vector is one row.
@@ -187,6 +195,22 @@ impl Tensor {
         let rows = values.chunks_exact_mut(self.columns).enumerate();
         rows.for_each(|(row, out)| self.decode_row(row, out));
         values
+    }
+
+    /// The same tensor in memory of its own, which no change to a file can reach.
+    #[must_use]
+    pub fn copied(&self) -> Self {
+        let factors =
+            self.factors.as_deref().map(|both| Arc::new(both.each_ref().map(Self::copied)));
+        let storage = Arc::new(self.bytes().to_vec());
+        self.release();
+        Self { storage, range: 0..self.range.len(), factors, ..self.clone() }
+    }
+
+    /// The [`checksum`] of all that [`Self::decode_row`] reads.
+    pub fn row_checksum(&self, row: usize) -> u64 {
+        let add = |sum: u64, factor: &Self| sum.rotate_left(1) ^ checksum(factor.row(row));
+        self.factors().fold(checksum(self.row(row)), add)
     }
 
     /// Passes on the hint of [`TensorBytes::release`].

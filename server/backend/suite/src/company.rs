@@ -1,7 +1,7 @@
 //! What else is in a step changes nothing: not a bit, on a device that is batch-invariant.
 
 use fastrand::Rng;
-use penstock_backend::{AdapterScales, DType, GraphBuilder, KvType, LowRank, Tensor};
+use penstock_backend::{Activation, AdapterScales, DType, GraphBuilder, KvType, LowRank, Tensor};
 
 use crate::fixtures::{
     BLOCKS, DTYPES, VOCABULARY, batch, chunk, decoder, floats, random, tokens, variant_decoder,
@@ -48,7 +48,7 @@ pub fn adapters_change_only_the_rows_that_take_them(subject: &Subject) {
     let graph_with = |matrix: &Tensor| {
         let mut graph = GraphBuilder::default();
         let stream = graph.embed(table.clone());
-        let hidden = graph.swiglu(stream, matrix.clone(), matrix.clone()).unwrap();
+        let hidden = graph.gated(stream, Activation::Silu, matrix.clone(), matrix.clone()).unwrap();
         graph.project_onto(stream, hidden, matrix.clone()).unwrap();
         let kept = graph.keep_output_rows(stream).unwrap();
         let [logits] = graph.project(kept, [head.clone()]).unwrap();

@@ -76,7 +76,6 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     config.aliases.clone_from(&options.aliases);
     config.tags.clone_from(&options.tags);
     config.extras.clone_from(&options.extras);
-    config.extras.copies_quirks = options.is_linked;
     config.accept_props = options.accept_props;
     config.infill_tokens = options.batch.unwrap_or(config.infill_tokens);
     config.infill_suffix_first = options.infill_suffix_first;
@@ -95,6 +94,8 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
         config.speculation = kinds.join(",");
     }
     let service = Service::new(&loaded.model, template, loaded.engine.clone(), config);
+    // The service has just read the files by their paths, for the digest that names its weights.
+    loaded.model.check_paths()?;
     Ok((service, loaded.engine))
 }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod adapters;
+mod changed_files;
 mod chat;
 mod clients;
 mod completions;
@@ -23,6 +24,7 @@ mod logging;
 mod memory;
 mod model_flags;
 mod network;
+mod numbers;
 mod offline;
 mod openapi;
 mod options;

@@ -27,7 +27,7 @@ pub(super) fn load(source: &Source, rope: &RopeOptions) -> Result<Network> {
     Ok(Network {
         graph: bert.graph(&shape).map_err(|cause| weights.error(cause))?,
         short_graph: None,
-        tensors: weights.finish()?,
+        weights: weights.finish()?,
         training_context,
         embedding_width: shape.width,
     })

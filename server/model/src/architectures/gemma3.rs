@@ -5,7 +5,7 @@ use penstock_backend::Activation;
 use serde_json::json;
 
 use super::decoder::{Config, Decoder, Norms, WindowedLayers};
-use super::rope::RopeRecipe;
+use super::rope::RopeConfig;
 use super::{Network, RopeOptions};
 use crate::error::Result;
 use crate::source::Source;
@@ -42,7 +42,7 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
     let base = config.key("rope.freq_base_swa", "rope_local_base_freq");
     let local = decoder.rope.unscaled(config.positive(&base, Some(LOCAL_BASE))?);
     let section = config.section("rope_parameters")?.section("sliding_attention")?;
-    decoder.window_rope = Some(RopeRecipe::with_section(local, &config, &section)?);
+    decoder.window_rope = Some(RopeConfig::with_section(local, &config, &section)?);
 
     if config.is_gguf() {
         decoder.activation = Activation::GeluTanh;

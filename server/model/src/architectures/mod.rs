@@ -11,18 +11,19 @@ mod qwen3;
 mod qwen3_moe;
 mod rope;
 
-use penstock_backend::{Graph, Tensor};
+use penstock_backend::Graph;
 
 pub use self::rope::{RopeOptions, RopeScaling};
 use crate::error::{Result, excerpt};
 use crate::source::Source;
+use crate::weights::Taken;
 
 /// What an architecture makes of a model's files.
 pub(crate) struct Network {
     pub graph: Graph,
     /// A graph that serves better where no sequence is longer than this.
     pub short_graph: Option<(usize, Graph)>,
-    pub tensors: Vec<Tensor>,
+    pub weights: Taken,
     pub training_context: usize,
     pub embedding_width: usize,
 }

@@ -12,8 +12,7 @@ pub(crate) use self::shards::open_safetensors;
 use crate::conversion::Conversion;
 use crate::error::Result;
 use crate::layout::{CONFIG, GENERATION_CONFIG, TEMPLATE, TOKENIZER_CONFIG, TOOL_USE_TEMPLATE};
-use crate::metadata::{Metadata, is_present, read_text};
-use crate::template::TemplateSources;
+use crate::metadata::{Metadata, TemplateSources, is_present, read_text};
 use crate::weights::Weights;
 
 /// Sampler settings that have one name in `generation_config.json` and in a GGUF file.

@@ -13,8 +13,7 @@ use self::cursor::Cursor;
 use crate::conversion::Conversion;
 use crate::error::{Result, excerpt};
 use crate::mapping::MappedFile;
-use crate::metadata::Metadata;
-use crate::template::TemplateSources;
+use crate::metadata::{Metadata, TemplateSources};
 use crate::weights::{Entry, Weights};
 
 pub(crate) struct Gguf {
@@ -54,6 +53,7 @@ impl Gguf {
             }
         }
         let metadata_end = cursor.position();
+        file.check_unwritten()?;
         Ok(Self {
             metadata: Metadata::new(path, values),
             conversion: None,

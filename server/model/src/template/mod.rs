@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 
 use self::environment::Raised;
 use self::meter::{Meter, OutOfMemory};
+use crate::metadata::TemplateSources;
 use crate::tokenizer::{TokenId, Tokenizer};
 
 const CHATML: &str = "{% for message in messages %}\
@@ -32,12 +33,6 @@ const MEMORY_PER_BYTE: usize = 12;
 const MEMORY_PER_VALUE: usize = 512;
 /// The part of it that the meter does not see: the engine's frames and operands.
 const UNMETERED: usize = 4 << 20;
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct TemplateSources {
-    pub default: Option<String>,
-    pub tool_use: Option<String>,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {

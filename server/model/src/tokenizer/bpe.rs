@@ -20,7 +20,7 @@ pub(super) struct Bpe {
 }
 
 /// The parts of a [`Bpe`].
-pub(super) struct Recipe {
+pub(super) struct BpeConfig {
     pub normalizer: Normalizer,
     pub pre_tokenizer: PreTokenizer,
     pub vocabulary: Vocab,
@@ -32,17 +32,17 @@ pub(super) struct Recipe {
 }
 
 impl Bpe {
-    pub fn new(recipe: Recipe) -> Result<Self, String> {
-        let Recipe { normalizer, pre_tokenizer, vocabulary, merges, .. } = recipe;
+    pub fn new(config: BpeConfig) -> Result<Self, String> {
+        let BpeConfig { normalizer, pre_tokenizer, vocabulary, merges, .. } = config;
         let is_hole =
-            |letter: &char| !recipe.byte_fallback && !vocabulary.contains_key(&letter.to_string());
+            |letter: &char| !config.byte_fallback && !vocabulary.contains_key(&letter.to_string());
         let holes = ByteLevel::alphabet().into_iter().filter(is_hole).collect();
         let model = BpeBuilder::new()
             .vocab_and_merges(vocabulary, merges)
             // Long words would fill the cache with 80 MB, for good.
             .cache_capacity(0)
-            .ignore_merges(recipe.whole_words)
-            .byte_fallback(recipe.byte_fallback)
+            .ignore_merges(config.whole_words)
+            .byte_fallback(config.byte_fallback)
             .build()
             .map_err(|cause| format!("the merges do not fit the vocabulary: {}", excerpt(cause)))?;
         Ok(Self { normalizer, pre_tokenizer, model, holes })

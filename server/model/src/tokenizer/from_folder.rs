@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::models::bpe::Vocab;
 
-use super::bpe::{Bpe, Recipe, parse_merge};
+use super::bpe::{Bpe, BpeConfig, parse_merge};
 use super::encoder::{Encoder, Parts, text_token};
 use super::markers::{Absorbs, Markers};
 use super::normalizer::Normalizer;
@@ -61,7 +61,7 @@ pub(super) fn load(folder: &Folder) -> Result<Parts> {
         encoder = Encoder::WordPiece(WordPiece::from_folder(&model, normalizer, words)?.into());
     } else {
         let parts;
-        (kind, parts) = recipe(&model, &steps)?;
+        (kind, parts) = bpe_config(&model, &steps)?;
         tokens = self::tokens(&path, kind, &parts.vocabulary, &added_tokens)?;
         encoder = Encoder::Bpe(Bpe::new(parts).map_err(|problem| model.error(problem))?.into());
     }
@@ -93,7 +93,7 @@ fn with_configured(
     Ok(configured.chain(added.into_iter().map(|added| (added.id, added))).collect())
 }
 
-fn recipe(model: &Metadata, steps: &Metadata) -> Result<(VocabularyKind, Recipe)> {
+fn bpe_config(model: &Metadata, steps: &Metadata) -> Result<(VocabularyKind, BpeConfig)> {
     model.refuse_unless(
         "type",
         &"BPE".to_owned(),
@@ -121,7 +121,7 @@ fn recipe(model: &Metadata, steps: &Metadata) -> Result<(VocabularyKind, Recipe)
     };
     let merges = merges.iter().map(merge).collect::<Result<_, _>>();
     let (normalizer, pre_tokenizer) = text_steps(steps)?;
-    let recipe = Recipe {
+    let config = BpeConfig {
         normalizer,
         pre_tokenizer,
         vocabulary,
@@ -129,7 +129,7 @@ fn recipe(model: &Metadata, steps: &Metadata) -> Result<(VocabularyKind, Recipe)
         whole_words: model.get("ignore_merges")?.unwrap_or(false),
         byte_fallback: kind == VocabularyKind::SentencePiece,
     };
-    Ok((kind, recipe))
+    Ok((kind, config))
 }
 
 fn text_steps(steps: &Metadata) -> Result<(Normalizer, PreTokenizer)> {

@@ -1,6 +1,6 @@
 //! Rebuilds a tokenizer from a GGUF file's `tokenizer.ggml.*` metadata.
 
-use super::bpe::{Bpe, Recipe, parse_merge};
+use super::bpe::{Bpe, BpeConfig, parse_merge};
 use super::encoder::{Encoder, Parts, text_token};
 use super::markers::{Absorbs, Markers};
 use super::normalizer::Normalizer;
@@ -137,7 +137,7 @@ fn bpe(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
     let words = Words::named(name).map_err(|problem| metadata.error(problem))?;
     let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
     let bpe = merges.into_iter().map(parse_merge).collect::<Result<_, _>>().and_then(|merges| {
-        Bpe::new(Recipe {
+        Bpe::new(BpeConfig {
             normalizer: Normalizer::default(),
             pre_tokenizer: words.pre_tokenizer(),
             vocabulary: spellings.iter().map(|&spelling| spelling.to_owned()).zip(0..).collect(),

@@ -1,3 +1,4 @@
+mod changed_files;
 mod families;
 mod faulty_folders;
 mod faulty_ggufs;

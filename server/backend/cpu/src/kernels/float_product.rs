@@ -3,9 +3,9 @@
 //! Each output is one chain of fused multiply-adds, in the order of depth. Weights, keys and values
 //! all go through here.
 
-use super::{Tile, run_tiles};
+use super::run_tiles;
 use crate::panels::PANEL;
-use crate::simd::{Kernel, Simd, prefetch};
+use crate::simd::{Kernel, Simd, Tile, prefetch};
 use penstock_backend::DType;
 
 pub struct FloatProduct<'a> {

@@ -7,8 +7,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::{Kernel, Simd, for_eight};
-use crate::kernels::{ActivationBlock, Tile};
+use super::{ActivationBlock, Kernel, Simd, Tile, for_eight};
 
 #[derive(Clone, Copy)]
 pub struct Avx2(());
@@ -159,7 +158,7 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn pin(self, sum: __m256i) -> __m256i {
+    fn barrier(self, sum: __m256i) -> __m256i {
         unsafe { pinned(sum) }
     }
 
@@ -193,14 +192,14 @@ impl Simd for Avx2 {
                         if !index.is_multiple_of(run) {
                             sum = unsafe { _mm256_add_epi16(short[t][v], sum) };
                         }
-                        short[t][v] = self.pin(sum);
+                        short[t][v] = self.barrier(sum);
                     }
                 }
                 if (index + 1).is_multiple_of(run) {
                     for t in 0..T {
                         for v in 0..V {
                             let wide = self.dot2(short[t][v], 0x0001_0001 << (4 * nibble));
-                            sums[t][v] = self.pin(self.add(sums[t][v], wide));
+                            sums[t][v] = self.barrier(self.add(sums[t][v], wide));
                         }
                     }
                 }

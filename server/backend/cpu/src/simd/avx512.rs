@@ -4,8 +4,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::{Kernel, Simd};
-use crate::kernels::{ActivationBlock, Tile};
+use super::{ActivationBlock, Kernel, Simd, Tile};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());

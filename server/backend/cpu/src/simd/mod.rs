@@ -4,6 +4,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod block;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod scalar;
@@ -12,7 +13,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::kernels::{ActivationBlock, Tile};
+pub use self::block::ActivationBlock;
 use penstock_backend::Error;
 
 /// An instruction set that the kernels are built for.
@@ -113,6 +114,14 @@ pub trait Kernel {
     fn run<S: Simd>(self, simd: S) -> Self::Output;
 }
 
+/// The product of one panel with some input rows, cut into pieces that fit the registers.
+pub trait Tile {
+    const QUANTIZED: bool;
+
+    /// Computes `T` rows from `row`, `V` vectors of outputs at a time, and returns `T`.
+    fn run<S: Simd, const V: usize, const T: usize>(&mut self, simd: S, row: usize) -> usize;
+}
+
 /// Vectors of 32-bit lanes. Holding a value of the type proves that the CPU has its instructions.
 pub trait Simd: Copy {
     const LANES: usize;
@@ -153,10 +162,10 @@ pub trait Simd: Copy {
     /// The products of each lane's two signed halves with those of `pair`, added.
     fn dot2(self, lanes: Self::Integers, pair: i32) -> Self::Integers;
 
-    /// Pins a running sum to this point. Integer addition is associative, so the compiler would
+    /// Makes the compiler finish a running sum here. Integer addition is associative, so it would
     /// otherwise compute a whole block's products first, and spill them.
     #[inline(always)]
-    fn pin(self, sum: Self::Integers) -> Self::Integers {
+    fn barrier(self, sum: Self::Integers) -> Self::Integers {
         sum
     }
 
@@ -174,7 +183,7 @@ pub trait Simd: Copy {
     fn run_tile<K: Tile>(self, tile: &mut K, row: usize, rows_left: usize) -> usize;
 }
 
-/// A loop from 0 to 7, written out. The compiler will not unroll one that holds a [`Simd::pin`].
+/// A loop from 0 to 7, written out. The compiler will not unroll one that holds a [`Simd::barrier`].
 macro_rules! for_eight {
     (|$index:ident| $body:expr) => { for_eight!($index, $body, 0 1 2 3 4 5 6 7) };
     ($index:ident, $body:expr, $($value:literal)*) => {$({

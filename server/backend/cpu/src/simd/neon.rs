@@ -5,8 +5,7 @@ use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::ops::Range;
 
-use super::{Kernel, Simd};
-use crate::kernels::{ActivationBlock, Tile};
+use super::{ActivationBlock, Kernel, Simd, Tile};
 
 #[derive(Clone, Copy)]
 pub struct Neon(());

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use half::f16;
 
-use super::{Kernel, Simd};
-use crate::kernels::{ActivationBlock, Tile};
+use super::{ActivationBlock, Kernel, Simd, Tile};
 
 #[derive(Clone, Copy)]
 pub struct Scalar;

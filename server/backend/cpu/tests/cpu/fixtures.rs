@@ -63,7 +63,8 @@ pub fn decoder(dtypes: &[DType]) -> Graph {
         let attended = graph.attend(inputs.unwrap(), shape).unwrap();
         graph.project_onto(stream, attended, weight(WIDTH, queries)).unwrap();
         let normed = graph.rms_norm(stream, gain.clone(), 1e-5).unwrap();
-        let hidden = graph.swiglu(normed, weight(96, WIDTH), weight(96, WIDTH)).unwrap();
+        let hidden =
+            graph.gated(normed, Activation::Silu, weight(96, WIDTH), weight(96, WIDTH)).unwrap();
         graph.project_onto(stream, hidden, weight(WIDTH, 96)).unwrap();
     }
     let kept = graph.keep_output_rows(stream).unwrap();

@@ -92,7 +92,7 @@ impl Context {
         unsafe { sys::cuDeviceGetPCIBusId(id.as_mut_ptr().cast(), 32, self.device) }
             .result()
             .ok()?;
-        nvml::other_processes(CStr::from_bytes_until_nul(&id).ok()?)
+        nvml::other_processes(CStr::from_bytes_until_nul(&id).ok()?.to_str().ok()?)
     }
 
     pub fn traits(&self) -> Result<Traits, Error> {

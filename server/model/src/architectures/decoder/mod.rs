@@ -10,7 +10,7 @@ use penstock_backend::{Activation, Attention, Rope};
 
 pub(super) use self::config::{Config, Window, WindowedLayers};
 use self::names::Names;
-use super::rope::RopeRecipe;
+use super::rope::RopeConfig;
 use super::{Network, RopeOptions};
 use crate::error::Result;
 use crate::source::Source;
@@ -32,12 +32,12 @@ pub(super) struct Decoder {
     pub embedding_scale: Option<f32>,
     pub norms: Norms,
     pub biases: Biases,
-    pub rope: RopeRecipe,
+    pub rope: RopeConfig,
     /// In place of `1 / sqrt(head_size)`.
     pub score_scale: Option<f32>,
     pub window: Option<Window>,
     /// In place of `rope`, in the layers that have a window.
-    pub window_rope: Option<RopeRecipe>,
+    pub window_rope: Option<RopeConfig>,
     pub activation: Activation,
     /// Whether one matrix holds the gate's rows and then the up matrix's.
     pub gate_is_fused: bool,
@@ -82,13 +82,13 @@ impl Decoder {
         let (names, rope, biases);
         if config.is_gguf() {
             names = Names::gguf();
-            rope = RopeRecipe::from_gguf(config, head_size, training_context, &mut weights)?;
+            rope = RopeConfig::from_gguf(config, head_size, training_context, &mut weights)?;
             let has = |name| weights.contains(&format!("blk.0.{name}.bias"));
             biases =
                 Biases { inputs: has("attn_q") || has("attn_qkv"), output: has("attn_output") };
         } else {
             names = Names::folder(&weights);
-            rope = RopeRecipe::from_folder(config, head_size, training_context)?;
+            rope = RopeConfig::from_folder(config, head_size, training_context)?;
             let stated = config.get("attention_bias")?.unwrap_or(false);
             biases = Biases { inputs: stated, output: stated };
         }
@@ -133,14 +133,14 @@ impl Decoder {
                 .transpose()?,
             training_context: self.training_context.max(self.rope.extended_context()),
             embedding_width: self.width,
-            tensors: self.weights.finish()?,
+            weights: self.weights.finish()?,
         })
     }
 
     fn attention(&self, layer: usize, rope: &Rope) -> Attention {
         let window = self.window.as_ref().and_then(|window| window.size_in(layer));
         let own = self.window_rope.as_ref().filter(|_| window.is_some());
-        let rope = own.map_or_else(|| rope.clone(), RopeRecipe::rope);
+        let rope = own.map_or_else(|| rope.clone(), RopeConfig::rope);
         let mut attention = Attention::new(self.heads, self.kv_heads, self.head_size, rope);
         attention.scale = self.score_scale.unwrap_or(attention.scale);
         attention.window = window;

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use penstock_backend::Rope;
 
 use super::{
-    DEFAULT_BASE, RopeRecipe, RopeScaling, checked_divisors, checked_size, unknown_scaling,
+    DEFAULT_BASE, RopeConfig, RopeScaling, checked_divisors, checked_size, unknown_scaling,
     yarn_magnitude,
 };
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::metadata::Metadata;
 
 const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
 
-impl RopeRecipe {
+impl RopeConfig {
     pub fn from_folder(config: &Metadata, head_size: usize, context: usize) -> Result<Self> {
         config.refuse_unless("rope_interleaved", &false, "interleaved RoPE in a folder")?;
         // transformers 5 moved everything into `rope_parameters`, by kind of layer if they differ.

@@ -1,13 +1,13 @@
 //! Rotary embeddings as a GGUF file describes them.
 
 use super::{
-    DEFAULT_BASE, RopeRecipe, RopeScaling, checked_divisors, checked_size, unknown_scaling,
+    DEFAULT_BASE, RopeConfig, RopeScaling, checked_divisors, checked_size, unknown_scaling,
 };
 use crate::architectures::decoder::Config;
 use crate::error::Result;
 use crate::weights::Weights;
 
-impl RopeRecipe {
+impl RopeConfig {
     pub fn from_gguf(
         config: &Config,
         head_size: usize,

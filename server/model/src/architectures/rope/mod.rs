@@ -46,7 +46,7 @@ pub struct RopeOptions {
 }
 
 /// All that goes into a [`Rope`].
-pub(super) struct RopeRecipe {
+pub(super) struct RopeConfig {
     pub pairs: RopePairs,
     rotated: usize,
     base: f32,
@@ -73,7 +73,7 @@ struct Yarn {
     magnitude: Option<f64>,
 }
 
-impl RopeRecipe {
+impl RopeConfig {
     fn new(rotated: usize, base: f32, original_context: usize) -> Self {
         Self {
             pairs: RopePairs::Halves,

@@ -4,31 +4,13 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::unpack::{Piece, Room, Unpacked};
+use super::pieces::{Class, Piece, Unpacked, add_scaled};
+use super::unpack::Room;
 use super::wide::{accumulate_wide, is_wide};
 use super::{ActivationBlock, STRETCH};
-use crate::kernels::{Tile, run_tiles};
+use crate::kernels::run_tiles;
 use crate::panels::PANEL;
-use crate::simd::{Kernel, Simd, prefetch};
-
-/// What the arithmetic needs to know of a format.
-pub trait Class {
-    /// In a level.
-    const BITS: usize;
-    /// In a block.
-    const PIECES: usize;
-    const HAS_MINIMUM: bool;
-}
-
-pub struct Pieces<const BITS: usize, const PIECES: usize, const HAS_MINIMUM: bool>;
-
-impl<const BITS: usize, const PIECES: usize, const HAS_MINIMUM: bool> Class
-    for Pieces<BITS, PIECES, HAS_MINIMUM>
-{
-    const BITS: usize = BITS;
-    const PIECES: usize = PIECES;
-    const HAS_MINIMUM: bool = HAS_MINIMUM;
-}
+use crate::simd::{Kernel, Simd, Tile, prefetch};
 
 /// Adds one block's products to `totals`, for `V` vectors of outputs and `T` input rows.
 #[inline(always)]
@@ -71,29 +53,7 @@ fn add_terms<S: Simd, const V: usize, const T: usize>(
     for t in 0..T {
         for v in 0..V {
             let terms = simd.dot2(pieces[v].terms, inputs[t].terms[part]);
-            sums[t][v] = simd.pin(simd.add(sums[t][v], terms));
-        }
-    }
-}
-
-/// Adds a piece's exact sums to `totals`.
-#[inline(always)]
-pub fn add_scaled<S: Simd, C: Class, const V: usize, const T: usize>(
-    simd: S,
-    sums: &[[S::Integers; V]; T],
-    pieces: [&Piece<S>; V],
-    inputs: [&ActivationBlock; T],
-    part: usize,
-    totals: &mut [[S::Floats; V]; T],
-) {
-    for t in 0..T {
-        for v in 0..V {
-            let (piece, total) = (pieces[v], &mut totals[t][v]);
-            let scale = simd.mul(piece.scale, simd.splat(inputs[t].scale));
-            *total = simd.mul_add(simd.to_floats(sums[t][v]), scale, *total);
-            if C::HAS_MINIMUM {
-                *total = simd.mul_add(piece.minimum, simd.splat(inputs[t].sums[part]), *total);
-            }
+            sums[t][v] = simd.barrier(simd.add(sums[t][v], terms));
         }
     }
 }

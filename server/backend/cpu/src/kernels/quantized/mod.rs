@@ -13,17 +13,20 @@
 
 mod accumulate;
 mod activations;
+mod pieces;
 mod unpack;
 mod wide;
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-use self::accumulate::{Class, Multiply, Pieces, accumulate};
-pub use self::activations::{ActivationBlock, Quantize};
+use self::accumulate::{Multiply, accumulate};
+pub use self::activations::Quantize;
+use self::pieces::{Class, Pieces};
 use self::unpack::{Packed, Packing, Room, UnpackStretch, unpack};
 use super::PREFETCH_DISTANCE;
 use crate::panels::{Layout, PANEL};
+pub use crate::simd::ActivationBlock;
 use crate::simd::{Cpu, Kernel, Simd, prefetch};
 use penstock_backend::tensor::Format;
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use super::STRETCH;
-use super::accumulate::Class;
+use super::pieces::{Class, Piece, Unpacked};
 use super::wide::{Widened, is_wide};
 use crate::panels::{GROUP_BYTES, Layout, PANEL, byte_mask, multiplier_bytes, planes};
 use crate::simd::{Kernel, Simd};
@@ -23,22 +23,6 @@ pub struct Packed<const BITS: usize, const MULTIPLIERS: usize>;
 impl<const BITS: usize, const MULTIPLIERS: usize> Packing for Packed<BITS, MULTIPLIERS> {
     const BITS: usize = BITS;
     const MULTIPLIERS: usize = MULTIPLIERS;
-}
-
-/// One block of one vector of rows.
-#[repr(C)]
-pub struct Unpacked<S: Simd> {
-    pub quads: [S::Integers; 8],
-    pub pieces: [Piece<S>; 2],
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Piece<S: Simd> {
-    /// The sum of the levels in the low 16 bits, and minus the bias in the high.
-    pub terms: S::Integers,
-    pub scale: S::Floats,
-    pub minimum: S::Floats,
 }
 
 /// Space for `[STRETCH][vector]` of [`Unpacked`] or of the larger [`Widened`], at any vector width.

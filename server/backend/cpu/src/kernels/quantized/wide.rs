@@ -4,8 +4,7 @@
 //! codes make one pair and its odd codes another. The sums equal those of `accumulate`.
 
 use super::ActivationBlock;
-use super::accumulate::{Class, add_scaled};
-use super::unpack::{Piece, Unpacked};
+use super::pieces::{Class, Piece, Unpacked, add_scaled};
 use crate::simd::{Simd, for_eight};
 
 pub const fn is_wide<S: Simd, C: Class>() -> bool {
@@ -51,7 +50,7 @@ pub fn accumulate_wide<S: Simd, C: Class, const V: usize, const T: usize>(
         for t in 0..T {
             for v in 0..V {
                 let products = simd.dot2(weights[v].pairs[parity][quad], pairs[t][parity][quad]);
-                sums[t][v] = simd.pin(simd.add(sums[t][v], products));
+                sums[t][v] = simd.barrier(simd.add(sums[t][v], products));
             }
         }
     });

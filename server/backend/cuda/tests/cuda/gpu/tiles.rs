@@ -1,7 +1,9 @@
 //! Whichever thread blocks compute a product on tensor cores, its bits are the same.
 
 use fastrand::Rng;
-use penstock_backend::{AdapterScales, DType, Graph, GraphBuilder, KvType, LowRank, Tensor};
+use penstock_backend::{
+    Activation, AdapterScales, DType, Graph, GraphBuilder, KvType, LowRank, Tensor,
+};
 use penstock_cuda::plan::Tile;
 use penstock_suite::assert_near;
 use penstock_suite::fixtures::{
@@ -15,7 +17,9 @@ fn block(dtype: DType, [width, hidden]: [usize; 2]) -> Graph {
     let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(1));
     let stream = graph.embed(random(&mut rng, DType::F32, [VOCABULARY, width]));
     let mut weight = |rows, columns| random(&mut rng, dtype, [rows, columns]);
-    let gated = graph.swiglu(stream, weight(hidden, width), weight(hidden, width)).unwrap();
+    let gated = graph
+        .gated(stream, Activation::Silu, weight(hidden, width), weight(hidden, width))
+        .unwrap();
     graph.project_onto(stream, gated, weight(width, hidden)).unwrap();
     let kept = graph.keep_output_rows(stream).unwrap();
     let matrices = [(); 3].map(|()| weight(VOCABULARY, width));

@@ -1,12 +1,12 @@
 // The driver's calls on devices and memory.
-#include "driver.h"
-
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <vector>
 
 #include "card.h"
+#include "driver.h"
+#include "streams.h"
 #include "threads.h"
 
 namespace {
@@ -57,16 +57,6 @@ int attribute_value(int attribute) {
 }
 
 }  // namespace
-
-int fault() {
-  int code = OK;
-  const char* path = getenv("STAND_IN_FAULT");
-  if (FILE* file = path ? fopen(path, "r") : nullptr) {
-    if (fscanf(file, "%d", &code) != 1) code = OK;
-    fclose(file);
-  }
-  return code;
-}
 
 CALL(cuInit, (unsigned), {
   if (!gpus.empty()) return OK;
