@@ -30,7 +30,8 @@ use self::process::Process;
 const CHAT: &str = "/v1/chat/completions";
 const LATENCY_ROUNDS: usize = 5000;
 const STREAMS: usize = 10_000;
-const SPARE_SOCKETS: usize = 25;
+/// Half of the descriptors that the gateway keeps for itself, and one for its metrics.
+const SPARE_SOCKETS: usize = 513;
 const EVENTS_READ: usize = 4;
 const SERVERS: usize = 4;
 /// It shares no factor with the servers, or round robin would be perfect affinity.
@@ -108,7 +109,8 @@ async fn streams() {
     }
 
     let mock = Mock::start(async || marked_stream(usize::MAX)).await;
-    let (gateway, body) = (Process::gateway(&[&mock.url], &[]).await, chat_request());
+    let roomy = ["--memory-per-caller", "1024", "--silence-timeout", "600"];
+    let (gateway, body) = (Process::gateway(&[&mock.url], &roomy).await, chat_request());
     let opened = stream::iter(0..count).map(|_| gateway.post(CHAT, &body)).buffer_unordered(64);
     let mut answers: Vec<_> = opened.collect().await;
     for _ in 0..EVENTS_READ {
@@ -117,9 +119,7 @@ async fn streams() {
         }
     }
     let open = gateway.metric("penstock_gateway_requests_active").await;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.child.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let mebibytes = peak.unwrap().trim().parse::<f64>().unwrap() / 1024.0;
+    let mebibytes = gateway.peak_mebibytes();
     println!("streams: {open} open, {mebibytes:.0} MiB resident at the peak");
 }
 

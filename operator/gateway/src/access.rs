@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, HeaderValue};
-use penstock_policy::{Admission, Admitted, KeyRing, Policy, TenantLimits, keys_in, presented_key};
+use penstock_policy::{Admission, Admitted, KeyRing, Policy, keys_in, presented_key};
+use penstock_wire::status::TenantStatus;
 
+use crate::caller::{Identity, Tenant};
 use crate::error::Refusal;
 
 #[derive(Default)]
@@ -17,15 +19,10 @@ pub struct KeyFiles {
 }
 
 impl KeyFiles {
-    pub fn admission(&self) -> Admission {
+    fn admission(&self) -> Admission {
         let service_keys = self.api_keys.as_deref().map(KeyRing::read_file);
         Admission { keys_dir: self.tenants.clone(), service_keys }
     }
-}
-
-pub struct Tenant {
-    pub name: String,
-    pub limits: TenantLimits,
 }
 
 /// The keys as they were last read.
@@ -54,12 +51,17 @@ impl Access {
         }
     }
 
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Option<Arc<Tenant>>, Refusal> {
+    pub fn admit(&self, headers: &HeaderMap) -> Result<Identity, Refusal> {
         match self.admission.admit(&self.policy, &self.tenant_keys, presented_key(headers)) {
-            Some(Admitted::Tenant(index)) => Ok(Some(self.tenants[index].clone())),
-            Some(Admitted::Key(_) | Admitted::Anonymous) => Ok(None),
+            Some(Admitted::Tenant(index)) => Ok(Identity::Tenant(self.tenants[index].clone())),
+            Some(Admitted::Key(id)) => Ok(Identity::Key(id)),
+            Some(Admitted::Anonymous) => Ok(Identity::Anonymous),
             None => Err(Refusal::Unauthorized),
         }
+    }
+
+    pub fn needs_key(&self) -> bool {
+        self.admission.needs_key(&self.policy)
     }
 
     pub fn admit_admin(&self, headers: &HeaderMap) -> Result<(), Refusal> {
@@ -68,6 +70,14 @@ impl Access {
 
     pub fn limited(&self) -> impl Iterator<Item = &Tenant> {
         self.tenants.iter().map(|tenant| &**tenant).filter(|tenant| tenant.limits.has_quota())
+    }
+
+    pub fn tenants(&self) -> Vec<TenantStatus> {
+        let status = |(index, tenant): (usize, &Arc<Tenant>)| TenantStatus {
+            name: tenant.name.clone(),
+            keys: self.tenant_keys.count(index),
+        };
+        self.tenants.iter().enumerate().map(status).collect()
     }
 
     pub fn problems(&self) -> Vec<&String> {

@@ -6,18 +6,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::Json;
-use axum::extract::Request;
+use axum::body::to_bytes;
+use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};
+use penstock_policy::MAX_BODY_BYTES;
 use penstock_traffic::{Assignment, STATUS_WAIT};
 use tempfile::NamedTempFile;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::warn;
 
 use crate::error::Refusal;
-use crate::front;
 use crate::gateway::Gateway;
-use crate::message::Message;
+use crate::public::health;
 
 #[derive(Clone)]
 pub struct Admin {
@@ -25,36 +27,44 @@ pub struct Admin {
     pub state_file: Option<PathBuf>,
 }
 
-impl Admin {
-    pub async fn answer(self, request: Request) -> Response {
-        match (request.method(), request.uri().path()) {
-            (&Method::GET, "/health") => front::health(&self.gateway),
-            (&Method::GET, "/metrics") => self.gateway.metrics.page(),
-            _ => self.command(request).await.into_response(),
-        }
+pub async fn answer(State(admin): State<Admin>, request: Request) -> Response {
+    match (request.method(), request.uri().path()) {
+        (&Method::GET, "/health") => health(&admin.gateway),
+        (&Method::GET, "/metrics") => admin.gateway.metrics.page(),
+        _ => admin.command(request).await.into_response(),
     }
+}
 
-    async fn command(&self, request: Request) -> Result<Response, Refusal> {
-        self.gateway.access().admit_admin(request.headers())?;
-        let message = Message::read(request, &<_>::default()).await?;
-        match (&message.method, message.target.path()) {
+impl Admin {
+    async fn command(self, request: Request) -> Result<Response, Refusal> {
+        let gateway = self.gateway.clone();
+        gateway.access().admit_admin(request.headers())?;
+        match (request.method(), request.uri().path()) {
             (&Method::GET, "/admin/status") => {
-                if message.target.query() == Some("wait") {
-                    let _ = timeout(STATUS_WAIT, self.gateway.demand.wait_for_a_request()).await;
+                if request.uri().query() == Some("wait") {
+                    let _ = timeout(STATUS_WAIT, gateway.demand.wait_for_a_request()).await;
                 }
             }
             (&Method::PUT, "/admin/assignment") => {
-                let invalid = |cause| Refusal::Invalid(format!("{cause:#}"));
-                self.assign(&message.body).map_err(invalid)?;
-                if let Some(path) = &self.state_file
-                    && let Err(cause) = store(path, &message.body)
-                {
-                    warn!("cannot write --state-file {}: {cause}", path.display());
-                }
+                let body = to_bytes(request.into_body(), MAX_BODY_BYTES).await;
+                let body = body.map_err(|cause| Refusal::broken_body(&cause))?;
+                let assigned = spawn_blocking(move || self.assign_and_store(&body)).await;
+                let assigned = assigned.map_err(Into::into).flatten();
+                assigned.map_err(|cause| Refusal::Invalid(format!("{cause:#}")))?;
             }
             _ => return Err(Refusal::NotFound),
         }
-        Ok(Json(self.gateway.status()).into_response())
+        Ok(Json(gateway.status()).into_response())
+    }
+
+    fn assign_and_store(&self, json: &[u8]) -> Result<()> {
+        self.assign(json)?;
+        if let Some(path) = &self.state_file
+            && let Err(cause) = store(path, json)
+        {
+            warn!("cannot write --state-file {}: {cause}", path.display());
+        }
+        Ok(())
     }
 
     /// Takes up the assignment that an earlier process stored, if there is one.

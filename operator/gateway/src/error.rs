@@ -1,9 +1,11 @@
 //! The errors that the gateway makes itself, in the server's shapes.
 
 use axum::http::StatusCode;
-use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::response::{IntoResponse, Response};
-use penstock_policy::{BodyRefusal, OverQuota};
+use penstock_policy::{MAX_BODY_BYTES, OverQuota};
+use penstock_process::{ClaimError, ForeignOrigin};
+use penstock_wire::routes::Operation;
 use serde_json::{Value, json};
 
 pub const JSON: &str = "application/json; charset=utf-8";
@@ -12,8 +14,14 @@ pub const JSON: &str = "application/json; charset=utf-8";
 pub enum Refusal {
     #[error("{0}")]
     Invalid(String),
+    #[error("The request body is larger than {} MiB", MAX_BODY_BYTES >> 20)]
+    BodyTooLarge,
     #[error(transparent)]
-    Body(#[from] BodyRefusal),
+    Memory(#[from] penstock_budget::Refusal),
+    #[error("{0}")]
+    Busy(String),
+    #[error(transparent)]
+    Origin(#[from] ForeignOrigin),
     #[error("Invalid API Key")]
     Unauthorized,
     #[error("The header {0} is for the gateway's own use")]
@@ -28,29 +36,44 @@ pub enum Refusal {
     HoldFull,
     #[error("No server became ready in {0} s")]
     HeldTooLong(u64),
-    #[error("The connection to a server broke {0} times in a row")]
-    KeepsBreaking(u32),
+    #[error("Two servers broke while they had this request, so it is refused for some minutes")]
+    BreaksServers,
     #[error("The server was lost, and the stream cannot go on exactly: {0}")]
     NotResumable(String),
 }
 
+impl From<ClaimError> for Refusal {
+    fn from(error: ClaimError) -> Self {
+        match error {
+            ClaimError::Full(_) => Self::Busy(error.to_string()),
+            ClaimError::Memory(cause) => cause.into(),
+        }
+    }
+}
+
 impl Refusal {
+    pub fn broken_body(cause: &axum::Error) -> Self {
+        Self::Invalid(format!("The request body broke off: {cause}"))
+    }
+
     fn status_and_type(&self) -> (StatusCode, &'static str) {
         match self {
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request_error"),
-            Self::Body(BodyRefusal::TooLarge) => {
+            Self::BodyTooLarge | Self::Memory(penstock_budget::Refusal::TooLarge { .. }) => {
                 (StatusCode::PAYLOAD_TOO_LARGE, "invalid_request_error")
             }
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "authentication_error"),
-            Self::InternalHeader(_) => (StatusCode::FORBIDDEN, "permission_error"),
-            Self::OverQuota(..) | Self::Body(BodyRefusal::NoRoom) => {
+            Self::InternalHeader(_) | Self::Origin(_) => {
+                (StatusCode::FORBIDDEN, "permission_error")
+            }
+            Self::OverQuota(..) | Self::Memory(penstock_budget::Refusal::Busy) => {
                 (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error")
             }
             Self::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),
-            Self::Unassigned | Self::HoldFull | Self::HeldTooLong(_) => {
+            Self::Busy(_) | Self::Unassigned | Self::HoldFull | Self::HeldTooLong(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error")
             }
-            Self::KeepsBreaking(_) | Self::NotResumable(_) => {
+            Self::BreaksServers | Self::NotResumable(_) => {
                 (StatusCode::BAD_GATEWAY, "server_error")
             }
         }
@@ -61,10 +84,10 @@ impl Refusal {
         json!({"code": status.as_u16(), "message": self.to_string(), "type": kind})
     }
 
-    /// The last event of a stream on the route at `path`.
-    pub fn event(&self, path: &str) -> String {
+    /// The last event of a stream of this operation.
+    pub fn event(&self, operation: Option<Operation>) -> String {
         let error = self.detail();
-        if path.ends_with("/messages") || path.ends_with("/responses") {
+        if operation.is_some_and(Operation::names_its_events) {
             let event = json!({"type": "error", "message": error["message"], "error": error});
             format!("event: error\ndata: {event}\n\n")
         } else {
@@ -75,7 +98,7 @@ impl Refusal {
     fn retry_after(&self) -> Option<u64> {
         match self {
             Self::OverQuota(_, over) => Some(over.retry_after()),
-            Self::Body(BodyRefusal::NoRoom) => Some(1),
+            Self::Memory(penstock_budget::Refusal::Busy) => Some(1),
             _ => (self.status_and_type().0 == StatusCode::SERVICE_UNAVAILABLE).then_some(1),
         }
     }
@@ -83,7 +106,7 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let headers = [(CONTENT_TYPE, JSON), (ACCESS_CONTROL_ALLOW_ORIGIN, "*")];
+        let headers = [(CONTENT_TYPE, JSON)];
         let retry = self.retry_after().map(|seconds| [(RETRY_AFTER, seconds)]);
         let body = json!({"error": self.detail()}).to_string();
         (self.status_and_type().0, headers, retry, body).into_response()

@@ -2,6 +2,9 @@
 
 use penstock_wire::relay::{Mark, Position};
 
+/// An answer's position, and its text in the header of a resume.
+const POSITION_BYTES: usize = 256;
+
 #[derive(Default)]
 pub struct Events {
     /// Whether the server follows each group of events with a mark.
@@ -14,6 +17,8 @@ pub struct Events {
     pub delivered: Vec<Position>,
     /// Whether anything but comments has been let go.
     pub has_begun: bool,
+    /// The groups of events that took the answer further than it had been.
+    pub advances: u64,
     pub last_mark: Option<Mark>,
 }
 
@@ -21,10 +26,16 @@ impl Events {
     /// Forgets what the last connection left unfinished.
     pub fn connect(&mut self, is_marked: bool) {
         (self.is_marked, self.pending, self.event_start) = (is_marked, Vec::new(), 0);
-        self.lines = Lines::default();
+        (self.lines, self.last_mark) = (Lines::default(), None);
     }
 
-    /// Gives what may now be delivered, and whether it holds more than comments.
+    /// The memory that it needs to take in so many more bytes.
+    pub fn cost(&self, more: usize) -> usize {
+        2 * (self.pending.len() + more) + POSITION_BYTES * self.delivered.len()
+    }
+
+    /// Gives what may now be delivered, and whether it holds more than comments. The error event of
+    /// a stream that has failed is kept back, since another server may go on in its place.
     pub fn push(&mut self, chunk: &[u8]) -> (Vec<u8>, bool) {
         let (mut ready, mut has_news) = (Vec::new(), false);
         self.pending.reserve(chunk.len());
@@ -35,13 +46,21 @@ impl Events {
             if let Some(mark) = Mark::parse(event).filter(|_| self.is_marked) {
                 self.pending.truncate(self.event_start);
                 self.note(mark);
+                if mark == Mark::Failed {
+                    break;
+                }
                 has_news = true;
             } else if self.is_marked && !(is_comment && self.event_start == 0) {
                 self.event_start = self.pending.len();
                 continue;
             }
             has_news |= !is_comment;
-            ready.append(&mut self.pending);
+            self.advances += u64::from(!self.is_marked && !is_comment);
+            if ready.is_empty() {
+                std::mem::swap(&mut ready, &mut self.pending);
+            } else {
+                ready.append(&mut self.pending);
+            }
             self.event_start = 0;
         }
         if self.pending.is_empty() {
@@ -55,18 +74,24 @@ impl Events {
         self.last_mark = Some(mark);
         let Mark::At(position) = mark else { return };
         match self.delivered.binary_search_by_key(&position.answer, |known| known.answer) {
-            Ok(index) => self.delivered[index] = position,
-            Err(index) => self.delivered.insert(index, position),
+            Ok(index) => {
+                let known = std::mem::replace(&mut self.delivered[index], position);
+                self.advances += u64::from(position.updates > known.updates);
+            }
+            Err(index) => {
+                self.delivered.insert(index, position);
+                self.advances += 1;
+            }
         }
     }
 
-    pub fn is_whole(&self) -> bool {
-        matches!(self.last_mark, Some(Mark::End | Mark::Failed))
+    pub fn is_marked(&self) -> bool {
+        self.is_marked
     }
 
-    /// What is left when a stream without marks ends in good order.
-    pub fn rest(&mut self) -> Option<Vec<u8>> {
-        (!self.is_marked).then(|| std::mem::take(&mut self.pending))
+    /// What has not been let go.
+    pub fn rest(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.pending)
     }
 }
 

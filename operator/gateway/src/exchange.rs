@@ -1,133 +1,115 @@
 //! One request's search for a server that answers it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
-use axum::body::Body;
-use axum::extract::Request;
-use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderValue, StatusCode};
-use axum::response::Response;
-use penstock_traffic::{Pool, Prefix};
-use penstock_wire::relay::{self, DECLINED, PIN_HEADER, Pin};
+use axum::http::{Response, StatusCode};
+use futures::future::OptionFuture;
+use hyper::body::Incoming;
+use penstock_traffic::{Break, Pool, Stage, Verdict};
+use penstock_wire::relay::{self, DECLINED, Pin};
 use ring::rand::{SystemRandom, generate};
-use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{sleep, sleep_until};
 
-use crate::demand::Visit;
+use crate::caller::Account;
+use crate::demand::{Active, Hold};
 use crate::error::Refusal;
 use crate::gateway::Gateway;
-use crate::message::{Message, forwarded};
-use crate::pools::{Lease, Wish};
+use crate::handoff::{self, Outcome};
+use crate::health;
+use crate::lease::Lease;
+use crate::message::{Message, Summary};
+use crate::pools::{Miss, Selector};
 use crate::quotas::Ticket;
+use crate::sync::lock;
 use crate::upstream::Fault;
-use crate::{conversations, handoff, stream};
 
-/// A request that kills its server must not go on to kill them all.
-const MAX_BREAKS: u32 = 5;
-/// Tells the client the seed that stood in for a random one.
-const SEED_HEADER: &str = "x-penstock-seed";
-/// Parsed JSON can take forty times its size, so a larger body is routed by its first bytes.
-const MAX_PARSED_BYTES: usize = 1 << 20;
 const ID_LENGTH: usize = 32;
+/// How long a suspect waits for a server to itself, while servers are ready.
+const TRIAL_WAIT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Exchange {
     pub gateway: Arc<Gateway>,
+    pub account: Arc<Account>,
     pub message: Message,
-    pub prefix: Prefix,
+    summary: Summary,
     /// Present on the routes that generate.
     pub pin: Option<Pin>,
     /// The revision that it is bound to, once some of its answer is out.
     pub revision: Option<String>,
-    /// Since the client last got some of its answer.
-    pub breaks: u32,
     is_canary: bool,
-    _visit: Visit,
+    history: History,
+    _active: Active,
     _ticket: Option<Ticket>,
+}
+
+#[derive(Default)]
+struct History {
+    /// Some server has got its answer under way.
+    is_under_way: bool,
+    is_on_trial: bool,
+    /// Since the answer last got further.
+    breaks: u32,
+    longest_run: Duration,
+    /// The server that it last lost, and when.
+    lost: Option<(u64, Instant)>,
 }
 
 pub struct Opened {
     pub lease: Lease,
-    pub response: Response<Body>,
+    pub response: Response<Incoming>,
 }
 
 impl Exchange {
     pub fn new(
         gateway: Arc<Gateway>,
-        message: Message,
-        tenant: &str,
+        account: Arc<Account>,
+        (message, summary): (Message, Summary),
         ticket: Option<Ticket>,
     ) -> Self {
-        let generates = message.generates();
-        let prefix = if generates {
-            prefix_of(tenant, &message.body)
-        } else {
-            Prefix::arbitrary(fastrand::u64(..))
-        };
         Self {
-            prefix,
-            pin: (generates && !conversations::is_recorded(&message)).then(fresh_pin),
+            pin: (message.generates() && !message.is_recorded()).then(fresh_pin),
             revision: None,
-            breaks: 0,
-            is_canary: message.runs_the_model() && gateway.pools.is_canary_turn(),
-            _visit: gateway.demand.visit(),
+            is_canary: message.work().is_some() && gateway.pools.is_canary_turn(),
+            history: History::default(),
+            _active: gateway.demand.begin(&account.load),
             _ticket: ticket,
+            summary,
             message,
+            account,
             gateway,
-        }
-    }
-
-    /// An answer that is not a stream is read whole, so that one which breaks off can be asked again.
-    pub async fn answer(mut self) -> Result<Response, Refusal> {
-        loop {
-            let mut opened = self.open().await?;
-            let mut response = Response::new(Body::empty());
-            *response.status_mut() = opened.response.status();
-            response.headers_mut().extend(forwarded(opened.response.headers()));
-            if let Some(pin) = &self.pin {
-                response.headers_mut().insert(SEED_HEADER, pin.seed.into());
-            }
-            if is_stream(&opened.response) {
-                return Ok(response.map(|_| stream::relay(self, opened)));
-            }
-            opened.lease.answer_began();
-            match opened.lease.upstream.read_all(opened.response.into_body()).await {
-                Ok(whole) => return Ok(response.map(|_| whole.into())),
-                Err(fault) => self.count_fault(&mut opened.lease, fault)?,
-            }
-            self.gateway.metrics.retries.inc();
         }
     }
 
     /// Finds a server that takes the request. If all decline, it gives the last one's answer.
     pub async fn open(&mut self) -> Result<Opened, Refusal> {
-        let (mut declined, mut last) = (Vec::new(), None);
-        let mut deadline = None;
+        let (mut declined, mut last, mut deadline) = (Vec::new(), None, None);
         loop {
             let Some(mut lease) = self.lease(&declined, &mut deadline).await? else {
                 let cause = "no server of the same revision is ready";
                 return last.ok_or_else(|| Refusal::NotResumable(cause.into()));
             };
-            let response = match handoff::attempt(self, &lease).await {
-                Some(response) => Ok(response),
-                None if self.message.generates() => {
-                    lease.upstream.send_lean(self.request(self.pin.as_ref())).await
-                }
-                None => lease.upstream.send(self.message.request()).await,
-            };
-            match response {
-                Ok(response) => {
+            match self.attempt(&mut lease).await {
+                Outcome::Answered(response) => {
                     let status = response.status();
                     lease.has_failed =
                         status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
                     let is_declined = status == DECLINED && self.revision.is_some();
-                    if status != StatusCode::SERVICE_UNAVAILABLE && !is_declined {
+                    if status == StatusCode::SERVICE_UNAVAILABLE || is_declined {
+                        self.cancel_trial();
+                        declined.push(lease.server.id);
+                        last = Some(Opened { lease, response });
+                    } else if status == StatusCode::INTERNAL_SERVER_ERROR
+                        && Box::pin(health::has_stopped(&lease.server)).await
+                    {
+                        self.lose(&mut lease, Fault::Failed)?;
+                    } else {
                         return Ok(Opened { lease, response });
                     }
-                    declined.push(lease.upstream.id);
-                    last = Some(Opened { lease, response });
                 }
-                Err(fault) => self.count_fault(&mut lease, fault)?,
+                Outcome::Lost(fault) => self.lose(&mut lease, fault)?,
+                Outcome::LostPrefill(mut prefill, fault) => self.lose(&mut prefill, fault)?,
             }
             if self.revision.is_none() {
                 self.gateway.metrics.retries.inc();
@@ -135,74 +117,163 @@ impl Exchange {
         }
     }
 
-    pub fn request(&self, pin: Option<&Pin>) -> Request {
-        let mut request = self.message.request();
-        if let Some(pin) = pin {
-            let pin = serde_json::to_vec(pin).ok().and_then(|pin| HeaderValue::try_from(pin).ok());
-            request.headers_mut().insert(PIN_HEADER, pin.expect("a pin is printable"));
-            self.gateway.sign(request.headers_mut());
+    async fn attempt(&self, lease: &mut Lease) -> Outcome {
+        let Self { gateway, account, message, summary, .. } = self;
+        let is_first = self.history.lost.is_none() && !self.history.is_on_trial;
+        if let Some(pin) = self.pin.as_ref().filter(|_| is_first && !lease.is_warm) {
+            let request = handoff::Request { gateway, account, message, pin };
+            if let Some(outcome) = request.attempt(&summary.outline.prefix, lease).await {
+                return outcome;
+            }
         }
-        request
+        let request = gateway.request(message, self.pin.as_ref());
+        lease.send(request).await.map_or_else(Outcome::Lost, Outcome::Answered)
     }
 
-    /// The server is left out until it passes a probe.
-    pub fn count_fault(&mut self, lease: &mut Lease, fault: Fault) -> Result<(), Refusal> {
-        lease.has_failed = true;
-        self.is_canary = false;
-        self.gateway.pools.set_ready(&lease.upstream, false);
-        self.breaks += u32::from(fault == Fault::Broke);
-        if self.breaks < MAX_BREAKS { Ok(()) } else { Err(Refusal::KeepsBreaking(self.breaks)) }
+    /// A body that was too large to parse has not said so.
+    pub fn note_stream(&mut self) {
+        self.summary.outline.is_streamed = true;
+    }
+
+    /// A server has answered, or has taken the stream further than it had been.
+    pub fn note_progress(&mut self) {
+        let history = &mut self.history;
+        if !history.is_under_way || history.is_on_trial || history.breaks > 0 {
+            (history.is_under_way, history.is_on_trial, history.breaks) = (true, false, 0);
+            lock(&self.gateway.quarantine).acquit(&self.summary.digest);
+        }
+    }
+
+    /// Only a connection that cannot be made takes a server out. Whether one that broke off is still
+    /// well, its health check says, so that nothing a caller sends can do that.
+    pub fn lose(&mut self, lease: &mut Lease, fault: Fault) -> Result<(), Refusal> {
+        if fault == Fault::Local {
+            self.cancel_trial();
+            return Err(Refusal::Busy("The gateway cannot open another connection".into()));
+        }
+        (lease.has_failed, self.is_canary) = (true, false);
+        if let Fault::Refused | Fault::Unreachable = fault {
+            self.gateway.pools.set_ready(&lease.server, None);
+            self.cancel_trial();
+            return Ok(());
+        }
+        let (history, now) = (&mut self.history, Instant::now());
+        let state = lock(&lease.server.state);
+        let (company, is_draining) = (state.company(), state.is_draining());
+        drop(state);
+        let was_resent = history.lost.replace((lease.server.id, now)).is_some();
+        if is_draining && fault == Fault::Broke {
+            self.cancel_trial();
+            return Ok(());
+        }
+        history.breaks += 1;
+        let History { is_under_way, is_on_trial, breaks, longest_run, .. } = *history;
+        let stage = if is_on_trial || !self.summary.outline.is_streamed {
+            Stage::Unanswered { is_trial: is_on_trial }
+        } else if !is_under_way && !was_resent {
+            Stage::Opening
+        } else if breaks == 1 {
+            Stage::Streaming
+        } else {
+            Stage::Replaying { breaks, longest_run }
+        };
+        (history.is_on_trial, history.longest_run) = (false, longest_run.max(now - lease.taken));
+        let (request, caller, server) = (self.summary.digest, self.account.id, lease.server.id);
+        let lost = Break { request, caller, server, sent: lease.taken, stage, company };
+        lock(&self.gateway.quarantine).report(&lost, now);
+        Ok(())
+    }
+
+    fn cancel_trial(&mut self) {
+        if std::mem::take(&mut self.history.is_on_trial) {
+            lock(&self.gateway.quarantine).cancel_trial(&self.summary.digest);
+        }
     }
 
     /// Waits while no server is ready. Gives nothing if some are, and none of them will do.
     async fn lease(
-        &self,
+        &mut self,
         except: &[u64],
         deadline: &mut Option<Instant>,
     ) -> Result<Option<Lease>, Refusal> {
-        let Gateway { pools, demand, settings, metrics, .. } = &*self.gateway;
+        let gateway = self.gateway.clone();
+        let Gateway { pools, demand, settings, metrics, .. } = &*gateway;
+        let (mut changes, mut hold, mut since) = (pools.changes(), None::<Hold>, Instant::now());
+        loop {
+            let (verdict, found) = self.try_lease(except, since.elapsed() >= TRIAL_WAIT);
+            let miss = match found {
+                _ if verdict == Verdict::Refuse => return Err(Refusal::BreaksServers),
+                Ok(lease) => {
+                    metrics.warm_routes.inc_by(lease.is_warm.into());
+                    return Ok(Some(lease));
+                }
+                Err(Miss::NoneFits) => return Ok(None),
+                Err(miss) => miss,
+            };
+            if miss == Miss::NotYet {
+                hold = None;
+            } else if hold.is_none() {
+                let Account { id, load, .. } = &*self.account;
+                hold = Some(demand.hold(*id, load, self.history.lost.is_some())?);
+            }
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + settings.hold_limit);
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = sleep(POLL_INTERVAL), if miss == Miss::NotYet || verdict != Verdict::Send => {}
+                Some(()) = OptionFuture::from(hold.as_ref().map(Hold::revoked)) => {
+                    return Err(Refusal::HoldFull);
+                }
+                () = sleep_until(deadline.into()) => {
+                    return Err(Refusal::HeldTooLong(settings.hold_limit.as_secs()));
+                }
+            }
+            if miss == Miss::NoneReady {
+                since = Instant::now();
+            }
+        }
+    }
+
+    fn try_lease(&mut self, except: &[u64], is_overdue: bool) -> (Verdict, Result<Lease, Miss>) {
+        let (mut quarantine, now) = (lock(&self.gateway.quarantine), Instant::now());
+        let verdict = quarantine.verdict(&self.summary.digest, now);
+        // A server that has just died still looks ready, and would count as a second break.
+        let is_checked = |server, checked| {
+            let is_safe = |lost| verdict == Verdict::Send && server != lost;
+            self.history.lost.is_none_or(|(lost, at)| checked > at || is_safe(lost))
+        };
+        let is_available = |server, checked| {
+            is_checked(server, checked)
+                && match verdict {
+                    Verdict::Send => true,
+                    Verdict::Try { is_next } => {
+                        is_overdue || is_next && !quarantine.is_trying(server, now)
+                    }
+                    Verdict::Wait | Verdict::Refuse => false,
+                }
+        };
         let revision = self.revision.as_deref();
-        let wanted: &[Pool] = match revision {
+        let pools: &[Pool] = match revision {
             Some(_) => &[Pool::Stable, Pool::Canary],
             None if self.is_canary => &[Pool::Canary, Pool::Stable],
             None => &[Pool::Stable],
         };
-        let wish = Wish { prefix: &self.prefix, pools: wanted, revision, except };
-        let is_choosy = revision.is_some() || !except.is_empty();
-        let (mut changes, mut hold) = (pools.changes(), None);
-        loop {
-            let can_serve = is_choosy && pools.can_serve();
-            if let Some(lease) = pools.lease(&wish) {
-                metrics.warm_routes.inc_by(lease.is_warm.into());
-                return Ok(Some(lease));
-            }
-            if can_serve {
-                return Ok(None);
-            }
-            if hold.is_none() {
-                hold = Some(demand.hold(self.message.body.len(), self.breaks > 0)?);
-            }
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + settings.hold_limit);
-            if timeout_at(deadline, changes.changed()).await.is_err() {
-                return Err(Refusal::HeldTooLong(settings.hold_limit.as_secs()));
-            }
+        let prefix = &self.summary.outline.prefix;
+        let selector = Selector { prefix, pools, revision, except, is_available: &is_available };
+        let (path, is_resent) = (self.message.probe_path(), self.history.lost.is_some());
+        let found = Lease::take(&self.gateway.pools, &selector, path, is_resent);
+        if let (Ok(lease), Verdict::Try { .. }) = (&found, verdict) {
+            quarantine.begin_trial(&self.summary.digest, lease.server.id, now);
+            self.history.is_on_trial = true;
         }
+        (verdict, found)
     }
 }
 
-pub fn is_stream<T>(response: &Response<T>) -> bool {
-    let kind = response.headers().get(CONTENT_TYPE);
-    response.status() == StatusCode::OK
-        && kind.is_some_and(|kind| {
-            kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream")
-        })
-}
-
-fn prefix_of(tenant: &str, body: &[u8]) -> Prefix {
-    let parsed = (body.len() <= MAX_PARSED_BYTES).then(|| serde_json::from_slice::<Value>(body));
-    match parsed {
-        Some(Ok(body)) => Prefix::of_request(tenant, &body),
-        _ => Prefix::of_text(tenant, &body[..body.len().min(MAX_PARSED_BYTES)], MAX_PARSED_BYTES),
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if !self.history.is_under_way || self.history.breaks > 0 {
+            lock(&self.gateway.quarantine).abandon(&self.summary.digest);
+        }
     }
 }
 

@@ -1,26 +1,32 @@
 //! What every request shares.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::http::HeaderMap;
-use penstock_policy::{BodyBudget, Policy};
-use penstock_traffic::{Assignment, Pool};
-use penstock_wire::relay::KEY_HEADER;
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderValue};
+use penstock_budget::{Budget, Limits};
+use penstock_policy::Policy;
+use penstock_process::Origins;
+use penstock_traffic::{Assignment, Pool, Quarantine};
+use penstock_wire::relay::{KEY_HEADER, PIN_HEADER, Pin};
 use penstock_wire::status::PodStatus;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::access::{Access, KeyFiles, Tenant};
+use crate::access::{Access, KeyFiles};
+use crate::caller::{Caller, Callers};
 use crate::demand::Demand;
 use crate::error::Refusal;
+use crate::health;
+use crate::message::Message;
 use crate::metrics::Metrics;
-use crate::pools::{Pools, lock};
-use crate::probe;
-use crate::quotas::{self, Quotas};
+use crate::pools::Pools;
+use crate::quotas::Quotas;
+use crate::sync::lock;
 use crate::upstream::Upstream;
 
 const KEY_INTERVAL: Duration = Duration::from_millis(500);
@@ -29,6 +35,8 @@ pub struct Settings {
     pub max_held: usize,
     pub hold_limit: Duration,
     pub silence_limit: Duration,
+    pub origins: Origins,
+    pub memory: Limits,
     pub key_files: KeyFiles,
 }
 
@@ -38,31 +46,33 @@ pub struct Gateway {
     pub pools: Pools,
     pub demand: Arc<Demand>,
     pub quotas: Quotas,
-    bodies: Mutex<HashMap<String, BodyBudget>>,
+    pub quarantine: Mutex<Quarantine>,
+    pub callers: Callers,
     access: Mutex<Arc<Access>>,
     assignment: Mutex<Option<String>>,
 }
 
 impl Gateway {
     pub fn start(settings: Settings) -> Arc<Self> {
-        let metrics = Metrics::new();
+        let (metrics, budget) = (Metrics::new(), Budget::new(settings.memory));
         let gateway = Arc::new(Self {
             pools: Pools::new(metrics.ready.clone()),
-            demand: Demand::new(settings.max_held, &metrics),
+            demand: Demand::new(settings.max_held, metrics.load.clone()),
             quotas: Quotas::default(),
             access: Mutex::new(Arc::new(Access::read(&settings.key_files, Policy::default()))),
             assignment: Mutex::default(),
-            bodies: Mutex::default(),
+            quarantine: Mutex::default(),
+            callers: Callers::new(budget.clone()),
             metrics,
             settings,
         });
         tokio::spawn(gateway.clone().reread_keys());
-        tokio::spawn(quotas::read_meters(gateway.clone()));
+        tokio::spawn(budget.return_freed_memory());
         gateway
     }
 
     /// Takes all of an assignment or none of it.
-    pub fn assign(self: &Arc<Self>, assignment: &Assignment) -> Result<()> {
+    pub fn assign(&self, assignment: &Assignment) -> Result<()> {
         let files = &self.settings.key_files;
         let former = self.access();
         let read = |text| {
@@ -88,7 +98,8 @@ impl Gateway {
         self.metrics.follow_tenants(&self.access(), &access);
         self.replace_access(access);
         for added in self.pools.assign(upstreams, assignment.canary.clone().unwrap_or_default()) {
-            tokio::spawn(probe::watch(self.clone(), Arc::downgrade(&added)));
+            let limit = self.settings.silence_limit;
+            tokio::spawn(health::watch(self.pools.clone(), Arc::downgrade(&added), limit));
         }
         *current = Some(assignment.id.clone());
         Ok(())
@@ -103,12 +114,22 @@ impl Gateway {
     }
 
     /// Until it is assigned, it does not know whether keys are needed.
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Option<Arc<Tenant>>, Refusal> {
-        if self.is_assigned() { self.access().admit(headers) } else { Err(Refusal::Unassigned) }
+    pub fn admit(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        if !self.is_assigned() {
+            return Err(Refusal::Unassigned);
+        }
+        Ok(self.callers.get(self.access().admit(headers)?))
     }
 
-    pub fn bodies_of(&self, tenant: &str) -> BodyBudget {
-        lock(&self.bodies).entry(tenant.into()).or_default().clone()
+    /// The message as a server gets it.
+    pub fn request(&self, message: &Message, pin: Option<&Pin>) -> Request {
+        let mut request = message.request();
+        if let Some(pin) = pin {
+            let pin = serde_json::to_vec(pin).ok().and_then(|pin| HeaderValue::try_from(pin).ok());
+            request.headers_mut().insert(PIN_HEADER, pin.expect("a pin is printable"));
+            self.sign(request.headers_mut());
+        }
+        request
     }
 
     pub fn sign(&self, headers: &mut HeaderMap) {
@@ -119,7 +140,8 @@ impl Gateway {
 
     pub fn status(&self) -> PodStatus {
         let assignment = lock(&self.assignment).clone();
-        PodStatus { assignment, canary: self.pools.tally(), ..self.demand.status() }
+        let (canary, tenants) = (self.pools.canary_counts(), self.access().tenants());
+        PodStatus { assignment, canary, tenants, ..self.demand.status() }
     }
 
     fn replace_access(&self, access: Access) {

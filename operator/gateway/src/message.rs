@@ -1,19 +1,29 @@
 //! A client's request, kept so that it can be sent more than once.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
 use axum::http::uri::PathAndQuery;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use futures::StreamExt;
-use penstock_policy::{BodyBudget, BodyShare};
+use penstock_budget::{Reservation, Share};
+use penstock_policy::MAX_BODY_BYTES;
+use penstock_traffic::{Digest, Outline, Prefix};
 use penstock_wire::relay::HEADER_PREFIX;
-use tokio::time::timeout;
+use penstock_wire::routes::{self, Operation, WorkKind};
+use ring::digest::{Context, SHA256};
+use tokio::task::spawn_blocking;
 
+use crate::buffer::Buffer;
+use crate::caller::Account;
 use crate::error::Refusal;
+use crate::upstream::CONNECTION_BYTES;
 
-const PAUSE_LIMIT: Duration = Duration::from_mins(1);
+const MAX_TARGET_BYTES: usize = 32 << 10;
+/// A body up to this size takes less time to read than to hand to another thread.
+const INLINE_BYTES: usize = 8 << 10;
+const SMALL_BODY_BYTES: usize = 256 << 10;
 /// They describe one connection or one framing, and not the message.
 const NOT_FORWARDED: [&str; 11] = [
     "accept-encoding",
@@ -28,71 +38,90 @@ const NOT_FORWARDED: [&str; 11] = [
     "transfer-encoding",
     "upgrade",
 ];
-const GENERATING: [&str; 9] = [
-    "/completion",
-    "/completions",
-    "/infill",
-    "/v1/completions",
-    "/chat/completions",
-    "/v1/chat/completions",
-    "/v1/messages",
-    "/responses",
-    "/v1/responses",
-];
-const POOLING: [&str; 7] = [
-    "/embedding",
-    "/embeddings",
-    "/v1/embeddings",
-    "/rerank",
-    "/reranking",
-    "/v1/rerank",
-    "/v1/reranking",
-];
 
 pub struct Message {
     pub method: Method,
     pub target: Uri,
+    /// Absent for a path that only the server knows, such as a static file's.
+    pub operation: Option<Operation>,
     headers: Vec<(HeaderName, HeaderValue)>,
     pub body: Bytes,
-    _share: BodyShare,
+    /// For the head, and for a connection to a server.
+    pub memory: Reservation,
+}
+
+/// All that the gateway reads of a body.
+pub struct Summary {
+    pub outline: Outline,
+    pub digest: Digest,
 }
 
 impl Message {
     /// Everything is copied, since a slice would keep a whole read buffer for each open stream.
-    pub async fn read(request: Request, budget: &BodyBudget) -> Result<Self, Refusal> {
+    pub async fn read(request: Request, share: &Share) -> Result<Self, Refusal> {
         let (head, body) = request.into_parts();
         let target = head.uri.path_and_query().map_or("", PathAndQuery::as_str);
-        let target = target.parse().ok().filter(|_| target.starts_with('/'));
-        let target = target.ok_or(Refusal::NotFound)?;
-        let headers = forwarded(&head.headers).collect();
-
-        let (mut chunks, mut bytes, mut share) =
-            (body.into_data_stream(), Vec::new(), budget.share());
-        let stalled = |_| Refusal::Invalid("The request body stopped arriving".into());
-        while let Some(chunk) = timeout(PAUSE_LIMIT, chunks.next()).await.map_err(stalled)? {
-            let broke = |cause| Refusal::Invalid(format!("The request body broke off: {cause}"));
-            bytes.extend_from_slice(&chunk.map_err(broke)?);
-            share.grow_to(bytes.len())?;
+        if target.len() > MAX_TARGET_BYTES {
+            return Err(Refusal::Invalid("The request's path and query are over 32 KiB".into()));
         }
-        Ok(Self {
-            method: head.method,
-            target,
-            headers,
-            body: bytes.into_boxed_slice().into(),
-            _share: share,
-        })
+        let sizes = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 64);
+        let (mut memory, head_bytes) = (share.reservation(), target.len() + sizes.sum::<usize>());
+        // The head is kept here, and again by hyper in a buffer that doubles.
+        memory.try_grow_leaving(CONNECTION_BYTES + 3 * head_bytes, spare(memory.limit(), 0))?;
+        let target: Option<Uri> = target.parse().ok().filter(|_| target.starts_with('/'));
+        let target = target.ok_or(Refusal::NotFound)?;
+        let (method, headers) = (head.method, forwarded(&head.headers).collect());
+        let operation = Operation::find(method.as_str(), target.path());
+        let body = read_body(body, share).await?;
+        Ok(Self { method, target, operation, headers, body, memory })
+    }
+
+    pub async fn summarize(&mut self, account: &Arc<Account>) -> Result<Summary, Refusal> {
+        let (mut digest, body, generates) =
+            (Context::new(&SHA256), self.body.clone(), self.generates());
+        digest.update(format!("{} {} {}\n", account.name, self.method, self.target).as_bytes());
+        let (caller, length) = (account.clone(), body.len());
+        let summarize = move || {
+            digest.update(&body);
+            let outline = if generates {
+                Outline::read(&caller.name, &body)
+            } else {
+                Outline { prefix: Prefix::arbitrary(fastrand::u64(..)), is_streamed: false }
+            };
+            let digest = digest.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
+            Summary { outline, digest }
+        };
+        let summary = if length <= INLINE_BYTES {
+            summarize()
+        } else {
+            let turn = account.parsers.clone().acquire_owned().await;
+            let mut memory = account.share.reservation();
+            memory.try_grow(if generates { Outline::cost(length) } else { 0 })?;
+            // Both move to the thread, which goes on even if the client leaves.
+            let parsing = spawn_blocking(move || (summarize(), drop((turn, memory))).0);
+            parsing.await.map_err(|cause| Refusal::Busy(cause.to_string()))?
+        };
+        self.memory.try_grow(summary.outline.prefix.heap_bytes())?;
+        Ok(summary)
+    }
+
+    pub fn work(&self) -> Option<WorkKind> {
+        self.operation?.work()
     }
 
     pub fn generates(&self) -> bool {
-        self.method == Method::POST && GENERATING.contains(&self.target.path())
+        self.work() == Some(WorkKind::Generate)
     }
 
-    pub fn runs_the_model(&self) -> bool {
-        self.generates() || (self.method == Method::POST && POOLING.contains(&self.target.path()))
+    /// Clients count the bytes of a recording, so it can have no marks.
+    pub fn is_recorded(&self) -> bool {
+        self.headers.iter().any(|(name, id)| name == "x-conversation-id" && !id.is_empty())
     }
 
-    pub fn header(&self, name: &str) -> Option<&HeaderValue> {
-        self.headers.iter().find(|(each, _)| each == name).map(|(_, value)| value)
+    /// Where to ask whether a server that does not answer this request answers any.
+    pub fn probe_path(&self) -> &'static str {
+        let own = routes::paths().find(|path| *path == self.target.path());
+        own.filter(|_| self.work().is_some()).unwrap_or("/completion")
     }
 
     pub fn request(&self) -> Request {
@@ -101,6 +130,29 @@ impl Message {
         *request.uri_mut() = self.target.clone();
         *request.headers_mut() = self.headers.iter().cloned().collect();
         request
+    }
+}
+
+/// What a new request must leave of its caller's share: room for the answers in progress, and after
+/// a large body, for small requests too.
+fn spare(share: usize, body_bytes: usize) -> usize {
+    if body_bytes > SMALL_BODY_BYTES { share / 6 } else { share / 12 }
+}
+
+async fn read_body(body: Body, share: &Share) -> Result<Bytes, Refusal> {
+    let (mut buffer, mut more) = (Buffer::new(share), body.size_hint().lower() as usize);
+    let (mut chunks, mut chunk) = (body.into_data_stream(), Bytes::new());
+    loop {
+        let length = buffer.len().saturating_add(more);
+        if length > MAX_BODY_BYTES {
+            return Err(Refusal::BodyTooLarge);
+        }
+        let spare = spare(buffer.limit(), length);
+        buffer.reserve(more, spare)?;
+        buffer.push(&std::mem::take(&mut chunk), spare)?;
+        let Some(next) = chunks.next().await else { return Ok(buffer.freeze()) };
+        chunk = next.map_err(|cause| Refusal::broken_body(&cause))?;
+        more = chunk.len();
     }
 }
 

@@ -4,9 +4,12 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use penstock_policy::OverQuota;
 use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 use crate::access::Access;
+use crate::caller::{Caller, Identity};
+use crate::demand::Load;
 use crate::error::Refusal;
 
 const REQUESTS: &str = "concurrent_requests";
@@ -15,8 +18,7 @@ const VALID: &str = "the names in this file are valid and distinct";
 
 pub struct Metrics {
     registry: Registry,
-    pub requests: IntGauge,
-    pub held: IntGauge,
+    pub load: Load,
     pub ready: IntGauge,
     pub answers: IntCounterVec,
     pub warm_routes: IntCounter,
@@ -51,11 +53,11 @@ impl Metrics {
             IntCounter::new("penstock_unauthorized_requests_total", "Requests that got 401.");
         let over_quota = Opts::new("penstock_tenant_refusals_total", "Requests that got 429.");
         let over_quota = IntCounterVec::new(over_quota, &["tenant", "reason"]);
+        let Load { requests, held } = Load::new();
         Self {
             unauthorized: listed(&registry, unauthorized.expect(VALID)),
             over_quota: listed(&registry, over_quota.expect(VALID)),
-            requests: gauge("requests_active", "Admitted requests that have not ended."),
-            held: gauge("requests_held", "Requests that wait for a server to become ready."),
+            load: Load { requests: listed(&registry, requests), held: listed(&registry, held) },
             ready: gauge("upstreams_ready", "Servers that can take a request."),
             answers,
             warm_routes: counter("warm_routes_total", "Requests sent where their prompt has been."),
@@ -96,7 +98,32 @@ impl Metrics {
     }
 
     pub fn page(&self) -> Response {
-        let page = TextEncoder::new().encode_to_string(&self.registry.gather()).expect(VALID);
-        ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page).into_response()
+        encode(&self.registry.gather())
     }
+
+    /// The public port's page. It names no tenant but the caller, and counts for a tenant only its
+    /// own requests.
+    pub fn page_for(&self, caller: &Caller) -> Response {
+        let mut by_tenant = self.over_quota.collect();
+        let Identity::Tenant(tenant) = &caller.identity else {
+            let mut series = self.registry.gather();
+            series.retain(|family| by_tenant.iter().all(|it| it.name() != family.name()));
+            return encode(&series);
+        };
+        for family in &mut by_tenant {
+            family.mut_metric().retain(|metric| {
+                let mut labels = metric.get_label().iter();
+                labels.any(|label| label.name() == "tenant" && label.value() == tenant.name)
+            });
+        }
+        by_tenant.retain(|family| !family.get_metric().is_empty());
+        let (load, mut series) = (&caller.account.load, self.ready.collect());
+        series.extend([load.requests.collect(), load.held.collect(), by_tenant].concat());
+        encode(&series)
+    }
+}
+
+fn encode(series: &[MetricFamily]) -> Response {
+    let page = TextEncoder::new().encode_to_string(series).expect(VALID);
+    ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page).into_response()
 }

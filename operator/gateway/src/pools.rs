@@ -1,7 +1,7 @@
-//! The servers that are assigned, which of them are ready, and who has which request.
+//! The servers that are assigned, which of them are ready, and how many requests each has.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use penstock_traffic::{Canary, Pool, Prefix, Router};
@@ -10,11 +10,15 @@ use prometheus::IntGauge;
 use tokio::sync::watch;
 use tracing::info;
 
+use crate::server::Server;
+use crate::sync::lock;
 use crate::upstream::Upstream;
 
 #[derive(Clone)]
-pub struct Pools {
-    state: Arc<Mutex<State>>,
+pub struct Pools(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
     changes: watch::Sender<()>,
     ready: IntGauge,
 }
@@ -27,54 +31,55 @@ struct State {
     canary: Canary,
     /// Percentage points that the canary is owed.
     canary_credit: u32,
-    tally: CanaryCounts,
+    counts: CanaryCounts,
 }
 
 struct Member {
-    upstream: Arc<Upstream>,
+    server: Arc<Server>,
     pool: Pool,
-    is_ready: bool,
+    /// When its last health check began, if it is ready.
+    checked: Option<Instant>,
     load: usize,
 }
 
 /// What a request asks of a server.
-pub struct Wish<'a> {
+pub struct Selector<'a> {
     pub prefix: &'a Prefix,
     /// In order of preference.
     pub pools: &'a [Pool],
     pub revision: Option<&'a str>,
     pub except: &'a [u64],
+    /// Whether a server that fits may have the request now, given when it was last checked.
+    pub is_available: &'a dyn Fn(u64, Instant) -> bool,
 }
 
-/// A request's place on a server, until it is dropped.
-pub struct Lease {
-    pub upstream: Arc<Upstream>,
-    pub is_warm: bool,
-    pub has_failed: bool,
-    state: Arc<Mutex<State>>,
-    taken: Instant,
-    wait: Option<Duration>,
+/// Why no server was picked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Miss {
+    NoneReady,
+    NoneFits,
+    NotYet,
 }
 
 impl Pools {
     pub fn new(ready: IntGauge) -> Self {
-        Self { state: Arc::default(), changes: watch::Sender::new(()), ready }
+        Self(Arc::new(Shared { state: Mutex::default(), changes: watch::Sender::new(()), ready }))
     }
 
     /// Replaces the members, and returns those that are new. Requests in flight are left alone.
-    pub fn assign(&self, wanted: Vec<(Upstream, Pool)>, canary: Canary) -> Vec<Arc<Upstream>> {
-        let mut state = lock(&self.state);
+    pub fn assign(&self, wanted: Vec<(Upstream, Pool)>, canary: Canary) -> Vec<Arc<Server>> {
+        let mut state = lock(&self.0.state);
         let State { members, routers, .. } = &mut *state;
         let mut former = std::mem::take(members);
         let mut added = Vec::new();
         for (upstream, pool) in wanted {
             let id = upstream.id;
             let mut member = former.remove(&id).unwrap_or_else(|| {
-                let upstream = Arc::new(upstream);
-                added.push(upstream.clone());
-                Member { upstream, pool, is_ready: false, load: 0 }
+                let server = Arc::new(Server::new(upstream));
+                added.push(server.clone());
+                Member { server, pool, checked: None, load: 0 }
             });
-            if member.is_ready && member.pool != pool {
+            if member.checked.is_some() && member.pool != pool {
                 routers[member.pool as usize].remove(id);
                 routers[pool as usize].add(id, member.load);
             }
@@ -83,119 +88,115 @@ impl Pools {
         }
         for (id, member) in former {
             routers[member.pool as usize].remove(id);
+            lock(&member.server.state).is_unassigned = true;
         }
-        if canary.step != state.tally.step {
-            state.tally = CanaryCounts { step: canary.step.clone(), ..CanaryCounts::default() };
+        if canary.step != state.counts.step {
+            state.counts = CanaryCounts { step: canary.step.clone(), ..CanaryCounts::default() };
         }
         state.canary = canary;
         self.announce(&state);
         added
     }
 
-    pub fn set_ready(&self, upstream: &Arc<Upstream>, is_ready: bool) {
-        let mut state = lock(&self.state);
-        let Some(member) = state.member(upstream).filter(|m| m.is_ready != is_ready) else {
+    /// `checked` is when the health check that it passed began.
+    pub fn set_ready(&self, server: &Arc<Server>, checked: Option<Instant>) {
+        let mut state = lock(&self.0.state);
+        let Some(member) = state.member(server) else { return };
+        let is_ready = checked.is_some();
+        if std::mem::replace(&mut member.checked, checked).is_some() == is_ready {
             return;
-        };
-        member.is_ready = is_ready;
+        }
         let (pool, load) = (member.pool, member.load);
         if is_ready {
-            state.routers[pool as usize].add(upstream.id, load);
+            state.routers[pool as usize].add(server.id, load);
         } else {
-            state.routers[pool as usize].remove(upstream.id);
+            state.routers[pool as usize].remove(server.id);
         }
         self.announce(&state);
         drop(state);
-        info!("{} is {}", upstream.url, if is_ready { "ready" } else { "not ready" });
+        info!("{} is {}", server.url, if is_ready { "ready" } else { "not ready" });
     }
 
     fn announce(&self, state: &State) {
-        self.ready.set(state.members.values().filter(|member| member.is_ready).count() as i64);
-        self.changes.send_replace(());
+        self.0.ready.set(state.ready().count() as i64);
+        self.0.changes.send_replace(());
     }
 
-    /// Subscribe before a [`Self::lease`] that may find nobody.
+    /// Subscribe before a [`Self::pick`] that may find nobody.
     pub fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+        self.0.changes.subscribe()
     }
 
     /// Whether the next request belongs to the canary's share.
     pub fn is_canary_turn(&self) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0.state);
         let credit = state.canary_credit + state.canary.percent.min(100);
         state.canary_credit = credit % 100;
         credit >= 100
     }
 
-    pub fn lease(&self, wish: &Wish) -> Option<Lease> {
-        let mut state = lock(&self.state);
+    /// Counts a request for the server until it is released. Also says whether that server has read
+    /// at least half of the prompt before.
+    pub fn pick(&self, selector: &Selector) -> Result<(Arc<Server>, bool), Miss> {
+        let mut state = lock(&self.0.state);
         let State { members, routers, .. } = &mut *state;
-        let allowed = |id| {
-            !wish.except.contains(&id)
-                && wish.revision.is_none_or(|revision| members[&id].upstream.revision == revision)
+        let fits = |member: &Member| {
+            !selector.except.contains(&member.server.id)
+                && selector.revision.is_none_or(|revision| member.server.revision == revision)
         };
-        let pick = wish
-            .pools
-            .iter()
-            .find_map(|&pool| routers[pool as usize].pick(wish.prefix, allowed))?;
-        let member = members.get_mut(&pick.member)?;
-        member.load += 1;
-        Some(Lease {
-            upstream: member.upstream.clone(),
-            is_warm: pick.is_warm,
-            has_failed: false,
-            state: self.state.clone(),
-            taken: Instant::now(),
-            wait: None,
-        })
+        let allowed = |id| {
+            let member = &members[&id];
+            fits(member) && member.checked.is_some_and(|at| (selector.is_available)(id, at))
+        };
+        let pick = |&pool: &Pool| routers[pool as usize].pick(selector.prefix, allowed);
+        if let Some(pick) = selector.pools.iter().find_map(pick) {
+            let member = members.get_mut(&pick.member).expect("routers have only members");
+            member.load += 1;
+            return Ok((member.server.clone(), pick.is_warm));
+        }
+        if state.ready().any(|member| selector.pools.contains(&member.pool) && fits(member)) {
+            Err(Miss::NotYet)
+        } else if state.routers[Pool::Stable as usize].is_empty() {
+            Err(Miss::NoneReady)
+        } else {
+            Err(Miss::NoneFits)
+        }
     }
 
-    pub fn can_serve(&self) -> bool {
-        !lock(&self.state).routers[Pool::Stable as usize].is_empty()
+    /// `wait` is how long the answer took to begin.
+    pub fn release(&self, server: &Arc<Server>, has_failed: bool, wait: Duration) {
+        let mut state = lock(&self.0.state);
+        let Some(member) = state.member(server) else { return };
+        member.load -= 1;
+        let pool = member.pool;
+        state.routers[pool as usize].release(server.id);
+        if pool == Pool::Canary {
+            let is_slow = state.canary.slow_after_ms.is_some_and(|it| wait.as_millis() > it.into());
+            state.counts.requests += 1;
+            state.counts.errors += u64::from(has_failed);
+            state.counts.slow += u64::from(is_slow);
+        }
     }
 
     /// The ready servers that answer clients.
-    pub fn serving(&self) -> Vec<Arc<Upstream>> {
-        let state = lock(&self.state);
-        let members = state.members.values().filter(|m| m.is_ready && m.pool != Pool::Prefill);
-        members.map(|member| member.upstream.clone()).collect()
+    pub fn serving(&self) -> Vec<Arc<Server>> {
+        let state = lock(&self.0.state);
+        let members = state.ready().filter(|member| member.pool != Pool::Prefill);
+        members.map(|member| member.server.clone()).collect()
     }
 
-    pub fn tally(&self) -> CanaryCounts {
-        lock(&self.state).tally.clone()
+    pub fn canary_counts(&self) -> CanaryCounts {
+        lock(&self.0.state).counts.clone()
     }
 }
 
 impl State {
+    fn ready(&self) -> impl Iterator<Item = &Member> {
+        self.members.values().filter(|member| member.checked.is_some())
+    }
+
     /// A server that was removed and assigned again has the same id, and is another member.
-    fn member(&mut self, upstream: &Arc<Upstream>) -> Option<&mut Member> {
-        self.members.get_mut(&upstream.id).filter(|member| Arc::ptr_eq(&member.upstream, upstream))
+    fn member(&mut self, server: &Arc<Server>) -> Option<&mut Member> {
+        self.members.get_mut(&server.id).filter(|member| Arc::ptr_eq(&member.server, server))
     }
-}
-
-impl Lease {
-    pub fn answer_began(&mut self) {
-        self.wait.get_or_insert_with(|| self.taken.elapsed());
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let mut state = lock(&self.state);
-        let Some(member) = state.member(&self.upstream) else { return };
-        member.load -= 1;
-        let pool = member.pool;
-        state.routers[pool as usize].release(self.upstream.id);
-        if pool == Pool::Canary {
-            let wait = self.wait.unwrap_or_else(|| self.taken.elapsed()).as_millis() as u64;
-            let is_slow = state.canary.slow_after_ms.is_some_and(|limit| wait > limit);
-            state.tally.requests += 1;
-            state.tally.errors += u64::from(self.has_failed);
-            state.tally.slow += u64::from(is_slow);
-        }
-    }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,25 +3,16 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use axum::http::StatusCode;
-use futures::future::join_all;
 use penstock_policy::{OverQuota, Quota};
-use penstock_wire::relay::{METER_PATH, Meter};
+use penstock_wire::relay::Meter;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
-use tracing::warn;
 
-use crate::access::{Access, Tenant};
+use crate::access::Access;
+use crate::caller::Tenant;
 use crate::error::Refusal;
-use crate::gateway::Gateway;
-use crate::pools::lock;
-use crate::probe;
-
-const INTERVAL: Duration = Duration::from_millis(100);
-const READ_LIMIT: Duration = Duration::from_secs(1);
-const FORGET_AFTER: Duration = Duration::from_hours(1);
+use crate::sync::lock;
 
 type Accounts = Arc<Mutex<HashMap<String, Account>>>;
 
@@ -75,14 +66,14 @@ impl Quotas {
         Ok(())
     }
 
-    fn begin_reading(&self) {
+    pub fn begin_reading(&self) {
         for account in lock(&self.accounts).values_mut() {
             account.overlapping = account.quota.requests();
         }
     }
 
     /// Each meter holds only the tokens that are new.
-    fn charge(&self, access: &Access, meters: &[Meter]) {
+    pub fn finish_reading(&self, access: &Access, meters: &[Meter], began: Instant) {
         let mut accounts = lock(&self.accounts);
         accounts.values_mut().for_each(|account| account.elsewhere = 0);
         for Tenant { name, limits } in access.limited() {
@@ -93,6 +84,8 @@ impl Quotas {
             let tokens: u64 = used().map(|used| used.tokens).sum();
             account.quota.spend(limits, tokens as usize, Instant::now());
         }
+        drop(accounts);
+        self.read.send_replace(Some(began));
     }
 }
 
@@ -101,62 +94,5 @@ impl Drop for Ticket {
         if let Some(account) = lock(&self.accounts).get_mut(&self.tenant.name) {
             account.quota.finish();
         }
-    }
-}
-
-pub async fn read_meters(gateway: Arc<Gateway>) {
-    let (quotas, mut totals) = (&gateway.quotas, Totals::new());
-    let mut was_refused = false;
-    loop {
-        let (access, began) = (gateway.access(), Instant::now());
-        let mut upstreams = gateway.pools.serving();
-        if access.limited().next().is_none() {
-            (upstreams, totals) = (Vec::new(), Totals::new());
-        }
-        quotas.begin_reading();
-        let asked = upstreams.iter().map(|upstream| probe::get(&gateway, upstream, METER_PATH));
-        let answers = join_all(asked.map(|answer| timeout(READ_LIMIT, answer))).await;
-        let answers: Vec<_> = answers.into_iter().flatten().flatten().collect();
-        let is_refused = answers.iter().any(|(status, _)| *status != StatusCode::OK);
-        if is_refused && !was_refused {
-            warn!("a server hides its meter, so quotas miss its use; check --gateway-key-file");
-        }
-        was_refused = is_refused;
-        let answers = answers.iter().filter(|(status, _)| *status == StatusCode::OK);
-        let meters = answers.filter_map(|(_, body)| serde_json::from_slice(body).ok());
-        quotas.charge(&access, &meters.map(|meter| totals.news_in(meter)).collect::<Vec<_>>());
-        quotas.read.send_replace(Some(began));
-        drop(upstreams);
-        sleep(INTERVAL).await;
-    }
-}
-
-/// Each server's last meter.
-struct Totals {
-    since: Instant,
-    last: HashMap<u64, (Instant, Meter)>,
-}
-
-impl Totals {
-    fn new() -> Self {
-        Self { since: Instant::now(), last: HashMap::new() }
-    }
-
-    /// What a server did before anyone here was counting is not charged.
-    fn news_in(&mut self, mut meter: Meter) -> Meter {
-        let was_running = Duration::from_millis(meter.age_ms) > self.since.elapsed();
-        let before = self.last.insert(meter.instance, (Instant::now(), meter.clone()));
-        if before.is_none() {
-            self.last.retain(|_, (seen, _)| seen.elapsed() < FORGET_AFTER);
-        }
-        for (name, used) in &mut meter.tenants {
-            let known = match &before {
-                Some((_, before)) => before.tenants.get(name).map_or(0, |used| used.tokens),
-                None if was_running => used.tokens,
-                None => 0,
-            };
-            used.tokens = used.tokens.saturating_sub(known);
-        }
-        meter
     }
 }

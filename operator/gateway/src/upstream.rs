@@ -2,99 +2,89 @@
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
-use std::pin::pin;
 
 use anyhow::{Context, Result, ensure};
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::Request;
 use axum::http::uri::Authority;
-use axum::http::{Response, Uri};
-use http_body_util::BodyExt;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::{self, Client};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use axum::http::{Response, StatusCode, Uri};
+use hyper::body::Incoming;
+use hyper_util::client::legacy;
 use penstock_traffic::{Destination, stable_hash};
-use tokio::sync::Notify;
 
-use crate::lean::{self, CONNECT_LIMIT, IDLE_CONNECTIONS, IDLE_LIMIT};
+use crate::client::{Client, client};
+
+/// What a connection to a server takes while it has a request: hyper's buffers, channels and tasks.
+pub const CONNECTION_BYTES: usize = 24 << 10;
+pub const BULK_CONNECTION_BYTES: usize = 4 * BULK_READ_BYTES;
+/// The least that hyper allows.
+const READ_BYTES: usize = 8 << 10;
+const BULK_READ_BYTES: usize = 128 << 10;
+/// Of an answer to a question of the gateway's own.
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+/// `ENFILE` and `EMFILE`.
+const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
 
 pub struct Upstream {
     pub id: u64,
     pub url: String,
     pub revision: String,
-    client: Client<HttpConnector, Body>,
-    lean: lean::Client,
-    /// A machine that vanishes closes no connection, so whoever waits on it must be told.
-    silence: Notify,
+    client: Client,
+    bulk: Client,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
+    /// The gateway could not open a connection, which says nothing of the server.
+    Local,
     /// Its machine is there and its port is closed: it has ended, or is draining.
     Refused,
     Unreachable,
-    /// It may have begun the request.
+    /// The connection ended, and the server may have begun the request.
     Broke,
+    /// It stopped working while it had the request.
+    Failed,
+}
+
+pub fn get(path: &'static str) -> Request {
+    let mut request = Request::new(Body::empty());
+    *request.uri_mut() = Uri::from_static(path);
+    request
 }
 
 impl Upstream {
     pub fn new(Destination { url, revision, .. }: &Destination) -> Result<Self> {
         let url = checked_url(url).with_context(|| format!("upstream {url:?}"))?;
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_LIMIT));
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_LIMIT)
-            .pool_max_idle_per_host(IDLE_CONNECTIONS)
-            .build(connector);
         let id = stable_hash(format!("{url} {revision}").as_bytes());
-        let (lean, silence) = Default::default();
-        Ok(Self { id, url, revision: revision.clone(), client, lean, silence })
+        let (client, bulk) = (client(READ_BYTES), client(BULK_READ_BYTES));
+        Ok(Self { id, url, revision: revision.clone(), client, bulk })
     }
 
     /// The request's URI is a path and a query.
-    pub async fn send(&self, mut request: Request) -> Result<Response<Body>, Fault> {
-        *request.uri_mut() = self.absolute(request.uri())?;
-        let response = self.unless_silent(self.client.request(request)).await?;
-        Ok(response.map_err(|error| fault(&error))?.map(Body::new))
+    pub async fn send(&self, request: Request) -> Result<Response<Incoming>, Fault> {
+        self.send_with(&self.client, request).await
     }
 
-    /// As [`Self::send`], for a `POST` whose body is in memory and whose answer may be a stream.
-    pub async fn send_lean(&self, request: Request) -> Result<Response<Body>, Fault> {
-        let (mut head, body) = request.into_parts();
-        head.uri = self.absolute(&head.uri)?;
-        let body = self.read_all(body).await?;
-        let socket = self.lean.connect(&head).await.map_err(|cause| unconnected(cause.kind()))?;
-        self.unless_silent(self.lean.send(socket, &head, body)).await?.map_err(|_| Fault::Broke)
+    /// For an answer of many megabytes that comes at once.
+    pub async fn send_bulk(&self, request: Request) -> Result<Response<Incoming>, Fault> {
+        self.send_with(&self.bulk, request).await
     }
 
-    fn absolute(&self, target: &Uri) -> Result<Uri, Fault> {
-        format!("{}{target}", self.url).parse().map_err(|_| Fault::Broke)
+    /// For the gateway's own questions.
+    pub async fn ask(&self, request: Request) -> Result<(StatusCode, Bytes), Fault> {
+        let (head, body) = self.send(request).await?.into_parts();
+        let body = to_bytes(Body::new(body), MAX_ANSWER_BYTES).await;
+        Ok((head.status, body.map_err(|_| Fault::Broke)?))
     }
 
-    /// The next bytes of a response, or nothing at its end.
-    pub async fn read(&self, body: &mut Body) -> Result<Option<Bytes>, Fault> {
-        let frame = self.unless_silent(body.frame()).await?.transpose();
-        Ok(frame.map_err(|_| Fault::Broke)?.map(|frame| frame.into_data().unwrap_or_default()))
-    }
-
-    pub async fn read_all(&self, body: Body) -> Result<Bytes, Fault> {
-        Ok(self.unless_silent(body.collect()).await?.map_err(|_| Fault::Broke)?.to_bytes())
-    }
-
-    /// Breaks every request that waits on it.
-    pub fn give_up(&self) {
-        self.silence.notify_waiters();
-    }
-
-    async fn unless_silent<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
-        let work = pin!(work);
-        tokio::select! {
-            biased;
-            done = work => Ok(done),
-            () = self.silence.notified() => Err(Fault::Broke),
-        }
+    async fn send_with(
+        &self,
+        client: &Client,
+        mut request: Request,
+    ) -> Result<Response<Incoming>, Fault> {
+        let uri = format!("{}{}", self.url, request.uri());
+        *request.uri_mut() = uri.parse().map_err(|_| Fault::Local)?;
+        client.request(request).await.map_err(|error| fault(&error))
     }
 }
 
@@ -110,15 +100,20 @@ fn checked_url(text: &str) -> Result<String> {
 }
 
 fn fault(error: &legacy::Error) -> Fault {
+    if !error.is_connect() {
+        return Fault::Broke;
+    }
     let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let kind = causes.find_map(|cause| cause.downcast_ref().map(io::Error::kind));
-    if error.is_connect() { kind.map_or(Fault::Refused, unconnected) } else { Fault::Broke }
-}
-
-fn unconnected(kind: ErrorKind) -> Fault {
-    match kind {
+    let Some(cause) = causes.find_map(|cause| cause.downcast_ref::<io::Error>()) else {
+        return Fault::Refused;
+    };
+    match cause.kind() {
         ErrorKind::TimedOut | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => {
             Fault::Unreachable
+        }
+        ErrorKind::AddrNotAvailable | ErrorKind::OutOfMemory => Fault::Local,
+        _ if cause.raw_os_error().is_some_and(|it| OUT_OF_DESCRIPTORS.contains(&it)) => {
+            Fault::Local
         }
         _ => Fault::Refused,
     }

@@ -4,11 +4,14 @@
 mod control;
 mod hash;
 mod prefix;
+mod prompt;
+mod quarantine;
 mod router;
 mod scaling;
 
 pub use control::{Assignment, Canary, Destination, Pool, STATUS_WAIT};
 pub use hash::stable_hash;
-pub use prefix::Prefix;
+pub use prefix::{Outline, Prefix};
+pub use quarantine::{Break, Company, Digest, Quarantine, Stage, Verdict};
 pub use router::{Pick, Router};
 pub use scaling::{Reading, Rule, Scaler};

@@ -1,72 +1,75 @@
 //! What routing knows of a prompt.
 
-use serde_json::Value;
-
 use crate::hash::{chain, stable_hash};
+use crate::prompt::Prompt;
 
 const BLOCK_BYTES: usize = 64;
+/// A turn that adds more than this is routed by its opening alone. It bounds a router's work.
+const MAX_BLOCKS: usize = 1024;
 /// How much of a plain prompt, or of a chat's first user message, tells it from others.
 const OPENING_BYTES: usize = 256;
-/// The fields of every API that hold the prompt, in the order that a model reads them.
-const PREAMBLE: [&str; 4] = ["tools", "system", "instructions", "input_extra"];
-const TURNS: [&str; 4] = ["messages", "input", "input_prefix", "prompt"];
+/// A larger body is routed by its first bytes.
+const MAX_PARSED_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Prefix {
     /// The same for every turn of a conversation.
     pub(crate) opening: u64,
-    /// A hash of the text up to the end of each whole block.
+    /// A hash of the text up to the end of each of its last whole blocks.
     pub(crate) blocks: Vec<u64>,
+    /// The count of blocks before those.
+    pub(crate) skipped: usize,
+}
+
+/// All that a gateway reads of a request to generate.
+pub struct Outline {
+    pub prefix: Prefix,
+    pub is_streamed: bool,
+}
+
+impl Outline {
+    /// The most memory that [`Self::read`] takes. Two bytes of JSON can be a token id of four, which
+    /// is held twice, in buffers that double.
+    pub fn cost(body_bytes: usize) -> usize {
+        8 * body_bytes.min(MAX_PARSED_BYTES)
+    }
+
+    pub fn read(caller: &str, body: &[u8]) -> Self {
+        let read = (body.len() <= MAX_PARSED_BYTES).then(|| serde_json::from_slice::<Prompt>(body));
+        let Some(Ok(prompt)) = read else {
+            let start = &body[..body.len().min(MAX_PARSED_BYTES)];
+            return Self {
+                prefix: Prefix::of_text(caller, start, start.len()),
+                is_streamed: false,
+            };
+        };
+        let is_streamed = prompt.stream == Some(true);
+        let (text, opening) = prompt.flatten(OPENING_BYTES);
+        Self { prefix: Prefix::of_text(caller, &text, opening), is_streamed }
+    }
 }
 
 impl Prefix {
-    /// Caches are not shared between tenants, so neither are prefixes.
-    pub fn of_request(tenant: &str, body: &Value) -> Self {
-        let mut text = Vec::new();
-        for field in PREAMBLE {
-            flatten(&body[field], &mut text);
-        }
-        let (start, mut opening) = (text.len(), None);
-        for field in TURNS {
-            let Value::Array(turns) = &body[field] else {
-                flatten(&body[field], &mut text);
-                continue;
-            };
-            for turn in turns {
-                let before = text.len();
-                flatten(turn, &mut text);
-                if turn["role"] == "user" {
-                    opening.get_or_insert(text.len().min(before + OPENING_BYTES));
-                }
-            }
-        }
-        Self::of_text(tenant, &text, opening.unwrap_or(start + OPENING_BYTES))
-    }
-
-    pub fn of_text(tenant: &str, text: &[u8], opening_bytes: usize) -> Self {
-        let seed = stable_hash(tenant.as_bytes());
-        let blocks = text.as_chunks::<BLOCK_BYTES>().0.iter().scan(seed, |hash, block| {
+    /// Caches are not shared between callers, so neither are prefixes.
+    pub fn of_text(caller: &str, text: &[u8], opening_bytes: usize) -> Self {
+        let seed = stable_hash(caller.as_bytes());
+        let chunks = text.as_chunks::<BLOCK_BYTES>().0;
+        let hashes = chunks.iter().scan(seed, |hash, block| {
             *hash = chain(*hash, block);
             Some(*hash)
         });
-        let opening = chain(seed, &text[..opening_bytes.min(text.len())]);
-        Self { opening, blocks: blocks.collect() }
+        let skipped = chunks.len().saturating_sub(MAX_BLOCKS);
+        let mut blocks = Vec::with_capacity(chunks.len() - skipped);
+        blocks.extend(hashes.skip(skipped));
+        Self { opening: chain(seed, &text[..opening_bytes.min(text.len())]), blocks, skipped }
     }
 
     /// For a request that has no prompt.
     pub fn arbitrary(number: u64) -> Self {
-        Self { opening: number, blocks: Vec::new() }
+        Self { opening: number, blocks: Vec::new(), skipped: 0 }
     }
-}
 
-fn flatten(value: &Value, text: &mut Vec<u8>) {
-    match value {
-        Value::String(string) => text.extend(string.as_bytes()),
-        Value::Number(token) => text.extend((token.as_u64().unwrap_or(0) as u32).to_le_bytes()),
-        Value::Array(items) => items.iter().for_each(|item| flatten(item, text)),
-        // Clients move this marker from turn to turn, and no model reads it.
-        Value::Object(fields) => (fields.iter().filter(|(name, _)| *name != "cache_control"))
-            .for_each(|(_, field)| flatten(field, text)),
-        Value::Null | Value::Bool(_) => {}
+    pub fn heap_bytes(&self) -> usize {
+        self.blocks.capacity() * size_of::<u64>()
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
 
-use crate::Prefix;
 use crate::hash::{chain, stable_hash};
+use crate::prefix::Prefix;
 
 const POINTS_PER_MEMBER: u8 = 64;
 /// A member takes a request while it has less than this many times the mean load.
@@ -62,7 +62,7 @@ impl Router {
             |member| self.loads.get(&member).is_some_and(|&load| load < bound) && allowed(member);
         let remembered = prefix.blocks.iter().enumerate().rev().find_map(|(index, block)| {
             let member = *self.newer.get(block).or_else(|| self.older.get(block))?;
-            let is_warm = 2 * (index + 1) >= prefix.blocks.len();
+            let is_warm = 2 * (prefix.skipped + index + 1) >= prefix.skipped + prefix.blocks.len();
             has_room(member).then_some(Pick { member, is_warm })
         });
         let pick = remembered.or_else(|| {

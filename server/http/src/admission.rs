@@ -1,14 +1,15 @@
 //! What happens before any route, in llama-server's order: CORS, the loading state, API keys, the
-//! path prefix.
+//! connection's limit, the path prefix.
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{ORIGIN, SERVER};
-use axum::http::{HeaderValue, Method};
+use axum::http::{HeaderValue, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use penstock_wire::relay::METER_PATH;
+use penstock_process::{Claim, ClaimError};
+use penstock_wire::relay::{METER_PATH, PROBE_HEADER};
 use penstock_wire::routes::Operation;
 
 use crate::access::{Access, Policies};
@@ -29,6 +30,16 @@ impl Admission {
         Self { access, cors: config.cors.clone(), prefix: config.prefix.clone() }
     }
 
+    /// Health tells a page nothing, and changes nothing.
+    fn check_origin(&self, request: &Request, needs_key: bool) -> Result<(), ApiError> {
+        let operation = |uri: Uri| Operation::find(request.method().as_str(), uri.path());
+        if self.prefix.strip(request.uri()).and_then(operation) == Some(Operation::Health) {
+            return Ok(());
+        }
+        let checked = self.cors.check(request.headers(), needs_key);
+        checked.map_err(|foreign| ApiError::Forbidden(foreign.to_string()))
+    }
+
     /// Routes reach the service and the caller only by the extensions that are set here.
     fn check(&self, request: &mut Request) -> Result<(), ApiError> {
         let uri = self.prefix.strip(request.uri());
@@ -43,7 +54,10 @@ impl Admission {
         let caller = if uri.as_ref().is_some_and(|uri| is_keyless(uri.path())) {
             self.access.admit_anyone()?
         } else {
-            self.access.admit(request.headers())?
+            let caller = self.access.admit(request.headers())?;
+            let claim = request.extensions_mut().remove::<Claim>().expect("the port adds one");
+            claim.take(caller.identity(), caller.share()).map_err(refuse_connection)?;
+            caller
         };
         *request.uri_mut() = uri.ok_or(ApiError::NotFound)?;
         request.extensions_mut().insert(caller.identity());
@@ -57,20 +71,38 @@ impl Admission {
     }
 }
 
+fn refuse_connection(refusal: ClaimError) -> ApiError {
+    match refusal {
+        ClaimError::Full(_) => ApiError::Busy(refusal.to_string()),
+        ClaimError::Memory(cause) => {
+            ApiError::TooManyRequests { cause: cause.to_string(), retry_after: 1 }
+        }
+    }
+}
+
 pub(crate) async fn admit(
     State(admission): State<Arc<Admission>>,
     mut request: Request,
     next: Next,
 ) -> Response {
+    if request.headers_mut().remove(PROBE_HEADER).is_some() {
+        (*request.method_mut(), *request.uri_mut()) = (Method::GET, admission.prefix.health());
+    }
+    let needs_key = admission.access.needs_key();
     let origin = request.headers().get(ORIGIN).cloned();
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let mut response = match (method != Method::OPTIONS).then(|| admission.check(&mut request)) {
-        None => admission.cors.preflight(),
-        Some(Ok(())) => next.run(request).await,
-        Some(Err(refusal)) => refusal.into_response(),
+    let mut response = match admission.check_origin(&request, needs_key) {
+        Err(refusal) => refusal.into_response(),
+        Ok(()) if method == Method::OPTIONS => {
+            admission.cors.preflight(request.headers(), needs_key)
+        }
+        Ok(()) => match admission.check(&mut request) {
+            Ok(()) => next.run(request).await,
+            Err(refusal) => refusal.into_response(),
+        },
     };
     tracing::debug!("{method} {:?}: {}", uri.path(), response.status().as_u16());
     response.headers_mut().insert(SERVER, HeaderValue::from_static("penstock"));
-    admission.cors.mark(origin, response.headers_mut());
+    admission.cors.mark(origin, needs_key, response.headers_mut());
     response
 }

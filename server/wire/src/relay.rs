@@ -19,6 +19,11 @@ pub const PIN_HEADER: &str = "x-penstock-relay-pin";
 pub const KEY_HEADER: &str = "x-penstock-relay-key";
 /// On a response: a digest of everything that decides its tokens.
 pub const FINGERPRINT_HEADER: &str = "x-penstock-relay-fingerprint";
+/// On a request to any route: it is answered as `/health` is. The gateway sends one where requests
+/// have gone unanswered.
+pub const PROBE_HEADER: &str = "x-penstock-relay-probe";
+/// On a preflight's answer: the server's own rule allows this origin.
+pub const ORIGIN_HEADER: &str = "x-penstock-relay-origin";
 /// Gives a [`Meter`], to the gateway's key alone.
 pub const METER_PATH: &str = "/relay/meter";
 /// The status with which a server declines a resume or a hand-off.

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use penstock_api::{Gateway, InferenceServiceSpec, PodSettings, labels};
+use penstock_process::Origins;
 use penstock_process::log::Format;
 use serde_json::{Value, json};
 
@@ -92,10 +93,24 @@ fn args(settings: &Gateway, serving: &InferenceServiceSpec, defaults: &Defaults)
         ("--state-file", Some(format!("{STATE}/assignment.json"))),
         ("--api-keys-dir", serving.api_keys_secret.as_ref().map(|_| TENANT_KEYS.into())),
         ("--log-format", (defaults.log_format == Format::Json).then(|| "json".into())),
+        ("--cors-origins", cors_origins(serving)),
         ("--max-held", settings.max_held_requests.map(|count| count.to_string())),
         ("--hold-timeout", settings.hold_seconds.map(|seconds| seconds.to_string())),
     ];
     flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten().collect()
+}
+
+/// The servers' own, since a page must be let in or refused while none of them runs.
+fn cors_origins(serving: &InferenceServiceSpec) -> Option<String> {
+    let args = &serving.server.args;
+    let flag = args.iter().enumerate().rev().find_map(|(index, arg)| {
+        match arg.replace('_', "-").strip_prefix("--cors-origins")? {
+            "" => args.get(index + 1).cloned(),
+            _ => Some(arg.split_once('=')?.1.into()),
+        }
+    });
+    let variable = serving.pod.env.iter().rfind(|it| it.name == "LLAMA_ARG_CORS_ORIGINS");
+    flag.or_else(|| variable?.value.clone()).filter(|list| list.parse::<Origins>().is_ok())
 }
 
 /// The Secret of tenants' keys that a gateway's pod has mounted.

@@ -74,6 +74,21 @@ fn quotas_keep_their_gateway_until_a_spec_without_them_has_passed() {
 }
 
 #[test]
+fn a_gateway_is_given_the_servers_origins() {
+    let variable = json!([{"name": "LLAMA_ARG_CORS_ORIGINS", "value": "https://a.test"}]);
+    for (args, env) in [
+        (json!(["--cors-origins", "*", "--cors-origins", "https://a.test"]), json!([])),
+        (json!(["--cors-origins=https://a.test"]), json!([])),
+        (json!([]), variable),
+    ] {
+        let (sim, _) =
+            Sim::settled(&json!({"gateway": {}, "server": {"args": args}, "pod": {"env": env}}));
+        let given = json!(sim.world.gateways().next())["spec"]["containers"][0]["args"].to_string();
+        assert!(given.contains(r#""--cors-origins","https://a.test""#), "{given}");
+    }
+}
+
+#[test]
 fn a_drain_takes_one_gateway_at_a_time_or_none() {
     for (declared, expected) in [(3, 1), (0, 0)] {
         let budget = json!({"maxUnavailable": declared});

@@ -100,7 +100,8 @@ async fn quotas_hold_across_servers_and_gateways() {
     ];
     let servers = join_all((0..2).map(|_| server(&model, &args))).await;
     let urls = [&*servers[0].url, &*servers[1].url];
-    let both = join_all((0..2).map(|_| Process::gateway(&urls, &args))).await;
+    let watched = [&args[..], &["--admin-port", "0"]].concat();
+    let both = join_all((0..2).map(|_| Process::gateway(&urls, &watched))).await;
     let (long, short) = (endless(), json!({"prompt": "a b c d e f", "n_predict": 1}));
 
     // With one on each server, neither is at the limit by itself.
@@ -127,8 +128,8 @@ async fn quotas_hold_across_servers_and_gateways() {
     }
 
     both[0].post("/completion", &short).await.error(401).await;
-    let page = both[0].send("GET /metrics", &[("x-api-key", "free")], &Value::Null).await;
-    let page = page.text().await;
+    let admin = both[0].logged("the admin port is ").unwrap();
+    let page = Answer::of(&admin, "GET /metrics", &[], &Value::Null).await.text().await;
     for line in [
         r#"penstock_tenant_refusals_total{reason="tokens_per_minute",tenant="thrifty"} 2"#,
         r#"penstock_tenant_refusals_total{reason="tokens_per_minute",tenant="few"} 0"#,

@@ -38,20 +38,22 @@ async fn a_body_past_the_limit_reaches_no_server() {
 
 #[tokio::test]
 async fn large_bodies_count_until_their_answers_end_and_keep_no_small_one_out() {
-    const FREE: usize = 256 << 10;
+    const SMALL: usize = 256 << 10;
     let mock = Mock::start(pending::<()>).await;
-    let gateway = Process::gateway(&[&mock.url], &[]).await;
+    let gateway = Process::gateway(&[&mock.url], &["--silence-timeout", "600"]).await;
     let forwarded = async |count| soon("the requests", async || mock.requests() == count).await;
-    // The last of these fills the budget to the byte.
+    // Large bodies may take 160 MiB of a share of 192, with their connections.
     let mut open = Vec::new();
-    for length in [MAX_BODY_BYTES; 8].into_iter().chain([9 * FREE]) {
+    for length in [MAX_BODY_BYTES; 4].into_iter().chain([31 << 20]) {
         open.push(post(&gateway, length).await);
         forwarded(open.len()).await;
     }
-    let refusal = answer(&gateway, FREE + 1).await;
+    let refusal = answer(&gateway, 1 << 20).await;
     assert!(refusal.starts_with("HTTP/1.1 429") && refusal.contains("retry-after"), "{refusal}");
-    open.push(post(&gateway, FREE).await);
-    forwarded(10).await;
+    for _ in 0..5 {
+        open.push(post(&gateway, SMALL).await);
+        forwarded(open.len()).await;
+    }
 
     drop(open);
     gateway.wait_for_metric("penstock_gateway_requests_active", 0.0).await;

@@ -2,12 +2,16 @@
 
 mod access;
 mod bodies;
+mod browsers;
 mod canary;
+mod faults;
 mod framing;
 mod handoff;
 mod holding;
+mod memory;
 mod requests;
 mod resume;
 mod routing;
+mod sharing;
 mod startup;
 mod support;

@@ -178,8 +178,8 @@ async fn an_event_is_whole_after_any_line_ending_and_is_news_even_after_a_commen
 async fn a_request_that_breaks_every_server_is_given_up() {
     let mock = Mock::start(async || breaking("{").1).await;
     let gateway = Process::gateway(&[&mock.url], &[]).await;
-    assert_mentions(&gateway.post("/completion", &json!({})).await.error(502).await, "5 times");
-    assert_eq!(mock.requests(), 5);
+    assert_mentions(&gateway.post("/completion", &json!({})).await.error(502).await, "Two servers");
+    assert_eq!(mock.requests(), 2);
 }
 
 #[tokio::test]

@@ -1,4 +1,5 @@
 mod day;
 mod plot;
+mod quarantine;
 mod routing;
 mod scaling;

@@ -1,12 +1,16 @@
 use std::collections::HashSet;
 
-use penstock_traffic::{Prefix, Router, stable_hash};
+use penstock_traffic::{Outline, Prefix, Router, stable_hash};
 use serde_json::{Value, json};
 
 fn router(members: u64) -> Router {
     let mut router = Router::default();
     (0..members).for_each(|member| router.add(member, 0));
     router
+}
+
+fn prefix_of(caller: &str, body: &[u8]) -> Prefix {
+    Outline::read(caller, body).prefix
 }
 
 /// Every conversation has the same long system prompt.
@@ -17,7 +21,7 @@ fn chat(conversation: usize, turns: usize) -> Prefix {
         json!({"role": role, "content": format!("{conversation} {turn} {}", "word ".repeat(20))})
     };
     let messages: Value = [system].into_iter().chain((0..=2 * turns).map(turn)).collect();
-    Prefix::of_request("", &json!({"messages": messages}))
+    prefix_of("", json!({"messages": messages}).to_string().as_bytes())
 }
 
 fn visit(router: &mut Router, prefix: &Prefix) -> u64 {
@@ -73,8 +77,26 @@ fn removing_a_member_moves_only_its_own_conversations() {
 
 #[test]
 fn tenants_share_no_prefix_and_nobody_is_picked_from_an_empty_choice() {
-    let body = json!({"prompt": [1, 2, 3]});
-    assert_ne!(Prefix::of_request("a", &body), Prefix::of_request("b", &body));
+    let body = br#"{"prompt": [1, 2, 3]}"#;
+    assert_ne!(prefix_of("a", body), prefix_of("b", body));
     assert_eq!(router(0).pick(&chat(0, 0), |_| true), None);
     assert_eq!(router(3).pick(&chat(0, 0), |_| false), None);
+}
+
+#[test]
+fn a_prefix_is_the_prompts_text_however_the_body_is_spelled() {
+    let body = r#"{"messages": [{"role": "user", "content": [{"text": "hi", "cache_control": "x"}]},
+        7], "stop": "no", "system": "s\u0031", "prompt": null}"#;
+    let text = b"s1userhi\x07\0\0\0";
+    assert_eq!(prefix_of("t", body.as_bytes()), Prefix::of_text("t", text, 8));
+}
+
+#[test]
+fn a_long_conversation_is_still_followed_and_its_prefix_stays_small() {
+    let (mut router, text) = (router(4), "word ".repeat(200_000));
+    let turn = |length| Prefix::of_text("", &text.as_bytes()[..length], length);
+    let home = visit(&mut router, &turn(990_000));
+    let next = router.pick(&turn(1_000_000), |_| true).unwrap();
+    assert_eq!((next.member, next.is_warm), (home, true));
+    assert_eq!(turn(1_000_000).heap_bytes(), 8 << 10);
 }

@@ -62,7 +62,7 @@ pub const NETWORK: &[Flag] = &[
         |o, text| set(&mut o.network.config.prefix, text.parse()?)).env("LLAMA_ARG_API_PREFIX"),
     Flag::value(&["--cors-origins"], "ORIGINS",
         "The origins whose pages may call, separated by commas; localhost stands for any on this \
-         machine. Default: *.",
+         machine. Default: * if the server needs a key, and otherwise localhost.",
         |o, text| Ok(o.network.config.cors.set_origins(text)?)).env("LLAMA_ARG_CORS_ORIGINS"),
     Flag::value(&["--cors-methods"], "METHODS",
         "The methods that they may use. Default: GET, POST, DELETE, OPTIONS.",
@@ -75,7 +75,8 @@ pub const NETWORK: &[Flag] = &[
         |o, on| { o.network.config.cors.set_credentials(on); Ok(()) })
         .env("LLAMA_ARG_CORS_CREDENTIALS"),
     Flag::value(&["-to", "--timeout"], "SECONDS",
-        "Drop a client that keeps the server waiting for this long. Default: 3600.",
+        "Close a connection that has been idle for this long. A request's head has 10 s, a stalled \
+         body 30 s and an unread answer 120 s, or this if it is less. Default: 3600.",
         |o, text| set(&mut o.network.config.timeout, seconds(text, 1)?)).env("LLAMA_ARG_TIMEOUT"),
     Flag::value(&["--sse-ping-interval"], "SECONDS",
         "Send a comment on a stream that has been silent for this long; -1 sends none. Default: 30.",

@@ -6,6 +6,7 @@ mod changed_files;
 mod chat;
 mod clients;
 mod completions;
+mod connections;
 mod context;
 mod dialects;
 mod embeddings;

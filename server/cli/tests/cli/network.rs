@@ -27,6 +27,7 @@ fn only_the_listed_origins_are_allowed() {
 #[test]
 fn a_preflight_states_the_cors_options() {
     let flags = ["--no-cors-credentials", "--cors-methods", "POST", "--cors-headers", "X-A, X-B"];
+    let flags = [&flags[..], &["--cors-origins", "*"]].concat();
     let headers = Copier::new().serve(&flags).send("OPTIONS /any", &[], "").headers;
     for (name, value) in
         [("origin", "*"), ("credentials", "false"), ("methods", "POST"), ("headers", "X-A, X-B")]

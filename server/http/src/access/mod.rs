@@ -127,6 +127,18 @@ impl Access {
         })
     }
 
+    /// Whether every caller needs one. Until a policy is in force, only the command line can say so.
+    pub fn needs_key(&self) -> bool {
+        let active = self.policies.get().and_then(|it| Some((it.admission(), it.held().active?)));
+        let Some((admission, active)) = active else {
+            let AccessConfig { api_keys, api_keys_dir, policy, .. } = &self.config;
+            return !api_keys.is_empty()
+                || api_keys_dir.is_some()
+                || matches!(policy, PolicySource::File(_, it) if it.api_keys_dir.is_some());
+        };
+        admission.needs_key(&active.policy)
+    }
+
     pub fn expects_gateway(&self) -> bool {
         self.config.gateway_key_file.is_some()
     }

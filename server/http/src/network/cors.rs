@@ -2,19 +2,20 @@
 
 use axum::http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
-    ACCESS_CONTROL_ALLOW_ORIGIN, VARY,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN, VARY,
 };
-use axum::http::{HeaderMap, HeaderValue, Uri};
+use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
+use penstock_process::{ForeignOrigin, Origins};
+use penstock_wire::relay::ORIGIN_HEADER;
 
-use super::NetworkError;
+use super::error::NetworkError;
 
 const ANY: &str = "*";
-const LOCAL: &str = "localhost";
 
 #[derive(Clone)]
 pub struct Cors {
-    origins: Vec<String>,
+    origins: Origins,
     methods: HeaderValue,
     headers: HeaderValue,
     credentials: bool,
@@ -23,7 +24,7 @@ pub struct Cors {
 impl Default for Cors {
     fn default() -> Self {
         Self {
-            origins: vec![ANY.into()],
+            origins: Origins::default(),
             methods: HeaderValue::from_static("GET, POST, DELETE, OPTIONS"),
             headers: HeaderValue::from_static(ANY),
             credentials: true,
@@ -32,20 +33,8 @@ impl Default for Cors {
 }
 
 impl Cors {
-    /// Origins separated by commas, of which `*` is any and `localhost` is any on this machine.
     pub fn set_origins(&mut self, list: &str) -> Result<(), NetworkError> {
-        let origins = list.split(',').map(|origin| origin.trim().trim_end_matches('/'));
-        let origins = origins.filter(|origin| !origin.is_empty()).map(|origin| {
-            let is_origin = origin.split_once("://").is_some_and(|(_, host)| {
-                host.bytes().all(|byte| byte.is_ascii_graphic() && !b"/*".contains(&byte))
-            });
-            if is_origin || [ANY, LOCAL, "null"].contains(&origin) {
-                return Ok(origin.to_ascii_lowercase());
-            }
-            Err(NetworkError(format!("{origin:?} is not *, localhost or scheme://host[:port]")))
-        });
-        self.origins = origins.collect::<Result<_, _>>()?;
-        Ok(())
+        list.parse().map(|origins| self.origins = origins).map_err(NetworkError)
     }
 
     pub fn set_methods(&mut self, list: &str) -> Result<(), NetworkError> {
@@ -60,34 +49,35 @@ impl Cors {
         self.credentials = allowed;
     }
 
-    pub(crate) fn preflight(&self) -> Response {
+    pub(crate) fn check(&self, request: &HeaderMap, needs_key: bool) -> Result<(), ForeignOrigin> {
+        self.origins.check(request, needs_key)
+    }
+
+    pub(crate) fn preflight(&self, request: &HeaderMap, needs_key: bool) -> Response {
         let credentials = if self.credentials { "true" } else { "false" };
-        [
+        let is_allowed = request.get(ORIGIN).is_some_and(|it| self.origins.allows(it, needs_key));
+        let headers = [
             (ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static(credentials)),
             (ACCESS_CONTROL_ALLOW_METHODS, self.methods.clone()),
             (ACCESS_CONTROL_ALLOW_HEADERS, self.headers.clone()),
-        ]
-        .into_response()
+        ];
+        (headers, is_allowed.then_some([(ORIGIN_HEADER, "allowed")]), ()).into_response()
     }
 
     /// Tells the browser whether a page from `origin` may read the response.
-    pub(crate) fn mark(&self, origin: Option<HeaderValue>, response: &mut HeaderMap) {
-        let allowed = if self.origins == [ANY] && !self.credentials {
+    pub(crate) fn mark(
+        &self,
+        origin: Option<HeaderValue>,
+        needs_key: bool,
+        response: &mut HeaderMap,
+    ) {
+        let allowed = if self.origins.allows_any(needs_key) && !self.credentials {
             Some(HeaderValue::from_static(ANY))
         } else {
             response.append(VARY, HeaderValue::from_static("Origin"));
-            origin.filter(|origin| origin.to_str().is_ok_and(|origin| self.allows(origin)))
+            origin.filter(|origin| self.origins.allows(origin, needs_key))
         };
         response.extend(allowed.map(|origin| (ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
-    }
-
-    fn allows(&self, origin: &str) -> bool {
-        let is_local = |uri: Uri| matches!(uri.host(), Some(LOCAL | "127.0.0.1" | "[::1]"));
-        self.origins.iter().any(|allowed| match allowed.as_str() {
-            ANY => true,
-            LOCAL => origin.parse().is_ok_and(is_local),
-            exact => exact == origin,
-        })
     }
 }
 

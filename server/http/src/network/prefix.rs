@@ -2,7 +2,7 @@ use std::str::FromStr;
 
 use axum::http::Uri;
 
-use super::NetworkError;
+use super::error::NetworkError;
 
 /// The path below which all routes are served. The default is the root.
 #[derive(Clone, Default)]
@@ -23,6 +23,10 @@ impl FromStr for PathPrefix {
 }
 
 impl PathPrefix {
+    pub(crate) fn health(&self) -> Uri {
+        format!("{}/health", self.0).parse().unwrap_or_default()
+    }
+
     /// The URI as the routes know it, if it is below the prefix.
     pub(crate) fn strip(&self, uri: &Uri) -> Option<Uri> {
         let rest = uri.path_and_query()?.as_str().strip_prefix(&self.0)?;

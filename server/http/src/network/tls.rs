@@ -1,16 +1,20 @@
 use std::sync::Arc;
 
+use penstock_process::Handshake;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{Error, ServerConfig};
 
-use super::NetworkError;
+use super::error::NetworkError;
+
+/// What a session keeps of an answer that its client has not taken.
+const UNSENT_BYTES: usize = 16 << 10;
 
 /// A certificate chain and its key.
 #[derive(Clone)]
-pub struct Tls(pub(super) TlsAcceptor);
+pub struct Tls(TlsAcceptor);
 
 impl Tls {
     /// Errors never quote the text, which may hold a key.
@@ -33,5 +37,12 @@ impl Tls {
             }
             Err(cause) => Err(NetworkError(format!("the pair cannot be used: {cause}"))),
         }
+    }
+
+    pub(super) fn handshake(self) -> Handshake {
+        Box::new(move |socket| {
+            let accept = self.0.accept_with(socket, |it| it.set_buffer_limit(Some(UNSENT_BYTES)));
+            Box::pin(async { Ok(Box::new(accept.await?) as _) })
+        })
     }
 }

@@ -1,5 +1,6 @@
 mod mock;
 mod process;
+mod tenants;
 
 use std::io::Write;
 use std::path::Path;
@@ -9,6 +10,7 @@ use penstock_testkit::{Encoding, Shape, TempModel, TinyModel};
 pub use process::{Answer, Process, soon};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
+pub use tenants::Tenants;
 
 pub const ADMIN_KEY: &str = "admin-key";
 const TEMPLATE: &str = "{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}";

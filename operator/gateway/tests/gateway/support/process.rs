@@ -12,6 +12,8 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 use tempfile::NamedTempFile;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 /// It only turns a hang into a failure.
@@ -43,7 +45,18 @@ impl Process {
 
     /// Returns once it has found every upstream ready.
     pub async fn gateway(upstreams: &[&str], args: &[&str]) -> Self {
-        let mut command = Self::gateway_command(args);
+        Self::start_gateway(Self::gateway_command(args), upstreams).await
+    }
+
+    /// `limit` is the arguments of `ulimit`.
+    pub async fn limited_gateway(limit: &str, upstreams: &[&str], args: &[&str]) -> Self {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!(r#"ulimit {limit} && exec "$@""#), "sh"]);
+        command.arg(built("penstock-gateway")).args(args);
+        Self::start_gateway(command, upstreams).await
+    }
+
+    async fn start_gateway(mut command: Command, upstreams: &[&str]) -> Self {
         command.args(upstreams.iter().flat_map(|url| ["--upstream", url]));
         let gateway = Self::start(&mut command, "listening on ").await;
         for url in upstreams {
@@ -100,6 +113,19 @@ impl Process {
 
     pub async fn wait_for_metric(&self, name: &str, value: f64) {
         soon(&format!("{name} = {value}"), async || self.metric(name).await == value).await;
+    }
+
+    pub fn peak_mebibytes(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        peak.unwrap().trim().parse::<f64>().unwrap() / 1024.0
+    }
+
+    /// Sends `bytes` on a connection of their own, as far as they are taken.
+    pub async fn write(&self, bytes: &[u8]) -> TcpStream {
+        let mut socket = TcpStream::connect(&self.url["http://".len()..]).await.unwrap();
+        let _ = socket.write_all(bytes).await;
+        socket
     }
 
     pub fn signal(&self, name: &str) {

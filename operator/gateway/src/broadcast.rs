@@ -1,0 +1,82 @@
+//! Requests about a recorded or running stream. Any server may have it, so all are asked.
+
+use axum::body::{Body, Bytes};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use futures::future::join_all;
+use futures::stream;
+use penstock_budget::Share;
+use penstock_wire::routes::Operation;
+use serde::Deserialize;
+
+use crate::error::{JSON, Refusal};
+use crate::gateway::Gateway;
+use crate::lease::Lease;
+use crate::message::Message;
+use crate::reply::{Collected, collect, head_of, pass_on};
+
+const NO_SERVER: &str = r#"{"success":false,"message":"no server is running"}"#;
+
+#[derive(Deserialize)]
+struct Controlled {
+    success: bool,
+}
+
+/// It wakes nothing: a server that is not running has no recording.
+pub async fn ask_all(
+    gateway: &Gateway,
+    mut message: Message,
+    share: &Share,
+) -> Result<Response, Refusal> {
+    let (servers, each) = (gateway.pools.serving(), message.memory.bytes());
+    message.memory.try_grow(each * servers.len().saturating_sub(1))?;
+    let answers = join_all(servers.into_iter().map(async |server| {
+        let mut lease = Lease::on(server, message.probe_path());
+        let answer = lease.send(message.request()).await.ok()?;
+        Some((lease, answer))
+    }));
+    let mut answers: Vec<_> = answers.await.into_iter().flatten().collect();
+    answers.sort_by_key(|(_, answer)| (answer.status() == StatusCode::NOT_FOUND, answer.status()));
+
+    let operation = message.operation;
+    let is_merged = matches!(operation, Some(Operation::LookUpStreams | Operation::Control));
+    let mut head = answers.first().map(|(_, best)| head_of(best));
+    if let Some(head) = head.take_if(|best| !is_merged || best.status() != StatusCode::OK) {
+        let (lease, best) = answers.swap_remove(0);
+        message.memory.shrink_to(each);
+        return Ok(head.map(|_| pass_on(lease, best.into_body(), message.memory)));
+    }
+    if !is_merged {
+        let is_cancel = operation == Some(Operation::CancelStream);
+        return is_cancel.then(|| StatusCode::NO_CONTENT.into_response()).ok_or(Refusal::NotFound);
+    }
+    let mut bodies = Vec::new();
+    for (mut lease, answer) in answers.into_iter().filter(|(_, it)| it.status() == StatusCode::OK) {
+        match collect(&mut lease, &mut answer.into_body(), share).await {
+            Ok(Collected::Whole(body)) => bodies.push(body),
+            Ok(Collected::Begun(_)) => return Err(penstock_budget::Refusal::Busy.into()),
+            Err(_) => {}
+        }
+    }
+    let merged = if operation == Some(Operation::Control) { best(bodies) } else { join(&bodies) };
+    let head = head.unwrap_or_else(|| [(CONTENT_TYPE, JSON)].into_response());
+    Ok(head.map(|_| merged))
+}
+
+fn best(bodies: Vec<Bytes>) -> Body {
+    let has_succeeded =
+        |body: &Bytes| serde_json::from_slice(body).is_ok_and(|it: Controlled| it.success);
+    bodies.into_iter().max_by_key(has_succeeded).unwrap_or(NO_SERVER.into()).into()
+}
+
+/// The items of JSON arrays, as one. Nothing is parsed or copied.
+fn join(arrays: &[Bytes]) -> Body {
+    let items = arrays.iter().filter_map(|array| {
+        let items = array.trim_ascii().strip_prefix(b"[")?.strip_suffix(b"]")?.trim_ascii();
+        (!items.is_empty()).then(|| array.slice_ref(items))
+    });
+    let between = items.flat_map(|items| [Bytes::from(","), items]).skip(1);
+    let parts: Vec<_> = [Bytes::from("[")].into_iter().chain(between).chain(["]".into()]).collect();
+    Body::from_stream(stream::iter(parts.into_iter().map(Ok::<_, axum::Error>)))
+}

@@ -1,0 +1,92 @@
+//! Which web pages may call. A browser sends some requests without asking first, so where no key
+//! stands in the way, a page that may not read an answer must not get a request through either.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use axum::http::header::{HOST, ORIGIN};
+use axum::http::{HeaderMap, HeaderValue, Uri};
+
+const ANY: &str = "*";
+const LOOPBACK: &str = "localhost";
+
+/// The value of `--cors-origins`. Without one, a service that needs a key allows any origin, and
+/// another only this machine's.
+#[derive(Debug, Clone, Default)]
+pub struct Origins(Option<Vec<String>>);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "This service needs no key, so a page of another origin may call it only if --cors-origins lists that origin"
+)]
+pub struct ForeignOrigin;
+
+impl FromStr for Origins {
+    type Err = String;
+
+    /// Origins separated by commas, of which `*` is any and `localhost` is any on this machine.
+    fn from_str(list: &str) -> Result<Self, String> {
+        let origins = list.split(',').map(|origin| origin.trim().trim_end_matches('/'));
+        let origins = origins.filter(|origin| !origin.is_empty()).map(|origin| {
+            let is_origin = origin.split_once("://").is_some_and(|(_, host)| {
+                host.bytes().all(|byte| byte.is_ascii_graphic() && !b"/*".contains(&byte))
+            });
+            if is_origin || [ANY, LOOPBACK, "null"].contains(&origin) {
+                return Ok(origin.to_ascii_lowercase());
+            }
+            Err(format!("{origin:?} is not *, localhost or scheme://host[:port]"))
+        });
+        origins.collect::<Result<_, _>>().map(|list| Self(Some(list)))
+    }
+}
+
+impl Origins {
+    pub fn allows_any(&self, needs_key: bool) -> bool {
+        self.0.as_ref().map_or(needs_key, |list| list.iter().any(|allowed| allowed == ANY))
+    }
+
+    /// Whether a page from `origin` may read an answer.
+    pub fn allows(&self, origin: &HeaderValue, needs_key: bool) -> bool {
+        let origin = origin.to_str().unwrap_or_default();
+        let matches = |allowed: &String| {
+            if allowed == LOOPBACK { is_loopback(origin) } else { allowed == origin }
+        };
+        self.allows_any(needs_key)
+            || self.0.as_ref().map_or_else(|| is_loopback(origin), |list| list.iter().any(matches))
+    }
+
+    /// Whether the request may be served at all.
+    pub fn check(&self, headers: &HeaderMap, needs_key: bool) -> Result<(), ForeignOrigin> {
+        let is_allowed = headers.get(ORIGIN).is_none_or(|origin| self.allows(origin, needs_key));
+        if is_allowed || needs_key || Self::is_own_page(headers) {
+            Ok(())
+        } else {
+            Err(ForeignOrigin)
+        }
+    }
+
+    /// Whether the page came from the address that it calls. No page can set these headers, except
+    /// the forwarded host after a preflight, which only an allowed origin passes.
+    pub fn is_own_page(headers: &HeaderMap) -> bool {
+        let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        if let Some(site) = text("sec-fetch-site") {
+            return site == "same-origin";
+        }
+        let Some((_, page)) = text(ORIGIN.as_str()).and_then(|origin| origin.split_once("://"))
+        else {
+            return false;
+        };
+        let forwarded = text("x-forwarded-host").and_then(|hosts| hosts.split(',').next());
+        [text(HOST.as_str()), forwarded]
+            .iter()
+            .flatten()
+            .any(|host| host.eq_ignore_ascii_case(page))
+    }
+}
+
+fn is_loopback(origin: &str) -> bool {
+    let uri = origin.parse::<Uri>().unwrap_or_default();
+    let host = uri.host().filter(|_| uri.scheme().is_some()).unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    address.is_ok_and(|address| address.is_loopback()) || host.rsplit('.').next() == Some(LOOPBACK)
+}
