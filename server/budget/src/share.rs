@@ -87,6 +87,12 @@ impl Budget {
         }))
     }
 
+    /// For work that no caller asked for, such as a command's own.
+    pub fn unlimited() -> Self {
+        let plenty = usize::MAX / 4;
+        Self::new(Limits { total: plenty, share: plenty, floor: 0 })
+    }
+
     /// Keeps the process's resident memory close to what is reserved. It never ends, so spawn it.
     pub async fn return_freed_memory(self) {
         heap::keep_arenas_small();
@@ -153,6 +159,11 @@ impl Reservation {
     /// Holds `bytes` more, if they are free now.
     pub fn try_grow(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.try_grow_leaving(bytes, 0)
+    }
+
+    /// Holds at least `bytes`, if what it lacks is free now.
+    pub fn try_grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
+        if bytes > self.bytes { self.try_grow(bytes - self.bytes) } else { Ok(()) }
     }
 
     /// For new work: it must leave `spare` bytes of the share, so that work in progress can finish.

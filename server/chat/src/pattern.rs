@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-pub const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
+const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 /// Unbounded white space would let a model pad an answer for ever.
 pub const BOUNDED_SPACE: &str = r"[ \t\r\n]{0,12}";
 
@@ -39,8 +39,35 @@ impl<T> Match<T> {
     }
 }
 
+#[cfg(test)]
+thread_local! {
+    /// The places in a text that have been looked at.
+    pub static WORK: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+#[cfg(test)]
+fn count(places: usize) {
+    WORK.set(WORK.get() + places);
+}
+
+#[cfg(not(test))]
+fn count(_: usize) {}
+
+pub fn trim_start(text: &str) -> &str {
+    let rest = text.trim_start_matches(SPACE);
+    count(text.len() - rest.len());
+    rest
+}
+
+pub fn trim_end(text: &str) -> &str {
+    let rest = text.trim_end_matches(SPACE);
+    count(text.len() - rest.len());
+    rest
+}
+
 /// What follows `literal` at the start of `text`.
 pub fn after_literal<'a>(text: &'a str, literal: &str) -> Match<&'a str> {
+    count(1);
     match text.strip_prefix(literal) {
         Some(rest) => Match::Yes(rest),
         None if literal.starts_with(text) => Match::Maybe,
@@ -51,7 +78,7 @@ pub fn after_literal<'a>(text: &'a str, literal: &str) -> Match<&'a str> {
 /// What follows `pattern` at the start of `text`.
 pub fn after<'a>(text: &'a str, pattern: &str) -> Match<&'a str> {
     pattern.split(' ').enumerate().fold(Match::Yes(text), |so_far, (index, word)| {
-        let spaced = |rest: &'a str| if index == 0 { rest } else { rest.trim_start_matches(SPACE) };
+        let spaced = |rest: &'a str| if index == 0 { rest } else { trim_start(rest) };
         so_far.then(|rest| after_literal(spaced(rest), word))
     })
 }

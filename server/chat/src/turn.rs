@@ -63,17 +63,23 @@ pub struct Turn<'a> {
     /// The end of the prompt that is already part of the answer.
     lead: String,
     may_think: bool,
+    is_locked: bool,
 }
 
 impl<'a> Turn<'a> {
+    /// With `answer_is_locked`, a grammar that the caller cannot change must hold the whole answer. So
+    /// there is no reasoning and no call, and a prefill is left out.
     pub fn new(
         format: &'a ChatFormat,
         defaults: &'a ChatDefaults,
         request: &'a ChatRequest,
+        answer_is_locked: bool,
     ) -> Result<Self, TurnError> {
         let mut variables = defaults.template_arguments.clone();
         variables.extend(request.template_arguments.clone());
-        if format.tags.is_some() {
+        if format.tags.is_some() && answer_is_locked {
+            variables.insert(ENABLE_THINKING.into(), false.into());
+        } else if format.tags.is_some() {
             variables.entry(ENABLE_THINKING).or_insert(true.into());
         }
         if let Some(preserve) = variables.get("preserve_reasoning").and_then(Value::as_bool) {
@@ -82,8 +88,11 @@ impl<'a> Turn<'a> {
             }
         }
         let may_think = variables.get(ENABLE_THINKING).is_none_or(|enabled| enabled != false);
-        let prompt = render(format, request, &variables).map_err(TurnError::Template)?;
-        let mut turn = Self { format, defaults, request, prompt, lead: String::new(), may_think };
+        let offers_tools = !answer_is_locked && request.tool_choice != ToolChoice::None;
+        let prompt =
+            render(format, request, &variables, offers_tools).map_err(TurnError::Template)?;
+        let (lead, is_locked) = (String::new(), answer_is_locked);
+        let mut turn = Self { format, defaults, request, prompt, lead, may_think, is_locked };
         let tagged = turn.calls().filter(|calls| calls.syntax.has_tags);
         if tagged.is_some_and(|calls| !schema::fit(&calls.tools, MAX_TAGGED_BYTES)) {
             let problem = format!(
@@ -106,8 +115,8 @@ impl<'a> Turn<'a> {
             self.calls().filter(|_| self.request.parse_tool_calls && self.defaults.parses_output);
         let tools = calls.map(|calls| calls.tools).unwrap_or_default();
         let keeps_thoughts = self.reasoning_format() == ReasoningFormat::None;
-        let Self { format, lead, .. } = self;
-        Parser::new(format.syntax(), &tools, format.tags, keeps_thoughts, lead)
+        let tags = self.format.tags.filter(|_| !self.is_locked);
+        Parser::new(self.format.syntax(), &tools, tags, keeps_thoughts, &self.lead)
     }
 
     /// Adds the sampler fields that the turn needs to a request's. `default_schema` is the one that
@@ -162,7 +171,7 @@ impl<'a> Turn<'a> {
         preserve(body, &[tags.start, tags.end]);
     }
 
-    fn reasoning_format(&self) -> ReasoningFormat {
+    pub fn reasoning_format(&self) -> ReasoningFormat {
         let asked = self.request.reasoning_format.unwrap_or(self.defaults.reasoning_format);
         if self.defaults.parses_output { asked } else { ReasoningFormat::None }
     }
@@ -173,7 +182,11 @@ impl<'a> Turn<'a> {
         // A model that was never trained on calls does not know when to stop making them.
         let parallel = parallel_tool_calls.unwrap_or(self.format.native.is_some())
             && !matches!(tool_choice, ToolChoice::Named(_));
-        (!tools.is_empty()).then(|| Calls { syntax: self.format.syntax(), tools, parallel })
+        (!tools.is_empty() && !self.is_locked).then(|| Calls {
+            syntax: self.format.syntax(),
+            tools,
+            parallel,
+        })
     }
 
     fn preamble(&self) -> Preamble {
@@ -191,7 +204,7 @@ impl<'a> Turn<'a> {
 
     /// Appends the prefill, and closes a block that the template opened if the answer is past it.
     fn begin_answer(&mut self) {
-        let prefill = self.request.prefill.as_ref();
+        let prefill = self.request.prefill.as_ref().filter(|_| !self.is_locked);
         let content = prefill.map_or("", |message| &message.content);
         let thought = prefill.map_or("", ChatMessage::reasoning);
         let mut start = self.prompt.len();
@@ -211,7 +224,9 @@ impl<'a> Turn<'a> {
             }
         }
         self.prompt.push_str(content);
-        self.lead = self.prompt[start..].to_owned();
+        if !self.is_locked {
+            self.lead = self.prompt[start..].to_owned();
+        }
     }
 }
 
@@ -219,8 +234,9 @@ fn render(
     format: &ChatFormat,
     request: &ChatRequest,
     variables: &Object,
+    offers_tools: bool,
 ) -> Result<String, TemplateError> {
-    let ChatRequest { messages, tools, tool_choice, .. } = request;
+    let ChatRequest { messages, tools, .. } = request;
     let merged = (!format.has_system_role).then(|| history::without_system_role(messages));
     let messages = merged.as_ref().unwrap_or(messages);
     // A model with a second template for tools may show no calls in its first.
@@ -228,7 +244,7 @@ fn render(
     let (mut messages, tools) = if let Some(native) = format.native.filter(|_| applies) {
         (history::native(messages, native.takes_objects), tools.iter().map(history::tool).collect())
     } else {
-        let offered = if *tool_choice == ToolChoice::None { &[][..] } else { tools };
+        let offered = if offers_tools { &tools[..] } else { &[] };
         (history::as_text(messages, offered, format.has_system_role), Vec::new())
     };
     if format.takes_thinking_parts {

@@ -1,5 +1,6 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use penstock_backend::{
     Backend, Device, DeviceMemory, Graph, KV_BLOCK_TOKENS, KvCapacity, KvType, StepLimits, Threaded,
@@ -7,7 +8,13 @@ use penstock_backend::{
 use penstock_cpu::{CpuOptions, Isa};
 use penstock_model::Model;
 
-use crate::{EngineError, Speculation, WakeHook};
+use crate::{EngineError, Speculation};
+
+/// Hears of each time that a sleeping engine loads its model again, on the engine's thread.
+pub trait WakeHook: std::fmt::Debug + Send + Sync {
+    fn before(&self);
+    fn after(&self);
+}
 
 /// How an engine runs. Only the device and the KV types can change the tokens that a request gets.
 #[derive(Debug, Clone)]
@@ -38,8 +45,10 @@ pub struct EngineConfig {
     pub batch_tokens: NonZeroUsize,
     pub speculation: Speculation,
     /// After this long without a request, the weights and the KV cache go until the next one.
-    pub sleep_after: Option<std::time::Duration>,
+    pub sleep_after: Option<Duration>,
     pub wake_hook: Option<Arc<dyn WakeHook>>,
+    /// The engine fails once a step has taken this much longer than its work could explain.
+    pub stuck_after: Duration,
 }
 
 impl Default for EngineConfig {
@@ -60,6 +69,7 @@ impl Default for EngineConfig {
             speculation: Speculation::default(),
             sleep_after: None,
             wake_hook: None,
+            stuck_after: Duration::from_mins(1),
         }
     }
 }

@@ -1,38 +1,13 @@
 //! Requests that draw no token, and pool the states of their prompt's tokens instead.
 
-use penstock_backend::{BackendInfo, Output, Want};
+use penstock_backend::Output;
 use penstock_model::Pooling;
 
 use crate::RequestError;
-use crate::scheduler::Sequence;
-use crate::task::Task;
-
-/// What a request for an embedding or a score asks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Embed {
-    pub pooling: Pooling,
-    /// The position at which the second text of a pair starts.
-    pub second_text: Option<usize>,
-}
-
-/// Makes a sequence ask for what its pooling needs. An encoder serves nothing else.
-pub(crate) fn prepare(
-    sequence: &mut Sequence<Task>,
-    backend: &BackendInfo,
-) -> Result<(), RequestError> {
-    let is_encoder = backend.encoder_positions.is_some();
-    let Some(Pooler { embed: Embed { pooling, second_text }, .. }) = sequence.owner.pooler else {
-        return if is_encoder { Err(RequestError::CannotGenerate) } else { Ok(()) };
-    };
-    sequence.want = if pooling == Pooling::Rank { Want::Logits } else { Want::Hidden };
-    sequence.wants_every_row = is_encoder || pooling != Pooling::Last;
-    (sequence.is_indivisible, sequence.second_text) = (is_encoder, second_text);
-    Ok(())
-}
 
 /// Gathers a prompt's outputs, in the order of position, however they are cut into steps.
 pub(crate) struct Pooler {
-    embed: Embed,
+    pooling: Pooling,
     length: usize,
     /// The position of the next output.
     position: usize,
@@ -40,8 +15,8 @@ pub(crate) struct Pooler {
 }
 
 impl Pooler {
-    pub fn new(embed: Embed, length: usize) -> Self {
-        Self { embed, length, position: 0, rows: Vec::new() }
+    pub fn new(pooling: Pooling, length: usize) -> Self {
+        Self { pooling, length, position: 0, rows: Vec::new() }
     }
 
     /// Takes the next output, and says whether it was the last.
@@ -49,7 +24,7 @@ impl Pooler {
         let (Output::Hidden(state) | Output::Logits(state)) = output else {
             unreachable!("it asked for a whole row")
         };
-        match (self.embed.pooling, &mut self.rows[..]) {
+        match (self.pooling, &mut self.rows[..]) {
             (_, []) | (Pooling::None, _) => self.rows.push(state.to_vec()),
             (Pooling::Mean, [sums, ..]) => sums.iter_mut().zip(state).for_each(|(a, b)| *a += b),
             (Pooling::Last, [last, ..]) => last.copy_from_slice(state),
@@ -68,7 +43,7 @@ impl Pooler {
     }
 
     pub fn finish(mut self) -> Result<Vec<Vec<f32>>, RequestError> {
-        if self.embed.pooling == Pooling::Mean {
+        if self.pooling == Pooling::Mean {
             self.rows[0].iter_mut().for_each(|sum| *sum /= self.length as f32);
         }
         let is_sound = self.rows.iter().flatten().all(|number| number.is_finite());

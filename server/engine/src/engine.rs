@@ -3,24 +3,29 @@
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use penstock_backend::{BackendInfo, Want, transfer_tokens};
+use penstock_backend::{BackendInfo, transfer_tokens};
+use penstock_budget::Reservation;
 use penstock_model::{Model, Tokenizer};
-use penstock_sampling::{SamplingError, Vocabulary, VocabularyData};
-use tokio::sync::mpsc::unbounded_channel;
+use penstock_sampling::{SamplerFrame, SamplingError, Vocabulary, VocabularyData};
 use tokio::sync::oneshot;
 
-use crate::embedding::prepare;
-use crate::scheduler::{Scheduler, Sequence};
+use crate::channel::{self, Notify};
+use crate::jobs::{Job, Jobs};
+use crate::pool::Pool;
+use crate::prepare::{Carried, Preparation, answer_bytes};
+use crate::scheduler::{Pacer, RowCost, Scheduler};
 use crate::sleep::Sleeper;
-use crate::speculation::Drafter;
+use crate::state::{Message, State};
 use crate::stats::SharedStats;
-use crate::stepper::{Message, Stepper};
+use crate::stepper::Stepper;
 use crate::task::{Report, Task};
+use crate::watchdog::Watchdog;
 use crate::{
-    Adapters, EngineConfig, EngineError, Generation, Request, RequestError, Stats, TenantId,
+    Adapters, EngineConfig, EngineError, EngineInfo, Events, Request, RequestError, Stats, TenantId,
 };
 
 /// A loaded model and the thread that runs it. The thread ends once every clone is dropped and its
@@ -32,86 +37,127 @@ pub struct Engine {
     adapters: Adapters,
     inbox: Sender<Message>,
     stats: SharedStats,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct EngineInfo {
-    pub backend: BackendInfo,
-    /// The most tokens in one sequence.
-    pub context_size: usize,
-    pub slots: usize,
+    /// The number of the next request.
+    requests: Arc<AtomicU64>,
 }
 
 impl Engine {
     /// Loads the model's weights onto the device, which takes a while.
     pub fn start(model: &Model, config: EngineConfig) -> Result<Self, EngineError> {
-        let (context_size, slots) = (config.context_for(model), config.slots.get());
         if config.sleep_after.is_some() {
             let draft = config.speculation.draft_model.as_ref().map(|draft| &draft.model);
             draft.into_iter().chain([model]).try_for_each(Model::record_checksums)?;
         }
-        let drafter = Drafter::new(&config, model)?;
-        let backend = config.load(model, context_size)?;
-        let info = Arc::new(EngineInfo { backend: backend.info().clone(), context_size, slots });
-        let vocabulary = Arc::new(vocabulary(model.tokenizer())?);
+        let mut stepper = Stepper::load(model, &config)?;
+        let info = Arc::new(EngineInfo {
+            backend: stepper.backend().info().clone(),
+            context_size: config.context_for(model),
+            slots: config.slots.get(),
+            embedding_width: model.info().embedding_width.max(model.info().classes),
+            longest_draft: config.speculation.longest_draft(),
+        });
+        let (stats, (inbox, arrivals)) = (SharedStats::default(), mpsc::channel());
+        let (cost, cores) =
+            (row_cost(model), thread::available_parallelism().map_or(1, Into::into));
+        let mut state = State {
+            scheduler: scheduler(&config, &info.backend, cost),
+            jobs: Jobs::new(info.slots),
+            cost,
+            report: Report::default(),
+            pool: Pool::new(cores).map_err(EngineError::Thread)?,
+            watchdog: Watchdog::start(config.stuck_after, stats.clone())
+                .map_err(EngineError::Thread)?,
+            inbox: arrivals,
+            messages: Vec::new(),
+            stats: stats.clone(),
+            arrived: Vec::new(),
+        };
+        state.report.stats.kv_blocks = info.backend.kv.blocks;
+        state.publish();
 
-        let mut scheduler =
-            Scheduler::new(slots, config.batch_tokens.get(), info.backend.kv.blocks);
-        scheduler.rows_beside_streams = info.backend.rows_beside_streams;
-        scheduler.is_continuous = config.continuous_batching;
-        scheduler.transfer_tokens = transfer_tokens(info.backend.kv_bytes_per_token);
-        let (stats, (inbox, arrivals)) = (SharedStats::default(), channel());
-        let mut stepper =
-            Stepper::new(backend, scheduler, drafter, stats.clone(), Report::default());
+        let vocabulary = Arc::new(vocabulary(model.tokenizer())?);
         let adapters = Adapters::new(model.info().adapters.len());
-        let engine = Self { info, vocabulary, adapters, inbox, stats: stats.clone() };
         let sleeper = config.sleep_after.map(|_| Sleeper { model: model.clone(), config });
         let serve = move || {
-            let stop = |outcome: thread::Result<Result<(), String>>| match outcome {
-                Ok(Ok(())) => {}
-                Ok(Err(cause)) => stats.fail(cause),
-                Err(_) => stats.fail("a step panicked; see the log".into()),
-            };
-            // The cause is set before the stepper is dropped, which is how its clients learn of it.
-            let mut run =
-                || stepper.serve(None, &arrivals, None).map(drop).map_err(|e| e.to_string());
-            match sleeper {
-                None => stop(catch_unwind(AssertUnwindSafe(&mut run))),
+            let outcome = match sleeper {
                 Some(sleeper) => {
-                    stop(catch_unwind(AssertUnwindSafe(|| sleeper.serve(stepper, &arrivals))));
+                    catch_unwind(AssertUnwindSafe(|| sleeper.serve(stepper, &mut state)))
                 }
+                None => catch_unwind(AssertUnwindSafe(|| {
+                    stepper.serve(&mut state, None).map(drop).map_err(|error| error.to_string())
+                })),
+            };
+            // The cause is set before the state is dropped, which closes the requests' channels.
+            match outcome {
+                Ok(Ok(())) => {}
+                Ok(Err(cause)) => state.stats.fail(cause),
+                Err(_) => state.stats.fail("a step panicked; see the log".into()),
             }
         };
         thread::Builder::new().name("engine".into()).spawn(serve).map_err(EngineError::Thread)?;
-        Ok(engine)
+        Ok(Self { info, vocabulary, adapters, inbox, stats, requests: Arc::default() })
     }
 
-    /// Checks a request and queues it. Any grammar is compiled on the calling thread.
-    pub fn submit(&self, request: Request) -> Result<Generation, RequestError> {
-        self.submit_with(request, |_| {})
+    /// The bytes that [`Self::submit`] reserves, for the answers and their unread events. Keys and
+    /// values that go in or come out are the caller's to count.
+    pub fn cost(&self, request: &Request) -> usize {
+        let each = request.prompts.iter().map(|prompt| answer_bytes(&request.work, prompt));
+        each.sum::<usize>() * request.choices.get() + self.info.shared_bytes(request)
+    }
+
+    /// Checks a request and queues all its answers. `reservation` grows if it is short of the cost.
+    pub fn submit(
+        &self,
+        request: Request,
+        reservation: Reservation,
+    ) -> Result<Events, RequestError> {
+        self.submit_with(request, Vec::new(), reservation)
+    }
+
+    /// As [`Self::submit`], with a sampler for each answer. Its bytes are empty, or are what an engine
+    /// of the same model, numerics and settings exported, which the caller must have made sure of.
+    pub fn take_over(
+        &self,
+        request: Request,
+        parts: Vec<(SamplerFrame, Vec<u8>)>,
+        reservation: Reservation,
+    ) -> Result<Events, RequestError> {
+        if parts.len() != request.answers() {
+            return Err(SamplingError::Frame("there is not one for each answer".into()).into());
+        }
+        let carried = parts.into_iter().map(|(frame, kv)| Carried { sampler: Some(frame), kv });
+        self.submit_with(request, carried.collect(), reservation)
     }
 
     pub(crate) fn submit_with(
         &self,
         request: Request,
-        adjust: impl FnOnce(&mut Sequence<Task>),
-    ) -> Result<Generation, RequestError> {
+        carried: Vec<Carried>,
+        mut memory: Reservation,
+    ) -> Result<Events, RequestError> {
         request.slot.map(|slot| self.check_slot(slot)).transpose()?;
-        let adapters = self.adapters.of_request(&request.settings.lora)?;
-        let (events, receiver) = unbounded_channel();
-        let mut sequence =
-            Task::sequence(request, &self.vocabulary, self.info.context_size, events)?;
-        prepare(&mut sequence, &self.info.backend)?;
-        sequence.adapters = adapters;
-        adjust(&mut sequence);
-        // On the host's own thread the logits are at hand, and the sampler selects as fast.
-        if self.info.backend.asynchronous && sequence.want == Want::Logits {
-            let padding = self.info.backend.vocabulary_size.saturating_sub(self.vocabulary.size());
-            sequence.want = sequence.owner.narrower_want(padding).unwrap_or(Want::Logits);
-        }
-        self.stats.count_submitted(sequence.tenant.id);
-        self.inbox.send(Message::Run(Box::new(sequence))).map_err(|_| self.stats.stopped())?;
-        Ok(Generation::new(receiver, self.stats.clone()))
+        let (id, inbox) = (self.requests.fetch_add(1, Ordering::Relaxed), self.inbox.clone());
+        let notify: Notify = Arc::new(move || _ = inbox.send(Message::Changed(id)));
+        let preparation = Preparation {
+            id,
+            request: &request,
+            info: &self.info,
+            vocabulary: &self.vocabulary,
+            adapters: self.adapters.of_request(&request.adapters)?,
+            notify: &notify,
+        };
+        preparation.check()?;
+        let cost = self.cost(&request);
+        memory.try_grow_to(cost)?;
+        memory.shrink_to(cost);
+        let queued = preparation.sequences(carried, &mut memory)?;
+
+        let (tenant, answers) = (request.tenant.id, queued.len());
+        let (outbox, events) = channel::open(answers, memory, notify, self.stats.clone());
+        let job = Job::new((id, tenant), request.work, outbox, request.meter, queued);
+        self.stats.count_submitted(tenant, answers);
+        self.inbox.send(Message::Run(Box::new(job))).map_err(|_| self.stats.stopped())?;
+        Ok(events)
     }
 
     /// Runs `work` on the engine's thread, once the step in progress has ended.
@@ -124,11 +170,15 @@ impl Engine {
         let _ = self.inbox.send(Message::Visit(Box::new(|scheduler| {
             let _ = reply.send(work(scheduler));
         })));
-        result.await.map_err(|_| self.stats.stopped())
+        let result = tokio::select! {
+            result = result => result.ok(),
+            () = self.stats.failed() => None,
+        };
+        result.ok_or_else(|| self.stats.stopped())
     }
 
-    /// Names the tenants that can still call. A slot keeps each tenant's last sequence, sampler and
-    /// all, and lets go of the others'.
+    /// Names the tenants that can still call. A slot keeps each tenant's last sequence, and
+    /// lets go of the others'.
     pub fn keep_tenants(&self, tenants: BTreeSet<TenantId>) {
         let keep = move |scheduler: &mut Scheduler<Task>| scheduler.keep_tenants(&tenants);
         // An engine that has stopped keeps nothing.
@@ -159,6 +209,24 @@ impl Engine {
     }
 }
 
+fn scheduler(config: &EngineConfig, backend: &BackendInfo, cost: RowCost) -> Scheduler<Task> {
+    let mut scheduler =
+        Scheduler::new(config.slots.get(), config.batch_tokens.get(), backend.kv.blocks);
+    scheduler.rows_beside_streams = backend.rows_beside_streams;
+    scheduler.is_continuous = config.continuous_batching;
+    scheduler.transfer_tokens = transfer_tokens(backend.kv_bytes_per_token);
+    scheduler.pacer = Some(Pacer::new(cost, 0.0));
+    scheduler
+}
+
+/// A position costs two products for each dimension of each head, and those are about four times as
+/// slow as the weights'.
+fn row_cost(model: &Model) -> RowCost {
+    let graph = model.graph();
+    let dimensions: usize = graph.attention_layers().map(|it| it.heads * it.head_size).sum();
+    RowCost { positions_per_row: model.info().parameters as f64 / (8 * dimensions) as f64 }
+}
+
 fn vocabulary(tokenizer: Arc<Tokenizer>) -> Result<Vocabulary, SamplingError> {
     let ids = 0..tokenizer.vocabulary_size() as u32;
     let data = VocabularyData {
@@ -167,5 +235,7 @@ fn vocabulary(tokenizer: Arc<Tokenizer>) -> Result<Vocabulary, SamplingError> {
         end_tokens: tokenizer.end_tokens().to_vec(),
         suppressed_tokens: tokenizer.suppressed_tokens().to_vec(),
     };
-    Vocabulary::new(data, move |text, parse_special| tokenizer.encode(text, false, parse_special))
+    let same = tokenizer.clone();
+    let tokenize = move |text: &str, parse_special| tokenizer.encode(text, false, parse_special);
+    Ok(Vocabulary::new(data, tokenize)?.with_tokenizing_cost(move |bytes| same.encode_cost(bytes)))
 }

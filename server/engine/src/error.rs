@@ -1,3 +1,4 @@
+use penstock_budget::Refusal;
 use penstock_sampling::SamplingError;
 
 /// Why an engine cannot start.
@@ -11,7 +12,7 @@ pub enum EngineError {
     Vocabulary(#[from] SamplingError),
     #[error("the draft model does not share the model's vocabulary: {0}")]
     DraftVocabulary(String),
-    #[error("cannot start the engine's thread: {0}")]
+    #[error("cannot start the engine's threads: {0}")]
     Thread(std::io::Error),
 }
 
@@ -38,7 +39,21 @@ pub enum RequestError {
     SlotBusy(usize),
     #[error("the sampler panicked; see the log")]
     DrawPanicked,
-    /// The back end failed, and the engine serves no more requests.
+    #[error(transparent)]
+    Memory(#[from] Refusal),
+    /// The back end failed or is stuck, and the engine serves no more requests.
     #[error("the engine has stopped: {0}")]
     Stopped(String),
+}
+
+impl RequestError {
+    /// Why its memory could not be reserved, if that is the cause.
+    pub fn refusal(&self) -> Option<Refusal> {
+        match self {
+            Self::Memory(refusal) | Self::Sampling(SamplingError::Memory(refusal)) => {
+                Some(*refusal)
+            }
+            _ => None,
+        }
+    }
 }

@@ -5,16 +5,17 @@ use std::ops::Range;
 /// The sampler's history is left whole.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ContextShift {
-    /// Leading tokens that always stay. It is capped at four less than the context.
-    pub keep: usize,
+    /// Leading tokens that always stay, or when absent the prompt. It is capped at four less than
+    /// the context.
+    pub keep: Option<usize>,
     /// How many of the next tokens go. When absent, half of them.
     pub discard: Option<std::num::NonZeroUsize>,
 }
 
 impl ContextShift {
     /// The positions to drop from a full context. The newest token is never among them.
-    pub(crate) fn dropped(self, context_size: usize) -> Option<Range<usize>> {
-        let keep = self.keep.min(context_size.saturating_sub(4));
+    pub(crate) fn dropped(self, prompt_tokens: usize, context_size: usize) -> Option<Range<usize>> {
+        let keep = self.keep.unwrap_or(prompt_tokens).min(context_size.saturating_sub(4));
         let rest = context_size - 1 - keep;
         let count = self.discard.map_or(rest / 2, |discard| discard.get().min(rest));
         (count > 0).then_some(keep..keep + count)
@@ -30,7 +31,8 @@ mod tests {
     #[test]
     fn a_shift_stays_inside_the_context() {
         let dropped = |keep, discard, context| {
-            ContextShift { keep, discard: NonZeroUsize::new(discard) }.dropped(context)
+            ContextShift { keep: Some(keep), discard: NonZeroUsize::new(discard) }
+                .dropped(1, context)
         };
         assert_eq!(dropped(0, 0, 256), Some(0..127));
         assert_eq!(dropped(10, 5, 256), Some(10..15));

@@ -4,27 +4,15 @@
 //! sequence there. To one tenant, a slot that runs another's looks idle. Saving and restoring are
 //! requests that draw no token.
 
+use std::sync::Arc;
+
 use penstock_backend::KV_BLOCK_TOKENS;
-use penstock_policy::Settings;
+use penstock_budget::Share;
 
-use crate::scheduler::{Export, Scheduler};
+use crate::prepare::Carried;
+use crate::scheduler::Scheduler;
 use crate::task::Task;
-use crate::{Engine, Event, Request, RequestError, TenantId, Timings};
-
-/// The request that is running in a slot, or else the last one that did.
-#[derive(Debug, Clone)]
-pub struct SlotUse {
-    pub running: bool,
-    /// Counts the tenant's requests that started before it.
-    pub request_number: u64,
-    /// Without its prompt.
-    pub request: Request,
-    pub prompt_tokens: usize,
-    /// Tokens that have their keys and values computed.
-    pub cached_tokens: usize,
-    pub has_new_line: bool,
-    pub timings: Timings,
-}
+use crate::{Engine, Event, Request, RequestError, SlotUse, TenantId, Work};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SavedSlot {
@@ -41,7 +29,13 @@ impl Engine {
             let (sequence, running) = scheduler.in_slot(slot, tenant)?;
             Some(sequence.owner.describe(running, sequence.computed_tokens().len()))
         };
-        self.visit(move |scheduler| slots.map(|slot| describe(scheduler, slot)).collect()).await
+        let mut uses: Vec<_> =
+            self.visit(move |scheduler| slots.map(|it| describe(scheduler, it)).collect()).await?;
+        for used in uses.iter_mut().flatten().filter(|used| used.choice > 0) {
+            let seed = used.settings.seed.for_completion(used.choice);
+            Arc::make_mut(&mut used.settings).seed = seed;
+        }
+        Ok(uses)
     }
 
     /// Empties an idle slot and drops its text from the cache. Returns how many tokens it had.
@@ -54,6 +48,7 @@ impl Engine {
         &self,
         slot: usize,
         tenant: TenantId,
+        share: &Share,
     ) -> Result<SavedSlot, RequestError> {
         let remembered = move |scheduler: &mut Scheduler<Task>| {
             scheduler
@@ -64,7 +59,7 @@ impl Engine {
         let kv = if tokens.is_empty() {
             Vec::new()
         } else {
-            self.read(slot, tenant, &tokens, None).await?
+            self.read((slot, tenant, share), &tokens, None).await?
         };
         Ok(SavedSlot { tokens, kv })
     }
@@ -78,16 +73,18 @@ impl Engine {
         slot: usize,
         tenant: TenantId,
         saved: SavedSlot,
+        share: &Share,
     ) -> Result<(), RequestError> {
         let SavedSlot { tokens, kv } = saved;
         if tokens.is_empty() {
             return self.erase_slot(slot, tenant).await.map(drop);
         }
-        let probe =
-            self.read(slot, tenant, &tokens[..tokens.len().min(KV_BLOCK_TOKENS)], None).await?;
+        let probe = self
+            .read((slot, tenant, share), &tokens[..tokens.len().min(KV_BLOCK_TOKENS)], None)
+            .await?;
         let size = self.info().backend.kv_bytes_per_token;
         let is_ours = kv.len() == tokens.len() * size && kv.starts_with(&probe);
-        self.read(slot, tenant, &tokens, is_ours.then_some(kv)).await.map(drop)
+        self.read((slot, tenant, share), &tokens, is_ours.then_some(kv)).await.map(drop)
     }
 
     async fn visit_idle<T: Send + 'static>(
@@ -107,19 +104,18 @@ impl Engine {
     /// Reads `tokens` into the cache. Returns their keys and values, unless it was given them.
     async fn read(
         &self,
-        slot: usize,
-        tenant: TenantId,
+        (slot, tenant, share): (usize, TenantId, &Share),
         tokens: &[u32],
         import: Option<Vec<u8>>,
     ) -> Result<Vec<u8>, RequestError> {
-        let mut request = Request::new(tokens.to_vec(), Settings::default());
-        (request.max_tokens, request.slot, request.tenant.id) = (Some(0), Some(slot), tenant);
-        let mut generation = self.submit_with(request, |sequence| match import {
-            Some(kv) => sequence.import(kv),
-            None => sequence.export = Some(Export::default()),
-        })?;
-        let mut exported = Vec::new();
-        while let Some(event) = generation.next().await {
+        let exports = import.is_none();
+        let mut request = Request::new(vec![tokens.into()], Work::Read { exports });
+        (request.slot, request.tenant.id) = (Some(slot), tenant);
+        let carried = Carried { sampler: None, kv: import.unwrap_or_default() };
+        let mut events = self.submit_with(request, vec![carried], share.reservation())?;
+        let size = if exports { tokens.len() * self.info().backend.kv_bytes_per_token } else { 0 };
+        let mut exported = Vec::with_capacity(size);
+        while let Some((_, event)) = events.next().await {
             match event {
                 Event::Exported(kv) => exported.extend(kv),
                 Event::Failed(error) => return Err(error),

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use crate::{RequestError, TenantId, TenantLoad};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -48,19 +50,22 @@ pub struct Stats {
 
 /// The published figures. The lock is held only to copy them, never during a step.
 #[derive(Debug, Clone, Default)]
-pub struct SharedStats(Arc<Mutex<Published>>);
+pub struct SharedStats {
+    published: Arc<Mutex<Published>>,
+    failure: watch::Sender<Option<String>>,
+}
 
 #[derive(Debug, Default)]
 struct Published {
     stats: Stats,
-    /// Requests that the step thread has not yet counted.
+    /// Answers that the step thread has not yet counted.
     in_transit: BTreeMap<TenantId, usize>,
 }
 
 impl SharedStats {
     pub fn read(&self) -> Stats {
         let published = self.lock();
-        let mut stats = published.stats.clone();
+        let mut stats = Stats { failure: self.failure.borrow().clone(), ..published.stats.clone() };
         for (&tenant, count) in &published.in_transit {
             stats.waiting += count;
             stats.tenants.entry(tenant).or_default().waiting += count;
@@ -68,29 +73,35 @@ impl SharedStats {
         stats
     }
 
-    pub fn count_submitted(&self, tenant: TenantId) {
-        *self.lock().in_transit.entry(tenant).or_default() += 1;
+    pub fn count_submitted(&self, tenant: TenantId, answers: usize) {
+        *self.lock().in_transit.entry(tenant).or_default() += answers;
     }
 
-    /// `arrived` has the tenant of each request that `stats` counts for the first time.
-    pub fn publish(&self, stats: &Stats, arrived: Vec<TenantId>) {
+    /// `arrived` has the answers that `stats` counts for the first time.
+    pub fn publish(&self, stats: &Stats, arrived: Vec<(TenantId, usize)>) {
         let mut published = self.lock();
         published.stats.clone_from(stats);
-        for tenant in arrived {
-            published.in_transit.entry(tenant).and_modify(|count| *count -= 1);
+        for (tenant, answers) in arrived {
+            published.in_transit.entry(tenant).and_modify(|count| *count -= answers);
         }
         published.in_transit.retain(|_, count| *count > 0);
     }
 
+    /// The first cause stands.
     pub fn fail(&self, cause: String) {
-        self.lock().stats.failure = Some(cause);
+        self.failure.send_modify(|failure| _ = failure.get_or_insert(cause));
+    }
+
+    /// Waits until the engine has failed.
+    pub async fn failed(&self) {
+        let _ = self.failure.subscribe().wait_for(Option::is_some).await;
     }
 
     pub fn stopped(&self) -> RequestError {
-        RequestError::Stopped(self.lock().stats.failure.clone().unwrap_or_default())
+        RequestError::Stopped(self.failure.borrow().clone().unwrap_or_default())
     }
 
     fn lock(&self) -> MutexGuard<'_, Published> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.published.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

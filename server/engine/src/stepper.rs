@@ -1,29 +1,25 @@
 //! The step: schedule, run, record.
 
-use std::mem::take;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use penstock_backend::{Backend, Error, Outputs};
+use penstock_backend::{Backend, Error, Output, Outputs};
+use penstock_model::Model;
 use penstock_sampling::DeviceDraw;
 
-use crate::scheduler::{Scheduler, Sequence, Step, Turn};
+use crate::scheduler::{Sequence, Step, Turn};
 use crate::speculation::Drafter;
-use crate::stats::SharedStats;
-use crate::task::{Report, Task};
-use crate::{Event, TenantId};
+use crate::state::{Message, State};
+use crate::timing::StepTimes;
+use crate::{EngineConfig, EngineError, Event};
 
-const PAUSED_POLL: Duration = Duration::from_millis(1);
+/// The longest that a step waits for all its draws together.
+const PATIENCE: Duration = Duration::from_millis(10);
+/// Beside other tenants, it waits for at most this part of its own time.
+const PATIENCE_AMONG_TENANTS: u32 = 8;
+/// How often an engine whose requests all wait looks at them again unasked.
+const WAITING_POLL: Duration = Duration::from_millis(100);
 /// How often an idle engine asks whether its device is still there.
 const DEVICE_CHECK: Duration = Duration::from_secs(3);
-
-pub enum Message {
-    Run(Box<Sequence<Task>>),
-    /// Work on the scheduler, to be done between two steps.
-    Visit(Visit),
-}
-
-pub type Visit = Box<dyn FnOnce(&mut Scheduler<Task>) + Send>;
 
 /// Why a stepper has nothing to do.
 pub enum Pause {
@@ -32,163 +28,178 @@ pub enum Pause {
     Idle,
 }
 
+/// A step that has been submitted.
+struct Flight {
+    turns: Vec<Turn>,
+    rows: f64,
+}
+
+/// The model on its device. All else is the [`State`]'s, which outlives it when the engine sleeps.
 pub struct Stepper {
     backend: Box<dyn Backend>,
-    scheduler: Scheduler<Task>,
     drafter: Drafter,
     /// A step that was submitted before the one before it was read.
-    ahead: Option<Vec<Turn>>,
+    ahead: Option<Flight>,
     outputs: Outputs,
-    report: Report,
-    stats: SharedStats,
-    /// The tenant of each request that has arrived since the figures were last published.
-    arrived: Vec<TenantId>,
+    times: StepTimes,
+    /// When the device began the oldest step in flight.
+    began: Instant,
 }
 
 impl Stepper {
-    pub fn new(
-        backend: Box<dyn Backend>,
-        scheduler: Scheduler<Task>,
-        drafter: Drafter,
-        stats: SharedStats,
-        mut report: Report,
-    ) -> Self {
-        report.stats.kv_blocks = backend.info().kv.blocks;
-        stats.publish(&report.stats, Vec::new());
-        let outputs = Outputs::default();
-        Self {
-            backend,
-            scheduler,
-            drafter,
-            ahead: None,
-            outputs,
-            report,
-            stats,
-            arrived: Vec::new(),
-        }
+    pub fn load(model: &Model, config: &EngineConfig) -> Result<Self, EngineError> {
+        let drafter = Drafter::new(config, model)?;
+        let backend = config.load(model, config.context_for(model))?;
+        let times = StepTimes::new(model.info().parameters, backend.info().rows_beside_streams);
+        let (outputs, began) = (Outputs::default(), Instant::now());
+        Ok(Self { backend, drafter, ahead: None, outputs, times, began })
     }
 
-    /// Drops the back ends, and with them all that was cached.
-    pub fn unload(mut self) -> (Scheduler<Task>, Report, SharedStats) {
-        self.scheduler.forget_cache(self.backend.info().kv.blocks);
-        (self.scheduler, self.report, self.stats)
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
     }
 
     /// Runs until no request can arrive and none is left, or none has come within `patience`.
-    pub fn serve(
-        &mut self,
-        mut first: Option<Message>,
-        inbox: &Receiver<Message>,
-        patience: Option<Duration>,
-    ) -> Result<Pause, Error> {
+    pub fn serve(&mut self, state: &mut State, patience: Option<Duration>) -> Result<Pause, Error> {
         let mut last_step = Instant::now();
         let mut last_check = last_step;
         loop {
-            while first.is_none() && self.scheduler.is_idle() && self.ahead.is_none() {
-                if last_step.max(last_check).elapsed() >= DEVICE_CHECK {
-                    self.backend.check_device()?;
-                    last_check = Instant::now();
+            state.watchdog.expect(0.0);
+            state.handle_messages();
+            if !state.jobs.is_empty() || self.ahead.is_some() {
+                let has_run = self.step(state)?;
+                state.publish();
+                if !has_run {
+                    state.wait(WAITING_POLL);
                 }
-                let to_check = DEVICE_CHECK.saturating_sub(last_step.max(last_check).elapsed());
-                let left = patience.unwrap_or(Duration::MAX).saturating_sub(last_step.elapsed());
-                first = match inbox.recv_timeout(left.min(to_check)) {
-                    Ok(message) => Some(message),
-                    Err(RecvTimeoutError::Timeout) if to_check < left => None,
-                    Err(RecvTimeoutError::Timeout) => return Ok(Pause::Idle),
-                    Err(RecvTimeoutError::Disconnected) => return Ok(Pause::Closed),
-                };
-            }
-            for message in first.take().into_iter().chain(inbox.try_iter()) {
-                match message {
-                    Message::Run(sequence) => {
-                        self.arrived.push(sequence.tenant.id);
-                        self.scheduler.add(*sequence);
-                    }
-                    Message::Visit(visit) => visit(&mut self.scheduler),
-                }
-            }
-            self.scheduler.remove(Task::is_cancelled);
-            self.scheduler.resume(|task| task.resume(&mut self.report));
-            if !self.scheduler.is_idle() || self.ahead.is_some() {
-                self.step()?;
                 last_step = Instant::now();
+                continue;
             }
-            self.publish();
+            if last_step.max(last_check).elapsed() >= DEVICE_CHECK {
+                self.backend.check_device()?;
+                last_check = Instant::now();
+            }
+            let to_check = DEVICE_CHECK.saturating_sub(last_step.max(last_check).elapsed());
+            let left = patience.unwrap_or(Duration::MAX).saturating_sub(last_step.elapsed());
+            state.watchdog.rest();
+            match state.wait(left.min(to_check)) {
+                None => return Ok(Pause::Closed),
+                Some(false) if left <= to_check => return Ok(Pause::Idle),
+                Some(_) => {}
+            }
         }
     }
 
-    fn step(&mut self) -> Result<(), Error> {
-        let turns = if let Some(turns) = self.ahead.take() {
-            Some(turns)
+    /// Says whether there was anything to run.
+    fn step(&mut self, state: &mut State) -> Result<bool, Error> {
+        state.scheduler.set_pace(self.times.overhead(), Instant::now());
+        let flight = if let Some(flight) = self.ahead.take() {
+            Some(flight)
         } else {
-            self.drafter.propose(self.scheduler.running())?;
-            let step = self.scheduler.schedule();
-            self.submit(step)?
+            let (watchdog, cost) = (&state.watchdog, state.cost);
+            let expect = |step: &Step| watchdog.expect(self.times.expected(cost.of_step(step)));
+            self.drafter.propose(state.scheduler.running(), &expect)?;
+            let step = state.scheduler.schedule();
+            self.began = Instant::now();
+            self.submit(step, 0.0, state)?
         };
-        // Every sequence is paused.
-        let Some(turns) = turns else {
-            std::thread::sleep(PAUSED_POLL);
-            return Ok(());
-        };
+        let Some(Flight { turns, rows }) = flight else { return Ok(false) };
         // A draft needs the newest token on the host, so the two do not mix.
         if self.backend.info().asynchronous
             && self.drafter.is_off()
-            && let Some(next) = self.scheduler.schedule_ahead(&turns)
+            && let Some(next) = state.scheduler.schedule_ahead(&turns)
         {
-            self.report.stats.steps_ahead += 1;
-            self.ahead = self.submit(next)?;
+            state.report.stats.steps_ahead += 1;
+            self.ahead = self.submit(next, rows, state)?;
         }
+        let in_flight = rows + self.ahead.as_ref().map_or(0.0, |ahead| ahead.rows);
+        state.watchdog.expect(self.times.expected(in_flight));
         self.backend.wait(&mut self.outputs)?;
-        self.record(&turns);
-        Ok(())
+        let time = std::mem::replace(&mut self.began, Instant::now()).elapsed();
+        self.times.observe(rows, time);
+
+        self.draw_in_pool(&turns, time, state);
+        self.record(&turns, state);
+        Ok(true)
     }
 
-    /// Returns `None` if there was nothing to submit.
-    fn submit(&mut self, mut step: Step) -> Result<Option<Vec<Turn>>, Error> {
+    /// Returns `None` if there was nothing to submit. `before` counts the rows that are in flight.
+    fn submit(
+        &mut self,
+        mut step: Step,
+        before: f64,
+        state: &mut State,
+    ) -> Result<Option<Flight>, Error> {
         if self.backend.info().draws {
-            self.ask_to_draw(&mut step);
+            ask_to_draw(&mut step, state);
         }
-        let has_work = !step.batch.is_empty();
+        let (has_work, rows) = (!step.batch.is_empty(), state.cost.of_step(&step));
         if has_work {
+            state.watchdog.expect(self.times.expected(before + rows));
             self.backend.submit(step.batch)?;
         }
         for turn in &step.turns {
-            if let Some(Sequence { owner, slot: Some(slot), .. }) = self.scheduler.sequence_of(turn)
+            if let Some(Sequence { owner, tenant, slot: Some(slot), .. }) =
+                state.scheduler.sequence_of(turn)
             {
-                owner.start(*slot, turn.positions.start, &mut self.report);
+                owner.start(tenant.id, *slot, turn.positions.start, &mut state.report);
             }
         }
-        self.publish();
-        Ok(has_work.then_some(step.turns))
+        state.publish();
+        Ok(has_work.then_some(Flight { turns: step.turns, rows }))
     }
 
-    /// Has the device draw each token that it can.
-    fn ask_to_draw(&mut self, step: &mut Step) {
-        for (turn, chunk) in step.turns.iter_mut().zip(&mut step.batch.chunks) {
-            if turn.outputs.len() == 1
-                && !turn.leaves_token
-                && let Some(sequence) = self.scheduler.sequence_of(turn)
-                && let is_ahead = turn.positions.end > sequence.tokens.len()
-                && let Some(DeviceDraw { draw, is_exact }) = sequence.owner.device_draw(is_ahead)
-            {
-                chunk.ask_to_draw(draw, !is_exact);
-                turn.leaves_token = true;
+    /// Starts every slow draw at once, and waits for them up to one deadline.
+    fn draw_in_pool(&self, turns: &[Turn], step_time: Duration, state: &mut State) {
+        let mut patience = PATIENCE;
+        if state.jobs.unfinished().nth(1).is_some() {
+            patience = patience.min(step_time / PATIENCE_AMONG_TENANTS);
+        }
+        let logits = |index| match self.outputs.get(index) {
+            Some(Output::Logits(logits)) => Some(logits),
+            _ => None,
+        };
+        let (mut awaited, mut tenant) = (Vec::new(), None);
+        for turn in
+            turns.iter().filter(|turn| turn.outputs.clone().next().and_then(logits).is_some())
+        {
+            let Some(sequence) = state.scheduler.sequence_of(turn) else { continue };
+            let Some(generation) = sequence.owner.generation() else { continue };
+            generation.follow_controls();
+            let (runner, rows) = (&mut generation.runner, turn.outputs.clone().filter_map(logits));
+            // One that missed the deadline last time is likely to miss it again.
+            if runner.send(rows, &turn.draft, &state.pool) && runner.last_time <= patience {
+                awaited.push(turn);
+                tenant = Some(sequence.tenant.id);
             }
+        }
+        let deadline = Instant::now() + patience;
+        loop {
+            awaited.retain(|turn| {
+                let generation =
+                    state.scheduler.sequence_of(turn).and_then(|it| it.owner.generation());
+                generation.is_some_and(|generation| generation.runner.is_pending())
+            });
+            let is_another =
+                |it: &Message| matches!(it, Message::Run(job) if Some(job.tenant) != tenant);
+            let left = deadline.saturating_duration_since(Instant::now());
+            if awaited.is_empty() || left.is_zero() || state.messages.last().is_some_and(is_another)
+            {
+                return;
+            }
+            state.wait(left);
         }
     }
 
-    fn record(&mut self, turns: &[Turn]) {
-        let Self { scheduler, outputs, report, ahead, .. } = self;
+    fn record(&mut self, turns: &[Turn], state: &mut State) {
+        let (Self { outputs, ahead, .. }, State { scheduler, report, pool, .. }) = (self, state);
         report.stats.steps += 1;
         report.stats.sequence_steps += turns.len() as u64;
         let exports = outputs.exports.drain(..);
         scheduler.deliver_exports(exports, |task, kv| task.send(Event::Exported(kv), report));
         for turn in turns {
             let Some(Sequence { owner: task, .. }) = scheduler.sequence_of(turn) else { continue };
-            if let Some(pooler) = task.pooler.as_mut() {
-                pooler.seek(turn.positions.end - turn.outputs.len());
-            }
-            task.count_read(turn.positions.end, report);
+            task.count_turn(turn.positions.end, turn.outputs.len(), report);
             if !turn.draft.is_empty() {
                 task.count_draft(turn.draft.len(), report);
             }
@@ -196,23 +207,27 @@ impl Stepper {
             scheduler.record(turn, |task, index| {
                 let output = outputs.get(index).expect("an output for each row that wants one");
                 let guess = turn.draft.get(index - turn.outputs.start).copied();
-                task.advance(output, chose, guess, report)
+                task.advance(output, (chose, guess), pool, report)
             });
             if let Some(token) = chose {
-                scheduler.confirm(turn, token, ahead.as_deref_mut().unwrap_or_default());
+                scheduler.confirm(turn, token, ahead.as_mut().map_or(&mut [], |it| &mut it.turns));
             }
         }
     }
+}
 
-    fn publish(&mut self) {
-        let (load, stats) = (self.scheduler.load(), &mut self.report.stats);
-        (stats.running, stats.waiting) = (load.running, load.waiting);
-        (stats.kv_blocks_held, stats.preemptions) = (load.held_blocks, load.preemptions);
-        stats.tenants = self.scheduler.tenant_loads();
-        self.stats.publish(stats, take(&mut self.arrived));
-        for (client, event) in self.report.events.drain(..) {
-            // A client that has left is dropped at the next step.
-            let _ = client.send(event);
+/// Has the device draw each token that it can.
+fn ask_to_draw(step: &mut Step, state: &mut State) {
+    for (turn, chunk) in step.turns.iter_mut().zip(&mut step.batch.chunks) {
+        if turn.outputs.len() == 1
+            && !turn.leaves_token
+            && let Some(sequence) = state.scheduler.sequence_of(turn)
+            && let is_ahead = turn.positions.end > sequence.tokens.len()
+            && let Some(generation) = sequence.owner.generation()
+            && let Some(DeviceDraw { draw, is_exact }) = generation.device_draw(is_ahead)
+        {
+            chunk.ask_to_draw(draw, !is_exact);
+            turn.leaves_token = true;
         }
     }
 }

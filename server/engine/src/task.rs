@@ -1,312 +1,252 @@
-//! One request inside the engine: from each output to a token, its text, and the end.
+//! One answer inside the engine: what each of its outputs becomes, and what is counted of it.
 
 use std::collections::HashMap;
-use std::mem::take;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use penstock_backend::draw::LONGEST_TOP;
-use penstock_backend::{Output, Want};
-use penstock_sampling::{DeviceDraw, Release, Sampler, SamplingError, StopMatcher, Vocabulary};
-use tokio::sync::mpsc::UnboundedSender;
+use penstock_backend::Output;
+use penstock_budget::Reservation;
+use penstock_policy::Settings;
 
-use crate::drawer::{Drawer, Drawn};
 use crate::embedding::Pooler;
-use crate::indentation::Indentation;
-use crate::scheduler::{BEST, Sequence, Verdict};
-use crate::{
-    Event, FinishReason, Finished, Request, RequestError, SlotUse, Stats, TenantId, Timings, Token,
-};
+use crate::generation::Generation;
+use crate::pool::Pool;
+use crate::sampling::Drawn;
+use crate::scheduler::Verdict;
+use crate::{Event, FinishReason, Finished, Stats, TenantId, Timings};
+
+/// The number of a request in its engine, and that of one of its answers.
+pub type AnswerId = (u64, usize);
 
 /// What a step has to tell the outside. The figures go out first, so that a client who has its
 /// answer finds it counted.
 #[derive(Default)]
 pub struct Report {
     pub stats: Stats,
-    pub events: Vec<(UnboundedSender<Event>, Event)>,
-    /// How many of each tenant's requests have started.
+    pub events: Vec<(AnswerId, Event)>,
+    /// Prompt tokens to charge.
+    pub read: Vec<(AnswerId, usize)>,
+    /// How many of each tenant's answers have started.
     started: HashMap<TenantId, u64>,
 }
 
+/// The request that is running in a slot, or else the last one that did.
+#[derive(Debug, Clone, Default)]
+pub struct SlotUse {
+    pub running: bool,
+    /// Counts the tenant's answers that started before it.
+    pub request_number: u64,
+    /// Only those that [`Settings::props`] shows.
+    pub settings: Arc<Settings>,
+    pub choice: u32,
+    pub max_tokens: Option<usize>,
+    pub prompt_tokens: usize,
+    /// Tokens that have their keys and values computed.
+    pub cached_tokens: usize,
+    pub has_new_line: bool,
+    pub timings: Timings,
+}
+
+pub enum Kind {
+    Generate(Box<Generation>),
+    Pool(Pooler),
+    Read,
+}
+
 pub struct Task {
-    /// Its prompt has moved to the sequence.
-    request: Request,
-    prompt_tokens: usize,
-    pub drawer: Drawer,
-    stops: StopMatcher,
-    indentation: Indentation,
-    vocabulary: Arc<Vocabulary>,
-    context_size: usize,
-    dropped_tokens: usize,
-    events: UnboundedSender<Event>,
-    timings: Timings,
+    pub id: AnswerId,
+    /// Absent once it has ended. A slot remembers a task for long, so it keeps only `summary`.
+    work: Option<(Kind, Reservation)>,
+    summary: SlotUse,
+    /// Whether its prompt is charged, and how much of that it has read.
+    pub pays_for_prompt: bool,
+    read_tokens: usize,
     /// When it started, or drew its newest token.
     clock: Instant,
-    /// Its number among its tenant's requests that have started. Absent until it does.
-    number: Option<u64>,
-    slot: usize,
+    /// Absent until it starts.
+    slot: Option<usize>,
     /// The tokens that it last had drafted, and how many of them were right.
     pub last_draft: (usize, usize),
-    pub pooler: Option<Pooler>,
 }
 
 impl Task {
-    /// Checks `request`, and builds its sampler.
-    pub fn sequence(
-        mut request: Request,
-        vocabulary: &Arc<Vocabulary>,
-        context_size: usize,
-        events: UnboundedSender<Event>,
-    ) -> Result<Sequence<Self>, RequestError> {
-        let prompt = take(&mut request.prompt);
-        let prompt_tokens = prompt.len();
-        if prompt.is_empty() {
-            return Err(RequestError::EmptyPrompt);
-        }
-        let pooler = request.embed.map(|embed| Pooler::new(embed, prompt_tokens));
-        request.max_tokens = if pooler.is_some() { Some(0) } else { request.max_tokens };
-        // An embedding needs no room for an answer.
-        if prompt_tokens + usize::from(pooler.is_none()) > context_size {
-            return Err(RequestError::ContextExceeded { prompt_tokens, context_size });
-        }
-        let task = Self {
-            prompt_tokens,
-            drawer: Drawer::new(Sampler::new(&request.settings, vocabulary, &prompt)?),
-            stops: StopMatcher::new(&request.settings.stop),
-            indentation: Indentation::new(request.min_indent),
-            vocabulary: Arc::clone(vocabulary),
-            context_size,
-            dropped_tokens: 0,
-            events,
-            timings: Timings::default(),
+    pub fn new(id: AnswerId, kind: Kind, summary: SlotUse, memory: Reservation) -> Self {
+        Self {
+            id,
+            work: Some((kind, memory)),
+            summary,
+            pays_for_prompt: true,
+            read_tokens: 0,
             clock: Instant::now(),
-            number: None,
-            slot: 0,
+            slot: None,
             last_draft: (0, 0),
-            pooler,
-            request,
-        };
-        let is_plain =
-            task.drawer.sampler().takes_best_logit() && task.request.ends_reasoning.is_none();
-        let want = if is_plain { BEST } else { Want::Logits };
-        let (limit, Request { cache_prompt, slot, tenant, .. }) = (task.limit(), &task.request);
-        let placement = (*cache_prompt, *slot, *tenant);
-        let mut sequence = Sequence::new(task, prompt, want, limit);
-        (sequence.reuses_cache, sequence.required_slot, sequence.tenant) = placement;
-        Ok(sequence)
-    }
-
-    /// The highest logits alone, if few of them decide every draw. `padding` logits are no token's.
-    pub fn narrower_want(&self, padding: usize) -> Option<Want> {
-        let is_plain = self.pooler.is_none() && self.request.ends_reasoning.is_none();
-        // A top of one would be taken for `BEST`.
-        let count = self.drawer.sampler().top_needed()?.saturating_add(padding).max(2);
-        NonZeroUsize::new(count).filter(|_| is_plain && count <= LONGEST_TOP).map(Want::Top)
-    }
-
-    /// Its next draw, or with `is_ahead` the one after, if a device can run it.
-    pub fn device_draw(&self, is_ahead: bool) -> Option<DeviceDraw> {
-        if self.pooler.is_some() || self.drawer.is_pending() {
-            return None;
         }
-        let mut draw = self.drawer.sampler().device_draw(is_ahead)?;
-        draw.is_exact &= self.request.ends_reasoning.is_none();
-        Some(draw)
     }
 
-    /// A draw cannot be stopped, so it keeps its slot. That bounds how many can run.
-    pub fn is_cancelled(&self) -> bool {
-        self.events.is_closed() && !self.drawer.is_working()
+    pub fn generation(&mut self) -> Option<&mut Generation> {
+        match &mut self.work {
+            Some((Kind::Generate(generation), _)) => Some(generation),
+            _ => None,
+        }
+    }
+
+    /// Frees all but what a slot shows of it.
+    pub fn end(&mut self) {
+        self.work = None;
     }
 
     pub fn describe(&self, running: bool, cached_tokens: usize) -> SlotUse {
-        SlotUse {
-            running,
-            request_number: self.number.unwrap_or_default(),
-            request: self.request.clone(),
-            prompt_tokens: self.prompt_tokens,
-            cached_tokens,
-            has_new_line: self.indentation.has_new_line(),
-            timings: self.timings,
-        }
+        SlotUse { running, cached_tokens, ..self.summary.clone() }
     }
 
-    /// Announces the request the first time that it runs, and after that any change of slot.
-    pub fn start(&mut self, slot: usize, cached_tokens: usize, report: &mut Report) {
-        let has_moved = std::mem::replace(&mut self.slot, slot) != slot;
-        if self.number.is_some() {
-            if has_moved {
+    /// Announces the answer the first time that it runs, and after that any change of slot.
+    pub fn start(&mut self, tenant: TenantId, slot: usize, cached: usize, report: &mut Report) {
+        if let Some(former) = self.slot.replace(slot) {
+            if former != slot {
                 self.send(Event::Moved { slot }, report);
             }
             return;
         }
-        let started = report.started.entry(self.request.tenant.id).or_default();
-        (self.number, self.clock) = (Some(*started), Instant::now());
+        let started = report.started.entry(tenant).or_default();
+        (self.summary.request_number, self.clock) = (*started, Instant::now());
         *started += 1;
         report.stats.requests += 1;
-        self.timings.cached_tokens = cached_tokens;
-        self.timings.prompt_tokens = self.prompt_tokens - cached_tokens;
-        self.send(Event::Started { cached_tokens, slot }, report);
+        report.stats.cached_tokens += cached as u64;
+        self.summary.timings.cached_tokens = cached;
+        self.summary.timings.prompt_tokens = self.summary.prompt_tokens - cached;
+        self.read_up_to(cached, report);
+        self.send(Event::Started { cached_tokens: cached, slot }, report);
     }
 
-    pub fn count_read(&self, read_tokens: usize, report: &mut Report) {
-        if self.timings.generated_tokens == 0 {
-            self.send(Event::Progress { read_tokens, elapsed: self.clock.elapsed() }, report);
+    /// Takes note of a turn that ends at position `end`, with that many `outputs`.
+    pub fn count_turn(&mut self, end: usize, outputs: usize, report: &mut Report) {
+        if self.summary.timings.generated_tokens > 0 {
+            return;
+        }
+        report.stats.prompt_tokens += self.read_up_to(end, report) as u64;
+        if let Some((Kind::Pool(pooler), _)) = &mut self.work {
+            pooler.seek(end - outputs);
+        } else {
+            self.send(Event::Progress { read_tokens: end, elapsed: self.clock.elapsed() }, report);
         }
     }
 
     pub fn count_draft(&mut self, tokens: usize, report: &mut Report) {
         self.last_draft = (tokens, 0);
-        self.timings.drafted_tokens += tokens;
+        self.summary.timings.drafted_tokens += tokens;
         report.stats.drafts += 1;
         let positions = &mut report.stats.accepted_by_position;
         positions.resize(positions.len().max(tokens), 0);
         report.stats.drafted_tokens += tokens as u64;
     }
 
-    /// Draws one token. `chose` is what the device drew, and `guess` what the draft has in its place.
+    /// Takes one output. `chose` is what the device drew, and `guess` what the draft has in its place.
     pub fn advance(
         &mut self,
         output: Output,
-        chose: Option<u32>,
-        guess: Option<u32>,
+        (chose, guess): (Option<u32>, Option<u32>),
+        pool: &Pool,
         report: &mut Report,
     ) -> Verdict {
-        if self.pooler.as_mut().is_some_and(|pooler| !pooler.add(output)) {
-            return Verdict::Noted;
-        }
-        // It was pre-empted meanwhile, and these are the logits that the draw already has.
-        if self.drawer.is_pending() {
-            return self.resume(report);
+        match &mut self.work {
+            Some((Kind::Generate(generation), _)) => {
+                generation.follow_controls();
+                let chose = chose.filter(|_| matches!(output, Output::Top(_)));
+                let drawn = generation.runner.draw(output, chose.is_some(), pool);
+                if let (Some(Ok(sample)), Some(chose)) = (&drawn, chose) {
+                    report.stats.draw_mismatches += u64::from(sample.token != chose);
+                }
+                return self.take(drawn, guess, report);
+            }
+            Some((Kind::Pool(pooler), _)) => {
+                if !pooler.add(output) {
+                    return Verdict::Noted;
+                }
+            }
+            Some((Kind::Read, _)) | None => {}
         }
         self.count_time(&mut report.stats);
-        if self.request.max_tokens == Some(0) {
-            return self.finish(FinishReason::MaxTokens, report);
-        }
-        if self.request.ends_reasoning.as_ref().is_some_and(|asked| asked.load(Ordering::Relaxed)) {
-            self.drawer.sampler().end_reasoning();
-        }
-        let drawn = match (output, chose) {
-            (Output::Logits(logits), _) => self.drawer.draw(logits),
-            (Output::Top(top), Some(chose)) => {
-                let drawn = self.drawer.draw_again(top);
-                let differs = matches!(drawn, Ok((token, _)) if token != chose);
-                report.stats.draw_mismatches += u64::from(differs);
-                Some(drawn)
-            }
-            (Output::Top(top), None) => Some(self.drawer.draw_from_top(top)),
-            (Output::Hidden(_), _) => Some(Err(SamplingError::NeedsLogits.into())),
-        };
-        drawn.map_or(Verdict::Paused, |drawn| self.take(drawn, guess, report))
+        self.finish(FinishReason::MaxTokens, report)
     }
 
-    /// Goes on from a pause, if its draw is done.
+    /// Goes on from a draw that missed its step, if that is done.
     pub fn resume(&mut self, report: &mut Report) -> Verdict {
-        self.drawer.poll().map_or(Verdict::Paused, |drawn| self.take(drawn, None, report))
+        let drawn = self.generation().and_then(|generation| generation.runner.take_ready());
+        self.take(drawn, None, report)
     }
 
-    fn take(&mut self, drawn: Drawn, guess: Option<u32>, report: &mut Report) -> Verdict {
-        let (id, probabilities) = match drawn {
-            Ok(drawn) => drawn,
-            Err(error) => {
-                self.send(Event::Failed(error), report);
-                return Verdict::Stop;
-            }
+    fn take(&mut self, drawn: Option<Drawn>, guess: Option<u32>, report: &mut Report) -> Verdict {
+        let sample = match drawn {
+            None => return Verdict::Pending,
+            Some(Ok(sample)) => sample,
+            Some(Err(error)) => return self.stop(Event::Failed(error), report),
         };
-        self.count_token(guess == Some(id), &mut report.stats);
-
-        let (text, cut) = self.release(id);
-        let hit_stop = matches!(cut, Some(FinishReason::StopString(_)));
-        let token = Token { id, text, hit_stop, probabilities, timings: self.timings };
+        self.count_time(&mut report.stats);
+        self.count_token(guess == Some(sample.token), &mut report.stats);
+        let timings = self.summary.timings;
+        let generation = self.generation().expect("only a generation draws");
+        let length = generation.length(timings.generated_tokens);
+        let (token, outcome) = generation.take(sample, timings);
+        self.summary.has_new_line = generation.has_new_line();
+        report.stats.longest_sequence = report.stats.longest_sequence.max(length);
         self.send(Event::Token(token), report);
-
-        // In llama-server's order of precedence.
-        let is_full = self.length() >= self.context_size;
-        let is_spent = self.request.max_tokens == Some(self.timings.generated_tokens);
-        let shift = self.request.context_shift.filter(|_| is_full);
-        let dropped = shift.and_then(|shift| shift.dropped(self.context_size));
-        match (cut, dropped) {
-            _ if self.vocabulary.is_end(id) => self.finish(FinishReason::EndToken, report),
-            (Some(reason), _) => self.finish(reason, report),
-            (_, None) if is_full => self.finish(FinishReason::ContextFull, report),
-            _ if is_spent => self.finish(FinishReason::MaxTokens, report),
-            (_, None) => Verdict::Continue(id),
-            (_, Some(dropped)) => {
-                self.dropped_tokens += dropped.len();
-                Verdict::Shift { token: id, dropped, limit: self.limit() }
-            }
-        }
-    }
-
-    fn length(&self) -> usize {
-        self.drawer.sampler().history().len() - self.dropped_tokens
-    }
-
-    /// The length of the sequence at which it ends or shifts.
-    fn limit(&self) -> usize {
-        let whole =
-            self.prompt_tokens.saturating_add(self.request.max_tokens.unwrap_or(usize::MAX));
-        (whole - self.dropped_tokens).min(self.context_size)
-    }
-
-    /// The text that `token` lets go, and whatever in that text ends generation.
-    fn release(&mut self, token: u32) -> (Option<String>, Option<FinishReason>) {
-        let release =
-            self.stops.push(self.drawer.sampler().piece(token, self.request.render_special));
-        let (mut text, stop) = match release {
-            Release::Incomplete => return (None, None),
-            Release::Text(text) => (text, None),
-            Release::Stopped { text, word } => (text, Some(FinishReason::StopString(word))),
-        };
-        let outdented = self.indentation.cut(&mut text).then_some(FinishReason::Indentation);
-        let is_late = self.request.time_limit.is_some_and(|t| self.timings.generation_time > t);
-        let late = (is_late && text.contains('\n')).then_some(FinishReason::TimeLimit);
-        (Some(text), outdented.or(stop).or(late))
+        outcome.unwrap_or_else(|reason| self.finish(reason, report))
     }
 
     fn finish(&mut self, reason: FinishReason, report: &mut Report) -> Verdict {
-        let mut text = self.stops.finish();
-        self.indentation.cut(&mut text);
-        let (timings, dropped_tokens) = (self.timings, self.dropped_tokens);
-        let event = match self.pooler.take().map_or(Ok(Vec::new()), Pooler::finish) {
-            Ok(embedding) => {
-                Event::Finished(Finished { reason, text, timings, dropped_tokens, embedding })
+        let mut finished = Finished { timings: self.summary.timings, ..Finished::empty(reason) };
+        match self.work.take() {
+            Some((Kind::Generate(mut generation), _)) => {
+                finished.text = generation.finish();
+                finished.dropped_tokens = generation.dropped_tokens;
             }
-            Err(error) => Event::Failed(error),
-        };
-        self.send(event, report);
+            Some((Kind::Pool(pooler), _)) => match pooler.finish() {
+                Ok(rows) => finished.embedding = rows,
+                Err(error) => return self.stop(Event::Failed(error), report),
+            },
+            Some((Kind::Read, _)) | None => {}
+        }
+        self.stop(Event::Finished(finished), report)
+    }
+
+    fn stop(&mut self, last: Event, report: &mut Report) -> Verdict {
+        self.end();
+        self.send(last, report);
         Verdict::Stop
     }
 
+    /// Gives how many of the tokens are new. A prompt that is read again is not charged again.
+    fn read_up_to(&mut self, end: usize, report: &mut Report) -> usize {
+        let new = end.saturating_sub(self.read_tokens);
+        self.read_tokens += new;
+        report.read.extend((self.pays_for_prompt && new > 0).then_some((self.id, new)));
+        new
+    }
+
     fn count_time(&mut self, stats: &mut Stats) {
-        let now = Instant::now();
+        let (now, timings) = (Instant::now(), &mut self.summary.timings);
         let elapsed = now - std::mem::replace(&mut self.clock, now);
-        if self.timings.generated_tokens == 0 {
-            self.timings.prompt_time = elapsed;
+        if timings.generated_tokens == 0 {
+            timings.prompt_time = elapsed;
             stats.prompt_time += elapsed;
-            stats.prompt_tokens += self.timings.prompt_tokens as u64;
-            stats.cached_tokens += self.timings.cached_tokens as u64;
         } else {
-            self.timings.generation_time += elapsed;
+            timings.generation_time += elapsed;
             stats.generation_time += elapsed;
         }
     }
 
     fn count_token(&mut self, was_guessed: bool, stats: &mut Stats) {
-        self.timings.generated_tokens += 1;
+        self.summary.timings.generated_tokens += 1;
         stats.generated_tokens += 1;
-        stats.longest_sequence = stats.longest_sequence.max(self.length());
         if was_guessed {
             stats.accepted_by_position[self.last_draft.1] += 1;
             self.last_draft.1 += 1;
-            self.timings.accepted_draft_tokens += 1;
+            self.summary.timings.accepted_draft_tokens += 1;
             stats.accepted_draft_tokens += 1;
         }
     }
 
     pub fn send(&self, event: Event, report: &mut Report) {
-        report.events.push((self.events.clone(), event));
+        report.events.push((self.id, event));
     }
 }

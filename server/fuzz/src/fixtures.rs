@@ -3,9 +3,12 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
-use penstock_engine::{Engine, EngineConfig, EngineError, Event, Generation, RequestError};
+use penstock_budget::{Budget, Limits, Share};
+use penstock_engine::{
+    CompiledSettings, Engine, EngineConfig, EngineError, Event, Request, RequestError,
+};
 use penstock_model::{Model, Tokenizer};
-use penstock_policy::PARAMETERS;
+use penstock_policy::{PARAMETERS, Settings};
 use penstock_sampling::Sampler;
 use penstock_testkit::{Encoding, Shape, TinyModel};
 use ring::digest::{SHA256, digest};
@@ -28,11 +31,24 @@ pub static SERVED: LazyLock<(Engine, Arc<Tokenizer>)> = LazyLock::new(|| {
     (start(&model).unwrap(), model.tokenizer())
 });
 
+/// A caller's share of a server's memory.
+pub fn share() -> Share {
+    Budget::new(Limits::default()).share()
+}
+
+pub fn compile(
+    settings: impl Into<Arc<Settings>>,
+    engine: &Engine,
+) -> Option<Arc<CompiledSettings>> {
+    CompiledSettings::new(settings.into(), engine.vocabulary(), share().reservation()).ok()
+}
+
 /// Whether the request finished. It may fail, but may not take the engine with it.
-pub fn finishes(submitted: Result<Generation, RequestError>) -> bool {
+pub fn finishes(engine: &Engine, request: Request) -> bool {
+    let submitted = engine.submit(request, share().reservation());
     let last = submitted.map(|mut events| std::iter::from_fn(|| events.next_blocking()).last());
     match last {
-        Ok(Some(Event::Failed(error))) | Err(error) => survives(&error),
+        Ok(Some((_, Event::Failed(error)))) | Err(error) => survives(&error),
         Ok(_) => true,
     }
 }

@@ -4,8 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::stream::{self, Stream, StreamExt};
-use penstock_engine::{Event, FinishReason, Finished, Generation, Request, Token};
+use penstock_engine::{Event, FinishReason, Finished, Token};
 use penstock_policy::Seed;
 use penstock_wire::{
     Completion, CompletionFrame, GenerationOptions, Object, PromptProgress, StopType, Timings,
@@ -23,7 +22,7 @@ pub struct Order {
     pub options: GenerationOptions,
     pub echo: Object,
     pub arrived: Instant,
-    pub pass: Pass,
+    pub pass: Arc<Pass>,
     pub ends_reasoning: Option<Arc<std::sync::atomic::AtomicBool>>,
 }
 
@@ -37,10 +36,9 @@ pub enum Update {
 
 pub struct Answer {
     order: Arc<Order>,
-    generation: Generation,
     index: usize,
     seed: Seed,
-    prompt: Vec<u32>,
+    prompt: Arc<[u32]>,
     slot: usize,
     cached_tokens: usize,
     has_new_line: bool,
@@ -55,34 +53,12 @@ struct Unsent {
 }
 
 impl Answer {
-    pub fn submit(order: Arc<Order>, index: usize, request: Request) -> Result<Self, ApiError> {
-        let (relay, engine) = (&order.service.relay, &order.service.engine);
-        Ok(Self {
-            seed: request.settings.seed,
-            prompt: request.prompt.clone(),
-            generation: relay.submit(
-                engine,
-                request,
-                index.is_multiple_of(order.options.choices),
-            )?,
-            order,
-            index,
-            slot: 0,
-            cached_tokens: 0,
-            has_new_line: false,
-            unsent: Unsent::default(),
-        })
+    pub fn new(order: Arc<Order>, index: usize, seed: Seed, prompt: Arc<[u32]>) -> Self {
+        let unsent = Unsent::default();
+        Self { order, index, seed, prompt, slot: 0, cached_tokens: 0, has_new_line: false, unsent }
     }
 
-    pub fn updates(self) -> impl Stream<Item = Result<Update, ApiError>> {
-        let batches = stream::unfold(self, |mut answer| async {
-            let event = answer.generation.next().await?;
-            Some((answer.handle(event), answer))
-        });
-        batches.flat_map(stream::iter)
-    }
-
-    fn handle(&mut self, event: Event) -> Vec<Result<Update, ApiError>> {
+    pub fn handle(&mut self, event: Event) -> Vec<Result<Update, ApiError>> {
         match event {
             Event::Started { slot, cached_tokens, .. } => {
                 (self.slot, self.cached_tokens) = (slot, cached_tokens);
@@ -112,7 +88,6 @@ impl Answer {
 
     fn record(&mut self, token: Token) -> Option<Update> {
         let Order { service, arrived, pass, .. } = &*self.order;
-        pass.count_token();
         if token.timings.generated_tokens == 1 {
             service.metrics.observe_first_token(arrived.elapsed());
             pass.observe_first_token(arrived.elapsed());
@@ -175,11 +150,11 @@ impl Answer {
     }
 
     fn result(&mut self, Finished { reason, timings, dropped_tokens, .. }: Finished) -> Update {
-        let Order { service, options, echo, arrived, pass, .. } = &*self.order;
-        pass.finish_sequence();
+        let Order { service, options, echo, arrived, .. } = &*self.order;
         service.metrics.observe_answer(arrived.elapsed(), &timings);
         let Unsent { content, tokens, mut probabilities } = take(&mut self.unsent);
-        let truncated = reason == FinishReason::ContextFull || dropped_tokens > 0;
+        let truncated =
+            matches!(reason, FinishReason::ContextFull | FinishReason::Quota) || dropped_tokens > 0;
         let (stop_type, stopping_word) = match reason {
             FinishReason::EndToken => (StopType::Eos, String::new()),
             FinishReason::StopString(word) => (StopType::Word, word),

@@ -18,7 +18,7 @@ pub fn submit(service: &Arc<Context>, body: &mut Object) -> Result<(Job, Parser)
     ChatRequest::respell_as_native(body)?;
     // Again, for the fields that respelling has added.
     effective.enforce_locks(body);
-    let turn = Turn::new(&service.chat, &service.config.chat, &request)?;
+    let turn = Turn::new(&service.chat, &service.config.chat, &request, effective.locks_answer())?;
     let source = turn.steer(body, effective.settings.json_schema.0.as_ref());
     match (Job::submit_steered(service, body, vec![encode(service, turn.prompt())?]), source) {
         // The client never sent this grammar, so the error names what it was made from.
@@ -35,7 +35,14 @@ pub fn submit(service: &Arc<Context>, body: &mut Object) -> Result<(Job, Parser)
 
 pub fn prompt(service: &Context, body: &mut Object) -> Result<String, ApiError> {
     let request = parse(service, body)?;
-    Ok(Turn::new(&service.chat, &service.config.chat, &request)?.prompt().to_owned())
+    Ok(Turn::new(
+        &service.chat,
+        &service.config.chat,
+        &request,
+        service.caller.effective.locks_answer(),
+    )?
+    .prompt()
+    .to_owned())
 }
 
 pub fn count_tokens(service: &Context, body: &mut Object) -> Result<usize, ApiError> {

@@ -51,12 +51,15 @@ impl ApiError {
             BadEmbedding, CannotGenerate, ContextExceeded, DrawPanicked, Sampling, SlotBusy,
             Stopped,
         };
-        use SamplingError::{BadLogit, NeedsLogits, TooFewLogits};
+        use SamplingError::{BadLogit, NeedsLogits, Thread, TooFewLogits};
         match self {
+            Self::Engine(error) if error.refusal() == Some(penstock_budget::Refusal::Busy) => {
+                (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error")
+            }
             Self::Engine(ContextExceeded { .. }) => {
                 (StatusCode::BAD_REQUEST, "exceed_context_size_error")
             }
-            Self::Loading | Self::Busy(_) | Self::Engine(SlotBusy(_)) => {
+            Self::Loading | Self::Busy(_) | Self::Engine(SlotBusy(_) | Sampling(Thread(_))) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error")
             }
             Self::Internal(_)

@@ -1,11 +1,14 @@
 //! One HTTP request's work in the engine: an answer for each choice of each prompt.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures::Stream;
 use futures::stream::{self, StreamExt};
-use penstock_engine::{ContextShift, Request};
+use penstock_engine::{
+    CompiledSettings, ContextShift, Events, Generate, Request, RequestError, Work,
+};
 use penstock_wire::{Fields, GenerationOptions, Keep, Object, TokenLimit};
 
 use crate::answer::{Answer, Order, Update};
@@ -18,6 +21,7 @@ use crate::{echo, limits};
 pub struct Job {
     order: Arc<Order>,
     answers: Vec<Answer>,
+    events: Events,
 }
 
 impl Job {
@@ -54,6 +58,9 @@ impl Job {
         let longest = max_tokens.map_or(room, |most| most.min(room));
         limits::check_job(&settings, count, longest, tokenizer.vocabulary_size())?;
         relay.settle(service, &mut settings, max_tokens, &prompts)?;
+        let (settings, memory) = (Arc::new(settings), caller.share().reservation());
+        let compiled = CompiledSettings::new(settings.clone(), engine.vocabulary(), memory)
+            .map_err(RequestError::from)?;
         let pass = if relay.is_admitted_elsewhere() {
             caller.readmit(count)
         } else {
@@ -72,26 +79,35 @@ impl Job {
             options,
             echo,
             arrived,
-            pass,
+            pass: pass.into(),
             ends_reasoning,
         });
 
+        let work = match max_tokens.map(NonZeroUsize::new) {
+            Some(None) => Work::Read { exports: false },
+            limit => Work::Generate(generate(compiled.clone(), limit.flatten(), &order)),
+        };
+        let mut request = Request::new(prompts.into_iter().map(Into::into).collect(), work);
+        request.choices = NonZeroUsize::new(order.options.choices).unwrap_or(NonZeroUsize::MIN);
+        request.adapters.clone_from(&settings.lora);
+        (request.tenant, request.meter) = (caller.tenancy(), Some(order.pass.clone() as _));
+        request.cache_prompt = order.options.cache_prompt.unwrap_or(config.cache_prompt);
+        request.slot = order.options.slot.map(|slot| slot % engine.info().slots);
         let mut answers = Vec::new();
-        for prompt in prompts {
-            config.extras.prompt_log.write(|| tokenizer.decode(&prompt, true));
-            for choice in 0..order.options.choices {
-                let mut request = Request::new(prompt.clone(), settings.clone());
-                request.settings.seed = settings.seed.for_completion(choice as u32);
-                request.max_tokens = max_tokens;
-                request.cache_prompt = order.options.cache_prompt.unwrap_or(config.cache_prompt);
-                request.render_special = config.render_special;
-                request.ends_reasoning.clone_from(&order.ends_reasoning);
-                place(&mut request, &order);
-                answers.push(Answer::submit(order.clone(), answers.len(), request)?);
+        for prompt in &request.prompts {
+            config.extras.prompt_log.write(|| tokenizer.decode(&prompt.tokens, true));
+            for seed in (0..order.options.choices).map(|choice| compiled.seed(choice as u32)) {
+                answers.push(Answer::new(
+                    order.clone(),
+                    answers.len(),
+                    seed,
+                    prompt.tokens.clone(),
+                ));
             }
         }
+        let events = relay.submit(engine, request, &compiled, caller.share().reservation())?;
         order.pass.begin();
-        Ok(Self { order, answers })
+        Ok(Self { order, answers, events })
     }
 
     pub fn options(&self) -> &GenerationOptions {
@@ -120,19 +136,33 @@ impl Job {
 
     /// The updates of all answers, each in its own order.
     pub fn updates(self) -> impl Stream<Item = Result<Update, ApiError>> + Send + Unpin {
-        stream::select_all(self.answers.into_iter().map(|answer| answer.updates().boxed()))
+        let batches = stream::unfold(self, |mut job| async {
+            let (answer, event) = job.events.next().await?;
+            Some((job.answers[answer].handle(event), job))
+        });
+        batches.flat_map(stream::iter).boxed()
     }
 }
 
-/// Says where a request runs, and what ends it besides its tokens.
-fn place(request: &mut Request, Order { service, options, .. }: &Order) {
-    request.tenant = service.caller.tenancy();
-    request.slot = options.slot.map(|slot| slot % service.engine.info().slots);
-    (request.min_indent, request.time_limit) = (options.min_indent, options.time_limit);
+fn generate(
+    settings: Arc<CompiledSettings>,
+    max_tokens: Option<NonZeroUsize>,
+    Order { service, options, ends_reasoning, .. }: &Order,
+) -> Generate {
     let keep = match options.keep {
-        Some(Keep::Tokens(count)) => count + usize::from(service.tokenizer.added_bos().is_some()),
-        Some(Keep::Prompt) | None => request.prompt.len(),
+        Some(Keep::Tokens(count)) => {
+            Some(count + usize::from(service.tokenizer.added_bos().is_some()))
+        }
+        Some(Keep::Prompt) | None => None,
     };
     let shift = ContextShift { keep, discard: options.discard.try_into().ok() };
-    request.context_shift = service.config.context_shift.then_some(shift);
+    Generate {
+        settings,
+        max_tokens,
+        ends_reasoning: ends_reasoning.clone(),
+        render_special: service.config.render_special,
+        context_shift: service.config.context_shift.then_some(shift),
+        min_indent: options.min_indent,
+        time_limit: options.time_limit,
+    }
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use penstock_engine::{Embed, Event, Generation, Pooling, Request, RequestError};
+use penstock_engine::{Event, Events, Pooling, Prompt, Request, RequestError, Work};
 use penstock_policy::Settings;
 use penstock_wire::Object;
 
-use crate::access::Pass;
 use crate::context::Context;
 use crate::error::ApiError;
 
@@ -34,9 +33,8 @@ impl Input {
 
 /// Dropping it cancels whatever is still queued or running.
 pub struct Pooled {
-    generations: Vec<Generation>,
-    /// It holds the request's place in its tenant's quota.
-    _pass: Pass,
+    events: Events,
+    inputs: usize,
 }
 
 impl Pooled {
@@ -48,29 +46,28 @@ impl Pooled {
     ) -> Result<Self, ApiError> {
         inputs.iter().try_for_each(|input| Input::check_length(service, input.tokens.len()))?;
         let settings = adapters_only(service, body)?;
-        let pass = service.caller.admit(Input::count(&inputs), inputs.len())?;
-        let submit = |Input { tokens, second_text }| {
-            let mut request = Request::new(tokens, settings.clone());
-            request.embed = Some(Embed { pooling, second_text });
-            request.tenant = service.caller.tenancy();
-            request.cache_prompt = service.config.cache_prompt;
-            service.engine.submit(request)
-        };
-        let generations = inputs.into_iter().map(submit).collect::<Result<_, _>>()?;
+        let (caller, count) = (&service.caller, inputs.len());
+        let context_size = service.engine.info().context_size;
+        let pass = Arc::new(caller.admit_batch(Input::count(&inputs), count, context_size)?);
+        let prompt = |Input { tokens, second_text }| Prompt { tokens: tokens.into(), second_text };
+        let work = if pooling == Pooling::Rank { Work::Score } else { Work::Embed(pooling) };
+        let mut request = Request::new(inputs.into_iter().map(prompt).collect(), work);
+        (request.adapters, request.tenant) = (settings.lora, caller.tenancy());
+        (request.meter, request.cache_prompt) =
+            (Some(pass.clone() as _), service.config.cache_prompt);
+        let events = service.engine.submit(request, caller.share().reservation())?;
         pass.begin();
-        Ok(Self { generations, _pass: pass })
+        Ok(Self { events, inputs: count })
     }
 
     /// Each input's rows.
     pub async fn results(mut self) -> Result<Vec<Vec<Vec<f32>>>, ApiError> {
-        let mut results = Vec::new();
-        for generation in &mut self.generations {
-            while let Some(event) = generation.next().await {
-                match event {
-                    Event::Finished(finished) => results.push(finished.embedding),
-                    Event::Failed(error) => return Err(error.into()),
-                    _ => {}
-                }
+        let mut results = vec![Vec::new(); self.inputs];
+        while let Some((input, event)) = self.events.next().await {
+            match event {
+                Event::Finished(finished) => results[input] = finished.embedding,
+                Event::Failed(error) => return Err(error.into()),
+                _ => {}
             }
         }
         Ok(results)

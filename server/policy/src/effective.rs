@@ -122,6 +122,11 @@ impl Effective {
         self.locks("grammar")
     }
 
+    /// Whether every answer must follow a grammar or schema that no request can change.
+    pub fn locks_answer(&self) -> bool {
+        self.locks_constraint() && self.settings.is_constrained()
+    }
+
     /// Takes out of a request what the locks overrule, unread, so that even a bad value there does
     /// no harm.
     pub fn enforce_locks(&self, body: &mut Map<String, Value>) {
@@ -137,6 +142,10 @@ impl Effective {
         let mut layer = SamplingLayer::from_request(body)?;
         if let Some(id) = self.adapters.first_forbidden(layer.lora.as_deref().unwrap_or_default()) {
             return Err(PolicyError::AdapterForbidden(id));
+        }
+        // A stop string could cut a locked answer short, and a preserved end token could add to it.
+        if self.locks_answer() {
+            (layer.stop, layer.preserved_tokens) = (None, None);
         }
         if let Some(stops) = layer.stop.as_mut().filter(|_| self.locks("stop")) {
             stops.retain(|stop| !self.settings.stop.contains(stop));

@@ -41,7 +41,7 @@ pub use flags::{Flag, FlagInput, unescape};
 pub use keys::{KeyId, KeyRing, POLICY_HEADER, TENANT_HEADER, keys_in, keys_of, presented_key};
 pub use kinds::{
     AdapterUse, BiasTarget, Budget, Gbnf, GrammarTrigger, Kind, LogitBias, Mirostat, OutputSchema,
-    Seed, Stage, Tokenize, Window,
+    Seed, Stage, TokenBias, Tokenize, Window,
 };
 pub use locks::Lock;
 pub use owner_check::OwnerCheck;

@@ -77,6 +77,12 @@ impl Quota {
         });
     }
 
+    /// What the bucket has now, if there is one. A debt is negative.
+    pub fn balance(&mut self, limits: &TenantLimits, now: Instant) -> Option<f64> {
+        self.spend(limits, 0, now);
+        limits.tokens_per_minute.map(|limit| f64::from(limit) - self.spent)
+    }
+
     /// Gives back tokens that were charged for work that was never done.
     pub fn refund(&mut self, tokens: usize) {
         self.spent = (self.spent - tokens as f64).max(0.0);

@@ -6,7 +6,8 @@ use serde_json::{Map, Value, json};
 use crate::layer::TWO_CONSTRAINTS;
 use crate::parameter::Echo;
 use crate::{
-    Gbnf, OutputSchema, PARAMETERS, PolicyError, SamplingLayer, Settings, Tokenize, Window,
+    Gbnf, OutputSchema, PARAMETERS, PolicyError, SamplingLayer, Settings, TokenBias, Tokenize,
+    Window,
 };
 
 /// Which kind of command samples. The two differ only in their windows.
@@ -84,9 +85,28 @@ impl Settings {
         echo
     }
 
+    /// The `logit_bias` of a result's `generation_settings`. `end_tokens` are listed as banned under
+    /// `ignore_eos`.
+    pub fn token_biases(&self, tokenize: Tokenize, end_tokens: &[u32]) -> Vec<TokenBias> {
+        let mut biases = TokenBias::totals(&self.logit_bias, tokenize);
+        let banned = end_tokens.iter().filter(|_| self.ignore_eos);
+        biases.extend(banned.map(|&token| TokenBias { bias: f64::NEG_INFINITY, token }));
+        biases
+    }
+
     /// The shorter form that `/props` and `/slots` show, without texts and grammars.
     pub fn props(&self) -> Map<String, Value> {
         self.echo(&|_, _| Vec::new(), |echo| echo == Echo::Everywhere)
+    }
+
+    /// A copy with only what [`Self::props`] shows, which leaves out all that can be large.
+    #[must_use]
+    pub fn brief(&self) -> Self {
+        let (mut shown, mut brief) = (SamplingLayer::default(), Self::default());
+        let rows = PARAMETERS.iter().filter(|row| row.echo == Echo::Everywhere);
+        rows.for_each(|row| row.slot.copy(self, &mut shown));
+        brief.overlay(&shown);
+        brief
     }
 
     fn echo(&self, tokenize: Tokenize, shown: impl Fn(Echo) -> bool) -> Map<String, Value> {

@@ -4,8 +4,9 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Instant;
 
+use penstock_budget::Budget;
 use penstock_policy::{SamplingLayer, Settings};
-use penstock_sampling::{Sampler, Vocabulary, VocabularyData};
+use penstock_sampling::{CompiledSettings, Sampler, Vocabulary, VocabularyData};
 use serde_json::{Value, json};
 
 const SIZE: u32 = 150_000;
@@ -68,7 +69,9 @@ fn median_microseconds(
     prompt: &[u32],
     rows: &[Vec<f32>],
 ) -> f64 {
-    let mut sampler = Sampler::new(settings, vocabulary, prompt).unwrap();
+    let memory = Budget::unlimited().share().reservation();
+    let compiled = CompiledSettings::new(settings.clone().into(), vocabulary, memory).unwrap();
+    let mut sampler = Sampler::new(&compiled, prompt, 0).unwrap();
     let step = |row: &Vec<f32>| {
         let start = Instant::now();
         black_box(sampler.sample(black_box(row)).unwrap());

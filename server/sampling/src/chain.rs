@@ -1,6 +1,5 @@
 //! The stages that a sequence's settings turn on, and one pass through them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use penstock_policy::{Mirostat, Settings, Stage};
@@ -32,20 +31,15 @@ impl Step {
     fn new(
         stage: Stage,
         set: &Settings,
-        vocabulary: &Vocabulary,
+        breakers: Option<&Arc<Breakers>>,
         history: &[u32],
         seed: u32,
     ) -> Option<Self> {
         match stage {
             Stage::Penalties => {
-                let amounts = (set.repeat_penalty, set.frequency_penalty, set.presence_penalty);
-                (set.repeat_last_n.capacity() > 0 && amounts != (1.0, 0.0, 0.0))
-                    .then(|| Self::Penalties(Penalties::new(set, history)))
+                has_penalties(set).then(|| Self::Penalties(Penalties::new(set, history)))
             }
-            Stage::Dry => (set.dry_penalty_last_n.capacity() > 0 && set.dry_multiplier != 0.0)
-                .then(|| {
-                    Self::Dry(vocabulary.breakers.table(&set.dry_sequence_breakers, vocabulary))
-                }),
+            Stage::Dry => breakers.cloned().map(Self::Dry),
             Stage::TopNSigma => (set.top_n_sigma > 0.0).then_some(Self::TopNSigma),
             Stage::TopK => (set.top_k > 0).then_some(Self::TopK),
             Stage::Typical => (set.typical_p < 1.0).then_some(Self::Typical),
@@ -61,27 +55,77 @@ impl Step {
     }
 }
 
+fn has_penalties(set: &Settings) -> bool {
+    let amounts = (set.repeat_penalty, set.frequency_penalty, set.presence_penalty);
+    set.repeat_last_n.capacity() > 0 && amounts != (1.0, 0.0, 0.0)
+}
+
+pub(crate) fn uses_dry(set: &Settings) -> bool {
+    let is_listed = set.mirostat == Mirostat::Off && set.samplers.contains(&Stage::Dry);
+    is_listed && set.dry_penalty_last_n.capacity() > 0 && set.dry_multiplier != 0.0
+}
+
 /// Everything before the draw.
 #[derive(Clone)]
 pub(crate) struct Chain {
     /// Each token's total bias, sorted by token.
-    pub biases: Vec<(u32, f32)>,
+    pub biases: Arc<[(u32, f32)]>,
     pub steps: Vec<Step>,
 }
 
 impl Chain {
     pub fn new(
         settings: &Settings,
-        vocabulary: &Vocabulary,
+        biases: Arc<[(u32, f32)]>,
+        breakers: Option<&Arc<Breakers>>,
         history: &[u32],
         seed: u32,
-    ) -> Result<Self, SamplingError> {
-        let step = |&stage| Step::new(stage, settings, vocabulary, history, seed);
+    ) -> Self {
+        let step = |&stage| Step::new(stage, settings, breakers, history, seed);
         let steps = match settings.mirostat {
             Mirostat::Off => settings.samplers.iter().filter_map(step).collect(),
             Mirostat::V1 | Mirostat::V2 => vec![Step::Temperature],
         };
-        Ok(Self { biases: biases(settings, vocabulary)?, steps })
+        Self { biases, steps }
+    }
+
+    /// The memory that a chain takes when the history has `length` tokens.
+    pub fn bytes(settings: &Settings, length: usize, vocabulary_size: usize) -> usize {
+        let counted = length.min(settings.repeat_last_n.capacity()).min(vocabulary_size);
+        let state = |stage: &Stage| match stage {
+            Stage::Penalties if has_penalties(settings) => 2 * counted * size_of::<(u32, u32)>(),
+            Stage::Xtc if settings.xtc_probability > 0.0 => Generator::BYTES,
+            _ => 0,
+        };
+        settings.samplers.iter().map(|stage| 2 * size_of::<Step>() + state(stage)).sum()
+    }
+
+    /// About how many candidates one pass handles, and how many it leaves. Finding the top of the
+    /// whole vocabulary is so quick that it does not count.
+    pub fn work(
+        &self,
+        settings: &Settings,
+        length: usize,
+        vocabulary_size: usize,
+    ) -> (usize, usize) {
+        let (mut work, mut listed) = (self.biases.len(), vocabulary_size);
+        for step in &self.steps {
+            work += match step {
+                Step::Penalties(penalties) => penalties.counts().len() + listed.min(256),
+                Step::Dry(breakers) => {
+                    let window = length.min(settings.dry_penalty_last_n.capacity());
+                    window * (1 + breakers.most_tails() / 8)
+                }
+                Step::TopK => {
+                    listed = listed.min(settings.top_k);
+                    listed
+                }
+                Step::Infill => 8 * listed + self.biases.len(),
+                Step::Typical | Step::Xtc(_) | Step::DynamicTemperature => 4 * listed,
+                Step::TopNSigma | Step::TopP | Step::MinP | Step::Temperature => listed,
+            };
+        }
+        (work, listed)
     }
 
     /// Whether a pass always leaves only the best raw logit, and draws nothing on the way.
@@ -147,7 +191,9 @@ impl Chain {
         for step in &mut self.steps {
             match step {
                 Step::Penalties(penalties) => penalties.apply(&mut candidates, settings),
-                Step::Dry(breakers) => dry::apply(&mut candidates, settings, breakers, history),
+                Step::Dry(breakers) => {
+                    dry::apply(&mut candidates, settings, breakers, vocabulary.pieces(), history);
+                }
                 Step::TopNSigma => filters::top_n_sigma(candidates.list()?, settings.top_n_sigma),
                 Step::TopK => candidates.top_k(settings.top_k)?,
                 Step::Typical => filters::typical(candidates.list()?, settings.typical_p, min_keep),
@@ -184,19 +230,4 @@ pub(crate) fn leaves_best(steps: &[Step], settings: &Settings) -> bool {
         }
     }
     decided
-}
-
-fn biases(settings: &Settings, vocabulary: &Vocabulary) -> Result<Vec<(u32, f32)>, SamplingError> {
-    let mut totals = BTreeMap::<u32, f32>::new();
-    for entry in &settings.logit_bias {
-        let tokens = entry.tokens(&|text, special| vocabulary.tokenize(text, special));
-        vocabulary.check("logit_bias", &tokens)?;
-        for token in tokens {
-            let total = totals.entry(token).or_default();
-            *total = (*total + entry.bias).min(f32::MAX);
-        }
-    }
-    let ends = if settings.ignore_eos { vocabulary.end_tokens() } else { &[] };
-    totals.extend(ends.iter().chain(vocabulary.suppressed_tokens()).map(|&token| (token, MASKED)));
-    Ok(totals.into_iter().collect())
 }

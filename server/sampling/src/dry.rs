@@ -15,11 +15,12 @@ pub(crate) fn apply(
     candidates: &mut Candidates,
     settings: &Settings,
     breakers: &Breakers,
+    pieces: &[Vec<u8>],
     history: &[u32],
 ) {
     let window = &history[history.len().saturating_sub(settings.dry_penalty_last_n.capacity())..];
     let allowed = settings.dry_allowed_length;
-    let unbroken = breakers.tokens_since_last(window);
+    let unbroken = breakers.tokens_since_last(window, pieces);
     if window.len() <= allowed || unbroken < allowed {
         return;
     }

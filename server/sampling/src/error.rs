@@ -1,3 +1,4 @@
+use penstock_budget::Refusal;
 use penstock_policy::PolicyError;
 
 /// Why one sequence cannot start or go on. No other sequence is affected.
@@ -20,4 +21,9 @@ pub enum SamplingError {
     NeedsLogits,
     #[error("cannot restore the sampler: {0}")]
     Frame(String),
+    #[error(transparent)]
+    Memory(#[from] Refusal),
+    /// The fault is the server's.
+    #[error("cannot start a thread to compile a grammar: {0}")]
+    Thread(String),
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use penstock_policy::Settings;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::selector::Selector;
-use crate::{Sampler, SamplingError, Vocabulary};
+use crate::{CompiledSettings, Sampler, SamplingError};
 
 const VERSION: u32 = 1;
 /// A token takes at most two passes, and a pass at most two outputs of any one generator.
@@ -19,7 +19,8 @@ const MAX_OUTPUTS_PER_TOKEN: u64 = 4;
 pub struct SamplerFrame {
     #[serde(deserialize_with = "known_version")]
     version: u32,
-    settings: Settings,
+    #[serde(serialize_with = "write_shared", deserialize_with = "read_shared")]
+    settings: Arc<Settings>,
     seed: u32,
     #[serde(default)]
     prompt: Vec<u32>,
@@ -48,6 +49,20 @@ fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::E
     }
 }
 
+fn write_shared<S: Serializer>(settings: &Arc<Settings>, to: S) -> Result<S::Ok, S::Error> {
+    Settings::serialize(settings, to)
+}
+
+fn read_shared<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<Settings>, D::Error> {
+    Settings::deserialize(from).map(Arc::new)
+}
+
+impl SamplerFrame {
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+}
+
 impl Sampler {
     pub fn frame(&self) -> SamplerFrame {
         let (prompt, generated) = self.history.split_at(self.prompt_length);
@@ -70,9 +85,10 @@ impl Sampler {
     }
 
     /// A sampler that draws exactly what the one that made `frame` would have drawn next.
+    /// `compiled` is made of the frame's settings, or of ones that differ only in the seed.
     pub fn from_frame(
         frame: &SamplerFrame,
-        vocabulary: &Arc<Vocabulary>,
+        compiled: &Arc<CompiledSettings>,
     ) -> Result<Self, SamplingError> {
         let outputs =
             frame.xtc_generator_outputs.iter().copied().fold(frame.generator_outputs, u64::max);
@@ -81,8 +97,8 @@ impl Sampler {
             let reason = format!("{tokens} tokens cannot have taken {outputs} random numbers");
             return Err(SamplingError::Frame(reason));
         }
-        vocabulary.check("the frame", &frame.generated)?;
-        let mut sampler = Self::seeded(&frame.settings, vocabulary, &frame.prompt, frame.seed)?;
+        compiled.vocabulary.check("the frame", &frame.generated)?;
+        let mut sampler = Self::seeded(compiled, &frame.prompt, frame.seed)?;
         frame.generated.iter().try_for_each(|&token| sampler.record(token))?;
         sampler.generator.skip(frame.generator_outputs);
         sampler.chain.skip_xtc_outputs(&frame.xtc_generator_outputs);

@@ -1,11 +1,13 @@
 //! Turns logits into tokens, and tokens into released text. No tensors and no I/O.
 //!
-//! A [`Sampler`] serves one sequence. It owns its history and records each token that it draws, so
-//! no loop can sample against a stale one.
+//! A request's settings are compiled once, as [`CompiledSettings`]. A [`Sampler`] serves one of its
+//! answers. It owns its history and records each token that it draws, so no loop can sample against
+//! a stale one.
 
 mod breakers;
 mod candidates;
 mod chain;
+mod compiled;
 mod device;
 mod dry;
 mod error;
@@ -13,6 +15,7 @@ mod filters;
 mod frame;
 mod grammar;
 mod infill;
+mod json_size;
 mod math;
 mod penalties;
 mod probabilities;
@@ -24,6 +27,7 @@ mod selector;
 mod stop;
 mod vocabulary;
 
+pub use compiled::CompiledSettings;
 pub use device::DeviceDraw;
 pub use error::SamplingError;
 pub use frame::SamplerFrame;

@@ -2,26 +2,22 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-const WORDS: usize = 624;
-const SHIFT: usize = 397;
+use rand_mt::Mt;
+
 const TWO_TO_32: f64 = 4_294_967_296.0;
 
 /// Its seed and its count of outputs are its whole state, which keeps frames small.
 #[derive(Clone)]
 pub(crate) struct Generator {
-    words: Box<[u32; WORDS]>,
+    twister: Box<Mt>,
     outputs: u64,
 }
 
 impl Generator {
+    pub const BYTES: usize = size_of::<Mt>();
+
     pub fn new(seed: u32) -> Self {
-        let mut words = Box::new([seed; WORDS]);
-        for index in 1..WORDS {
-            let previous = words[index - 1];
-            let mixed = 1_812_433_253_u32.wrapping_mul(previous ^ (previous >> 30));
-            words[index] = mixed.wrapping_add(index as u32);
-        }
-        Self { words, outputs: 0 }
+        Self { twister: Box::new(Mt::new(seed)), outputs: 0 }
     }
 
     pub fn outputs(&self) -> u64 {
@@ -34,18 +30,9 @@ impl Generator {
         }
     }
 
-    /// Twists one word at a time, which gives the same stream as twisting all of them at once.
     fn next(&mut self) -> u32 {
-        let index = (self.outputs % WORDS as u64) as usize;
         self.outputs += 1;
-        let word = |offset: usize| self.words[(index + offset) % WORDS];
-        let joined = (word(0) & 0x8000_0000) | (word(1) & 0x7fff_ffff);
-        let mut output = word(SHIFT) ^ (joined >> 1) ^ ((joined & 1) * 0x9908_b0df);
-        self.words[index] = output;
-        output ^= output >> 11;
-        output ^= (output << 7) & 0x9d2c_5680;
-        output ^= (output << 15) & 0xefc6_0000;
-        output ^ (output >> 18)
+        self.twister.next_u32()
     }
 
     /// Uniform in [0, 1), from two outputs.

@@ -1,7 +1,10 @@
 //! Follows the reasoning block that an answer may begin with, and ends it when its budget is spent.
 
+use std::sync::Arc;
+
 use penstock_policy::Settings;
 
+use crate::stop::ends_inside_character;
 use crate::{SamplingError, Vocabulary};
 
 const MAX_TAG_BYTES: usize = 256;
@@ -22,17 +25,19 @@ enum Stage {
     Over,
 }
 
+/// Its clones share the tags and the forced ending.
+#[derive(Clone)]
 pub(crate) struct Reasoning {
-    start: Vec<u8>,
-    ends: Vec<Vec<u8>>,
+    start: Arc<[u8]>,
+    ends: Arc<[Vec<u8>]>,
     stage: Stage,
-    /// The part of the start tag so far, and then the block's text.
+    /// The part of the start tag so far, and then the end of the block's text.
     text: Vec<u8>,
     /// Tokens that the block may still take.
     budget: Option<usize>,
-    /// What is left of the message and the end tag, last token first.
-    ending: Vec<u32>,
-    is_forcing: bool,
+    /// The message and the end tag, and how many of their tokens have been forced.
+    ending: Arc<[u32]>,
+    forced: usize,
 }
 
 impl Reasoning {
@@ -55,15 +60,14 @@ impl Reasoning {
         }
         let mut ending = vocabulary.tokenize(&settings.reasoning_budget_message, false);
         ending.extend(vocabulary.tokenize(end, true));
-        ending.reverse();
         let mut reasoning = Self {
-            start: start.trim_ascii_start().into(),
+            start: start.trim_ascii_start().as_bytes().into(),
             ends: ends.iter().map(|tag| tag.as_bytes().to_vec()).collect(),
             stage: Stage::Before,
             text: Vec::new(),
             budget: settings.reasoning_budget_tokens.0,
-            ending,
-            is_forcing: false,
+            ending: ending.into(),
+            forced: 0,
         };
         reasoning.read(settings.generation_prompt.as_bytes());
         Ok(Some(reasoning))
@@ -80,14 +84,13 @@ impl Reasoning {
     /// The token that must come next. A character that has begun is finished first.
     pub fn forced(&self) -> Option<u32> {
         let is_due = self.stage == Stage::Inside && self.budget == Some(0);
-        let may_speak = || self.is_forcing || !self.ends_inside_character();
-        self.ending.last().copied().filter(|_| is_due && may_speak())
+        let may_speak = || self.forced > 0 || !ends_inside_character(&self.text);
+        self.ending.get(self.forced).copied().filter(|_| is_due && may_speak())
     }
 
     pub fn accept(&mut self, token: u32, piece: &[u8]) -> Place {
         if self.forced() == Some(token) {
-            self.ending.pop();
-            self.is_forcing = true;
+            self.forced += 1;
         }
         if self.stage == Stage::Inside {
             self.budget = self.budget.map(|left| left.saturating_sub(1));
@@ -102,7 +105,7 @@ impl Reasoning {
                 Stage::Before if self.text.is_empty() && byte.is_ascii_whitespace() => {}
                 Stage::Before => {
                     self.text.push(byte);
-                    if self.text == self.start {
+                    if self.text == *self.start {
                         self.text.clear();
                         self.stage = Stage::Inside;
                     } else if !self.start.starts_with(&self.text) {
@@ -110,6 +113,9 @@ impl Reasoning {
                     }
                 }
                 Stage::Inside => {
+                    if self.text.len() == 2 * MAX_TAG_BYTES {
+                        self.text.drain(..MAX_TAG_BYTES);
+                    }
                     self.text.push(byte);
                     if self.ends.iter().any(|tag| self.text.ends_with(tag)) {
                         self.stage = Stage::Over;
@@ -119,12 +125,5 @@ impl Reasoning {
             }
         }
         if self.stage == Stage::Inside { Place::Inside } else { Place::Outside }
-    }
-
-    fn ends_inside_character(&self) -> bool {
-        let tail = &self.text[self.text.len().saturating_sub(3)..];
-        (0..tail.len()).any(|from| {
-            str::from_utf8(&tail[from..]).is_err_and(|error| error.error_len().is_none())
-        })
     }
 }

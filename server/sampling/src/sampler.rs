@@ -10,7 +10,12 @@ use crate::grammar::Grammar;
 use crate::random::{Generator, fresh_seed};
 use crate::reasoning::{Place, Reasoning};
 use crate::selector::{Draw, Selector};
-use crate::{Probabilities, SamplingError, Vocabulary};
+use crate::{CompiledSettings, Probabilities, SamplingError, Vocabulary};
+
+/// Handling this many candidates takes about as long as waking another thread.
+const QUICK_WORK: usize = 2048;
+/// The end of a reasoning block's text.
+const REASONING_BYTES: usize = 1024;
 
 /// A token that was drawn and recorded.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,7 +27,8 @@ pub struct Sample {
 
 /// Draws the tokens of one sequence. After an error the sequence is over.
 pub struct Sampler {
-    pub(crate) settings: Settings,
+    compiled: Arc<CompiledSettings>,
+    pub(crate) settings: Arc<Settings>,
     pub(crate) vocabulary: Arc<Vocabulary>,
     /// The prompt, then every token drawn.
     pub(crate) history: Vec<u32>,
@@ -31,37 +37,35 @@ pub struct Sampler {
     pub(crate) generator: Generator,
     pub(crate) selector: Selector,
     pub(crate) chain: Chain,
-    grammar: Option<Grammar>,
+    /// Made at the first draw, so that an answer which waits has none.
+    grammar: Option<Box<Grammar>>,
     reasoning: Option<Reasoning>,
-    preserved_tokens: Vec<u32>,
 }
 
 impl Sampler {
-    /// Checks the settings against the model, and compiles any grammar, which can be slow.
+    /// For choice number `choice` of a prompt, counting from 0.
     pub fn new(
-        settings: &Settings,
-        vocabulary: &Arc<Vocabulary>,
+        compiled: &Arc<CompiledSettings>,
         prompt: &[u32],
+        choice: u32,
     ) -> Result<Self, SamplingError> {
-        let seed = match settings.seed {
+        let seed = match compiled.seed(choice) {
             Seed::Fixed(seed) => seed,
             Seed::Random => fresh_seed(),
         };
-        Self::seeded(settings, vocabulary, prompt, seed)
+        Self::seeded(compiled, prompt, seed)
     }
 
     pub(crate) fn seeded(
-        settings: &Settings,
-        vocabulary: &Arc<Vocabulary>,
+        compiled: &Arc<CompiledSettings>,
         prompt: &[u32],
         seed: u32,
     ) -> Result<Self, SamplingError> {
-        settings.validate()?;
+        let CompiledSettings { settings, vocabulary, biases, breakers, reasoning, .. } =
+            &**compiled;
         vocabulary.check("the prompt", prompt)?;
-        let preserved = settings.preserved_tokens.iter();
-        let preserved_tokens: Vec<_> =
-            preserved.filter_map(|text| vocabulary.single_token(text)).collect();
         Ok(Self {
+            compiled: compiled.clone(),
             settings: settings.clone(),
             vocabulary: vocabulary.clone(),
             history: prompt.to_vec(),
@@ -69,11 +73,30 @@ impl Sampler {
             seed,
             generator: Generator::new(seed),
             selector: Selector::new(settings),
-            chain: Chain::new(settings, vocabulary, prompt, seed)?,
-            grammar: Grammar::new(settings, vocabulary, &preserved_tokens)?,
-            reasoning: Reasoning::new(settings, vocabulary)?,
-            preserved_tokens,
+            chain: Chain::new(settings, biases.clone(), breakers.as_ref(), prompt, seed),
+            grammar: None,
+            reasoning: reasoning.clone(),
         })
+    }
+
+    /// The memory that a sampler takes with room for `length` tokens. Its grammar reserves its own.
+    pub fn cost(compiled: &CompiledSettings, length: usize) -> usize {
+        let chain = Chain::bytes(&compiled.settings, length, compiled.vocabulary.size());
+        size_of::<Self>() + Generator::BYTES + REASONING_BYTES + length * size_of::<u32>() + chain
+    }
+
+    /// Whether the next [`Self::sample`] takes hardly longer than one scan of the logits.
+    pub fn is_quick(&self) -> bool {
+        let (size, length) = (self.vocabulary.size(), self.history.len());
+        let (chain, listed) = self.chain.work(&self.settings, length, size);
+        let selector = if self.selector == Selector::Ordinary { listed } else { 4 * listed };
+        let reported = match self.settings.n_probs {
+            0 => 0,
+            count => size + 4 * count.min(size),
+        };
+        let forces = self.reasoning.as_ref().is_some_and(|block| block.forced().is_some());
+        let work = chain + selector + reported + if forces { size } else { 0 };
+        self.compiled.grammar.is_none() && work <= QUICK_WORK + size / 32
     }
 
     /// Draws the next token and adds it to the history. Logits past the end of the vocabulary are
@@ -86,7 +109,7 @@ impl Sampler {
         // The chain runs unconstrained first. Masking first would give other seeded output.
         let (mut draw, mut candidates) = self.pass(forced.as_deref().unwrap_or(logits))?;
         let masked;
-        if let Some(grammar) = &mut self.grammar
+        if let Some(grammar) = self.grammar()?
             && !grammar.allows(draw.token)?
         {
             masked = grammar.mask(logits)?;
@@ -118,7 +141,7 @@ impl Sampler {
     }
 
     pub(crate) fn only_the_chain_reads_logits(&self) -> bool {
-        self.grammar.is_none()
+        self.compiled.grammar.is_none()
             && !self.reasoning.as_ref().is_some_and(Reasoning::may_force)
             && self.settings.n_probs == 0
     }
@@ -165,22 +188,12 @@ impl Sampler {
         self.reasoning.iter_mut().for_each(Reasoning::spend_budget);
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    /// The seed in use, even when the settings asked for a random one.
-    pub fn seed(&self) -> u32 {
-        self.seed
-    }
-
-    /// What `token` adds to the output. A control token adds nothing, unless `render_special` is
-    /// set or it is among `preserved_tokens`.
-    pub fn piece(&self, token: u32, render_special: bool) -> &[u8] {
-        let shown = render_special
-            || !self.vocabulary.is_control(token)
-            || self.preserved_tokens.contains(&token);
-        if shown { self.vocabulary.piece(token) } else { &[] }
+    /// Its place in the grammar, if it has one.
+    fn grammar(&mut self) -> Result<Option<&mut Grammar>, SamplingError> {
+        if let (None, Some(compiled)) = (&self.grammar, &self.compiled.grammar) {
+            self.grammar = Some(Box::new(Grammar::new(compiled)?));
+        }
+        Ok(self.grammar.as_deref_mut())
     }
 
     /// The logits with one token left, if a spent budget forces one that the grammar allows.
@@ -188,7 +201,7 @@ impl Sampler {
         let Some(token) = self.reasoning.as_ref().and_then(Reasoning::forced) else {
             return Ok(None);
         };
-        if !self.grammar.as_mut().map_or(Ok(true), |grammar| grammar.allows(token))? {
+        if !self.grammar()?.map_or(Ok(true), |grammar| grammar.allows(token))? {
             return Ok(None);
         }
         let mut masked = vec![MASKED; logits.len()];
@@ -210,7 +223,7 @@ impl Sampler {
         let piece = self.vocabulary.piece(token);
         let place =
             self.reasoning.as_mut().map_or(Place::Outside, |block| block.accept(token, piece));
-        self.grammar.as_mut().map_or(Ok(()), |grammar| grammar.accept(token, place))
+        self.grammar()?.map_or(Ok(()), |grammar| grammar.accept(token, place))
     }
 }
 

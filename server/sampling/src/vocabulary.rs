@@ -1,10 +1,13 @@
 //! What sampling needs to know of a model's tokens.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::SamplingError;
-use crate::breakers::BreakerCache;
-use crate::grammar::Compiler;
+use crate::breakers::{BreakerCache, Breakers};
+use crate::grammar::compiler::{Compiler, END_BYTE};
+
+/// No token is longer than this, and tokenizing so short a text takes next to no memory.
+const SHORT_TEXT_BYTES: usize = 1024;
 
 /// A model's tokens as plain data.
 #[derive(Debug, Clone, Default)]
@@ -25,9 +28,11 @@ type Tokenizer = Box<dyn Fn(&str, bool) -> Vec<u32> + Send + Sync>;
 pub struct Vocabulary {
     data: VocabularyData,
     tokenize: Tokenizer,
-    pub(crate) breakers: BreakerCache,
+    /// The memory that tokenizing a text of so many bytes takes.
+    tokenizing_cost: Box<dyn Fn(usize) -> usize + Send + Sync>,
+    breakers: BreakerCache,
     /// Built for the first request that has a grammar.
-    pub(crate) compiler: OnceLock<Result<Compiler, String>>,
+    compiler: OnceLock<Result<Compiler, String>>,
 }
 
 impl Vocabulary {
@@ -43,6 +48,7 @@ impl Vocabulary {
         let vocabulary = Self {
             data,
             tokenize: Box::new(tokenize),
+            tokenizing_cost: Box::new(|bytes| bytes * 2 * size_of::<u32>()),
             breakers: BreakerCache::default(),
             compiler: OnceLock::new(),
         };
@@ -50,6 +56,15 @@ impl Vocabulary {
         vocabulary.check("the list of end tokens", vocabulary.end_tokens())?;
         vocabulary.check("the list of suppressed tokens", vocabulary.suppressed_tokens())?;
         Ok(vocabulary)
+    }
+
+    /// For a tokenizer that takes more memory than its result.
+    #[must_use]
+    pub fn with_tokenizing_cost(
+        self,
+        cost: impl Fn(usize) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        Self { tokenizing_cost: Box::new(cost), ..self }
     }
 
     pub fn size(&self) -> usize {
@@ -77,8 +92,34 @@ impl Vocabulary {
         (self.tokenize)(text, parse_special)
     }
 
-    pub(crate) fn pieces(&self) -> impl Iterator<Item = (u32, &[u8])> {
-        (0..).zip(self.data.pieces.iter().map(Vec::as_slice))
+    pub(crate) fn tokenizing_bytes(&self, text_bytes: usize) -> usize {
+        if text_bytes > SHORT_TEXT_BYTES { (self.tokenizing_cost)(text_bytes) } else { 0 }
+    }
+
+    /// By token.
+    pub(crate) fn pieces(&self) -> &[Vec<u8>] {
+        &self.data.pieces
+    }
+
+    pub(crate) fn breakers(&self, texts: &[String]) -> Arc<Breakers> {
+        self.breakers.table(texts, self.pieces(), |text| self.tokenize(text, false))
+    }
+
+    pub(crate) fn compiler(&self) -> Result<&Compiler, String> {
+        let text = |token| if self.is_text(token) { self.piece(token).into() } else { Vec::new() };
+        let build = || Compiler::new((0..self.size() as u32).map(text).collect());
+        self.compiler.get_or_init(build).as_ref().map_err(String::clone)
+    }
+
+    /// Whether a token can be part of a grammar's text.
+    pub(crate) fn is_text(&self, token: u32) -> bool {
+        let piece = self.piece(token);
+        !piece.is_empty() && !piece.contains(&END_BYTE) && !self.is_end(token)
+    }
+
+    /// The id by which a grammar knows one byte.
+    pub(crate) fn byte_token(&self, byte: u8) -> u32 {
+        self.size() as u32 + u32::from(byte)
     }
 
     pub(crate) fn control_tokens(&self) -> &[u32] {
@@ -91,13 +132,17 @@ impl Vocabulary {
 
     /// The token that spells exactly `text`, special tokens included.
     pub(crate) fn single_token(&self, text: &str) -> Option<u32> {
+        if text.len() > SHORT_TEXT_BYTES {
+            return None;
+        }
         match self.tokenize(text, true)[..] {
             [token] => Some(token),
             _ => None,
         }
     }
 
-    pub(crate) fn check(&self, place: &'static str, tokens: &[u32]) -> Result<(), SamplingError> {
+    /// Refuses ids that are no token's. `place` names where they came from.
+    pub fn check(&self, place: &'static str, tokens: &[u32]) -> Result<(), SamplingError> {
         match tokens.iter().find(|&&token| token as usize >= self.size()) {
             Some(&token) => Err(SamplingError::TokenOutOfRange { place, token, size: self.size() }),
             None => Ok(()),

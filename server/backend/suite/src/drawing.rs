@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::Subject;
 use crate::fixtures::{batch, chunk, floats};
-use crate::serving::settings;
+use crate::serving::{new_sampler, settings};
 use crate::subject::Loaded;
 
 /// The logits after the last token are padding.
@@ -127,7 +127,7 @@ pub fn random_chains_draw_the_hosts_token_on_both_sides_of_a_near_tie(subject: &
             let range = if rng.u8(..8) == 0 { TOKENS } else { COMMON };
             let mut prompt: Vec<_> = (0..rng.u32(..range)).map(|_| rng.u32(..range)).collect();
             prompt.push(rng.u32(..TOKENS));
-            let start = |settings: &Settings| Sampler::new(settings, &vocabulary, &prompt).unwrap();
+            let start = |settings: &Settings| new_sampler(settings, &vocabulary, &prompt);
             let first = |settings: &Settings| {
                 let mut sampler = start(settings);
                 sampler.sample(after(&sampler)).unwrap().token
@@ -164,7 +164,12 @@ pub fn random_chains_draw_the_hosts_token_on_both_sides_of_a_near_tie(subject: &
             for (sequence, (whole, narrow)) in samplers.iter_mut().enumerate() {
                 let (logits, output) = (after(whole), place(sequence, index));
                 let token = whole.sample(logits).unwrap().token;
-                assert_eq!(outputs.drawn(output), Some(token), "{index}: {:?}", whole.settings());
+                assert_eq!(
+                    outputs.drawn(output),
+                    Some(token),
+                    "{index}: {:?}",
+                    whole.frame().settings()
+                );
                 if let Some(Output::Logits(found)) = outputs.get(output) {
                     assert!(found == logits, "the logits are not the model's own");
                     narrow.sample(found).unwrap();
@@ -189,7 +194,7 @@ pub fn a_broken_logit_is_noticed_under_any_edit(subject: &Subject) {
     }
     for (row, temperature) in (0..5).flat_map(|row| [(row, 0.0), (row, 0.8)]) {
         let fields = json!({"temperature": temperature, "ignore_eos": true, "repeat_penalty": 2});
-        let mut sampler = Sampler::new(&settings(&fields), &vocabulary, &[7]).unwrap();
+        let mut sampler = new_sampler(&settings(&fields), &vocabulary, &[7]);
         let draw = sampler.device_draw(false).unwrap().draw;
         let outputs = model.outputs(batch([drawing(Input::Token(row), draw, false)]));
         // A step ahead will have looked this token up.
@@ -205,7 +210,7 @@ pub fn a_broken_logit_is_noticed_under_any_edit(subject: &Subject) {
 }
 
 fn plain_draw() -> Draw {
-    let sampler = Sampler::new(&Settings::default(), &vocabulary(), &[]).unwrap();
+    let sampler = new_sampler(&Settings::default(), &vocabulary(), &[]);
     sampler.device_draw(false).unwrap().draw
 }
 

@@ -2,12 +2,11 @@
 
 use penstock_engine::{DraftModel, Engine, PromptLookup};
 use penstock_model::Model;
-use penstock_sampling::Sampler;
 use penstock_testkit::{Encoding, TinyModel};
 use serde_json::{Value, json};
 
 use crate::Subject;
-use crate::serving::{generate, settings, start};
+use crate::serving::{generate, new_sampler, settings, start};
 
 const TOKENS: usize = 30;
 
@@ -22,7 +21,7 @@ fn sequential(engine: &Engine, prompt: &[u32], fields: &Value, late: usize) -> V
         let history = &text[..(text.len() - late).max(prompt.len())];
         // Forced draws of the last few bring it to its next random number.
         let (given, forced) = history.split_at(history.len() - drawn);
-        let mut sampler = Sampler::new(&settings(fields), engine.vocabulary(), given).unwrap();
+        let mut sampler = new_sampler(&settings(fields), engine.vocabulary(), given);
         for &token in forced {
             let mut only = vec![f32::NEG_INFINITY; logits.len()];
             only[token as usize] = 0.0;

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use penstock_backend::Device;
-use penstock_engine::{Engine, EngineConfig, Event, Generation, Request};
+use penstock_budget::{Budget, Reservation};
+use penstock_engine::{Engine, EngineConfig, Event, Events, Generate, Request, Work};
 use penstock_model::Model;
 use penstock_policy::{SamplingLayer, Settings};
+use penstock_sampling::{CompiledSettings, Sampler, Vocabulary};
 use serde_json::Value;
 
 pub fn start(
@@ -25,19 +27,31 @@ pub fn settings(fields: &Value) -> Settings {
     Settings::default().with(&layer).unwrap()
 }
 
-pub fn submit(engine: &Engine, prompt: &[u32], fields: &Value, count: usize) -> Generation {
-    let mut request = Request::new(prompt.to_vec(), settings(fields));
-    request.max_tokens = Some(count);
-    engine.submit(request).unwrap()
+fn memory() -> Reservation {
+    Budget::unlimited().share().reservation()
 }
 
-pub fn tokens(mut generation: Generation) -> Vec<u32> {
-    let token = |event| match event {
+fn compile(settings: &Settings, vocabulary: &Arc<Vocabulary>) -> Arc<CompiledSettings> {
+    CompiledSettings::new(settings.clone().into(), vocabulary, memory()).unwrap()
+}
+
+pub fn new_sampler(settings: &Settings, vocabulary: &Arc<Vocabulary>, prompt: &[u32]) -> Sampler {
+    Sampler::new(&compile(settings, vocabulary), prompt, 0).unwrap()
+}
+
+pub fn submit(engine: &Engine, prompt: &[u32], fields: &Value, count: usize) -> Events {
+    let mut generate = Generate::new(compile(&settings(fields), engine.vocabulary()));
+    generate.max_tokens = count.try_into().ok();
+    engine.submit(Request::new(vec![prompt.into()], Work::Generate(generate)), memory()).unwrap()
+}
+
+pub fn tokens(mut events: Events) -> Vec<u32> {
+    let token = |(_, event)| match event {
         Event::Token(token) => Some(token.id),
         Event::Failed(error) => panic!("{error}"),
         _ => None,
     };
-    std::iter::from_fn(|| generation.next_blocking()).filter_map(token).collect()
+    std::iter::from_fn(|| events.next_blocking()).filter_map(token).collect()
 }
 
 pub fn generate(engine: &Engine, prompt: &[u32], fields: &Value, count: usize) -> Vec<u32> {

@@ -3,19 +3,28 @@
 //! Text is held back only while it may yet prove to be markup, so the pieces add up to the same
 //! reply however the output is cut. White space beside markup belongs to the markup.
 
+mod held;
 mod object;
 mod tags;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use penstock_wire::Tool;
 
+use self::held::Held;
 use self::object::ObjectEnd;
 use self::tags::TagReader;
 use crate::parameters::Parameter;
-use crate::pattern::{Match, SPACE, after, after_literal, find};
+use crate::pattern::{Match, after, after_literal, find, trim_end, trim_start};
 use crate::random_id;
 use crate::syntax::{CallSyntax, Tags};
+
+/// Text that is held back is read again with each new part only while it is shorter than this.
+const SHORT_BYTES: usize = 256;
+/// Beyond that, each new byte pays for reading this many again, so that the work stays linear.
+const REREADS: usize = 16;
 
 /// The next part of a reply. No text is empty.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,18 +54,22 @@ enum State {
     AfterCall,
 }
 
-/// Reads one answer.
+/// Reads one answer. Its clones share the tools.
 #[derive(Debug, Clone)]
 pub struct Parser {
     syntax: &'static CallSyntax,
     /// The functions that may be called.
-    names: Vec<String>,
+    names: Arc<[String]>,
     /// Those of each function, in a syntax that has tags for them.
-    parameters: Vec<Vec<Parameter>>,
+    parameters: Arc<[Vec<Parameter>]>,
     /// Whether the reasoning block stays in the content, tags and all.
     keeps_thoughts: bool,
     state: State,
-    held: String,
+    held: Held,
+    /// The bytes of `held` that may be read again.
+    credit: usize,
+    /// Whether `held` has been read at all, or is still the start that the prompt gave.
+    has_read: bool,
     follows_markup: bool,
     pieces: Vec<Piece>,
     /// Where the ids of calls come from, if they must be repeatable.
@@ -81,7 +94,9 @@ impl Parser {
                 .collect(),
             keeps_thoughts,
             state: tags.map_or(State::Answer, State::Start),
-            held: lead.into(),
+            held: Held::new(lead),
+            credit: 0,
+            has_read: false,
             follows_markup: false,
             pieces: Vec::new(),
             ids: None,
@@ -95,16 +110,25 @@ impl Parser {
     }
 
     pub fn push(&mut self, text: &str) -> Vec<Piece> {
-        self.held.push_str(text);
-        while let Some(state) = self.step() {
-            self.state = state;
+        let is_short = self.held.len() < SHORT_BYTES || !self.has_read;
+        // What is held for long is white space, or a tag's value. Only other text can end that.
+        let may_end_wait = match self.state {
+            State::Tags(..) => text.contains('>'),
+            _ => !trim_start(text).is_empty(),
+        };
+        self.held.push(text);
+        self.credit += REREADS * text.len();
+        if is_short || may_end_wait && self.credit >= self.held.len() {
+            self.credit = self.credit.saturating_sub(self.held.len());
+            self.read();
         }
         std::mem::take(&mut self.pieces)
     }
 
     /// Reads the last of the output. What only began like markup is released as text.
     pub fn finish(&mut self, text: &str) -> Vec<Piece> {
-        self.pieces = self.push(text);
+        self.held.push(text);
+        self.read();
         match self.state {
             State::Thinking(_) => self.release_thought(self.held.len()),
             State::Tags(..) | State::Closing => {}
@@ -115,6 +139,13 @@ impl Parser {
             _ => self.release(self.held.len(), Piece::Content),
         }
         std::mem::take(&mut self.pieces)
+    }
+
+    fn read(&mut self) {
+        self.has_read = true;
+        while let Some(state) = self.step() {
+            self.state = state;
+        }
     }
 
     /// Reads what it can, and gives the next state if the present one is over.
@@ -145,7 +176,7 @@ impl Parser {
             }
             State::Closing => {
                 let length = self.expect(after(&self.held, self.syntax.close))?;
-                self.held.drain(..length.unwrap_or(0));
+                self.held.take(length.unwrap_or(0));
                 Some(State::AfterCall)
             }
             State::AfterCall => self.after_call(),
@@ -183,7 +214,7 @@ impl Parser {
             Match::Maybe => None,
             Match::No => {
                 let length = self.expect(after(&self.held, self.syntax.end))?;
-                self.held.drain(..length.unwrap_or(0));
+                self.held.take(length.unwrap_or(0));
                 self.follows_markup = true;
                 Some(State::Content)
             }
@@ -206,7 +237,7 @@ impl Parser {
     }
 
     fn open_call(&mut self, (name, left): (usize, usize)) -> State {
-        self.held.drain(..self.held.len() - left);
+        self.held.take(self.held.len() - left);
         let id = match &mut self.ids {
             Some(ids) => (0..self.syntax.id_length).map(|_| ids.alphanumeric()).collect(),
             None => random_id(self.syntax.id_length),
@@ -233,7 +264,7 @@ impl Parser {
         if self.keeps_thoughts {
             self.release(length, Piece::Content);
         } else {
-            self.held.drain(..length);
+            self.held.take(length);
             self.follows_markup = true;
         }
         next
@@ -245,19 +276,19 @@ impl Parser {
 
     fn release(&mut self, length: usize, piece: fn(String) -> Piece) {
         if length > 0 {
-            self.pieces.push(piece(self.held.drain(..length).collect()));
+            self.pieces.push(piece(self.held.take(length).into()));
         }
     }
 
     fn unspaced(&self) -> &str {
-        self.held.trim_start_matches(SPACE)
+        trim_start(&self.held)
     }
 
     fn skip_space(&mut self) {
-        self.held.drain(..self.held.len() - self.unspaced().len());
+        self.held.take(self.held.len() - self.unspaced().len());
     }
 
     fn without_end_space(&self, length: usize) -> usize {
-        self.held[..length].trim_end_matches(SPACE).len()
+        trim_end(&self.held[..length]).len()
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::held::Held;
 use crate::parameters::{CLOSE, END, Form, OPEN, Parameter};
 use crate::pattern::{Match, after, after_literal, find};
 
@@ -25,7 +26,7 @@ enum Place {
 
 impl TagReader {
     /// Moves what it can from `held` to `json`, and says whether the object is complete.
-    pub fn read(&mut self, parameters: &[Parameter], held: &mut String, json: &mut String) -> bool {
+    pub fn read(&mut self, parameters: &[Parameter], held: &mut Held, json: &mut String) -> bool {
         let form = |index: Option<usize>| {
             index.map_or(const { &UNKNOWN }, |index| &parameters[index].form)
         };
@@ -36,7 +37,7 @@ impl TagReader {
                         let index = parameters.iter().position(|parameter| parameter.name == name);
                         json.extend([if self.has_begun { ", " } else { "{" }, &quoted(name), ": "]);
                         json.extend(matches!(form(index), Form::Text(_)).then_some('"'));
-                        held.drain(..held.len() - rest.len());
+                        held.take(held.len() - rest.len());
                         *self = Self { place: Place::BeforeValue(index), has_begun: true };
                     }
                     Match::Maybe => return false,
@@ -45,7 +46,7 @@ impl TagReader {
                 Place::BeforeValue(index) => {
                     match after_literal(held, CLOSE) {
                         Match::Maybe => return false,
-                        Match::No if held.starts_with('\n') => drop(held.remove(0)),
+                        Match::No if held.starts_with('\n') => _ = held.take(1),
                         _ => {}
                     }
                     self.place = Place::InValue(index);
@@ -61,7 +62,7 @@ impl TagReader {
                     } else {
                         return false;
                     }
-                    held.drain(..if is_whole { at + CLOSE.len() } else { at });
+                    held.take(if is_whole { at + CLOSE.len() } else { at });
                     if !is_whole {
                         return false;
                     }
@@ -72,9 +73,9 @@ impl TagReader {
     }
 
     /// Anything but another parameter ends the object.
-    fn end(self, held: &mut String, json: &mut String) -> bool {
+    fn end(self, held: &mut Held, json: &mut String) -> bool {
         match after(held, END) {
-            Match::Yes(rest) => drop(held.drain(..held.len() - rest.len())),
+            Match::Yes(rest) => _ = held.take(held.len() - rest.len()),
             Match::Maybe => return false,
             Match::No => {}
         }
@@ -91,7 +92,10 @@ fn key<'a>(parameters: &[Parameter], text: &'a str) -> Match<(&'a str, &'a str)>
         rest.then(|rest| Match::Yes((&text[..name.len()], rest)))
     }));
     match known {
-        Match::No => text.split_once('>').map_or(Match::Maybe, Match::Yes),
+        Match::No => match find(text, |rest| after_literal(rest, ">")) {
+            (at, Some(rest)) => Match::Yes((&text[..at], rest)),
+            (_, None) => Match::Maybe,
+        },
         _ => known,
     }
 }

@@ -3,6 +3,7 @@ use penstock_wire::{ChatRequest, Fields};
 use serde_json::{Value, json};
 
 use super::Parser;
+use crate::pattern::WORK;
 use crate::syntax::{CALL_SYNTAXES, CallSyntax, FUNCTION_TAGS, LLAMA, REASONING_TAGS, TAGGED};
 use crate::{BlockKind, Transcript};
 
@@ -185,4 +186,28 @@ fn a_kept_thought_is_content_and_holds_no_calls() {
     let text =
         "<think>\n<tool_call>{\"name\": \"get\", \"arguments\": {}}</tool_call>\n</think>\n\na";
     assert_eq!(parse(&TAGGED, true, &[text]), [("Content".into(), text.into())]);
+}
+
+#[test]
+fn a_long_run_anywhere_in_an_output_takes_linear_work_and_reads_the_same_streamed() {
+    const RUN: usize = 3000;
+    for (seed, syntax) in (0..2).flat_map(|seed| CALL_SYNTAXES.map(|syntax| (seed, syntax))) {
+        let random = &mut Rng::with_seed(seed);
+        let mut outputs = std::iter::repeat_with(|| output(random, syntax));
+        let is_rich = |(_, reply): &(String, Reply)| {
+            reply.len() == 2 && reply[0].0 == "Reasoning" && reply[1].0 != "Content"
+        };
+        let text = outputs.find(is_rich).unwrap().0;
+        let near_markup = text.char_indices().filter(|(_, it)| "<>[]{}:,=\n".contains(*it));
+        let places = near_markup.flat_map(|(at, _)| [at, at + 1]).chain([0]);
+        for (at, filler) in places.zip([" ", "\n", " ", "x", "\n", " ", " >"].into_iter().cycle()) {
+            let mut parts = vec![filler; RUN];
+            parts.insert(0, &text[..at]);
+            parts.push(&text[at..]);
+            WORK.set(0);
+            let streamed = parse(syntax, false, &parts);
+            assert!(WORK.get() < 100 * RUN, "{} for {filler:?} at {at} in {text:?}", WORK.get());
+            assert_eq!(streamed, parse(syntax, false, &[&parts.concat()]));
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use penstock_engine::{Generation, RequestError};
+use penstock_engine::{Events, RequestError};
 use penstock_model::{Chat, ChatTemplate};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
@@ -62,16 +62,16 @@ struct Conversation<'a> {
 impl Conversation<'_> {
     fn answer(&mut self, text: &str, interrupt: Interrupt) -> Result<()> {
         let question = message("user", text);
-        let generation = self.submit(&question)?;
-        let answer = self.session.stream(generation, interrupt)?;
+        let events = self.submit(&question)?;
+        let answer = self.session.stream(events, interrupt)?;
         self.turns.push([question, message("assistant", &answer)]);
         print("\n")
     }
 
     /// Forgets as few of the oldest turns as it takes for the prompt to fit the context.
-    fn submit(&mut self, question: &Value) -> Result<Generation> {
+    fn submit(&mut self, question: &Value) -> Result<Events> {
         let mut forgotten = 0;
-        let generation = loop {
+        let events = loop {
             let remembered = self.turns[forgotten..].iter().flatten();
             let messages: Vec<_> =
                 self.system.iter().chain(remembered).chain([question]).cloned().collect();
@@ -86,7 +86,7 @@ impl Conversation<'_> {
             tracing::warn!("the context is full; oldest turns forgotten: {forgotten}");
             self.turns.drain(..forgotten);
         }
-        Ok(generation)
+        Ok(events)
     }
 }
 

@@ -1,12 +1,16 @@
 //! What `generate`, `run` and `chat` share: the server's engine, with a terminal for a client.
 
 use std::future::pending;
+use std::num::NonZeroUsize;
 use std::pin::pin;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use penstock_engine::{Event, FinishReason, Generation, Request, RequestError};
+use penstock_budget::{Budget, Share};
+use penstock_engine::{
+    CompiledSettings, Event, Events, FinishReason, Generate, Request, RequestError, Work,
+};
 use penstock_policy::{Mode, unescape};
-use penstock_sampling::Sampler;
 use tokio::runtime::{Builder, Runtime};
 
 use super::print;
@@ -16,6 +20,8 @@ use crate::setup::{Checked, Loaded};
 pub struct Session<'a> {
     options: &'a Options,
     pub loaded: Loaded,
+    settings: Arc<CompiledSettings>,
+    share: Share,
     runtime: Runtime,
 }
 
@@ -29,22 +35,29 @@ pub enum Interrupt {
 impl<'a> Session<'a> {
     pub fn start(options: &'a Options) -> Result<Self> {
         let loaded = Checked::new(options, Mode::Offline)?.load(options)?;
-        // A chat would otherwise start, and then fail at every line.
-        Sampler::new(&loaded.settings, loaded.engine.vocabulary(), &[])?;
-        Ok(Self { options, loaded, runtime: Builder::new_current_thread().enable_io().build()? })
+        let (share, vocabulary) = (Budget::unlimited().share(), loaded.engine.vocabulary());
+        let settings =
+            CompiledSettings::new(loaded.settings.clone().into(), vocabulary, share.reservation())?;
+        let runtime = Builder::new_current_thread().enable_io().build()?;
+        Ok(Self { options, loaded, settings, share, runtime })
     }
 
-    pub fn submit(&self, prompt: &str) -> Result<Generation, RequestError> {
-        let Loaded { model, engine, settings, .. } = &self.loaded;
-        let mut request =
-            Request::new(model.tokenizer().encode(prompt, true, true), settings.clone());
-        request.max_tokens = self.options.max_tokens;
-        request.render_special = self.options.special;
-        engine.submit(request)
+    pub fn submit(&self, prompt: &str) -> Result<Events, RequestError> {
+        let Loaded { model, engine, .. } = &self.loaded;
+        let work = match self.options.max_tokens.map(NonZeroUsize::new) {
+            Some(None) => Work::Read { exports: false },
+            limit => Work::Generate(Generate {
+                max_tokens: limit.flatten(),
+                render_special: self.options.special,
+                ..Generate::new(self.settings.clone())
+            }),
+        };
+        let prompt = model.tokenizer().encode(prompt, true, true);
+        engine.submit(Request::new(vec![prompt.into()], work), self.share.reservation())
     }
 
     /// Prints the text as it comes, and gives all of it.
-    pub fn stream(&self, mut generation: Generation, interrupt: Interrupt) -> Result<String> {
+    pub fn stream(&self, mut events: Events, interrupt: Interrupt) -> Result<String> {
         self.runtime.block_on(async {
             let mut interrupted = pin!(async {
                 match interrupt {
@@ -55,7 +68,7 @@ impl<'a> Session<'a> {
             let mut whole = String::new();
             loop {
                 let event = tokio::select! {
-                    event = generation.next() => event,
+                    event = events.next() => event.map(|(_, event)| event),
                     signal = &mut interrupted => signal.map(|()| None)?,
                 };
                 let text = match event {

@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use penstock_engine::{Engine, EngineConfig, Event, Request};
+use penstock_budget::Budget;
+use penstock_engine::{CompiledSettings, Engine, EngineConfig, Event, Generate, Request, Work};
 use penstock_http::HandoffFrame;
 use penstock_model::Model;
-use penstock_policy::{Policy, Settings};
+use penstock_policy::Policy;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -60,14 +61,18 @@ fn a_hand_off_carries_its_sampler_and_its_keys_and_values() {
     let (part, model) =
         (frame.parts.pop_front().unwrap(), Model::open(Copier::new().model).unwrap());
     let engine = Engine::start(&model, EngineConfig::default()).unwrap();
-    let mut request =
-        Request::new(model.tokenizer().encode(COUNTING, true, true), Settings::default());
-    request.max_tokens = Some(2);
-    let mut events = engine.take_over(request, &part.sampler, part.kv).unwrap();
-    let tokens = std::iter::from_fn(|| events.next_blocking()).filter_map(|event| match event {
-        Event::Token(token) => Some((token.text?, token.timings.cached_tokens)),
-        _ => None,
-    });
+    let memory = || Budget::unlimited().share().reservation();
+    let settings =
+        CompiledSettings::new(part.sampler.settings().clone(), engine.vocabulary(), memory());
+    let generate = Generate { max_tokens: 2.try_into().ok(), ..Generate::new(settings.unwrap()) };
+    let prompt = model.tokenizer().encode(COUNTING, true, true);
+    let request = Request::new(vec![prompt.into()], Work::Generate(generate));
+    let mut events = engine.take_over(request, vec![(part.sampler, part.kv)], memory()).unwrap();
+    let tokens =
+        std::iter::from_fn(|| events.next_blocking()).filter_map(|(_, event)| match event {
+            Event::Token(token) => Some((token.text?, token.timings.cached_tokens)),
+            _ => None,
+        });
     // The frame's sampler has a bias for this word, which the prompt lacks.
     assert_eq!(tokens.collect::<Vec<_>>(), [(" red".to_owned(), 6), (" red".to_owned(), 6)]);
 }

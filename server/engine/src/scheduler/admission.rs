@@ -9,11 +9,14 @@ use std::collections::BTreeMap;
 
 use penstock_backend::{Batch, KV_BLOCK_TOKENS};
 
-use super::{Scheduler, Sequence};
+use super::{Pacer, Scheduler, Sequence};
 use crate::{TenantId, TenantLoad};
 
 /// The fewest tokens that make a turn. A long sequence gets more, as it costs more to bring back.
 const TURN_TOKENS: usize = 128;
+
+/// How far into a tenant's line a step looks, past sequences that wait for one slot.
+const LOOKAHEAD: usize = 256;
 
 type Loads = BTreeMap<TenantId, TenantLoad>;
 
@@ -48,8 +51,8 @@ impl<T> Scheduler<T> {
         loads
     }
 
-    /// Finds blocks for each running sequence's newest token. Where there are none, the tenant that
-    /// holds most sends its newest sequence back to wait.
+    /// Finds blocks for each running sequence's newest token. Where there are none, a paused sequence
+    /// gives way, or else the newest of the tenant that holds most.
     pub(super) fn make_room(&mut self) {
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
@@ -58,7 +61,10 @@ impl<T> Scheduler<T> {
                 continue;
             }
             let loads = self.tenant_loads();
-            let held = |other: &usize| loads[&self.running[*other].tenant.id].kv_blocks;
+            let held = |other: &usize| {
+                let other = &self.running[*other];
+                (other.is_paused, loads[&other.tenant.id].kv_blocks)
+            };
             let victim = (0..self.running.len()).max_by_key(held).unwrap_or(index);
             self.preempt(victim);
             index -= usize::from(victim < index);
@@ -94,6 +100,9 @@ impl<T> Scheduler<T> {
         {
             return None;
         }
+        if self.pacer.as_ref().is_some_and(|pacer| !pacer.may_admit(tenant, &self.running)) {
+            return None;
+        }
         let any_slot = Claim { tenant, index: 0, blocks: 0, slot: None };
         let can_have = |claim: Claim| {
             self.free_slot(claim.slot).is_some() || self.victim(claim, Lack::Slot, loads).is_some()
@@ -101,7 +110,7 @@ impl<T> Scheduler<T> {
         if !can_have(any_slot) {
             return None;
         }
-        self.waiting.of(tenant).iter().enumerate().find_map(|(index, sequence)| {
+        self.waiting.of(tenant).iter().take(LOOKAHEAD).enumerate().find_map(|(index, sequence)| {
             let blocks = sequence.tokens.len().div_ceil(KV_BLOCK_TOKENS);
             let claim = Claim { tenant, index, blocks, slot: sequence.required_slot };
             let may_run =
@@ -129,6 +138,11 @@ impl<T> Scheduler<T> {
         let Sequence { tokens, reuses_cache, wants_every_row, .. } = sequence;
         let former = self.free_slot(claim.slot.or(sequence.slot));
         let slot = former.or(self.free_slot(claim.slot)).ok_or(Lack::Slot)?;
+        // Only the tenant's own sequences can share blocks with it, so there is no need to look.
+        let is_alone = self.running.iter().all(|other| other.tenant.id != claim.tenant);
+        if is_alone && claim.blocks > self.pool.free() {
+            return Err(Lack::Blocks);
+        }
         // The last token always runs, for its logits.
         let before_last = tokens.len() - 1;
         let may_reuse = *reuses_cache && !wants_every_row;
@@ -148,7 +162,7 @@ impl<T> Scheduler<T> {
         Ok(())
     }
 
-    /// The slot that is `wanted` if it is free, or with no wish the lowest free one.
+    /// The slot that is `wanted` if it is free, or with none wanted the lowest free one.
     fn free_slot(&self, wanted: Option<usize>) -> Option<usize> {
         wanted.map_or(self.free_slots.first(), |slot| self.free_slots.get(&slot)).copied()
     }
@@ -162,6 +176,8 @@ impl<T> Scheduler<T> {
             let gives_way = match (ours.running, theirs.running, lack) {
                 _ if sequence.tenant.id == claim.tenant || sequence.is_new => false,
                 (_, _, Lack::Slot) if claim.slot.is_some() && claim.slot != sequence.slot => false,
+                _ if sequence.is_paused => true,
+                (0, 1, Lack::Blocks) if self.can_lend(sequence, claim) => true,
                 (0, 1, _) => sequence.tokens.len() >= sequence.turn_ends,
                 (0, _, _) => true,
                 (_, 1, _) => false,
@@ -171,14 +187,19 @@ impl<T> Scheduler<T> {
                 }
             };
             let held = if lack == Lack::Slot { theirs.running } else { theirs.kv_blocks };
-            gives_way.then_some((held, index))
+            gives_way.then_some((sequence.is_paused, held, index))
         };
-        self.running.iter().enumerate().filter_map(weight).max().map(|(_, index)| index)
+        self.running.iter().enumerate().filter_map(weight).max().map(|(.., index)| index)
     }
 
-    fn preempt(&mut self, index: usize) {
-        let sequence = self.vacate(index);
-        self.waiting.push_front(sequence);
-        self.preemptions += 1;
+    /// Whether a prompt has yet to fill as many blocks as a tenant needs that has been served less.
+    /// It then loses nothing but time by giving way before its turn is over.
+    fn can_lend(&self, sequence: &Sequence<T>, claim: Claim) -> bool {
+        let is_ahead =
+            |pacer: &Pacer| pacer.served(sequence.tenant.id) > pacer.served(claim.tenant);
+        let unfilled = sequence.uncomputed() / KV_BLOCK_TOKENS;
+        unfilled > claim.blocks
+            && !sequence.wants_every_row
+            && self.pacer.as_ref().is_some_and(is_ahead)
     }
 }

@@ -10,6 +10,10 @@ mod ahead_tests;
 mod budget;
 #[cfg(test)]
 mod fairness_tests;
+mod pacing;
+#[cfg(test)]
+mod pacing_tests;
+mod pausing;
 mod queue;
 mod sequence;
 mod step;
@@ -22,7 +26,9 @@ mod transfers;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 use std::ops::Range;
+use std::time::Instant;
 
+pub use pacing::{Pacer, RowCost};
 use penstock_backend::{Input, ROWS_BESIDE_STREAMS};
 pub use sequence::{Export, Sequence};
 pub use step::{BEST, Step, Turn};
@@ -48,7 +54,7 @@ pub enum Verdict {
     /// The output was that of a known token, and adds none.
     Noted,
     /// Its token is not known yet. It takes no turn until [`Scheduler::resume`] learns it.
-    Paused,
+    Pending,
     Stop,
 }
 
@@ -60,12 +66,16 @@ pub struct Scheduler<T> {
     pub rows_beside_streams: usize,
     /// The most positions that a step imports, and the most that it exports.
     pub transfer_tokens: usize,
+    /// When absent, tenants share a step by its rows alone.
+    pub pacer: Option<Pacer>,
     /// The exports in flight: each one's sequence, and the position at which it ends.
     exporting: VecDeque<(u64, usize)>,
     pool: BlockPool,
     /// In the order of admission.
     running: Vec<Sequence<T>>,
     waiting: Queue<T>,
+    /// Those of each paused request that have no slot, in the order in which they will go on.
+    parked: BTreeMap<u64, VecDeque<Sequence<T>>>,
     free_slots: BTreeSet<usize>,
     /// Each tenant's sequence that last ended in each slot.
     ended: BTreeMap<(usize, TenantId), Sequence<T>>,
@@ -82,10 +92,12 @@ impl<T> Scheduler<T> {
             is_continuous: true,
             rows_beside_streams: ROWS_BESIDE_STREAMS,
             transfer_tokens: budget,
+            pacer: None,
             exporting: VecDeque::new(),
             pool: BlockPool::new(blocks),
             running: Vec::new(),
             waiting: Queue::new(),
+            parked: BTreeMap::new(),
             free_slots: (0..slots).collect(),
             ended: BTreeMap::new(),
             steps: 0,
@@ -119,8 +131,21 @@ impl<T> Scheduler<T> {
     }
 
     /// For an idle scheduler. Slots keep their tokens.
-    pub fn forget_cache(&mut self, blocks: usize) {
-        self.pool = BlockPool::new(blocks);
+    pub fn forget_cache(&mut self) {
+        self.pool = BlockPool::new(self.pool.capacity());
+    }
+
+    /// `overhead` is what a step takes beside its rows, in rows.
+    pub fn set_pace(&mut self, overhead: f64, now: Instant) {
+        if let Some(pacer) = &mut self.pacer {
+            pacer.overhead = overhead;
+            pacer.forget_old_visits(now);
+        }
+    }
+
+    /// The tenant's last request has ended.
+    pub fn note_departure(&mut self, tenant: TenantId, now: Instant) {
+        self.pacer.iter_mut().for_each(|pacer| pacer.note_departure(tenant, now));
     }
 
     pub fn running(&mut self) -> &mut [Sequence<T>] {
@@ -134,17 +159,18 @@ impl<T> Scheduler<T> {
     pub fn load(&self) -> Load {
         Load {
             running: self.running.len(),
-            waiting: self.waiting.lengths().map(|(_, length)| length).sum(),
             held_blocks: self.pool.held(),
             preemptions: self.preemptions,
         }
     }
 
-    /// Drops the sequences whose owners `leave`, and frees their blocks.
-    pub fn remove(&mut self, mut leaves: impl FnMut(&T) -> bool) {
-        self.waiting.retain(|sequence| !leaves(&sequence.owner));
+    /// Drops a request's sequences, and frees their blocks. `end` gets the owners that slots remember.
+    pub fn remove_request(&mut self, tenant: TenantId, request: u64, mut end: impl FnMut(&mut T)) {
+        self.waiting.take_request(tenant, request);
+        self.parked.remove(&request);
         for index in (0..self.running.len()).rev() {
-            if leaves(&self.running[index].owner) {
+            if self.running[index].request == request {
+                end(&mut self.running[index].owner);
                 self.end(index);
             }
         }
@@ -158,24 +184,28 @@ impl<T> Scheduler<T> {
             rows => self.budget.min(self.rows_beside_streams + rows),
         };
         let mut step = Step::default();
-        // A paused stream has nothing to compute.
+        // A stream whose draw is pending has nothing to compute.
         if self.is_continuous || self.running.iter().all(|sequence| sequence.uncomputed() > 1) {
             // Each sequence that is admitted takes at least one row.
             let _ = (0..budget).try_for_each(|_| self.admit(budget, &mut step.batch));
         }
 
         self.schedule_imports(&mut step.batch);
-        let demand = |sequence: &mut Sequence<T>| Demand {
+        let demand = |sequence: &Sequence<T>| Demand {
             tenant: sequence.tenant.id,
-            known: if sequence.import.is_some() { 0 } else { sequence.uncomputed() },
-            draft: sequence.draft.len(),
-            is_new: take(&mut sequence.is_new) && sequence.import.is_none(),
+            known: if sequence.import.is_some() { 0 } else { sequence.rows_left() },
+            draft: if sequence.is_paused { 0 } else { sequence.draft.len() },
+            is_new: sequence.is_new && sequence.import.is_none(),
         };
-        let demands: Vec<_> = self.running.iter_mut().map(demand).collect();
+        let demands: Vec<_> = self.running.iter().map(demand).collect();
         self.steps += 1;
         let mut grants = budget::divide(budget, &demands, self.steps);
+        if let Some(pacer) = &mut self.pacer {
+            pacer.limit(&mut self.running, &mut grants, self.steps);
+        }
         self.schedule_exports(&mut grants, &mut step.batch);
         for (sequence, grant) in self.running.iter_mut().zip(grants) {
+            sequence.is_new = false;
             if grant.known == 0 {
                 continue;
             }
@@ -208,7 +238,7 @@ impl<T> Scheduler<T> {
         self.follow(index, turn.outputs.clone(), &turn.draft, draw);
     }
 
-    /// Asks the owner of each paused sequence whether it can go on.
+    /// Asks the owner of each sequence whose draw is pending whether it can go on.
     pub fn resume(&mut self, mut ask: impl FnMut(&mut T) -> Verdict) {
         for index in (0..self.running.len()).rev() {
             if self.running[index].uncomputed() == 0 {
@@ -229,13 +259,13 @@ impl<T> Scheduler<T> {
             let token = match draw(&mut sequence.owner, output) {
                 Verdict::Continue(token) => token,
                 Verdict::Noted => continue,
-                Verdict::Paused => break,
+                Verdict::Pending => break,
                 Verdict::Stop => return self.end(index),
                 Verdict::Shift { token, dropped, limit } => {
                     let mut shifted = self.vacate(index);
                     shifted.tokens.drain(dropped);
                     shifted.tokens.push(token);
-                    return self.waiting.push_front(Sequence { limit, computed: 0, ..shifted });
+                    return self.requeue(Sequence { limit, computed: 0, ..shifted });
                 }
             };
             sequence.tokens.push(token);
@@ -261,6 +291,21 @@ impl<T> Scheduler<T> {
         }
     }
 
+    fn preempt(&mut self, index: usize) {
+        let sequence = self.vacate(index);
+        self.requeue(sequence);
+        self.preemptions += 1;
+    }
+
+    /// For a sequence that has just run.
+    fn requeue(&mut self, sequence: Sequence<T>) {
+        if sequence.is_paused {
+            self.parked.entry(sequence.request).or_default().push_front(sequence);
+        } else {
+            self.waiting.push_front(sequence);
+        }
+    }
+
     /// Takes a sequence out of its slot and its blocks.
     fn vacate(&mut self, index: usize) -> Sequence<T> {
         let mut sequence = self.running.remove(index);
@@ -273,7 +318,6 @@ impl<T> Scheduler<T> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Load {
     pub running: usize,
-    pub waiting: usize,
     pub held_blocks: usize,
     pub preemptions: u64,
 }

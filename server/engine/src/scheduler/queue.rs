@@ -43,11 +43,19 @@ impl<T> Queue<T> {
         line.sequences.push_front(sequence);
     }
 
-    pub fn retain(&mut self, mut stays: impl FnMut(&Sequence<T>) -> bool) {
-        self.lines.retain(|_, line| {
-            line.sequences.retain(&mut stays);
-            !line.sequences.is_empty()
-        });
+    /// Takes out the sequences of one request, in their order.
+    pub fn take_request(&mut self, tenant: TenantId, request: u64) -> VecDeque<Sequence<T>> {
+        let mut taken = VecDeque::new();
+        let Some(line) = self.lines.get_mut(&tenant) else { return taken };
+        for index in (0..line.sequences.len()).rev() {
+            if line.sequences[index].request == request {
+                taken.push_front(line.sequences.remove(index).expect("an index into the line"));
+            }
+        }
+        if line.sequences.is_empty() {
+            self.lines.remove(&tenant);
+        }
+        taken
     }
 
     /// The tenants that wait, from the one that has gone unserved for longest.

@@ -1,4 +1,4 @@
-//! A request, as the scheduler sees it.
+//! An answer, as the scheduler sees it.
 
 use std::mem::take;
 
@@ -18,6 +18,8 @@ pub struct Export {
 pub struct Sequence<T> {
     pub owner: T,
     pub tenant: Tenancy,
+    /// The sequences of one request pause and are cancelled together.
+    pub request: u64,
     /// The prompt, then what has been drawn.
     pub tokens: Vec<u32>,
     /// Guesses at the next tokens, to be checked in the next step.
@@ -54,6 +56,10 @@ pub struct Sequence<T> {
     pub(super) unread: Option<usize>,
     /// Whether the token that the device last chose for it was not the one that it took.
     pub(super) was_misjudged: bool,
+    /// Whether its reader is behind.
+    pub(super) is_paused: bool,
+    /// The step in which it last had a turn.
+    pub(super) last_step: usize,
 }
 
 impl<T> Sequence<T> {
@@ -61,6 +67,7 @@ impl<T> Sequence<T> {
         Self {
             owner,
             tenant: Tenancy::default(),
+            request: 0,
             tokens,
             draft: Vec::new(),
             want,
@@ -81,21 +88,27 @@ impl<T> Sequence<T> {
             is_new: false,
             unread: None,
             was_misjudged: false,
+            is_paused: false,
+            last_step: 0,
         }
     }
 
-    /// Whether all but its newest token are computed.
+    /// Whether all but its newest token are computed, and it wants that one.
     pub fn is_decoding(&self) -> bool {
-        self.uncomputed() == 1
+        self.uncomputed() == 1 && !self.is_paused
     }
 
     pub(super) fn uncomputed(&self) -> usize {
         self.tokens.len() + usize::from(self.unread.is_some()) - self.computed
     }
 
-    /// The rows that it will take to compute them.
+    /// The rows that it will take to compute them, unless it is paused.
     pub(super) fn rows_left(&self) -> usize {
-        if self.import.is_some() { 1 } else { self.uncomputed() }
+        match self.import {
+            _ if self.is_paused => 0,
+            Some(_) => 1,
+            None => self.uncomputed(),
+        }
     }
 
     pub(super) fn scope(&self) -> CacheScope {

@@ -1,4 +1,4 @@
-use super::tests::sequence;
+use super::tests::{remove, sequence};
 use super::*;
 
 fn importer(name: u32, prompt: usize) -> Sequence<u32> {
@@ -78,7 +78,7 @@ fn a_cancelled_import_leaves_only_what_arrived_and_lets_go_of_the_rest() {
     let mut scheduler = with_stream(100, 16);
     scheduler.add(importer(2, 100));
     step(&mut scheduler);
-    scheduler.remove(|&name| name == 2);
+    remove(&mut scheduler, 2);
     assert!(scheduler.in_slot(1, TenantId(0)).unwrap().0.import.is_none());
     scheduler.add(sequence(2, 100));
     assert_eq!(step(&mut scheduler), "5..6, 40..100");
@@ -98,7 +98,7 @@ fn an_import_that_gave_way_goes_on_from_what_the_cache_kept() {
     assert_eq!(step(&mut scheduler), "in 0..40, 30..31");
     assert_eq!(step(&mut scheduler), "in 40..80, 31..32");
     assert_eq!(step(&mut scheduler), "32..33");
-    scheduler.remove(|&name| name == 1);
+    remove(&mut scheduler, 1);
     assert_eq!(step(&mut scheduler), "in 80..120");
     assert_eq!(step(&mut scheduler), "in 120..127, 127..128");
 }
@@ -111,6 +111,6 @@ fn an_export_that_gave_way_repeats_what_was_in_flight_and_nothing_else() {
     scheduler.record(&in_flight.turns[0], |name, _| Verdict::Continue(*name));
     assert_eq!(step(&mut scheduler), "32..33");
     scheduler.deliver_exports([Vec::new()].into_iter(), |_, _| panic!("it has no owner"));
-    scheduler.remove(|&name| name == 1);
+    remove(&mut scheduler, 1);
     assert_eq!(step(&mut scheduler), "96..127, out 40..80");
 }

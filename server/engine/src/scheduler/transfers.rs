@@ -38,7 +38,9 @@ impl<T> Scheduler<T> {
 
     /// A sequence whose import ends here can run its last token in the same step.
     pub(super) fn schedule_imports(&mut self, batch: &mut Batch) {
-        let left = |it: &Sequence<T>| it.import.as_ref().map_or(0, |_| it.uncomputed() - 1);
+        let left = |it: &Sequence<T>| {
+            it.import.as_ref().filter(|_| !it.is_paused).map_or(0, |_| it.uncomputed() - 1)
+        };
         let wants = self.running.iter().map(|it| (it.tenant.id, left(it))).collect();
         let counts = share(self.transfer_tokens, wants, self.steps);
         for (sequence, count) in self.running.iter_mut().zip(counts) {
@@ -57,7 +59,12 @@ impl<T> Scheduler<T> {
     pub(super) fn schedule_exports(&mut self, grants: &mut [Grant], batch: &mut Batch) {
         let ready = |(it, grant): (&Sequence<T>, &Grant)| {
             let end = it.computed + grant.known;
-            (it.tenant.id, it.export.map_or(0, |export| end.saturating_sub(export.scheduled)))
+            (
+                it.tenant.id,
+                it.export
+                    .filter(|_| !it.is_paused)
+                    .map_or(0, |export| end.saturating_sub(export.scheduled)),
+            )
         };
         let wants = self.running.iter().zip(&*grants).map(ready).collect();
         let counts = share(self.transfer_tokens, wants, self.steps);

@@ -9,7 +9,7 @@ use penstock_backend::{Backend, Candidate, Error, KvType, Output, Outputs, Want}
 use penstock_model::Model;
 
 use super::room;
-use crate::scheduler::{Scheduler, Sequence, Verdict};
+use crate::scheduler::{Scheduler, Sequence, Step, Verdict};
 use crate::{EngineConfig, EngineError};
 
 /// The candidates among which a guess's probability is measured.
@@ -89,7 +89,11 @@ impl DraftRunner {
     }
 
     /// Drafts for all sequences that have no draft yet, in one batch.
-    pub fn propose<T>(&mut self, sequences: &mut [Sequence<T>]) -> Result<(), Error> {
+    pub fn propose<T>(
+        &mut self,
+        sequences: &mut [Sequence<T>],
+        announce: &dyn Fn(&Step),
+    ) -> Result<(), Error> {
         let DraftModel { max_tokens, min_tokens, min_probability, .. } = self.limits;
         let is_shared = |token: &u32| *token < self.shared_tokens;
         for (index, sequence) in sequences.iter().enumerate() {
@@ -105,6 +109,7 @@ impl DraftRunner {
         }
         while !self.scheduler.is_idle() {
             let step = self.scheduler.schedule();
+            announce(&step);
             self.backend.submit(step.batch)?;
             self.backend.wait(&mut self.outputs)?;
             for turn in &step.turns {

@@ -12,7 +12,7 @@ use penstock_model::Model;
 pub use draft_model::DraftModel;
 pub use lookup::PromptLookup;
 
-use crate::scheduler::Sequence;
+use crate::scheduler::{Sequence, Step};
 use crate::task::Task;
 use crate::{EngineConfig, EngineError};
 use draft_model::DraftRunner;
@@ -48,14 +48,19 @@ impl Drafter {
     }
 
     /// Fills in the draft of each sequence that is past its prompt.
-    pub fn propose(&mut self, sequences: &mut [Sequence<Task>]) -> Result<(), Error> {
+    /// `announce` hears of each step of a draft model before it runs.
+    pub fn propose(
+        &mut self,
+        sequences: &mut [Sequence<Task>],
+        announce: &dyn Fn(&Step),
+    ) -> Result<(), Error> {
         if let Some(lookup) = self.lookup {
             for sequence in &mut *sequences {
                 let most = room(sequence).min(lookup.length_after(sequence.owner.last_draft));
                 sequence.draft = lookup.find(&sequence.tokens, most).to_vec();
             }
         }
-        self.model.as_mut().map_or(Ok(()), |model| model.propose(sequences))
+        self.model.as_mut().map_or(Ok(()), |model| model.propose(sequences, announce))
     }
 }
 

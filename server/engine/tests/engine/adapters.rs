@@ -1,11 +1,11 @@
 //! Requests under different adapters share steps, and never a cached block.
 
-use penstock_engine::{Isa, Request};
+use penstock_engine::Isa;
 use penstock_model::{Model, ModelOptions};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 use serde_json::json;
 
-use crate::support::{count, finish, open, request, run, start};
+use crate::support::{Case, count, finish, open, request, run, start, submit};
 
 #[test]
 fn an_adapted_request_gets_the_same_bits_in_any_company() {
@@ -23,11 +23,11 @@ fn an_adapted_request_gets_the_same_bits_in_any_company() {
         request(&prompt, &json!({"lora": lora, "n_probs": 3, "seed": 1}), 25)
     };
     let requests = [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [0.5, 0.0], [1.0, -1.0]].map(under);
-    let alone = |request: &Request| run(&start(&model, |_| {}), request.clone()).0;
+    let alone = |request: &Case| run(&start(&model, |_| {}), request).0;
     let expected = requests.each_ref().map(alone);
     assert!((1..5).all(|index| !expected[..index].contains(&expected[index])));
     let plain = request(&prompt, &json!({"n_probs": 3, "seed": 1}), 25);
-    assert_eq!(run(&start(&open(&tiny, Encoding::Q8_0), |_| {}), plain).0, expected[0]);
+    assert_eq!(run(&start(&open(&tiny, Encoding::Q8_0), |_| {}), &plain).0, expected[0]);
 
     for (isa, contexts) in Isa::available().zip([1, 8].into_iter().cycle()) {
         let crowded = start(&model, |config| {
@@ -35,7 +35,7 @@ fn an_adapted_request_gets_the_same_bits_in_any_company() {
             (config.batch_tokens, config.kv_tokens) = (count(70), Some(count(contexts * 160)));
         });
         for round in 0..2 {
-            let submitted = requests.clone().map(|request| crowded.submit(request).unwrap());
+            let submitted = requests.each_ref().map(|request| submit(&crowded, request).unwrap());
             let found = submitted.map(finish);
             assert!(found.iter().map(|(answer, _)| answer).eq(&expected), "{isa}, round {round}");
             let is_warm = found.iter().all(|(_, end)| end.timings.cached_tokens == 44);

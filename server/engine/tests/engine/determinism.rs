@@ -1,16 +1,16 @@
 //! A seeded request gets the same tokens and log-probabilities, however it is served.
 
 use fastrand::Rng;
-use penstock_engine::{DraftModel, Isa, Request, Stats};
+use penstock_engine::{DraftModel, Isa, Stats};
 use penstock_testkit::{Encoding, Shape, TinyModel, vocabulary};
 use serde_json::json;
 
-use crate::support::{count, finish, lookup, open, request, run, start};
+use crate::support::{Case, count, finish, lookup, open, request, run, start, submit};
 
 const CONTEXT: usize = 160;
 
 /// Sixteen requests whose prompts share beginnings of every length, and repeat themselves.
-fn requests(rng: &mut Rng, greedy: bool) -> Vec<Request> {
+fn requests(rng: &mut Rng, greedy: bool) -> Vec<Case> {
     let words: Vec<u32> =
         vocabulary::WORDS[..6].iter().map(|word| vocabulary::id(&format!(" {word}"))).collect();
     let text =
@@ -47,10 +47,10 @@ fn company_threads_chunks_cache_preemption_drafts_and_instruction_set_change_not
         let requests = requests(&mut rng, seed % 4 == 0);
 
         let alone = start(&model, |_| {});
-        let cold = |request: &Request| {
+        let cold = |request: &Case| {
             let mut request = request.clone();
             request.cache_prompt = false;
-            run(&alone, request).0
+            run(&alone, &request).0
         };
         let expected: Vec<_> = requests.iter().map(cold).collect();
 
@@ -66,12 +66,12 @@ fn company_threads_chunks_cache_preemption_drafts_and_instruction_set_change_not
             let draft = || DraftModel::new(open(&tiny, Encoding::Q4_0));
             config.speculation.draft_model = (seed % 4 == 2).then(draft);
         });
-        let submit = |request: &Request| crowded.submit(request.clone()).unwrap();
+        let submit = |request: &Case| submit(&crowded, request).unwrap();
         let generations: Vec<_> = requests.iter().map(submit).collect();
         for (index, (generation, expected)) in generations.into_iter().zip(&expected).enumerate() {
             assert_eq!(&finish(generation).0, expected, "seed {seed}, request {index}");
         }
-        assert_eq!(run(&crowded, requests[15].clone()).0, expected[15], "seed {seed}, warm");
+        assert_eq!(run(&crowded, &requests[15]).0, expected[15], "seed {seed}, warm");
         assert_eq!(crowded.stats().kv_blocks_held, 0, "seed {seed}");
         seen.push(crowded.stats());
     }

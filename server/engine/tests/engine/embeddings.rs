@@ -1,11 +1,11 @@
 //! An embedding is the same bits, however it is served.
 
 use fastrand::Rng;
-use penstock_engine::{Embed, Pooling, Request};
+use penstock_engine::{Pooling, Work};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 use serde_json::json;
 
-use crate::support::{count, finish, lookup, open, request, run, start};
+use crate::support::{Case, count, finish, lookup, open, request, run, start, submit};
 
 #[test]
 fn chunks_company_the_cache_and_preemption_change_no_embedding() {
@@ -15,15 +15,15 @@ fn chunks_company_the_cache_and_preemption_change_no_embedding() {
     // Streams that grow, each followed by an embedding that has to make way for it.
     let pair = |pooling| {
         let mut embedding = request(&text[..rng.usize(97..=100)], &json!({}), 0);
-        embedding.embed = Some(Embed { pooling, second_text: None });
+        embedding.work = Some(Work::Embed(pooling));
         [request(&text[..rng.usize(20..30)], &json!({"temperature": 0}), 60), embedding]
     };
     let poolings = [Pooling::Mean, Pooling::None, Pooling::Cls, Pooling::Last];
-    let requests: Vec<Request> = poolings.map(pair).concat();
+    let requests: Vec<Case> = poolings.map(pair).concat();
 
-    let alone = |request: &Request| {
-        let (answer, finished) = run(&start(&model, |_| {}), request.clone());
-        assert_eq!(finished.embedding.is_empty(), request.embed.is_none());
+    let alone = |request: &Case| {
+        let (answer, finished) = run(&start(&model, |_| {}), request);
+        assert_eq!(finished.embedding.is_empty(), request.work.is_none());
         (answer, finished.embedding)
     };
     let expected: Vec<_> = requests.iter().map(alone).collect();
@@ -34,8 +34,7 @@ fn chunks_company_the_cache_and_preemption_change_no_embedding() {
             config.asynchronous = true;
             config.speculation.lookup = (batch_tokens > 3).then(|| lookup(1));
         });
-        let submitted: Vec<_> =
-            requests.iter().map(|it| crowded.submit(it.clone()).unwrap()).collect();
+        let submitted: Vec<_> = requests.iter().map(|it| submit(&crowded, it).unwrap()).collect();
         let found = submitted.into_iter().map(finish).map(|(answer, end)| (answer, end.embedding));
         assert!(found.collect::<Vec<_>>() == expected, "{batch_tokens} tokens a step");
         preemptions += crowded.stats().preemptions;

@@ -1,13 +1,13 @@
 //! How requests end, and what they leave behind.
 
 use penstock_engine::{
-    DraftModel, Engine, EngineConfig, Event, FinishReason, Request, RequestError, SamplingError,
+    DraftModel, Engine, EngineConfig, Event, FinishReason, RequestError, SamplingError,
 };
 use penstock_model::Model;
 use penstock_testkit::{Encoding, TinyModel, vocabulary};
 use serde_json::json;
 
-use crate::support::{count, finish, open, request, run, settings, start};
+use crate::support::{Case, count, finish, next, open, request, run, start, submit};
 
 /// Greedy decoding goes on with `,2;3.1,2;3.` and so on.
 fn counting() -> (Model, Vec<u32>) {
@@ -33,7 +33,7 @@ fn each_way_to_end_is_reported_and_loses_no_text() {
             ("x", end, 99, "", FinishReason::EndToken),
         ] {
             let fields = json!({"temperature": 0, "stop": stop, "logit_bias": bias});
-            let (answer, finished) = run(&engine, request(&prompt, &fields, max_tokens));
+            let (answer, finished) = run(&engine, &request(&prompt, &fields, max_tokens));
             assert_eq!((answer.text.as_str(), finished.reason), (text, reason));
             assert_eq!(finished.timings.generated_tokens, answer.tokens.len());
         }
@@ -47,7 +47,7 @@ fn a_repeated_prompt_is_read_from_the_cache_unless_it_asks_not_to_be() {
     let cached = [true, true, false].map(|cache_prompt| {
         let mut request = request(&prompt, &json!({}), 2);
         request.cache_prompt = cache_prompt;
-        let timings = run(&engine, request).1.timings;
+        let timings = run(&engine, &request).1.timings;
         (timings.cached_tokens, timings.prompt_tokens)
     });
     assert_eq!(cached, [(0, 7), (6, 1), (0, 7)]);
@@ -59,12 +59,12 @@ fn a_repeated_prompt_is_read_from_the_cache_unless_it_asks_not_to_be() {
 fn a_client_that_leaves_gives_up_its_slot_or_its_place_in_the_queue() {
     let (model, prompt) = counting();
     let engine = start(&model, |config| config.slots = count(1));
-    let endless = || Request::new(prompt.clone(), settings(&json!({"temperature": 0})));
-    let [mut running, queued] = [endless(), endless()].map(|r| engine.submit(r).unwrap());
-    assert!(matches!(running.next_blocking(), Some(Event::Started { slot: 0, .. })));
+    let endless = || Case { max_tokens: None, ..request(&prompt, &json!({"temperature": 0}), 1) };
+    let [mut running, queued] = [endless(), endless()].map(|r| submit(&engine, &r).unwrap());
+    assert!(matches!(next(&mut running), Some(Event::Started { slot: 0, .. })));
     drop((queued, running));
 
-    run(&engine, request(&prompt, &json!({}), 1));
+    run(&engine, &request(&prompt, &json!({}), 1));
     let stats = engine.stats();
     assert_eq!((stats.running, stats.waiting, stats.kv_blocks_held), (0, 0, 0));
     assert!(stats.longest_sequence < engine.info().context_size, "one ran to its end");
@@ -74,7 +74,7 @@ fn a_client_that_leaves_gives_up_its_slot_or_its_place_in_the_queue() {
 fn a_bad_request_is_refused_before_it_is_queued() {
     let (model, _) = counting();
     let engine = start(&model, |config| config.context_size = Some(count(8)));
-    let refusal = |prompt: &[u32]| engine.submit(request(prompt, &json!({}), 1)).unwrap_err();
+    let refusal = |prompt: &[u32]| submit(&engine, &request(prompt, &json!({}), 1)).unwrap_err();
     assert_eq!(refusal(&[]), RequestError::EmptyPrompt);
     assert_eq!(
         refusal(&[9; 8]),
@@ -90,10 +90,11 @@ fn a_request_that_fails_in_a_step_fails_alone() {
     let engine = start(&model, |_| {});
     let every_token: Vec<_> =
         (0..vocabulary::tokens().len()).map(|id| json!([id, false])).collect();
-    let good = engine.submit(request(&prompt, &json!({"temperature": 0}), 60)).unwrap();
-    let mut bad = engine.submit(request(&prompt, &json!({"logit_bias": every_token}), 9)).unwrap();
+    let good = submit(&engine, &request(&prompt, &json!({"temperature": 0}), 60)).unwrap();
+    let mut bad =
+        submit(&engine, &request(&prompt, &json!({"logit_bias": every_token}), 9)).unwrap();
 
-    let last = std::iter::from_fn(|| bad.next_blocking()).last();
+    let last = std::iter::from_fn(|| next(&mut bad)).last();
     assert_eq!(last, Some(Event::Failed(SamplingError::AllMasked.into())));
     assert_eq!(finish(good).0.text, ",2;3.1".repeat(10));
 }
@@ -108,7 +109,7 @@ fn a_draft_model_obeys_its_limits() {
         let mut config = EngineConfig::default();
         config.speculation.draft_model = Some(draft);
         let engine = Engine::start(&model, config).unwrap();
-        run(&engine, request(&prompt, &json!({"temperature": 0}), 13)).1.timings.drafted_tokens
+        run(&engine, &request(&prompt, &json!({"temperature": 0}), 13)).1.timings.drafted_tokens
     };
     // After the first token, each step draws one token more than it drafted.
     assert_eq!(drafted(3, 0, 0.0), 3 + 3 + 3);

@@ -1,11 +1,11 @@
 //! A draw that takes long holds up only its own request, and gives the same token.
 
-use penstock_engine::{Engine, EngineConfig, Event, Request};
+use penstock_engine::{Engine, EngineConfig, Event, Events};
 use penstock_model::Model;
 use penstock_testkit::{Encoding, TinyModel};
 use serde_json::{Value, json};
 
-use crate::support::{count, lookup, open, request, run, start};
+use crate::support::{Case, count, lookup, next, open, request, run, start, submit};
 
 /// It allows any text that does not end, and can parse each in very many ways.
 fn costly_grammar() -> String {
@@ -13,7 +13,7 @@ fn costly_grammar() -> String {
     format!("root ::= r0+ \"\\x01\"\n{}", rules.collect::<Vec<_>>().concat())
 }
 
-fn greedy(model: &Model, grammar: &str, tokens: usize) -> Request {
+fn greedy(model: &Model, grammar: &str, tokens: usize) -> Case {
     let prompt = model.tokenizer().encode(" one two three four one", false, false);
     let fields: Value = json!({"temperature": 0, "grammar": grammar});
     request(&prompt, &fields, tokens)
@@ -28,14 +28,14 @@ fn engine(change: impl FnOnce(&mut EngineConfig)) -> (Model, Engine) {
 #[test]
 fn a_costly_grammar_sits_out_steps_while_others_go_on() {
     let (model, engine) = engine(|_| {});
-    let mut costly = engine.submit(greedy(&model, &costly_grammar(), 4000)).unwrap();
+    let mut costly = submit(&engine, &greedy(&model, &costly_grammar(), 4000)).unwrap();
     let is_slow =
         |event| matches!(event, Event::Token(token) if token.timings.generated_tokens == 8);
-    assert!(std::iter::from_fn(|| costly.next_blocking()).any(is_slow));
+    assert!(std::iter::from_fn(|| next(&mut costly)).any(is_slow));
 
     // If the step waited for every draw, each step would give both requests a token.
     let before = engine.stats().generated_tokens;
-    run(&engine, greedy(&model, "", 200));
+    run(&engine, &greedy(&model, "", 200));
     let beside = engine.stats().generated_tokens - before - 200;
     assert!(beside < 100, "the costly request drew {beside} tokens beside the other's 200");
 }
@@ -46,12 +46,12 @@ fn pauses_change_no_token_under_drafts_and_preemption() {
         (config.context_size, config.asynchronous) = (Some(count(64)), true);
         config.speculation.lookup = Some(lookup(2));
     });
-    let expected = run(&engine, greedy(&model, "", 50)).0.tokens;
-    let costly = engine.submit(greedy(&model, &costly_grammar(), 9)).unwrap();
-    let plain = [(); 2].map(|()| engine.submit(greedy(&model, "", 50)).unwrap());
-    let tokens = |mut events: penstock_engine::Generation| -> Vec<u32> {
+    let expected = run(&engine, &greedy(&model, "", 50)).0.tokens;
+    let costly = submit(&engine, &greedy(&model, &costly_grammar(), 9)).unwrap();
+    let plain = [(); 2].map(|()| submit(&engine, &greedy(&model, "", 50)).unwrap());
+    let tokens = |mut events: Events| -> Vec<u32> {
         let id = |event| if let Event::Token(token) = event { Some(token.id) } else { None };
-        std::iter::from_fn(|| events.next_blocking()).filter_map(id).collect()
+        std::iter::from_fn(|| next(&mut events)).filter_map(id).collect()
     };
     assert_eq!(tokens(costly), expected[..9]);
     assert_eq!(plain.map(tokens), [expected.clone(), expected]);

@@ -1,7 +1,10 @@
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
+use penstock_budget::{Budget, Reservation};
 use penstock_engine::{
-    Engine, EngineConfig, Event, Finished, Generation, Probabilities, PromptLookup, Request,
+    CompiledSettings, Engine, EngineConfig, Event, Events, Finished, Generate, Probabilities,
+    PromptLookup, Request, RequestError, Work,
 };
 use penstock_model::Model;
 use penstock_policy::{SamplingLayer, Settings};
@@ -33,10 +36,48 @@ pub fn settings(fields: &Value) -> Settings {
     Settings::default().with(&layer).unwrap()
 }
 
-pub fn request(prompt: &[u32], fields: &Value, max_tokens: usize) -> Request {
-    let mut request = Request::new(prompt.to_vec(), settings(fields));
-    request.max_tokens = Some(max_tokens);
-    request
+/// A request with one answer, for any engine.
+#[derive(Clone)]
+pub struct Case {
+    pub prompt: Vec<u32>,
+    pub settings: Settings,
+    pub max_tokens: Option<NonZeroUsize>,
+    /// When absent, it generates.
+    pub work: Option<Work>,
+    pub cache_prompt: bool,
+}
+
+/// With no tokens to generate, it only reads its prompt.
+pub fn request(prompt: &[u32], fields: &Value, max_tokens: usize) -> Case {
+    let (prompt, settings) = (prompt.to_vec(), settings(fields));
+    let work = (max_tokens == 0).then_some(Work::Read { exports: false });
+    Case { prompt, settings, max_tokens: max_tokens.try_into().ok(), work, cache_prompt: true }
+}
+
+impl Case {
+    pub fn compiled(&self, engine: &Engine) -> Arc<CompiledSettings> {
+        CompiledSettings::new(self.settings.clone().into(), engine.vocabulary(), memory()).unwrap()
+    }
+
+    pub fn on(&self, engine: &Engine) -> Request {
+        let generate =
+            Generate { max_tokens: self.max_tokens, ..Generate::new(self.compiled(engine)) };
+        let work = self.work.clone().unwrap_or(Work::Generate(generate));
+        let request = Request::new(vec![self.prompt.clone().into()], work);
+        Request { cache_prompt: self.cache_prompt, ..request }
+    }
+}
+
+pub fn memory() -> Reservation {
+    Budget::unlimited().share().reservation()
+}
+
+pub fn submit(engine: &Engine, case: &Case) -> Result<Events, RequestError> {
+    engine.submit(case.on(engine), memory())
+}
+
+pub fn next(events: &mut Events) -> Option<Event> {
+    events.next_blocking().map(|(_, event)| event)
 }
 
 /// All of an answer that must not depend on how it was computed.
@@ -48,11 +89,11 @@ pub struct Answer {
     pub probabilities: Vec<Probabilities>,
 }
 
-pub fn finish(mut generation: Generation) -> (Answer, Finished) {
+pub fn finish(mut events: Events) -> (Answer, Finished) {
     let mut answer = Answer::default();
-    assert!(matches!(generation.next_blocking(), Some(Event::Started { .. })));
+    assert!(matches!(next(&mut events), Some(Event::Started { .. })));
     loop {
-        match generation.next_blocking() {
+        match next(&mut events) {
             Some(Event::Progress { .. }) => {}
             Some(Event::Token(token)) => {
                 answer.tokens.push(token.id);
@@ -60,7 +101,7 @@ pub fn finish(mut generation: Generation) -> (Answer, Finished) {
                 answer.probabilities.extend(token.probabilities);
             }
             Some(Event::Finished(finished)) => {
-                assert_eq!(generation.next_blocking(), None);
+                assert_eq!(next(&mut events), None);
                 answer.text += &finished.text;
                 return (answer, finished);
             }
@@ -69,6 +110,6 @@ pub fn finish(mut generation: Generation) -> (Answer, Finished) {
     }
 }
 
-pub fn run(engine: &Engine, request: Request) -> (Answer, Finished) {
-    finish(engine.submit(request).unwrap())
+pub fn run(engine: &Engine, request: &Case) -> (Answer, Finished) {
+    finish(submit(engine, request).unwrap())
 }

@@ -6,11 +6,11 @@ use penstock_backend::{
     Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, StepLimits,
 };
 use penstock_cpu::CpuOptions;
-use penstock_engine::{Engine, Event};
+use penstock_engine::{Engine, Event, Sampler, Work};
 use penstock_testkit::{Encoding, TinyModel};
 use serde_json::json;
 
-use crate::support::{count, finish, open, request, run, start};
+use crate::support::{self, Case, count, finish, memory, next, open, request, run, start};
 
 const PROMPT: usize = 600;
 
@@ -61,7 +61,10 @@ fn beside_a_stream<T>(
 ) -> T {
     let mut held = batches.lock().unwrap();
     held.clear();
-    let stream = engine.submit(request(&[30], &json!({"temperature": 0, "ignore_eos": true}), 12));
+    let stream = support::submit(
+        engine,
+        &request(&[30], &json!({"temperature": 0, "ignore_eos": true}), 12),
+    );
     let submitted = submit();
     drop(held);
     assert_eq!(finish(stream.unwrap()).0.tokens.len(), 12);
@@ -88,26 +91,30 @@ fn a_stream_gets_a_token_in_every_step_that_moves_a_long_prompt() {
             let has_stream = |batch: &Batch| batch.chunks.iter().any(|chunk| chunk.start < 12);
             batches.iter().map(has_stream).collect::<Vec<_>>()
         };
-        let (expected, _) = run(&source, long());
+        let (expected, _) = run(&source, &long());
 
-        let (mut events, frame) =
-            beside_a_stream(&source, &batches, || source.prefill(long(), true).unwrap());
+        let frame = Sampler::new(&long().compiled(&source), &prompt, 0).unwrap().frame();
+        let export = Case { work: Some(Work::Read { exports: true }), ..long() };
+        let mut events =
+            beside_a_stream(&source, &batches, || support::submit(&source, &export).unwrap());
         let mut kv = Vec::new();
-        while let Some(event) = events.next_blocking() {
+        while let Some(event) = next(&mut events) {
             if let Event::Exported(piece) = event {
                 kv.extend(piece);
             }
         }
         assert_eq!(moving_steps(), [true; 3]);
 
-        let taken =
-            beside_a_stream(&target, &batches, || target.take_over(long(), &frame, kv.clone()));
+        let take_over = |engine: &Engine| {
+            engine.take_over(long().on(engine), vec![(frame.clone(), kv.clone())], memory())
+        };
+        let taken = beside_a_stream(&target, &batches, || take_over(&target));
         let (found, finished) = finish(taken.unwrap());
         assert_eq!(moving_steps(), [true; 3]);
         assert_eq!((&found, finished.timings.cached_tokens), (&expected, PROMPT - 1));
 
         // With no stream, most steps have no rows at all.
-        let (alone, _) = finish(source.take_over(long(), &frame, kv).unwrap());
+        let (alone, _) = finish(take_over(&source).unwrap());
         assert_eq!((alone, moving_steps().len()), (expected, 6));
     }
 }

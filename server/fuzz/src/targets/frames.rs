@@ -2,11 +2,11 @@
 
 use penstock_http::HandoffFrame;
 use penstock_policy::{SamplingLayer, Settings};
-use penstock_sampling::Sampler;
+use penstock_sampling::{Sampler, SamplerFrame};
 use serde_json::{Value, json};
 
 use crate::Target;
-use crate::fixtures::{SERVED, draw, request_words, sealed};
+use crate::fixtures::{SERVED, compile, draw, request_words, sealed};
 
 pub const TARGET: Target = Target { run, seeds, words: request_words };
 
@@ -15,9 +15,11 @@ fn run(bytes: &[u8]) -> bool {
     // A head alone is given its length, which would not survive an insertion.
     let whole = if bytes.starts_with(b"{") { framed(bytes) } else { bytes.to_vec() };
     let Ok(frame) = HandoffFrame::decode(&sealed(&whole)) else { return false };
-    let restore = |frame: &_| Sampler::from_frame(frame, SERVED.0.vocabulary());
+    let restore = |frame: &SamplerFrame| {
+        Sampler::from_frame(frame, &compile(frame.settings().clone(), &SERVED.0)?).ok()
+    };
     frame.parts.iter().all(|part| {
-        let Ok(mut first) = restore(&part.sampler) else { return false };
+        let Some(mut first) = restore(&part.sampler) else { return false };
         let mut second = restore(&first.frame()).unwrap();
         assert_eq!(draw(&mut first, 4), draw(&mut second, 4));
         true
@@ -33,7 +35,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let head = |fields: Value| {
         let layer = SamplingLayer::from_request(fields.as_object().unwrap()).unwrap();
         let settings = Settings::default().with(&layer).unwrap();
-        let mut sampler = Sampler::new(&settings, SERVED.0.vocabulary(), &[70, 71, 70]).unwrap();
+        let mut sampler =
+            Sampler::new(&compile(settings, &SERVED.0).unwrap(), &[70, 71, 70], 0).unwrap();
         draw(&mut sampler, 3);
         let answers = [json!({"sampler": sampler.frame(), "kv_bytes": 8})];
         json!({"fingerprint": "a", "answers": answers}).to_string().into_bytes()

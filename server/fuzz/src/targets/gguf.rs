@@ -2,14 +2,14 @@
 
 use std::io::Write;
 
-use penstock_engine::Request;
+use penstock_engine::{Generate, Request, Work};
 use penstock_model::{Chat, Model};
 use penstock_policy::{SamplingLayer, Settings};
 use penstock_testkit::Encoding;
 use serde_json::json;
 
 use crate::Target;
-use crate::fixtures::{finishes, smallest_model, start, words};
+use crate::fixtures::{compile, finishes, smallest_model, start, words};
 
 /// An input is a header. Zeros stand for the weights, where a mutation would teach nothing.
 const WEIGHT_BYTES: u64 = 1 << 18;
@@ -32,9 +32,9 @@ fn run(bytes: &[u8]) -> bool {
     let (Ok(settings), Ok(engine)) = (Settings::default().with(&suggested), start(&model)) else {
         return false;
     };
-    let mut request = Request::new(prompt, settings);
-    request.max_tokens = Some(2);
-    finishes(engine.submit(request))
+    let Some(settings) = compile(settings, &engine) else { return false };
+    let generate = Generate { max_tokens: 2.try_into().ok(), ..Generate::new(settings) };
+    finishes(&engine, Request::new(vec![prompt.into()], Work::Generate(generate)))
 }
 
 fn seeds() -> Vec<Vec<u8>> {

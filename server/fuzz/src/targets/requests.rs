@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::tool_calls::FORMATS;
 use crate::Target;
-use crate::fixtures::{SERVED, draw, request_words, words};
+use crate::fixtures::{SERVED, compile, draw, request_words, words};
 
 pub const TARGET: Target = Target { run, seeds, words: keys };
 
@@ -36,14 +36,14 @@ fn answer(mut body: Object, choice: usize) -> Option<()> {
         let request = ChatRequest::parse(Fields(&body), true).ok()?;
         ChatRequest::respell_as_native(&mut body).ok()?;
         let (format, defaults) = (&FORMATS[choice % FORMATS.len()], ChatDefaults::default());
-        let turn = Turn::new(format, &defaults, &request).ok()?;
+        let turn = Turn::new(format, &defaults, &request, false).ok()?;
         turn.steer(&mut body, None);
         turn.parser().finish("");
         SERVED.1.encode(turn.prompt(), true, true);
     }
     GenerationOptions::parse(Fields(&body), 4, Duration::ZERO).ok()?;
     let settings = Settings::default().with(&SamplingLayer::from_request(&body).ok()?).ok()?;
-    draw(&mut Sampler::new(&settings, SERVED.0.vocabulary(), &[70, 71, 70]).ok()?, 6);
+    draw(&mut Sampler::new(&compile(settings, &SERVED.0)?, &[70, 71, 70], 0).ok()?, 6);
     Some(())
 }
 

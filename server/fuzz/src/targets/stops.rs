@@ -1,10 +1,11 @@
 //! What the stop matcher releases is the text up to the first stop string, however it arrives.
 //! An input is stop strings with commas between, a semicolon, and tokens with bars between.
 
-use penstock_sampling::{Release, StopMatcher};
+use penstock_policy::Settings;
+use penstock_sampling::Release;
 
 use crate::Target;
-use crate::fixtures::words;
+use crate::fixtures::{SERVED, compile, words};
 
 pub const TARGET: Target = Target { run, seeds, words: || words(", ; | é 🌊 ab aab") };
 
@@ -13,7 +14,10 @@ fn run(bytes: &[u8]) -> bool {
     let stops = String::from_utf8_lossy(&bytes[..middle]);
     let stops: Vec<_> = stops.split(',').map(String::from).collect();
 
-    let mut matcher = StopMatcher::new(&stops);
+    let settings = Settings { stop: stops.clone(), ..Settings::default() };
+    let Some(mut matcher) = compile(settings, &SERVED.0).map(|it| it.stop_matcher()) else {
+        return false;
+    };
     let (mut given, mut released) = (Vec::new(), String::new());
     for token in bytes[middle + 1..].split(|&byte| byte == b'|') {
         let searched = given.len();

@@ -62,7 +62,8 @@ static PARSERS: LazyLock<Vec<Parser>> = LazyLock::new(|| {
         let body = json!({"messages": messages, "tools": tools, "reasoning_format": style});
         let request = ChatRequest::parse(Fields(body.as_object().unwrap()), false).unwrap();
         FORMATS.iter().map(move |format| {
-            let parser = Turn::new(format, &ChatDefaults::default(), &request).unwrap().parser();
+            let parser =
+                Turn::new(format, &ChatDefaults::default(), &request, false).unwrap().parser();
             parser.with_id_seed(Some(1))
         })
     };

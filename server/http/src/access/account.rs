@@ -1,11 +1,11 @@
 //! What a caller has used. An account outlives the policies that declare its tenant.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use penstock_budget::Share;
-use penstock_engine::TenantId;
+use penstock_engine::{Meter, TenantId};
 use penstock_policy::{BodyBudget, OverQuota, Quota, TenantLimits};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -109,7 +109,22 @@ impl Account {
         let sequences = sequences.max(1);
         *queued += sequences;
         let (account, unfinished) = (self.clone(), sequences.into());
-        Ok(Pass { account, prompt_tokens: tokens, unfinished, has_begun: false.into() })
+        Ok(Pass { account, held: tokens.into(), unfinished, was_admitted_here: true })
+    }
+
+    /// Refuses work that cannot stop halfway, if it would pass even a full bucket by more than
+    /// `longest_answer` tokens.
+    pub fn check_batch(&self, tokens: usize, longest_answer: usize) -> Result<(), ApiError> {
+        let limit = self.ledger().limits.tokens_per_minute;
+        let Some(limit) = limit.filter(|&limit| tokens > limit as usize + longest_answer) else {
+            return Ok(());
+        };
+        self.metrics.iter().for_each(|metrics| metrics.refusals(Refusal::TokensPerMinute).inc());
+        let cause = format!(
+            "the inputs have {tokens} tokens, and the limit is {limit} tokens a minute; send them \
+             in parts"
+        );
+        Err(ApiError::TooManyRequests { cause, retry_after: 60 })
     }
 
     pub fn readmit(self: &Arc<Self>, sequences: usize) -> Pass {
@@ -117,7 +132,7 @@ impl Account {
         ledger.quota.force_in();
         ledger.sequences += sequences;
         let (account, unfinished) = (self.clone(), sequences.into());
-        Pass { account, prompt_tokens: 0, unfinished, has_begun: false.into() }
+        Pass { account, held: 0.into(), unfinished, was_admitted_here: false }
     }
 
     pub fn requests(&self) -> u32 {
@@ -138,24 +153,17 @@ impl Ledger {
 /// A request that its quota has let in. It counts until its last sequence ends or this is dropped.
 pub struct Pass {
     account: Arc<Account>,
-    prompt_tokens: usize,
+    /// Prompt tokens that admission took from the bucket, and that the engine has yet to read.
+    held: AtomicUsize,
     unfinished: AtomicUsize,
-    has_begun: AtomicBool,
+    /// If not, another server has charged for its prompts, and no quota may end it.
+    was_admitted_here: bool,
 }
 
 impl Pass {
-    /// The engine has taken the request. One that never gets this far costs nothing.
+    /// The engine has taken the request.
     pub fn begin(&self) {
-        self.has_begun.store(true, Ordering::Relaxed);
-        if let Some(metrics) = &self.account.metrics {
-            metrics.requests.inc();
-            metrics.prompt_tokens.inc_by(self.prompt_tokens as u64);
-        }
-    }
-
-    pub fn count_token(&self) {
-        self.account.ledger().spend(1);
-        self.account.metrics.iter().for_each(|metrics| metrics.generated_tokens.inc());
+        self.account.metrics.iter().for_each(|metrics| metrics.requests.inc());
     }
 
     pub fn observe_first_token(&self, wait: Duration) {
@@ -164,26 +172,49 @@ impl Pass {
         }
     }
 
-    /// Call it before the client hears of the end, so that its next request finds the place free.
-    pub fn finish_sequence(&self) {
+    /// The counters change only under the ledger's lock.
+    fn end(&self, sequences: usize) {
         let mut ledger = self.account.ledger();
-        ledger.sequences -= 1;
-        if self.unfinished.fetch_sub(1, Ordering::Relaxed) == 1 {
+        ledger.sequences -= sequences;
+        if sequences > 0 && self.unfinished.fetch_sub(sequences, Ordering::Relaxed) == sequences {
             ledger.quota.finish();
+            ledger.quota.refund(self.held.swap(0, Ordering::Relaxed));
         }
+    }
+}
+
+impl Meter for Pass {
+    fn charge(&self, prompt_tokens: usize, generated_tokens: usize) {
+        let prompt_tokens = if self.was_admitted_here { prompt_tokens } else { 0 };
+        let mut ledger = self.account.ledger();
+        let paid = prompt_tokens.min(self.held.load(Ordering::Relaxed));
+        self.held.fetch_sub(paid, Ordering::Relaxed);
+        ledger.spend(prompt_tokens - paid + generated_tokens);
+        if let Some(metrics) = &self.account.metrics {
+            metrics.prompt_tokens.inc_by(prompt_tokens as u64);
+            metrics.generated_tokens.inc_by(generated_tokens as u64);
+        }
+    }
+
+    fn balance(&self) -> Option<usize> {
+        let Ledger { limits, quota, .. } = &mut *self.account.ledger();
+        let balance = quota.balance(limits, Instant::now()).filter(|_| self.was_admitted_here)?;
+        Some((balance + self.held.load(Ordering::Relaxed) as f64).max(0.0) as usize)
+    }
+
+    fn end_answer(&self) {
+        self.end(1);
     }
 }
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        let mut ledger = self.account.ledger();
-        let unfinished = *self.unfinished.get_mut();
-        ledger.sequences -= unfinished;
-        if unfinished > 0 {
-            ledger.quota.finish();
-        }
-        if !*self.has_begun.get_mut() {
-            ledger.quota.refund(self.prompt_tokens);
-        }
+        self.end(self.unfinished.load(Ordering::Relaxed));
+    }
+}
+
+impl std::fmt::Debug for Pass {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Pass").field("tenant", &self.account.id).finish_non_exhaustive()
     }
 }

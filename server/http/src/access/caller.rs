@@ -75,6 +75,17 @@ impl Caller {
         self.account.readmit(sequences)
     }
 
+    /// As [`Self::admit`], for inputs to embed or score, which run all or not at all.
+    pub fn admit_batch(
+        &self,
+        tokens: usize,
+        inputs: usize,
+        context_size: usize,
+    ) -> Result<Pass, ApiError> {
+        self.account.check_batch(tokens, context_size)?;
+        self.admit(tokens, inputs)
+    }
+
     /// Waits until few enough of the caller's own requests are being prepared.
     pub async fn turn_to_prepare(&self, bytes: usize) -> OwnedSemaphorePermit {
         self.account.turn_to_prepare(bytes).await

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_engine::TenantId;
+use penstock_budget::Budget;
+use penstock_engine::{CompiledSettings, TenantId};
 use penstock_policy::{AdapterUse, Admitted, Effective, Policy, Tenant};
-use penstock_sampling::Sampler;
 
 use super::account::Account;
 use super::accounts::Accounts;
@@ -112,7 +112,8 @@ fn check(
     service: &Service,
 ) -> Result<Effective, Box<dyn std::error::Error>> {
     let effective = policy.effective(tenant, &service.config.layers)?;
-    Sampler::new(&effective.settings, service.engine.vocabulary(), &[])?;
+    let (settings, memory) = (effective.settings.clone(), Budget::unlimited().share());
+    CompiledSettings::new(settings.into(), service.engine.vocabulary(), memory.reservation())?;
     service.engine.adapters().check(&effective.settings.lora)?;
     let listed = tenant.iter().flat_map(|tenant| tenant.adapters.iter().flatten());
     let listed: Vec<_> = listed.map(|&id| AdapterUse { id, scale: 1.0 }).collect();

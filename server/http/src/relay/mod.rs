@@ -10,8 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use penstock_budget::Reservation;
 use penstock_chat::{Parser, random_id};
-use penstock_engine::{Engine, Generation, Request};
+use penstock_engine::{CompiledSettings, Engine, Events, Request, RequestError, Sampler, Work};
 use penstock_policy::{Seed, Settings};
 use penstock_wire::relay::{FINGERPRINT_HEADER, Handoff, Pin};
 
@@ -96,24 +97,30 @@ impl Relay {
         if fits && resumes { Ok(()) } else { Err(ApiError::Conflict(MISMATCH.into())) }
     }
 
-    /// Answers are submitted in order. Only a prompt's first choice carries its keys and values.
+    /// Only a prompt's first choice carries its keys and values.
     pub fn submit(
         &self,
         engine: &Engine,
-        request: Request,
-        is_first_choice: bool,
-    ) -> Result<Generation, ApiError> {
+        mut request: Request,
+        settings: &Arc<CompiledSettings>,
+        memory: Reservation,
+    ) -> Result<Events, ApiError> {
         let Some((pinned, Some(handoff))) = self.0.as_ref().map(|it| (it, it.pin.handoff)) else {
-            return Ok(engine.submit(request)?);
+            return Ok(engine.submit(request, memory)?);
         };
         if handoff == Handoff::Export {
-            let (generation, sampler) = engine.prefill(request, is_first_choice)?;
-            pinned.frame().parts.push_back(Part { sampler, kv: Vec::new() });
-            return Ok(generation);
+            for prompt in &request.prompts {
+                for choice in 0..request.choices.get() as u32 {
+                    let sampler = Sampler::new(settings, &prompt.tokens, choice);
+                    let sampler = sampler.map_err(RequestError::from)?.frame();
+                    pinned.frame().parts.push_back(Part { sampler, kv: Vec::new() });
+                }
+            }
+            request.work = Work::Read { exports: true };
+            return Ok(engine.submit(request, memory)?);
         }
-        let part = pinned.frame().parts.pop_front();
-        let part = part.ok_or_else(|| frame::declined(&"it has too few answers"))?;
-        engine.take_over(request, &part.sampler, part.kv).map_err(|cause| frame::declined(&cause))
+        let parts = take(&mut pinned.frame().parts).into_iter().map(|it| (it.sampler, it.kv));
+        engine.take_over(request, parts.collect(), memory).map_err(|cause| frame::declined(&cause))
     }
 
     pub fn keep_exported(&self, answer: usize, kv: &[u8]) {

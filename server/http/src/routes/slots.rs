@@ -46,15 +46,15 @@ fn describe(context: &Context, id: usize, used: Option<SlotUse>) -> Value {
         "is_processing": used.as_ref().is_some_and(|used| used.running),
     });
     if let Some(used) = used {
-        let SlotUse { running, request, timings, .. } = used;
-        let (limit, generated) = (request.max_tokens, timings.generated_tokens);
+        let SlotUse { running, settings, max_tokens, timings, .. } = used;
+        let (limit, generated) = (max_tokens, timings.generated_tokens);
         let read = used.cached_tokens.saturating_sub(timings.cached_tokens);
         slot["id_task"] = used.request_number.into();
         slot["n_prompt_tokens"] = used.prompt_tokens.into();
         slot["n_prompt_tokens_processed"] = read.min(timings.prompt_tokens).into();
         slot["n_prompt_tokens_cache"] = timings.cached_tokens.into();
         slot["params"] =
-            echo::generation_settings(request.settings.props(), speculation, limit, None).into();
+            echo::generation_settings(settings.props(), speculation, limit, None).into();
         // It holds the assistant's prefill, and callers with no key all see one list.
         slot["params"]["generation_prompt"] = "".into();
         slot["next_token"] = json!([{
@@ -102,7 +102,8 @@ async fn save(
     let began = Instant::now();
     let _pass = context.caller.admit(0, 1)?;
     let turn = context.caller.turn_to_save().await;
-    let saved = context.engine.save_slot(id, context.caller.tenancy().id).await?;
+    let saved =
+        context.engine.save_slot(id, context.caller.tenancy().id, context.caller.share()).await?;
     let tokens = saved.tokens.len();
     let name = file.as_str().to_owned();
     let write = move || {
@@ -129,7 +130,10 @@ async fn restore(
         read.map_err(|cause| ApiError::Invalid(format!("Cannot restore {name:?}: {cause}")))?;
     let tokens = saved.tokens.len();
     let _pass = context.caller.admit(0, 1)?;
-    context.engine.restore_slot(id, context.caller.tenancy().id, saved).await?;
+    context
+        .engine
+        .restore_slot(id, context.caller.tenancy().id, saved, context.caller.share())
+        .await?;
     let timings = json!({"restore_ms": began.elapsed().as_secs_f64() * 1e3});
     Ok(json!({
         "id_slot": id, "filename": name, "n_restored": tokens, "n_read": bytes, "timings": timings,

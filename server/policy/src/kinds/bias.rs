@@ -1,5 +1,8 @@
 //! Logit biases.
 
+use std::collections::HashMap;
+
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::number::as_written;
@@ -23,6 +26,31 @@ pub enum BiasTarget {
     Token(u32),
     /// Every token of this text, with no special tokens added or parsed.
     Text(String),
+}
+
+/// One token's bias, as a result echoes it. A ban is written as null.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct TokenBias {
+    pub bias: f64,
+    pub token: u32,
+}
+
+impl TokenBias {
+    /// Each token once, where it first occurs, with the sum that the sampler adds. So the list is no
+    /// longer than the vocabulary, whatever the texts.
+    pub(crate) fn totals(biases: &[LogitBias], tokenize: Tokenize) -> Vec<Self> {
+        let (mut totals, mut places) = (Vec::new(), HashMap::new());
+        for entry in biases {
+            for token in entry.tokens(tokenize) {
+                let place = *places.entry(token).or_insert_with(|| {
+                    totals.push(Self { bias: -0.0, token });
+                    totals.len() - 1
+                });
+                totals[place].bias = (totals[place].bias as f32 + entry.bias).min(f32::MAX).into();
+            }
+        }
+        totals
+    }
 }
 
 impl LogitBias {
@@ -148,11 +176,7 @@ impl Setting for Vec<LogitBias> {
     }
 
     fn echo(&self, _: &Parameter, tokenize: Tokenize) -> Value {
-        let entries = |bias: &LogitBias| {
-            let amount = f64::from(bias.bias);
-            (bias.tokens(tokenize).into_iter()).map(move |id| json!({"bias": amount, "token": id}))
-        };
-        self.iter().flat_map(entries).collect()
+        json!(TokenBias::totals(self, tokenize))
     }
 
     fn check(&self, _: &Parameter) -> Reading<()> {

@@ -109,6 +109,15 @@ impl GrammarTrigger {
         }
     }
 
+    /// Its word or pattern.
+    pub fn text(&self) -> &str {
+        let (Self::Token { text, .. }
+        | Self::Word(text)
+        | Self::Pattern(text)
+        | Self::FullPattern(text)) = self;
+        text
+    }
+
     /// A word that is a single token triggers on that token.
     #[must_use]
     pub fn resolve(&self, tokenize: Tokenize) -> Self {

@@ -11,7 +11,7 @@ mod simple;
 use serde_json::Value;
 
 pub use self::adapters::AdapterUse;
-pub use self::bias::{BiasTarget, LogitBias};
+pub use self::bias::{BiasTarget, LogitBias, TokenBias};
 pub use self::chain::Stage;
 pub use self::grammar::{Gbnf, GrammarTrigger, OutputSchema};
 #[cfg(feature = "schema")]

@@ -3,14 +3,25 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
+use penstock_budget::Tally;
+
 use super::scanner::Scanner;
-use super::schema;
-use crate::Vocabulary;
+use super::schema::{self, Prepared};
+use super::size::Size;
+use crate::{SamplingError, Vocabulary, json_size};
 
 const MAX_RULES: usize = 10_000;
 const MAX_NESTING: usize = 64;
 const MAX_REPEATS: u32 = 100_000;
 pub(super) const ROOT: usize = 0;
+const FIELD: &str = "grammar";
+
+/// What each takes here, as Lark text, and in the library's tree of that text.
+const ITEM_BYTES: usize = 768;
+const RANGE_BYTES: usize = 256;
+const RULE_BYTES: usize = 512;
+/// Of a schema's text.
+const TEXT_COPIES: usize = 4;
 
 pub(super) enum Atom {
     /// One character, from these ranges or from outside them.
@@ -25,7 +36,7 @@ pub(super) enum Atom {
     },
     Rule(usize),
     /// JSON that fits this schema.
-    Json(serde_json::Value),
+    Json(Prepared),
 }
 
 pub(super) struct Item {
@@ -51,16 +62,67 @@ pub(super) struct Rules(pub Vec<Rule>);
 
 impl Rules {
     /// With no vocabulary, any token may be named, and the rules serve only as a check.
-    pub fn parse(text: &str, vocabulary: Option<&Vocabulary>) -> Result<Self, String> {
-        let names = HashMap::from([("root", ROOT)]);
+    pub fn parse(
+        text: &str,
+        vocabulary: Option<&Vocabulary>,
+        tally: &Tally,
+    ) -> Result<Self, SamplingError> {
+        let refuse = |reason| SamplingError::Grammar { field: FIELD, reason };
+        let (text, names) = (Scanner::new(text), HashMap::from([("root", ROOT)]));
         let mut parser =
-            Parser { text: Scanner::new(text), vocabulary, names, rules: vec![vec![]] };
-        parser.definitions().map_err(|reason| format!("{reason} at {}", parser.text.place()))?;
+            Parser { text, vocabulary, names, rules: vec![vec![]], tally, failure: None };
+        if let Err(reason) = parser.definitions() {
+            let placed = || refuse(format!("{reason} at {}", parser.text.place()));
+            return Err(parser.failure.unwrap_or_else(placed));
+        }
         let undefined = parser.names.iter().filter(|(_, rule)| parser.rules[**rule].is_empty());
         match undefined.min_by_key(|(_, rule)| **rule) {
-            Some((name, _)) => Err(format!("no rule is named {name:?}; add \"{name} ::= ...\"")),
+            Some((name, _)) => {
+                Err(refuse(format!("no rule is named {name:?}; add \"{name} ::= ...\"")))
+            }
             None => Ok(Self(parser.rules)),
         }
+    }
+
+    pub fn size(&self) -> Size {
+        let mut size = Size { depth: self.depth(), symbols: self.0.len() / 2, largest_schema: 0 };
+        for item in self.0.iter().flatten().flatten() {
+            size.symbols += 1;
+            if let Atom::Json(json) = &item.atom {
+                size.symbols += json.size.symbols;
+                size.largest_schema = size.largest_schema.max(json.size.largest_schema);
+            }
+        }
+        size
+    }
+
+    /// At least the longest chain of rules that use one another, with any schema at its end.
+    fn depth(&self) -> usize {
+        let mut users = vec![Vec::new(); self.0.len()];
+        let (mut unknown, mut heights) = (vec![0; self.0.len()], vec![1; self.0.len()]);
+        for (index, rule) in self.0.iter().enumerate() {
+            for item in rule.iter().flatten() {
+                match &item.atom {
+                    Atom::Rule(used) => {
+                        users[*used].push(index);
+                        unknown[index] += 1;
+                    }
+                    Atom::Json(json) => heights[index] += json.size.depth,
+                    Atom::Character { .. } | Atom::Token { .. } => {}
+                }
+            }
+        }
+        let mut known: Vec<_> = (0..self.0.len()).filter(|&rule| unknown[rule] == 0).collect();
+        while let Some(used) = known.pop() {
+            for &user in &users[used] {
+                heights[user] = heights[user].max(heights[used] + 1);
+                unknown[user] -= 1;
+                known.extend((unknown[user] == 0).then_some(user));
+            }
+        }
+        // A chain could pass through every rule that leads to a circle.
+        let circular = unknown.iter().filter(|&&count| count > 0).count();
+        circular + heights.into_iter().max().unwrap_or(0)
     }
 
     /// The tokens that the grammar asks for by name or id.
@@ -78,9 +140,34 @@ struct Parser<'a> {
     names: HashMap<&'a str, usize>,
     /// A rule that has been used and not yet defined has no alternatives.
     rules: Vec<Rule>,
+    tally: &'a Tally,
+    /// What ended the parse, if the text was not at fault.
+    failure: Option<SamplingError>,
 }
 
 impl<'a> Parser<'a> {
+    fn charge(&mut self, bytes: usize) -> Result<(), String> {
+        self.tally.charge(bytes).map_err(|refusal| self.fail(refusal.into()))
+    }
+
+    fn fail(&mut self, error: SamplingError) -> String {
+        match error {
+            SamplingError::Grammar { reason, .. } => reason,
+            other => self.failure.insert(other).to_string(),
+        }
+    }
+
+    fn schema(&mut self) -> Result<Prepared, String> {
+        const EXPECTED: &str = "expected a JSON schema";
+        let text = self.text.json().ok_or(EXPECTED)?;
+        let parsed = json_size::once_parsed(text);
+        self.charge(parsed + TEXT_COPIES * text.len())?;
+        let given = serde_json::from_str(text).map_err(|_| EXPECTED)?;
+        let prepared = schema::prepare(&given, FIELD, self.tally);
+        self.tally.release(parsed);
+        prepared.map_err(|error| self.fail(error))
+    }
+
     fn definitions(&mut self) -> Result<(), String> {
         while self.text.skip_space(true).is_some() {
             let name = self.text.name().ok_or("expected the name of a rule")?;
@@ -121,6 +208,8 @@ impl<'a> Parser<'a> {
             }
             items.append(&mut element);
         }
+        // An empty one is written out too.
+        self.charge(if items.is_empty() { ITEM_BYTES } else { RANGE_BYTES })?;
         Ok(items)
     }
 
@@ -136,7 +225,7 @@ impl<'a> Parser<'a> {
         } else if self.text.eat("<") {
             self.token(false)?
         } else if self.text.eat("%json") {
-            let json = Atom::Json(schema::prepare(&self.text.schema()?)?);
+            let json = Atom::Json(self.schema()?);
             // As a rule of its own, it counts against the limit on rules.
             Atom::Rule(self.add(vec![vec![Item::once(json)]])?)
         } else if self.text.eat("(") {
@@ -151,12 +240,14 @@ impl<'a> Parser<'a> {
         } else {
             return Ok(None);
         };
+        self.charge(ITEM_BYTES)?;
         Ok(Some(vec![Item::once(atom)]))
     }
 
     fn literal(&mut self) -> Result<Vec<Item>, String> {
         let mut items = Vec::new();
         while !self.text.eat("\"") {
+            self.charge(ITEM_BYTES)?;
             let only = self.text.character('"')?;
             items.push(Item::once(Atom::Character { ranges: vec![only..=only], negated: false }));
         }
@@ -167,6 +258,7 @@ impl<'a> Parser<'a> {
         let negated = self.text.eat("^");
         let mut ranges = Vec::new();
         while !self.text.eat("]") {
+            self.charge(RANGE_BYTES)?;
             let low = self.text.character(']')?;
             let is_range = !self.text.is_at("-]") && self.text.eat("-");
             let high = if is_range { self.text.character(']')? } else { low };
@@ -237,6 +329,7 @@ impl<'a> Parser<'a> {
         if self.rules.len() == MAX_RULES {
             return Err(format!("more than {MAX_RULES} rules and groups"));
         }
+        self.charge(RULE_BYTES)?;
         self.rules.push(rule);
         Ok(self.rules.len() - 1)
     }

@@ -65,7 +65,7 @@ fn write_item(item: &Item, prefix: &str) -> String {
         }
         Atom::Token { id, negated } => format!("<[{}{id}]>", caret(*negated)),
         Atom::Rule(rule) => format!("{prefix}{rule}"),
-        Atom::Json(schema) => format!("%json {schema}"),
+        Atom::Json(json) => format!("%json {}", json.schema),
     };
     match item.most {
         _ if item.is_once() => atom,

@@ -13,6 +13,7 @@ const MAX_DIGITS: usize = 16;
 const LEAST_LONG_NUMBER: f64 = 1e16;
 
 /// Follows the JSON text that has been written so far. llguidance checks that it is JSON.
+#[derive(Clone)]
 pub(super) struct Layout {
     place: Place,
     /// What white space after a value or a key may lead to.

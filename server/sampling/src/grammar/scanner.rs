@@ -1,5 +1,7 @@
 //! The characters of a GBNF text: names, escapes, spaces and comments.
 
+use serde::de::IgnoredAny;
+
 pub(super) struct Scanner<'a> {
     whole: &'a str,
     rest: &'a str,
@@ -51,11 +53,13 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    pub fn schema(&mut self) -> Result<serde_json::Value, String> {
-        let mut values = serde_json::Deserializer::from_str(self.rest).into_iter();
-        let value = values.next().and_then(Result::ok).ok_or("expected a JSON schema")?;
-        self.rest = &self.rest[values.byte_offset()..];
-        Ok(value)
+    /// The text of the JSON value that comes next.
+    pub fn json(&mut self) -> Option<&'a str> {
+        let mut values = serde_json::Deserializer::from_str(self.rest).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let text;
+        (text, self.rest) = self.rest.split_at(values.byte_offset());
+        Some(text)
     }
 
     pub fn name(&mut self) -> Option<&'a str> {

@@ -2,8 +2,15 @@
 
 use std::collections::HashSet;
 
+use penstock_budget::Tally;
 use serde_json::{Map, Value, json};
 
+use super::expansion::{self, Expansion};
+use super::size::Size;
+use crate::{SamplingError, json_size};
+
+/// For a typical part of a schema.
+const SYMBOLS_PER_NODE: usize = 5;
 const MAX_REFERENCES: usize = 2000;
 /// llama-server's rule. Unbounded white space lets a model pad an answer for ever.
 const SPACE: &str = r" |\n{1,2}[ \t]{0,20}";
@@ -18,7 +25,27 @@ const TUPLE: [&str; 2] = ["prefixItems", "items"];
 const IMPLIED_TYPES: [(&str, &str); 4] =
     [("properties", "object"), ("items", "array"), ("prefixItems", "array"), ("pattern", "string")];
 
-pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
+pub(super) struct Prepared {
+    pub schema: Value,
+    pub size: Size,
+}
+
+/// It charges `tally` for all that the library will make of the schema, but its symbols and lexer.
+pub(super) fn prepare(
+    schema: &Value,
+    field: &'static str,
+    tally: &Tally,
+) -> Result<Prepared, SamplingError> {
+    let refuse = |reason| SamplingError::Grammar { field, reason };
+    let largest_schema = json_size::in_memory(schema);
+    tally.charge(largest_schema)?;
+    let schema = adapt(schema).map_err(refuse)?;
+    let Expansion { bytes, nodes, depth } = expansion::of(&schema).map_err(refuse)?;
+    tally.charge(bytes)?;
+    Ok(Prepared { schema, size: Size { depth, symbols: nodes * SYMBOLS_PER_NODE, largest_schema } })
+}
+
+fn adapt(schema: &Value) -> Result<Value, String> {
     let references = count_references(schema);
     if references > MAX_REFERENCES {
         return Err(format!(

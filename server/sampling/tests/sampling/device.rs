@@ -1,6 +1,5 @@
 //! Which draws are offered to a device. The suite of `server/backend/suite` runs them.
 
-use penstock_sampling::Sampler;
 use serde_json::json;
 
 use crate::{LOGITS, assert_refused, letters, sampler, settings, vocabulary};
@@ -38,7 +37,7 @@ fn a_draw_is_exact_only_if_the_device_runs_all_that_decides_it() {
 #[test]
 fn a_draw_ahead_has_the_next_random_number_and_a_window_with_room_for_the_newest_token() {
     let fields = json!({"repeat_penalty": 2, "repeat_last_n": 3, "logit_bias": [[2, 0.5]]});
-    let mut sampler = Sampler::new(&settings(&fields), &letters(), &[7, 2, 5, 2]).unwrap();
+    let mut sampler = crate::start(&settings(&fields), &letters(), &[7, 2, 5, 2]).unwrap();
     let [now, ahead] = [false, true].map(|is_ahead| sampler.device_draw(is_ahead).unwrap().draw);
     for (draw, count) in [(&now, 2), (&ahead, 1)] {
         let edits = draw.edits.iter().map(|edit| (edit.token, edit.bias, edit.count));
@@ -55,7 +54,7 @@ fn a_window_of_too_many_different_tokens_stays_on_the_host() {
     let settings = settings(&json!({"presence_penalty": 1, "repeat_last_n": 3000}));
     let is_offered = |tokens: u32| {
         let prompt: Vec<u32> = (0..tokens).collect();
-        Sampler::new(&settings, &words, &prompt).unwrap().device_draw(false).is_some()
+        crate::start(&settings, &words, &prompt).unwrap().device_draw(false).is_some()
     };
     assert_eq!([2048, 2049].map(is_offered), [true, false]);
 }

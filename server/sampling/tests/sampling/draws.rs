@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use penstock_sampling::{ProbabilityScale, Sampler, Vocabulary};
+use penstock_sampling::{ProbabilityScale, Vocabulary};
 use serde_json::{Value, json};
 
 use crate::{LOGITS, draw, letters, sampler, settings, vocabulary};
@@ -42,7 +42,7 @@ fn dry_losses(mut fields: Value, vocabulary: &Arc<Vocabulary>, history: &str) ->
     let shown = json!({"samplers": "d", "n_probs": 99, "post_sampling_probs": true});
     fields.as_object_mut().unwrap().extend(shown.as_object().unwrap().clone());
     let prompt = vocabulary.tokenize(history, false);
-    let mut sampler = Sampler::new(&settings(&fields), vocabulary, &prompt).unwrap();
+    let mut sampler = crate::start(&settings(&fields), vocabulary, &prompt).unwrap();
     let mut top = sampler.sample(&[0.0; 8]).unwrap().probabilities.unwrap().top;
     top.sort_by_key(|&(id, _)| id);
     let unpenalized = top.last().unwrap().1;
@@ -84,7 +84,7 @@ fn a_repeat_does_not_span_a_breaker_of_one_token_or_of_several() {
 fn each_token_is_in_the_window_before_the_next_draw() {
     let greedy = |window: i32| {
         let fields = json!({"temperature": 0, "presence_penalty": 9, "repeat_last_n": window});
-        draw(&mut Sampler::new(&settings(&fields), &letters(), &[1]).unwrap(), &LOGITS, 6)
+        draw(&mut crate::start(&settings(&fields), &letters(), &[1]).unwrap(), &LOGITS, 6)
     };
     assert_eq!(greedy(0), [1; 6]);
     assert_eq!(greedy(1), [3, 1, 3, 1, 3, 1]);
@@ -154,9 +154,10 @@ fn only_a_plain_greedy_sampler_lets_the_device_choose() {
 #[test]
 fn a_control_token_renders_only_on_request() {
     let words = vocabulary(["a", "<call>", "<end>"]);
-    let sampler = sampler(&json!({"preserved_tokens": ["<call>"]}), &words).unwrap();
-    assert_eq!([0, 1, 2].map(|token| sampler.piece(token, false)), [&b"a"[..], b"<call>", b""]);
-    assert_eq!(sampler.piece(2, true), b"<end>");
+    let compiled =
+        crate::compile(&settings(&json!({"preserved_tokens": ["<call>"]})), &words).unwrap();
+    assert_eq!([0, 1, 2].map(|token| compiled.piece(token, false)), [&b"a"[..], b"<call>", b""]);
+    assert_eq!(compiled.piece(2, true), b"<end>");
 }
 
 #[test]

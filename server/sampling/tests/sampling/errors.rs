@@ -1,5 +1,4 @@
 use penstock_policy::Settings;
-use penstock_sampling::Sampler;
 use serde_json::json;
 
 use crate::{LOGITS, assert_refused, letters, sampler, vocabulary};
@@ -43,7 +42,7 @@ fn a_grammar_that_no_text_fits_says_so() {
 
 #[test]
 fn an_id_outside_the_vocabulary_is_refused() {
-    let prompt = Sampler::new(&Settings::default(), &letters(), &[8]);
+    let prompt = crate::start(&Settings::default(), &letters(), &[8]);
     assert_refused(prompt, "the prompt has the token id 8, but the model's ids are below 8");
     assert_refused(sampler(&json!({"logit_bias": [[8, 1]]}), &letters()), "logit_bias has");
     assert_refused(sampler(&json!({"top_k": 1}), &letters()).unwrap().record_best(8), "id 8");
@@ -53,7 +52,7 @@ fn an_id_outside_the_vocabulary_is_refused() {
 #[test]
 fn settings_changed_in_code_are_checked_again() {
     let settings = Settings { temperature: f32::NAN, ..Settings::default() };
-    assert_refused(Sampler::new(&settings, &letters(), &[]), "'temperature': Value must be finite");
+    assert_refused(crate::start(&settings, &letters(), &[]), "'temperature': Value must be finite");
 }
 
 #[test]

@@ -1,15 +1,19 @@
 use penstock_policy::Window;
-use penstock_sampling::{Sampler, SamplerFrame};
+use penstock_sampling::{Sampler, SamplerFrame, SamplingError};
 use serde_json::{Value, json};
 
-use crate::{LOGITS, assert_refused, draw, letters, sampler};
+use crate::{LOGITS, assert_refused, compile, draw, letters, sampler};
 
 fn stored(sampler: &Sampler) -> Value {
     serde_json::from_str(&serde_json::to_string(&sampler.frame()).unwrap()).unwrap()
 }
 
 fn restored(frame: Value) -> Sampler {
-    Sampler::from_frame(&serde_json::from_value(frame).unwrap(), &letters()).unwrap()
+    from_frame(&serde_json::from_value(frame).unwrap()).unwrap()
+}
+
+fn from_frame(frame: &SamplerFrame) -> Result<Sampler, SamplingError> {
+    Sampler::from_frame(frame, &compile(frame.settings(), &letters())?)
 }
 
 #[test]
@@ -43,7 +47,8 @@ fn a_restored_sampler_draws_what_the_first_would_have() {
 
 #[test]
 fn a_random_seed_differs_between_samplers() {
-    let seeds = [(); 3].map(|()| sampler(&json!({}), &letters()).unwrap().seed());
+    let seeds =
+        [(); 3].map(|()| stored(&sampler(&json!({}), &letters()).unwrap())["seed"].as_u64());
     assert_ne!(seeds, [seeds[0]; 3]);
 }
 
@@ -53,7 +58,7 @@ fn a_frame_with_no_window_reads_as_the_whole_history() {
     let settings = json!({"temperature": 0, "presence_penalty": 9});
     let mut sampler =
         restored(json!({"version": 1, "seed": 0, "settings": settings, "prompt": prompt}));
-    assert_eq!(sampler.settings().dry_penalty_last_n, Window::All);
+    assert_eq!(sampler.frame().settings().dry_penalty_last_n, Window::All);
     assert_eq!(draw(&mut sampler, &LOGITS, 1), [3]);
 }
 
@@ -65,7 +70,7 @@ fn a_frame_that_is_newer_or_damaged_is_refused() {
         serde_json::from_value::<SamplerFrame>(frame)
     };
     assert!(with("version", json!(2)).unwrap_err().to_string().contains("has version 2"));
-    let restore = |key, value| Sampler::from_frame(&with(key, value).unwrap(), &letters());
+    let restore = |key, value| from_frame(&with(key, value).unwrap());
     assert_refused(restore("generated", json!([8])), "token id 8");
     assert_refused(restore("generator_outputs", json!(u64::MAX)), "random numbers");
     assert_refused(restore("mirostat_mu_bits", json!(0)), "does not fit");

@@ -11,8 +11,9 @@ mod stops;
 
 use std::sync::Arc;
 
+use penstock_budget::{Budget, Limits};
 use penstock_policy::{SamplingLayer, Settings};
-use penstock_sampling::{Sampler, SamplingError, Vocabulary, VocabularyData};
+use penstock_sampling::{CompiledSettings, Sampler, SamplingError, Vocabulary, VocabularyData};
 use serde_json::Value;
 
 fn settings(fields: &Value) -> Settings {
@@ -57,7 +58,24 @@ fn letters() -> Arc<Vocabulary> {
 const LOGITS: [f32; 8] = [1.0, 3.0, 0.5, 2.5, 2.0, -1.0, 1.5, 0.0];
 
 fn sampler(fields: &Value, vocabulary: &Arc<Vocabulary>) -> Result<Sampler, SamplingError> {
-    Sampler::new(&settings(fields), vocabulary, &[])
+    start(&settings(fields), vocabulary, &[])
+}
+
+fn start(
+    settings: &Settings,
+    vocabulary: &Arc<Vocabulary>,
+    prompt: &[u32],
+) -> Result<Sampler, SamplingError> {
+    Sampler::new(&compile(settings, vocabulary)?, prompt, 0)
+}
+
+/// Within what one caller of a server may have.
+fn compile(
+    settings: &Settings,
+    vocabulary: &Arc<Vocabulary>,
+) -> Result<Arc<CompiledSettings>, SamplingError> {
+    let share = Budget::new(Limits::default()).share();
+    CompiledSettings::new(settings.clone().into(), vocabulary, share.reservation())
 }
 
 fn draw(sampler: &mut Sampler, logits: &[f32], count: usize) -> Vec<u32> {

@@ -1,5 +1,4 @@
 use fastrand::Rng;
-use penstock_sampling::Sampler;
 use serde_json::{Value, json};
 
 use crate::reference::final_candidates;
@@ -52,7 +51,7 @@ fn the_fast_paths_give_the_same_bits_as_the_plain_chain() {
         let request = random_request(&mut random, size);
         let settings = settings(&request);
         let mut history: Vec<_> = (0..random.usize(..30)).map(|_| random.u32(..4)).collect();
-        let mut sampler = Sampler::new(&settings, &words, &history).unwrap();
+        let mut sampler = crate::start(&settings, &words, &history).unwrap();
         for _ in 0..6 {
             let logits = random_logits(&mut random, size);
             let mut expected = final_candidates(&settings, &history, &logits);

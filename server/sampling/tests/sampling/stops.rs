@@ -1,8 +1,12 @@
 use fastrand::Rng;
+use penstock_policy::Settings;
 use penstock_sampling::{Release, StopMatcher};
 
-fn matcher(stops: &[&str]) -> StopMatcher {
-    StopMatcher::new(&stops.iter().map(ToString::to_string).collect::<Vec<_>>())
+use crate::{compile, letters};
+
+fn matcher(stops: &[impl ToString]) -> StopMatcher {
+    let stop = stops.iter().map(ToString::to_string).collect();
+    compile(&Settings { stop, ..Settings::default() }, &letters()).unwrap().stop_matcher()
 }
 
 #[test]
@@ -36,7 +40,7 @@ fn no_text_is_lost_doubled_or_split() {
             bytes.remove(random.usize(..bytes.len()));
             bytes.insert(random.usize(..bytes.len()), random.u8(0x80..));
         }
-        let (mut matcher, mut released, mut fed) = (StopMatcher::new(&stops), String::new(), 0);
+        let (mut matcher, mut released, mut fed) = (matcher(&stops), String::new(), 0);
         loop {
             let next = bytes.len().min(fed + random.usize(..6));
             let release = matcher.push(&bytes[fed..next]);

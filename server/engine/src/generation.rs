@@ -1,0 +1,160 @@
+//! One answer that is generated: from each token to its text, and to the end.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::Ordering;
+
+use penstock_backend::Want;
+use penstock_backend::draw::LONGEST_TOP;
+use penstock_budget::Reservation;
+use penstock_sampling::{DeviceDraw, Release, Sample, Sampler, StopMatcher};
+
+use crate::indentation::Indentation;
+use crate::sampling::SamplerRunner;
+use crate::scheduler::{BEST, Verdict};
+use crate::{FinishReason, Generate, Timings, Token};
+
+/// An answer's reservation grows once in this many tokens.
+const RESERVED_TOKENS: usize = 64;
+
+pub struct Generation {
+    pub runner: SamplerRunner,
+    options: Generate,
+    stops: StopMatcher,
+    indentation: Indentation,
+    prompt_tokens: usize,
+    context_size: usize,
+    pub dropped_tokens: usize,
+    memory: Reservation,
+}
+
+impl Generation {
+    /// `memory` is empty, and is for what the answer grows by.
+    pub fn new(
+        runner: SamplerRunner,
+        options: Generate,
+        (prompt_tokens, context_size): (usize, usize),
+        memory: Reservation,
+    ) -> Self {
+        Self {
+            runner,
+            stops: options.settings.stop_matcher(),
+            indentation: Indentation::new(options.min_indent),
+            options,
+            prompt_tokens,
+            context_size,
+            dropped_tokens: 0,
+            memory,
+        }
+    }
+
+    /// The least that its rows can return. `padding` is present if a device should select the top, and
+    /// counts the logits that are no token's.
+    pub fn want(&mut self, padding: Option<usize>) -> Want {
+        let is_steady = self.options.ends_reasoning.is_none();
+        let Some(sampler) = self.runner.sampler().filter(|_| is_steady) else {
+            return Want::Logits;
+        };
+        if sampler.takes_best_logit() {
+            return BEST;
+        }
+        let needed = sampler.top_needed().filter(|_| sampler.is_quick());
+        // A top of one would be taken for `BEST`.
+        let count =
+            needed.zip(padding).map(|(needed, padding)| needed.saturating_add(padding).max(2));
+        let count = count.filter(|&count| count <= LONGEST_TOP).and_then(NonZeroUsize::new);
+        count.map_or(Want::Logits, Want::Top)
+    }
+
+    /// Its next draw, or with `is_ahead` the one after, if a device can run it.
+    pub fn device_draw(&mut self, is_ahead: bool) -> Option<DeviceDraw> {
+        let mut draw = self.runner.sampler()?.device_draw(is_ahead)?;
+        draw.is_exact &= self.options.ends_reasoning.is_none();
+        Some(draw)
+    }
+
+    /// Call it before each draw.
+    pub fn follow_controls(&mut self) {
+        if self.options.ends_reasoning.as_ref().is_some_and(|asked| asked.load(Ordering::Relaxed)) {
+            self.runner.sampler().into_iter().for_each(Sampler::end_reasoning);
+        }
+    }
+
+    pub fn has_new_line(&self) -> bool {
+        self.indentation.has_new_line()
+    }
+
+    /// The sequence's length when it has `generated` tokens.
+    pub fn length(&self, generated: usize) -> usize {
+        self.prompt_tokens + generated - self.dropped_tokens
+    }
+
+    /// The length of the sequence at which it ends or shifts.
+    pub fn limit(&self) -> usize {
+        let most = self.options.max_tokens.map_or(usize::MAX, NonZeroUsize::get);
+        (self.prompt_tokens.saturating_add(most) - self.dropped_tokens).min(self.context_size)
+    }
+
+    /// Takes a token that `timings` count already. Gives how the sequence goes on, or why it ends.
+    pub fn take(
+        &mut self,
+        Sample { token: id, probabilities }: Sample,
+        timings: Timings,
+    ) -> (Token, Result<Verdict, FinishReason>) {
+        let generated = timings.generated_tokens;
+        if generated % RESERVED_TOKENS == 1 {
+            self.reserve(generated);
+        }
+        let (text, cut) = self.release(id, &timings);
+        let hit_stop = matches!(cut, Some(FinishReason::StopString(_)));
+
+        // In llama-server's order of precedence.
+        let is_full = self.length(generated) >= self.context_size;
+        let is_spent = self.options.max_tokens.is_some_and(|most| most.get() == generated);
+        let shift = self.options.context_shift.filter(|_| is_full);
+        let dropped = shift.and_then(|shift| shift.dropped(self.prompt_tokens, self.context_size));
+        let outcome = match (cut, dropped) {
+            _ if self.options.settings.vocabulary().is_end(id) => Err(FinishReason::EndToken),
+            (Some(reason), _) => Err(reason),
+            (_, None) if is_full => Err(FinishReason::ContextFull),
+            _ if is_spent => Err(FinishReason::MaxTokens),
+            (_, None) => Ok(Verdict::Continue(id)),
+            (_, Some(dropped)) => {
+                self.dropped_tokens += dropped.len();
+                Ok(Verdict::Shift { token: id, dropped, limit: self.limit() })
+            }
+        };
+        (Token { id, text, hit_stop, probabilities, timings }, outcome)
+    }
+
+    /// The text that is still held back.
+    pub fn finish(&mut self) -> String {
+        let mut text = self.stops.finish();
+        self.indentation.cut(&mut text);
+        text
+    }
+
+    /// The text that `token` lets go, and whatever in that text ends generation.
+    fn release(&mut self, token: u32, timings: &Timings) -> (Option<String>, Option<FinishReason>) {
+        let piece = self.options.settings.piece(token, self.options.render_special);
+        let (mut text, stop) = match self.stops.push(piece) {
+            Release::Incomplete => return (None, None),
+            Release::Text(text) => (text, None),
+            Release::Stopped { text, word } => (text, Some(FinishReason::StopString(word))),
+        };
+        let outdented = self.indentation.cut(&mut text).then_some(FinishReason::Indentation);
+        let is_late = self.options.time_limit.is_some_and(|limit| timings.generation_time > limit);
+        let late = (is_late && text.contains('\n')).then_some(FinishReason::TimeLimit);
+        (Some(text), outdented.or(stop).or(late))
+    }
+
+    /// Counts what the answer has grown by, with lists that have just doubled. It goes on even if
+    /// the share is full: that is a few bytes a token, and it is new work that must wait.
+    fn reserve(&mut self, generated: usize) {
+        let bytes = |tokens: usize| {
+            Sampler::cost(&self.options.settings, tokens) + tokens * size_of::<u32>()
+        };
+        let room = 2 * (self.prompt_tokens + generated + RESERVED_TOKENS);
+        let grown = bytes(room) - bytes(self.prompt_tokens) + 2 * self.stops.held_bytes();
+        let _ = self.memory.try_grow_to(grown);
+    }
+}

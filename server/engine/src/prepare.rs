@@ -1,0 +1,203 @@
+//! From a request to its sequences, on the caller's thread, and the memory that they take.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use penstock_backend::{AdapterScales, BackendInfo, Want};
+use penstock_budget::Reservation;
+use penstock_model::Pooling;
+use penstock_policy::Settings;
+use penstock_sampling::{Sampler, SamplerFrame, SamplingError, Vocabulary};
+
+use crate::channel::{FULL_BYTES, Notify};
+use crate::embedding::Pooler;
+use crate::event::{EVENT_BYTES, row_bytes};
+use crate::generation::Generation;
+use crate::jobs::Queued;
+use crate::sampling::SamplerRunner;
+use crate::scheduler::{BEST, Export, Sequence};
+use crate::task::{Kind, SlotUse, Task};
+use crate::{Prompt, Request, RequestError, Work};
+
+/// A request's own records, and the first blocks of its channel.
+const REQUEST_BYTES: usize = 8 << 10;
+const CHANNEL_BYTES: usize = 64 * EVENT_BYTES;
+/// An answer's records, in lists that may have just doubled, and its last event.
+const ANSWER_BYTES: usize = 3 * size_of::<Queued>() + size_of::<Generation>() + 4 * EVENT_BYTES;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EngineInfo {
+    pub backend: BackendInfo,
+    /// The most tokens in one sequence.
+    pub context_size: usize,
+    pub slots: usize,
+    pub(crate) embedding_width: usize,
+    pub(crate) longest_draft: usize,
+}
+
+/// What an answer continues from. A sampler comes from another engine, and so may keys and values.
+#[derive(Default)]
+pub struct Carried {
+    pub sampler: Option<SamplerFrame>,
+    pub kv: Vec<u8>,
+}
+
+impl EngineInfo {
+    /// What the request's answers share: above all, its unread events.
+    pub(crate) fn shared_bytes(&self, request: &Request) -> usize {
+        let mut lengths: Vec<_> = request.prompts.iter().map(|it| it.tokens.len()).collect();
+        lengths.sort_unstable_by(|a, b| b.cmp(a));
+        let (answers, longest) = (request.answers(), lengths.first().copied().unwrap_or(0));
+        let running = answers.min(self.slots);
+        // What one step and the step ahead of it can add, and what all the answers can give.
+        let (beyond, whole, own) = match &request.work {
+            Work::Generate(generate) => {
+                let settings = generate.settings.settings();
+                let listed = settings.n_probs.min(self.backend.vocabulary_size);
+                let token = EVENT_BYTES + listed * size_of::<(u32, f32)>();
+                let tokens = generate.most_tokens(1, self.context_size);
+                let whole = tokens.saturating_mul(token).saturating_add(longest * EVENT_BYTES);
+                let beyond = running * tokens.min(3 + self.longest_draft) * token;
+                (beyond, whole.saturating_mul(answers), settings.generation_prompt.len())
+            }
+            Work::Read { .. } => (running * 3 * EVENT_BYTES, answers * longest * EVENT_BYTES, 0),
+            Work::Embed(Pooling::None) => {
+                let rows: usize = lengths.iter().take(self.slots).sum();
+                let rows = rows * request.choices.get().min(self.slots);
+                (rows * row_bytes(self.embedding_width), FULL_BYTES, 0)
+            }
+            Work::Embed(_) | Work::Score => {
+                let row = row_bytes(self.embedding_width);
+                (2 * running * row, answers * row, 0)
+            }
+        };
+        REQUEST_BYTES + CHANNEL_BYTES + whole.min(FULL_BYTES) + beyond + own
+    }
+}
+
+/// What one answer takes while it waits.
+pub fn answer_bytes(work: &Work, prompt: &Prompt) -> usize {
+    let sampler = match work {
+        Work::Generate(generate) => Sampler::cost(&generate.settings, prompt.tokens.len()),
+        _ => 0,
+    };
+    ANSWER_BYTES + size_of_val(&*prompt.tokens) + sampler
+}
+
+/// What a request's sequences have in common.
+pub struct Preparation<'a> {
+    pub id: u64,
+    pub request: &'a Request,
+    pub info: &'a EngineInfo,
+    pub vocabulary: &'a Vocabulary,
+    pub adapters: AdapterScales,
+    pub notify: &'a Notify,
+}
+
+impl Preparation<'_> {
+    /// Refuses a request that this model cannot run.
+    pub fn check(&self) -> Result<(), RequestError> {
+        let (context_size, is_pooled) =
+            (self.info.context_size, self.request.work.pooling().is_some());
+        for Prompt { tokens, .. } in &self.request.prompts {
+            let prompt_tokens = tokens.len();
+            if prompt_tokens == 0 {
+                return Err(RequestError::EmptyPrompt);
+            }
+            // An embedding needs no room for an answer.
+            if prompt_tokens + usize::from(!is_pooled) > context_size {
+                return Err(RequestError::ContextExceeded { prompt_tokens, context_size });
+            }
+            self.vocabulary.check("the prompt", tokens)?;
+        }
+        let cannot = self.info.backend.encoder_positions.is_some() && !is_pooled;
+        if cannot { Err(RequestError::CannotGenerate) } else { Ok(()) }
+    }
+
+    /// Each answer takes its part of `memory`. `carried` has an item for each, or none.
+    pub fn sequences(
+        &self,
+        carried: Vec<Carried>,
+        memory: &mut Reservation,
+    ) -> Result<VecDeque<Queued>, RequestError> {
+        let Request { prompts, choices, work, adapters, .. } = self.request;
+        let (settings, max_tokens) = match work {
+            Work::Generate(generate) => {
+                (generate.settings.settings().brief(), generate.max_tokens.map(Into::into))
+            }
+            _ => (Settings { lora: adapters.clone(), ..Settings::default() }, Some(0)),
+        };
+        let summary = SlotUse { settings: Arc::new(settings), max_tokens, ..SlotUse::default() };
+        let (mut queued, mut carried) =
+            (VecDeque::with_capacity(self.request.answers()), carried.into_iter());
+        for prompt in prompts {
+            for choice in 0..choices.get() as u32 {
+                let summary =
+                    SlotUse { choice, prompt_tokens: prompt.tokens.len(), ..summary.clone() };
+                let memory = memory.split_off(answer_bytes(work, prompt));
+                let carried = carried.next().unwrap_or_default();
+                queued.push_back(self.sequence(queued.len(), prompt, summary, carried, memory)?);
+            }
+        }
+        Ok(queued)
+    }
+
+    fn sequence(
+        &self,
+        answer: usize,
+        prompt: &Prompt,
+        summary: SlotUse,
+        Carried { sampler: frame, kv }: Carried,
+        mut memory: Reservation,
+    ) -> Result<Queued, RequestError> {
+        let (Self { request, info, .. }, length) = (self, prompt.tokens.len());
+        let misfit = || SamplingError::Frame("it does not fit the prompt".into());
+        if ![0, length * info.backend.kv_bytes_per_token].contains(&kv.len()) {
+            return Err(misfit().into());
+        }
+        let (kind, want, limit, generated) = match (&request.work, request.work.pooling()) {
+            (Work::Generate(generate), _) => {
+                let sampler = match &frame {
+                    Some(frame) => Sampler::from_frame(frame, &generate.settings)?,
+                    None => Sampler::new(&generate.settings, &prompt.tokens, summary.choice)?,
+                };
+                if sampler.history() != &*prompt.tokens {
+                    return Err(misfit().into());
+                }
+                let runner = SamplerRunner::new(sampler, request.tenant.id, self.notify.clone());
+                let (lengths, growth) = ((length, info.context_size), memory.split_off(0));
+                let mut generation = Generation::new(runner, generate.clone(), lengths, growth);
+                // On the host's own thread the logits are at hand, and the sampler selects as fast.
+                let padding = info.backend.vocabulary_size.saturating_sub(self.vocabulary.size());
+                let want = generation.want(info.backend.asynchronous.then_some(padding));
+                let (limit, most) = (generation.limit(), generate.most_tokens(length, lengths.1));
+                (Kind::Generate(Box::new(generation)), want, limit, most)
+            }
+            (_, Some(pooling)) => {
+                let want = if pooling == Pooling::Rank { Want::Logits } else { Want::Hidden };
+                (Kind::Pool(Pooler::new(pooling, length)), want, length, 0)
+            }
+            (_, None) => (Kind::Read, BEST, length, 0),
+        };
+        let is_first_choice = summary.choice == 0;
+        let mut task = Task::new((self.id, answer), kind, summary, memory);
+        task.pays_for_prompt = is_first_choice || !request.cache_prompt;
+        let most_tokens = generated + if task.pays_for_prompt { length } else { 0 };
+
+        let mut sequence = Sequence::new(task, prompt.tokens.to_vec(), want, limit);
+        (sequence.request, sequence.tenant) = (self.id, request.tenant);
+        (sequence.reuses_cache, sequence.required_slot) = (request.cache_prompt, request.slot);
+        (sequence.adapters, sequence.second_text) = (self.adapters.clone(), prompt.second_text);
+        if let Some(pooling) = request.work.pooling() {
+            sequence.is_indivisible = info.backend.encoder_positions.is_some();
+            sequence.wants_every_row = sequence.is_indivisible || pooling != Pooling::Last;
+        }
+        if matches!(request.work, Work::Read { exports: true }) && is_first_choice {
+            sequence.export = Some(Export::default());
+        }
+        if !kv.is_empty() {
+            sequence.import(kv);
+        }
+        Ok(Queued { sequence, most_tokens })
+    }
+}
