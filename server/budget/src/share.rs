@@ -23,7 +23,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { total: 1 << 30, share: 192 << 20, floor: 4 << 20 }
+        Self { total: 1 << 30, share: 192 << 20, floor: 16 << 20 }
     }
 }
 
@@ -47,6 +47,8 @@ struct Pool {
     limits: Limits,
     /// What callers hold beyond their floors.
     held: Mutex<usize>,
+    /// Floors included.
+    reserved: AtomicUsize,
     freed: Notify,
     /// What has been given back since the heap was last trimmed.
     untrimmed: AtomicUsize,
@@ -76,11 +78,18 @@ fn lock(count: &Mutex<usize>) -> MutexGuard<'_, usize> {
     count.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(Limits::default())
+    }
+}
+
 impl Budget {
     pub fn new(limits: Limits) -> Self {
         Self(Arc::new(Pool {
             limits,
             held: Mutex::default(),
+            reserved: AtomicUsize::new(0),
             freed: Notify::new(),
             untrimmed: AtomicUsize::new(0),
             trim_is_due: Notify::new(),
@@ -105,6 +114,11 @@ impl Budget {
         }
     }
 
+    /// What all callers hold. It takes no lock.
+    pub fn reserved(&self) -> usize {
+        self.0.reserved.load(Ordering::Relaxed)
+    }
+
     /// For a new caller.
     pub fn share(&self) -> Share {
         let (pool, line) = (self.0.clone(), tokio::sync::Mutex::default());
@@ -126,7 +140,7 @@ impl Share {
     fn replace(&self, old: usize, new: usize, spare: usize) -> Result<(), Refusal> {
         let Account { pool, held, .. } = &*self.0;
         let Limits { total, share, floor } = pool.limits;
-        if new > share {
+        if new > share && new > old {
             return Err(Refusal::TooLarge { bytes: new, share });
         }
         let (mut own, mut all) = (lock(held), lock(&pool.held));
@@ -136,6 +150,7 @@ impl Share {
             return Err(Refusal::Busy);
         }
         (*own, *all) = (own_after, all_after);
+        pool.reserved.fetch_add(new.wrapping_sub(old), Ordering::Relaxed);
         if new < old {
             pool.freed.notify_waiters();
             if pool.untrimmed.fetch_add(old - new, Ordering::Relaxed) + old - new >= TRIM_BYTES {
@@ -188,6 +203,12 @@ impl Reservation {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// Takes over another of the same caller's.
+    pub fn join(&mut self, mut other: Self) {
+        assert!(Arc::ptr_eq(&self.share.0, &other.share.0), "they are of two callers");
+        self.bytes += std::mem::take(&mut other.bytes);
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {

@@ -4,6 +4,7 @@ use penstock_model::{Chat, ChatTemplate};
 use serde_json::{Value, json};
 
 use crate::history;
+use crate::order::SystemRole;
 use crate::syntax::{CALL_SYNTAXES, CallSyntax, REASONING_TAGS, TAGGED, Tags};
 
 const MARK: &str = "penstock-probe";
@@ -18,7 +19,7 @@ pub struct ChatFormat {
     /// into the messages' text.
     pub(crate) native: Option<NativeCalls>,
     pub(crate) tags: Option<Tags>,
-    pub(crate) has_system_role: bool,
+    pub(crate) system_role: SystemRole,
     /// Whether earlier reasoning must come as a part of the content, as Magistral's does.
     pub(crate) takes_thinking_parts: bool,
 }
@@ -32,7 +33,6 @@ pub(crate) struct NativeCalls {
 
 impl ChatFormat {
     pub fn new(template: ChatTemplate) -> Self {
-        let system = [json!({"role": "system", "content": MARK}), question()];
         let has_tag =
             |tags: &Tags| [tags.start, tags.end].iter().any(|tag| template.source().contains(tag));
         let with_parts = history::with_thinking_part(reasoned());
@@ -43,7 +43,7 @@ impl ChatFormat {
             takes_thinking_parts: !shows(reasoned()) && shows(with_parts) && !prints_lists,
             native: [true, false].into_iter().find_map(|objects| native_calls(&template, objects)),
             tags: REASONING_TAGS.into_iter().find(has_tag),
-            has_system_role: shows_mark(&template, &Chat::new(&system)),
+            system_role: system_role(&template),
             template,
         }
     }
@@ -66,7 +66,7 @@ impl ChatFormat {
             "supports_preserve_reasoning": keeps_reasoning,
             "supports_reasoning_effort": shows_mark(&self.template, &with_effort),
             "supports_string_content": true,
-            "supports_system_role": self.has_system_role,
+            "supports_system_role": self.system_role != SystemRole::Nowhere,
             "supports_tool_calls": true,
             "supports_tools": true,
             "supports_typed_content": false,
@@ -88,6 +88,21 @@ fn reasoned() -> Value {
 
 fn shows_mark(template: &ChatTemplate, chat: &Chat) -> bool {
     template.render(chat).is_ok_and(|prompt| prompt.contains(MARK))
+}
+
+fn system_role(template: &ChatTemplate) -> SystemRole {
+    let system = |text| json!({"role": "system", "content": text});
+    let shows = |messages: &[Value]| shows_mark(template, &Chat::new(messages));
+    let answer = json!({"role": "assistant", "content": "a"});
+    if !shows(&[system(MARK), question()]) {
+        SystemRole::Nowhere
+    } else if shows(&[system("a"), system(MARK), question()])
+        && shows(&[question(), answer, system(MARK), question()])
+    {
+        SystemRole::Anywhere
+    } else {
+        SystemRole::First
+    }
 }
 
 fn native_calls(template: &ChatTemplate, takes_objects: bool) -> Option<NativeCalls> {

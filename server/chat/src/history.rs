@@ -1,7 +1,11 @@
 //! The messages and tools of a request, as a template is given them.
 
-use penstock_wire::{ChatMessage, EarlierCall, Tool};
+use penstock_wire::{ChatMessage, ChatRequest, EarlierCall, Tool};
 use serde_json::{Value, json};
+
+const COPIES: usize = 4;
+/// For the JSON objects around a message, or half of those around a call or a tool.
+const OBJECT_BYTES: usize = 1024;
 
 pub fn tool(tool: &Tool) -> Value {
     let Tool { name, description, parameters, .. } = tool;
@@ -9,18 +13,11 @@ pub fn tool(tool: &Tool) -> Value {
     json!({"type": "function", "function": function})
 }
 
-/// For a template with no system role: a first system message opens the user's first turn.
-pub fn without_system_role(messages: &[ChatMessage]) -> Vec<ChatMessage> {
-    let mut messages = messages.to_vec();
-    match &mut messages[..] {
-        [system, user, ..] if system.role == "system" && user.role == "user" => {
-            user.content = format!("{}\n{}", system.content, user.content);
-            messages.remove(0);
-        }
-        [system, ..] if system.role == "system" => system.role = "user".into(),
-        _ => {}
-    }
-    messages
+/// The most memory that putting a request in order, and into a template's form, takes.
+pub fn cost(request: &ChatRequest) -> usize {
+    let calls = request.messages.iter().map(|message| message.tool_calls.len()).sum::<usize>();
+    let objects = request.messages.len() + 2 * (calls + request.tools.len());
+    COPIES * request.bytes + objects * OBJECT_BYTES
 }
 
 /// Moves a message's reasoning, if it has any, to the start of its content.

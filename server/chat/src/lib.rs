@@ -7,6 +7,7 @@
 mod format;
 mod grammar;
 mod history;
+mod order;
 mod parameters;
 mod parser;
 mod pattern;

@@ -18,15 +18,31 @@ pub struct Property<'a> {
     pub is_required: bool,
 }
 
-/// Whether all the tools' parameters, each standing alone, take at most `most` bytes. Many can share
-/// one definition, and each gets a copy.
-pub fn fit(tools: &[&Tool], most: usize) -> bool {
-    let left = tools.iter().try_fold(most, |left, tool| {
+/// The memory that all the tools' parameters take, each standing alone, unless they are over `most`
+/// bytes as text. Many can share one definition, and each gets a copy.
+pub fn memory_alone(tools: &[&Tool], most: usize) -> Option<usize> {
+    let (mut left, mut memory) = (most, 0);
+    for tool in tools {
         let root = Value::from(tool.parameters.clone());
-        let size = |it: Property| standing_alone(&it.schema, &root, false).to_string().len();
-        kinds(&root).into_iter().flat_map(properties).map(size).try_fold(left, usize::checked_sub)
-    });
-    left.is_some()
+        for property in kinds(&root).into_iter().flat_map(properties) {
+            let alone = standing_alone(&property.schema, &root, false);
+            left = left.checked_sub(alone.to_string().len())?;
+            memory += property.name.len() + memory_of(&alone);
+        }
+    }
+    Some(memory)
+}
+
+fn memory_of(value: &Value) -> usize {
+    let own = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(memory_of).sum(),
+        Value::Object(entries) => {
+            entries.iter().map(|(key, it)| 128 + key.len() + memory_of(it)).sum()
+        }
+        _ => 0,
+    };
+    own + size_of::<Value>()
 }
 
 /// The properties of each kind of object that `root` allows. There is at least one kind.

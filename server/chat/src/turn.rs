@@ -1,12 +1,13 @@
 //! One answer's prompt, sampler fields and parser.
 
+use penstock_budget::{Refusal, Tally};
 use penstock_model::{Chat, TemplateError};
-use penstock_wire::{
-    ChatMessage, ChatRequest, FieldError, Fields, Object, ReasoningFormat, ToolChoice,
-};
-use serde_json::{Value, json};
+use penstock_policy::{Budget, Gbnf, GrammarTrigger, SamplingLayer, Settings};
+use penstock_wire::{ChatMessage, ChatRequest, FieldError, Object, ReasoningFormat, ToolChoice};
+use serde_json::Value;
 
 use crate::grammar::{self, Calls, Preamble};
+use crate::order::{self, SystemRole};
 use crate::{ChatFormat, Parser, history, schema};
 
 const ENABLE_THINKING: &str = "enable_thinking";
@@ -52,6 +53,7 @@ impl Default for ChatDefaults {
 pub enum TurnError {
     Template(TemplateError),
     Field(FieldError),
+    Memory(Refusal),
 }
 
 /// The assistant's next turn in a conversation.
@@ -64,6 +66,9 @@ pub struct Turn<'a> {
     lead: String,
     may_think: bool,
     is_locked: bool,
+    tally: &'a Tally,
+    /// What it was charged for as long as it lives. A grammar is written within that.
+    passing_bytes: usize,
 }
 
 impl<'a> Turn<'a> {
@@ -74,7 +79,26 @@ impl<'a> Turn<'a> {
         defaults: &'a ChatDefaults,
         request: &'a ChatRequest,
         answer_is_locked: bool,
+        tally: &'a Tally,
     ) -> Result<Self, TurnError> {
+        let has_begun = request.prefill.iter().any(|last| !last.content.is_empty());
+        if has_begun && request.tool_choice.demands_a_call() && !answer_is_locked {
+            let problem = "cannot demand a call of an answer that a final assistant message began";
+            return Err(TurnError::Field(FieldError::new("tool_choice", problem)));
+        }
+        let (prompt, lead, is_locked) = (String::new(), String::new(), answer_is_locked);
+        let mut turn = Self {
+            format,
+            defaults,
+            request,
+            prompt,
+            lead,
+            may_think: true,
+            is_locked,
+            tally,
+            passing_bytes: 0,
+        };
+        turn.charge(history::cost(request))?;
         let mut variables = defaults.template_arguments.clone();
         variables.extend(request.template_arguments.clone());
         if format.tags.is_some() && answer_is_locked {
@@ -87,22 +111,29 @@ impl<'a> Turn<'a> {
                 variables.insert(name.into(), (preserving == preserve).into());
             }
         }
-        let may_think = variables.get(ENABLE_THINKING).is_none_or(|enabled| enabled != false);
+        turn.may_think = variables.get(ENABLE_THINKING).is_none_or(|enabled| enabled != false);
         let offers_tools = !answer_is_locked && request.tool_choice != ToolChoice::None;
-        let prompt =
-            render(format, request, &variables, offers_tools).map_err(TurnError::Template)?;
-        let (lead, is_locked) = (String::new(), answer_is_locked);
-        let mut turn = Self { format, defaults, request, prompt, lead, may_think, is_locked };
-        let tagged = turn.calls().filter(|calls| calls.syntax.has_tags);
-        if tagged.is_some_and(|calls| !schema::fit(&calls.tools, MAX_TAGGED_BYTES)) {
-            let problem = format!(
-                "their parameters may take {} MiB, each counted with all that it refers to",
-                MAX_TAGGED_BYTES >> 20
-            );
-            return Err(TurnError::Field(FieldError::new("tools", problem)));
+        turn.prompt = render(format, request, &variables, offers_tools, tally)?;
+        // It may double as the answer's start is added.
+        turn.charge(2 * turn.prompt.len())?;
+        if let Some(calls) = turn.calls().filter(|calls| calls.syntax.has_tags) {
+            let bytes = schema::memory_alone(&calls.tools, MAX_TAGGED_BYTES).ok_or_else(|| {
+                let problem = format!(
+                    "their parameters may take {} MiB, each counted with all that it refers to",
+                    MAX_TAGGED_BYTES >> 20
+                );
+                TurnError::Field(FieldError::new("tools", problem))
+            })?;
+            // The parser keeps one copy.
+            tally.charge(bytes).map_err(TurnError::Memory)?;
+            turn.charge(2 * bytes)?;
         }
         turn.begin_answer();
         Ok(turn)
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<(), TurnError> {
+        self.tally.charge(bytes).map(|()| self.passing_bytes += bytes).map_err(TurnError::Memory)
     }
 
     pub fn prompt(&self) -> &str {
@@ -119,20 +150,17 @@ impl<'a> Turn<'a> {
         Parser::new(self.format.syntax(), &tools, tags, keeps_thoughts, &self.lead)
     }
 
-    /// Adds the sampler fields that the turn needs to a request's. `default_schema` is the one that
-    /// applies if the request sets no constraint. If a grammar was written, the result is the
-    /// request field that it came from.
-    pub fn steer(&self, body: &mut Object, default_schema: Option<&Value>) -> Option<&'static str> {
-        body.insert("reasoning_format".into(), self.reasoning_format().name().into());
-        body.insert("generation_prompt".into(), self.lead.clone().into());
-        self.set_budget(body);
-        let (calls, fields) = (self.calls(), Fields(body));
-        let asked_schema = fields.get("json_schema").filter(|schema| schema.is_object());
-        let has_grammar = fields.get("grammar").is_some_and(|grammar| grammar != "");
-        let schema = asked_schema.or(default_schema.filter(|_| !has_grammar)).cloned();
+    /// Adds what the turn needs to a request's settings, which lie over `defaults`. If a grammar was
+    /// written, the result is the request field that it came from.
+    pub fn steer(&self, layer: &mut SamplingLayer, defaults: &Settings) -> Option<&'static str> {
+        layer.generation_prompt = Some(self.lead.clone());
+        self.set_budget(layer);
+        let (calls, has_grammar) = (self.calls(), layer.grammar.is_some());
+        let asked_schema = layer.json_schema.as_ref().and_then(|schema| schema.0.as_ref());
+        let schema = asked_schema.or(defaults.json_schema.0.as_ref().filter(|_| !has_grammar));
 
         let preamble = self.preamble();
-        let (grammar, trigger) = match (&calls, &schema) {
+        let (grammar, trigger) = match (&calls, schema) {
             (None, None) => return None,
             (None, Some(_)) if has_grammar || matches!(preamble, Preamble::Nothing) => return None,
             (Some(calls), _) if self.request.tool_choice.demands_a_call() => {
@@ -143,32 +171,22 @@ impl<'a> Turn<'a> {
             }
             (_, Some(schema)) => (grammar::write(preamble, calls.as_ref(), Some(schema)), None),
         };
-        body.remove("json_schema");
-        body.insert("grammar".into(), grammar.into());
-        body.insert("grammar_lazy".into(), trigger.is_some().into());
-        let triggers = trigger.map(|pattern| json!({"type": 2, "value": pattern}));
-        body.insert("grammar_triggers".into(), triggers.into_iter().collect());
-        preserve(body, calls.as_ref().map_or(&[], |calls| calls.syntax.markers));
+        (layer.json_schema, layer.grammar) = (None, Some(Gbnf(Some(grammar))));
+        layer.grammar_lazy = Some(trigger.is_some());
+        layer.grammar_triggers = Some(Vec::from_iter(trigger.map(GrammarTrigger::Pattern)));
+        preserve(layer, calls.as_ref().map_or(&[], |calls| calls.syntax.markers));
         Some(if calls.is_some() { "tools" } else { "json_schema" })
     }
 
-    fn set_budget(&self, body: &mut Object) {
+    fn set_budget(&self, layer: &mut SamplingLayer) {
         let Some(tags) = self.format.tags else { return };
-        let defaults = [
-            (
-                &["reasoning_budget_tokens", "thinking_budget_tokens"][..],
-                json!(self.defaults.reasoning_budget),
-            ),
-            (&["reasoning_budget_message"], json!(self.defaults.reasoning_budget_message)),
-            (&["reasoning_budget_start_tag"], json!(tags.start)),
-            (&["reasoning_budget_end_tags", "reasoning_budget_end_tag"], json!(tags.end)),
-        ];
-        for (names, value) in defaults {
-            if names.iter().all(|name| Fields(body).get(name).is_none()) {
-                body.insert(names[0].into(), value);
-            }
-        }
-        preserve(body, &[tags.start, tags.end]);
+        let ChatDefaults { reasoning_budget, reasoning_budget_message: message, .. } =
+            self.defaults;
+        layer.reasoning_budget_tokens.get_or_insert(Budget(*reasoning_budget));
+        layer.reasoning_budget_message.get_or_insert_with(|| message.clone());
+        layer.reasoning_budget_start_tag.get_or_insert_with(|| tags.start.into());
+        layer.reasoning_budget_end_tags.get_or_insert_with(|| vec![tags.end.into()]);
+        preserve(layer, &[tags.start, tags.end]);
     }
 
     pub fn reasoning_format(&self) -> ReasoningFormat {
@@ -230,22 +248,28 @@ impl<'a> Turn<'a> {
     }
 }
 
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.tally.release(self.passing_bytes);
+    }
+}
+
 fn render(
     format: &ChatFormat,
     request: &ChatRequest,
     variables: &Object,
     offers_tools: bool,
-) -> Result<String, TemplateError> {
-    let ChatRequest { messages, tools, .. } = request;
-    let merged = (!format.has_system_role).then(|| history::without_system_role(messages));
-    let messages = merged.as_ref().unwrap_or(messages);
+    tally: &Tally,
+) -> Result<String, TurnError> {
+    let (messages, tools) =
+        (&order::arranged(&request.messages, format.system_role), &request.tools);
     // A model with a second template for tools may show no calls in its first.
     let applies = !tools.is_empty() || format.template.tool_use_source().is_none();
     let (mut messages, tools) = if let Some(native) = format.native.filter(|_| applies) {
         (history::native(messages, native.takes_objects), tools.iter().map(history::tool).collect())
     } else {
         let offered = if offers_tools { &tools[..] } else { &[] };
-        (history::as_text(messages, offered, format.has_system_role), Vec::new())
+        (history::as_text(messages, offered, format.system_role != SystemRole::Nowhere), Vec::new())
     };
     if format.takes_thinking_parts {
         messages = messages.into_iter().map(history::with_thinking_part).collect();
@@ -254,16 +278,14 @@ fn render(
     chat.tools = &tools;
     chat.add_generation_prompt = request.add_generation_prompt;
     chat.variables = Some(variables);
-    format.template.render(&chat)
+    tally.make_room(chat.memory()).map_err(TurnError::Memory)?;
+    format.template.render(&chat).map_err(TurnError::Template)
 }
 
 /// Lets `markers` appear in the output even if they are control tokens.
-fn preserve(body: &mut Object, markers: &[&str]) {
-    let mut tokens = match body.remove("preserved_tokens") {
-        Some(Value::Array(tokens)) => tokens,
-        None | Some(Value::Null) => Vec::new(),
-        Some(single) => vec![single],
-    };
-    tokens.extend(markers.iter().map(|marker| json!(marker)));
-    body.insert("preserved_tokens".into(), tokens.into());
+fn preserve(layer: &mut SamplingLayer, markers: &[&str]) {
+    layer
+        .preserved_tokens
+        .get_or_insert_default()
+        .extend(markers.iter().map(|&marker| marker.into()));
 }

@@ -42,7 +42,8 @@ async fn metrics(State(access): Shared) -> Result<Response, ApiError> {
             }
             Err(_) => Metrics::new().page(&Stats::default()),
         };
-        engine_and_tenants + &metrics::encode(&access.metrics.collect())
+        let reserved = metrics::reserved_memory(access.reserved_bytes());
+        engine_and_tenants + &metrics::encode(&[access.metrics.collect(), reserved].concat())
     });
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page.await?).into_response())
 }

@@ -2,46 +2,56 @@
 
 use std::mem::take;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use penstock_engine::{Event, FinishReason, Finished, Token};
-use penstock_policy::Seed;
-use penstock_wire::{
-    Completion, CompletionFrame, GenerationOptions, Object, PromptProgress, StopType, Timings,
-    TokenProbabilities,
+use penstock_engine::{Event, FinishReason, Finished, ProbabilityScale, Token};
+use penstock_wire::GenerationOptions;
+use penstock_wire::reply::{
+    Completion, CompletionFrame, Decoded, Echo, Probabilities, PromptProgress, StopType, Timings,
+    TokenProbabilities, Vocabulary,
 };
 
-use crate::access::Pass;
-use crate::context::Context;
-use crate::error::ApiError;
-use crate::probabilities;
+/// About what a frame or a result takes as JSON, before anything that grows.
+const ENVELOPE_BYTES: usize = 1024;
+/// About what one alternative takes as JSON.
+const CANDIDATE_BYTES: usize = 128;
 
-/// What the answers to one HTTP request have in common.
-pub struct Order {
-    pub service: Arc<Context>,
+/// What the answers to one request have in common.
+pub struct Common {
     pub options: GenerationOptions,
-    pub echo: Object,
-    pub arrived: Instant,
-    pub pass: Arc<Pass>,
-    pub ends_reasoning: Option<Arc<std::sync::atomic::AtomicBool>>,
+    pub model: Arc<str>,
+    pub vocabulary: Arc<dyn Vocabulary>,
+    /// Absent if the reply shows neither the settings nor the prompt.
+    pub echo: Option<Arc<Echo>>,
+    /// How much of the request, besides its prompt, an answer's first and last events may repeat.
+    pub repeated_bytes: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "the large one comes with every token")]
-pub enum Update {
+pub struct Update {
+    pub kind: UpdateKind,
+    /// The memory that it was charged.
+    pub held_bytes: usize,
+    /// About how long it is as JSON.
+    pub json_bytes: usize,
+}
+
+pub enum UpdateKind {
     /// Sent only when the request is streamed.
-    Progress(CompletionFrame),
+    Progress(Box<CompletionFrame>),
     /// It holds whatever no frame has carried.
     Done(Box<Completion>),
 }
 
 pub struct Answer {
-    order: Arc<Order>,
     index: usize,
-    seed: Seed,
+    /// Absent if it is random.
+    seed: Option<u32>,
     prompt: Arc<[u32]>,
     slot: usize,
     cached_tokens: usize,
     has_new_line: bool,
+    has_sent: bool,
+    text_bytes: usize,
     unsent: Unsent,
 }
 
@@ -50,109 +60,144 @@ struct Unsent {
     content: String,
     tokens: Vec<u32>,
     probabilities: Vec<TokenProbabilities>,
+    held_bytes: usize,
+}
+
+/// The memory that an event takes until it has been sent, in lists that grow by doubling.
+pub fn held_bytes(event: &Event) -> usize {
+    match event {
+        Event::Token(Token { text, probabilities, .. }) => {
+            let text = text.as_ref().map_or(0, String::len);
+            let listed = probabilities.as_ref().map_or(0, |reported| {
+                size_of_val(&reported.top[..]) + 3 * size_of::<TokenProbabilities>() + text + 64
+            });
+            3 * (size_of::<u32>() + text) + listed
+        }
+        Event::Finished(Finished { text, reason, .. }) => {
+            let word = if let FinishReason::StopString(word) = reason { word.len() } else { 0 };
+            ENVELOPE_BYTES + 3 * text.len() + word
+        }
+        _ => 0,
+    }
 }
 
 impl Answer {
-    pub fn new(order: Arc<Order>, index: usize, seed: Seed, prompt: Arc<[u32]>) -> Self {
-        let unsent = Unsent::default();
-        Self { order, index, seed, prompt, slot: 0, cached_tokens: 0, has_new_line: false, unsent }
+    pub fn new(index: usize, prompt: Arc<[u32]>, seed: Option<u32>) -> Self {
+        Self {
+            index,
+            seed,
+            prompt,
+            slot: 0,
+            cached_tokens: 0,
+            has_new_line: false,
+            has_sent: false,
+            text_bytes: 0,
+            unsent: Unsent::default(),
+        }
     }
 
-    pub fn handle(&mut self, event: Event) -> Vec<Result<Update, ApiError>> {
-        match event {
-            Event::Started { slot, cached_tokens, .. } => {
+    /// `event` has been charged its [`held_bytes`].
+    pub fn handle(&mut self, event: Event, common: &Common) -> [Option<Update>; 2] {
+        self.unsent.held_bytes += held_bytes(&event);
+        let update = match event {
+            Event::Started { slot, cached_tokens } => {
                 (self.slot, self.cached_tokens) = (slot, cached_tokens);
-                self.progress(cached_tokens, Duration::ZERO).into_iter().map(Ok).collect()
+                self.progress(cached_tokens, Duration::ZERO, common)
             }
-            Event::Moved { slot, .. } => {
+            Event::Moved { slot } => {
                 self.slot = slot;
-                Vec::new()
+                None
             }
-            Event::Progress { read_tokens, elapsed, .. } => {
-                self.progress(read_tokens, elapsed).into_iter().map(Ok).collect()
-            }
-            Event::Token(token) => self.record(token).into_iter().map(Ok).collect(),
-            Event::Exported(kv) => {
-                self.order.service.relay.keep_exported(self.index, &kv);
-                Vec::new()
-            }
+            Event::Progress { read_tokens, elapsed } => self.progress(read_tokens, elapsed, common),
+            Event::Token(token) => self.record(token, common),
             Event::Finished(finished) => {
                 self.release(&finished.text);
                 let left_over = !(self.unsent.content.is_empty() && self.unsent.tokens.is_empty());
-                let flush = left_over.then(|| self.frame(finished.timings, false)).flatten();
-                flush.into_iter().chain([self.result(finished)]).map(Ok).collect()
+                let flush =
+                    left_over.then(|| self.frame(finished.timings, false, common)).flatten();
+                return [flush, Some(self.result(finished, common))];
             }
-            Event::Failed(error) => vec![Err(error.into())],
-        }
+            Event::Exported(_) | Event::Failed(_) => None,
+        };
+        [update, None]
     }
 
-    fn record(&mut self, token: Token) -> Option<Update> {
-        let Order { service, arrived, pass, .. } = &*self.order;
-        if token.timings.generated_tokens == 1 {
-            service.metrics.observe_first_token(arrived.elapsed());
-            pass.observe_first_token(arrived.elapsed());
-        }
+    fn record(&mut self, token: Token, common: &Common) -> Option<Update> {
         self.unsent.tokens.push(token.id);
         // A token that ends inside a character travels with the one that completes it.
         let text = token.text?;
-        self.unsent.probabilities.extend(
-            token.probabilities.map(|reported| {
-                probabilities::entry(&service.tokenizer, token.id, &text, &reported)
-            }),
-        );
         self.release(&text);
-        self.frame(token.timings, token.hit_stop)
+        self.unsent.probabilities.extend(token.probabilities.map(|reported| TokenProbabilities {
+            id: token.id,
+            released: text.as_str().into(),
+            chosen: reported.chosen,
+            is_raw: reported.scale == ProbabilityScale::RawLog,
+            top: reported.top.into_boxed_slice().into(),
+        }));
+        self.frame(token.timings, token.hit_stop, common)
     }
 
     fn release(&mut self, text: &str) {
         self.has_new_line |= text.contains('\n');
+        self.text_bytes += text.len();
         self.unsent.content.push_str(text);
     }
 
-    fn progress(&mut self, processed: usize, elapsed: Duration) -> Option<Update> {
-        let options = &self.order.options;
+    fn progress(&mut self, processed: usize, elapsed: Duration, common: &Common) -> Option<Update> {
         let (total, cache) = (self.prompt.len(), self.cached_tokens);
         let progress =
             PromptProgress { total, cache, processed, time_ms: elapsed.as_millis() as u64 };
-        (options.stream && options.return_progress).then(|| {
-            if self.order.service.config.extras.copies_quirks {
-                self.unsent.tokens.push(0);
-            }
-            Update::Progress(CompletionFrame { prompt_progress: Some(progress), ..self.unsent(0) })
-        })
+        let is_shown = common.options.stream && common.options.return_progress;
+        is_shown.then(|| self.send(0, None, Some(progress), common))
     }
 
-    fn frame(&mut self, timings: penstock_engine::Timings, hit_stop: bool) -> Option<Update> {
-        let options = &self.order.options;
-        let shown = (options.timings_per_token || hit_stop).then(|| on_the_wire(timings));
-        options.stream.then(|| {
-            Update::Progress(CompletionFrame {
-                timings: shown,
-                ..self.unsent(timings.generated_tokens)
-            })
-        })
+    fn frame(
+        &mut self,
+        timings: penstock_engine::Timings,
+        hit_stop: bool,
+        common: &Common,
+    ) -> Option<Update> {
+        let shown = (common.options.timings_per_token || hit_stop).then(|| on_the_wire(timings));
+        common.options.stream.then(|| self.send(timings.generated_tokens, shown, None, common))
     }
 
-    fn unsent(&mut self, tokens_predicted: usize) -> CompletionFrame {
-        let unsent = take(&mut self.unsent);
-        CompletionFrame {
+    fn send(
+        &mut self,
+        tokens_predicted: usize,
+        timings: Option<Timings>,
+        prompt_progress: Option<PromptProgress>,
+        common: &Common,
+    ) -> Update {
+        let is_first = prompt_progress.is_none() && !std::mem::replace(&mut self.has_sent, true);
+        let json_bytes =
+            self.unsent.json_bytes() + if is_first { common.repeated_bytes } else { 0 };
+        let Unsent { content, tokens, probabilities, held_bytes } = take(&mut self.unsent);
+        let frame = CompletionFrame {
             index: self.index,
-            content: unsent.content,
-            tokens: unsent.tokens,
+            content,
+            tokens,
             stop: false,
             id_slot: -1,
             tokens_predicted,
             tokens_evaluated: self.prompt.len(),
-            timings: None,
-            completion_probabilities: unsent.probabilities,
-            prompt_progress: None,
-        }
+            timings,
+            completion_probabilities: common.probabilities(probabilities),
+            prompt_progress,
+        };
+        Update { kind: UpdateKind::Progress(frame.into()), held_bytes, json_bytes }
     }
 
-    fn result(&mut self, Finished { reason, timings, dropped_tokens, .. }: Finished) -> Update {
-        let Order { service, options, echo, arrived, .. } = &*self.order;
-        service.metrics.observe_answer(arrived.elapsed(), &timings);
-        let Unsent { content, tokens, mut probabilities } = take(&mut self.unsent);
+    fn result(
+        &mut self,
+        Finished { reason, timings, dropped_tokens, .. }: Finished,
+        common: &Common,
+    ) -> Update {
+        let prompt = common.echo.as_ref().map_or(0, |_| size_of_val(&*self.prompt));
+        let json_bytes =
+            self.unsent.json_bytes() + common.repeated_bytes + prompt + self.text_bytes;
+        let Unsent { content, tokens, probabilities, held_bytes } = take(&mut self.unsent);
+        // One that its quota never let start has read nothing.
+        let read = if reason == FinishReason::Quota { 0 } else { self.prompt.len() };
         let truncated =
             matches!(reason, FinishReason::ContextFull | FinishReason::Quota) || dropped_tokens > 0;
         let (stop_type, stopping_word) = match reason {
@@ -160,32 +205,42 @@ impl Answer {
             FinishReason::StopString(word) => (StopType::Word, word),
             _ => (StopType::Limit, String::new()),
         };
-        let stop_tokens = service.tokenizer.encode(&stopping_word, false, false).len();
-        probabilities.truncate(probabilities.len().saturating_sub(stop_tokens));
-        let mut generation_settings = echo.clone();
-        if let Seed::Fixed(seed) = self.seed {
-            generation_settings.insert("seed".into(), seed.into());
-        }
-        Update::Done(Box::new(Completion {
+        let result = Completion {
             index: self.index,
             content,
-            tokens: if options.return_tokens { tokens } else { Vec::new() },
-            id_slot: self.slot as i32,
-            stop: true,
-            model: service.name().to_owned(),
+            tokens: if common.options.return_tokens { tokens } else { Vec::new() },
+            id_slot: self.slot,
+            model: common.model.clone(),
             tokens_predicted: timings.generated_tokens,
-            tokens_evaluated: self.prompt.len(),
-            generation_settings,
-            prompt: service.tokenizer.decode(&self.prompt, true),
+            tokens_evaluated: read,
+            echo: common.echo.clone(),
+            seed: self.seed,
+            prompt: Decoded { tokens: self.prompt.clone(), vocabulary: common.vocabulary.clone() },
             has_new_line: self.has_new_line,
             truncated,
             stop_type,
             stopping_word,
-            tokens_cached: self.prompt.len() + timings.generated_tokens.saturating_sub(1)
-                - dropped_tokens,
+            tokens_cached: read + timings.generated_tokens.saturating_sub(1) - dropped_tokens,
             timings: on_the_wire(timings),
-            completion_probabilities: probabilities,
-        }))
+            completion_probabilities: common.probabilities(probabilities),
+        };
+        Update { kind: UpdateKind::Done(result.into()), held_bytes, json_bytes }
+    }
+}
+
+impl Common {
+    fn probabilities(&self, tokens: Vec<TokenProbabilities>) -> Probabilities {
+        Probabilities { tokens, vocabulary: self.vocabulary.clone() }
+    }
+}
+
+impl Unsent {
+    fn json_bytes(&self) -> usize {
+        let candidates = self.probabilities.iter().map(|token| 1 + token.top.len()).sum::<usize>();
+        ENVELOPE_BYTES
+            + self.content.len()
+            + size_of_val(&self.tokens[..])
+            + CANDIDATE_BYTES * candidates
     }
 }
 

@@ -1,72 +1,115 @@
-//! JSON in. Work that grows with a request runs off the async threads.
+//! A request's body: reserved before it is received, and read off the threads that answer sockets.
 
 use std::sync::Arc;
 
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
 use futures::StreamExt;
-use penstock_policy::BodyShare;
-use penstock_wire::Object;
-use serde_json::Value;
+use penstock_budget::{Share, Tally};
+use penstock_policy::MAX_BODY_BYTES;
+use penstock_wire::{Fields, Json, ReadError};
 
 use crate::context::Context;
 use crate::error::ApiError;
-use crate::limits;
-use crate::threads::blocking;
+use crate::{limits, memory};
+
+/// For what any request has, such as its settings and the tasks that serve it.
+const BASE_BYTES: usize = 8 << 10;
 
 /// An admitted request's body. Any content type will do, since `curl -d` sends that of a form.
 pub struct Posted {
-    service: Arc<Context>,
-    bytes: Vec<u8>,
-    share: BodyShare,
-    /// Whether malformed JSON gets 500, as on most routes of llama-server.
-    pub copies_quirks: bool,
+    pub context: Arc<Context>,
+    pub bytes: Bytes,
 }
 
 impl<S: Send + Sync> FromRequest<S> for Posted {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let service: Arc<Context> = request.extensions().get().cloned().ok_or(ApiError::Loading)?;
-        let (mut bytes, mut share) = (Vec::new(), service.caller.bodies().share());
-        let mut chunks = request.into_body().into_data_stream();
-        while let Some(chunk) = chunks.next().await {
-            let broke = |cause| ApiError::Invalid(format!("The request body broke off: {cause}"));
-            let chunk = chunk.map_err(broke)?;
-            share.grow_to(bytes.len() + chunk.len())?;
-            bytes.extend_from_slice(&chunk);
+        let context: Arc<Context> = request.extensions().get().cloned().ok_or(ApiError::Loading)?;
+        let body: Body = request.into_body();
+        let (declared, mut chunks) = (body.size_hint().lower() as usize, body.into_data_stream());
+        match receive(&mut chunks, declared, context.caller.share()).await {
+            Ok(bytes) => Ok(Self { context, bytes }),
+            Err(refusal) => {
+                tokio::spawn(discard(chunks));
+                Err(refusal)
+            }
         }
-        Ok(Self { copies_quirks: service.config.extras.copies_quirks, service, bytes, share })
+    }
+}
+
+async fn receive(
+    chunks: &mut BodyDataStream,
+    declared: usize,
+    share: &Share,
+) -> Result<Bytes, ApiError> {
+    let (mut bytes, mut reservation) = (Vec::new(), share.reservation());
+    let mut make_room = |bytes: &mut Vec<u8>, more: usize| {
+        let needed = bytes.len().saturating_add(more);
+        if needed > MAX_BODY_BYTES {
+            return Err(ApiError::BodyTooLarge);
+        }
+        if needed > bytes.capacity() {
+            let capacity = needed.max(2 * bytes.capacity()).min(MAX_BODY_BYTES);
+            memory::reserve_body(&mut reservation, bytes.capacity() + capacity)?;
+            bytes.reserve_exact(capacity - bytes.len());
+        }
+        Ok(())
+    };
+    make_room(&mut bytes, declared)?;
+    while let Some(chunk) = chunks.next().await {
+        let broke = |cause| ApiError::Invalid(format!("The request body broke off: {cause}"));
+        let chunk = chunk.map_err(broke)?;
+        make_room(&mut bytes, chunk.len())?;
+        bytes.extend_from_slice(&chunk);
+    }
+    reservation.shrink_to(bytes.capacity());
+    Ok(memory::reserved(bytes, reservation))
+}
+
+/// Many clients read no reply until they have sent their whole body.
+async fn discard(mut chunks: BodyDataStream) {
+    let mut count = 0;
+    while count <= 2 * MAX_BODY_BYTES
+        && let Some(Ok(chunk)) = chunks.next().await
+    {
+        count += chunk.len();
     }
 }
 
 impl Posted {
-    /// Parses the body and hands it to `work`, on a thread that may block.
+    /// Hands the body's fields to `work`, on a thread that may block. The tally that comes back holds
+    /// what was charged, and no longer the body.
     pub async fn read<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Arc<Context>, &mut Object) -> Result<T, ApiError> + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let turn = self.service.caller.turn_to_prepare(self.bytes.len()).await;
-        // The turn moves to the thread, which goes on even if the client leaves.
-        let prepare = move || {
-            let _held = (turn, self.share);
-            work(&self.service, &mut parse(&self.bytes, &self.service, self.copies_quirks)?)
-        };
-        blocking(prepare).await?
+        work: impl FnOnce(&Arc<Context>, &Fields, &Tally) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<(T, Tally), ApiError> {
+        self.read_any(|context, json, tally| work(context, &json.body_fields()?, tally)).await
     }
-}
 
-fn parse(bytes: &[u8], service: &Context, copies_quirks: bool) -> Result<Object, ApiError> {
-    limits::check_json(bytes, service.engine.info().context_size)?;
-    match serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)) {
-        Ok(Value::Object(object)) => Ok(object),
-        Ok(_) => Err(ApiError::Invalid("The request body must be a JSON object".into())),
-        Err(cause) => {
-            let message = format!("The request body is not valid JSON: {cause}");
-            Err(if copies_quirks {
-                ApiError::Internal(message)
-            } else {
-                ApiError::Invalid(message)
-            })
-        }
+    /// As [`Self::read`], for a body that need not be an object.
+    pub async fn read_any<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Arc<Context>, Json, &Tally) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<(T, Tally), ApiError> {
+        let Self { context, bytes } = self;
+        let (size, caller) = (bytes.len(), context.caller.clone());
+        let read = move || {
+            let tally = Tally::new(context.caller.share());
+            tally.set_held_elsewhere(size);
+            tally.charge(BASE_BYTES)?;
+            // Decoding copies only what is not UTF-8.
+            let copy = if str::from_utf8(&bytes).is_ok() { 0 } else { 4 * size };
+            tally.charge(copy)?;
+            let text = penstock_text::decode(&bytes);
+            let text = text.map_err(|_| ReadError::Syntax("it is not UTF-8".into()))?;
+            let json = Json::of_body(&text, limits::longest_text(&context), &tally)?;
+            let result = work(&context, json, &tally)?;
+            tally.set_held_elsewhere(0);
+            tally.trim();
+            Ok((result, tally))
+        };
+        caller.work_queues().run(size, read).await
     }
 }

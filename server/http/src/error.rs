@@ -3,13 +3,17 @@
 use axum::http::StatusCode;
 use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
+use penstock_budget::Refusal;
 use penstock_chat::TurnError;
 use penstock_engine::{RequestError, SamplingError};
 use penstock_model::TemplateError;
-use penstock_policy::{BodyRefusal, PolicyError};
-use penstock_wire::{ErrorBody, ErrorDetail, FieldError};
+use penstock_policy::{MAX_BODY_BYTES, PolicyError};
+use penstock_wire::{ErrorBody, ErrorDetail, FieldError, ReadError};
 
 use crate::json::json_response;
+
+/// A message may quote the request, and its reply is not reserved for.
+const MAX_MESSAGE_BYTES: usize = 2048;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -22,8 +26,10 @@ pub enum ApiError {
     #[error(transparent)]
     Template(#[from] TemplateError),
     #[error(transparent)]
-    Engine(#[from] RequestError),
-    #[error("{}", BodyRefusal::TooLarge)]
+    Engine(RequestError),
+    #[error(transparent)]
+    Memory(#[from] Refusal),
+    #[error("The request body is larger than {} MiB", MAX_BODY_BYTES >> 20)]
     BodyTooLarge,
     #[error("Invalid API Key")]
     Unauthorized,
@@ -79,18 +85,24 @@ impl ApiError {
             | Self::Field(_)
             | Self::Settings(_)
             | Self::Template(_)
+            | Self::Memory(Refusal::TooLarge { .. })
             | Self::Engine(_) => (StatusCode::BAD_REQUEST, "invalid_request_error"),
             Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "invalid_request_error"),
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "authentication_error"),
             Self::Conflict(_) => (StatusCode::CONFLICT, "invalid_request_error"),
-            Self::TooManyRequests { .. } => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
+            Self::TooManyRequests { .. } | Self::Memory(Refusal::Busy) => {
+                (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error")
+            }
             Self::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),
         }
     }
 
     /// What the client is told. A fault of the server's own is logged as well.
     pub fn report(&self) -> ErrorBody {
-        let ((status, kind), message) = (self.status_and_type(), self.to_string());
+        let ((status, kind), mut message) = (self.status_and_type(), self.to_string());
+        if message.len() > MAX_MESSAGE_BYTES {
+            message = format!("{}...", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
+        }
         if status == StatusCode::INTERNAL_SERVER_ERROR {
             tracing::error!("a request failed: {message:?}");
         }
@@ -112,17 +124,23 @@ impl From<TurnError> for ApiError {
         match error {
             TurnError::Template(cause) => cause.into(),
             TurnError::Field(cause) => cause.into(),
+            TurnError::Memory(cause) => cause.into(),
         }
     }
 }
 
-impl From<BodyRefusal> for ApiError {
-    fn from(refusal: BodyRefusal) -> Self {
-        match refusal {
-            BodyRefusal::TooLarge => Self::BodyTooLarge,
-            BodyRefusal::NoRoom => {
-                Self::TooManyRequests { cause: refusal.to_string(), retry_after: 1 }
-            }
+impl From<RequestError> for ApiError {
+    fn from(error: RequestError) -> Self {
+        error.refusal().map_or(Self::Engine(error), Self::Memory)
+    }
+}
+
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Field(cause) => cause.into(),
+            ReadError::Memory(cause) => cause.into(),
+            ReadError::Syntax(_) | ReadError::Body(_) => Self::Invalid(error.to_string()),
         }
     }
 }
@@ -131,9 +149,12 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = json_response(&self.report());
         *response.status_mut() = self.status_and_type().0;
-        if let Self::TooManyRequests { retry_after, .. } = self {
-            response.headers_mut().insert(RETRY_AFTER, retry_after.into());
-        }
+        let retry_after = match self {
+            Self::TooManyRequests { retry_after, .. } => Some(retry_after),
+            Self::Memory(Refusal::Busy) => Some(1),
+            _ => None,
+        };
+        response.headers_mut().extend(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
         response
     }
 }

@@ -7,8 +7,6 @@ use crate::prompt_log::PromptLog;
 
 #[derive(Debug, Clone, Default)]
 pub struct Extras {
-    /// Whether llama-server's harmless oddities are copied, for clients that count on them.
-    pub copies_quirks: bool,
     pub hides_playground: bool,
     /// A canonical path. Its files take the playground's place.
     pub static_folder: Option<PathBuf>,

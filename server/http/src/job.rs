@@ -1,168 +1,234 @@
-//! One HTTP request's work in the engine: an answer for each choice of each prompt.
+//! One request's work in the engine: an answer for each choice of each prompt.
 
+use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use futures::Stream;
-use futures::stream::{self, StreamExt};
+use penstock_budget::{Reservation, Tally};
+use penstock_chat::Parser;
 use penstock_engine::{
-    CompiledSettings, ContextShift, Events, Generate, Request, RequestError, Work,
+    CompiledSettings, ContextShift, Event, Events, Generate, Request, RequestError, SamplingError,
+    Work,
 };
-use penstock_wire::{Fields, GenerationOptions, Keep, Object, TokenLimit};
+use penstock_policy::Seed;
+use penstock_wire::reply::{Decoded, Selection};
+use penstock_wire::{FieldError, GenerationOptions, Keep, Style};
 
-use crate::answer::{Answer, Order, Update};
+use crate::access::Pass;
+use crate::answer::{self, Answer, Common, Update};
 use crate::context::Context;
 use crate::error::ApiError;
-use crate::relay::Relay;
-use crate::{echo, limits};
+use crate::resolve::Resolved;
+use crate::{echo, memory};
+
+/// For an answer's own state here, and its result's place in a list.
+const ANSWER_BYTES: usize = 1024;
 
 /// Dropping it cancels whatever is still queued or running.
 pub struct Job {
-    order: Arc<Order>,
-    answers: Vec<Answer>,
+    pub context: Arc<Context>,
+    pub common: Common,
+    /// Present if the client may end the reasoning.
+    pub ends_reasoning: Option<Arc<AtomicBool>>,
     events: Events,
+    answers: Vec<Answer>,
+    ready: VecDeque<Update>,
+    /// Whether parsers keep copies of the text.
+    is_parsed: bool,
+    arrived: Instant,
+    pass: Arc<Pass>,
+    /// For the keys and values of a hand-off. An import's is held until every answer has a token.
+    transfer: Option<Reservation>,
+    without_a_token: usize,
+    pub tally: Tally,
+}
+
+/// What a dialect needs of the request.
+pub struct Wording {
+    pub style: Style,
+    /// One for each answer of a conversation.
+    pub parsers: Vec<Parser>,
+    pub selection: Selection,
 }
 
 impl Job {
-    /// It blocks while grammars compile.
+    /// It blocks while a grammar compiles.
     pub fn submit(
-        service: &Arc<Context>,
-        body: &mut Object,
-        prompts: Vec<Vec<u32>>,
-    ) -> Result<Self, ApiError> {
-        service.caller.effective.enforce_locks(body);
-        Self::submit_steered(service, body, prompts)
-    }
-
-    /// For a body whose locks were enforced before the server added fields of its own to it.
-    pub fn submit_steered(
-        service: &Arc<Context>,
-        body: &Object,
-        prompts: Vec<Vec<u32>>,
-    ) -> Result<Self, ApiError> {
-        let Context { caller, relay, .. } = &**service;
-        let crate::service::Service { config, engine, tokenizer, .. } = &*service.service;
-        let arrived = Instant::now();
-        let mut options =
-            GenerationOptions::parse(Fields(body), engine.info().slots, config.ping_interval)?;
-        options.keep.get_or_insert(config.keep);
-        let mut settings = caller.effective.for_request(body, tokenizer.end_tokens())?;
-        let max_tokens = caller.effective.limits.cap(match options.limit {
-            TokenLimit::AtMost(0) if config.extras.copies_quirks => Some(1),
-            TokenLimit::AtMost(limit) => Some(limit),
-            TokenLimit::ServerDefault => config.max_tokens,
-        });
-        let (count, context) = (prompts.len() * options.choices, engine.info().context_size);
-        let room = if config.context_shift { usize::MAX } else { context };
-        let longest = max_tokens.map_or(room, |most| most.min(room));
-        limits::check_job(&settings, count, longest, tokenizer.vocabulary_size())?;
-        relay.settle(service, &mut settings, max_tokens, &prompts)?;
-        let (settings, memory) = (Arc::new(settings), caller.share().reservation());
-        let compiled = CompiledSettings::new(settings.clone(), engine.vocabulary(), memory)
-            .map_err(RequestError::from)?;
-        let pass = if relay.is_admitted_elsewhere() {
+        context: Arc<Context>,
+        mut resolved: Resolved,
+        tally: Tally,
+        transfer: Option<Reservation>,
+    ) -> Result<(Self, Wording), ApiError> {
+        let (arrived, Context { service, caller, relay }) = (Instant::now(), &*context);
+        let choices = resolved.options.choices;
+        let count = resolved.prompts.len() * choices.get();
+        tally.charge(count * ANSWER_BYTES)?;
+        tally.make_room(2 * resolved.settings_bytes)?;
+        relay.settle(service, &mut resolved.settings, resolved.max_tokens, &resolved.prompts)?;
+        let pass = Arc::new(if relay.is_admitted_elsewhere() {
             caller.readmit(count)
         } else {
-            caller.admit(prompts.iter().map(Vec::len).sum(), count)?
-        };
-        let tokenize = |text: &str, parse_special| tokenizer.encode(text, false, parse_special);
-        let sampler = settings.generation_settings(&tokenize, tokenizer.end_tokens());
-        let mut echo =
-            echo::generation_settings(sampler, &config.speculation, max_tokens, Some(&options));
-        let format = Fields(body).get("reasoning_format").cloned();
-        let format = format.unwrap_or_else(|| config.chat.reasoning_format.name().into());
-        echo.insert("reasoning_format".into(), format);
-        let ends_reasoning = options.reasoning_control.then(Arc::default);
-        let order = Arc::new(Order {
-            service: service.clone(),
-            options,
-            echo,
-            arrived,
-            pass: pass.into(),
-            ends_reasoning,
+            caller.admit(resolved.prompts.iter().map(|prompt| prompt.len()).sum(), count)?
         });
-
-        let work = match max_tokens.map(NonZeroUsize::new) {
-            Some(None) => Work::Read { exports: false },
-            limit => Work::Generate(generate(compiled.clone(), limit.flatten(), &order)),
-        };
-        let mut request = Request::new(prompts.into_iter().map(Into::into).collect(), work);
-        request.choices = NonZeroUsize::new(order.options.choices).unwrap_or(NonZeroUsize::MIN);
-        request.adapters.clone_from(&settings.lora);
-        (request.tenant, request.meter) = (caller.tenancy(), Some(order.pass.clone() as _));
-        request.cache_prompt = order.options.cache_prompt.unwrap_or(config.cache_prompt);
-        request.slot = order.options.slot.map(|slot| slot % engine.info().slots);
-        let mut answers = Vec::new();
-        for prompt in &request.prompts {
-            config.extras.prompt_log.write(|| tokenizer.decode(&prompt.tokens, true));
-            for seed in (0..order.options.choices).map(|choice| compiled.seed(choice as u32)) {
-                answers.push(Answer::new(
-                    order.clone(),
-                    answers.len(),
-                    seed,
-                    prompt.tokens.clone(),
-                ));
+        let (common, wording_style) = (common(&context, &resolved, &tally)?, resolved.style);
+        let Resolved {
+            prompts, settings, settings_bytes, max_tokens, parser, grammar_source, ..
+        } = resolved;
+        let selection = match (&wording_style, &common.echo) {
+            (Style::Native { response_fields }, Some(echo)) => {
+                Selection::new(response_fields, echo)
             }
+            _ => Selection::default(),
+        };
+
+        tally.trim();
+        let vocabulary = service.engine.vocabulary();
+        let compiled =
+            CompiledSettings::new(settings.into(), vocabulary, caller.share().reservation());
+        let compiled = compiled.map_err(|error| match (error, grammar_source) {
+            // The client never sent this grammar, so the error names what it was made from.
+            (SamplingError::Grammar { field: "grammar", reason }, Some(source)) => {
+                FieldError::new(source, reason).into()
+            }
+            (error, _) => ApiError::from(RequestError::from(error)),
+        })?;
+        let answer = |index: usize| {
+            let seed = compiled.seed((index % choices) as u32);
+            let seed = if let Seed::Fixed(seed) = seed { Some(seed) } else { None };
+            Answer::new(index, prompts[index / choices].clone(), seed)
+        };
+        let answers = (0..count).map(answer).collect();
+
+        let ends_reasoning = common.options.reasoning_control.then(Arc::default);
+        let work = match max_tokens.map(NonZeroUsize::new) {
+            _ if relay.exports() => Work::Read { exports: true },
+            Some(None) => Work::Read { exports: false },
+            limit => Work::Generate(Generate {
+                max_tokens: limit.flatten(),
+                ends_reasoning: ends_reasoning.clone(),
+                ..generate(&context, &common.options, compiled.clone())
+            }),
+        };
+        let mut request = Request::new(prompts.iter().cloned().map(Into::into).collect(), work);
+        request.choices = choices;
+        request.adapters.clone_from(&compiled.settings().lora);
+        request.tenant = caller.tenancy();
+        request.meter = Some(pass.clone());
+        request.cache_prompt = common.options.cache_prompt.unwrap_or(service.config.cache_prompt);
+        request.slot = common.options.slot.map(|slot| slot % service.engine.info().slots);
+        relay.prepare_export(&compiled, &prompts, choices.get(), settings_bytes, &tally)?;
+        let queued =
+            memory::reserve_to_queue(caller.share(), &tally, service.engine.cost(&request))?;
+        let events = relay.submit(&service.engine, request, queued)?;
+        pass.begin();
+        for prompt in prompts {
+            let text = Decoded { tokens: prompt, vocabulary: common.vocabulary.clone() };
+            service.config.extras.prompt_log.write(&text);
         }
-        let events = relay.submit(engine, request, &compiled, caller.share().reservation())?;
-        order.pass.begin();
-        Ok(Self { order, answers, events })
-    }
 
-    pub fn options(&self) -> &GenerationOptions {
-        &self.order.options
-    }
-
-    /// Lets the control route find the job by this id, if its request asked for that.
-    pub fn answer_to(&self, id: &str) {
-        if let Some(switch) = &self.order.ends_reasoning {
-            let context = &self.order.service;
-            context.controls.register(context.caller.tenancy().id, id, switch);
-        }
-    }
-
-    pub fn model_name(&self) -> &str {
-        self.order.service.name()
-    }
-
-    pub fn relay(&self) -> &Relay {
-        &self.order.service.relay
+        let parsers =
+            parser.iter().flat_map(|parser| (0..count).map(|it| relay.parser(parser, it)));
+        let wording = Wording { style: wording_style, parsers: parsers.collect(), selection };
+        let job = Self {
+            common,
+            ends_reasoning,
+            events,
+            answers,
+            ready: VecDeque::new(),
+            is_parsed: parser.is_some(),
+            arrived,
+            pass,
+            transfer,
+            without_a_token: count,
+            tally,
+            context,
+        };
+        Ok((job, wording))
     }
 
     pub fn answers(&self) -> usize {
         self.answers.len()
     }
 
-    /// The updates of all answers, each in its own order.
-    pub fn updates(self) -> impl Stream<Item = Result<Update, ApiError>> + Send + Unpin {
-        let batches = stream::unfold(self, |mut job| async {
-            let (answer, event) = job.events.next().await?;
-            Some((job.answers[answer].handle(event), job))
-        });
-        batches.flat_map(stream::iter).boxed()
+    /// The updates of all answers, each in its own order. Until it is called again, they wait.
+    pub async fn next(&mut self) -> Option<Result<Update, ApiError>> {
+        while self.ready.is_empty() {
+            let (index, event) = self.events.next().await?;
+            if let Err(error) = self.take(index, event).await {
+                return Some(Err(error));
+            }
+        }
+        self.ready.pop_front().map(Ok)
+    }
+
+    /// What the job's results are charged to, and its reservation for a hand-off.
+    pub fn end(self) -> (Tally, Option<Reservation>) {
+        self.tally.set_held_elsewhere(0);
+        (self.tally, self.transfer)
+    }
+
+    async fn take(&mut self, index: usize, event: Event) -> Result<(), ApiError> {
+        let (metrics, waited) = (&self.context.metrics, self.arrived.elapsed());
+        let mut bytes = answer::held_bytes(&event);
+        match &event {
+            Event::Failed(error) => return Err(error.clone().into()),
+            Event::Exported(kv) => self.context.relay.keep_exported(index, kv),
+            Event::Finished(finished) => metrics.observe_answer(waited, &finished.timings),
+            Event::Token(token) => {
+                if token.timings.generated_tokens == 1 {
+                    metrics.observe_first_token(waited);
+                    self.pass.observe_first_token(waited);
+                    self.without_a_token -= 1;
+                    self.transfer.take_if(|_| self.without_a_token == 0);
+                }
+                // The parser's pieces, and the blocks and calls that are made of them, stay to the end.
+                let text = token.text.as_ref().map_or(0, String::len);
+                bytes += if self.is_parsed { 64 + 8 * text } else { 0 };
+            }
+            _ => {}
+        }
+        memory::wait_for_room(&mut self.tally, bytes).await?;
+        self.tally.charge(bytes)?;
+        self.ready.extend(self.answers[index].handle(event, &self.common).into_iter().flatten());
+        Ok(())
     }
 }
 
+fn common(context: &Context, resolved: &Resolved, tally: &Tally) -> Result<Common, ApiError> {
+    let Resolved { settings, options, style, .. } = resolved;
+    let is_echoed = options.verbose || matches!(style, Style::Native { .. });
+    let echo = is_echoed.then(|| echo::of_request(context, resolved, tally)).transpose()?;
+    let tools = if let Style::Responses(repeated) = style { repeated.tools.get().len() } else { 0 };
+    let echoed = echo.as_ref().map_or(0, |(_, bytes)| *bytes);
+    Ok(Common {
+        options: options.clone(),
+        model: context.name().into(),
+        vocabulary: context.vocabulary(),
+        echo: echo.map(|(echo, _)| echo.into()),
+        repeated_bytes: echoed + 2 * tools + settings.generation_prompt.len(),
+    })
+}
+
+/// What ends an answer besides its tokens.
 fn generate(
+    context: &Context,
+    options: &GenerationOptions,
     settings: Arc<CompiledSettings>,
-    max_tokens: Option<NonZeroUsize>,
-    Order { service, options, ends_reasoning, .. }: &Order,
 ) -> Generate {
     let keep = match options.keep {
         Some(Keep::Tokens(count)) => {
-            Some(count + usize::from(service.tokenizer.added_bos().is_some()))
+            Some(count + usize::from(context.tokenizer.added_bos().is_some()))
         }
         Some(Keep::Prompt) | None => None,
     };
     let shift = ContextShift { keep, discard: options.discard.try_into().ok() };
     Generate {
-        settings,
-        max_tokens,
-        ends_reasoning: ends_reasoning.clone(),
-        render_special: service.config.render_special,
-        context_shift: service.config.context_shift.then_some(shift),
+        render_special: context.config.render_special,
+        context_shift: context.config.context_shift.then_some(shift),
         min_indent: options.min_indent,
         time_limit: options.time_limit,
+        ..Generate::new(settings)
     }
 }

@@ -152,6 +152,10 @@ pub fn page_of_tenant(own: &Stats) -> String {
     encode(&counters.chain(gauges).flatten().collect::<Vec<_>>())
 }
 
+pub fn reserved_memory(bytes: usize) -> Vec<MetricFamily> {
+    gauge("penstock_request_memory_bytes", "Memory that requests have reserved.", bytes as f64)
+}
+
 pub fn buckets(smallest: f64) -> Vec<f64> {
     exponential_buckets(smallest, 2.0, 16).expect(VALID)
 }

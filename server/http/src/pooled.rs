@@ -1,63 +1,64 @@
-//! One HTTP request's work in the engine, when it wants embeddings or scores and no text.
+//! One request's work in the engine, when it wants embeddings or scores and no text.
 
 use std::sync::Arc;
 
+use penstock_budget::Tally;
 use penstock_engine::{Event, Events, Pooling, Prompt, Request, RequestError, Work};
-use penstock_policy::Settings;
-use penstock_wire::Object;
+use penstock_wire::Sampling;
 
 use crate::context::Context;
 use crate::error::ApiError;
+use crate::{memory, resolve};
 
-pub struct Input {
-    pub tokens: Vec<u32>,
-    /// The position at which the second text of a pair starts.
-    pub second_text: Option<usize>,
-}
-
-impl Input {
-    pub fn count(inputs: &[Self]) -> usize {
-        inputs.iter().map(|input| input.tokens.len()).sum()
-    }
-
-    pub fn check_length(service: &Context, prompt_tokens: usize) -> Result<(), RequestError> {
-        match service.engine.info().context_size {
-            _ if prompt_tokens == 0 => Err(RequestError::EmptyPrompt),
-            context_size if prompt_tokens > context_size => {
-                Err(RequestError::ContextExceeded { prompt_tokens, context_size })
-            }
-            _ => Ok(()),
-        }
-    }
-}
+/// For an input's prompt and result, without their tokens and numbers.
+const INPUT_BYTES: usize = 256;
+/// For a row's place in a list.
+const ROW_BYTES: usize = 80;
 
 /// Dropping it cancels whatever is still queued or running.
 pub struct Pooled {
     events: Events,
     inputs: usize,
+    /// Of all inputs.
+    pub tokens: usize,
+}
+
+pub fn check_length(context: &Context, prompt_tokens: usize) -> Result<(), RequestError> {
+    match context.engine.info().context_size {
+        _ if prompt_tokens == 0 => Err(RequestError::EmptyPrompt),
+        context_size if prompt_tokens > context_size => {
+            Err(RequestError::ContextExceeded { prompt_tokens, context_size })
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Pooled {
     pub fn submit(
-        service: &Arc<Context>,
-        body: &Object,
-        pooling: Pooling,
-        inputs: Vec<Input>,
+        context: &Context,
+        prompts: Vec<Prompt>,
+        work: Work,
+        sampling: Sampling,
+        tally: &Tally,
     ) -> Result<Self, ApiError> {
-        inputs.iter().try_for_each(|input| Input::check_length(service, input.tokens.len()))?;
-        let settings = adapters_only(service, body)?;
-        let (caller, count) = (&service.caller, inputs.len());
-        let context_size = service.engine.info().context_size;
-        let pass = Arc::new(caller.admit_batch(Input::count(&inputs), count, context_size)?);
-        let prompt = |Input { tokens, second_text }| Prompt { tokens: tokens.into(), second_text };
-        let work = if pooling == Pooling::Rank { Work::Score } else { Work::Embed(pooling) };
-        let mut request = Request::new(inputs.into_iter().map(prompt).collect(), work);
-        (request.adapters, request.tenant) = (settings.lora, caller.tenancy());
-        (request.meter, request.cache_prompt) =
-            (Some(pass.clone() as _), service.config.cache_prompt);
-        let events = service.engine.submit(request, caller.share().reservation())?;
+        let (caller, inputs) = (&context.caller, prompts.len());
+        let tokens = prompts.iter().map(|prompt| prompt.tokens.len()).sum();
+        let rows = if matches!(work, Work::Embed(Pooling::None)) { tokens } else { inputs };
+        let row_bytes = context.model.embedding_width * size_of::<f32>() + ROW_BYTES;
+        tally.charge(inputs * INPUT_BYTES + rows * row_bytes)?;
+        // Of the caller's settings, only the adapters bear on an embedding.
+        let adapters = caller.effective.settings.with(&resolve::unlocked(context, sampling)?)?.lora;
+        let pass =
+            Arc::new(caller.admit_batch(tokens, inputs, context.engine.info().context_size)?);
+        let mut request = Request::new(prompts, work);
+        (request.adapters, request.cache_prompt) = (adapters, context.config.cache_prompt);
+        request.tenant = caller.tenancy();
+        request.meter = Some(pass.clone());
+        let queued =
+            memory::reserve_to_queue(caller.share(), tally, context.engine.cost(&request))?;
+        let events = context.engine.submit(request, queued)?;
         pass.begin();
-        Ok(Self { events, inputs: count })
+        Ok(Self { events, inputs, tokens })
     }
 
     /// Each input's rows.
@@ -72,12 +73,4 @@ impl Pooled {
         }
         Ok(results)
     }
-}
-
-/// Of the caller's settings, only the adapters bear on an embedding.
-fn adapters_only(service: &Context, body: &Object) -> Result<Settings, ApiError> {
-    let effective = &service.caller.effective;
-    let mut asked = Object::from_iter(body.get("lora").map(|uses| ("lora".into(), uses.clone())));
-    effective.enforce_locks(&mut asked);
-    Ok(Settings { lora: effective.for_request(&asked, &[])?.lora, ..Settings::default() })
 }

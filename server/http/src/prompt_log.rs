@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use penstock_chat::random_id;
+use penstock_wire::reply::Decoded;
 use tracing::warn;
 
 const DEFAULT_LIMIT: u64 = 1 << 30;
@@ -33,16 +34,17 @@ struct Usage {
 
 impl PromptLog {
     /// Only the server's user may read the file. It blocks.
-    pub(crate) fn write(&self, text: impl FnOnce() -> String) {
+    pub(crate) fn write(&self, text: &Decoded) {
         let Some(folder) = &self.folder else { return };
-        let text = text();
-        if !self.take_room(folder, counted(text.len() as u64)) {
+        let length =
+            text.tokens.iter().map(|&id| text.vocabulary.token_bytes(id).len()).sum::<usize>();
+        if !self.take_room(folder, counted(length as u64)) {
             return;
         }
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let path = folder.join(format!("{time}-{}.txt", random_id(8)));
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
-        if let Err(cause) = file.and_then(|mut file| file.write_all(text.as_bytes())) {
+        if let Err(cause) = file.and_then(|mut file| write!(file, "{text}")) {
             warn!("--log-prompts-dir: cannot write {}: {cause}", path.display());
         }
     }

@@ -1,35 +1,81 @@
-//! From a request's prompt to tokens.
+//! From a request's texts to tokens, within its memory.
 
-use penstock_model::Tokenizer;
-use penstock_wire::{FieldError, Fields, Prompt, PromptPart};
+use std::sync::Arc;
 
-/// The tokens of each prompt in a completion request.
-pub fn of_completion(tokenizer: &Tokenizer, fields: Fields) -> Result<Vec<Vec<u32>>, FieldError> {
-    let prompts = Prompt::parse_batch("prompt", fields.get("prompt"))?;
-    prompts.iter().map(|prompt| encode(tokenizer, "prompt", prompt, true, true)).collect()
+use penstock_budget::Tally;
+use penstock_wire::{FieldError, Prompt, PromptPart, ReadError};
+
+use crate::error::ApiError;
+use crate::limits;
+use crate::service::Service;
+
+const TOKEN_BYTES: usize = size_of::<u32>();
+
+/// Builds one prompt, and charges for it as it grows.
+pub struct Tokens<'a> {
+    service: &'a Service,
+    tally: &'a Tally,
+    ids: Vec<u32>,
 }
 
-/// `add_special` applies only to a prompt that starts with text.
-pub fn encode(
-    tokenizer: &Tokenizer,
-    field: &str,
-    prompt: &Prompt,
-    add_special: bool,
-    parse_special: bool,
-) -> Result<Vec<u32>, FieldError> {
-    let size = tokenizer.vocabulary_size();
-    let mut tokens = Vec::new();
-    for (position, part) in prompt.0.iter().enumerate() {
-        match part {
-            PromptPart::Text(text) => {
-                tokens.extend(tokenizer.encode(text, add_special && position == 0, parse_special));
-            }
-            PromptPart::Token(id) if (*id as usize) < size => tokens.push(*id),
-            PromptPart::Token(id) => {
-                let problem = format!("token {id} is not in the vocabulary of {size} tokens");
-                return Err(FieldError::new(field, problem));
-            }
-        }
+/// What becomes of special tokens.
+#[derive(Clone, Copy)]
+pub struct Special {
+    /// Whether BOS and EOS are added, if the model asks for them.
+    pub adds: bool,
+    /// Whether the text of a control token is read as that token.
+    pub parses: bool,
+}
+
+impl Special {
+    pub const ALL: Self = Self { adds: true, parses: true };
+    pub const PARSED: Self = Self { adds: false, parses: true };
+    pub const NONE: Self = Self { adds: false, parses: false };
+}
+
+impl<'a> Tokens<'a> {
+    pub fn new(service: &'a Service, tally: &'a Tally) -> Self {
+        Self { service, tally, ids: Vec::new() }
     }
-    Ok(tokens)
+
+    pub fn ids(mut self, ids: &[u32]) -> Result<Self, ApiError> {
+        self.tally.charge(size_of_val(ids))?;
+        // While the list doubles, or is copied at the end.
+        self.tally.make_room(2 * TOKEN_BYTES * (self.ids.len() + ids.len()))?;
+        self.ids.extend_from_slice(ids);
+        Ok(self)
+    }
+
+    pub fn text(self, text: &str, special: Special) -> Result<Self, ApiError> {
+        let (tokenizer, most) = (&self.service.tokenizer, limits::longest_text(self.service));
+        if text.len() > most {
+            return Err(ReadError::long_text(text.len(), most).into());
+        }
+        let (tally, cost) = (self.tally, tokenizer.encode_cost(text.len()));
+        tally.charge(cost)?;
+        let longer = self.ids(&tokenizer.encode(text, special.adds, special.parses));
+        tally.release(cost);
+        longer
+    }
+
+    /// Special tokens are added only around a first part that is text.
+    pub fn prompt(self, field: &str, prompt: &Prompt, special: Special) -> Result<Self, ApiError> {
+        let size = self.service.tokenizer.vocabulary_size();
+        prompt.0.iter().enumerate().try_fold(self, |tokens, (position, part)| match part {
+            PromptPart::Text(text) => {
+                tokens.text(text, Special { adds: special.adds && position == 0, ..special })
+            }
+            PromptPart::Tokens(ids) => match ids.iter().find(|&&id| id as usize >= size) {
+                None => tokens.ids(ids),
+                Some(id) => {
+                    let problem = format!("token {id} is not in the vocabulary of {size} tokens");
+                    Err(FieldError::new(field, problem).into())
+                }
+            },
+        })
+    }
+
+    pub fn finish(self) -> Arc<[u32]> {
+        self.ids.into()
+    }
 }

@@ -7,7 +7,8 @@ use penstock_chat::{ChatDefaults, ChatFormat};
 use penstock_engine::{Engine, Normalization, Pooling};
 use penstock_model::{ChatTemplate, Model, ModelInfo, Tokenizer};
 use penstock_policy::ServerLayers;
-use penstock_wire::Keep;
+use penstock_wire::reply::Vocabulary;
+use penstock_wire::{Bounds, Keep};
 
 use crate::controls::Controls;
 use crate::extras::Extras;
@@ -130,6 +131,18 @@ impl Service {
         completion.into_iter().chain(self.config.embeddings.map(pooled)).collect()
     }
 
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds {
+            choices: self.engine.info().slots,
+            embedding_width: self.model.embedding_width,
+            prefills: self.config.chat.prefill_assistant,
+        }
+    }
+
+    pub(crate) fn vocabulary(&self) -> Arc<dyn Vocabulary> {
+        Arc::new(TokenTexts(self.tokenizer.clone()))
+    }
+
     /// The model's name, which with no alias says where it was read from.
     pub(crate) fn full_name(&self) -> &str {
         self.config.aliases.first().unwrap_or(&self.config.source)
@@ -142,6 +155,18 @@ impl Service {
             return name;
         }
         name.rsplit('/').find(|part| !part.is_empty()).unwrap_or(name)
+    }
+}
+
+struct TokenTexts(Arc<Tokenizer>);
+
+impl Vocabulary for TokenTexts {
+    fn token_bytes(&self, id: u32) -> &[u8] {
+        self.0.token_bytes(id)
+    }
+
+    fn is_control(&self, id: u32) -> bool {
+        self.0.is_control(id)
     }
 }
 

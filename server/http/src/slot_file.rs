@@ -42,10 +42,15 @@ pub fn write(path: &Path, saved: &SavedSlot) -> io::Result<u64> {
     Ok(file.persist(path)?.metadata()?.len())
 }
 
-/// Returns the slot and the file's size.
-pub fn read(path: &Path) -> io::Result<(SavedSlot, u64)> {
-    let bytes = std::fs::read(path)?;
-    Ok((parse(&bytes).map_err(io::Error::other)?, bytes.len() as u64))
+/// Reads no more than `length` bytes, which is what the file had when it was reserved for.
+pub(crate) fn read(path: &Path, length: u64) -> io::Result<SavedSlot> {
+    if !is_one(path) {
+        File::open(path)?;
+        return Err(io::Error::other(SEAL.foreign));
+    }
+    let mut bytes = Vec::with_capacity(length as usize);
+    File::open(path)?.take(length).read_to_end(&mut bytes)?;
+    parse(&bytes).map_err(io::Error::other)
 }
 
 pub fn parse(bytes: &[u8]) -> Result<SavedSlot, String> {

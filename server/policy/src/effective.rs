@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     AdapterUse, AllowedAdapters, BiasTarget, Lock, LogitBias, Mode, PARAMETERS, Parameter, Policy,
-    PolicyError, SamplingLayer, Settings, Tenant, TenantLimits, locks,
+    PolicyError, SamplingLayer, Settings, Tenant, TenantLimits,
 };
 
 /// The layers that a server has besides its policy. All are empty by default.
@@ -117,35 +117,34 @@ impl Effective {
         self.entries().map(describe).collect()
     }
 
-    /// Whether a request can give no grammar or schema of its own.
-    pub fn locks_constraint(&self) -> bool {
-        self.locks("grammar")
-    }
-
     /// Whether every answer must follow a grammar or schema that no request can change.
     pub fn locks_answer(&self) -> bool {
-        self.locks_constraint() && self.settings.is_constrained()
+        self.locks("grammar") && self.settings.is_constrained()
     }
 
-    /// Takes out of a request what the locks overrule, unread, so that even a bad value there does
-    /// no harm.
-    pub fn enforce_locks(&self, body: &mut Map<String, Value>) {
-        locks::strip(body, &self.locked);
+    /// Whether what a request says of this setting is ignored, so that even a bad value does no harm.
+    pub fn overrules(&self, row: &Parameter) -> bool {
+        match row.field {
+            // A stop string could cut a locked answer short, and a preserved end token could add to it.
+            "stop" | "preserved_tokens" if self.locks_answer() => true,
+            // Locked reverse prompts add to a request's.
+            "stop" => false,
+            _ => !self.lock(row).is_open(),
+        }
     }
 
-    /// The settings for a request that has been through [`Self::enforce_locks`].
-    pub fn for_request(
+    /// What the locks leave of a request's layer.
+    pub fn apply_locks(
         &self,
-        body: &Map<String, Value>,
+        mut layer: SamplingLayer,
         end_tokens: &[u32],
-    ) -> Result<Settings, PolicyError> {
-        let mut layer = SamplingLayer::from_request(body)?;
+    ) -> Result<SamplingLayer, PolicyError> {
+        PARAMETERS
+            .iter()
+            .filter(|row| self.overrules(row))
+            .for_each(|row| row.slot.clear(&mut layer));
         if let Some(id) = self.adapters.first_forbidden(layer.lora.as_deref().unwrap_or_default()) {
             return Err(PolicyError::AdapterForbidden(id));
-        }
-        // A stop string could cut a locked answer short, and a preserved end token could add to it.
-        if self.locks_answer() {
-            (layer.stop, layer.preserved_tokens) = (None, None);
         }
         if let Some(stops) = layer.stop.as_mut().filter(|_| self.locks("stop")) {
             stops.retain(|stop| !self.settings.stop.contains(stop));
@@ -158,21 +157,16 @@ impl Effective {
                 !matches!(target, BiasTarget::Token(id) if *bias < 0.0 && end_tokens.contains(id))
             });
         }
-        self.settings.with(&layer)
+        Ok(layer)
     }
 
     /// The policy under which a bare request samples as this one does. It leaves out what is built
     /// in, and fails on a value that only a request may give.
-    pub fn declaration(
-        &self,
-        body: &Map<String, Value>,
-        end_tokens: &[u32],
-    ) -> Result<Policy, PolicyError> {
-        let settings = self.for_request(body, end_tokens)?;
-        let asked = SamplingLayer::from_request(body)?;
+    pub fn declaration(&self, asked: &SamplingLayer) -> Result<Policy, PolicyError> {
+        let settings = self.settings.with(asked)?;
         let mut sampling = SamplingLayer::default();
         for (row, &origin) in PARAMETERS.iter().zip(&self.origins) {
-            if origin != Origin::BuiltIn || row.slot.is_set(&asked) {
+            if origin != Origin::BuiltIn || row.slot.is_set(asked) {
                 row.slot.copy(&settings, &mut sampling);
             }
         }

@@ -15,12 +15,22 @@ impl SamplingLayer {
         for row in PARAMETERS {
             let given = |field| Some((field, body.get(field).filter(|value| !value.is_null())?));
             if let Some((field, value)) = row.fields().find_map(given) {
-                (row.slot.read(Source::Request(value), row, &mut layer))
-                    .and_then(|()| layer.check_constraint())
+                layer
+                    .read_field(row, value)
                     .map_err(|reason| PolicyError::Field { field, reason })?;
             }
         }
         Ok(layer)
+    }
+
+    /// Sets one row as a request would, or gives the reason to refuse the value.
+    pub fn read_field(&mut self, row: &Parameter, value: &Value) -> Result<(), String> {
+        row.slot.read(Source::Request(value), row, self)?;
+        if matches!(row.field, "grammar" | "json_schema") {
+            self.check_constraint()
+        } else {
+            Ok(())
+        }
     }
 
     /// Reads a model's `general.sampling.*` metadata, with or without that prefix, each value as it

@@ -1,8 +1,6 @@
 //! What a tenant's locks keep from a request.
 
-use serde_json::{Map, Value};
-
-use crate::{PARAMETERS, Parameter};
+use crate::Parameter;
 
 /// Whether a request can change a setting.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,15 +33,5 @@ impl Lock {
 
     pub fn is_open(self) -> bool {
         self == Self::Open
-    }
-}
-
-/// Takes every spelling of the fields that `locked` holds out of a request. Its stop strings stay,
-/// since locked reverse prompts add to them.
-pub(crate) fn strip(body: &mut Map<String, Value>, locked: &[&'static Parameter]) {
-    let held = PARAMETERS.iter().filter(|row| !Lock::of(row, locked).is_open());
-    for field in held.filter(|row| *row != Parameter::reverse_prompts()).flat_map(Parameter::fields)
-    {
-        body.shift_remove(field);
     }
 }

@@ -86,7 +86,8 @@ impl Parameter {
         self.slot.request_value(settings, self)
     }
 
-    pub(crate) fn fields(&self) -> impl Iterator<Item = &'static str> {
+    /// Its request field, and then the aliases.
+    pub fn fields(&self) -> impl Iterator<Item = &'static str> {
         std::iter::once(self.field).chain(self.field_aliases.iter().copied())
     }
 
@@ -203,6 +204,7 @@ pub(crate) trait Slot: Sync {
     fn kind(&self) -> Kind;
     fn read(&self, source: Source, row: &Parameter, layer: &mut SamplingLayer) -> Reading<()>;
     fn is_set(&self, layer: &SamplingLayer) -> bool;
+    fn clear(&self, layer: &mut SamplingLayer);
     fn merge(&self, upper: &SamplingLayer, lower: &mut SamplingLayer);
     fn apply(&self, layer: &SamplingLayer, settings: &mut Settings);
     fn copy(&self, settings: &Settings, layer: &mut SamplingLayer);
@@ -240,6 +242,10 @@ impl<T: Setting> Slot for TypedSlot<T> {
 
     fn is_set(&self, layer: &SamplingLayer) -> bool {
         (self.layer)(layer).is_some()
+    }
+
+    fn clear(&self, layer: &mut SamplingLayer) {
+        *(self.layer_mut)(layer) = None;
     }
 
     fn merge(&self, upper: &SamplingLayer, lower: &mut SamplingLayer) {

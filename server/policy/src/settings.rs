@@ -1,7 +1,7 @@
 //! Resolving layers into complete settings, and showing them.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::layer::TWO_CONSTRAINTS;
 use crate::parameter::Echo;
@@ -72,17 +72,9 @@ impl Settings {
     }
 
     /// The sampler's keys of a result's `generation_settings`, in llama-server's order.
-    /// `end_tokens` are listed as biases under `ignore_eos`.
-    pub fn generation_settings(
-        &self,
-        tokenize: Tokenize,
-        end_tokens: &[u32],
-    ) -> Map<String, Value> {
-        let mut echo = self.echo(tokenize, |echo| echo != Echo::Nowhere);
-        if let (true, Some(Value::Array(biases))) = (self.ignore_eos, echo.get_mut("logit_bias")) {
-            biases.extend(end_tokens.iter().map(|id| json!({"bias": null, "token": id})));
-        }
-        echo
+    /// `logit_bias` only holds its place, for [`Self::token_biases`].
+    pub fn generation_settings(&self, tokenize: Tokenize) -> Map<String, Value> {
+        self.echo(tokenize, |echo| echo != Echo::Nowhere)
     }
 
     /// The `logit_bias` of a result's `generation_settings`. `end_tokens` are listed as banned under

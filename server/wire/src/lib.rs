@@ -1,41 +1,24 @@
-//! The HTTP API's requests and responses, in llama-server's shapes.
+//! The HTTP API's requests and replies, in llama-server's shapes.
 //!
-//! Requests are read from a JSON object with llama-server's leniency. Their sampler fields belong
-//! to `penstock-policy`, which reads the same object.
+//! Each API's body is declared once, in `apis`. That declaration reads it into the one [`Request`],
+//! and gives its schema. What reading allocates is charged to the request first.
 
-mod chat;
-mod embeddings;
+mod apis;
 mod error;
-mod fields;
-mod native;
-mod nested;
-mod openai;
-mod options;
-mod probabilities;
-mod prompt;
+mod read;
 pub mod relay;
+pub mod reply;
+mod request;
 pub mod routes;
 pub mod status;
-mod timings;
-mod tools;
-mod translate;
-mod unimplemented;
 
-pub use chat::{ChatMessage, ChatRequest, ReasoningFormat};
-pub use embeddings::{EmbeddingRequest, RerankRequest};
-pub use error::{ErrorBody, ErrorDetail};
-pub use fields::{FieldError, Fields};
-pub use native::{Completion, CompletionFrame, PromptProgress, StopType};
-pub use openai::{
-    CallDelta, CalledFunction, ChatChoice, Delta, DeltaChoice, Envelope, FinishReason, Logprobs,
-    PromptTokensDetails, Reply, TextChoice, ToolCall, Usage,
+pub use apis::{
+    Bounds, Control, Detokenize, Instance, Lookup, SlotFile, Tokenize, body_schema, schemas,
 };
-pub use options::{GenerationOptions, Keep, TokenLimit};
-pub use probabilities::{Candidate, Likelihood, TokenProbabilities, TopCandidates};
-pub use prompt::{Prompt, PromptPart};
-pub use timings::Timings;
-pub use tools::{EarlierCall, Tool, ToolChoice};
-pub use translate::{messages_as_chat, responses_as_chat};
-
-/// A JSON object, with its keys in order.
-pub type Object = serde_json::Map<String, serde_json::Value>;
+pub use error::{ErrorBody, ErrorDetail};
+pub use read::{FieldError, Fields, FromFields, Json, Object, ReadError};
+pub use request::{
+    ChatMessage, ChatRequest, EarlierCall, EmbeddingRequest, Generation, GenerationOptions, Infill,
+    InfillFile, Input, Keep, Prompt, PromptPart, ReasoningFormat, Repeated, Request, RerankRequest,
+    Sampling, Style, TokenLimit, Tool, ToolChoice, Work,
+};

@@ -1,5 +1,5 @@
 use fastrand::Rng;
-use penstock_wire::{ChatRequest, Fields};
+use penstock_wire::Tool;
 use serde_json::{Value, json};
 
 use super::Parser;
@@ -38,11 +38,14 @@ fn parse(syntax: &'static CallSyntax, keeps_thoughts: bool, parts: &[&str]) -> R
         "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
         "any": {},
     }});
-    let tool =
-        |name| json!({"type": "function", "function": {"name": name, "parameters": parameters}});
-    let body = json!({"messages": [{"role": "user", "content": ""}], "tools": NAMES.map(tool)});
-    let request = ChatRequest::parse(Fields(body.as_object().unwrap()), false).unwrap();
-    let tools: Vec<_> = request.tools.iter().collect();
+    let parameters = parameters.as_object().unwrap();
+    let tools = NAMES.map(|name| Tool {
+        name: name.into(),
+        description: String::new(),
+        parameters: parameters.clone(),
+        strict: false,
+    });
+    let tools: Vec<_> = tools.iter().collect();
     let mut parser = Parser::new(syntax, &tools, Some(REASONING_TAGS[0]), keeps_thoughts, "");
     let mut pieces: Vec<_> = parts.iter().flat_map(|part| parser.push(part)).collect();
     pieces.extend(parser.finish(""));

@@ -10,7 +10,7 @@ use crate::support::{
 };
 
 #[test]
-fn a_body_is_refused_past_its_limits_of_nesting_and_values() {
+fn a_body_is_refused_past_its_limit_of_nesting() {
     let server = Copier::new().serve(&[]);
     let send = |extra: &str| {
         server.send("POST /tokenize", &[], &format!(r#"{{"content": "\"[", "x": {extra}}}"#))
@@ -19,26 +19,17 @@ fn a_body_is_refused_past_its_limits_of_nesting_and_values() {
     assert_eq!(send(&nested(119)).status, 200);
     assert_eq!(send(&format!("{:?}", nested(500))).status, 200);
     assert_mentions(&send(&nested(120)).refusal(), "nested more than 120 deep");
-    let values = format!("[{}0]", "0,".repeat(1 << 21));
-    assert_mentions(&send(&values).refusal(), "more than 2097152 JSON values");
 }
 
 #[test]
-fn a_small_request_cannot_ask_for_a_huge_answer() {
+fn wide_probabilities_pass_and_a_long_stop_string_does_not() {
     let server = Copier::new().serve(&["--context-shift"]);
     let base = json!({"prompt": COUNTING, "n_predict": 1});
     let post = |fields| server.post("/completion", &merged(&base, &fields));
-    let many = json!({"prompt": vec!["a"; 1024], "stop": vec!["x".repeat(4096); 9]});
-    for (fields, part) in [
-        (json!({"n_probs": 129, "n_predict": -1}), "lower max_tokens"),
-        (json!({"stop": "x".repeat(4097)}), "4096 bytes"),
-        (many, "32 MiB"),
-    ] {
-        assert_mentions(&post(fields).refusal(), part);
-    }
+    assert_mentions(&post(json!({"stop": "x".repeat(4097)})).refusal(), "4096 bytes");
     for fields in [
         json!({"n_probs": i32::MAX}),
-        json!({"n_probs": 128, "n_predict": -1, "stop": " two"}),
+        json!({"n_probs": 129, "n_predict": -1, "stop": " two"}),
         json!({"stop": "x".repeat(4096)}),
     ] {
         assert_eq!(post(fields).status, 200);

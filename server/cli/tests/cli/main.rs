@@ -29,6 +29,7 @@ mod numbers;
 mod offline;
 mod openapi;
 mod options;
+mod order;
 mod playground;
 mod public;
 mod pull;

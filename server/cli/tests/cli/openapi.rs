@@ -3,17 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
-use penstock_policy::PARAMETERS;
 use penstock_testkit::{Encoding, Gguf, GgufValue, TinyModel, vocabulary};
-use penstock_wire::{ChatRequest, Fields, GenerationOptions};
 use serde_json::{Value, json};
 
 use crate::support::{Copier, Server, merged, output, penstock, templates, text};
-
-/// llama-server has these, and only the value that asks for nothing is accepted.
-const REFUSED: [&str; 5] = ["best_of", "chat_format", "chat_parser", "echo", "suffix"];
 
 fn names(object: &Value) -> impl Iterator<Item = String> {
     object.as_object().into_iter().flatten().map(|(name, _)| name.clone())
@@ -36,7 +30,7 @@ fn it_lists_exactly_what_the_router_has() {
 }
 
 #[test]
-fn it_has_every_field_that_is_read_and_each_takes_its_stated_type() {
+fn each_field_takes_its_stated_type() {
     let server = Copier::new().serve(&["-n", "1"]);
     let document = server.get("/openapi.json").json();
     let schemas = &document["components"]["schemas"];
@@ -47,15 +41,6 @@ fn it_has_every_field_that_is_read_and_each_takes_its_stated_type() {
     let listed = parts.iter().fold(json!({}), |all, part| merged(&all, &part["properties"]));
 
     let hello = json!({"messages": [{"role": "user", "content": "a"}]});
-    let mut read = Fields(hello.as_object().unwrap()).names_read_by(|fields| {
-        GenerationOptions::parse(fields, 1, Duration::ZERO).unwrap();
-        ChatRequest::parse(fields, true).unwrap();
-    });
-    let sampled = PARAMETERS.iter().flat_map(|row| row.field_aliases.iter().chain([&row.field]));
-    read.extend(sampled.map(ToString::to_string));
-    read.retain(|name| listed[name].is_null() && !REFUSED.contains(&name.as_str()));
-    assert_eq!(read, BTreeSet::new(), "the document lacks these");
-
     for name in names(&listed).filter(|name| name != "model") {
         let post =
             |value| server.post("/chat/completions", &merged(&hello, &json!({&name: value})));

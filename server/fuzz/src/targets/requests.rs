@@ -1,49 +1,52 @@
 //! A request is refused, or else its prompt renders, its grammar compiles and its sampler draws.
 //! An input that is no JSON object is taken as a grammar.
 
-use std::time::Duration;
-
+use penstock_budget::Tally;
 use penstock_chat::{ChatDefaults, Turn};
-use penstock_policy::{SamplingLayer, Settings};
+use penstock_policy::Settings;
 use penstock_sampling::Sampler;
-use penstock_wire::{
-    ChatRequest, Fields, GenerationOptions, Object, Prompt, messages_as_chat, responses_as_chat,
-};
+use penstock_wire::routes::Operation;
+use penstock_wire::{Input, Json, Request, Work};
 use serde_json::json;
 
-use super::tool_calls::FORMATS;
+use super::tool_calls::{BOUNDS, FORMATS};
 use crate::Target;
-use crate::fixtures::{SERVED, compile, draw, request_words, words};
+use crate::fixtures::{SERVED, compile, draw, request_words, share, words};
 
 pub const TARGET: Target = Target { run, seeds, words: keys };
 
 fn run(bytes: &[u8]) -> bool {
-    let body = match bytes {
-        [b'{', ..] => serde_json::from_slice(bytes).ok(),
-        _ => Some(Object::from_iter([("grammar".into(), String::from_utf8_lossy(bytes).into())])),
+    let text = String::from_utf8_lossy(bytes);
+    let body = if text.starts_with('{') {
+        text
+    } else {
+        json!({"prompt": "a", "grammar": text}).to_string().into()
     };
-    body.and_then(|body| answer(body, bytes.len())).is_some()
+    let apis = [
+        (r#""input""#, Operation::Responses),
+        (r#""system""#, Operation::Messages),
+        (r#""messages""#, Operation::Chat),
+    ];
+    let api = apis.into_iter().find(|(key, _)| body.contains(key));
+    answer(api.map_or(Operation::Completion, |(_, operation)| operation), &body).is_some()
 }
 
-fn answer(mut body: Object, choice: usize) -> Option<()> {
-    drop(Prompt::parse_batch("prompt", body.get("prompt")));
-    if body.contains_key("input") {
-        body = responses_as_chat(Fields(&body)).ok()?;
-    } else if body.contains_key("system") {
-        body = messages_as_chat(Fields(&body)).ok()?;
-    }
-    if body.contains_key("messages") {
-        let request = ChatRequest::parse(Fields(&body), true).ok()?;
-        ChatRequest::respell_as_native(&mut body).ok()?;
-        let (format, defaults) = (&FORMATS[choice % FORMATS.len()], ChatDefaults::default());
-        let turn = Turn::new(format, &defaults, &request, false).ok()?;
-        turn.steer(&mut body, None);
+fn answer(operation: Operation, body: &str) -> Option<()> {
+    let tally = Tally::new(&share());
+    let fields = Json::of_body(body, usize::MAX, &tally).and_then(Json::body_fields).ok()?;
+    let Request { mut sampling, work } = Request::read(operation, &fields, BOUNDS).ok()?;
+    sampling.faults.is_empty().then_some(())?;
+    if let Work::Generate(generation) = work
+        && let Input::Conversation(chat) = generation.input
+    {
+        let (format, defaults) = (&FORMATS[body.len() % FORMATS.len()], ChatDefaults::default());
+        let turn = Turn::new(format, &defaults, &chat, false, &tally).ok()?;
+        turn.steer(&mut sampling.layer, &Settings::default());
         turn.parser().finish("");
         SERVED.1.encode(turn.prompt(), true, true);
     }
-    GenerationOptions::parse(Fields(&body), 4, Duration::ZERO).ok()?;
-    let settings = Settings::default().with(&SamplingLayer::from_request(&body).ok()?).ok()?;
-    draw(&mut Sampler::new(&compile(settings, &SERVED.0)?, &[70, 71, 70], 0).ok()?, 6);
+    let compiled = compile(Settings::default().with(&sampling.layer).ok()?, &SERVED.0)?;
+    draw(&mut Sampler::new(&compiled, &[70, 71, 70], 0).ok()?, 6);
     Some(())
 }
 
@@ -55,8 +58,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let bodies = [
         json!({"seed": 1, "prompt": ["a", 7], "dry_multiplier": 1, "xtc_probability": 0.5,
             "logit_bias": [[5, 1], ["a", false]], "n_probs": 3, "dynatemp_range": 0.5}),
-        json!({"seed": 1, "mirostat": 1, "json_schema": {"type": "string", "pattern": "^a+$"}}),
-        json!({"seed": 1, "grammar": "root ::= \"a\"+", "grammar_lazy": true,
+        json!({"seed": 1, "prompt": "a", "mirostat": 1, "json_schema": {"type": "string", "pattern": "^a+$"}}),
+        json!({"seed": 1, "prompt": "a", "grammar": "root ::= \"a\"+", "grammar_lazy": true,
             "grammar_triggers": [{"type": 2, "value": "(a|b)"}]}),
         json!({"seed": 1, "tool_choice": "required", "reasoning_budget_tokens": 2,
             "messages": [user, {"role": "assistant", "tool_calls": [call]}, user],

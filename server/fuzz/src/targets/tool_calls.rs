@@ -3,15 +3,19 @@
 
 use std::sync::LazyLock;
 
+use penstock_budget::Tally;
 use penstock_chat::{Block, ChatDefaults, ChatFormat, Parser, Transcript, Turn};
 use penstock_model::ChatTemplate;
-use penstock_wire::{ChatRequest, Fields};
+use penstock_wire::routes::Operation;
+use penstock_wire::{Bounds, ChatRequest, Json};
 use serde_json::json;
 
 use crate::Target;
-use crate::fixtures::{SERVED, words};
+use crate::fixtures::{SERVED, share, words};
 
 pub const TARGET: Target = Target { run, seeds, words: markup };
+
+pub(super) const BOUNDS: Bounds = Bounds { choices: 4, embedding_width: 8, prefills: true };
 
 /// How a template shows a call `f`, and an output that makes one.
 const FAMILIES: [(&str, &str); 5] = [
@@ -60,10 +64,13 @@ static PARSERS: LazyLock<Vec<Parser>> = LazyLock::new(|| {
     let of_style = |style| {
         let messages = [json!({"role": "user", "content": ""})];
         let body = json!({"messages": messages, "tools": tools, "reasoning_format": style});
-        let request = ChatRequest::parse(Fields(body.as_object().unwrap()), false).unwrap();
+        let (body, tally) = (body.to_string(), Tally::new(&share()));
+        let fields = Json::of_body(&body, usize::MAX, &tally).and_then(Json::body_fields);
+        let request = ChatRequest::read(Operation::Chat, &fields.unwrap(), BOUNDS).unwrap();
         FORMATS.iter().map(move |format| {
-            let parser =
-                Turn::new(format, &ChatDefaults::default(), &request, false).unwrap().parser();
+            let parser = Turn::new(format, &ChatDefaults::default(), &request, false, &tally)
+                .unwrap()
+                .parser();
             parser.with_id_seed(Some(1))
         })
     };

@@ -6,28 +6,21 @@ use std::time::{Duration, Instant};
 
 use penstock_budget::Share;
 use penstock_engine::{Meter, TenantId};
-use penstock_policy::{BodyBudget, OverQuota, Quota, TenantLimits};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use penstock_policy::{OverQuota, Quota, TenantLimits};
 
 use super::metrics::{Refusal, TenantMetrics};
 use crate::error::ApiError;
+use crate::threads::WorkQueues;
 
 /// One account's sequences, running and waiting. It is not shared, so a flood fills only its own.
 const MAX_SEQUENCES: usize = 4096;
-/// One account's requests that are being parsed, tokenized and compiled. Each takes a thread.
-const MAX_PREPARING: usize = 16;
-/// Tokenizing can take hundreds of times a text's size, so a body counts once more for each of these.
-const BYTES_PER_TURN: usize = 128 << 10;
-/// More than half, so that the largest go one at a time, and small ones beside them.
-const MAX_TURNS: usize = 12;
 
 pub struct Account {
     pub id: TenantId,
     /// Absent for the service's own callers and for the gate.
     metrics: Option<TenantMetrics>,
     ledger: Mutex<Ledger>,
-    preparing: Arc<Semaphore>,
-    pub bodies: BodyBudget,
+    pub work_queues: WorkQueues,
     pub share: Share,
     pub saving: Arc<tokio::sync::Mutex<()>>,
 }
@@ -57,13 +50,11 @@ impl Account {
     fn numbered(parity: u64, metrics: Option<TenantMetrics>, share: Share) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = TenantId(NEXT.fetch_add(2, Ordering::Relaxed) + parity);
-        let preparing = Arc::new(Semaphore::new(MAX_PREPARING));
         Arc::new(Self {
             id,
             metrics,
             ledger: Mutex::default(),
-            preparing,
-            bodies: BodyBudget::default(),
+            work_queues: WorkQueues::default(),
             share,
             saving: Arc::default(),
         })
@@ -78,15 +69,6 @@ impl Account {
         let mut ledger = self.ledger();
         ledger.spend(0);
         ledger.limits = limits;
-    }
-
-    pub async fn turn_to_prepare(&self, bytes: usize) -> OwnedSemaphorePermit {
-        let turns = MAX_TURNS.min(1 + bytes / BYTES_PER_TURN) as u32;
-        self.preparing
-            .clone()
-            .acquire_many_owned(turns)
-            .await
-            .expect("the semaphore is never closed")
     }
 
     pub fn admit(self: &Arc<Self>, tokens: usize, sequences: usize) -> Result<Pass, ApiError> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_budget::{Budget, Limits};
+use penstock_budget::Budget;
 use penstock_engine::TenantId;
 use penstock_policy::KeyId;
 
@@ -18,8 +18,7 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    pub fn new(keys: &[String]) -> Self {
-        let budget = Budget::new(Limits::default());
+    pub fn new(keys: &[String], budget: Budget) -> Self {
         let open = || Account::new(None, budget.share());
         let of_keys = keys.iter().map(|key| (KeyId::of(key.as_bytes()), open())).collect();
         Self { anonymous: open(), of_keys, budget }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use penstock_budget::Share;
 use penstock_engine::{Stats, Tenancy, TenantId};
-use penstock_policy::{BodyBudget, Effective, KeyId};
+use penstock_policy::{Effective, KeyId};
 use serde_json::{Value, json};
-use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
+use tokio::sync::OwnedMutexGuard;
 
 use super::account::{Account, Pass};
 use crate::error::ApiError;
+use crate::threads::WorkQueues;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -86,13 +87,8 @@ impl Caller {
         self.admit(tokens, inputs)
     }
 
-    /// Waits until few enough of the caller's own requests are being prepared.
-    pub async fn turn_to_prepare(&self, bytes: usize) -> OwnedSemaphorePermit {
-        self.account.turn_to_prepare(bytes).await
-    }
-
-    pub fn bodies(&self) -> &BodyBudget {
-        &self.account.bodies
+    pub fn work_queues(&self) -> &WorkQueues {
+        &self.account.work_queues
     }
 
     /// A caller saves one slot at a time.

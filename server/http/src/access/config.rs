@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use penstock_budget::Budget;
 use penstock_policy::Policy;
 
 #[derive(Default)]
@@ -15,6 +16,8 @@ pub struct AccessConfig {
     /// Stands in for each policy's `apiKeysDir`.
     pub api_keys_dir: Option<PathBuf>,
     pub policy: PolicySource,
+    /// The memory that all callers' requests may take.
+    pub budget: Budget,
 }
 
 #[derive(Default)]

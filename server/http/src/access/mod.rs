@@ -55,6 +55,7 @@ impl Access {
             policies: OnceLock::new(),
             config,
         });
+        tokio::spawn(access.config.budget.clone().return_freed_memory());
         let followed = Arc::downgrade(&access);
         std::thread::Builder::new().name("files".into()).spawn(move || {
             while followed.upgrade().inspect(|access| access.refresh()).is_some() {
@@ -137,6 +138,10 @@ impl Access {
                 || matches!(policy, PolicySource::File(_, it) if it.api_keys_dir.is_some());
         };
         admission.needs_key(&active.policy)
+    }
+
+    pub fn reserved_bytes(&self) -> usize {
+        self.config.budget.reserved()
     }
 
     pub fn expects_gateway(&self) -> bool {

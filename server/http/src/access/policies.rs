@@ -74,7 +74,7 @@ impl Policies {
         let keys = &config.api_keys;
         let mut policies = Self {
             service: Arc::new(service),
-            accounts: Accounts::new(keys),
+            accounts: Accounts::new(keys, config.budget.clone()),
             metrics,
             admission: Admission {
                 keys_dir: config.api_keys_dir.clone(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
+use axum::body::{HttpBody, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::middleware::{self, Next};
@@ -18,7 +18,7 @@ use crate::access::Access;
 use crate::context::Context;
 use crate::error::ApiError;
 use crate::json::json_response;
-use crate::threads::blocking;
+use crate::memory;
 
 const MAX_ID_BYTES: usize = 64;
 
@@ -57,17 +57,25 @@ async fn admit(
     }
 
     let (mut head, mut body) = request.into_parts();
-    let mut frame = Frame::default();
+    let context = head.extensions.get_mut::<Arc<Context>>().ok_or(ApiError::Loading)?;
+    let (mut frame, mut import_memory) = (Frame::default(), None);
     if let Some(Handoff::Import { request_bytes }) = pin.handoff {
+        let length = body.size_hint().upper().map_or(usize::MAX, |length| length as usize);
+        let memory = memory::reserve_transfer(context.caller.share(), length).await;
+        let mut memory = memory.map_err(|cause| declined(&cause))?;
         let mut bytes = to_bytes(body, usize::MAX).await.map_err(|cause| declined(&cause))?;
+        memory.shrink_to(memory::transfer_cost(&memory, bytes.len()));
+        let (length, request) = (bytes.len(), bytes.split_to(request_bytes.min(bytes.len())));
         // A copy, so that the request does not keep the whole frame in memory.
-        body = Body::from(bytes.split_to(request_bytes.min(bytes.len())).to_vec());
-        frame = blocking(move || Frame::decode(&bytes)).await?.map_err(|cause| declined(&cause))?;
+        let open = move || {
+            Ok((request.to_vec().into(), Frame::decode(&bytes).map_err(|cause| declined(&cause))?))
+        };
+        (body, frame) = context.caller.work_queues().run(length, open).await?;
+        import_memory = Some(memory);
     }
-    if let Some(context) = head.extensions.get_mut::<Arc<Context>>() {
-        let pinned = Pinned { pin, is_signed, fingerprint: <_>::default(), frame: frame.into() };
-        Arc::make_mut(context).relay = Relay(Some(Arc::new(pinned)));
-    }
+    let (frame, import_memory) = (frame.into(), import_memory.into());
+    let pinned = Pinned { pin, is_signed, fingerprint: <_>::default(), frame, import_memory };
+    Arc::make_mut(context).relay = Relay(Some(Arc::new(pinned)));
     Ok(next.run(Request::from_parts(head, body)).await)
 }
 

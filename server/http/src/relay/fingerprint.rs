@@ -1,5 +1,7 @@
 //! A digest of all that decides a request's tokens, beyond what its body says.
 
+use std::sync::Arc;
+
 use penstock_policy::Settings;
 use ring::digest::{Context, SHA256};
 
@@ -12,7 +14,7 @@ pub fn of_request(
     service: &Service,
     settings: &Settings,
     max_tokens: Option<usize>,
-    prompts: &[Vec<u32>],
+    prompts: &[Arc<[u32]>],
 ) -> String {
     let (config, engine) = (&service.config, service.engine.info());
     let server = (BUILD, &service.weights, &engine.backend.numerics_id, engine.context_size);

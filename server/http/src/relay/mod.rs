@@ -10,19 +10,23 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use penstock_budget::Reservation;
+use penstock_budget::{Reservation, Tally};
 use penstock_chat::{Parser, random_id};
-use penstock_engine::{CompiledSettings, Engine, Events, Request, RequestError, Sampler, Work};
+use penstock_engine::{CompiledSettings, Engine, Events, Request, RequestError};
 use penstock_policy::{Seed, Settings};
+use penstock_sampling::Sampler;
 use penstock_wire::relay::{FINGERPRINT_HEADER, Handoff, Pin};
 
 pub use self::frame::Frame;
 use self::frame::Part;
 use crate::error::ApiError;
+use crate::memory;
 use crate::service::Service;
 use crate::service::unix_time;
 
 const ID_LENGTH: usize = 32;
+/// For a sampler's numbers, as they are and as JSON.
+const EXPORTED_ANSWER_BYTES: usize = 16 << 10;
 const MISMATCH: &str = "This server has another model, policy, version or numerics id";
 
 /// What a gateway said about one request. Most requests have none.
@@ -37,6 +41,8 @@ struct Pinned {
     fingerprint: OnceLock<String>,
     /// The hand-off that came with the request, or the one being made.
     frame: Mutex<Frame>,
+    /// For the hand-off that came with it.
+    import_memory: Mutex<Option<Reservation>>,
 }
 
 impl Relay {
@@ -74,7 +80,7 @@ impl Relay {
         service: &Service,
         settings: &mut Settings,
         max_tokens: Option<usize>,
-        prompts: &[Vec<u32>],
+        prompts: &[Arc<[u32]>],
     ) -> Result<(), ApiError> {
         let Some(pinned) = &self.0 else { return Ok(()) };
         let pin = &pinned.pin;
@@ -97,30 +103,54 @@ impl Relay {
         if fits && resumes { Ok(()) } else { Err(ApiError::Conflict(MISMATCH.into())) }
     }
 
-    /// Only a prompt's first choice carries its keys and values.
+    /// Begins the hand-off that an export gives, with a sampler for each answer. Each is written with
+    /// its own copy of the settings, which take `settings_bytes`.
+    pub fn prepare_export(
+        &self,
+        settings: &Arc<CompiledSettings>,
+        prompts: &[Arc<[u32]>],
+        choices: usize,
+        settings_bytes: usize,
+        tally: &Tally,
+    ) -> Result<(), ApiError> {
+        let Some(pinned) = self.0.as_ref().filter(|_| self.exports()) else { return Ok(()) };
+        for (prompt, choice) in
+            prompts.iter().flat_map(|it| (0..choices).map(move |choice| (it, choice)))
+        {
+            tally.charge(EXPORTED_ANSWER_BYTES + 4 * settings_bytes + 32 * prompt.len())?;
+            let sampler =
+                Sampler::new(settings, prompt, choice as u32).map_err(RequestError::from)?;
+            pinned.frame().parts.push_back(Part { sampler: sampler.frame(), kv: Vec::new() });
+        }
+        Ok(())
+    }
+
+    pub fn take_import_memory(&self) -> Option<Reservation> {
+        self.0.as_ref()?.import_memory.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
     pub fn submit(
         &self,
         engine: &Engine,
-        mut request: Request,
-        settings: &Arc<CompiledSettings>,
+        request: Request,
         memory: Reservation,
     ) -> Result<Events, ApiError> {
-        let Some((pinned, Some(handoff))) = self.0.as_ref().map(|it| (it, it.pin.handoff)) else {
+        let imports = |it: &&Arc<Pinned>| matches!(it.pin.handoff, Some(Handoff::Import { .. }));
+        let Some(pinned) = self.0.as_ref().filter(imports) else {
             return Ok(engine.submit(request, memory)?);
         };
-        if handoff == Handoff::Export {
-            for prompt in &request.prompts {
-                for choice in 0..request.choices.get() as u32 {
-                    let sampler = Sampler::new(settings, &prompt.tokens, choice);
-                    let sampler = sampler.map_err(RequestError::from)?.frame();
-                    pinned.frame().parts.push_back(Part { sampler, kv: Vec::new() });
-                }
-            }
-            request.work = Work::Read { exports: true };
-            return Ok(engine.submit(request, memory)?);
-        }
-        let parts = take(&mut pinned.frame().parts).into_iter().map(|it| (it.sampler, it.kv));
+        let parts = take(&mut pinned.frame().parts).into_iter().map(|part| (part.sampler, part.kv));
         engine.take_over(request, parts.collect(), memory).map_err(|cause| frame::declined(&cause))
+    }
+
+    /// A hand-off that lacks memory is declined, so that the request is served without one.
+    pub fn decline_if_short(&self, error: ApiError) -> ApiError {
+        match error {
+            ApiError::Memory(cause) if self.pin().is_some_and(|pin| pin.handoff.is_some()) => {
+                ApiError::Conflict(cause.to_string())
+            }
+            other => other,
+        }
     }
 
     pub fn keep_exported(&self, answer: usize, kv: &[u8]) {
@@ -130,9 +160,10 @@ impl Relay {
     }
 
     /// The response to an export whose answers have all ended.
-    pub fn exported(&self) -> Response {
+    pub fn exported(&self, memory: Reservation) -> Response {
         let frame = self.0.as_ref().map(|pinned| take(&mut *pinned.frame())).unwrap_or_default();
-        ([(CONTENT_TYPE, "application/octet-stream")], frame.encode()).into_response()
+        let body = memory::reserved(frame.encode(), memory);
+        ([(CONTENT_TYPE, "application/octet-stream")], body).into_response()
     }
 
     /// A stream that has this header has marks.

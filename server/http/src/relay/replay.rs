@@ -5,13 +5,15 @@
 
 use std::collections::VecDeque;
 
-use futures::{Stream, StreamExt};
 use penstock_wire::relay::{Mark, Position};
 
 use super::{Relay, digest};
-use crate::answer::Update;
+use crate::answer::{Update, UpdateKind};
 use crate::error::ApiError;
+use crate::job::Job;
 
+/// What a step takes while it waits, besides its text and probabilities.
+const DEFERRED_BYTES: usize = 768;
 const DIVERGED: &str = "The server was lost, and the replay differs from what was delivered";
 
 pub struct Step {
@@ -21,8 +23,7 @@ pub struct Step {
     pub mark: Option<Mark>,
 }
 
-pub struct Replay<Updates> {
-    updates: Updates,
+pub struct Replay {
     /// Empty if the stream has no marks.
     answers: Vec<Progress>,
     /// The answers that have yet to reach what was delivered.
@@ -36,8 +37,8 @@ struct Progress {
     delivered: Option<Position>,
 }
 
-impl<Updates: Stream<Item = Result<Update, ApiError>> + Unpin> Replay<Updates> {
-    pub fn new(updates: Updates, answers: usize, relay: &Relay) -> Self {
+impl Replay {
+    pub fn new(answers: usize, relay: &Relay) -> Self {
         let resume = relay.pin().and_then(|pin| pin.resume.as_ref());
         let delivered = resume.map_or(&[][..], |resume| &resume.delivered);
         let marked = if relay.header().is_some() { answers } else { 0 };
@@ -47,45 +48,50 @@ impl<Updates: Stream<Item = Result<Update, ApiError>> + Unpin> Replay<Updates> {
         });
         let answers: Vec<_> = answers.collect();
         let behind = answers.iter().filter_map(|each| each.delivered).filter(|to| to.updates > 0);
-        Self { updates, behind: behind.count(), answers, deferred: VecDeque::new() }
+        Self { behind: behind.count(), answers, deferred: VecDeque::new() }
     }
 
     pub fn is_marked(&self) -> bool {
         !self.answers.is_empty()
     }
 
-    pub async fn next(&mut self) -> Option<Result<Step, ApiError>> {
+    pub async fn next(&mut self, job: &mut Job) -> Option<Result<Step, ApiError>> {
         loop {
             if self.behind == 0 && !self.deferred.is_empty() {
                 return self.deferred.pop_front().map(Ok);
             }
-            match self.updates.next().await?.and_then(|update| self.count(update)) {
-                Ok(step) if self.behind > 0 && !step.is_repeat => self.deferred.push_back(step),
+            match job.next().await?.and_then(|update| self.count(update)) {
+                Ok(step) if self.behind > 0 && !step.is_repeat => {
+                    if let Err(refusal) = job.tally.charge(DEFERRED_BYTES) {
+                        return Some(Err(refusal.into()));
+                    }
+                    self.deferred.push_back(step);
+                }
                 outcome => return Some(outcome),
             }
         }
     }
 
     fn count(&mut self, update: Update) -> Result<Step, ApiError> {
-        let (answer, is_end) = match &update {
-            Update::Progress(frame) => (frame.index, false),
-            Update::Done(result) => (result.index, true),
+        let (answer, is_end) = match &update.kind {
+            UpdateKind::Progress(frame) => (frame.index, false),
+            UpdateKind::Done(result) => (result.index, true),
         };
         let Some(Progress { at, delivered }) = self.answers.get_mut(answer) else {
             return Ok(Step { update, is_repeat: false, mark: None });
         };
-        match &update {
+        match &update.kind {
             // How many of these there are depends on the cache, so they are not counted.
-            Update::Progress(frame) if frame.prompt_progress.is_some() => {
+            UpdateKind::Progress(frame) if frame.prompt_progress.is_some() => {
                 let (is_repeat, mark) = (delivered.is_some(), Some(Mark::At(*at)));
                 return Ok(Step { update, is_repeat, mark });
             }
-            Update::Progress(frame) => {
+            UpdateKind::Progress(frame) => {
                 let tokens = frame.tokens.iter().map(|token| token.to_le_bytes());
                 let state = tokens.fold(at.digest, |state, token| digest(state, &token));
                 at.digest = digest(state, frame.content.as_bytes());
             }
-            Update::Done(_) => at.digest = digest(at.digest, b"end"),
+            UpdateKind::Done(_) => at.digest = digest(at.digest, b"end"),
         }
         at.updates += 1;
         let goal = delivered.filter(|goal| at.updates <= goal.updates);

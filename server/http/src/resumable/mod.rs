@@ -13,7 +13,7 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
-use penstock_wire::Fields;
+use penstock_wire::{FromFields, Lookup};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -22,10 +22,12 @@ use self::registry::Registry;
 use crate::access::Identity;
 use crate::body::Posted;
 use crate::error::ApiError;
-use crate::json::json_response;
+use crate::reply;
 
 const EVENT_STREAM: &str = "text/event-stream";
 const MAX_ID_BYTES: usize = 1024;
+/// For describing as many streams as a caller can have.
+const LOOKUP_BYTES: usize = 4 << 20;
 /// Clients write `conversation::model`, and look streams up by the first part.
 const ID_SEPARATOR: &str = "::";
 
@@ -111,9 +113,10 @@ pub async fn lookup(
     let seconds = |time: SystemTime| {
         time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs())
     };
-    let found = posted.read(move |_, body| {
-        let wanted = Fields(body).array("conversation_ids")?.into_iter().flatten();
-        let wanted: HashSet<_> = wanted.filter_map(Value::as_str).collect();
+    let found = posted.read(move |_, fields, tally| {
+        let wanted = Lookup::from_fields(fields)?.conversation_ids.unwrap_or_default();
+        tally.charge(2 * size_of_val(&wanted[..]) + LOOKUP_BYTES)?;
+        let wanted: HashSet<_> = wanted.iter().map(String::as_str).collect();
         let mut streams = registry.all_of(caller);
         streams.retain(|(id, _)| {
             let ends = id.match_indices(ID_SEPARATOR).map(|(end, _)| end).chain([id.len()]);
@@ -130,7 +133,7 @@ pub async fn lookup(
                 "completed_at": recording.completed.map_or(0, seconds),
             })
         });
-        Ok(json_response(&described.collect::<Value>()))
+        reply::json(tally, &described.collect::<Value>())
     });
-    found.await
+    Ok(found.await?.0)
 }

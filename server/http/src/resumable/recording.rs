@@ -7,28 +7,43 @@ use axum::body::{Body, Bytes};
 use futures::stream;
 use tokio::sync::watch;
 
+/// Of one stream.
 const KEPT_BYTES: usize = 4 << 20;
+/// About what a chunk takes in memory besides its length.
+const CHUNK_BYTES: usize = 384;
 
 pub struct Recording {
     /// Each with its offset in the stream.
     chunks: VecDeque<(usize, Bytes)>,
     pub length: usize,
+    /// About what the chunks hold of their caller's share, which is more than their length.
+    pub held_bytes: usize,
     pub started: SystemTime,
     pub completed: Option<SystemTime>,
 }
 
 impl Recording {
     pub fn new() -> Self {
-        Self { chunks: VecDeque::new(), length: 0, started: SystemTime::now(), completed: None }
+        Self {
+            chunks: VecDeque::new(),
+            length: 0,
+            held_bytes: 0,
+            started: SystemTime::now(),
+            completed: None,
+        }
     }
 
-    pub fn push(&mut self, chunk: &[u8]) {
-        while self.chunks.get(1).is_some_and(|(next, _)| self.length - next >= KEPT_BYTES) {
-            self.chunks.pop_front();
+    /// Keeps `chunk`, and with it its reservation. Older ones go while it holds over `most` bytes.
+    pub fn push(&mut self, chunk: Bytes, most: usize) {
+        let held = |chunk: &Bytes| CHUNK_BYTES + chunk.len();
+        while let Some((next, _)) = self.chunks.get(1)
+            && (self.length - next >= KEPT_BYTES || self.held_bytes > most)
+        {
+            self.held_bytes -= self.chunks.pop_front().map_or(0, |(_, oldest)| held(&oldest));
         }
-        // A copy, since the original may hold on to a larger allocation.
-        self.chunks.push_back((self.length, Bytes::copy_from_slice(chunk)));
-        self.length += chunk.len();
+        let offset = self.length;
+        (self.length, self.held_bytes) = (offset + chunk.len(), self.held_bytes + held(&chunk));
+        self.chunks.push_back((offset, chunk));
     }
 
     /// The offset of the oldest byte that is kept.

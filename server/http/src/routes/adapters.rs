@@ -4,17 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::body::Bytes;
 use axum::response::Response;
 use penstock_policy::AdapterUse;
 use serde_json::{Value, json};
 
+use crate::body::Posted;
 use crate::context::Context;
 use crate::error::ApiError;
 use crate::json::json_response;
-
-/// Far more than a list of every adapter takes.
-pub const MAX_BYTES: usize = 64 << 10;
 
 /// The adapters that the caller may use, each with the scale that it gets unasked.
 pub async fn list(Extension(context): Extension<Arc<Context>>) -> Response {
@@ -32,14 +29,13 @@ pub async fn list(Extension(context): Extension<Arc<Context>>) -> Response {
     json_response(&allowed.map(describe).collect::<Value>())
 }
 
-pub async fn set(
-    Extension(context): Extension<Arc<Context>>,
-    body: Result<Bytes, axum::extract::rejection::BytesRejection>,
-) -> Result<Response, ApiError> {
-    context.caller.may_set_adapters()?;
-    let invalid = |cause| ApiError::Invalid(format!("The request body is not valid: {cause}"));
-    let body = body.map_err(|cause| invalid(cause.body_text()))?;
-    let body = serde_json::from_slice(&body).map_err(|cause| invalid(cause.to_string()))?;
-    context.engine.adapters().set(&AdapterUse::list(&body).map_err(invalid)?)?;
-    Ok(json_response(&json!({"success": true})))
+pub async fn set(posted: Posted) -> Result<Response, ApiError> {
+    posted.context.caller.may_set_adapters()?;
+    let done = posted.read_any(|context, json, tally| {
+        let listed = json.opaque()?;
+        tally.make_room(2 * tally.charged())?;
+        let invalid = |cause| ApiError::Invalid(format!("The request body is not valid: {cause}"));
+        Ok(context.engine.adapters().set(&AdapterUse::list(&listed).map_err(invalid)?)?)
+    });
+    done.await.map(|_| json_response(&json!({"success": true})))
 }

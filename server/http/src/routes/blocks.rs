@@ -1,50 +1,72 @@
 //! What `/v1/messages` and `/v1/responses` share: one answer made of blocks, and named events.
 
 use axum::response::Response;
+use penstock_budget::Tally;
 use penstock_chat::{Block, Change, Parser, Piece, Transcript};
-use penstock_wire::{Completion, CompletionFrame, ErrorBody, FieldError, Fields, Object};
-use serde_json::{Value, json};
+use penstock_wire::reply::{Completion, CompletionFrame};
+use penstock_wire::{ErrorBody, ErrorDetail};
+use serde::Serialize;
 
-use crate::body::Posted;
-use crate::context::Context;
-use crate::conversation;
-use crate::dialect::{Dialect, respond};
+use crate::dialect::{Dialect, Events};
 use crate::error::ApiError;
-use crate::json::json_response;
+use crate::json::to_json;
+use crate::reply;
 
-/// How one API words an answer. An event is an object whose first key is `type`.
+/// How one API words an answer.
 pub trait BlockApi: Send + 'static {
-    fn as_chat(request: Fields) -> Result<Object, FieldError>;
+    /// Whether each event has a `sequence_number`.
+    const NUMBERS_EVENTS: bool;
 
-    fn new(request: Fields, service: &Context) -> Self;
+    fn whole<'a>(
+        &'a self,
+        transcript: &'a Transcript,
+        result: &'a Completion,
+    ) -> impl Serialize + 'a;
 
-    fn whole(&self, transcript: &Transcript, result: &Completion) -> Value;
+    fn opening(&self, prompt_tokens: usize, out: &mut Named);
 
-    fn opening(&self, prompt_tokens: usize) -> Vec<Value>;
+    fn block_opened(&self, index: usize, block: &Block, out: &mut Named);
 
-    fn block_opened(&self, index: usize, block: &Block) -> Vec<Value>;
-
-    fn block_grew(&self, index: usize, block: &Block, text: &str) -> Value;
+    fn block_grew(&self, index: usize, block: &Block, text: &str, out: &mut Named);
 
     /// `result` is there for the last block.
-    fn block_closed(&self, index: usize, block: &Block, result: Option<&Completion>) -> Vec<Value>;
+    fn block_closed(
+        &self,
+        index: usize,
+        block: &Block,
+        result: Option<&Completion>,
+        out: &mut Named,
+    );
 
-    fn closing(&self, transcript: &Transcript, result: &Completion) -> Vec<Value>;
-
-    /// The last touch to event number `count` of a stream.
-    fn number(_event: &mut Value, _count: usize) {}
+    fn closing(&self, transcript: &Transcript, result: &Completion, out: &mut Named);
 }
 
-pub async fn create<Api: BlockApi>(posted: Posted) -> Result<Response, ApiError> {
-    let submitted = posted.read(|service, body| {
-        let (job, parser) = conversation::submit(service, &mut Api::as_chat(Fields(body))?)?;
-        Ok((job, service.relay.parser(&parser, 0), Api::new(Fields(body), service)))
-    });
-    let (job, parser, api) = submitted.await?;
-    respond(job, Blocks { api, parser, transcript: Transcript::default(), sent: 0 }).await
+/// Events whose `type` is their name.
+pub struct Named<'a, 'b> {
+    events: &'a mut Events<'b>,
+    sent: &'a mut usize,
+    is_numbered: bool,
 }
 
-struct Blocks<Api> {
+#[derive(Serialize)]
+struct Event<'a, T> {
+    #[serde(rename = "type")]
+    name: &'a str,
+    #[serde(flatten)]
+    fields: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sequence_number: Option<usize>,
+}
+
+impl Named<'_, '_> {
+    pub fn send(&mut self, name: &str, fields: impl Serialize) {
+        let sequence_number = self.is_numbered.then_some(*self.sent);
+        self.events.named(name, &Event { name, fields, sequence_number });
+        *self.sent += 1;
+    }
+}
+
+pub struct Blocks<Api> {
     api: Api,
     parser: Parser,
     transcript: Transcript,
@@ -52,56 +74,70 @@ struct Blocks<Api> {
 }
 
 impl<Api: BlockApi> Blocks<Api> {
-    fn events(&mut self, pieces: Vec<Piece>, prompt_tokens: usize) -> Vec<Value> {
+    pub fn new(api: Api, mut parsers: Vec<Parser>) -> Self {
+        let parser = parsers.pop().expect("a conversation's answer has a parser");
+        Self { api, parser, transcript: Transcript::default(), sent: 0 }
+    }
+
+    fn send(
+        &mut self,
+        pieces: Vec<Piece>,
+        prompt_tokens: usize,
+        result: Option<&Completion>,
+        events: &mut Events,
+    ) {
         let Self { api, transcript, sent, .. } = self;
-        let mut events = if *sent == 0 { api.opening(prompt_tokens) } else { Vec::new() };
+        let is_first = *sent == 0;
+        let out = &mut Named { events, sent, is_numbered: Api::NUMBERS_EVENTS };
+        if is_first {
+            api.opening(prompt_tokens, out);
+        }
         for piece in pieces {
             for change in transcript.push(piece) {
                 let blocks = &transcript.blocks;
-                events.extend(match change {
-                    Change::Opened(index) => api.block_opened(index, &blocks[index]),
-                    Change::Grew(index, text) => vec![api.block_grew(index, &blocks[index], &text)],
-                    Change::Closed(index) => api.block_closed(index, &blocks[index], None),
-                });
+                match change {
+                    Change::Opened(index) => api.block_opened(index, &blocks[index], out),
+                    Change::Grew(index, text) => api.block_grew(index, &blocks[index], &text, out),
+                    Change::Closed(index) => api.block_closed(index, &blocks[index], None, out),
+                }
             }
         }
-        events
-    }
-
-    fn send(&mut self, mut event: Value) -> String {
-        Api::number(&mut event, self.sent);
-        self.sent += 1;
-        event.to_string()
+        let Some(result) = result else { return };
+        if let Some((index, last)) = transcript.blocks.iter().enumerate().next_back() {
+            api.block_closed(index, last, Some(result), out);
+        }
+        api.closing(transcript, result, out);
     }
 }
 
+#[derive(Serialize)]
+struct Failure<'a> {
+    message: &'a str,
+    error: &'a ErrorDetail,
+}
+
 impl<Api: BlockApi> Dialect for Blocks<Api> {
-    fn whole(mut self, results: Vec<Completion>) -> Response {
+    fn whole(mut self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError> {
         let transcript = self.parser.finish(&results[0].content).into_iter().collect();
-        json_response(&self.api.whole(&transcript, &results[0]))
+        reply::json(tally, &self.api.whole(&transcript, &results[0]))
     }
 
-    fn progress(&mut self, frame: CompletionFrame) -> Vec<String> {
+    fn progress(&mut self, frame: &CompletionFrame, events: &mut Events) {
         let pieces = self.parser.push(&frame.content);
-        let events = self.events(pieces, frame.tokens_evaluated);
-        events.into_iter().map(|event| self.send(event)).collect()
+        self.send(pieces, frame.tokens_evaluated, None, events);
     }
 
-    fn finish(&mut self, result: Completion, _: bool) -> Vec<String> {
+    fn finish(&mut self, result: &Completion, _: bool, events: &mut Events) {
         let pieces = self.parser.finish(&result.content);
-        let mut events = self.events(pieces, result.tokens_evaluated);
-        if let Some((index, last)) = self.transcript.blocks.iter().enumerate().next_back() {
-            events.extend(self.api.block_closed(index, last, Some(&result)));
-        }
-        events.extend(self.api.closing(&self.transcript, &result));
-        events.into_iter().map(|event| self.send(event)).collect()
+        self.send(pieces, result.tokens_evaluated, Some(result), events);
     }
 
     fn failure(&mut self, ErrorBody { error }: ErrorBody) -> String {
-        self.send(json!({"type": "error", "message": error.message, "error": error}))
-    }
-
-    fn event_name(data: &str) -> Option<&str> {
-        Some(data.strip_prefix(r#"{"type":""#)?.split_once('"')?.0)
+        let fields = Failure { message: &error.message, error: &error };
+        let sequence_number = Api::NUMBERS_EVENTS.then_some(self.sent);
+        format!(
+            "event: error\ndata: {}\n\n",
+            to_json(&Event { name: "error", fields, sequence_number })
+        )
     }
 }

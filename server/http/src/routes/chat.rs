@@ -1,63 +1,45 @@
-//! `POST /v1/chat/completions`.
+//! The replies of `POST /v1/chat/completions`.
 
 use axum::response::Response;
+use penstock_budget::Tally;
 use penstock_chat::{BlockKind, Parser, Piece, Transcript};
-use penstock_wire::{
-    CallDelta, ChatChoice, ChatRequest, Completion, CompletionFrame, Delta, DeltaChoice, Envelope,
-    Fields, FinishReason, Reply, StopType, ToolCall,
+use penstock_wire::reply::{
+    CallDelta, ChatChoice, Completion, CompletionFrame, Delta, DeltaChoice, Envelope, FinishReason,
+    Logprobs, Reply, StopType, ToolCall, Verbose,
 };
 
-use super::openai::{DONE, Stationery, logprobs};
-use crate::body::Posted;
-use crate::conversation;
-use crate::dialect::{Dialect, respond};
+use super::openai::{DONE, Metadata};
+use crate::dialect::{Dialect, Events};
 use crate::error::ApiError;
-use crate::json::{json_response, to_json};
+use crate::job::Job;
+use crate::reply;
 
 const ROLE: &str = "assistant";
 const CHUNK: &str = "chat.completion.chunk";
+const START: Delta = Delta::Start { role: ROLE, content: () };
 
-pub async fn complete(posted: Posted) -> Result<Response, ApiError> {
-    let read = posted.read(|service, body| {
-        let hides_prefill = ChatRequest::hides_prefill(Fields(body))?;
-        Ok((conversation::submit(service, body)?, hides_prefill))
-    });
-    let ((job, parser), hides_prefill) = read.await?;
-    let reading = |answer| {
-        let parser = job.relay().parser(&parser, answer);
-        let mut reading = Reading { parser, is_open: false, calls: 0 };
-        if hides_prefill && job.options().stream {
-            let prefill = reading.parser.push("");
-            reading.deltas(prefill);
-        }
-        reading
-    };
-    let dialect = Chat {
-        stationery: Stationery::new(&job),
-        include_usage: job.options().include_usage,
-        answers: (0..job.answers()).map(reading).collect(),
-    };
-    respond(job, dialect).await
-}
-
-struct Chat {
-    stationery: Stationery,
+pub struct Chat {
+    metadata: Metadata,
     include_usage: bool,
-    answers: Vec<Reading>,
+    answers: Vec<Progress>,
 }
 
 /// How far one answer has been streamed.
-struct Reading {
+struct Progress {
     parser: Parser,
+    hides_prefill: bool,
     is_open: bool,
     calls: usize,
 }
 
-impl Reading {
+impl Progress {
     /// The delta that an answer begins with, unless it has begun.
     fn open(&mut self) -> Option<Delta> {
-        let was_open = std::mem::replace(&mut self.is_open, true);
-        (!was_open).then(|| Delta::Start { role: ROLE.into(), content: None })
+        if std::mem::take(&mut self.hides_prefill) {
+            let prefill = self.parser.push("");
+            self.deltas(prefill);
+        }
+        (!std::mem::replace(&mut self.is_open, true)).then_some(START)
     }
 
     fn deltas(&mut self, pieces: Vec<Piece>) -> Vec<Delta> {
@@ -66,10 +48,10 @@ impl Reading {
             Piece::Content(content) => Delta::Text { content },
             Piece::Call { id, name } => {
                 self.calls += 1;
-                Delta::Calls { tool_calls: vec![CallDelta::opening(self.calls - 1, id, name)] }
+                Delta::Calls { tool_calls: [CallDelta::opening(self.calls - 1, id, name)] }
             }
             Piece::Arguments(text) => {
-                Delta::Calls { tool_calls: vec![CallDelta::arguments(self.calls - 1, text)] }
+                Delta::Calls { tool_calls: [CallDelta::arguments(self.calls - 1, text)] }
             }
         };
         pieces.into_iter().map(delta).collect()
@@ -77,22 +59,18 @@ impl Reading {
 }
 
 impl Chat {
-    fn chunks(
-        &self,
-        index: usize,
-        deltas: impl IntoIterator<Item = Delta>,
-    ) -> Vec<Envelope<DeltaChoice>> {
-        deltas.into_iter().map(|delta| self.chunk(index, delta, None)).collect()
+    pub fn new(job: &Job, parsers: Vec<Parser>, hides_prefill: bool) -> Self {
+        let progress = |parser| Progress { parser, hides_prefill, is_open: false, calls: 0 };
+        Self {
+            metadata: Metadata::new(job),
+            include_usage: job.common.options.include_usage,
+            answers: parsers.into_iter().map(progress).collect(),
+        }
     }
 
-    fn chunk(
-        &self,
-        index: usize,
-        delta: Delta,
-        finish_reason: Option<FinishReason>,
-    ) -> Envelope<DeltaChoice> {
-        let choice = DeltaChoice { finish_reason, index, delta, logprobs: None };
-        self.stationery.envelope(CHUNK, vec![choice])
+    fn chunk(&self, index: usize, delta: Delta) -> Envelope<'_, DeltaChoice<'_>> {
+        let choice = DeltaChoice { finish_reason: None, index, delta, logprobs: None };
+        self.metadata.envelope(CHUNK, vec![choice])
     }
 }
 
@@ -103,14 +81,14 @@ fn finish_reason(stop: StopType, calls: usize) -> FinishReason {
     }
 }
 
-fn reply(transcript: Transcript) -> Reply {
-    let mut reply = Reply { role: ROLE.into(), ..Reply::default() };
+fn message(transcript: Transcript) -> Reply {
+    let mut reply = Reply { role: ROLE, ..Reply::default() };
     for block in transcript.blocks {
         match block.kind {
             BlockKind::Reasoning => reply.reasoning_content += &block.text,
             BlockKind::Content => reply.content += &block.text,
             BlockKind::Call { id, name } => {
-                reply.tool_calls.push(ToolCall::new(id, name, block.text));
+                reply.tool_calls.push(ToolCall::new(id, name, block.text))
             }
         }
     }
@@ -118,57 +96,59 @@ fn reply(transcript: Transcript) -> Reply {
 }
 
 impl Dialect for Chat {
-    fn whole(self, results: Vec<Completion>) -> Response {
-        json_response(&self.stationery.whole("chat.completion", results, |result| {
-            let pieces = self.answers[result.index].parser.clone().finish(&result.content);
-            let message = reply(pieces.into_iter().collect());
+    fn whole(mut self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError> {
+        let choices = results.iter().zip(self.answers).map(|(result, mut answer)| {
+            let message = message(answer.parser.finish(&result.content).into_iter().collect());
             ChatChoice {
                 finish_reason: finish_reason(result.stop_type, message.tool_calls.len()),
                 index: result.index,
                 message,
-                logprobs: logprobs(result.completion_probabilities),
+                logprobs: Logprobs::of(&result.completion_probabilities),
             }
-        }))
+        });
+        reply::json(tally, &self.metadata.whole("chat.completion", results, choices.collect()))
     }
 
-    fn progress(&mut self, frame: CompletionFrame) -> Vec<String> {
+    fn progress(&mut self, frame: &CompletionFrame, events: &mut Events) {
         if let prompt_progress @ Some(_) = frame.prompt_progress {
-            let start = Delta::Start { role: ROLE.into(), content: None };
-            return vec![to_json(&Envelope {
-                prompt_progress,
-                ..self.chunk(frame.index, start, None)
-            })];
+            return events.data(&Envelope { prompt_progress, ..self.chunk(frame.index, START) });
         }
         let answer = &mut self.answers[frame.index];
-        let pieces = answer.parser.push(&frame.content);
-        let (opening, mut deltas) = (answer.open(), answer.deltas(pieces));
-        let logprobs = logprobs(frame.completion_probabilities);
-        if deltas.is_empty() && logprobs.is_some() {
-            deltas.push(Delta::Text { content: String::new() });
+        let (opening, pieces) = (answer.open(), answer.parser.push(&frame.content));
+        let (mut deltas, logprobs) =
+            (answer.deltas(pieces), Logprobs::of(&frame.completion_probabilities));
+        let empty = || logprobs.is_some().then(|| Delta::Text { content: String::new() });
+        let last = deltas.pop().or_else(empty);
+        for delta in opening.into_iter().chain(deltas) {
+            events.data(&self.chunk(frame.index, delta));
         }
-        let mut chunks = self.chunks(frame.index, deltas);
-        if let Some(last) = chunks.last_mut() {
-            last.choices[0].logprobs = logprobs;
-            last.timings = frame.timings;
+        if let Some(delta) = last {
+            let mut chunk = self.chunk(frame.index, delta);
+            (chunk.choices[0].logprobs, chunk.timings) = (logprobs, frame.timings);
+            events.data(&chunk);
         }
-        self.chunks(frame.index, opening).iter().chain(&chunks).map(to_json).collect()
     }
 
-    fn finish(&mut self, result: Completion, last: bool) -> Vec<String> {
-        self.stationery.count(&result);
+    fn finish(&mut self, result: &Completion, last: bool, events: &mut Events) {
+        self.metadata.count(result);
         let answer = &mut self.answers[result.index];
-        let pieces = answer.parser.finish(&result.content);
-        let deltas = answer.open().into_iter().chain(answer.deltas(pieces));
+        let (opening, pieces) = (answer.open(), answer.parser.finish(&result.content));
+        let deltas = opening.into_iter().chain(answer.deltas(pieces));
         let reason = finish_reason(result.stop_type, answer.calls);
-        let mut chunks = self.chunks(result.index, deltas);
-        let mut closing = self.chunk(result.index, Delta::End {}, Some(reason));
-        closing.verbose = self.stationery.verbose(&result);
-        if last && self.include_usage {
-            chunks.push(closing);
-            closing = self.stationery.envelope(CHUNK, Vec::new());
-            closing.usage = Some(self.stationery.usage);
+        for delta in deltas {
+            events.data(&self.chunk(result.index, delta));
         }
-        chunks.push(Envelope { timings: Some(result.timings), ..closing });
-        chunks.iter().map(to_json).chain(last.then(|| DONE.into())).collect()
+        let mut closing = self.chunk(result.index, Delta::End {});
+        closing.choices[0].finish_reason = Some(reason);
+        closing.verbose = self.metadata.verbose(Verbose::Result(result));
+        if last && self.include_usage {
+            events.data(&closing);
+            closing = self.metadata.envelope(CHUNK, Vec::new());
+            closing.usage = Some(self.metadata.usage);
+        }
+        events.data(&Envelope { timings: Some(result.timings), ..closing });
+        if last {
+            events.text(DONE);
+        }
     }
 }

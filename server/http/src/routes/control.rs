@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use axum::response::Response;
-use penstock_wire::{FieldError, Fields};
+use penstock_wire::{Control, FromFields};
 use serde_json::json;
 
 use crate::body::Posted;
@@ -11,18 +11,14 @@ use crate::error::ApiError;
 use crate::json::json_response;
 
 pub async fn act(posted: Posted) -> Result<Response, ApiError> {
-    let answer = posted.read(|service, body| {
-        let fields = Fields(body);
-        let id = fields.string("id")?.ok_or(FieldError::new("id", "is required"))?;
-        if fields.string("action")? != Some("reasoning_end") {
-            return Err(FieldError::new("action", "must be reasoning_end").into());
-        }
-        let Some(switch) = service.controls.find(service.caller.tenancy().id, id) else {
+    let answer = posted.read(|context, fields, _| {
+        let id = Control::from_fields(fields)?.id;
+        let Some(switch) = context.controls.find(context.caller.tenancy().id, &id) else {
             let message = "no answer with this id and reasoning_control is running";
             return Ok(json!({"success": false, "message": message}));
         };
         switch.store(true, Ordering::Relaxed);
         Ok(json!({"success": true}))
     });
-    Ok(json_response(&answer.await?))
+    Ok(json_response(&answer.await?.0))
 }

@@ -1,187 +1,224 @@
 //! Embeddings and reranking.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use penstock_engine::{Normalization, Pooling};
-use penstock_wire::{EmbeddingRequest, FieldError, Fields, Object, RerankRequest};
+use penstock_budget::Tally;
+use penstock_engine::{Normalization, Pooling, Prompt, Work};
+use penstock_wire::{EmbeddingRequest, RerankRequest, Sampling};
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use crate::body::Posted;
 use crate::context::Context;
 use crate::error::ApiError;
-use crate::json::json_response;
-use crate::pooled::{Input, Pooled};
-use crate::prompts;
+use crate::json::to_json;
+use crate::pooled::{self, Pooled};
+use crate::prompts::{Special, Tokens};
+use crate::reply::{self, List, comma};
 use crate::service::EmbeddingConfig;
-use crate::threads::blocking;
 
-/// In one answer with no pooling, which is all held in memory.
-const MAX_NUMBERS: usize = 1 << 24;
+/// About what a number takes as JSON.
+const NUMBER_BYTES: usize = 12;
 
-/// Serialized as they are, floats keep their shortest spelling and take a quarter of the memory.
+pub struct Embedding {
+    pooled: Pooled,
+    /// Its inputs have been taken.
+    request: EmbeddingRequest,
+    normalization: Normalization,
+}
+
+pub struct Scoring {
+    pooled: Pooled,
+    request: RerankRequest,
+}
+
+/// How `OpenAI`'s lists begin.
 #[derive(Serialize)]
-#[serde(untagged)]
-enum Numbers {
-    Rows(Vec<Vec<f32>>),
-    Row(Vec<f32>),
-    Base64(String),
+struct Head<'a> {
+    model: &'a str,
+    object: &'a str,
+    usage: Usage,
+}
+
+#[derive(Serialize)]
+struct Usage {
+    prompt_tokens: usize,
+    total_tokens: usize,
 }
 
 #[derive(Serialize)]
 struct Item {
     index: usize,
     embedding: Numbers,
-    #[serde(flatten)]
-    more: Object,
+    object: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoding_format: Option<&'static str>,
 }
 
 #[derive(Serialize)]
-struct List {
+#[serde(untagged)]
+enum Numbers {
+    Floats(Vec<f32>),
+    Base64(String),
+}
+
+#[derive(Serialize)]
+struct Ranking<'a> {
     #[serde(flatten)]
-    head: Object,
-    data: Vec<Item>,
+    head: Head<'a>,
+    results: Vec<Score<'a>>,
 }
 
-pub async fn native(posted: Posted) -> Result<Response, ApiError> {
-    embed(posted, false).await
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Score<'a> {
+    Usual { index: usize, relevance_score: f64 },
+    Tei { index: usize, score: f64 },
+    TeiWithText { index: usize, score: f64, text: &'a str },
 }
 
-pub async fn openai(posted: Posted) -> Result<Response, ApiError> {
-    embed(posted, true).await
-}
-
-async fn embed(posted: Posted, is_v1: bool) -> Result<Response, ApiError> {
-    let (pooled, request, normalization, head) = posted
-        .read(move |service, body| {
-            let config = service.config.embeddings.filter(|it| it.pooling != Pooling::Rank);
-            let EmbeddingConfig { pooling, normalization } = config.ok_or_else(|| off(service))?;
-            let request = EmbeddingRequest::parse(Fields(body), service.model.embedding_width)?;
-            let is_openai = is_v1 && request.field == "input";
-            let inputs = inputs(service, &request, pooling, is_openai)?;
-            let head = is_openai.then(|| head(service, body, &inputs));
-            let normalization = match request.norm {
-                _ if pooling == Pooling::None => Normalization::Off,
-                norm => norm.map_or(normalization, Normalization::from_number),
-            };
-            Ok((Pooled::submit(service, body, pooling, inputs)?, request, normalization, head))
-        })
-        .await?;
-    let mut embeddings = pooled.results().await?;
-    blocking(move || {
-        for row in embeddings.iter_mut().flatten() {
-            row.truncate(request.dimensions.unwrap_or(usize::MAX));
-            normalization.apply(row);
-        }
-        let embeddings = embeddings.into_iter().enumerate();
-        if let Some(head) = head {
-            let item = |(index, rows): (_, Vec<_>)| item(index, rows.concat(), request.base64);
-            return json_response(&List { head, data: embeddings.map(item).collect() });
-        }
-        let item =
-            |(index, rows)| Item { index, embedding: Numbers::Rows(rows), more: Object::new() };
-        json_response(&embeddings.map(item).collect::<Vec<_>>())
-    })
-    .await
-}
-
-fn inputs(
-    service: &Context,
-    request: &EmbeddingRequest,
-    pooling: Pooling,
-    is_openai: bool,
-) -> Result<Vec<Input>, ApiError> {
-    if is_openai && pooling == Pooling::None {
-        return Err(ApiError::Invalid(
-            "Pooling type 'none' gives no single embedding; use /embeddings, or start with \
-             --pooling mean, cls or last"
-                .into(),
-        ));
-    }
-    let encode = |prompt| {
-        let tokens = prompts::encode(&service.tokenizer, request.field, prompt, true, true)?;
-        Ok::<_, FieldError>(Input { tokens, second_text: None })
+pub fn config(context: &Context) -> Result<EmbeddingConfig, ApiError> {
+    let problem = match context.config.embeddings {
+        Some(config) if config.pooling != Pooling::Rank => return Ok(config),
+        Some(_) => "This server reranks; for embeddings, start with --embedding --pooling cls",
+        None => "Embeddings are off; start with --embedding",
     };
-    let inputs: Vec<_> = request.inputs.iter().map(encode).collect::<Result<_, _>>()?;
-    let most = MAX_NUMBERS / service.model.embedding_width;
-    if pooling == Pooling::None && Input::count(&inputs) > most {
-        let problem = format!("with no pooling, it may have {most} tokens in all");
-        return Err(FieldError::new(request.field, problem).into());
+    Err(ApiError::NotSupported(problem.into()))
+}
+
+impl Embedding {
+    pub fn submit(
+        context: &Context,
+        mut request: EmbeddingRequest,
+        sampling: Sampling,
+        tally: &Tally,
+    ) -> Result<Self, ApiError> {
+        let EmbeddingConfig { pooling, normalization } = config(context)?;
+        if request.is_openai && pooling == Pooling::None {
+            return Err(ApiError::Invalid(
+                "Pooling type 'none' gives no single embedding; use /embeddings, or start with \
+                 --pooling mean, cls or last"
+                    .into(),
+            ));
+        }
+        let encode = |input| {
+            let tokens =
+                Tokens::new(context, tally).prompt(request.field, &input, Special::ALL)?.finish();
+            pooled::check_length(context, tokens.len())?;
+            Ok::<_, ApiError>(Prompt::from(tokens))
+        };
+        let inputs = std::mem::take(&mut request.inputs)
+            .into_iter()
+            .map(encode)
+            .collect::<Result<_, _>>()?;
+        let normalization = match request.norm {
+            _ if pooling == Pooling::None => Normalization::Off,
+            norm => norm.map_or(normalization, Normalization::from_number),
+        };
+        // The head of the reply has it, escaped.
+        tally.charge(24 * request.model.as_ref().map_or(0, String::len))?;
+        let pooled = Pooled::submit(context, inputs, Work::Embed(pooling), sampling, tally)?;
+        Ok(Self { pooled, request, normalization })
     }
-    Ok(inputs)
+
+    pub async fn reply(self, context: Arc<Context>, tally: Tally) -> Result<Response, ApiError> {
+        let Self { pooled, request, normalization } = self;
+        let head = to_json(&head(&context, request.model.as_deref(), &pooled));
+        let inputs = pooled.results().await?;
+        let bytes = NUMBER_BYTES
+            * context.model.embedding_width
+            * inputs.iter().map(Vec::len).sum::<usize>();
+        let (dimensions, base64) = (request.dimensions.unwrap_or(usize::MAX), request.base64);
+        let finish = move |mut row: Vec<f32>| {
+            row.truncate(dimensions);
+            normalization.apply(&mut row);
+            row
+        };
+        let inputs = inputs.into_iter().enumerate();
+        if request.is_openai {
+            let items = inputs.map(move |(index, rows)| {
+                (comma(index), item(index, finish(rows.concat()), base64))
+            });
+            let start = format!(r#"{},"data":["#, head.strip_suffix('}').unwrap_or(&head));
+            return List::new(start, items, "]}", tally).reply(context, bytes).await;
+        }
+        // One input can have a row for each of its tokens, so the rows are the list's items.
+        let items = inputs.flat_map(move |(index, rows)| {
+            let opening = format!(
+                r#"{}{{"index":{index},"embedding":["#,
+                if index == 0 { "" } else { "]}," }
+            );
+            let before = [Cow::from(opening)].into_iter().chain(std::iter::repeat(",".into()));
+            before.zip(rows.into_iter().map(finish))
+        });
+        List::new("[".into(), items, "]}]", tally).reply(context, bytes).await
+    }
 }
 
 fn item(index: usize, row: Vec<f32>, base64: bool) -> Item {
-    let mut more = Object::from_iter([("object".into(), json!("embedding"))]);
     let embedding = if base64 {
-        more.insert("encoding_format".into(), json!("base64"));
         let bytes: Vec<u8> = row.into_iter().flat_map(f32::to_le_bytes).collect();
         Numbers::Base64(BASE64_STANDARD.encode(bytes))
     } else {
-        Numbers::Row(row)
+        Numbers::Floats(row)
     };
-    Item { index, embedding, more }
+    Item { index, embedding, object: "embedding", encoding_format: base64.then_some("base64") }
 }
 
-pub async fn rerank(posted: Posted) -> Result<Response, ApiError> {
-    let (pooled, request, mut head) = posted
-        .read(|service, body| {
-            if service.config.embeddings.is_none_or(|config| config.pooling != Pooling::Rank) {
-                return Err(ApiError::NotSupported("Reranking is off; start with --rerank".into()));
-            }
-            let request = RerankRequest::parse(Fields(body))?;
-            let inputs = pairs(service, &request)?;
-            let head = head(service, body, &inputs);
-            Ok((Pooled::submit(service, body, Pooling::Rank, inputs)?, request, head))
-        })
-        .await?;
-    let scores = pooled.results().await?.into_iter().map(|rows| rows[0][0]);
-    let mut ranking: Vec<_> = scores.enumerate().collect();
-    ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let result = |(index, score): (usize, f32)| match (request.is_tei, request.return_text) {
-        (false, _) => json!({"index": index, "relevance_score": score}),
-        (true, false) => json!({"index": index, "score": score}),
-        (true, true) => json!({"index": index, "score": score, "text": request.documents[index]}),
-    };
-    let results: Value = ranking.into_iter().take(request.top_n).map(result).collect();
-    if request.is_tei {
-        return Ok(json_response(&results));
+impl Scoring {
+    /// Each input is `[CLS] query [SEP] document [SEP]`.
+    pub fn submit(
+        context: &Context,
+        request: RerankRequest,
+        sampling: Sampling,
+        tally: &Tally,
+    ) -> Result<Self, ApiError> {
+        let new = || Tokens::new(context, tally);
+        let query = new().text(&request.query, Special::ALL)?.finish();
+        pooled::check_length(context, query.len())?;
+        let pair = |document: &String| {
+            let tokens = new().ids(&query)?.text(document, Special::PARSED)?;
+            let tokens = tokens.ids(context.tokenizer.added_eos().as_slice())?.finish();
+            pooled::check_length(context, tokens.len())?;
+            Ok::<_, ApiError>(Prompt { tokens, second_text: Some(query.len()) })
+        };
+        let inputs = request.documents.iter().map(pair).collect::<Result<_, _>>()?;
+        Ok(Self { pooled: Pooled::submit(context, inputs, Work::Score, sampling, tally)?, request })
     }
-    head.insert("results".into(), results);
-    Ok(json_response(&head))
+
+    pub async fn reply(self, context: &Arc<Context>, tally: Tally) -> Result<Response, ApiError> {
+        let (Self { pooled, request }, own) = (self, context.clone());
+        let usage = head(context, None, &pooled).usage;
+        let rows = pooled.results().await?;
+        let bytes = tally.charged();
+        let write = move || {
+            let mut ranking: Vec<_> =
+                rows.iter().map(|rows| f64::from(rows[0][0])).enumerate().collect();
+            ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
+            let score = |(index, score): (usize, f64)| match (request.is_tei, request.return_text) {
+                (false, _) => Score::Usual { index, relevance_score: score },
+                (true, false) => Score::Tei { index, score },
+                (true, true) => {
+                    Score::TeiWithText { index, score, text: &request.documents[index] }
+                }
+            };
+            let results: Vec<_> = ranking.into_iter().take(request.top_n).map(score).collect();
+            if request.is_tei {
+                return reply::json(&tally, &results);
+            }
+            let head = Head {
+                model: request.model.as_deref().unwrap_or(own.name()),
+                object: "list",
+                usage,
+            };
+            reply::json(&tally, &Ranking { head, results })
+        };
+        context.caller.work_queues().run(bytes, write).await
+    }
 }
 
-/// Each is `[CLS] query [SEP] document [SEP]`.
-fn pairs(service: &Arc<Context>, request: &RerankRequest) -> Result<Vec<Input>, ApiError> {
-    let tokenizer = &service.tokenizer;
-    let query = tokenizer.encode(&request.query, true, true);
-    // Before it is copied for every document.
-    Input::check_length(service, query.len())?;
-    let pair = |document: &String| {
-        let document = tokenizer.encode(document, false, true);
-        let tokens = query.iter().copied().chain(document).chain(tokenizer.added_eos()).collect();
-        Input { tokens, second_text: Some(query.len()) }
-    };
-    Ok(request.documents.iter().map(pair).collect())
-}
-
-fn head(service: &Context, body: &Object, inputs: &[Input]) -> Object {
-    let (model, tokens) = (body.get("model").and_then(Value::as_str), Input::count(inputs));
-    Object::from_iter([
-        ("model".into(), json!(model.unwrap_or(service.name()))),
-        ("object".into(), json!("list")),
-        ("usage".into(), json!({"prompt_tokens": tokens, "total_tokens": tokens})),
-    ])
-}
-
-fn off(service: &Context) -> ApiError {
-    ApiError::NotSupported(
-        match service.config.embeddings {
-            Some(_) => "This server reranks; for embeddings, start with --embedding --pooling cls",
-            None => "Embeddings are off; start with --embedding",
-        }
-        .into(),
-    )
+fn head<'a>(context: &'a Context, model: Option<&'a str>, pooled: &Pooled) -> Head<'a> {
+    let usage = Usage { prompt_tokens: pooled.tokens, total_tokens: pooled.tokens };
+    Head { model: model.unwrap_or(context.name()), object: "list", usage }
 }

@@ -27,9 +27,6 @@ const UNIMPLEMENTED: &[&str] = &[
     "POST /v1/audio/transcriptions",
 ];
 
-#[derive(Clone)]
-pub struct Others(pub axum::Router);
-
 pub async fn answer(
     Extension(context): Extension<Arc<Context>>,
     request: Request,
@@ -39,8 +36,7 @@ pub async fn answer(
         if method == Method::GET && routes.health.as_ref() == Some(&path) {
             return info::health(Extension(context.clone())).await;
         } else if method == Method::POST && routes.predict == path {
-            let Others(others) = request.extensions().get().cloned().ok_or(ApiError::NotFound)?;
-            return vertex::predict(request, &others).await;
+            return vertex::predict(request).await;
         }
     }
     if playground::is_asked_for(&context, &method, &path) {
@@ -52,7 +48,7 @@ pub async fn answer(
             Err(ApiError::NotSupported(format!("{route} is not implemented")))
         }
         Some(folder) if [Method::GET, Method::HEAD].contains(&method) => {
-            files::serve(folder.clone(), path).await
+            files::serve(&context.caller, folder.clone(), path).await
         }
         _ => Err(ApiError::NotFound),
     }

@@ -1,12 +1,16 @@
 //! The files under `--path`.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
 use percent_encoding::percent_decode_str;
 
+use crate::access::Caller;
 use crate::error::ApiError;
+use crate::memory;
 use crate::threads::blocking;
 
 /// A file is read whole, so a model that lies in the folder must not be.
@@ -29,11 +33,22 @@ const TYPES: &[(&str, &str)] = &[
 ];
 
 /// `folder` is canonical.
-pub async fn serve(folder: PathBuf, path: String) -> Result<Response, ApiError> {
-    blocking(move || read(&folder, &path)).await?.ok_or(ApiError::NotFound)
+pub async fn serve(caller: &Caller, folder: PathBuf, path: String) -> Result<Response, ApiError> {
+    let (file, kind, length) =
+        blocking(move || find(&folder, &path)).await?.ok_or(ApiError::NotFound)?;
+    let mut reservation = caller.share().reservation();
+    memory::reserve_body(&mut reservation, length as usize)?;
+    let read = move || {
+        let mut bytes = Vec::with_capacity(length as usize);
+        let read = File::open(file).and_then(|file| file.take(length).read_to_end(&mut bytes));
+        read.map(|_| memory::reserved(bytes, reservation)).map_err(|_| ApiError::NotFound)
+    };
+    let bytes = caller.work_queues().run(length as usize, read).await?;
+    Ok(([(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")], bytes).into_response())
 }
 
-fn read(folder: &Path, path: &str) -> Option<Response> {
+/// The file, its type and its length.
+fn find(folder: &Path, path: &str) -> Option<(PathBuf, &'static str, u64)> {
     let path = percent_decode_str(path).decode_utf8().ok()?;
     let mut named = folder.join(path.trim_start_matches('/'));
     if named.is_dir() {
@@ -41,10 +56,10 @@ fn read(folder: &Path, path: &str) -> Option<Response> {
     }
     // Neither `..` nor a link may lead out of the folder.
     let file = named.canonicalize().ok().filter(|file| file.starts_with(folder))?;
-    file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+    let found =
+        file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
     let extension = named.extension().unwrap_or_default().to_ascii_lowercase();
     let kind = TYPES.iter().find(|(endings, _)| endings.split(' ').any(|end| extension == end));
     let kind = kind.map_or("application/octet-stream", |(_, kind)| kind);
-    let headers = [(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Some((headers, std::fs::read(file).ok()?).into_response())
+    Some((file, kind, found.len()))
 }

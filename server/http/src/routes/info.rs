@@ -13,8 +13,8 @@ use crate::echo;
 use crate::error::ApiError;
 use crate::json::json_response;
 use crate::metrics::page_of_tenant;
+use crate::reply;
 use crate::service::BUILD;
-use crate::threads::blocking;
 
 type Loaded = Extension<Arc<Context>>;
 
@@ -48,7 +48,7 @@ pub async fn set_props(Extension(context): Loaded) -> Result<Response, ApiError>
 }
 
 pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
-    blocking(move || {
+    reply::described(context, |context| {
         let (config, caller, tokenizer) = (&context.config, &context.caller, &context.tokenizer);
         let engine = context.engine.info();
         let (params, limits) = (caller.effective.settings.props(), caller.effective.limits);
@@ -58,7 +58,7 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
             "default_generation_settings": {"params": params, "n_ctx": engine.context_size},
             "total_slots": engine.slots,
             "model_alias": context.short_name(),
-            "model_ftype": file_type(&context),
+            "model_ftype": file_type(context),
             "model_path": context.model.path.file_name().unwrap_or_default().to_string_lossy(),
             "modalities": {"vision": false, "video": false, "audio": false},
             "media_marker": "",
@@ -82,7 +82,7 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
         for (key, value) in caller.props() {
             props[key] = value;
         }
-        json_response(&props)
+        props
     })
     .await
 }
@@ -111,29 +111,28 @@ pub async fn models(Extension(context): Loaded) -> Response {
         },
     });
     let openai = json!({
-            "id": name,
-            "aliases": if aliases.is_empty() { json!([name]) } else { json!(aliases) },
-            "tags": context.config.tags,
-            "object": "model",
-            "created": context.started,
-            // Clients read this to tell which dialect of the API a server speaks.
-            "owned_by": "llamacpp",
-            "meta": {
-                "vocab_type": match context.tokenizer.vocabulary_kind() {
-                    _ if context.config.extras.copies_quirks => json!(true),
-    VocabularyKind::SentencePiece => json!(1),
-                    VocabularyKind::ByteLevelBpe => json!(2),
-                    VocabularyKind::WordPiece => json!(3),
-                },
-                "n_vocab": model.vocabulary_size,
-                "n_ctx": context.engine.info().context_size,
-                "n_ctx_train": model.training_context,
-                "n_embd": model.embedding_width,
-                "n_params": model.parameters,
-                "size": model.weight_bytes,
-                "ftype": file_type(&context),
+        "id": name,
+        "aliases": if aliases.is_empty() { json!([name]) } else { json!(aliases) },
+        "tags": context.config.tags,
+        "object": "model",
+        "created": context.started,
+        // Clients read this to tell which dialect of the API a server speaks.
+        "owned_by": "llamacpp",
+        "meta": {
+            "vocab_type": match context.tokenizer.vocabulary_kind() {
+                VocabularyKind::SentencePiece => json!(1),
+                VocabularyKind::ByteLevelBpe => json!(2),
+                VocabularyKind::WordPiece => json!(3),
             },
-        });
+            "n_vocab": model.vocabulary_size,
+            "n_ctx": context.engine.info().context_size,
+            "n_ctx_train": model.training_context,
+            "n_embd": model.embedding_width,
+            "n_params": model.parameters,
+            "size": model.weight_bytes,
+            "ftype": file_type(&context),
+        },
+    });
     json_response(&json!({"models": [ollama], "object": "list", "data": [openai]}))
 }
 

@@ -1,10 +1,11 @@
-//! `POST /v1/messages`: an answer in the words of Anthropic's API.
+//! The replies of `POST /v1/messages`: an answer in the words of Anthropic's API.
 
 use penstock_chat::{Block, BlockKind, Transcript};
-use penstock_wire::{Completion, FieldError, Fields, Object, StopType, messages_as_chat};
-use serde_json::{Value, json};
+use penstock_wire::reply::{Completion, StopType};
+use serde::Serialize;
+use serde_json::value::RawValue;
 
-use super::blocks::BlockApi;
+use super::blocks::{BlockApi, Named};
 use crate::context::Context;
 
 pub struct Messages {
@@ -12,103 +13,160 @@ pub struct Messages {
     model: String,
 }
 
+#[derive(Serialize)]
+struct Message<'a> {
+    id: &'a str,
+    r#type: &'a str,
+    role: &'a str,
+    content: Vec<Content<'a>>,
+    model: &'a str,
+    #[serde(flatten)]
+    stop: Stop<'a>,
+    usage: Usage,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Content<'a> {
+    Thinking { thinking: &'a str, signature: &'a str },
+    Text { text: &'a str },
+    ToolUse { id: &'a str, name: &'a str, input: &'a RawValue },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type")]
+enum Delta<'a> {
+    #[serde(rename = "thinking_delta")]
+    Thinking { thinking: &'a str },
+    #[serde(rename = "signature_delta")]
+    Signature { signature: &'a str },
+    #[serde(rename = "text_delta")]
+    Text { text: &'a str },
+    #[serde(rename = "input_json_delta")]
+    Input { partial_json: &'a str },
+}
+
+#[derive(Default, Serialize)]
+struct Stop<'a> {
+    stop_reason: Option<&'a str>,
+    stop_sequence: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[expect(clippy::struct_field_names, reason = "they are the API's")]
+struct Usage {
+    cache_read_input_tokens: usize,
+    input_tokens: usize,
+    output_tokens: usize,
+}
+
+/// What an event has besides its type.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Fields<'a> {
+    Message { message: Message<'a> },
+    Opened { index: usize, content_block: Content<'a> },
+    Grew { index: usize, delta: Delta<'a> },
+    Closed { index: usize },
+    Stopped { delta: Stop<'a>, usage: Usage },
+    None {},
+}
+
 impl Messages {
-    fn message(&self, content: &[Value], stop: &Value, usage: &Value) -> Value {
-        json!({
-            "id": self.id,
-            "type": "message",
-            "role": "assistant",
-            "content": content,
-            "model": self.model,
-            "stop_reason": stop["stop_reason"],
-            "stop_sequence": stop["stop_sequence"],
-            "usage": usage,
-        })
+    pub fn new(context: &Context) -> Self {
+        Self { id: format!("msg_{}", context.relay.id()), model: context.name().into() }
+    }
+
+    fn message<'a>(
+        &'a self,
+        content: Vec<Content<'a>>,
+        stop: Stop<'a>,
+        usage: Usage,
+    ) -> Message<'a> {
+        let Self { id, model } = self;
+        Message { id, r#type: "message", role: "assistant", content, model, stop, usage }
     }
 }
 
 impl BlockApi for Messages {
-    fn as_chat(request: Fields) -> Result<Object, FieldError> {
-        messages_as_chat(request)
+    const NUMBERS_EVENTS: bool = false;
+
+    fn whole<'a>(
+        &'a self,
+        transcript: &'a Transcript,
+        result: &'a Completion,
+    ) -> impl Serialize + 'a {
+        let blocks = transcript.blocks.iter().map(|block| content(&block.kind, &block.text));
+        self.message(blocks.collect(), stop(transcript, result), final_usage(result))
     }
 
-    fn new(_: Fields, service: &Context) -> Self {
-        Self { id: format!("msg_{}", service.relay.id()), model: service.name().into() }
+    fn opening(&self, prompt_tokens: usize, out: &mut Named) {
+        let message = self.message(Vec::new(), Stop::default(), usage(prompt_tokens, 0, 0));
+        out.send("message_start", Fields::Message { message });
     }
 
-    fn whole(&self, transcript: &Transcript, result: &Completion) -> Value {
-        let blocks = transcript.blocks.iter();
-        let blocks: Vec<_> = blocks.map(|block| content(&block.kind, &block.text)).collect();
-        self.message(&blocks, &stop(transcript, result), &final_usage(result))
+    fn block_opened(&self, index: usize, block: &Block, out: &mut Named) {
+        out.send(
+            "content_block_start",
+            Fields::Opened { index, content_block: content(&block.kind, "") },
+        );
     }
 
-    fn opening(&self, prompt_tokens: usize) -> Vec<Value> {
-        let message = self.message(&[], &Value::Null, &usage(prompt_tokens, 0, 0));
-        vec![json!({"type": "message_start", "message": message})]
+    fn block_grew(&self, index: usize, block: &Block, text: &str, out: &mut Named) {
+        let delta = match block.kind {
+            BlockKind::Reasoning => Delta::Thinking { thinking: text },
+            BlockKind::Content => Delta::Text { text },
+            BlockKind::Call { .. } => Delta::Input { partial_json: text },
+        };
+        out.send("content_block_delta", Fields::Grew { index, delta });
     }
 
-    fn block_opened(&self, index: usize, block: &Block) -> Vec<Value> {
-        let empty = content(&block.kind, "");
-        vec![json!({"type": "content_block_start", "index": index, "content_block": empty})]
-    }
-
-    fn block_grew(&self, index: usize, block: &Block, text: &str) -> Value {
-        match block.kind {
-            BlockKind::Reasoning => delta(index, "thinking_delta", "thinking", text),
-            BlockKind::Content => delta(index, "text_delta", "text", text),
-            BlockKind::Call { .. } => delta(index, "input_json_delta", "partial_json", text),
+    fn block_closed(&self, index: usize, block: &Block, _: Option<&Completion>, out: &mut Named) {
+        if block.kind == BlockKind::Reasoning {
+            let delta = Delta::Signature { signature: "" };
+            out.send("content_block_delta", Fields::Grew { index, delta });
         }
+        out.send("content_block_stop", Fields::Closed { index });
     }
 
-    fn block_closed(&self, index: usize, block: &Block, _: Option<&Completion>) -> Vec<Value> {
-        let is_signed = block.kind == BlockKind::Reasoning;
-        let signature = is_signed.then(|| delta(index, "signature_delta", "signature", ""));
-        signature
-            .into_iter()
-            .chain([json!({"type": "content_block_stop", "index": index})])
-            .collect()
-    }
-
-    fn closing(&self, transcript: &Transcript, result: &Completion) -> Vec<Value> {
-        let (stop, usage) = (stop(transcript, result), final_usage(result));
-        vec![
-            json!({"type": "message_delta", "delta": stop, "usage": usage}),
-            json!({"type": "message_stop"}),
-        ]
+    fn closing(&self, transcript: &Transcript, result: &Completion, out: &mut Named) {
+        let (delta, usage) = (stop(transcript, result), final_usage(result));
+        out.send("message_delta", Fields::Stopped { delta, usage });
+        out.send("message_stop", Fields::None {});
     }
 }
 
-fn content(kind: &BlockKind, text: &str) -> Value {
+fn content<'a>(kind: &'a BlockKind, text: &'a str) -> Content<'a> {
     match kind {
-        BlockKind::Reasoning => json!({"type": "thinking", "thinking": text, "signature": ""}),
-        BlockKind::Content => json!({"type": "text", "text": text}),
+        BlockKind::Reasoning => Content::Thinking { thinking: text, signature: "" },
+        BlockKind::Content => Content::Text { text },
         BlockKind::Call { id, name } => {
             // Arguments that a limit cut short are no object, and this API has no other form.
-            let input: Object = serde_json::from_str(text).unwrap_or_default();
-            json!({"type": "tool_use", "id": id, "name": name, "input": input})
+            let object = |text| serde_json::from_str::<&RawValue>(text).ok();
+            let input = object(text).filter(|json| json.get().starts_with('{')).or(object("{}"));
+            Content::ToolUse { id, name, input: input.unwrap_or(RawValue::NULL) }
         }
     }
 }
 
-fn delta(index: usize, kind: &str, key: &str, text: &str) -> Value {
-    json!({"type": "content_block_delta", "index": index, "delta": {"type": kind, key: text}})
-}
-
-fn stop(transcript: &Transcript, result: &Completion) -> Value {
-    let (reason, sequence) = match result.stop_type {
-        StopType::Word => ("stop_sequence", Some(&result.stopping_word)),
+fn stop<'a>(transcript: &Transcript, result: &'a Completion) -> Stop<'a> {
+    let (reason, stop_sequence) = match result.stop_type {
+        StopType::Word => ("stop_sequence", Some(&*result.stopping_word)),
         StopType::Eos if transcript.calls() > 0 => ("tool_use", None),
         StopType::Eos => ("end_turn", None),
-        _ => ("max_tokens", None),
+        StopType::Limit => ("max_tokens", None),
     };
-    json!({"stop_reason": reason, "stop_sequence": sequence})
+    Stop { stop_reason: Some(reason), stop_sequence }
 }
 
-fn final_usage(result: &Completion) -> Value {
+fn final_usage(result: &Completion) -> Usage {
     usage(result.tokens_evaluated, result.timings.cache_n, result.tokens_predicted)
 }
 
-fn usage(prompt: usize, cached: usize, output: usize) -> Value {
-    let computed = prompt.saturating_sub(cached);
-    json!({"cache_read_input_tokens": cached, "input_tokens": computed, "output_tokens": output})
+fn usage(prompt: usize, cached: usize, output_tokens: usize) -> Usage {
+    Usage {
+        cache_read_input_tokens: cached,
+        input_tokens: prompt.saturating_sub(cached),
+        output_tokens,
+    }
 }

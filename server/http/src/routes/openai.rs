@@ -1,45 +1,56 @@
 //! What `/v1/completions` and the chat route share: the envelope, and the count of tokens used.
 
-use penstock_wire::{Completion, Envelope, Logprobs, TokenProbabilities, Usage};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use penstock_wire::reply::{Completion, Envelope, Usage, Verbose};
 
 use crate::job::Job;
 use crate::service::BUILD;
 
-pub const DONE: &str = "[DONE]";
+pub const DONE: &str = "data: [DONE]\n\n";
 
-pub struct Stationery {
+/// What every envelope of one response says.
+pub struct Metadata {
     id: String,
     created: u64,
-    model: String,
-    choices_per_prompt: usize,
+    model: Arc<str>,
+    choices_per_prompt: NonZeroUsize,
     verbose: bool,
     /// Of the answers counted so far.
     pub usage: Usage,
 }
 
-impl Stationery {
-    pub fn new(job: &Job) -> Self {
-        let id = format!("chatcmpl-{}", job.relay().id());
-        job.answer_to(&id);
+impl Metadata {
+    /// It lets the control route find the job by the response's id, if its request asked for that.
+    pub fn new(Job { context, common, ends_reasoning, .. }: &Job) -> Self {
+        let id = format!("chatcmpl-{}", context.relay.id());
+        if let Some(switch) = ends_reasoning {
+            context.controls.register(context.caller.tenancy().id, &id, switch);
+        }
         Self {
             id,
-            created: job.relay().created(),
-            model: job.model_name().to_owned(),
-            choices_per_prompt: job.options().choices,
-            verbose: job.options().verbose,
+            created: context.relay.created(),
+            model: common.model.clone(),
+            choices_per_prompt: common.options.choices,
+            verbose: common.options.verbose,
             usage: Usage::default(),
         }
     }
 
-    pub fn envelope<Choice>(&self, object: &str, choices: Vec<Choice>) -> Envelope<Choice> {
+    pub fn envelope<'a, Choice>(
+        &'a self,
+        object: &'a str,
+        choices: Vec<Choice>,
+    ) -> Envelope<'a, Choice> {
         Envelope {
             choices,
             created: self.created,
-            model: self.model.clone(),
-            system_fingerprint: BUILD.into(),
-            object: object.into(),
+            model: &self.model,
+            system_fingerprint: BUILD,
+            object,
             usage: None,
-            id: self.id.clone(),
+            id: &self.id,
             timings: None,
             prompt_progress: None,
             verbose: None,
@@ -47,39 +58,35 @@ impl Stationery {
     }
 
     /// The envelope of a response that is not streamed, with the first answer's timings.
-    pub fn whole<Choice>(
-        mut self,
-        object: &str,
-        results: Vec<Completion>,
-        choice: impl Fn(Completion) -> Choice,
-    ) -> Envelope<Choice> {
-        for result in &results {
+    pub fn whole<'a, Choice>(
+        &'a mut self,
+        object: &'a str,
+        results: &'a [Completion],
+        choices: Vec<Choice>,
+    ) -> Envelope<'a, Choice> {
+        for result in results {
             self.count(result);
         }
         Envelope {
             usage: Some(self.usage),
             timings: results.first().map(|first| first.timings),
-            verbose: results.first().and_then(|first| self.verbose(first)),
-            ..self.envelope(object, results.into_iter().map(choice).collect())
+            verbose: results.first().and_then(|first| self.verbose(Verbose::Result(first))),
+            ..self.envelope(object, choices)
         }
     }
 
-    pub fn verbose(&self, native: &impl serde::Serialize) -> Option<serde_json::Value> {
-        self.verbose.then(|| serde_json::json!(native))
+    pub fn verbose<'a>(&self, native: Verbose<'a>) -> Option<Verbose<'a>> {
+        self.verbose.then_some(native)
     }
 
     /// A prompt counts once, however many choices it has.
     pub fn count(&mut self, result: &Completion) {
         let usage = &mut self.usage;
-        if result.index.is_multiple_of(self.choices_per_prompt) {
+        if result.index.is_multiple_of(self.choices_per_prompt.get()) {
             usage.prompt_tokens += result.tokens_evaluated;
             usage.prompt_tokens_details.cached_tokens += result.timings.cache_n;
         }
         usage.completion_tokens += result.tokens_predicted;
         usage.total_tokens = usage.prompt_tokens + usage.completion_tokens;
     }
-}
-
-pub fn logprobs(content: Vec<TokenProbabilities>) -> Option<Logprobs> {
-    (!content.is_empty()).then_some(Logprobs { content })
 }

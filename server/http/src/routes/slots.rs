@@ -8,7 +8,7 @@ use axum::Extension;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use penstock_engine::SlotUse;
-use penstock_wire::Fields;
+use penstock_wire::{FromFields, SlotFile};
 use serde_json::{Value, json};
 
 use crate::body::Posted;
@@ -16,8 +16,8 @@ use crate::context::Context;
 use crate::error::ApiError;
 use crate::json::json_response;
 use crate::saved_slots::{FileName, SlotFolder};
-use crate::threads::blocking;
-use crate::{echo, slot_file};
+use crate::threads::{self, blocking};
+use crate::{echo, memory, reply, slot_file};
 
 type Parameters = Query<HashMap<String, String>>;
 
@@ -33,8 +33,14 @@ pub async fn list(
     if all_busy && query.get("fail_on_no_slot").is_some_and(|value| !value.is_empty()) {
         return Err(ApiError::Busy("no slot available".into()));
     }
-    let described = slots.into_iter().enumerate().map(|(id, used)| describe(&context, id, used));
-    Ok(json_response(&described.collect::<Value>()))
+    let all = |context: &Context| {
+        slots
+            .into_iter()
+            .enumerate()
+            .map(|(id, used)| describe(context, id, used))
+            .collect::<Value>()
+    };
+    reply::described(context, all).await
 }
 
 fn describe(context: &Context, id: usize, used: Option<SlotUse>) -> Value {
@@ -46,7 +52,7 @@ fn describe(context: &Context, id: usize, used: Option<SlotUse>) -> Value {
         "is_processing": used.as_ref().is_some_and(|used| used.running),
     });
     if let Some(used) = used {
-        let SlotUse { running, settings, max_tokens, timings, .. } = used;
+        let SlotUse { running, max_tokens, timings, .. } = used;
         let (limit, generated) = (max_tokens, timings.generated_tokens);
         let read = used.cached_tokens.saturating_sub(timings.cached_tokens);
         slot["id_task"] = used.request_number.into();
@@ -54,7 +60,7 @@ fn describe(context: &Context, id: usize, used: Option<SlotUse>) -> Value {
         slot["n_prompt_tokens_processed"] = read.min(timings.prompt_tokens).into();
         slot["n_prompt_tokens_cache"] = timings.cached_tokens.into();
         slot["params"] =
-            echo::generation_settings(settings.props(), speculation, limit, None).into();
+            echo::generation_settings(used.settings.props(), speculation, limit, None).into();
         // It holds the assistant's prefill, and callers with no key all see one list.
         slot["params"]["generation_prompt"] = "".into();
         slot["next_token"] = json!([{
@@ -88,9 +94,10 @@ pub async fn act(
 }
 
 async fn file_name(posted: Posted) -> Result<FileName, ApiError> {
-    let read = posted
-        .read(|_, body| Ok(FileName::new(Fields(body).string("filename")?.unwrap_or_default())?));
-    read.await
+    let read = posted.read(|_, fields, _| {
+        Ok(FileName::new(&SlotFile::from_fields(fields)?.filename.unwrap_or_default())?)
+    });
+    Ok(read.await?.0)
 }
 
 async fn save(
@@ -102,15 +109,17 @@ async fn save(
     let began = Instant::now();
     let _pass = context.caller.admit(0, 1)?;
     let turn = context.caller.turn_to_save().await;
-    let saved =
-        context.engine.save_slot(id, context.caller.tenancy().id, context.caller.share()).await?;
+    let (engine, share) = (context.engine.info(), context.caller.share());
+    let full = slot_file::size(engine.context_size, engine.backend.kv_bytes_per_token);
+    let memory = memory::reserve_transfer(share, full as usize).await?;
+    let saved = context.engine.save_slot(id, context.caller.tenancy().id, share).await?;
     let tokens = saved.tokens.len();
     let name = file.as_str().to_owned();
     let write = move || {
-        let _until_written = turn;
+        let _until_written = (turn, memory);
         folder.save(&file, &saved)
     };
-    let bytes = blocking(write).await??;
+    let bytes = context.caller.work_queues().run(threads::UNKNOWN_BYTES, write).await?;
     let timings = json!({"save_ms": began.elapsed().as_secs_f64() * 1e3});
     Ok(json!({
         "id_slot": id, "filename": name, "n_saved": tokens, "n_written": bytes, "timings": timings,
@@ -125,15 +134,20 @@ async fn restore(
 ) -> Result<Value, ApiError> {
     let began = Instant::now();
     let name = file.as_str().to_owned();
-    let read = blocking(move || slot_file::read(&folder.find(&file))).await?;
-    let (saved, bytes) =
-        read.map_err(|cause| ApiError::Invalid(format!("Cannot restore {name:?}: {cause}")))?;
-    let tokens = saved.tokens.len();
+    let failed = |name: &str, cause| ApiError::Invalid(format!("Cannot restore {name:?}: {cause}"));
     let _pass = context.caller.admit(0, 1)?;
-    context
-        .engine
-        .restore_slot(id, context.caller.tenancy().id, saved, context.caller.share())
-        .await?;
+    let measure = move || {
+        let path = folder.find(&file);
+        path.metadata().map(|found| (path, found.len()))
+    };
+    let (path, bytes) = blocking(measure).await?.map_err(|cause| failed(&name, cause))?;
+    let share = context.caller.share();
+    let memory = memory::reserve_transfer(share, bytes as usize).await?;
+    let read = move || Ok((slot_file::read(&path, bytes), memory));
+    let (saved, _memory) = context.caller.work_queues().run(bytes as usize, read).await?;
+    let saved = saved.map_err(|cause| failed(&name, cause))?;
+    let tokens = saved.tokens.len();
+    context.engine.restore_slot(id, context.caller.tenancy().id, saved, share).await?;
     let timings = json!({"restore_ms": began.elapsed().as_secs_f64() * 1e3});
     Ok(json!({
         "id_slot": id, "filename": name, "n_restored": tokens, "n_read": bytes, "timings": timings,

@@ -1,63 +1,67 @@
-//! `POST /v1/completions`.
+//! The replies of `POST /v1/completions`.
 
 use axum::response::Response;
-use penstock_wire::{Completion, CompletionFrame, Envelope, TextChoice};
+use penstock_budget::Tally;
+use penstock_wire::reply::{Completion, CompletionFrame, Envelope, Logprobs, TextChoice, Verbose};
 
-use super::native;
-use super::openai::{DONE, Stationery, logprobs};
-use crate::body::Posted;
-use crate::dialect::{Dialect, respond};
+use super::openai::{DONE, Metadata};
+use crate::dialect::{Dialect, Events};
 use crate::error::ApiError;
-use crate::json::{json_response, to_json};
+use crate::job::Job;
+use crate::reply;
 
 const OBJECT: &str = "text_completion";
 
-pub async fn complete(posted: Posted) -> Result<Response, ApiError> {
-    let job = posted.read(native::submit).await?;
-    let dialect = Text(Stationery::new(&job));
-    respond(job, dialect).await
+pub struct Text(Metadata);
+
+impl Text {
+    pub fn new(job: &Job) -> Self {
+        Self(Metadata::new(job))
+    }
 }
 
-struct Text(Stationery);
-
-fn final_choice(result: Completion) -> TextChoice {
+fn final_choice(result: &Completion) -> TextChoice<'_> {
     TextChoice {
-        text: result.content,
+        text: &result.content,
         index: result.index,
-        logprobs: logprobs(result.completion_probabilities),
+        logprobs: Logprobs::of(&result.completion_probabilities),
         finish_reason: Some(result.stop_type.into()),
     }
 }
 
 impl Dialect for Text {
-    fn whole(self, results: Vec<Completion>) -> Response {
-        json_response(&self.0.whole(OBJECT, results, final_choice))
+    fn whole(mut self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError> {
+        reply::json(
+            tally,
+            &self.0.whole(OBJECT, results, results.iter().map(final_choice).collect()),
+        )
     }
 
-    fn progress(&mut self, frame: CompletionFrame) -> Vec<String> {
-        let verbose = self.0.verbose(&frame);
+    fn progress(&mut self, frame: &CompletionFrame, events: &mut Events) {
         let choice = TextChoice {
-            text: frame.content,
+            text: &frame.content,
             index: frame.index,
-            logprobs: logprobs(frame.completion_probabilities),
+            logprobs: Logprobs::of(&frame.completion_probabilities),
             finish_reason: None,
         };
-        vec![to_json(&Envelope {
+        events.data(&Envelope {
             timings: frame.timings,
             prompt_progress: frame.prompt_progress,
-            verbose,
+            verbose: self.0.verbose(Verbose::Frame(frame)),
             ..self.0.envelope(OBJECT, vec![choice])
-        })]
+        });
     }
 
-    fn finish(&mut self, result: Completion, last: bool) -> Vec<String> {
-        self.0.count(&result);
-        let chunk = Envelope {
+    fn finish(&mut self, result: &Completion, last: bool, events: &mut Events) {
+        self.0.count(result);
+        events.data(&Envelope {
             usage: Some(self.0.usage),
             timings: Some(result.timings),
-            verbose: self.0.verbose(&result),
+            verbose: self.0.verbose(Verbose::Result(result)),
             ..self.0.envelope(OBJECT, vec![final_choice(result)])
-        };
-        [to_json(&chunk)].into_iter().chain(last.then(|| DONE.into())).collect()
+        });
+        if last {
+            events.text(DONE);
+        }
     }
 }

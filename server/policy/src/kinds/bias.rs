@@ -175,8 +175,8 @@ impl Setting for Vec<LogitBias> {
         self.iter().map(pair).collect()
     }
 
-    fn echo(&self, _: &Parameter, tokenize: Tokenize) -> Value {
-        json!(TokenBias::totals(self, tokenize))
+    fn echo(&self, _: &Parameter, _: Tokenize) -> Value {
+        Value::Null
     }
 
     fn check(&self, _: &Parameter) -> Reading<()> {

@@ -60,13 +60,14 @@ fn results_echo_widened_floats_and_token_ids() {
         "logit_bias": [["ab", 1.5]], "ignore_eos": true, "preserved_tokens": ["c", "ab"],
         "grammar_triggers": [{"type": 1, "value": "c"}],
     }));
-    let echo = settings.generation_settings(&|text, _| text.bytes().map(u32::from).collect(), &[2]);
+    let tokenize = |text: &str, _| text.bytes().map(u32::from).collect();
+    let echo = settings.generation_settings(&tokenize);
     assert_eq!(echo["temperature"].to_string(), "0.800000011920929");
     assert_eq!(echo["seed"], 4_294_967_295_u32);
     let biases = json!([
         {"bias": 1.5, "token": 97}, {"bias": 1.5, "token": 98}, {"bias": null, "token": 2},
     ]);
-    assert_eq!(echo["logit_bias"], biases);
+    assert_eq!(json!(settings.token_biases(&tokenize, &[2])), biases);
     assert_eq!(echo["preserved_tokens"], json!([99]));
     assert_eq!(echo["grammar_triggers"], json!([{"type": 0, "value": "c", "token": 99}]));
     let props = settings.props();

@@ -1,4 +1,4 @@
-use penstock_policy::{Effective, PARAMETERS, ServerLayers, Settings};
+use penstock_policy::{Effective, PARAMETERS, SamplingLayer, ServerLayers, Settings};
 use serde_json::{Value, json};
 
 use crate::policy;
@@ -11,19 +11,17 @@ fn locking(name: &str) -> Effective {
 }
 
 fn asking(effective: &Effective, body: &Value) -> Settings {
-    let mut body = body.as_object().unwrap().clone();
-    effective.enforce_locks(&mut body);
-    effective.for_request(&body, &[END_TOKEN]).unwrap()
+    let layer = SamplingLayer::from_request(body.as_object().unwrap()).unwrap();
+    effective.settings.with(&effective.apply_locks(layer, &[END_TOKEN]).unwrap()).unwrap()
 }
 
 #[test]
-fn no_alias_of_a_locked_setting_is_even_read() {
+fn a_lock_overrules_its_own_setting() {
     for row in PARAMETERS.iter().filter(|row| row.name.is_some() && row.field != "stop") {
-        let effective = locking(row.name.unwrap());
-        for field in row.field_aliases.iter().chain([&row.field]) {
-            let settings = asking(&effective, &json!({*field: {"7": 1}}));
-            assert_eq!(settings, effective.settings, "{field}");
-        }
+        assert!(
+            locking(row.name.unwrap()).overrules(row) && !locking("").overrules(row),
+            "{row:?}"
+        );
     }
 }
 

@@ -1,11 +1,9 @@
 //! The manifest against the real flag parser, router and request types, in both directions.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use penstock_conformance::manifest::{Entry, Kind, State, entries, live_checks};
 use penstock_policy::PARAMETERS;
-use penstock_wire::{ChatRequest, Fields, GenerationOptions, Object};
 use serde_json::{Value, json};
 
 use super::{ENTRY, actions, all_scripts, assert_none, assert_up_to_date, compat_folder, naming};
@@ -153,11 +151,11 @@ fn the_router_and_the_manifest_agree() {
 #[test]
 fn the_request_types_and_the_manifest_agree() {
     let hello = json!({"messages": [{"role": "user", "content": "a"}], "prompt": "a"});
-    let body: &Object = hello.as_object().unwrap();
-    let mut read = Fields(body).names_read_by(|fields| {
-        GenerationOptions::parse(fields, 1, Duration::ZERO).unwrap();
-        ChatRequest::parse(fields, true).unwrap();
-    });
+    let schemas = penstock_wire::schemas();
+    let declared = [&schemas["Chat"]["allOf"][0], &schemas["Generation"]];
+    let names =
+        declared.into_iter().flat_map(|part| part["properties"].as_object().unwrap().keys());
+    let mut read: BTreeSet<_> = names.cloned().collect();
     let sampled = PARAMETERS.iter().flat_map(|row| row.field_aliases.iter().chain([&row.field]));
     read.extend(sampled.map(ToString::to_string));
 

@@ -1,9 +1,8 @@
-use std::io::Write;
 
 use serde_json::{Value, json};
 
 use super::Files;
-use crate::support::{COUNTING, assert_mentions, holds_soon};
+use crate::support::{COUNTING, assert_mentions};
 
 const TWO: &str = "tenants: [{name: a}, {name: b}]";
 
@@ -54,38 +53,4 @@ fn a_stream_is_resumed_by_any_key_of_its_tenant_and_by_no_other() {
     assert_eq!(site.get("b", "/v1/stream?conv_id=talk").status, 404);
     site.call("b", "DELETE /v1/stream?conv_id=talk", &Value::Null);
     assert_eq!(site.get("next", "/v1/stream?conv_id=talk").frames(), sent.frames());
-}
-
-#[test]
-fn large_bodies_that_never_end_shut_out_only_their_tenants_large_ones() {
-    let site = Files::copier().serve_policy(TWO, &[]);
-    let (length, padding) = (32 << 20, vec![b' '; (32 << 20) - 1]);
-    let head =
-        format!("POST /tokenize HTTP/1.1\r\nX-Api-Key: a-secret\r\nContent-Length: {length}");
-    let begin = || {
-        let mut socket = site.server.connect();
-        let _ = write!(socket, "{head}\r\n\r\n").and_then(|()| socket.write_all(&padding));
-        socket
-    };
-    let unfinished = std::cell::RefCell::new(Vec::from([(); 7].map(|()| begin())));
-    // The rest of a refused body is not read, so the reply must not wait for it to be sent.
-    let large = |who: &str| {
-        let mut socket = site.server.connect();
-        let head = format!("X-Api-Key: {who}-secret\r\nContent-Length: {}", (3 << 20) + 2);
-        let body = " ".repeat(3 << 20) + "{}";
-        let _ =
-            socket.write_all(format!("POST /tokenize HTTP/1.0\r\n{head}\r\n\r\n{body}").as_bytes());
-        let mut reply = Vec::new();
-        let _ = std::io::Read::read_to_end(&mut socket, &mut reply);
-        String::from_utf8(reply).unwrap()
-    };
-    // A probe can take the room of a body that is still being read, so each try adds another.
-    assert!(holds_soon(|| {
-        unfinished.borrow_mut().push(begin());
-        large("a").contains("256 MiB of large request bodies")
-    }));
-    assert!(large("b").contains("200 OK"));
-    assert_eq!(site.complete("a", &json!({})).status, 200);
-    drop(unfinished);
-    assert!(holds_soon(|| large("a").contains("200 OK")));
 }

@@ -2,6 +2,8 @@
 
 mod adapters;
 mod admin;
+#[cfg(target_os = "linux")]
+mod budget;
 mod disk;
 mod isolation;
 mod keys;

@@ -1,0 +1,72 @@
+//! When a request may take memory from its caller's share, and how long it waits for it.
+
+use std::time::Duration;
+
+use axum::body::Bytes;
+use penstock_budget::{Refusal, Reservation, Share, Tally};
+use tokio::time::timeout;
+
+const SMALL_BODY_BYTES: usize = 256 << 10;
+/// How long a request in progress waits for the caller's others to free memory.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// What new requests leave of a share, so that those in progress can finish.
+fn spare(reservation: &Reservation) -> usize {
+    reservation.limit() / 4
+}
+
+/// Holds `bytes` in all for a body. A large one leaves more, so that it cannot shut out ordinary ones.
+pub fn reserve_body(reservation: &mut Reservation, bytes: usize) -> Result<(), Refusal> {
+    let spare = if bytes > SMALL_BODY_BYTES { reservation.limit() / 3 } else { spare(reservation) };
+    reservation.try_grow_leaving(bytes.saturating_sub(reservation.bytes()), spare)
+}
+
+/// For what a request holds while it is queued and running. One that could not leave the spare room
+/// even if it were alone need not.
+pub fn reserve_to_queue(
+    share: &Share,
+    tally: &Tally,
+    bytes: usize,
+) -> Result<Reservation, Refusal> {
+    tally.trim();
+    tally.set_held_elsewhere(bytes);
+    tally.make_room(0)?;
+    let mut reservation = share.reservation();
+    let is_huge = tally.charged() + bytes > reservation.limit() / 2;
+    let spare = if is_huge { 0 } else { spare(&reservation) };
+    reservation.try_grow_leaving(bytes, spare).map(|()| reservation)
+}
+
+/// For this many bytes of keys and values.
+pub async fn reserve_transfer(share: &Share, bytes: usize) -> Result<Reservation, Refusal> {
+    let mut reservation = share.reservation();
+    let (bytes, spare) = (transfer_cost(&reservation, bytes), spare(&reservation));
+    let wait = timeout(PATIENCE, reservation.grow_leaving(bytes, spare));
+    wait.await.unwrap_or(Err(Refusal::Busy)).map(|()| reservation)
+}
+
+/// They are copied as they are gathered, sealed or opened. One sequence's can be larger than any share,
+/// so none counts as more than a part of it, and a caller moves two large ones at a time.
+pub fn transfer_cost(reservation: &Reservation, bytes: usize) -> usize {
+    bytes.saturating_mul(3).min(reservation.limit() * 3 / 10)
+}
+
+pub async fn wait_for_room(tally: &mut Tally, bytes: usize) -> Result<(), Refusal> {
+    timeout(PATIENCE, tally.wait_for_room(bytes)).await.unwrap_or(Err(Refusal::Busy))
+}
+
+/// Bytes that stay reserved for as long as any part of them is kept.
+pub fn reserved(bytes: Vec<u8>, reservation: Reservation) -> Bytes {
+    Bytes::from_owner(Reserved { bytes, _reservation: reservation })
+}
+
+struct Reserved {
+    bytes: Vec<u8>,
+    _reservation: Reservation,
+}
+
+impl AsRef<[u8]> for Reserved {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,137 @@
+//! The fields that all generating routes have, and those of a plain completion.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::unimplemented;
+use crate::read::{
+    AtLeast, Bounded, Fields, FromFields, Ignored, Json, Read, Reading, excerpt, object, refuse,
+};
+use crate::request::{GenerationOptions, Keep, Prompts, ReasoningFormat, TokenLimit};
+
+object! {
+    #[expect(dead_code, reason = "the parameter table reads logprobs")]
+    pub struct Completion {
+        /// Text, or text and token ids in any mix; or a list of such prompts.
+        prompt: Prompts,
+        /// As n_probs.
+        logprobs: Option<Count>,
+    }
+}
+
+object! {
+    #[expect(clippy::struct_excessive_bools, reason = "they are independent request fields")]
+    #[expect(dead_code, reason = "some fields are only accepted")]
+    pub struct Options {
+        /// Ignored, as a server has one model.
+        model: Ignored,
+        /// The most tokens in an answer. -1 is the server's limit.
+        limit as "n_predict" | "max_completion_tokens" | "max_tokens": Option<AtLeast<-1>>,
+        /// Answers for each prompt, up to the count of slots.
+        choices as "n_cmpl" | "n": Option<Bounded<1>>,
+        /// Answer in server-sent events.
+        stream: bool,
+        stream_options: Option<StreamOptions>,
+        /// Seconds of silence before a stream gets a comment.
+        sse_ping_interval: Option<AtLeast<-1>>,
+        /// Reuse a cached prefix. The tokens are the same either way.
+        cache_prompt: Option<bool>,
+        /// The slot to wait for. Below 0 is any.
+        id_slot: Option<AtLeast<{ i32::MIN }>>,
+        /// Tokens that a context shift keeps. -1 is the prompt.
+        n_keep: Option<AtLeast<-1>>,
+        /// Tokens that a context shift drops. 0 is half.
+        n_discard: Option<AtLeast<0>>,
+        /// End at a line that is indented less.
+        n_indent: Option<AtLeast<0>>,
+        /// End at the first line break after this long.
+        t_max_predict_ms: Option<AtLeast<-1>>,
+        /// Let the control route end the reasoning.
+        reasoning_control: bool,
+        reasoning_format: Option<FormatName>,
+        /// The paths to keep of a native result.
+        response_fields: Option<Vec<String>>,
+        return_tokens: bool,
+        return_progress: bool,
+        timings_per_token: bool,
+        verbose: bool,
+        /// Only echoed.
+        backend_sampling: bool,
+        /// Has no effect.
+        n_cache_reuse: Option<AtLeast<0>>,
+    }
+}
+
+object! {
+    pub struct StreamOptions {
+        include_usage: bool,
+    }
+}
+
+/// A field that the parameter table reads. It is declared here for its schema.
+pub struct Count;
+
+impl Read for Count {
+    fn read(_: Json) -> Reading<Self> {
+        Ok(Self)
+    }
+
+    fn schema() -> Value {
+        AtLeast::<0>::schema()
+    }
+}
+
+/// A format of reasoning, and how it was spelled.
+pub struct FormatName(pub ReasoningFormat, &'static str);
+
+impl Read for FormatName {
+    fn read(json: Json) -> Reading<Self> {
+        let name = json.string()?;
+        let format = excerpt(&name).parse().or_else(|problem: String| refuse("", problem))?;
+        let spelled = ReasoningFormat::NAMES.into_iter().find(|known| *known == name);
+        Ok(Self(format, spelled.unwrap_or_default()))
+    }
+
+    fn schema() -> Value {
+        json!({"enum": ReasoningFormat::NAMES})
+    }
+}
+
+/// The options, and `response_fields`. `default_limit` is an API's own, where the request gives none.
+pub fn read(
+    fields: &Fields,
+    max_choices: usize,
+    default_limit: Option<usize>,
+) -> Reading<(GenerationOptions, Vec<String>)> {
+    unimplemented::check(unimplemented::EVERYWHERE, fields)?;
+    let given = Options::from_fields(fields)?;
+    let name = if fields.get("n_cmpl").is_some() { "n_cmpl" } else { "n" };
+    let choices = given.choices.map_or(Ok(1), |choices| choices.up_to(name, max_choices))?;
+    let count = |number: Option<AtLeast<0>>| number.and_then(AtLeast::count).unwrap_or(0);
+    let millis = given.t_max_predict_ms.and_then(AtLeast::count).filter(|&millis| millis > 0);
+    let limit = given.limit.map_or(default_limit, AtLeast::count);
+    let options = GenerationOptions {
+        limit: limit.map_or(TokenLimit::ServerDefault, TokenLimit::AtMost),
+        choices: NonZeroUsize::new(choices as usize).unwrap_or(NonZeroUsize::MIN),
+        stream: given.stream,
+        include_usage: given.stream_options.is_some_and(|options| options.include_usage),
+        return_tokens: given.return_tokens,
+        timings_per_token: given.timings_per_token,
+        verbose: given.verbose,
+        backend_sampling: given.backend_sampling,
+        reasoning_format: given.reasoning_format.map(|format| format.1),
+        reasoning_control: given.reasoning_control,
+        cache_prompt: given.cache_prompt,
+        ping_interval: (given.sse_ping_interval)
+            .map(|seconds| Duration::from_secs(seconds.count().unwrap_or(0) as u64)),
+        return_progress: given.return_progress,
+        slot: given.id_slot.and_then(AtLeast::count),
+        keep: given.n_keep.map(|count| Keep::from(count.0)),
+        discard: count(given.n_discard),
+        min_indent: count(given.n_indent),
+        time_limit: millis.map(|millis| Duration::from_millis(millis as u64)),
+    };
+    Ok((options, given.response_fields.unwrap_or_default()))
+}

@@ -1,0 +1,146 @@
+//! Each API's body, and how it becomes a [`Request`].
+
+mod chat;
+mod conversation;
+mod embeddings;
+mod generation;
+mod messages;
+mod others;
+mod parts;
+mod responses;
+mod unimplemented;
+
+use serde_json::{Value, json};
+
+use self::conversation::{ChatOptions, Conversation};
+use self::generation::{Completion, Options};
+pub use self::others::{Control, Detokenize, Instance, Lookup, SlotFile, Tokenize};
+use crate::read::{Fields, FromFields, Object, Read, ReadError, Reading};
+use crate::request::{ChatRequest, Generation, Infill, Input, Request, Sampling, Style, Work};
+use crate::routes::Operation;
+
+/// What reading must know of the server.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub choices: usize,
+    pub embedding_width: usize,
+    /// Whether a final assistant message is continued, unless the request says so itself.
+    pub prefills: bool,
+}
+
+impl Request {
+    /// Reads the body of an operation that has [`Operation::work`].
+    pub fn read(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Self> {
+        let work = match operation {
+            Operation::OpenAiEmbeddings | Operation::Embeddings => {
+                let is_v1 = operation == Operation::OpenAiEmbeddings;
+                Work::Embed(embeddings::read(fields, is_v1, bounds.embedding_width)?)
+            }
+            Operation::Rerank => Work::Score(embeddings::read_rerank(fields)?),
+            Operation::Completion | Operation::TextCompletion | Operation::Infill => {
+                return completion(operation, fields, bounds);
+            }
+            _ => {
+                return read_conversation(operation, fields, bounds)?
+                    .request(fields, bounds.choices);
+            }
+        };
+        Ok(Self { sampling: Sampling::read(fields, |name| name == "lora")?, work })
+    }
+}
+
+impl ChatRequest {
+    /// Reads the conversation alone, for an operation that only renders or counts it.
+    pub fn read(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Self> {
+        Ok(read_conversation(operation, fields, bounds)?.chat)
+    }
+}
+
+fn completion(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Request> {
+    let input = match operation {
+        Operation::Infill => Input::Infill(Infill::from_fields(fields)?),
+        _ => Input::Prompts(Completion::from_fields(fields)?.prompt.0),
+    };
+    unimplemented::check(unimplemented::WITHOUT_CONVERSATION, fields)?;
+    let (options, response_fields) = generation::read(fields, bounds.choices, None)?;
+    let style = match operation {
+        Operation::TextCompletion => Style::Text,
+        _ => Style::Native { response_fields },
+    };
+    let work = Work::Generate(Generation { input, options, style }.into());
+    Ok(Request { sampling: Sampling::read(fields, |_| true)?, work })
+}
+
+fn read_conversation(
+    operation: Operation,
+    fields: &Fields,
+    bounds: Bounds,
+) -> Reading<Conversation> {
+    let before = fields.tally.charged();
+    let draft = match operation {
+        Operation::Chat | Operation::CountChat | Operation::ApplyTemplate => chat::read(fields)?,
+        Operation::Messages | Operation::CountMessages => messages::read(fields)?,
+        Operation::Responses | Operation::CountResponses => responses::read(fields)?,
+        _ => return Err(ReadError::Body(format!("{operation:?} takes no conversation"))),
+    };
+    let mut conversation = Conversation::new(draft, fields, bounds.prefills)?;
+    conversation.chat.bytes = fields.tally.charged() - before;
+    Ok(conversation)
+}
+
+/// The name of its body's schema, among [`schemas`].
+pub fn body_schema(operation: Operation) -> Option<&'static str> {
+    Some(match operation {
+        Operation::Chat | Operation::CountChat | Operation::ApplyTemplate => "Chat",
+        Operation::Completion | Operation::TextCompletion => "Completion",
+        Operation::Responses | Operation::CountResponses => "Responses",
+        Operation::Messages | Operation::CountMessages => "Messages",
+        Operation::Embeddings | Operation::OpenAiEmbeddings => "Embeddings",
+        Operation::Infill => "Infill",
+        Operation::Control => "Control",
+        Operation::Rerank => "Rerank",
+        Operation::Tokenize => "Tokenize",
+        Operation::Detokenize => "Detokenize",
+        Operation::Declaration => "Sampling",
+        Operation::SlotAction => "SlotFile",
+        Operation::SetAdapters => "Adapters",
+        Operation::LookUpStreams => "Lookup",
+        _ => return None,
+    })
+}
+
+/// The schemas of all bodies, as an `OpenAPI` document's components.
+pub fn schemas() -> Object {
+    use unimplemented::{ONE_ANSWER, WITHOUT_CONVERSATION, schema as refused};
+    let named = |name| json!({"$ref": format!("#/components/schemas/{name}")});
+    let generating =
+        |own: &[Value]| json!({"allOf": [joined(own), named("Generation"), named("Sampling")]});
+    let (options, one_answer) = (ChatOptions::schema, || refused(ONE_ANSWER));
+    let (messages, responses) = (messages::schemas(), responses::schemas());
+    let schemas = [
+        ("Sampling", Sampling::schema()),
+        ("Generation", joined(&[Options::schema(), refused(unimplemented::EVERYWHERE)])),
+        ("Completion", generating(&[Completion::schema(), refused(WITHOUT_CONVERSATION)])),
+        ("Infill", generating(&[Infill::schema(), refused(WITHOUT_CONVERSATION)])),
+        ("Chat", generating(&[options(), chat::Body::schema()])),
+        ("Messages", generating(&[options(), one_answer(), joined(&messages)])),
+        ("Responses", generating(&[options(), one_answer(), joined(&responses)])),
+        ("Embeddings", embeddings::Embeddings::schema()),
+        ("Rerank", embeddings::Rerank::schema()),
+        ("Tokenize", Tokenize::schema()),
+        ("Detokenize", Detokenize::schema()),
+        ("Control", Control::schema()),
+        ("SlotFile", SlotFile::schema()),
+        ("Adapters", Sampling::adapters_schema()),
+        ("Lookup", Lookup::schema()),
+    ];
+    schemas.into_iter().map(|(name, schema)| (name.into(), schema)).collect()
+}
+
+/// One object with the fields of all `parts`.
+fn joined(parts: &[Value]) -> Value {
+    let required = parts.iter().filter_map(|part| part["required"].as_array()).flatten();
+    let properties = parts.iter().filter_map(|part| part["properties"].as_object()).flatten();
+    let properties: Object = properties.map(|(name, it)| (name.clone(), it.clone())).collect();
+    json!({"type": "object", "required": required.collect::<Vec<_>>(), "properties": properties})
+}

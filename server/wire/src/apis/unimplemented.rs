@@ -1,0 +1,55 @@
+//! Request fields that other servers know and Penstock does not implement.
+
+use serde_json::{Value, json};
+
+use crate::read::{Fields, Object, Reading, refuse};
+
+/// Each field, and as JSON the values that ask for nothing and so are accepted.
+pub type Table = &'static [(&'static str, &'static [&'static str])];
+
+pub const EVERYWHERE: Table = &[
+    ("best_of", &["1"]),
+    ("chat_format", &["0"]),
+    ("chat_parser", &[r#""""#]),
+    ("suffix", &[r#""""#]),
+];
+
+pub const WITHOUT_CONVERSATION: Table = &[
+    ("echo", &["false"]),
+    ("parse_tool_calls", &["true", "false"]),
+    ("tool_choice", &[r#""none""#, r#""auto""#]),
+    ("tools", &["[]"]),
+];
+
+/// For the APIs that have one answer, and no place for probabilities or progress.
+pub const ONE_ANSWER: Table = &[
+    ("logprobs", &["false"]),
+    ("n", &["1"]),
+    ("n_cmpl", &["1"]),
+    ("n_probs", &["0"]),
+    ("return_progress", &["false"]),
+    ("top_logprobs", &["0"]),
+];
+
+pub fn check(table: Table, fields: &Fields) -> Reading<()> {
+    for (name, accepted) in table {
+        let Some(sent) = fields.get(name) else { continue };
+        let is_spaced = sent.text.starts_with('[');
+        let letters = || sent.text.chars().filter(|letter| !(is_spaced && letter.is_whitespace()));
+        if !accepted.iter().any(|value| letters().eq(value.chars())) {
+            return refuse(
+                name,
+                format!("is not implemented; leave it out or send {}", accepted[0]),
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn schema(table: Table) -> Value {
+    let property = |&(name, accepted): &(&str, &[&str])| {
+        let values = accepted.iter().filter_map(|text| text.parse::<Value>().ok());
+        (name.into(), json!({"enum": values.collect::<Value>(), "description": "Not implemented."}))
+    };
+    json!({"properties": table.iter().map(property).collect::<Object>()})
+}

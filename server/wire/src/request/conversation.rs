@@ -1,0 +1,132 @@
+//! A conversation, whichever API it came through.
+
+use std::str::FromStr;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::read::Object;
+
+/// What a chat request says besides how to sample.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChatRequest {
+    pub messages: Vec<ChatMessage>,
+    /// The start of the answer: a trailing assistant message, which `messages` leaves out.
+    pub prefill: Option<ChatMessage>,
+    /// Whether the prefill's reasoning is over, even if it has no content yet.
+    pub continues_content: bool,
+    pub add_generation_prompt: bool,
+    /// Further variables for the template.
+    pub template_arguments: Object,
+    pub tools: Vec<Tool>,
+    pub tool_choice: ToolChoice,
+    pub parallel_tool_calls: Option<bool>,
+    /// Whether calls are taken out of the answer's text.
+    pub parse_tool_calls: bool,
+    pub reasoning_format: Option<ReasoningFormat>,
+    /// The memory that all this was charged.
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ChatMessage {
+    pub role: String,
+    pub content: String,
+    /// Templates differ in how they want these.
+    #[serde(skip)]
+    pub tool_calls: Vec<EarlierCall>,
+    /// `name`, `tool_call_id` and the like, which some templates read.
+    #[serde(flatten)]
+    pub rest: Object,
+}
+
+/// A call that an assistant message made.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EarlierCall {
+    pub id: String,
+    pub name: String,
+    pub arguments: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    /// The JSON schema of its arguments.
+    pub parameters: Object,
+    /// Whether to refuse a schema that cannot be enforced in full.
+    pub strict: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ToolChoice {
+    Auto,
+    None,
+    Required,
+    Named(String),
+}
+
+/// Where a model's reasoning goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReasoningFormat {
+    /// It stays in `content`.
+    None,
+    /// It moves to `reasoning_content`.
+    Deepseek,
+}
+
+impl ChatMessage {
+    pub fn new(role: &str, content: String) -> Self {
+        Self { role: role.into(), content, tool_calls: Vec::new(), rest: Object::new() }
+    }
+
+    pub fn reasoning(&self) -> &str {
+        self.text("reasoning_content")
+    }
+
+    /// The id of the call that it is the result of.
+    pub fn call_id(&self) -> &str {
+        self.text("tool_call_id")
+    }
+
+    fn text(&self, key: &str) -> &str {
+        self.rest.get(key).and_then(Value::as_str).unwrap_or_default()
+    }
+}
+
+impl ToolChoice {
+    pub fn allows(&self, function: &str) -> bool {
+        match self {
+            Self::Auto | Self::Required => true,
+            Self::None => false,
+            Self::Named(name) => name == function,
+        }
+    }
+
+    pub fn demands_a_call(&self) -> bool {
+        matches!(self, Self::Required | Self::Named(_))
+    }
+}
+
+impl ReasoningFormat {
+    pub(crate) const NAMES: [&str; 4] = ["none", "auto", "deepseek", "deepseek-legacy"];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Deepseek => "deepseek",
+        }
+    }
+}
+
+impl FromStr for ReasoningFormat {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "none" => Ok(Self::None),
+            _ if Self::NAMES.contains(&name) => Ok(Self::Deepseek),
+            _ => Err(format!("must be none, auto, deepseek or deepseek-legacy, but is {name:?}")),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The one request that every API's body is read into.
+
+mod conversation;
+mod options;
+mod prompt;
+mod sampling;
+
+use serde_json::value::RawValue;
+
+pub use self::conversation::{
+    ChatMessage, ChatRequest, EarlierCall, ReasoningFormat, Tool, ToolChoice,
+};
+pub use self::options::{GenerationOptions, Keep, TokenLimit};
+pub(crate) use self::prompt::Prompts;
+pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
+pub use self::sampling::Sampling;
+
+pub struct Request {
+    /// Work that draws no token sets only the adapters.
+    pub sampling: Sampling,
+    pub work: Work,
+}
+
+pub enum Work {
+    Generate(Box<Generation>),
+    Embed(EmbeddingRequest),
+    Score(RerankRequest),
+}
+
+pub struct Generation {
+    pub input: Input,
+    pub options: GenerationOptions,
+    pub style: Style,
+}
+
+pub enum Input {
+    Prompts(Vec<Prompt>),
+    Infill(Infill),
+    Conversation(ChatRequest),
+}
+
+/// The API that words the reply, with what only that API asks of it.
+pub enum Style {
+    Native {
+        /// The paths to keep of a result. With none, all are kept.
+        response_fields: Vec<String>,
+    },
+    Text,
+    Chat {
+        /// Whether a stream leaves out the message that the client asked to continue.
+        hides_prefill: bool,
+    },
+    Messages,
+    Responses(Repeated),
+}
+
+/// The fields of a request that the Responses API sends back as they came.
+pub struct Repeated {
+    pub parallel_tool_calls: Box<RawValue>,
+    pub tool_choice: Box<RawValue>,
+    pub tools: Box<RawValue>,
+}
+
+pub struct EmbeddingRequest {
+    /// `input` or `content`.
+    pub field: &'static str,
+    pub inputs: Vec<Prompt>,
+    /// Whether the reply is in `OpenAI`'s form.
+    pub is_openai: bool,
+    pub base64: bool,
+    /// `embd_normalize`.
+    pub norm: Option<i32>,
+    /// How many leading numbers of each embedding to keep.
+    pub dimensions: Option<usize>,
+    pub model: Option<String>,
+}
+
+pub struct RerankRequest {
+    pub query: String,
+    pub documents: Vec<String>,
+    pub top_n: usize,
+    /// Whether it has `texts`, as a request to Text Embeddings Inference does.
+    pub is_tei: bool,
+    pub return_text: bool,
+    pub model: Option<String>,
+}

@@ -1,0 +1,104 @@
+//! Prompts, as text and token ids.
+
+use serde_json::Value;
+
+use crate::read::{AtLeast, Json, Kind, Read, Reading, any_of, excerpt, list_of, object, refuse};
+
+/// Text and token ids, in any mix.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Prompt(pub Vec<PromptPart>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PromptPart {
+    Text(String),
+    Tokens(Vec<u32>),
+}
+
+/// One prompt or several. An array with no id at its top level holds several.
+pub struct Prompts(pub Vec<Prompt>);
+
+object! {
+    pub struct Infill {
+        input_prefix: Prompt,
+        input_suffix: Prompt,
+        /// What has been typed at the cursor.
+        prompt: Option<String>,
+        input_extra: Option<Vec<InfillFile>>,
+    }
+}
+
+object! {
+    pub struct InfillFile {
+        filename: Option<String>,
+        text: String,
+    }
+}
+
+impl Prompt {
+    fn add(&mut self, part: Json) -> Reading<()> {
+        match part.kind() {
+            Kind::String => Ok(part.push(&mut self.0, PromptPart::Text(String::read(part)?))?),
+            Kind::Number => {
+                let Ok(id) = part.text.parse() else {
+                    return refuse("", format!("{} is not a token id", excerpt(part.text)));
+                };
+                if let Some(PromptPart::Tokens(ids)) = self.0.last_mut() {
+                    return Ok(part.push(ids, id)?);
+                }
+                let mut ids = Vec::new();
+                part.push(&mut ids, id)?;
+                Ok(part.push(&mut self.0, PromptPart::Tokens(ids))?)
+            }
+            _ => part.wrong_type("made of strings and token ids"),
+        }
+    }
+}
+
+/// A string, an array of strings and ids, or `{prompt_string}`.
+impl Read for Prompt {
+    fn read(json: Json) -> Reading<Self> {
+        let mut prompt = Self::default();
+        match json.kind() {
+            Kind::String => prompt.add(json)?,
+            Kind::Array => json.items(|part| prompt.add(part))?,
+            Kind::Object => {
+                let fields = json.fields()?;
+                if let Some(media) =
+                    fields.get("multimodal_data").filter(|it| it.kind() == Kind::Array)
+                {
+                    media.items(|_| refuse("", "multimodal_data is not implemented"))?;
+                }
+                match fields.get("prompt_string").filter(|text| text.kind() == Kind::String) {
+                    Some(text) => prompt.add(text)?,
+                    None => return refuse("", "an object needs a string in prompt_string"),
+                }
+            }
+            _ => return json.wrong_type("a string or an array"),
+        }
+        Ok(prompt)
+    }
+
+    fn schema() -> Value {
+        any_of([String::schema(), list_of(any_of([String::schema(), AtLeast::<0>::schema()]))])
+    }
+}
+
+impl Read for Prompts {
+    fn read(json: Json) -> Reading<Self> {
+        let has_id = |item: Json| if item.kind() == Kind::Number { refuse("", "") } else { Ok(()) };
+        if json.items(has_id).is_err() {
+            return Ok(Self(vec![Prompt::read(json)?]));
+        }
+        let mut prompts = Vec::new();
+        json.items(|item| Ok(json.push(&mut prompts, Prompt::read(item)?)?))?;
+        if prompts.is_empty() {
+            refuse("", "must not be an empty array")
+        } else {
+            Ok(Self(prompts))
+        }
+    }
+
+    fn schema() -> Value {
+        any_of([Prompt::schema(), list_of(Prompt::schema())])
+    }
+}
