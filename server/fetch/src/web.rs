@@ -129,6 +129,10 @@ impl<'a> Web<'a> {
     pub fn post_form(&self, url: &Url, fields: &[(&str, &str)]) -> Result<Response, Failure> {
         let form =
             url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.post_encoded(url, form.as_bytes())
+    }
+
+    pub fn post_encoded(&self, url: &Url, form: &[u8]) -> Result<Response, Failure> {
         let request =
             Request::post(url.as_str()).header("content-type", "application/x-www-form-urlencoded");
         self.run(url, request.body(form).map_err(permanent)?, Some(SHORT_BODY_TIMEOUT))

@@ -37,8 +37,8 @@ pub(super) fn error_code(url: &Url, answer: Response) -> String {
     element(&body, "Code").filter(|code| is_name(code)).unwrap_or_default().to_owned()
 }
 
-/// The text of an element that needs no escapes, as codes and keys do not.
-pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+/// The text of an element that needs no escapes, as a code does not.
+fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     let (_, rest) = xml.split_once(&format!("<{name}>"))?;
     Some(rest.split_once('<')?.0.trim())
 }

@@ -53,18 +53,27 @@ fn with_no_credentials_the_request_is_anonymous_and_no_other_host_is_asked() {
     assert_eq!(proxy.requests().len(), 0);
 }
 
+fn sts_error(code: &str) -> String {
+    format!(
+        "<ErrorResponse><Error><Code>{code}</Code><Message>No.</Message></Error></ErrorResponse>"
+    )
+}
+
 #[test]
 fn a_web_identity_is_exchanged_once_for_a_session() {
     let service = Stub::start(|request| match &*request.method {
         "POST" if request.body.contains("WebIdentityToken=a.b.c") => Reply::new(
             200,
-            "<Credentials><AccessKeyId>ID</AccessKeyId><SecretAccessKey>S</SecretAccessKey>\
-             <SessionToken>\n SESSION\n</SessionToken></Credentials>",
+            "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult>\
+             <Credentials><AccessKeyId>ID</AccessKeyId><SecretAccessKey>S</SecretAccessKey>\
+             <SessionToken>\n SESSION\n</SessionToken>\
+             <Expiration>2999-01-01T00:00:00Z</Expiration></Credentials>\
+             </AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>",
         ),
         "POST" if request.body.contains("WebIdentityToken=unlucky") => {
-            Reply::new(400, "<Error><Code>IDPCommunicationError</Code></Error>")
+            Reply::new(400, sts_error("IDPCommunicationError"))
         }
-        "POST" => Reply::new(400, "<Error><Code>InvalidIdentityToken</Code></Error>"),
+        "POST" => Reply::new(400, sts_error("InvalidIdentityToken")),
         _ => Reply::file(&contents("a"), request.start()),
     });
     let user =
@@ -76,6 +85,7 @@ fn a_web_identity_is_exchanged_once_for_a_session() {
     user.is_refused("s3://b/a.gguf", "may not assume arn:reader (InvalidIdentityToken)");
     fs::write(&token, "unlucky").unwrap();
     user.must_wait("s3://b/a.gguf", "IDPCommunicationError");
+    user.with("ALL_PROXY", "socks://a").is_refused("s3://b/a.gguf", "ALL_PROXY must be");
     service.requests();
 
     fs::write(&token, "a.b.c\n").unwrap();
