@@ -144,6 +144,9 @@ bench: release ## Race llama.cpp on the same model file (see server/bench/README
 bench-memory: release ## Measure the peak memory of a model of 8 billion weights
 	$(BENCH) memory
 
+bench-tenants: release ## Time one tenant and /health beside another's floods (see docs/limits.md)
+	$(BENCH) tenants
+
 bench-sampler: ## Time the samplers on a large vocabulary
 	$(TEST) --bench sampler
 

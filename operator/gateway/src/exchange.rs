@@ -158,9 +158,9 @@ impl Exchange {
             return Ok(());
         }
         let (history, now) = (&mut self.history, Instant::now());
-        let state = lock(&lease.server.state);
-        let (company, is_draining) = (state.company(), state.is_draining());
-        drop(state);
+        let server = lock(&lease.server.state);
+        let (company, is_draining) = (server.company(), server.is_draining());
+        drop(server);
         let was_resent = history.lost.replace((lease.server.id, now)).is_some();
         if is_draining && fault == Fault::Broke {
             self.cancel_trial();

@@ -147,9 +147,9 @@ async fn read_body(body: Body, share: &Share) -> Result<Bytes, Refusal> {
         if length > MAX_BODY_BYTES {
             return Err(Refusal::BodyTooLarge);
         }
-        let spare = spare(buffer.limit(), length);
-        buffer.reserve(more, spare)?;
-        buffer.push(&std::mem::take(&mut chunk), spare)?;
+        let left = spare(buffer.limit(), length);
+        buffer.reserve(more, left)?;
+        buffer.push(&std::mem::take(&mut chunk), left)?;
         let Some(next) = chunks.next().await else { return Ok(buffer.freeze()) };
         chunk = next.map_err(|cause| Refusal::broken_body(&cause))?;
         more = chunk.len();

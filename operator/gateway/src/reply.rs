@@ -75,15 +75,15 @@ pub async fn collect(
     share: &Share,
 ) -> Result<Collected, Fault> {
     let mut buffer = Buffer::new(share);
-    let spare = buffer.limit() / 2;
-    if buffer.reserve(body.size_hint().lower().min(u32::MAX.into()) as usize, spare).is_err() {
+    let half = buffer.limit() / 2;
+    if buffer.reserve(body.size_hint().lower().min(u32::MAX.into()) as usize, half).is_err() {
         return Ok(Collected::Begun(Default::default()));
     }
     loop {
         let chunk = lease.read(body).await?;
         lease.note_answer();
         let Some(chunk) = chunk else { return Ok(Collected::Whole(buffer.freeze())) };
-        if buffer.push(&chunk, spare).is_err() {
+        if buffer.push(&chunk, half).is_err() {
             return Ok(Collected::Begun([buffer.freeze(), chunk]));
         }
     }

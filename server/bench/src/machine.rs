@@ -60,7 +60,7 @@ pub fn require<const N: usize>(needs: [Needed<'_>; N]) -> Result<[PathBuf; N]> {
     };
     let complaints: Vec<_> = needs.iter().filter_map(complaint).collect();
     if !complaints.is_empty() {
-        bail!("{}\nbench/README.md says how to get each", complaints.join("\n       "));
+        bail!("{}\nserver/bench/README.md says how to get each", complaints.join("\n       "));
     }
     // A bare name would otherwise be looked up in PATH.
     Ok(needs.map(|need| Path::new(".").join(need.path.expect("a missing path is a complaint"))))

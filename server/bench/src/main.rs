@@ -6,6 +6,7 @@ mod parity;
 mod race;
 mod server;
 mod stats;
+mod tenants;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,8 @@ enum Command {
     Parity(parity::Options),
     /// Serve a large random model, and compare peak memory with its size; exit 1 on a miss
     Memory(machine::Programs),
+    /// Time one tenant and /health beside another's floods; exit 1 on a miss
+    Tenants(tenants::Options),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
         Command::Race(options) => race::run(&options).map(|()| true),
         Command::Parity(options) => parity::run(&options),
         Command::Memory(programs) => memory::run(&programs),
+        Command::Tenants(options) => tenants::run(&options),
     };
     match outcome {
         Ok(true) => ExitCode::SUCCESS,

@@ -1,7 +1,7 @@
 //! A server process of either kind, and requests to it.
 
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 const PATIENCE: Duration = Duration::from_mins(15);
+/// Every request has it, and a server that needs none ignores it.
+pub const KEY: &str = "bench";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Engine {
@@ -24,7 +26,7 @@ pub struct Server {
     process: Child,
     log: NamedTempFile,
     agent: ureq::Agent,
-    url: String,
+    address: SocketAddr,
 }
 
 /// A streamed completion, by the client's clock.
@@ -59,7 +61,8 @@ impl Server {
         threads: usize,
         flags: &str,
     ) -> Result<Self> {
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let port = address.port();
         let alias = format!("bench-{}-{port}", std::process::id());
         let log = NamedTempFile::new()?;
         let mut command = Command::new(program);
@@ -87,8 +90,7 @@ impl Server {
             .http_status_as_error(false)
             .max_idle_connections(0)
             .timeout_global(Some(PATIENCE));
-        let url = format!("http://127.0.0.1:{port}");
-        let mut server = Self { process, log, agent: config.build().into(), url };
+        let mut server = Self { process, log, agent: config.build().into(), address };
         server
             .await_ready(&alias)
             .with_context(|| format!("{} did not start", program.display()))?;
@@ -105,7 +107,7 @@ impl Server {
                 let lines: Vec<_> = log.lines().collect();
                 bail!("{status}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"));
             }
-            let models = self.agent.get(format!("{}/v1/models", self.url)).call();
+            let models = self.agent.get(self.url("/v1/models")).header("x-api-key", KEY).call();
             let listing = models.and_then(|mut response| response.body_mut().read_to_string());
             if listing.is_ok_and(|listing| listing.contains(alias)) {
                 return Ok(());
@@ -113,6 +115,14 @@ impl Server {
             std::thread::sleep(Duration::from_millis(5));
         }
         bail!("it was not ready within {PATIENCE:?}")
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub fn process_id(&self) -> u32 {
@@ -157,8 +167,11 @@ impl Server {
     }
 
     fn send(&self, path: &str, body: &Value) -> Result<ureq::Body> {
-        let request =
-            self.agent.post(format!("{}{path}", self.url)).content_type("application/json");
+        let request = self
+            .agent
+            .post(self.url(path))
+            .header("x-api-key", KEY)
+            .content_type("application/json");
         let (head, mut answer) =
             request.send(body.to_string()).with_context(|| format!("POST {path}"))?.into_parts();
         ensure!(

@@ -56,7 +56,7 @@ impl Engine {
             embedding_width: model.info().embedding_width.max(model.info().classes),
             longest_draft: config.speculation.longest_draft(),
         });
-        let (stats, (inbox, arrivals)) = (SharedStats::default(), mpsc::channel());
+        let (shared, (inbox, arrivals)) = (SharedStats::default(), mpsc::channel());
         let (cost, cores) =
             (row_cost(model), thread::available_parallelism().map_or(1, Into::into));
         let mut state = State {
@@ -65,11 +65,11 @@ impl Engine {
             cost,
             report: Report::default(),
             pool: Pool::new(cores).map_err(EngineError::Thread)?,
-            watchdog: Watchdog::start(config.stuck_after, stats.clone())
+            watchdog: Watchdog::start(config.stuck_after, shared.clone())
                 .map_err(EngineError::Thread)?,
             inbox: arrivals,
             messages: Vec::new(),
-            stats: stats.clone(),
+            stats: shared.clone(),
             arrived: Vec::new(),
         };
         state.report.stats.kv_blocks = info.backend.kv.blocks;
@@ -95,7 +95,7 @@ impl Engine {
             }
         };
         thread::Builder::new().name("engine".into()).spawn(serve).map_err(EngineError::Thread)?;
-        Ok(Self { info, vocabulary, adapters, inbox, stats, requests: Arc::default() })
+        Ok(Self { info, vocabulary, adapters, inbox, stats: shared, requests: Arc::default() })
     }
 
     /// The bytes that [`Self::submit`] reserves, for the answers and their unread events. Keys and

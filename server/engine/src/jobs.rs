@@ -94,7 +94,7 @@ struct Totals {
 pub struct Jobs {
     /// The most answers of one request that the scheduler has at once.
     slots: usize,
-    jobs: BTreeMap<u64, Job>,
+    by_id: BTreeMap<u64, Job>,
     totals: BTreeMap<TenantId, Totals>,
     /// Paused requests that may still have slots, with when they must leave them.
     pausing: BTreeMap<u64, Instant>,
@@ -104,12 +104,12 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn new(slots: usize) -> Self {
-        let (jobs, totals, pausing) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        Self { slots, jobs, totals, pausing, over: BTreeSet::new() }
+        let (by_id, totals, pausing) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        Self { slots, by_id, totals, pausing, over: BTreeSet::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty()
+        self.by_id.is_empty()
     }
 
     /// Each tenant's answers that have not ended.
@@ -121,7 +121,7 @@ impl Jobs {
     pub fn add(&mut self, job: Job, scheduler: &mut Scheduler<Task>, report: &mut Report) {
         let id = job.id;
         self.totals.entry(job.tenant).or_default().unfinished += job.unfinished;
-        self.jobs.insert(id, job);
+        self.by_id.insert(id, job);
         self.start_answers(id, scheduler, report);
     }
 
@@ -170,7 +170,7 @@ impl Jobs {
     /// Sends the events that have been accounted for, and pauses the requests that are too far ahead.
     pub fn deliver(&mut self, scheduler: &mut Scheduler<Task>, report: &mut Report) {
         for ((id, answer), event) in report.events.drain(..) {
-            let Some(job) = self.jobs.get_mut(&id) else { continue };
+            let Some(job) = self.by_id.get_mut(&id) else { continue };
             job.outbox.send(answer, event);
             if !job.is_paused && job.unfinished > 0 && job.outbox.is_full() {
                 job.is_paused = true;
@@ -189,7 +189,7 @@ impl Jobs {
             has_changed = true;
         }
         let over: Vec<_> =
-            take(&mut self.over).iter().filter_map(|id| self.jobs.remove(id)).collect();
+            take(&mut self.over).iter().filter_map(|id| self.by_id.remove(id)).collect();
         for job in over {
             scheduler.remove_request(job.tenant, job.id, Task::end);
             if self.totals.get(&job.tenant).is_some_and(|totals| totals.unfinished == 0) {
@@ -204,7 +204,7 @@ impl Jobs {
     }
 
     fn find(&mut self, id: u64) -> Option<(&mut Job, &mut Totals)> {
-        let job = self.jobs.get_mut(&id)?;
+        let job = self.by_id.get_mut(&id)?;
         let totals = self.totals.entry(job.tenant).or_default();
         Some((job, totals))
     }

@@ -63,3 +63,21 @@ impl Watchdog {
 fn lock(watch: &Mutex<Watch>) -> MutexGuard<'_, Watch> {
     watch.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_rest_nor_a_long_step_is_a_fault_and_a_late_one_is() {
+        let (stats, patience) = (SharedStats::default(), Duration::from_millis(20));
+        let watchdog = Watchdog::start(patience, stats.clone()).unwrap();
+        thread::sleep(5 * patience);
+        watchdog.expect(3600.0);
+        thread::sleep(5 * patience);
+        assert_eq!(stats.read().failure, None);
+
+        watchdog.expect(0.0);
+        pollster::block_on(stats.failed());
+    }
+}

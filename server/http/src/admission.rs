@@ -56,7 +56,7 @@ impl Admission {
         } else {
             let caller = self.access.admit(request.headers())?;
             let claim = request.extensions_mut().remove::<Claim>().expect("the port adds one");
-            claim.take(caller.identity(), caller.share()).map_err(refuse_connection)?;
+            claim.take(caller.identity(), caller.share()).map_err(|it| refuse_connection(&it))?;
             caller
         };
         *request.uri_mut() = uri.ok_or(ApiError::NotFound)?;
@@ -71,7 +71,7 @@ impl Admission {
     }
 }
 
-fn refuse_connection(refusal: ClaimError) -> ApiError {
+fn refuse_connection(refusal: &ClaimError) -> ApiError {
     match refusal {
         ClaimError::Full(_) => ApiError::Busy(refusal.to_string()),
         ClaimError::Memory(cause) => {

@@ -119,9 +119,10 @@ fn streamed<D: Dialect>(job: Job, dialect: D) -> Response {
         ("cache-control", "no-cache"),
         ("x-accel-buffering", "no"),
     ];
-    let (headers, replay) = ((headers, relay.header()), Replay::new(running, relay));
+    let headers = (headers, relay.header());
     let ping_interval = job.common.options.ping_interval.filter(|interval| !interval.is_zero());
-    let first = Some(Box::new(Streaming { replay, dialect, running, job }));
+    let first =
+        Some(Box::new(Streaming { replay: Replay::new(running, relay), dialect, running, job }));
     let chunks =
         stream::unfold(first, |state| async move { state?.next().await }).flat_map(stream::iter);
     let chunks = with_pings(chunks, ping_interval.unwrap_or(Duration::MAX));

@@ -33,15 +33,15 @@ pub fn reserve_to_queue(
     tally.make_room(0)?;
     let mut reservation = share.reservation();
     let is_huge = tally.charged() + bytes > reservation.limit() / 2;
-    let spare = if is_huge { 0 } else { spare(&reservation) };
-    reservation.try_grow_leaving(bytes, spare).map(|()| reservation)
+    let left = if is_huge { 0 } else { spare(&reservation) };
+    reservation.try_grow_leaving(bytes, left).map(|()| reservation)
 }
 
 /// For this many bytes of keys and values.
 pub async fn reserve_transfer(share: &Share, bytes: usize) -> Result<Reservation, Refusal> {
     let mut reservation = share.reservation();
-    let (bytes, spare) = (transfer_cost(&reservation, bytes), spare(&reservation));
-    let wait = timeout(PATIENCE, reservation.grow_leaving(bytes, spare));
+    let (bytes, left) = (transfer_cost(&reservation, bytes), spare(&reservation));
+    let wait = timeout(PATIENCE, reservation.grow_leaving(bytes, left));
     wait.await.unwrap_or(Err(Refusal::Busy)).map(|()| reservation)
 }
 

@@ -63,8 +63,6 @@ mod tests {
     use penstock_model::{Model, ModelOptions};
     use penstock_testkit::{Encoding, TinyModel};
 
-    use super::*;
-
     #[test]
     fn all_that_changes_the_logits_changes_the_digest() {
         let tiny = TinyModel::random(1);

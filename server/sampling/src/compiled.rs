@@ -133,9 +133,9 @@ fn table_bytes(settings: &Settings, vocabulary: &Vocabulary) -> usize {
         + logit_bias.capacity() * size_of::<LogitBias>()
         + settings.json_schema.0.as_ref().map_or(0, json_size::in_memory);
 
-    let biased = logit_bias.iter().map(|bias| biased_text(bias).map_or(1, |text| text.len() + 1));
+    let tokens = logit_bias.iter().map(|bias| biased_text(bias).map_or(1, |text| text.len() + 1));
     let masked = vocabulary.end_tokens().len() + vocabulary.suppressed_tokens().len();
-    let biases = (biased.sum::<usize>() + masked).min(vocabulary.size()) * BIASED_TOKEN_BYTES;
+    let biases = (tokens.sum::<usize>() + masked).min(vocabulary.size()) * BIASED_TOKEN_BYTES;
     let dry = if uses_dry(settings) { Breakers::cost(breakers, vocabulary.size()) } else { 0 };
     let forced = 2 * size_of::<u32>() * settings.reasoning_budget_message.len();
     BASE_BYTES + own + biases + dry + forced + StopStrings::cost(stop)

@@ -41,9 +41,9 @@ fn unschedulable(world: &World, pod: &Pod, spec: &InferenceServiceSpec) -> Optio
     }
     let holders = &world.gpu_holders;
     if let Some(gpu) = lacking_gpu(pod).filter(|_| !holders.is_empty()) {
-        let named = holders.iter().take(HOLDERS_NAMED);
-        let named: Vec<_> = named.map(|pod| format!("{}/{pod}", world.owner.namespace)).collect();
-        let mut names = named.join(", ");
+        let first = holders.iter().take(HOLDERS_NAMED);
+        let first: Vec<_> = first.map(|pod| format!("{}/{pod}", world.owner.namespace)).collect();
+        let mut names = first.join(", ");
         if holders.len() > HOLDERS_NAMED {
             names = format!("{names} and {} more", holders.len() - HOLDERS_NAMED);
         }

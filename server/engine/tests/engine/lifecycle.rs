@@ -1,5 +1,9 @@
 //! How requests end, and what they leave behind.
 
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use penstock_cpu::CpuOptions;
 use penstock_engine::{
     DraftModel, Engine, EngineConfig, Event, FinishReason, RequestError, SamplingError,
 };
@@ -8,6 +12,7 @@ use penstock_testkit::{Encoding, TinyModel, vocabulary};
 use serde_json::json;
 
 use crate::support::{Case, count, finish, next, open, request, run, start, submit};
+use crate::watched::Watched;
 
 /// Greedy decoding goes on with `,2;3.1,2;3.` and so on.
 fn counting() -> (Model, Vec<u32>) {
@@ -68,6 +73,38 @@ fn a_client_that_leaves_gives_up_its_slot_or_its_place_in_the_queue() {
     let stats = engine.stats();
     assert_eq!((stats.running, stats.waiting, stats.kv_blocks_held), (0, 0, 0));
     assert!(stats.longest_sequence < engine.info().context_size, "one ran to its end");
+}
+
+#[test]
+fn an_unread_answer_leaves_its_slot_and_goes_on_later_with_the_same_tokens() {
+    let (model, prompt) = counting();
+    for asynchronous in [false, true] {
+        let engine =
+            start(&model, |config| (config.slots, config.asynchronous) = (count(1), asynchronous));
+        let wide = request(&prompt, &json!({"seed": 1, "n_probs": 128, "ignore_eos": true}), 300);
+        let unread = submit(&engine, &wide).unwrap();
+        let expected = run(&engine, &wide).0;
+        let ahead = engine.stats().generated_tokens - 300;
+        assert!((1..100).contains(&ahead), "it ran {ahead} tokens ahead of its reader");
+        assert_eq!(finish(unread).0, expected);
+    }
+}
+
+#[test]
+fn a_step_that_never_ends_fails_the_engine_and_its_requests() {
+    let (model, prompt) = counting();
+    let batches = Arc::new(Mutex::default());
+    let engine = start(&model, |config| {
+        config.device = Some(Arc::new(Watched(CpuOptions::default(), batches.clone())));
+        config.stuck_after = Duration::from_millis(200);
+    });
+    let _no_step_can_begin = batches.lock().unwrap();
+    let mut events = submit(&engine, &request(&prompt, &json!({}), 1)).unwrap();
+    let Some(Event::Failed(RequestError::Stopped(cause))) = next(&mut events) else {
+        panic!("the request did not fail")
+    };
+    assert!(cause.contains("no progress"), "{cause}");
+    assert_eq!(engine.stats().failure, Some(cause));
 }
 
 #[test]

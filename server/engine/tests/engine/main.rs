@@ -7,3 +7,4 @@ mod lifecycle;
 mod slow_draws;
 mod support;
 mod transfers;
+mod watched;

@@ -41,6 +41,17 @@ fn a_costly_grammar_sits_out_steps_while_others_go_on() {
 }
 
 #[test]
+fn a_step_waits_once_for_many_slow_draws() {
+    let (model, engine) = engine(|config| config.slots = count(33));
+    let costly = greedy(&model, &costly_grammar(), 4000);
+    let _costly: Vec<_> = (0..32).map(|_| submit(&engine, &costly).unwrap()).collect();
+    run(&engine, &greedy(&model, "", 200));
+    // If a step waited for each draw in turn, every step would give each of them a token.
+    let beside = engine.stats().generated_tokens - 200;
+    assert!(beside < 32 * 50, "they drew {beside} tokens beside the other's 200");
+}
+
+#[test]
 fn pauses_change_no_token_under_drafts_and_preemption() {
     let (model, engine) = engine(|config| {
         (config.context_size, config.asynchronous) = (Some(count(64)), true);

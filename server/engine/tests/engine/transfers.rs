@@ -2,56 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
-use penstock_backend::{
-    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, KvCapacity, Outputs, StepLimits,
-};
+use penstock_backend::{Batch, Device};
 use penstock_cpu::CpuOptions;
 use penstock_engine::{Engine, Event, Sampler, Work};
 use penstock_testkit::{Encoding, TinyModel};
 use serde_json::json;
 
 use crate::support::{self, Case, count, finish, memory, next, open, request, run, start};
+use crate::watched::Watched;
 
 const PROMPT: usize = 600;
-
-/// Keeps every batch that the device or back end within is given.
-#[derive(Debug)]
-struct Watched<T>(T, Arc<Mutex<Vec<Batch>>>);
-
-impl Device for Watched<CpuOptions> {
-    fn load(
-        &self,
-        graph: &Graph,
-        kv: KvCapacity,
-        limits: StepLimits,
-    ) -> Result<Box<dyn Backend>, Error> {
-        Ok(Box::new(Watched(self.0.load(graph, kv, limits)?, self.1.clone())))
-    }
-
-    fn demands(
-        &self,
-        graph: &Graph,
-        kv: KvCapacity,
-        limits: StepLimits,
-    ) -> Result<Vec<Demand>, Error> {
-        self.0.demands(graph, kv, limits)
-    }
-}
-
-impl Backend for Watched<Box<dyn Backend>> {
-    fn info(&self) -> &BackendInfo {
-        self.0.info()
-    }
-
-    fn submit(&mut self, batch: Batch) -> Result<(), Error> {
-        self.1.lock().unwrap().push(batch.clone());
-        self.0.submit(batch)
-    }
-
-    fn wait(&mut self, outputs: &mut Outputs) -> Result<(), Error> {
-        self.0.wait(outputs)
-    }
-}
 
 /// Calls `submit` when a stream has arrived, and before its second step.
 fn beside_a_stream<T>(

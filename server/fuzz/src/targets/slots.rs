@@ -23,7 +23,7 @@ fn run(bytes: &[u8]) -> bool {
 fn seeds() -> Vec<Vec<u8>> {
     let saved = |length: u32| {
         let mut request = Request::new(
-            vec![Vec::from_iter(40..40 + length).into()],
+            vec![(40..40 + length).collect::<Vec<_>>().into()],
             Work::Read { exports: false },
         );
         request.slot = Some(1);

@@ -82,7 +82,7 @@ impl Registry {
         let mut chunks = body.into_data_stream();
         while let Some(Ok(chunk)) = chunks.next().await {
             recorder.send_modify(|recording| {
-                recording.push(chunk, MAX_OWN_BYTES / Arc::strong_count(&peers))
+                recording.push(chunk, MAX_OWN_BYTES / Arc::strong_count(&peers));
             });
             // Frames that are ready at once must not outrun a reader that keeps up.
             tokio::task::yield_now().await;

@@ -88,7 +88,7 @@ fn message(transcript: Transcript) -> Reply {
             BlockKind::Reasoning => reply.reasoning_content += &block.text,
             BlockKind::Content => reply.content += &block.text,
             BlockKind::Call { id, name } => {
-                reply.tool_calls.push(ToolCall::new(id, name, block.text))
+                reply.tool_calls.push(ToolCall::new(id, name, block.text));
             }
         }
     }

@@ -43,7 +43,7 @@ fn template(call: &str) -> String {
 fn serve(runtime: &tokio::runtime::Runtime, gguf: &Gguf, pooling: Pooling, call: &str) -> String {
     let model = Model::open(gguf.temp().path()).unwrap();
     let engine =
-        Engine::start(&model, EngineConfig { threads: 1.try_into().unwrap(), ..<_>::default() });
+        Engine::start(&model, EngineConfig { threads: 1.try_into().ok(), ..<_>::default() });
     let mut config = ServiceConfig::new("tiny".into(), <_>::default());
     config.embeddings = Some(EmbeddingConfig { pooling, normalization: Normalization::Norm(2) });
     config.max_tokens = Some(8);

@@ -225,7 +225,7 @@ fn text(value: &Value) -> Bytes {
 }
 
 fn items(value: &Value) -> Bytes {
-    Saturating(value.as_object().and_then(|object| object.enumerator_len()).unwrap_or(0))
+    Saturating(value.as_object().and_then(minijinja::value::DynObject::enumerator_len).unwrap_or(0))
 }
 
 fn entries(value: &Value) -> Bytes {

@@ -169,7 +169,7 @@ impl Conversation {
         if let budget @ Some(_) = settings.reasoning_budget {
             layer.reasoning_budget_tokens = Some(Budget(budget));
         }
-        let generation = Generation { input: Input::Conversation(chat), options, style };
+        let generation = Generation { input: Input::Conversation(chat.into()), options, style };
         Ok(Request { sampling, work: Work::Generate(generation.into()) })
     }
 }

@@ -16,13 +16,13 @@ object! {
     pub struct Completion {
         /// Text, or text and token ids in any mix; or a list of such prompts.
         prompt: Prompts,
-        /// As n_probs.
+        /// As `n_probs`.
         logprobs: Option<Count>,
     }
 }
 
 object! {
-    #[expect(clippy::struct_excessive_bools, reason = "they are independent request fields")]
+    #[expect(clippy::struct_field_names, reason = "they are the request's own names")]
     #[expect(dead_code, reason = "some fields are only accepted")]
     pub struct Options {
         /// Ignored, as a server has one model.

@@ -174,7 +174,7 @@ impl Read for Turn {
             match block.kind {
                 BlockKind::Text => json.push(&mut texts, need(block.text, "text")?)?,
                 BlockKind::Thinking => {
-                    json.push(&mut thoughts, need(block.thinking, "thinking")?)?
+                    json.push(&mut thoughts, need(block.thinking, "thinking")?)?;
                 }
                 BlockKind::Use => {
                     let (id, name) = (need(block.id, "id")?, need(block.name, "name")?);

@@ -36,7 +36,7 @@ pub struct Generation {
 pub enum Input {
     Prompts(Vec<Prompt>),
     Infill(Infill),
-    Conversation(ChatRequest),
+    Conversation(Box<ChatRequest>),
 }
 
 /// The API that words the reply, with what only that API asks of it.

@@ -21,7 +21,7 @@ const TOLERANCE: Tolerance =
     Tolerance { float: 2e-5, quantized: 2e-5, compounded: 0.05, narrowed: 0.0 };
 
 fn every_gpu() -> Cuda {
-    Cuda::new(&Vec::from_iter(0..GPUS.len()), None).unwrap()
+    Cuda::new(&(0..GPUS.len()).collect::<Vec<_>>(), None).unwrap()
 }
 
 fn subject() -> Subject {

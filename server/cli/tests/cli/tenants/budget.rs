@@ -112,6 +112,16 @@ fn a_long_bias_and_many_triggers_exist_once_for_all_answers() {
 }
 
 #[test]
+fn many_grammars_compile_at_once() {
+    let server = Capped::new(Files::copier(), &[]);
+    let body = json!({"prompt": "a", "n_predict": 1, "grammar": "root ::= [a]"}).to_string();
+    let begin = |number: usize| server.begin(["b", "c"][number % 2], "/completion", &body);
+    let requests: Vec<_> = (0..32).map(begin).collect();
+    assert_eq!(requests.iter().map(status).collect::<Vec<_>>(), [200; 32]);
+    server.assert_unharmed();
+}
+
+#[test]
 fn a_slot_file_is_reserved_for_before_it_is_read() {
     let server = Capped::new(Files::roomy(), &["-np", "2", "-c", "65536", "--slot-save-path", "."]);
     let (site, file) = (&server.site, json!({"filename": "f"}));
@@ -321,8 +331,7 @@ fn a_thousand_tools_with_descriptions_are_compiled_and_called() {
     let server = Capped::new(Files::roomy(), &["-c", "8192", "--chat-template", &template]);
     let tool = |number| {
         let property = json!({"type": "integer", "description": "What it means. ".repeat(5)});
-        let properties =
-            Value::from_iter((0..5).map(|name| (format!("p{name}"), property.clone())));
+        let properties: Value = (0..5).map(|name| (format!("p{name}"), property.clone())).collect();
         let (name, description) = (format!("f{number}"), "What it does. ".repeat(10));
         json!({"function": {"name": name, "parameters": {"properties": properties}, "description": description}})
     };

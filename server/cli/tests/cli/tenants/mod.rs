@@ -9,6 +9,7 @@ mod isolation;
 mod keys;
 mod limits;
 mod privacy;
+mod quotas;
 mod settings;
 
 use std::fs;

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{Files, Site};
 use crate::support::replies::with_tools;
-use crate::support::{COUNTED, COUNTING, merged};
+use crate::support::{COUNTED, COUNTING, merged, templates};
 
 /// Holds each way to generate to one text.
 #[track_caller]
@@ -98,6 +98,37 @@ fn a_locked_schema_beats_grammars_formats_and_tools() {
         COUNTED
     );
     assert!(chat("b", &demand)["tool_calls"].is_array());
+}
+
+#[test]
+fn a_locked_schema_holds_the_whole_answer_whatever_the_prefill_or_reasoning() {
+    let policy = "tenants: [{name: a, sampling: {jsonSchema: {const: 7}}, locked: [jsonSchema]}]";
+    let question = json!({"role": "user", "content": COUNTING});
+    for template in [templates::THINKING, templates::MAY_THINK] {
+        let flags = ["--temp", "0", "-n", "9", "--chat-template", template];
+        let site = Files::copier().serve_policy(policy, &flags);
+        for mut last in [
+            json!({"content": "<think>"}),
+            json!({"content": "<think></think>no"}),
+            json!({"content": "no"}),
+            json!({"content": "", "reasoning_content": "no"}),
+        ] {
+            last["role"] = "assistant".into();
+            for format in ["none", "deepseek"] {
+                let body = json!({"messages": [question, last], "reasoning_format": format});
+                let answer = site.call("a", "POST /v1/chat/completions", &body).json();
+                let expected = json!({"role": "assistant", "content": "7"});
+                assert_eq!(answer["choices"][0]["message"], expected, "{body}");
+            }
+        }
+        let forced = json!({
+            "generation_prompt": "<think>", "reasoning_budget_start_tag": "<think>",
+            "reasoning_budget_end_tags": ["</think>"], "reasoning_budget_tokens": 0,
+            "reasoning_budget_message": " red", "chat_template_kwargs": {"enable_thinking": true},
+            "stop": ["7"],
+        });
+        assert_all_give(&site, "a", &forced, "7");
+    }
 }
 
 #[test]
