@@ -102,7 +102,11 @@ impl Cli {
             max_held: self.max_held,
             hold_limit: Duration::from_secs(self.hold_timeout),
             silence_limit: Duration::from_secs(self.silence_timeout),
-            origins: self.cors_origins.clone().unwrap_or_default(),
+            origins: self
+                .cors_origins
+                .clone()
+                .unwrap_or_default()
+                .served_at(&self.host.to_string()),
             memory: Limits { share, total: limits.total.max(2 * share), ..limits },
             key_files: KeyFiles {
                 api_keys: self.api_key_file.clone(),

@@ -6,7 +6,6 @@ use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN, VARY};
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::response::{IntoResponse, Response};
 use penstock_budget::Share;
-use penstock_process::Origins;
 use penstock_wire::relay::ORIGIN_HEADER;
 use tokio::time::timeout;
 
@@ -23,12 +22,10 @@ pub async fn check(
     share: &Share,
 ) -> Result<(), Refusal> {
     let Some(origin) = headers.get(ORIGIN).cloned() else { return Ok(()) };
-    if Origins::is_own_page(headers) {
-        // The server sees its own address as the host, and would take the page for a stranger.
-        let host = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
-        if let Some(Ok(host)) = host.map(|(_, host)| HeaderValue::from_str(host)) {
-            headers.insert("x-forwarded-host", host);
-        }
+    if gateway.settings.origins.is_own_page(headers) {
+        // The server has another address, and would take the page for a stranger.
+        headers.remove(ORIGIN);
+        return Ok(());
     }
     let Err(foreign) = gateway.settings.origins.check(headers, gateway.access().needs_key()) else {
         return Ok(());

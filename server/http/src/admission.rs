@@ -27,7 +27,7 @@ pub(crate) struct Admission {
 
 impl Admission {
     pub fn new(access: Arc<Access>, config: &NetworkConfig) -> Self {
-        Self { access, cors: config.cors.clone(), prefix: config.prefix.clone() }
+        Self { access, cors: config.cors.served_at(&config.host), prefix: config.prefix.clone() }
     }
 
     /// Health tells a page nothing, and changes nothing.

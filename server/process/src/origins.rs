@@ -13,7 +13,11 @@ const LOOPBACK: &str = "localhost";
 /// The value of `--cors-origins`. Without one, a service that needs a key allows any origin, and
 /// another only this machine's.
 #[derive(Debug, Clone, Default)]
-pub struct Origins(Option<Vec<String>>);
+pub struct Origins {
+    list: Option<Vec<String>>,
+    /// Whether only this machine can connect.
+    is_local: bool,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -36,13 +40,19 @@ impl FromStr for Origins {
             }
             Err(format!("{origin:?} is not *, localhost or scheme://host[:port]"))
         });
-        origins.collect::<Result<_, _>>().map(|list| Self(Some(list)))
+        origins.collect::<Result<_, _>>().map(|list| Self { list: Some(list), is_local: false })
     }
 }
 
 impl Origins {
+    /// For a service that listens on `host`.
+    #[must_use]
+    pub fn served_at(self, host: &str) -> Self {
+        Self { is_local: is_loopback_host(host), ..self }
+    }
+
     pub fn allows_any(&self, needs_key: bool) -> bool {
-        self.0.as_ref().map_or(needs_key, |list| list.iter().any(|allowed| allowed == ANY))
+        self.list.as_ref().map_or(needs_key, |list| list.iter().any(|allowed| allowed == ANY))
     }
 
     /// Whether a page from `origin` may read an answer.
@@ -52,13 +62,16 @@ impl Origins {
             if allowed == LOOPBACK { is_loopback(origin) } else { allowed == origin }
         };
         self.allows_any(needs_key)
-            || self.0.as_ref().map_or_else(|| is_loopback(origin), |list| list.iter().any(matches))
+            || self
+                .list
+                .as_ref()
+                .map_or_else(|| is_loopback(origin), |list| list.iter().any(matches))
     }
 
     /// Whether the request may be served at all.
     pub fn check(&self, headers: &HeaderMap, needs_key: bool) -> Result<(), ForeignOrigin> {
         let is_allowed = headers.get(ORIGIN).is_none_or(|origin| self.allows(origin, needs_key));
-        if is_allowed || needs_key || Self::is_own_page(headers) {
+        if is_allowed || needs_key || self.is_own_page(headers) {
             Ok(())
         } else {
             Err(ForeignOrigin)
@@ -67,8 +80,12 @@ impl Origins {
 
     /// Whether the page came from the address that it calls. No page can set these headers, except
     /// the forwarded host after a preflight, which only an allowed origin passes.
-    pub fn is_own_page(headers: &HeaderMap) -> bool {
+    pub fn is_own_page(&self, headers: &HeaderMap) -> bool {
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        // Any site can point its name at this machine, and then looks like the service's own.
+        if self.is_local && !text(ORIGIN.as_str()).is_some_and(is_loopback) {
+            return false;
+        }
         if let Some(site) = text("sec-fetch-site") {
             return site == "same-origin";
         }
@@ -86,7 +103,35 @@ impl Origins {
 
 fn is_loopback(origin: &str) -> bool {
     let uri = origin.parse::<Uri>().unwrap_or_default();
-    let host = uri.host().filter(|_| uri.scheme().is_some()).unwrap_or_default();
+    uri.host().filter(|_| uri.scheme().is_some()).is_some_and(is_loopback_host)
+}
+
+fn is_loopback_host(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     address.is_ok_and(|address| address.is_loopback()) || host.rsplit('.').next() == Some(LOOPBACK)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_under_another_name_is_the_services_own_only_if_other_machines_can_connect() {
+        for (name, value) in [
+            ("host", "llm.test:81"),
+            ("x-forwarded-host", "llm.test:81"),
+            ("sec-fetch-site", "same-origin"),
+        ] {
+            let mut headers = HeaderMap::new();
+            headers.insert(ORIGIN, HeaderValue::from_static("http://llm.test:81"));
+            let passes = |host, headers: &HeaderMap| {
+                Origins::default().served_at(host).check(headers, false).is_ok()
+            };
+            assert!(!passes("0.0.0.0", &headers));
+            headers.insert(name, HeaderValue::from_static(value));
+            let hosts = ["0.0.0.0", "10.0.0.7", "llm.sock", "127.0.0.1", "::1", "localhost"];
+            let passed = hosts.map(|host| passes(host, &headers));
+            assert_eq!(passed, [true, true, true, false, false, false], "{name}");
+        }
+    }
 }

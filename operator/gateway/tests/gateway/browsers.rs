@@ -34,8 +34,10 @@ async fn its_own_page_and_those_that_the_server_lists_get_through() {
         (listed.status, &listed.headers["access-control-allow-origin"]),
         (200, &FOREIGN[0].1.parse().unwrap())
     );
-    for (origin, status) in [("http://llm.test:81", 200), ("http://llm.test", 403)] {
-        let headers = [("origin", origin), ("host", "llm.test:81")];
+    // The server's list lacks the first. The second is a site that points its name at this machine.
+    for (host, status) in [("localhost:81", 200), ("llm.test:81", 403)] {
+        let origin = format!("http://{host}");
+        let headers = [("origin", origin.as_str()), ("host", host)];
         assert_eq!(gateway.send("POST /tokenize", &headers, &body).await.status, status);
     }
 }

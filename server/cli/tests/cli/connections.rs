@@ -60,7 +60,7 @@ fn a_caller_that_takes_every_connection_gives_way_to_another() {
 }
 
 #[test]
-fn with_no_key_only_this_machines_pages_and_the_servers_own_get_a_request_through() {
+fn with_no_key_only_this_machines_pages_get_a_request_through() {
     let server = Copier::new().serve(&[]);
     for origin in ["https://page.test", "null", "http://localhost.page.test", "http://llm.test"] {
         for route in ["POST /tokenize", "OPTIONS /tokenize", "GET /props"] {
@@ -85,7 +85,8 @@ fn with_no_key_only_this_machines_pages_and_the_servers_own_get_a_request_throug
         ("x-forwarded-host", "llm.test:81"),
         ("sec-fetch-site", "same-origin"),
     ] {
-        server.send("POST /tokenize", &[("origin", "http://llm.test:81"), own], TEXT).json();
+        let rebound = [("origin", "http://llm.test:81"), own];
+        server.send("POST /tokenize", &rebound, TEXT).error(403, "permission_error");
     }
 }
 

@@ -49,6 +49,10 @@ impl Cors {
         self.credentials = allowed;
     }
 
+    pub(crate) fn served_at(&self, host: &str) -> Self {
+        Self { origins: self.origins.clone().served_at(host), ..self.clone() }
+    }
+
     pub(crate) fn check(&self, request: &HeaderMap, needs_key: bool) -> Result<(), ForeignOrigin> {
         self.origins.check(request, needs_key)
     }
