@@ -3,8 +3,9 @@
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::response::{IntoResponse, Response};
-use penstock_policy::{MAX_BODY_BYTES, OverQuota};
+use penstock_policy::OverQuota;
 use penstock_process::{ClaimError, ForeignOrigin};
+use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::routes::Operation;
 use serde_json::{Value, json};
 

@@ -6,6 +6,8 @@ use crate::share::{Refusal, Reservation, Share};
 
 /// Small charges are reserved together, since each reservation takes a lock.
 const STEP_BYTES: usize = 8 << 10;
+/// A request's connection is reserved apart, and takes less than one in this many parts of a share.
+const CONNECTION_PARTS: usize = 128;
 
 /// Counts what one request allocates, and keeps a reservation that covers it.
 #[derive(Debug)]
@@ -19,6 +21,19 @@ pub struct Tally {
 impl Tally {
     pub fn new(share: &Share) -> Self {
         share.reservation().into()
+    }
+
+    /// A second one for the same request.
+    #[must_use]
+    pub fn beside(&self) -> Self {
+        let other = Self::from(self.reservation.borrow_mut().split_off(0));
+        other.set_held_elsewhere(self.whole());
+        other
+    }
+
+    /// What is charged here, and what the request holds elsewhere.
+    pub fn whole(&self) -> usize {
+        self.charged().saturating_add(self.elsewhere.get())
     }
 
     pub fn charged(&self) -> usize {
@@ -78,7 +93,8 @@ impl Tally {
     fn lacking(&self, bytes: usize) -> Result<usize, Refusal> {
         let reservation = self.reservation.borrow();
         let needed = self.charged().saturating_add(bytes);
-        let (whole, share) = (needed.saturating_add(self.elsewhere.get()), reservation.limit());
+        let share = reservation.limit();
+        let whole = self.whole().saturating_add(bytes).saturating_add(share / CONNECTION_PARTS);
         if whole > share {
             return Err(Refusal::TooLarge { bytes: whole, share });
         }

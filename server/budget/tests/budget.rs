@@ -56,6 +56,8 @@ fn a_tally_covers_its_charges_and_tells_too_large_from_busy() {
     tally.set_held_elsewhere(other.bytes());
     assert_eq!(tally.charge(31), Err(Refusal::TooLarge { bytes: 81, share: 80 }));
 
+    assert_eq!(tally.beside().charge(31), Err(Refusal::TooLarge { bytes: 81, share: 80 }));
+
     let part = tally.split_off(10);
     tally.trim();
     assert_eq!((tally.charged(), part.bytes(), share.held()), (20, 10, 50));

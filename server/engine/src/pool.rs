@@ -2,7 +2,7 @@
 //! have more than half of the threads.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::{io, thread};
 
 use crate::TenantId;
@@ -62,16 +62,14 @@ impl Drop for Pool {
 
 impl Shared {
     fn serve(&self) {
-        // The step's threads come first where cores are few. Only Linux has a priority for each thread.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(5);
-        let mut queues = self.lock();
+        let (mut queues, first_work) = (self.lock(), Once::new());
         while !queues.is_closed {
             let Some((tenant, work)) = queues.start_next(self.threads_per_tenant) else {
                 queues = self.changed.wait(queues).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             drop(queues);
+            first_work.call_once(give_way);
             work();
             queues = self.lock();
             queues.end(tenant);
@@ -85,6 +83,12 @@ impl Shared {
     fn lock(&self) -> MutexGuard<'_, Queues> {
         self.queues.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The step's threads come first where cores are few. Only Linux has a priority for each thread.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(5);
 }
 
 impl Queues {

@@ -10,7 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use penstock_engine::Stats;
-use penstock_policy::MAX_BODY_BYTES;
+use penstock_wire::MAX_BODY_BYTES;
 use serde_json::json;
 
 use crate::access::{Access, Policies, Pushed};

@@ -6,8 +6,7 @@ use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
 use futures::StreamExt;
 use penstock_budget::{Share, Tally};
-use penstock_policy::MAX_BODY_BYTES;
-use penstock_wire::{Fields, Json, ReadError};
+use penstock_wire::{Fields, Json, MAX_BODY_BYTES, ReadError};
 
 use crate::context::Context;
 use crate::error::ApiError;

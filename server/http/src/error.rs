@@ -7,8 +7,8 @@ use penstock_budget::Refusal;
 use penstock_chat::TurnError;
 use penstock_engine::{RequestError, SamplingError};
 use penstock_model::TemplateError;
-use penstock_policy::{MAX_BODY_BYTES, PolicyError};
-use penstock_wire::{ErrorBody, ErrorDetail, FieldError, ReadError};
+use penstock_policy::PolicyError;
+use penstock_wire::{ErrorBody, ErrorDetail, FieldError, MAX_BODY_BYTES, ReadError};
 
 use crate::json::json_response;
 

@@ -85,8 +85,7 @@ impl Job {
 
         tally.trim();
         let vocabulary = service.engine.vocabulary();
-        let compiled =
-            CompiledSettings::new(settings.into(), vocabulary, caller.share().reservation());
+        let compiled = CompiledSettings::new(settings.into(), vocabulary, tally.beside());
         let compiled = compiled.map_err(|error| match (error, grammar_source) {
             // The client never sent this grammar, so the error names what it was made from.
             (SamplingError::Grammar { field: "grammar", reason }, Some(source)) => {
@@ -94,6 +93,7 @@ impl Job {
             }
             (error, _) => ApiError::from(RequestError::from(error)),
         })?;
+        tally.set_held_elsewhere(compiled.bytes());
         let answer = |index: usize| {
             let seed = compiled.seed((index % choices) as u32);
             let seed = if let Seed::Fixed(seed) = seed { Some(seed) } else { None };

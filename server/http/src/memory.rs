@@ -29,10 +29,10 @@ pub fn reserve_to_queue(
     bytes: usize,
 ) -> Result<Reservation, Refusal> {
     tally.trim();
-    tally.set_held_elsewhere(bytes);
+    tally.set_held_elsewhere(tally.whole() - tally.charged() + bytes);
     tally.make_room(0)?;
     let mut reservation = share.reservation();
-    let is_huge = tally.charged() + bytes > reservation.limit() / 2;
+    let is_huge = tally.whole() > reservation.limit() / 2;
     let left = if is_huge { 0 } else { spare(&reservation) };
     reservation.try_grow_leaving(bytes, left).map(|()| reservation)
 }

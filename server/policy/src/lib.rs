@@ -6,7 +6,6 @@
 
 mod adapters;
 mod admission;
-mod bodies;
 mod declaration;
 mod effective;
 mod error;
@@ -33,7 +32,6 @@ mod tenant;
 
 pub use adapters::AllowedAdapters;
 pub use admission::{Admission, Admitted};
-pub use bodies::{BodyBudget, BodyRefusal, BodyShare, MAX_BODY_BYTES};
 pub use effective::{Effective, EffectiveSetting, Origin, ServerLayers};
 pub use error::PolicyError;
 pub use flag_reader::FlagReader;

@@ -130,8 +130,8 @@ mod tests {
             assert!(!passes("0.0.0.0", &headers));
             headers.insert(name, HeaderValue::from_static(value));
             let hosts = ["0.0.0.0", "10.0.0.7", "llm.sock", "127.0.0.1", "::1", "localhost"];
-            let passed = hosts.map(|host| passes(host, &headers));
-            assert_eq!(passed, [true, true, true, false, false, false], "{name}");
+            let results = hosts.map(|host| passes(host, &headers));
+            assert_eq!(results, [true, true, true, false, false, false], "{name}");
         }
     }
 }

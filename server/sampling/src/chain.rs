@@ -5,7 +5,8 @@ use std::sync::Arc;
 use penstock_policy::{Mirostat, Settings, Stage};
 
 use crate::breakers::Breakers;
-use crate::candidates::{Candidates, MASKED};
+use crate::candidate::MASKED;
+use crate::candidates::Candidates;
 use crate::penalties::Penalties;
 use crate::random::Generator;
 use crate::{SamplingError, Vocabulary, dry, filters, infill};

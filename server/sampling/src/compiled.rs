@@ -7,7 +7,7 @@ use penstock_budget::{Reservation, Tally};
 use penstock_policy::{BiasTarget, GrammarTrigger, LogitBias, Seed, Settings};
 
 use crate::breakers::Breakers;
-use crate::candidates::MASKED;
+use crate::candidate::MASKED;
 use crate::chain::uses_dry;
 use crate::grammar::CompiledGrammar;
 use crate::reasoning::Reasoning;
@@ -35,7 +35,7 @@ pub struct CompiledSettings {
     /// Sorted.
     preserved_tokens: Vec<u32>,
     stops: Arc<StopStrings>,
-    _memory: Reservation,
+    memory: Reservation,
 }
 
 impl CompiledSettings {
@@ -46,15 +46,15 @@ impl CompiledSettings {
         table_bytes(settings, vocabulary) + passing.max(CompiledGrammar::estimate(settings))
     }
 
-    /// It blocks while a grammar compiles. `reservation` grows if it is short, and ends as large as
-    /// what is kept.
+    /// It blocks while a grammar compiles. `memory` grows if it is short, and ends as large as what is
+    /// kept.
     pub fn new(
         settings: Arc<Settings>,
         vocabulary: &Arc<Vocabulary>,
-        reservation: Reservation,
+        memory: impl Into<Tally>,
     ) -> Result<Arc<Self>, SamplingError> {
         settings.validate()?;
-        let tally = Tally::from(reservation);
+        let tally = memory.into();
         tally.release(tally.charged());
         let tables = table_bytes(&settings, vocabulary);
         tally.charge(tables)?;
@@ -78,8 +78,13 @@ impl CompiledSettings {
             breakers,
             reasoning,
             preserved_tokens,
-            _memory: tally.split_off(tables),
+            memory: tally.split_off(tables),
         }))
+    }
+
+    /// The memory that it keeps.
+    pub fn bytes(&self) -> usize {
+        self.memory.bytes() + self.grammar.as_ref().map_or(0, |grammar| grammar.bytes)
     }
 
     pub fn settings(&self) -> &Arc<Settings> {

@@ -2,7 +2,7 @@
 
 use penstock_policy::Settings;
 
-use crate::candidates::{Candidate, MASKED, highest_logit, keep_best, softmax, sort, sort_first};
+use crate::candidate::{Candidate, MASKED, highest_logit, keep_best, softmax, sort, sort_first};
 use crate::math;
 use crate::random::Generator;
 

@@ -1,7 +1,7 @@
 //! The stage for code completion: go on only while the model is sure, and otherwise end.
 
 use crate::Vocabulary;
-use crate::candidates::{Candidate, MASKED, softmax, sort};
+use crate::candidate::{Candidate, MASKED, softmax, sort};
 
 /// Text that is less likely than this is no suggestion.
 const LEAST_PROBABILITY: f32 = 0.2;

@@ -5,6 +5,7 @@
 //! a stale one.
 
 mod breakers;
+mod candidate;
 mod candidates;
 mod chain;
 mod compiled;

@@ -1,6 +1,6 @@
 //! The probabilities that a request can ask for with `n_probs`.
 
-use crate::candidates::{Candidate, keep_best};
+use crate::candidate::{Candidate, keep_best};
 use crate::{SamplingError, math, scan};
 
 /// What the numbers in [`Probabilities`] are.

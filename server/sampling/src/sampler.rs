@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use penstock_policy::{Seed, Settings};
 
-use crate::candidates::{Candidates, MASKED};
+use crate::candidate::MASKED;
+use crate::candidates::Candidates;
 use crate::chain::Chain;
 use crate::grammar::Grammar;
 use crate::random::{Generator, fresh_seed};

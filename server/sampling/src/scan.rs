@@ -1,7 +1,7 @@
 //! Passes over all of a step's logits. These loops set the sampler's speed.
 
 use crate::SamplingError;
-use crate::candidates::{Candidate, MASKED, keep_best};
+use crate::candidate::{Candidate, MASKED, keep_best};
 
 /// Logits are tested this many at a time, without branches, so that the test vectorizes.
 const BLOCK: usize = 64;

@@ -2,7 +2,8 @@
 
 use penstock_policy::{Mirostat, Settings, Stage};
 
-use crate::candidates::{Candidate, Candidates, softmax, sort, weigh};
+use crate::candidate::{Candidate, softmax, sort, weigh};
+use crate::candidates::Candidates;
 use crate::random::Generator;
 use crate::{SamplingError, math};
 

@@ -22,3 +22,6 @@ pub use request::{
     InfillFile, Input, Keep, Prompt, PromptPart, ReasoningFormat, Repeated, Request, RerankRequest,
     Sampling, Style, TokenLimit, Tool, ToolChoice, Work,
 };
+
+/// Of one request, in a server or in a gateway.
+pub const MAX_BODY_BYTES: usize = 32 << 20;

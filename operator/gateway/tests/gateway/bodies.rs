@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::time::Duration;
 
-use penstock_policy::MAX_BODY_BYTES;
+use penstock_wire::MAX_BODY_BYTES;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;

@@ -184,7 +184,13 @@ async fn a_request_that_breaks_every_server_is_given_up() {
 
 #[tokio::test]
 async fn sigterm_lets_a_request_in_flight_finish() {
-    let (mock, mut managed) = join!(Mock::start(async || "{}"), Managed::start(&[]));
+    // The gateway exits with its last answer, so that waits until the admin port has given its own.
+    let (assigned, is_assigned) = tokio::sync::watch::channel(false);
+    let answer = move || {
+        let mut is_assigned = is_assigned.clone();
+        async move { is_assigned.wait_for(|it| *it).await.map_or("", |_| "{}") }
+    };
+    let (mock, mut managed) = join!(Mock::start(answer), Managed::start(&[]));
     managed.assign(&json!({})).await;
     let body = json!({});
     let (answer, ()) = join!(managed.gateway.post("/completion", &body), async {
@@ -193,6 +199,7 @@ async fn sigterm_lets_a_request_in_flight_finish() {
         let address = &managed.gateway.url["http://".len()..];
         soon("the port to close", async || std::net::TcpStream::connect(address).is_err()).await;
         managed.assign(&json!({"upstreams": [{"url": mock.url}]})).await;
+        assigned.send_replace(true);
     });
     answer.json().await;
     assert!(managed.gateway.child.wait().unwrap().success());

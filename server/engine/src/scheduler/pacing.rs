@@ -107,7 +107,7 @@ impl Pacer {
             let (sequence, grant) = (&running[at], &mut grants[at]);
             let account = &self.accounts[&sequence.tenant.id];
             let Some(allowance) = account.allowance else { continue };
-            let most = allowance.max(self.cost_of(sequence, 1));
+            let most = allowance + self.cost_of(sequence, 1);
             let (credit, is_saved) = (purses.entry(sequence.tenant.id))
                 .or_insert(((account.credit + allowance).min(most), false));
             let affordable = |rows: &usize| !*is_saved && self.cost_of(sequence, *rows) <= *credit;

@@ -123,8 +123,12 @@ impl Embedding {
     }
 
     pub async fn reply(self, context: Arc<Context>, tally: Tally) -> Result<Response, ApiError> {
-        let Self { pooled, request, normalization } = self;
-        let head = to_json(&head(&context, request.model.as_deref(), &pooled));
+        let Self { pooled, mut request, normalization } = self;
+        // The list takes the tally, so nothing that was charged to it may stay behind.
+        let head = to_json(&head(&context, request.model.take().as_deref(), &pooled));
+        let start = Some(head)
+            .filter(|_| request.is_openai)
+            .map(|head| format!(r#"{},"data":["#, head.strip_suffix('}').unwrap_or(&head)));
         let inputs = pooled.results().await?;
         let bytes = NUMBER_BYTES
             * context.model.embedding_width
@@ -136,11 +140,10 @@ impl Embedding {
             row
         };
         let inputs = inputs.into_iter().enumerate();
-        if request.is_openai {
+        if let Some(start) = start {
             let items = inputs.map(move |(index, rows)| {
                 (comma(index), item(index, finish(rows.concat()), base64))
             });
-            let start = format!(r#"{},"data":["#, head.strip_suffix('}').unwrap_or(&head));
             return List::new(start, items, "]}", tally).reply(context, bytes).await;
         }
         // One input can have a row for each of its tokens, so the rows are the list's items.

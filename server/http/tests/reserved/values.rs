@@ -9,6 +9,10 @@ pub struct Values(pub Rng);
 impl Values {
     /// Where a schema cannot say what is valid, the field's name does.
     pub fn of(&mut self, name: &str, schema: &Value, bytes: usize) -> Value {
+        if let Some(path) = schema["$ref"].as_str() {
+            let named = &penstock_wire::schemas()[path.rsplit('/').next().unwrap()];
+            return self.of(name, named, bytes);
+        }
         match name {
             "grammar" => self.grammar(bytes),
             "json_schema" if schema["properties"].is_null() => self.json_schema(bytes),

@@ -26,6 +26,8 @@ pub(crate) struct CompiledGrammar {
     pub(super) hidden: Vec<u32>,
     /// Present if the grammar is lazy.
     pub(super) triggers: Option<Triggers>,
+    /// What it keeps, with its lexer as that starts.
+    pub bytes: usize,
     _memory: Reservation,
 }
 
@@ -101,6 +103,7 @@ impl CompiledGrammar {
             layout: settings.json_schema.0.as_ref().map(Layout::new),
             hidden: control.filter(|token| shown.binary_search(token).is_err()).collect(),
             triggers,
+            bytes: lexer + tally.charged() - before,
             _memory: tally.split_off(tally.charged() - before),
         }))
     }

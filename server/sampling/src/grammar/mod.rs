@@ -23,7 +23,7 @@ use self::layout::Layout;
 use self::matcher::Matcher;
 use self::triggers::{Search, Triggered, Triggers};
 use crate::SamplingError;
-use crate::candidates::MASKED;
+use crate::candidate::MASKED;
 use crate::reasoning::Place;
 
 /// A parser with no text yet, and what it takes for each byte of text.

@@ -1,13 +1,14 @@
 //! `OpenAI`'s chat completions.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::conversation::{Draft, OwnSettings};
 use super::parts::{
     Arguments, ChoiceWord, FunctionKind, Parameters, PlainKind, Text, ToolName, tool,
 };
 use crate::read::{
-    AtLeast, Either, Fields, FromFields, Json, Kind, Read, Reading, insert, object, refuse,
+    AtLeast, Either, Fields, FromFields, Ignored, Json, Kind, Read, Reading, any_of, insert,
+    object, refuse,
 };
 use crate::request::{ChatMessage, EarlierCall, ToolChoice};
 
@@ -26,13 +27,14 @@ object! {
 }
 
 object! {
-    #[expect(dead_code, reason = "the reasoning is kept with the message's other fields")]
+    #[expect(dead_code, reason = "the last two are kept with the message's other fields")]
     struct Message {
         /// Such as system, user, assistant or tool.
         role: String,
         tool_calls: Option<Vec<Tagged<Called>>>,
         content: Option<Text<PlainKind>>,
         reasoning_content: Option<String>,
+        tool_call_id: Ignored,
     }
 }
 
@@ -115,6 +117,9 @@ impl Read for ChatMessage {
     }
 
     fn schema() -> Value {
-        Message::schema()
+        let mut schema = Message::schema();
+        let content = &mut schema["properties"]["content"];
+        *content = any_of([content.take(), json!({"type": "null"})]);
+        schema
     }
 }

@@ -232,7 +232,9 @@ impl Read for ResponseFormat {
     }
 
     fn schema() -> Value {
-        Format::schema()
+        let mut schema = Format::schema();
+        schema["properties"]["json_schema"]["properties"]["schema"] = Object::schema();
+        schema
     }
 }
 

@@ -200,6 +200,8 @@ impl Read for Turn {
     }
 
     fn schema() -> Value {
-        Message::schema()
+        let mut schema = Message::schema();
+        schema["properties"]["role"]["enum"] = ["user", "assistant"].into();
+        schema
     }
 }

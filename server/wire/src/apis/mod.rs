@@ -15,8 +15,10 @@ use serde_json::{Value, json};
 use self::conversation::{ChatOptions, Conversation};
 use self::generation::{Completion, Options};
 pub use self::others::{Control, Detokenize, Instance, Lookup, SlotFile, Tokenize};
-use crate::read::{Fields, FromFields, Object, Read, ReadError, Reading};
-use crate::request::{ChatRequest, Generation, Infill, Input, Request, Sampling, Style, Work};
+use crate::read::{Fields, FromFields, Object, Read, ReadError, Reading, reference};
+use crate::request::{
+    ChatRequest, Generation, Infill, Input, Prompt, Request, Sampling, Style, Work,
+};
 use crate::routes::Operation;
 
 /// What reading must know of the server.
@@ -112,13 +114,12 @@ pub fn body_schema(operation: Operation) -> Option<&'static str> {
 /// The schemas of all bodies, as an `OpenAPI` document's components.
 pub fn schemas() -> Object {
     use unimplemented::{ONE_ANSWER, WITHOUT_CONVERSATION, schema as refused};
-    let named = |name| json!({"$ref": format!("#/components/schemas/{name}")});
-    let generating =
-        |own: &[Value]| json!({"allOf": [joined(own), named("Generation"), named("Sampling")]});
+    let generating = |own: &[Value]| json!({"allOf": [joined(own), reference("Generation"), reference("Sampling")]});
     let (options, one_answer) = (ChatOptions::schema, || refused(ONE_ANSWER));
     let (messages, responses) = (messages::schemas(), responses::schemas());
     let schemas = [
         ("Sampling", Sampling::schema()),
+        ("Prompt", Prompt::definition()),
         ("Generation", joined(&[Options::schema(), refused(unimplemented::EVERYWHERE)])),
         ("Completion", generating(&[Completion::schema(), refused(WITHOUT_CONVERSATION)])),
         ("Infill", generating(&[Infill::schema(), refused(WITHOUT_CONVERSATION)])),

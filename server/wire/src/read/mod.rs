@@ -17,4 +17,5 @@ pub(crate) use self::opaque::insert;
 pub use self::values::FromFields;
 pub(crate) use self::values::{
     AtLeast, Bounded, Deferred, Either, Ignored, Read, any_of, list_of, object_schema, one_of,
+    reference,
 };

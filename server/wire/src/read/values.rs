@@ -36,6 +36,11 @@ pub fn list_of(items: Value) -> Value {
     Value::from_iter([("type", "array".into()), ("items", items)])
 }
 
+/// For one of the document's named schemas.
+pub fn reference(name: &str) -> Value {
+    json!({"$ref": format!("#/components/schemas/{name}")})
+}
+
 pub fn any_of(choices: impl Into<Value>) -> Value {
     json!({"anyOf": choices.into()})
 }

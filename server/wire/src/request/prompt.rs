@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::read::{AtLeast, Json, Kind, Read, Reading, any_of, excerpt, list_of, object, refuse};
+use crate::read::{
+    AtLeast, Json, Kind, Read, Reading, any_of, excerpt, list_of, object, reference, refuse,
+};
 
 /// Text and token ids, in any mix.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +37,11 @@ object! {
 }
 
 impl Prompt {
+    /// What its [`Read::schema`] refers to.
+    pub(crate) fn definition() -> Value {
+        any_of([String::schema(), list_of(any_of([String::schema(), AtLeast::<0>::schema()]))])
+    }
+
     fn add(&mut self, part: Json) -> Reading<()> {
         match part.kind() {
             Kind::String => Ok(part.push(&mut self.0, PromptPart::Text(String::read(part)?))?),
@@ -79,7 +86,7 @@ impl Read for Prompt {
     }
 
     fn schema() -> Value {
-        any_of([String::schema(), list_of(any_of([String::schema(), AtLeast::<0>::schema()]))])
+        reference("Prompt")
     }
 }
 

@@ -85,10 +85,13 @@ impl<'a> Launch<'a> {
             if let Some(exit) = self.children.last_mut().unwrap().try_wait().unwrap() {
                 status = exit.code().unwrap_or(-1);
             } else if self.url.is_some() {
+                let is_logged = |text| self.read("log").contains(text);
                 // Any other answer will do, since keys, a prefix or TLS may be in the way.
                 match self.request("GET /health", &Value::Null, &Value::Null).status {
                     503 => {}
-                    -1 if !self.read("log").contains("listening on https") => {}
+                    -1 if !is_logged("listening on https") => {}
+                    // Health is a moment ahead of the log, which checks read.
+                    _ if is_logged("INFO loading ") && !is_logged("model loaded") => {}
                     _ => status = 200,
                 }
             } else if let Some(address) = listening_address(id, &self.read("log")) {

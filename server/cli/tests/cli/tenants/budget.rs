@@ -234,6 +234,7 @@ fn answers_that_nobody_reads_wait_or_are_refused() {
     ));
     assert!(server.reserved_mib() < 48.0);
     drop(unread);
+    assert!(holds_soon(|| server.reserved_mib() < 1.0));
 
     let echoed = json!({"prompt": vec!["a"; 1024], "n_predict": 1, "generation_prompt": "x".repeat(1 << 20)});
     assert_too_large(server.post("b", "/completion", &echoed.to_string()));

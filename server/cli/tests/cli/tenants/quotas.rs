@@ -14,14 +14,16 @@ fn serve(limits: &str) -> Site {
 
 /// Once nothing of the tenant's runs: its prompt tokens and generated tokens, as they were charged.
 #[track_caller]
-fn charged_as_computed(site: &Site) -> [f64; 2] {
+fn charged_as_computed(site: &Site, choices: f64) -> [f64; 2] {
     let charged =
         || ["prompt", "generated"].map(|it| site.tenant_metric(&format!("{it}_tokens_total"), "a"));
     assert!(
         holds_soon(|| charged()[0] > 0.0 && site.tenant_metric("requests_running", "a") == 0.0)
     );
     let engine = |name| site.metric(&format!("llamacpp:{name}_total"));
-    assert_eq!(charged(), [engine("prompt_tokens"), engine("tokens_predicted")]);
+    // A prompt counts once for all its choices.
+    let prompts = (engine("prompt_tokens") / choices).ceil();
+    assert_eq!(charged(), [prompts, engine("tokens_predicted")]);
     charged()
 }
 
@@ -30,7 +32,7 @@ fn a_stream_that_is_never_read_is_charged_for_all_that_it_made() {
     let site = serve("{tokensPerMinute: 60}");
     let started = Instant::now();
     let unread = site.begin("a", &merged(&endless(true), &json!({"n": 4, "n_probs": 128})));
-    let [_, generated] = charged_as_computed(&site);
+    let [_, generated] = charged_as_computed(&site, 4.0);
 
     drop(unread);
     let refusal = site.complete("a", &json!({}));
@@ -44,7 +46,7 @@ fn a_stream_that_is_never_read_is_charged_for_all_that_it_made() {
 fn a_cancelled_answer_is_charged_up_to_its_last_token() {
     let site = serve("{}");
     drop(site.stream("a"));
-    assert!(charged_as_computed(&site)[1] > 0.0);
+    assert!(charged_as_computed(&site, 1.0)[1] > 0.0);
 }
 
 #[test]
@@ -54,7 +56,7 @@ fn a_cancelled_prompt_is_charged_as_far_as_it_was_read() {
     let mut stream = site.begin("a", &long);
     read_until(&mut stream, r#""processed":512"#);
     drop(stream);
-    let [read, generated] = charged_as_computed(&site);
+    let [read, generated] = charged_as_computed(&site, 1.0);
     assert!(read < 65_000.0 && generated == 0.0, "{read} read and {generated} generated");
 }
 
@@ -67,7 +69,7 @@ fn a_batch_goes_beyond_its_quota_by_one_answer_at_most() {
         let started = Instant::now();
         let reply = site.call("a", "POST /completion", &batch);
         let allowed = 600.0 + 10.0 * started.elapsed().as_secs_f64();
-        let spent: f64 = charged_as_computed(&site).iter().sum();
+        let spent: f64 = charged_as_computed(&site, 4.0).iter().sum();
         assert!((550.0..=allowed + 51.0).contains(&spent), "{spent} of {allowed}");
 
         if !stream {
