@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use self::callers::{Flood, Manner};
-use crate::machine::{self, Needed, Programs};
+use crate::machine::{self, Programs};
 use crate::server::{Engine, KEY, Server};
 use crate::stats;
 
@@ -34,7 +34,7 @@ const MOST_HEALTH_MS: f64 = 100.0;
 pub struct Options {
     #[command(flatten)]
     programs: Programs,
-    /// A GGUF file of a model with a context of 8,192 tokens or more
+    /// A model with a context of 8,192 tokens or more [default: `SmolLM2-135M` in `Q8_0`]
     #[arg(long, env = "BENCH_MODEL", value_name = "PATH")]
     model: Option<PathBuf>,
     /// The floods to run, where `all` is every one at once [default: each, and then `all`]
@@ -48,11 +48,14 @@ pub struct Options {
 /// Returns whether every flood kept within both targets.
 pub fn run(options: &Options) -> Result<bool> {
     let Options { programs, workloads, rounds, .. } = options;
-    let (what, ways) = ("the model", "--model or BENCH_MODEL");
-    let model = Needed { path: options.model.as_deref(), what, ways };
-    let [penstock, model] = machine::require([programs.penstock(), model])?;
+    let [penstock] = machine::require([programs.penstock()])?;
+    let (model, quantize) = match &options.model {
+        Some(model) => (model.clone(), ""),
+        None => (penstock_testkit::SMOLLM_URI.into(), "--quantize Q8_0"),
+    };
     let folder = tempfile::tempdir()?;
-    let flags = format!("-c {CONTEXT} --policy {}", write_policy(folder.path())?.display());
+    let flags =
+        format!("{quantize} -c {CONTEXT} --policy {}", write_policy(folder.path())?.display());
 
     let floods = callers::floods(CONTEXT);
     let each = floods.iter().map(|flood| (flood.name, std::slice::from_ref(flood)));
