@@ -100,11 +100,6 @@ impl Events {
         Some((answer, event))
     }
 
-    /// As [`Self::next`], for a thread outside any async runtime.
-    pub fn next_blocking(&mut self) -> Option<(usize, Event)> {
-        pollster::block_on(self.next())
-    }
-
     fn count_as_read(&self, bytes: usize) {
         let before = self.unread.bytes.fetch_sub(bytes, Ordering::SeqCst);
         if before > DRAINED_BYTES && before - bytes <= DRAINED_BYTES {

@@ -46,7 +46,8 @@ pub fn compile(
 /// Whether the request finished. It may fail, but may not take the engine with it.
 pub fn finishes(engine: &Engine, request: Request) -> bool {
     let submitted = engine.submit(request, share().reservation());
-    let last = submitted.map(|mut events| std::iter::from_fn(|| events.next_blocking()).last());
+    let last =
+        submitted.map(|mut events| std::iter::from_fn(|| pollster::block_on(events.next())).last());
     match last {
         Ok(Some((_, Event::Failed(error)))) | Err(error) => survives(&error),
         Ok(_) => true,

@@ -3,31 +3,42 @@
 
 use std::sync::Arc;
 
+use axum::body::HttpBody;
 use axum::extract::{Request, State};
 use axum::http::header::{ORIGIN, SERVER};
 use axum::http::{HeaderValue, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use penstock_process::{Claim, ClaimError};
+use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::relay::{METER_PATH, PROBE_HEADER};
 use penstock_wire::routes::Operation;
 
-use crate::access::{Access, Policies};
+use crate::access::{Access, Policies, RecentCallers};
 use crate::context::Context;
 use crate::error::ApiError;
 use crate::network::{Cors, NetworkConfig, PathPrefix};
 use crate::relay::Relay;
 use crate::routes::playground;
 
+/// What a body counts as that does not state its length.
+const UNSTATED_BYTES: u64 = 1 << 20;
+
 pub(crate) struct Admission {
     access: Arc<Access>,
     cors: Cors,
     prefix: PathPrefix,
+    recent: RecentCallers,
 }
 
 impl Admission {
     pub fn new(access: Arc<Access>, config: &NetworkConfig) -> Self {
-        Self { access, cors: config.cors.served_at(&config.host), prefix: config.prefix.clone() }
+        Self {
+            access,
+            cors: config.cors.served_at(&config.host),
+            prefix: config.prefix.clone(),
+            recent: RecentCallers::default(),
+        }
     }
 
     /// Health tells a page nothing, and changes nothing.
@@ -40,25 +51,29 @@ impl Admission {
         checked.map_err(|foreign| ApiError::Forbidden(foreign.to_string()))
     }
 
+    /// The meter checks a key of its own.
+    fn is_keyless(&self, method: &Method, path: &str) -> bool {
+        let is_page = |held: &Policies| playground::is_asked_for(held.service(), method, path);
+        Operation::find("GET", path).is_some_and(|operation| !operation.needs_key())
+            || path == METER_PATH
+            || self.access.policies().is_ok_and(is_page)
+    }
+
     /// Routes reach the service and the caller only by the extensions that are set here.
-    fn check(&self, request: &mut Request) -> Result<(), ApiError> {
+    async fn check(&self, request: &mut Request) -> Result<(), ApiError> {
         let uri = self.prefix.strip(request.uri());
-        // The meter checks a key of its own.
-        let is_keyless = |path: &str| {
-            let is_page =
-                |held: &Policies| playground::is_asked_for(held.service(), request.method(), path);
-            Operation::find("GET", path).is_some_and(|operation| !operation.needs_key())
-                || path == METER_PATH
-                || self.access.policies().is_ok_and(is_page)
-        };
-        let caller = if uri.as_ref().is_some_and(|uri| is_keyless(uri.path())) {
-            self.access.admit_anyone()?
-        } else {
-            let caller = self.access.admit(request.headers())?;
-            let claim = request.extensions_mut().remove::<Claim>().expect("the port adds one");
-            claim.take(caller.identity(), caller.share()).map_err(|it| refuse_connection(&it))?;
-            caller
-        };
+        let caller =
+            if uri.as_ref().is_some_and(|uri| self.is_keyless(request.method(), uri.path())) {
+                self.access.admit_anyone()?
+            } else {
+                let caller = self.access.admit(request.headers())?;
+                let claim = request.extensions_mut().remove::<Claim>().expect("the port adds one");
+                let claimed = claim.take(caller.identity(), caller.share());
+                let length = request.body().size_hint().exact().unwrap_or(UNSTATED_BYTES);
+                caller.wait_for_turn(&self.recent, length.min(MAX_BODY_BYTES as u64)).await;
+                claimed.map_err(|it| refuse_connection(&it))?;
+                caller
+            };
         *request.uri_mut() = uri.ok_or(ApiError::NotFound)?;
         request.extensions_mut().insert(caller.identity());
         let service = self.access.policies()?.service().clone();
@@ -96,7 +111,7 @@ pub(crate) async fn admit(
         Ok(()) if method == Method::OPTIONS => {
             admission.cors.preflight(request.headers(), needs_key)
         }
-        Ok(()) => match admission.check(&mut request) {
+        Ok(()) => match admission.check(&mut request).await {
             Ok(()) => next.run(request).await,
             Err(refusal) => refusal.into_response(),
         },

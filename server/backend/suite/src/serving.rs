@@ -51,7 +51,7 @@ pub fn tokens(mut events: Events) -> Vec<u32> {
         Event::Failed(error) => panic!("{error}"),
         _ => None,
     };
-    std::iter::from_fn(|| events.next_blocking()).filter_map(token).collect()
+    std::iter::from_fn(|| pollster::block_on(events.next())).filter_map(token).collect()
 }
 
 pub fn generate(engine: &Engine, prompt: &[u32], fields: &Value, count: usize) -> Vec<u32> {

@@ -24,8 +24,6 @@ const HEAD_START: Duration = Duration::from_secs(2);
 /// Between the quiet tenant's requests, so that each arrives in the middle of the other's step.
 const PAUSE: Duration = Duration::from_millis(70);
 const HEALTH_PAUSE: Duration = Duration::from_millis(20);
-/// A flood's clients share the server's cores, so they must not spin.
-const FLOOD_PAUSE: Duration = Duration::from_millis(10);
 
 const MOST_RATIO: f64 = 2.0;
 const MOST_HEALTH_MS: f64 = 100.0;
@@ -138,7 +136,6 @@ fn measure(server: Server, floods: &[Flood], rounds: usize) -> Result<Figures> {
                 while !tally.is_over.load(Relaxed) {
                     // The server may cut a connection that it refuses.
                     let _ = send(address, flood, tally);
-                    thread::sleep(FLOOD_PAUSE);
                 }
             });
         }

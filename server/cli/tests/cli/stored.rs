@@ -68,11 +68,12 @@ fn a_hand_off_carries_its_sampler_and_its_keys_and_values() {
     let prompt = model.tokenizer().encode(COUNTING, true, true);
     let request = Request::new(vec![prompt.into()], Work::Generate(generate));
     let mut events = engine.take_over(request, vec![(part.sampler, part.kv)], memory()).unwrap();
-    let tokens =
-        std::iter::from_fn(|| events.next_blocking()).filter_map(|(_, event)| match event {
+    let tokens = std::iter::from_fn(|| pollster::block_on(events.next())).filter_map(
+        |(_, event)| match event {
             Event::Token(token) => Some((token.text?, token.timings.cached_tokens)),
             _ => None,
-        });
+        },
+    );
     // The frame's sampler has a bias for this word, which the prompt lacks.
     assert_eq!(tokens.collect::<Vec<_>>(), [(" red".to_owned(), 6), (" red".to_owned(), 6)]);
 }

@@ -77,7 +77,7 @@ pub fn submit(engine: &Engine, case: &Case) -> Result<Events, RequestError> {
 }
 
 pub fn next(events: &mut Events) -> Option<Event> {
-    events.next_blocking().map(|(_, event)| event)
+    pollster::block_on(events.next()).map(|(_, event)| event)
 }
 
 /// All of an answer that must not depend on how it was computed.

@@ -9,6 +9,7 @@ use penstock_engine::{Meter, TenantId};
 use penstock_policy::{OverQuota, Quota, TenantLimits};
 
 use super::metrics::{Refusal, TenantMetrics};
+use super::rate::RateLimiter;
 use crate::error::ApiError;
 use crate::threads::WorkQueues;
 
@@ -21,6 +22,7 @@ pub struct Account {
     metrics: Option<TenantMetrics>,
     ledger: Mutex<Ledger>,
     pub work_queues: WorkQueues,
+    pub rate: RateLimiter,
     pub share: Share,
     pub saving: Arc<tokio::sync::Mutex<()>>,
 }
@@ -55,6 +57,7 @@ impl Account {
             metrics,
             ledger: Mutex::default(),
             work_queues: WorkQueues::default(),
+            rate: RateLimiter::default(),
             share,
             saving: Arc::default(),
         })

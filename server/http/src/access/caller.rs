@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use penstock_budget::Share;
 use penstock_engine::{Stats, Tenancy, TenantId};
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
 use super::account::{Account, Pass};
+use super::rate::RecentCallers;
 use crate::error::ApiError;
 use crate::threads::WorkQueues;
 
@@ -85,6 +87,13 @@ impl Caller {
     ) -> Result<Pass, ApiError> {
         self.account.check_batch(tokens, context_size)?;
         self.admit(tokens, inputs)
+    }
+
+    /// Waits until a request with a body this long may be taken up, if only to be refused.
+    pub async fn wait_for_turn(&self, recent: &RecentCallers, body_bytes: u64) {
+        if !self.is_gate() && recent.note(self.account.id, Instant::now()) {
+            self.account.rate.wait(body_bytes).await;
+        }
     }
 
     pub fn work_queues(&self) -> &WorkQueues {

@@ -12,6 +12,7 @@ mod loaded;
 mod metrics;
 mod policies;
 mod policy_file;
+mod rate;
 mod state;
 
 use std::sync::{Arc, OnceLock};
@@ -27,6 +28,7 @@ pub use self::config::{AccessConfig, PolicyRefusal, PolicySource};
 use self::keys::LiveKeys;
 use self::metrics::AccessMetrics;
 pub(crate) use self::policies::Policies;
+pub(crate) use self::rate::RecentCallers;
 pub(crate) use self::state::Pushed;
 use crate::error::ApiError;
 use crate::service::Service;
