@@ -53,8 +53,8 @@ impl Programs {
 pub fn require<const N: usize>(needs: [Needed<'_>; N]) -> Result<[PathBuf; N]> {
     let complaint = |Needed { path, what, ways }: &Needed| match path {
         None => Some(format!("{what} is not given; set {ways}")),
-        Some(path) if !path.is_file() => {
-            Some(format!("{what} is not a file at {} ({ways})", path.display()))
+        Some(path) if !path.exists() => {
+            Some(format!("{what} is not at {} ({ways})", path.display()))
         }
         Some(_) => None,
     };

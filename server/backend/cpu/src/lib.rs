@@ -24,6 +24,7 @@ mod rope;
 mod runner;
 mod shared;
 mod simd;
+mod spread;
 mod weights;
 
 use std::collections::VecDeque;

@@ -17,10 +17,14 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::shared::SharedSlice;
+use super::spread::Spread;
 use penstock_backend::Error;
 
-/// Spins before a waiting thread starts to offer its core to others.
-const SPINS: u32 = 200;
+/// Spins between two looks at the clock.
+const SPINS: u32 = 64;
+/// How long a waiting thread keeps its core. Linux gives a yielded core away for a whole slice, even to
+/// a thread of low priority, so the usual gaps within and between steps must pass without that.
+const HOLD: Duration = Duration::from_micros(300);
 /// How long a worker stays awake without work. It outlasts the sampling between two steps.
 const AWAKE: Duration = Duration::from_millis(2);
 
@@ -92,6 +96,7 @@ struct Board {
     /// Valid from the moment a task is claimed until that task is counted as finished.
     job: AtomicPtr<()>,
     unfinished: OwnLine<AtomicUsize>,
+    spread: Spread,
     sleepers: AtomicUsize,
     panicked: AtomicBool,
     closed: AtomicBool,
@@ -100,7 +105,8 @@ struct Board {
 impl Pool {
     pub fn new(threads: NonZeroUsize) -> Result<Self, Error> {
         let runs = (0..threads.get()).map(|_| Run::default()).collect();
-        let board = Arc::new(Board { runs, ..Board::default() });
+        let board =
+            Arc::new(Board { runs, spread: Spread::new(threads.get()), ..Board::default() });
         let mut pool = Self { board, workers: Vec::new() };
         for index in 1..threads.get() {
             let board = Arc::clone(&pool.board);
@@ -159,14 +165,15 @@ impl Pool {
         for (thread, run) in board.runs.iter().enumerate().rev() {
             run.0.0.store(Run::pack(bound(thread)..bound(thread + 1)), Release);
         }
+        board.spread.note(0);
         fence(SeqCst);
         if board.sleepers.load(SeqCst) > 0 {
             self.wake_workers();
         }
         board.work(0);
-        let mut waited = 0;
+        let mut wait = Wait::default();
         while board.unfinished.0.load(Acquire) > 0 {
-            pause(&mut waited);
+            wait.pause();
         }
         assert!(!board.panicked.swap(false, Relaxed), "a task of the CPU back end panicked");
     }
@@ -190,12 +197,17 @@ impl Board {
     fn serve(&self, thread: usize) {
         while !self.closed.load(SeqCst) {
             self.work(thread);
-            let (idle_since, mut waited) = (Instant::now(), 0);
+            let (mut wait, mut has_looked) = (Wait::default(), false);
             while self.runs[thread].is_empty() && !self.closed.load(Relaxed) {
-                pause(&mut waited);
-                if waited >= SPINS && idle_since.elapsed() > AWAKE {
+                let waited = wait.pause();
+                if waited > AWAKE {
                     self.sleep(thread);
+                    self.spread.step_aside(thread);
                     break;
+                }
+                // It may be keeping the next loop's caller from its core.
+                if waited > HOLD && !std::mem::replace(&mut has_looked, true) {
+                    self.spread.step_aside(thread);
                 }
             }
         }
@@ -228,12 +240,26 @@ impl Board {
     }
 }
 
-fn pause(waited: &mut u32) {
-    if *waited < SPINS {
-        *waited += 1;
-        std::hint::spin_loop();
-    } else {
-        thread::yield_now();
+#[derive(Default)]
+struct Wait {
+    spins: u32,
+    since: Option<Instant>,
+    waited: Duration,
+}
+
+impl Wait {
+    /// Returns about how long the wait has lasted.
+    fn pause(&mut self) -> Duration {
+        if self.waited > HOLD {
+            thread::yield_now();
+        } else {
+            std::hint::spin_loop();
+            self.spins += 1;
+        }
+        if self.spins.is_multiple_of(SPINS) {
+            self.waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        }
+        self.waited
     }
 }
 

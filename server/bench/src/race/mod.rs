@@ -80,7 +80,10 @@ pub fn run(options: &Options) -> Result<()> {
     let mut pairs = Vec::new();
     for [penstock, peer, model] in &files {
         // Otherwise the first server to start would pay for the disk.
-        std::io::copy(&mut File::open(model)?, &mut std::io::sink())?;
+        let in_folder = model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        for file in in_folder.chain([model.clone()]).filter(|path| path.is_file()) {
+            std::io::copy(&mut File::open(file)?, &mut std::io::sink())?;
+        }
         let start = |Entrant { engine, flags, .. }: &Entrant| match engine {
             Engine::Penstock => Server::start(
                 *engine,

@@ -1,7 +1,7 @@
 //! Shares the time of steps among tenants.
 //!
 //! Everyone in a step waits for all of it, and a row deep in a long text takes many times as long as
-//! one at its start. So a tenant may add only half of what the step would take for the lightest other
+//! one at its start. So a tenant may add only a third of what the step would take for the lightest other
 //! tenant, or all of that if it has been served least. For a while after a tenant has left, steps stay
 //! short enough that its next request is not kept waiting.
 
@@ -14,6 +14,8 @@ use super::sequence::Sequence;
 use super::step::Step;
 use crate::TenantId;
 
+/// What a tenant may add to a step. Sampling and sending its tokens take about as much again.
+const PART_OF_STEP: f64 = 1.0 / 3.0;
 /// How long a tenant that has left is expected back.
 const MEMORY: Duration = Duration::from_secs(10);
 /// Meanwhile a step takes at most this part of the time that it was served for.
@@ -162,7 +164,7 @@ impl Pacer {
         let others = demands.len().saturating_sub(1) as f64;
         for (&tenant, account) in &mut self.accounts {
             let is_least = least_served.without(tenant).is_none_or(|it| account.served < it);
-            let part = if is_least { 1.0 } else { 0.5 };
+            let part = if is_least { 1.0 } else { PART_OF_STEP };
             let beside =
                 lightest.without(tenant).map(|it| part * (self.overhead + others.max(1.0) * it));
             let between = (shortest_visit.without(tenant))
