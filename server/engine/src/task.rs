@@ -1,6 +1,7 @@
 //! One answer inside the engine: what each of its outputs becomes, and what is counted of it.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -61,6 +62,8 @@ pub struct Task {
     /// Whether its prompt is charged, and how much of that it has read.
     pub pays_for_prompt: bool,
     read_tokens: usize,
+    /// The positions that a context shift has yet to compute again. The request chose how many.
+    shifted: Range<usize>,
     /// When it started, or drew its newest token.
     clock: Instant,
     /// Absent until it starts.
@@ -77,6 +80,7 @@ impl Task {
             summary,
             pays_for_prompt: true,
             read_tokens: 0,
+            shifted: 0..0,
             clock: Instant::now(),
             slot: None,
             last_draft: (0, 0),
@@ -121,6 +125,10 @@ impl Task {
     /// Takes note of a turn that ends at position `end`, with that many `outputs`.
     pub fn count_turn(&mut self, end: usize, outputs: usize, report: &mut Report) {
         if self.summary.timings.generated_tokens > 0 {
+            let again = (self.shifted.start..end.min(self.shifted.end)).len();
+            self.shifted.start += again;
+            report.stats.prompt_tokens += again as u64;
+            report.read.extend((again > 0).then_some((self.id, again)));
             return;
         }
         report.stats.prompt_tokens += self.read_up_to(end, report) as u64;
@@ -190,6 +198,9 @@ impl Task {
         self.summary.has_new_line = generation.has_new_line();
         report.stats.longest_sequence = report.stats.longest_sequence.max(length);
         self.send(Event::Token(token), report);
+        if let Ok(Verdict::Shift { dropped, .. }) = &outcome {
+            self.shifted = dropped.start..length - dropped.len() - 1;
+        }
         outcome.unwrap_or_else(|reason| self.finish(reason, report))
     }
 

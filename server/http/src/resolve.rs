@@ -73,6 +73,9 @@ pub fn generation(
     tally.make_room(settings_bytes)?;
     let settings = effective.settings.with(&layer)?;
     limits::check_stops(&settings)?;
+    if effective.locks_answer() {
+        (options.min_indent, options.time_limit) = (0, None);
+    }
     options.keep.get_or_insert(config.keep);
     options.ping_interval.get_or_insert(config.ping_interval);
     options.reasoning_format.get_or_insert(config.chat.reasoning_format.name());

@@ -1,10 +1,11 @@
-//! No number on a command line is read in part or wraps, under either of the binary's names.
+//! No number is read in part or wraps, under either of the binary's names.
 
 use std::os::unix::process::CommandExt;
 
 use penstock_policy::{FlagInput, Kind, PARAMETERS};
+use serde_json::json;
 
-use crate::support::{assert_mentions, failure, output, penstock};
+use crate::support::{COUNTING, Copier, assert_mentions, failure, output, penstock};
 
 /// Each flag that `--help` shows with a number, and its variable.
 fn numeric_flags(help: &str) -> Vec<(String, Option<String>)> {
@@ -71,5 +72,20 @@ fn a_configuration_file_and_the_gate_read_numbers_as_strictly() {
         let outcome = penstock(&["conform", flag, value]).output().unwrap();
         assert_eq!(outcome.status.code(), Some(2));
         assert_mentions(&String::from_utf8_lossy(&outcome.stderr), value);
+    }
+}
+
+#[test]
+fn a_huge_count_in_a_request_is_the_largest_and_a_huge_seed_is_never_random() {
+    let server = Copier::new().serve(&[]);
+    for huge in [(1 << 32) + 1, (1 << 53) - 1, i64::MAX as u64, u64::MAX] {
+        let body = json!({
+            "prompt": COUNTING, "stop": " five", "max_tokens": huge, "top_k": huge, "seed": huge,
+        });
+        let answer = server.post("/completion", &body).json();
+        let settings = &answer["generation_settings"];
+        assert_eq!(answer["content"], " two three four", "{huge}");
+        assert_eq!(settings["top_k"], i32::MAX, "{huge}");
+        assert_eq!(settings["seed"], (huge as u32).min(u32::MAX - 1), "{huge}");
     }
 }

@@ -101,7 +101,7 @@ impl<T: Number> Setting for T {
     fn from_request(value: &Value, row: &Parameter) -> Reading<Option<Self>> {
         let number = match (T::KIND, value.as_f64()) {
             (Kind::Number, Some(number)) => number,
-            _ => f64::from(request_integer(value)? as i32),
+            _ => f64::from(request_count(value)?),
         };
         Ok(limit(number, row)?.map(T::from_wire))
     }
@@ -175,13 +175,18 @@ impl<T: Number> Setting for T {
     }
 }
 
-/// Casts as llama-server does: fractions truncate, and booleans count as 0 or 1.
+/// Fractions truncate, and booleans count as 0 or 1. One beyond 63 bits stays large, with its low 32.
 pub(super) fn request_integer(value: &Value) -> Reading<i64> {
     (value.as_i64())
-        .or_else(|| value.as_u64().map(|number| number as i64))
+        .or_else(|| value.as_u64().map(|number| (number as i64 & i64::MAX) | (1 << 32)))
         .or_else(|| value.as_f64().map(|number| number as i64))
         .or_else(|| value.as_bool().map(i64::from))
         .ok_or_else(|| wrong_type("number", value))
+}
+
+/// A number beyond 32 bits counts as the nearest that fits, as clients send such ones for "no limit".
+pub(super) fn request_count(value: &Value) -> Reading<i32> {
+    value.as_f64().map_or_else(|| Ok(request_integer(value)? as i32), |number| Ok(number as i32))
 }
 
 /// The shortest decimal that reads back as `number`: 0.7, where widening gives 0.699999988.

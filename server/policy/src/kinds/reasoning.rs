@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::grammar::REQUEST_ONLY;
-use super::number::request_integer;
+use super::number::request_count;
 use super::{Kind, Reading, Setting, wrong_type};
 use crate::Parameter;
 use crate::flags::FlagValue;
@@ -16,7 +16,7 @@ impl Setting for Budget {
     const KIND: Kind = Kind::Integer;
 
     fn from_request(value: &Value, _: &Parameter) -> Reading<Option<Self>> {
-        match request_integer(value)? as i32 {
+        match request_count(value)? {
             tokens @ -1.. => Ok(Some(Self(usize::try_from(tokens).ok()))),
             other => {
                 Err(format!("Value must be between -1 <= value <= {}, but got {other}", i32::MAX))

@@ -28,10 +28,11 @@ impl Seed {
         }
     }
 
-    fn wrapping(number: i64) -> Self {
-        match number as u32 {
-            u32::MAX => Self::Random,
-            seed => Self::Fixed(seed),
+    /// Clients send seeds of 64 bits. The low 32 count, as in llama-server, but never mean "random".
+    fn of(number: i64) -> Self {
+        match number {
+            -1 | 0xFFFF_FFFF => Self::Random,
+            seed => Self::Fixed((seed as u32).min(u32::MAX - 1)),
         }
     }
 }
@@ -40,19 +41,19 @@ impl Setting for Seed {
     const KIND: Kind = Kind::Seed;
 
     fn from_request(value: &Value, _: &Parameter) -> Reading<Option<Self>> {
-        Ok(Some(Self::wrapping(request_integer(value)?)))
+        Ok(Some(Self::of(request_integer(value)?)))
     }
 
     fn from_declaration(value: &Value, row: &Parameter) -> Reading<Self> {
         let (low, high) = declared_bounds(row);
         (value.as_f64().filter(|seed| seed.fract() == 0.0 && (low..=high).contains(seed)))
-            .map(|seed| Self::wrapping(seed as i64))
+            .map(|seed| Self::of(seed as i64))
             .ok_or_else(|| expected(&format!("a whole number from {low} to {high}"), value))
     }
 
     fn from_flag(flag: FlagValue, _: Option<&Self>, _: &Parameter) -> Reading<Option<Self>> {
         match flag.raw.trim().parse() {
-            Ok(seed @ -1..=0xFFFF_FFFF) => Ok(Some(Self::wrapping(seed))),
+            Ok(seed @ -1..=0xFFFF_FFFF) => Ok(Some(Self::of(seed))),
             _ => Err(format!(
                 "expected a whole number from -1 to {}, but got {:?}",
                 u32::MAX,

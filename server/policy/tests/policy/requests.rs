@@ -22,7 +22,7 @@ fn numbers_are_cast_and_then_clamped() {
         "xtc_probability": 7, "xtc_threshold": -1, "mirostat": 9, "adaptive_target": 3,
         "adaptive_decay": 0.99, "repeat_last_n": 0,
     }));
-    assert_eq!((settings.top_k, settings.min_keep), (1, 2));
+    assert_eq!((settings.top_k, settings.min_keep), (2_147_483_647, 2));
     assert_eq!(settings.seed, Seed::Fixed(4_294_967_294));
     assert_eq!((settings.temperature, settings.top_p), (0.0, 1.0));
     assert_eq!((settings.xtc_probability, settings.xtc_threshold), (1.0, 0.0));

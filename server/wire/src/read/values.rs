@@ -194,7 +194,9 @@ impl<const MIN: i32> AtLeast<MIN> {
 
 impl<const MIN: i32> Read for AtLeast<MIN> {
     fn read(json: Json) -> Reading<Self> {
-        Bounded::<MIN>::read(json)?.up_to("", i32::MAX as usize).map(Self)
+        let Bounded(value) = Bounded::<MIN>::read(json)?;
+        // Clients send their own largest number for "no limit".
+        Bounded::<MIN>(value.min(i32::MAX.into())).up_to("", i32::MAX as usize).map(Self)
     }
 
     fn schema() -> Value {

@@ -78,3 +78,16 @@ fn a_batch_goes_beyond_its_quota_by_one_answer_at_most() {
         }
     }
 }
+
+#[test]
+fn what_a_context_shift_computes_again_is_charged() {
+    let site =
+        Files::roomy().serve_policy("tenants: [{name: a}]", &["-c", "256", "--context-shift"]);
+    let body = json!({
+        "prompt": (0..250).map(|index| 40 + index * 7 % 80).collect::<Vec<_>>(),
+        "n_predict": 10, "n_keep": 50, "n_discard": 1, "ignore_eos": true,
+    });
+    site.call("a", "POST /completion", &body).json();
+    // Each of the last four tokens follows a shift of all but the kept and the newest.
+    assert_eq!(charged_as_computed(&site, 1.0), [250.0 + 4.0 * 204.0, 10.0]);
+}

@@ -132,6 +132,16 @@ fn a_locked_schema_holds_the_whole_answer_whatever_the_prefill_or_reasoning() {
 }
 
 #[test]
+fn nothing_but_a_token_limit_cuts_a_locked_answer_short() {
+    let policy =
+        r#"tenants: [{name: a, sampling: {grammar: 'root ::= "1\n2\n3"'}, locked: [grammar]}]"#;
+    let site = Files::copier().serve_policy(policy, &["--temp", "0", "-n", "6"]);
+    for cut in [json!({"n_indent": 4}), json!({"t_max_predict_ms": 1}), json!({"stop": ["2"]})] {
+        assert_all_give(&site, "a", &cut, "1\n2\n3");
+    }
+}
+
+#[test]
 fn props_shows_the_callers_own_settings_with_source_and_lock() {
     let policy = "sampling: {topK: 5}\ntenants:\n- name: b\n\
                   - {name: a, sampling: {temperature: 0.25}, locked: [temperature], limits: {maxTokens: 9}}";
