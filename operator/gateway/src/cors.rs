@@ -21,13 +21,14 @@ pub async fn check(
     headers: &mut HeaderMap,
     share: &Share,
 ) -> Result<(), Refusal> {
-    let Some(origin) = headers.get(ORIGIN).cloned() else { return Ok(()) };
+    let checked = gateway.settings.origins.check(headers, gateway.access().needs_key());
+    let Some(origin) = headers.get(ORIGIN).cloned() else { return Ok(checked?) };
     if gateway.settings.origins.is_own_page(headers) {
         // The server has another address, and would take the page for a stranger.
         headers.remove(ORIGIN);
         return Ok(());
     }
-    let Err(foreign) = gateway.settings.origins.check(headers, gateway.access().needs_key()) else {
+    let Err(foreign) = checked else {
         return Ok(());
     };
     let mut memory = share.reservation();

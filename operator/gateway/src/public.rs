@@ -34,7 +34,10 @@ pub async fn answer(State(gateway): State<Arc<Gateway>>, request: Request) -> Re
     }
     let answered = match gateway.admit(request.headers()) {
         Ok(caller) if operation == Some(Operation::Metrics) => {
-            return gateway.metrics.page_for(&caller);
+            match gateway.settings.origins.check(request.headers(), gateway.access().needs_key()) {
+                Ok(()) => return gateway.metrics.page_for(&caller),
+                Err(foreign) => Err(foreign.into()),
+            }
         }
         Ok(caller) => forward(&gateway, caller, request).await,
         // A browser cannot send a key when it opens the playground.

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use axum::http::header::{HOST, ORIGIN};
+use axum::http::header::{HOST, ORIGIN, USER_AGENT};
 use axum::http::{HeaderMap, HeaderValue, Uri};
 
 const ANY: &str = "*";
@@ -70,12 +70,29 @@ impl Origins {
 
     /// Whether the request may be served at all.
     pub fn check(&self, headers: &HeaderMap, needs_key: bool) -> Result<(), ForeignOrigin> {
-        let is_allowed = headers.get(ORIGIN).is_none_or(|origin| self.allows(origin, needs_key));
+        let is_allowed = match headers.get(ORIGIN) {
+            Some(origin) => self.allows(origin, needs_key),
+            None => !self.is_rebound(headers),
+        };
         if is_allowed || needs_key || self.is_own_page(headers) {
             Ok(())
         } else {
             Err(ForeignOrigin)
         }
+    }
+
+    /// Whether a browser reads this machine's service under a foreign name. A page sends no origin
+    /// when it reads from its own site.
+    fn is_rebound(&self, headers: &HeaderMap) -> bool {
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let is_browser = text(USER_AGENT).is_some_and(|agent| agent.starts_with("Mozilla/"))
+            || headers.contains_key("sec-fetch-site");
+        let is_known = |host: &str| {
+            ["http", "https"].map(|scheme| format!("{scheme}://{host}")).iter().any(|origin| {
+                is_loopback(origin) || origin.parse().is_ok_and(|it| self.allows(&it, false))
+            })
+        };
+        self.is_local && is_browser && !text(HOST).is_none_or(is_known)
     }
 
     /// Whether the page came from the address that it calls. No page can set these headers, except

@@ -10,11 +10,13 @@ const FOREIGN: [(&str, &str); 1] = [("origin", "https://page.test")];
 async fn a_foreign_page_reaches_no_server_and_wakes_none() {
     let (managed, body) = (Managed::start(&[]).await, json!({}));
     managed.assign(&body).await;
-    for route in ["POST /completion", "OPTIONS /completion", "GET /props"] {
+    for route in ["POST /completion", "OPTIONS /completion", "GET /props", "GET /metrics"] {
         let refusal = managed.gateway.send(route, &FOREIGN, &body).await;
         assert!(!refusal.headers.contains_key("access-control-allow-origin"));
         assert_mentions(&refusal.error(403).await, "--cors-origins");
     }
+    let rebound = [("host", "page.test"), ("user-agent", "Mozilla/5.0")];
+    managed.gateway.send("GET /props", &rebound, &body).await.error(403).await;
     assert_eq!(managed.status().await["idle_ms"], Value::Null);
 
     let mock = Mock::start(async || ([("access-control-allow-origin", "*")], "{}")).await;

@@ -88,6 +88,14 @@ fn with_no_key_only_this_machines_pages_get_a_request_through() {
         let rebound = [("origin", "http://llm.test:81"), own];
         server.send("POST /tokenize", &rebound, TEXT).error(403, "permission_error");
     }
+    for (host, agent, status) in [
+        ("llm.test:81", "Mozilla/5.0", 403),
+        ("llm.test:81", "curl/8", 200),
+        ("localhost:81", "Mozilla/5.0", 200),
+    ] {
+        let reply = server.send("GET /props", &[("host", host), ("user-agent", agent)], "");
+        assert_eq!(reply.status, status, "{agent} at {host}");
+    }
 }
 
 #[test]

@@ -5,8 +5,10 @@
 
 use std::collections::HashSet;
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
+use super::classes;
 use crate::json_size;
 
 const NODE_BYTES: usize = 512;
@@ -81,14 +83,18 @@ pub(super) fn of(root: &Value) -> Result<Expansion, String> {
     let mut walk =
         Walk { root, has_inner_ids, unvisited: vec![], seen: HashSet::new(), bytes: 0, nodes: 0 };
     walk.visit_later(root);
-    let leads_anywhere =
-        |it: &&Value| it["$ref"].as_str().is_some_and(|to| walk.find(to).is_none());
-    if objects.iter().any(leads_anywhere) {
-        let may_be_target = |it: &&Value| has_id(it) || it["$anchor"].is_string();
-        let defined = objects.iter().flat_map(|it| [&it["$defs"], &it["definitions"]]);
-        let defined = defined.filter_map(Value::as_object).flat_map(Map::values);
-        let targets = objects.iter().copied().filter(may_be_target).chain(defined);
-        targets.for_each(|target| walk.visit_later(target));
+    // Where a reference cannot be followed here, whatever it might lead to counts.
+    let references = objects.iter().filter_map(|it| it["$ref"].as_str());
+    let ends: HashSet<_> = references.filter(|to| walk.find(to).is_none()).map(last_step).collect();
+    if !ends.is_empty() {
+        let has_anchor =
+            |it: &&Value| it["$anchor"].is_string() || it["$dynamicAnchor"].is_string();
+        let mut targets: Vec<_> =
+            objects.iter().copied().filter(|it| has_id(it) || has_anchor(it)).collect();
+        collect_under(root, &ends, &mut targets);
+        for target in targets {
+            walk.visit_later(target);
+        }
     }
     // One target can lead on to the next.
     let mut depth = 0;
@@ -109,10 +115,32 @@ fn collect_objects<'a>(value: &'a Value, objects: &mut Vec<&'a Value>) {
     }
 }
 
+/// The key or the index at which a reference ends, however that is spelled.
+fn last_step(reference: &str) -> String {
+    let decoded = percent_decode_str(reference).decode_utf8_lossy();
+    plain_step(
+        &decoded.rsplit('/').next().unwrap_or_default().replace("~1", "/").replace("~0", "~"),
+    )
+}
+
+fn plain_step(step: &str) -> String {
+    step.parse::<usize>().map_or_else(|_| step.into(), |index| index.to_string())
+}
+
+/// The objects, at any depth, whose key or index is one of `steps`.
+fn collect_under<'a>(value: &'a Value, steps: &HashSet<String>, found: &mut Vec<&'a Value>) {
+    let items = value.as_array().into_iter().flatten().enumerate();
+    let entries = value.as_object().into_iter().flatten().map(|(key, it)| (plain_step(key), it));
+    for (step, inner) in items.map(|(index, it)| (index.to_string(), it)).chain(entries) {
+        found.extend((inner.is_object() && steps.contains(&step)).then_some(inner));
+        collect_under(inner, steps, found);
+    }
+}
+
 impl<'a> Walk<'a> {
     fn find(&self, reference: &str) -> Option<&'a Value> {
-        let is_plain = !self.has_inner_ids && !reference.contains('%');
-        self.root.pointer(reference.strip_prefix('#').filter(|_| is_plain)?)
+        let pointer = reference.strip_prefix('#').filter(|_| !self.has_inner_ids)?;
+        self.root.pointer(&percent_decode_str(pointer).decode_utf8().ok()?)
     }
 
     fn visit_later(&mut self, target: &'a Value) {
@@ -206,12 +234,14 @@ fn own_bytes(part: &Node) -> (usize, usize) {
     let required = list(part, "required").iter().filter_map(Value::as_str);
     let names = named(part, "properties").map(|(name, _)| name.as_str()).chain(required);
     let patterns = named(part, "patternProperties").map(|(pattern, _)| pattern.as_str());
-    let patterns: usize =
-        patterns.chain(part.get("pattern").and_then(Value::as_str)).map(str::len).sum();
+    let patterns: Vec<_> = patterns.chain(part.get("pattern").and_then(Value::as_str)).collect();
+    // The library keeps `\d` and `\w` to ASCII.
+    let classes: usize = patterns.iter().map(|pattern| classes::bytes(pattern, b"pP")).sum();
+    let patterns: usize = patterns.into_iter().map(str::len).sum();
     let constants = part.get("const").into_iter().chain(part.get("enum"));
     let each = names.map(|name| NODE_BYTES + name.len() * TEXT_BYTES).sum::<usize>();
     let once = constants.map(|it| json_size::weighted(it, NODE_BYTES, TEXT_BYTES)).sum::<usize>();
-    (NODE_BYTES + each + patterns * TEXT_BYTES, once + patterns * PATTERN_BYTES)
+    (NODE_BYTES + each + patterns * TEXT_BYTES, once + patterns * PATTERN_BYTES + classes)
 }
 
 fn repeats(types: &[Value]) -> usize {

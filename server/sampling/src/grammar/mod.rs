@@ -1,5 +1,6 @@
 //! Grammars and JSON schemas, matched by llguidance.
 
+mod classes;
 mod compiled;
 pub(crate) mod compiler;
 mod expansion;

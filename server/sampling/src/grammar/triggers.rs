@@ -13,6 +13,7 @@ use regex_automata::nfa::thompson::{self, NFA, State, WhichCaptures};
 use regex_automata::util::primitives::StateID;
 use regex_automata::util::syntax;
 
+use super::classes;
 use crate::{SamplingError, Vocabulary};
 
 const FIELD: &str = "grammar_triggers";
@@ -22,8 +23,6 @@ const SIZES: [usize; 3] = [64 << 10, 1 << 20, 8 << 20];
 const BUILDING: usize = 4;
 /// For each byte of a pattern, while it is parsed.
 const SYNTAX_BYTES: usize = 320;
-/// A class such as `\pL` is a list of hundreds of ranges.
-const CLASS_BYTES: usize = 24 << 10;
 
 /// The output from a trigger on: the rest of the token that it starts in, then whole tokens.
 pub(super) struct Triggered {
@@ -92,13 +91,9 @@ fn compile(
     tally: &Tally,
 ) -> Result<NFA, SamplingError> {
     let parsing = |pattern: &String| {
-        let is_class = |pair: &&[u8]| pair[0] == b'[' || pair[0] == b'\\' && pair[1] != b'x';
-        let may_be_unicode = pattern
-            .split("(?")
-            .skip(1)
-            .any(|rest| rest.bytes().take_while(u8::is_ascii_alphabetic).any(|flag| flag == b'u'));
-        let classes = pattern.as_bytes().windows(2).filter(is_class).count();
-        pattern.len() * SYNTAX_BYTES + if may_be_unicode { classes * CLASS_BYTES } else { 0 }
+        let may_be_unicode = classes::may_set_flag(pattern, 'u');
+        pattern.len() * SYNTAX_BYTES
+            + if may_be_unicode { classes::bytes(pattern, b"pPwWdD") } else { 0 }
     };
     let parsed: usize = patterns.iter().map(parsing).sum();
     tally.make_room(parsed)?;

@@ -112,6 +112,43 @@ fn a_long_bias_and_many_triggers_exist_once_for_all_answers() {
 }
 
 #[test]
+fn a_schema_is_counted_however_it_is_referred_to_and_with_its_classes() {
+    let server = Capped::new(Files::copier(), &[]);
+    let post = |schema: &Value| {
+        let body = json!({"prompt": "a", "n_predict": 2, "json_schema": schema});
+        server.post("b", "/completion", &body.to_string())
+    };
+    let routes_to = |target: Value| {
+        [
+            json!({"$ref": "#/%78", "x": target}),
+            json!({"$ref": "#/x/+0", "x": [target]}),
+            json!({"$ref": "json-schema:///#/a~1b", "a/b": target}),
+            json!({"$ref": "#/x", "x": target, "$defs": {"other": {"$id": "http://a.test/b"}}}),
+            json!({"$ref": "#a", "$defs": {"x": merged(&target, &json!({"$anchor": "a"}))}}),
+        ]
+    };
+    let string = |pattern: String| json!({"type": "string", "pattern": pattern});
+    let small = routes_to(string(r"(?i)^[a-z]\pL$".into()));
+    assert_eq!(small.each_ref().map(|schema| post(schema).0), [200; 5]);
+
+    let either =
+        |n| json!({"anyOf": [{"required": [format!("a{n}")]}, {"required": [format!("b{n}")]}]});
+    let parts = (0..8).map(either).chain([json!({"required": ["x".repeat(1 << 20)]})]);
+    let patterns = [
+        r"\PL".repeat(25_000),
+        format!("(?i){}", r"\PL".repeat(5000)),
+        format!("(?x)( ?i:{})", r"[\x00-\x{10FFFF}]".repeat(300)),
+    ];
+    let large = routes_to(json!({"allOf": parts.collect::<Value>()}));
+    for schema in large.into_iter().chain(patterns.map(string)) {
+        let (status, refusal) = post(&schema);
+        assert_eq!(status, 400, "{:.80}", schema.to_string());
+        assert_mentions(&refusal, "192 MiB that one caller may have");
+    }
+    server.assert_unharmed();
+}
+
+#[test]
 fn many_grammars_compile_at_once() {
     let server = Capped::new(Files::copier(), &[]);
     let body = json!({"prompt": "a", "n_predict": 1, "grammar": "root ::= [a]"}).to_string();
