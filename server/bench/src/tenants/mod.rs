@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, env = "BENCH_WORKLOADS", value_delimiter = ',')]
     workloads: Vec<String>,
     /// The quiet tenant's requests, alone and again beside each flood
-    #[arg(long, env = "BENCH_ROUNDS", default_value_t = 9)]
+    #[arg(long, env = "BENCH_ROUNDS", default_value_t = 15)]
     rounds: usize,
 }
 
