@@ -72,13 +72,13 @@ impl Job {
         } else {
             caller.admit(resolved.prompts.iter().map(|prompt| prompt.len()).sum(), count)?
         });
-        let (common, wording_style) = (common(&context, &resolved, &tally)?, resolved.style);
+        let (common, mut style) = (common(&context, &resolved, &tally)?, resolved.style);
         let Resolved {
             prompts, settings, settings_bytes, max_tokens, parser, grammar_source, ..
         } = resolved;
-        let selection = match (&wording_style, &common.echo) {
+        let selection = match (&mut style, &common.echo) {
             (Style::Native { response_fields }, Some(echo)) => {
-                Selection::new(response_fields, echo)
+                Selection::new(&std::mem::take(response_fields), echo)
             }
             _ => Selection::default(),
         };
@@ -130,7 +130,7 @@ impl Job {
 
         let parsers =
             parser.iter().flat_map(|parser| (0..count).map(|it| relay.parser(parser, it)));
-        let wording = Wording { style: wording_style, parsers: parsers.collect(), selection };
+        let wording = Wording { style, parsers: parsers.collect(), selection };
         let job = Self {
             common,
             ends_reasoning,

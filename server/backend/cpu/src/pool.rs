@@ -119,6 +119,11 @@ impl Pool {
         Ok(pool)
     }
 
+    /// Call it before each step. Until the first, the threads stay where they are, to be pinned.
+    pub fn note_caller(&self) {
+        self.board.spread.note(0);
+    }
+
     pub fn threads(&self) -> usize {
         self.board.runs.len()
     }
@@ -165,7 +170,6 @@ impl Pool {
         for (thread, run) in board.runs.iter().enumerate().rev() {
             run.0.0.store(Run::pack(bound(thread)..bound(thread + 1)), Release);
         }
-        board.spread.note(0);
         fence(SeqCst);
         if board.sleepers.load(SeqCst) > 0 {
             self.wake_workers();

@@ -141,6 +141,7 @@ impl Runner {
             buffers,
         } = self;
         let pool = pools.for_rows(tokens.len());
+        pool.note_caller();
         match &program.instructions[index] {
             Instruction::Embed { embedding, out } => buffers.write(*out, |_, rows| {
                 pool.each_part(rows, out.width, |row, out| {

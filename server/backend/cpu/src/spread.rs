@@ -6,13 +6,15 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+const UNSEEN: usize = usize::MAX;
+
 /// The CPU that each thread was last seen on.
 #[derive(Default)]
 pub struct Spread(Vec<AtomicUsize>);
 
 impl Spread {
     pub fn new(threads: usize) -> Self {
-        Self((0..threads).map(|_| AtomicUsize::new(usize::MAX)).collect())
+        Self((0..threads).map(|_| AtomicUsize::new(UNSEEN)).collect())
     }
 
     pub fn note(&self, thread: usize) {
@@ -24,7 +26,11 @@ impl Spread {
     }
 
     /// Moves the calling thread off a CPU that an earlier one has, if it may use one that none has.
+    /// Nothing moves until thread 0 has been seen.
     pub fn step_aside(&self, thread: usize) {
+        if self.0[0].load(Relaxed) == UNSEEN {
+            return;
+        }
         self.note(thread);
         let cpus = || self.0.iter().map(|cpu| cpu.load(Relaxed));
         if cpus().take(thread).any(|cpu| cpu == self.0[thread].load(Relaxed)) {
@@ -54,14 +60,12 @@ mod system {
         sched_getcpu().ok()
     }
 
-    /// The thread is not pinned: it gets back the CPUs that it had, unless someone has set others.
+    /// The thread is not pinned: it gets back the CPUs that it had.
     pub fn leave(taken: impl Iterator<Item = usize>) {
         let Ok(allowed) = sched_getaffinity(THIS_THREAD) else { return };
         let mut free = allowed;
         taken.for_each(|cpu| _ = free.unset(cpu));
-        if sched_setaffinity(THIS_THREAD, &free).is_ok()
-            && sched_getaffinity(THIS_THREAD) == Ok(free)
-        {
+        if sched_setaffinity(THIS_THREAD, &free).is_ok() {
             let _ = sched_setaffinity(THIS_THREAD, &allowed);
         }
     }
