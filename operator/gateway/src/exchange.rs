@@ -135,13 +135,16 @@ impl Exchange {
         self.summary.outline.is_streamed = true;
     }
 
-    /// A server has answered, or has taken the stream further than it had been.
-    pub fn note_progress(&mut self) {
+    /// A server has answered, or has taken the stream further than it had been. Says whether that
+    /// is the first progress there.
+    pub fn note_progress(&mut self) -> bool {
         let history = &mut self.history;
-        if !history.is_under_way || history.is_on_trial || history.breaks > 0 {
+        let is_first = !history.is_under_way || history.is_on_trial || history.breaks > 0;
+        if is_first {
             (history.is_under_way, history.is_on_trial, history.breaks) = (true, false, 0);
             lock(&self.gateway.quarantine).acquit(&self.summary.digest);
         }
+        is_first
     }
 
     /// Only a connection that cannot be made takes a server out. Whether one that broke off is still

@@ -92,6 +92,10 @@ impl Lease {
         }
     }
 
+    pub fn note_start(&self) {
+        lock(&self.server.state).last_start = Some(Instant::now());
+    }
+
     /// The server has sent some of the answer itself, and not just a head or a comment.
     pub fn note_answer(&mut self) {
         self.first_answer.get_or_insert_with(|| self.taken.elapsed());

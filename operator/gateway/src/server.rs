@@ -26,6 +26,8 @@ pub struct State {
     /// When each of its requests was sent, oldest first.
     requests: BTreeMap<u64, Instant>,
     pub resent: usize,
+    /// When a stream last got under way, or caught up with where it had been.
+    pub last_start: Option<Instant>,
     /// Each request that waits for more of its answer: since when, and a path to probe for it.
     waits: BTreeMap<u64, (Instant, &'static str)>,
     /// The last key given out for either map.
@@ -72,7 +74,7 @@ impl State {
     }
 
     pub fn company(&self) -> Company {
-        let newest = self.requests.values().next_back().copied();
+        let newest = self.requests.values().next_back().copied().max(self.last_start);
         Company { requests: self.requests.len(), resent: self.resent, newest }
     }
 

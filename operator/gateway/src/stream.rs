@@ -114,8 +114,12 @@ impl Relay {
         if let Some((lease, _)) = self.source.as_mut().filter(|_| has_news) {
             lease.note_answer();
         }
-        if self.events.advances > before && self.events.advances >= ADVANCES_UNDER_WAY {
-            self.exchange.note_progress();
+        if self.events.advances > before
+            && self.events.advances >= ADVANCES_UNDER_WAY
+            && self.exchange.note_progress()
+            && let Some((lease, _)) = &self.source
+        {
+            lease.note_start();
         }
         self.deliver(ready)
     }

@@ -14,7 +14,7 @@ const SETTLE: Duration = Duration::from_millis(250);
 const INCIDENT_SPAN: Duration = Duration::from_secs(2);
 /// How long a verdict waits for suspects that had reached the server before the accused.
 const DOUBT: Duration = Duration::from_secs(10);
-/// A stream has only just come if it is this young, or the newest request of its server.
+/// A stream has only just come if it is this young, or the last thing that its server took up.
 const JUST_SENT: Duration = Duration::from_millis(200);
 const REMEMBERED: Duration = Duration::from_mins(10);
 /// Incidents and their suspects together. Beyond it, the oldest are forgotten early.
@@ -58,7 +58,8 @@ pub struct Company {
     pub requests: usize,
     /// Those that had lost another server before.
     pub resent: usize,
-    /// When the newest was sent.
+    /// When the server last took up something new: a request was sent, or a stream got under way. So
+    /// the last of a burst is not blamed for what any of them may have done.
     pub newest: Option<Instant>,
 }
 
@@ -121,12 +122,14 @@ impl Quarantine {
         self.forget(now);
         let (id, run) = (self.incident_of(lost, now), now.saturating_duration_since(lost.sent));
         let incident = self.incidents.get_mut(&id).expect("it was just found");
+        let is_newest = incident.company.newest == Some(lost.sent);
         let second = match lost.stage {
-            Stage::Opening if run < JUST_SENT || incident.company.newest == Some(lost.sent) => None,
+            Stage::Opening if run < JUST_SENT || is_newest => None,
             Stage::Opening | Stage::Streaming => return,
             Stage::Unanswered { is_trial } => is_trial.then_some(id),
             Stage::Replaying { breaks, longest_run } => {
-                let is_alone = incident.company.resent == 1 && !is_too_soon(run, longest_run);
+                let is_alone =
+                    incident.company.resent == 1 && is_newest && !is_too_soon(run, longest_run);
                 if !is_alone && breaks < MAX_REPLAYS {
                     return;
                 }
@@ -152,9 +155,12 @@ impl Quarantine {
         };
         // Otherwise it is a copy of the suspect that was already on its way.
         if second.is_some() {
-            let was_one_of_many =
-                self.incidents.get(&case.first).is_some_and(|first| first.suspects.len() > 1);
-            if was_one_of_many && is_too_soon(run, case.run) {
+            let is_cleared = self.incidents.get(&case.first).is_some_and(|first| {
+                // On a busier server the same work takes longer, not half as long.
+                let is_busier = lost.company.requests > first.company.requests;
+                (first.suspects.len() > 1 || is_busier) && is_too_soon(run, case.run)
+            });
+            if is_cleared {
                 (case.first, case.run) = (id, run);
             } else {
                 case.second = second;

@@ -128,6 +128,17 @@ fn a_server_that_breaks_long_before_a_suspect_could_matter_is_not_held_against_i
 }
 
 #[test]
+fn a_lone_suspect_is_cleared_by_an_early_break_only_on_a_busier_server() {
+    for (company, verdict) in [(1, Refuse), (2, NEXT)] {
+        let mut history = History::new();
+        history.crash(1, 5000, &[(b'a', 0, FIRST)]);
+        history.begin_trial(b'a', 2, 5300);
+        history.crash(2, 5400, &[(b'a', 5300, TRIAL), (b's', 0, Stage::Streaming)][..company]);
+        assert_eq!(history.verdict(b'a', 5700), verdict);
+    }
+}
+
+#[test]
 fn a_stream_is_refused_only_if_it_alone_broke_twice_at_one_place_or_keeps_breaking() {
     for (run, stage, has_company, verdict) in [
         (900, replaying(2, 1000), false, Refuse),
