@@ -21,21 +21,23 @@ async fn a_hundred_streams_outlive_servers_that_are_killed_under_them() {
     let urls: Vec<_> = servers.iter().map(|server| &*server.url).collect();
     let (gateway, cases) = (Process::gateway(&urls, &[]).await, cases(100));
 
-    // The first three die in turn, each when the clients have had some more events.
-    let events = Cell::new(0);
-    let count = || {
-        events.set(events.get() + 1);
-        if let Some(doomed) = [1000, 2500, 4000].iter().position(|&at| at == events.get()) {
-            servers[doomed].signal("KILL");
-        }
-    };
-    let hear =
-        async |case: &Case| Heard::from(gateway.post(case.path, &case.body).await, count).await;
-    let heard = join_all(cases.iter().map(hear)).await;
+    // One dies in each round. A stream that is still starting when two die looks like their cause.
+    for doomed in &servers[..3] {
+        let events = Cell::new(0);
+        let count = || {
+            events.set(events.get() + 1);
+            if events.get() == 2000 {
+                doomed.signal("KILL");
+            }
+        };
+        let hear =
+            async |case: &Case| Heard::from(gateway.post(case.path, &case.body).await, count).await;
+        let heard = join_all(cases.iter().map(hear)).await;
 
-    let pairs = heard.iter().zip(&cases);
-    join_all(pairs.map(|(heard, case)| heard.assert_undisturbed(case, &servers[3]))).await;
-    assert!(heard[60..75].iter().all(|call| call.events.concat().contains("walk")));
+        let pairs = heard.iter().zip(&cases);
+        join_all(pairs.map(|(heard, case)| heard.assert_undisturbed(case, &servers[3]))).await;
+        assert!(heard[60..75].iter().all(|call| call.events.concat().contains("walk")));
+    }
     let resumes = gateway.metric(RESUMES).await;
     assert!(resumes >= 20.0, "only {resumes} streams were caught in the middle");
     println!("{resumes} resumes");
@@ -51,6 +53,30 @@ async fn begin(managed: &Managed, first: &Process, next: &Value, case: &Case) ->
     managed.assign(&json!({"upstreams": [next]})).await;
     managed.gateway.wait_for_ready(next["url"].as_str().unwrap()).await;
     answer
+}
+
+#[tokio::test]
+async fn a_stream_that_gets_further_outlives_one_server_after_another() {
+    let (model, managed) = (model(1), Managed::start(&[]).await);
+    let servers = join_all((0..3).map(|_| server(&model, &[]))).await;
+    let body = merged(&endless(), &json!({"seed": 1}));
+    managed.assign(&json!({"upstreams": [{"url": servers[0].url}]})).await;
+    let (mut answer, mut heard) = (managed.gateway.post("/completion", &body).await, Vec::new());
+    let mut made = 0;
+    for (resumes, server) in servers.iter().enumerate() {
+        // Well beyond all that the dead server can have sent.
+        while heard.len() < made + 300 || managed.gateway.metric(RESUMES).await < resumes as f64 {
+            heard.push(answer.event().await.unwrap());
+        }
+        let Some(next) = servers.get(resumes + 1) else { break };
+        managed.assign(&json!({"upstreams": [{"url": server.url}, {"url": next.url}]})).await;
+        made = server.metric("llamacpp:tokens_predicted_total").await as usize;
+        server.signal("KILL");
+    }
+    let mut direct = servers[2].post("/completion", &body).await;
+    for event in heard {
+        assert_eq!(Some(event), direct.event().await);
+    }
 }
 
 #[tokio::test]
