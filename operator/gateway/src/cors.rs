@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN, VARY};
+use axum::http::header::ORIGIN;
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::response::{IntoResponse, Response};
 use penstock_budget::Share;
@@ -46,14 +46,8 @@ pub async fn check(
 
 /// For an answer that the gateway makes itself.
 pub fn mark(gateway: &Gateway, origin: Option<HeaderValue>, mut response: Response) -> Response {
-    let (origins, needs_key) = (&gateway.settings.origins, gateway.access().needs_key());
-    let allowed = if origins.allows_any(needs_key) {
-        Some(HeaderValue::from_static("*"))
-    } else {
-        response.headers_mut().append(VARY, HeaderValue::from_static("Origin"));
-        origin.filter(|origin| origins.allows(origin, needs_key))
-    };
-    response.headers_mut().extend(allowed.map(|origin| (ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
+    let needs_key = gateway.access().needs_key();
+    gateway.settings.origins.mark(origin, needs_key, false, response.headers_mut());
     response
 }
 

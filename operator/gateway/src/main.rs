@@ -6,7 +6,6 @@
 mod access;
 mod admin;
 mod broadcast;
-mod buffer;
 mod caller;
 mod cli;
 mod client;

@@ -8,6 +8,7 @@ use axum::http::uri::PathAndQuery;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use futures::StreamExt;
 use penstock_budget::{Reservation, Share};
+use penstock_process::Buffer;
 use penstock_traffic::{Digest, Outline, Prefix};
 use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::relay::HEADER_PREFIX;
@@ -15,7 +16,6 @@ use penstock_wire::routes::{self, Operation, WorkKind};
 use ring::digest::{Context, SHA256};
 use tokio::task::spawn_blocking;
 
-use crate::buffer::Buffer;
 use crate::caller::Account;
 use crate::error::Refusal;
 use crate::upstream::CONNECTION_BYTES;

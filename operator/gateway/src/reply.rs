@@ -6,8 +6,8 @@ use axum::response::Response;
 use futures::stream::{self, StreamExt};
 use hyper::body::Incoming;
 use penstock_budget::Share;
+use penstock_process::Buffer;
 
-use crate::buffer::Buffer;
 use crate::error::Refusal;
 use crate::exchange::{Exchange, Opened};
 use crate::lease::Lease;

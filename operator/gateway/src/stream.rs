@@ -9,12 +9,12 @@ use axum::http::{Response, StatusCode};
 use futures::stream::unfold;
 use hyper::body::Incoming;
 use penstock_budget::Reservation;
+use penstock_process::Buffer;
 use penstock_wire::ErrorBody;
 use penstock_wire::relay::{FINGERPRINT_HEADER, Mark, Resume};
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::buffer::Buffer;
 use crate::error::Refusal;
 use crate::events::Events;
 use crate::exchange::{Exchange, Opened};

@@ -6,6 +6,7 @@ use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
 use futures::StreamExt;
 use penstock_budget::{Share, Tally};
+use penstock_process::Buffer;
 use penstock_wire::{Fields, Json, MAX_BODY_BYTES, ReadError};
 
 use crate::context::Context;
@@ -64,7 +65,7 @@ async fn receive(
         bytes.extend_from_slice(&chunk);
     }
     reservation.shrink_to(bytes.capacity());
-    Ok(memory::reserved(bytes, reservation))
+    Ok(Buffer::of(bytes, reservation).freeze())
 }
 
 /// Many clients read no reply until they have sent their whole body.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::body::Bytes;
 use penstock_budget::{Refusal, Reservation, Share, Tally};
 use tokio::time::timeout;
 
@@ -53,20 +52,4 @@ pub fn transfer_cost(reservation: &Reservation, bytes: usize) -> usize {
 
 pub async fn wait_for_room(tally: &mut Tally, bytes: usize) -> Result<(), Refusal> {
     timeout(PATIENCE, tally.wait_for_room(bytes)).await.unwrap_or(Err(Refusal::Busy))
-}
-
-/// Bytes that stay reserved for as long as any part of them is kept.
-pub fn reserved(bytes: Vec<u8>, reservation: Reservation) -> Bytes {
-    Bytes::from_owner(Reserved { bytes, _reservation: reservation })
-}
-
-struct Reserved {
-    bytes: Vec<u8>,
-    _reservation: Reservation,
-}
-
-impl AsRef<[u8]> for Reserved {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }

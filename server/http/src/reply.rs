@@ -11,6 +11,7 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_budget::{Refusal, Tally};
+use penstock_process::Buffer;
 use serde::Serialize;
 
 use crate::context::Context;
@@ -53,7 +54,7 @@ impl<'a> Writer<'a> {
             self.tally.release(chunk.capacity() - chunk.len());
             chunk.shrink_to_fit();
             let reservation = self.tally.split_off(chunk.len() + CHUNK_OVERHEAD);
-            memory::reserved(chunk, reservation)
+            Buffer::of(chunk, reservation).freeze()
         };
         let chunks = self.chunks.into_iter().map(keep).collect();
         self.refusal.map_or(Ok(chunks), Err)

@@ -1,6 +1,7 @@
 //! What the server, the gateway and the operator share as processes: the log, connections and their
 //! limits, and shutdown.
 
+mod buffer;
 mod connection;
 mod exchange;
 mod fair;
@@ -13,6 +14,7 @@ mod shutdown;
 mod table;
 mod timeouts;
 
+pub use buffer::Buffer;
 pub use connection::Handshake;
 pub use fair::{FairPermit, FairSemaphore};
 pub use listener::{Listener, Socket};

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use axum::http::header::{HOST, ORIGIN, USER_AGENT};
+use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, HOST, ORIGIN, USER_AGENT, VARY};
 use axum::http::{HeaderMap, HeaderValue, Uri};
 
 const ANY: &str = "*";
@@ -51,7 +51,7 @@ impl Origins {
         Self { is_local: is_loopback_host(host), ..self }
     }
 
-    pub fn allows_any(&self, needs_key: bool) -> bool {
+    fn allows_any(&self, needs_key: bool) -> bool {
         self.list.as_ref().map_or(needs_key, |list| list.iter().any(|allowed| allowed == ANY))
     }
 
@@ -66,6 +66,24 @@ impl Origins {
                 .list
                 .as_ref()
                 .map_or_else(|| is_loopback(origin), |list| list.iter().any(matches))
+    }
+
+    /// Tells the browser whether a page from `origin` may read a response. Where any page may, and
+    /// none sends credentials, it says `*`.
+    pub fn mark(
+        &self,
+        origin: Option<HeaderValue>,
+        needs_key: bool,
+        has_credentials: bool,
+        response: &mut HeaderMap,
+    ) {
+        let allowed = if self.allows_any(needs_key) && !has_credentials {
+            Some(HeaderValue::from_static(ANY))
+        } else {
+            response.append(VARY, HeaderValue::from_static("Origin"));
+            origin.filter(|origin| self.allows(origin, needs_key))
+        };
+        response.extend(allowed.map(|origin| (ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
     }
 
     /// Whether the request may be served at all.

@@ -2,7 +2,7 @@
 
 use axum::http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
-    ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN, VARY,
+    ORIGIN,
 };
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
@@ -75,13 +75,7 @@ impl Cors {
         needs_key: bool,
         response: &mut HeaderMap,
     ) {
-        let allowed = if self.origins.allows_any(needs_key) && !self.credentials {
-            Some(HeaderValue::from_static(ANY))
-        } else {
-            response.append(VARY, HeaderValue::from_static("Origin"));
-            origin.filter(|origin| self.origins.allows(origin, needs_key))
-        };
-        response.extend(allowed.map(|origin| (ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
+        self.origins.mark(origin, needs_key, self.credentials, response);
     }
 }
 

@@ -14,13 +14,13 @@ use penstock_budget::{Reservation, Tally};
 use penstock_chat::{Parser, random_id};
 use penstock_engine::{CompiledSettings, Engine, Events, Request, RequestError};
 use penstock_policy::{Seed, Settings};
+use penstock_process::Buffer;
 use penstock_sampling::Sampler;
 use penstock_wire::relay::{FINGERPRINT_HEADER, Handoff, Pin};
 
 pub use self::frame::Frame;
 use self::frame::Part;
 use crate::error::ApiError;
-use crate::memory;
 use crate::service::Service;
 use crate::service::unix_time;
 
@@ -162,7 +162,7 @@ impl Relay {
     /// The response to an export whose answers have all ended.
     pub fn exported(&self, memory: Reservation) -> Response {
         let frame = self.0.as_ref().map(|pinned| take(&mut *pinned.frame())).unwrap_or_default();
-        let body = memory::reserved(frame.encode(), memory);
+        let body = Buffer::of(frame.encode(), memory).freeze();
         ([(CONTENT_TYPE, "application/octet-stream")], body).into_response()
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
+use penstock_process::Buffer;
 use percent_encoding::percent_decode_str;
 
 use crate::access::Caller;
@@ -41,7 +42,7 @@ pub async fn serve(caller: &Caller, folder: PathBuf, path: String) -> Result<Res
     let read = move || {
         let mut bytes = Vec::with_capacity(length as usize);
         let read = File::open(file).and_then(|file| file.take(length).read_to_end(&mut bytes));
-        read.map(|_| memory::reserved(bytes, reservation)).map_err(|_| ApiError::NotFound)
+        read.map(|_| Buffer::of(bytes, reservation).freeze()).map_err(|_| ApiError::NotFound)
     };
     let bytes = caller.work_queues().run(length as usize, read).await?;
     Ok(([(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")], bytes).into_response())

@@ -6,20 +6,20 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
+use penstock_process::Buffer;
 use penstock_wire::Instance;
 
 use super::posts;
 use crate::body::Posted;
 use crate::error::ApiError;
 use crate::json::JSON;
-use crate::memory;
 
 pub async fn predict(request: Request) -> Result<Response, ApiError> {
     let posted = Posted::from_request(request, &()).await?;
     let read = posted.read(|context, fields, tally| {
         let post = |Instance { operation, body }: Instance| {
             tally.charge(body.len())?;
-            let bytes = memory::reserved(body.into(), tally.split_off(body.len()));
+            let bytes = Buffer::of(body.into(), tally.split_off(body.len())).freeze();
             Ok((operation, Posted { context: context.clone(), bytes }))
         };
         Instance::all(fields)?.into_iter().map(post).collect::<Result<Vec<_>, ApiError>>()

@@ -175,18 +175,17 @@ impl<T: Number> Setting for T {
     }
 }
 
-/// Fractions truncate, and booleans count as 0 or 1. One beyond 63 bits stays large, with its low 32.
-pub(super) fn request_integer(value: &Value) -> Reading<i64> {
-    (value.as_i64())
-        .or_else(|| value.as_u64().map(|number| (number as i64 & i64::MAX) | (1 << 32)))
-        .or_else(|| value.as_f64().map(|number| number as i64))
-        .or_else(|| value.as_bool().map(i64::from))
+/// Casts as llama-server does: fractions truncate, and booleans count as 0 or 1.
+pub(super) fn request_integer(value: &Value) -> Reading<i128> {
+    (value.as_number().and_then(serde_json::Number::as_i128))
+        .or_else(|| value.as_f64().map(|number| (number as i64).into()))
+        .or_else(|| value.as_bool().map(i128::from))
         .ok_or_else(|| wrong_type("number", value))
 }
 
 /// A number beyond 32 bits counts as the nearest that fits, as clients send such ones for "no limit".
 pub(super) fn request_count(value: &Value) -> Reading<i32> {
-    value.as_f64().map_or_else(|| Ok(request_integer(value)? as i32), |number| Ok(number as i32))
+    Ok(request_integer(value)?.clamp(i32::MIN.into(), i32::MAX.into()) as i32)
 }
 
 /// The shortest decimal that reads back as `number`: 0.7, where widening gives 0.699999988.

@@ -29,7 +29,7 @@ impl Seed {
     }
 
     /// Clients send seeds of 64 bits. The low 32 count, as in llama-server, but never mean "random".
-    fn of(number: i64) -> Self {
+    fn of(number: i128) -> Self {
         match number {
             -1 | 0xFFFF_FFFF => Self::Random,
             seed => Self::Fixed((seed as u32).min(u32::MAX - 1)),
@@ -47,7 +47,7 @@ impl Setting for Seed {
     fn from_declaration(value: &Value, row: &Parameter) -> Reading<Self> {
         let (low, high) = declared_bounds(row);
         (value.as_f64().filter(|seed| seed.fract() == 0.0 && (low..=high).contains(seed)))
-            .map(|seed| Self::of(seed as i64))
+            .map(|seed| Self::of(seed as i128))
             .ok_or_else(|| expected(&format!("a whole number from {low} to {high}"), value))
     }
 

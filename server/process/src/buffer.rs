@@ -21,6 +21,10 @@ impl Buffer {
         self.bytes.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
     /// The most that its caller may hold.
     pub fn limit(&self) -> usize {
         self.memory.limit()
