@@ -68,7 +68,7 @@ class Messages(unittest.TestCase):
             client.with_options(api_key="wrong").messages.count_tokens(model=MODEL, messages=ASKED)
 
     def test_a_failure_in_a_stream_is_raised(self) -> None:
-        impossible = {"grammar": 'root ::= "a"', "ignore_eos": True}
+        impossible = {"grammar": 'root ::= "a"', "logit_bias": [["a", False]]}
         with (
             self.assertRaisesRegex(anthropic.APIStatusError, "every token is masked"),
             client.messages.stream(

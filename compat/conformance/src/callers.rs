@@ -3,11 +3,11 @@
 use penstock_policy::{Mode, Policy, SamplingLayer, ServerLayers, Settings, Tenant, keys_in};
 use serde_json::Value;
 
-use crate::client::Client;
+use crate::client::{API_KEY_VARIABLE, Client};
+use crate::gate::Gate;
 use crate::locks::NO_STAND_IN;
 use crate::outcome::{CheckError, Outcome};
 use crate::subject::{Locks, Subject};
-use crate::{API_KEY_VARIABLE, Gate};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Caller {
@@ -28,7 +28,7 @@ pub(crate) struct Callers {
 
 impl Callers {
     pub fn discover(gate: &Gate) -> Outcome<Self> {
-        let (client, policy) = (Client::new(gate)?, &gate.policy);
+        let (client, policy) = (Client::new(&gate.target)?, &gate.policy);
         let has_own_view = acts_as_service(gate);
         let client_of = |tenant: &Tenant| {
             if has_own_view {
@@ -81,7 +81,7 @@ impl Callers {
 
 /// Once a policy has tenants, only the gate key gets the service's own defaults.
 pub(crate) fn acts_as_service(gate: &Gate) -> bool {
-    gate.policy.tenants.is_empty() || gate.key().is_some()
+    gate.policy.tenants.is_empty() || gate.target.key().is_some()
 }
 
 fn with_own_key(client: &Client, policy: &Policy, tenant: &Tenant) -> Option<Client> {
@@ -127,6 +127,7 @@ fn view_of(
         defaults: defaults(&props, &policy.layer_of(tenant)),
         max_tokens: tenant.limits.cap(None),
         locks: (!tenant.locked.is_empty()).then_some(locks),
+        props,
         ..base.clone()
     })
 }

@@ -1,5 +1,7 @@
 //! Request fields, and the values at which they do nothing.
 
+use std::fmt::Write;
+
 use penstock_policy::{Kind, Parameter};
 use serde_json::{Map, Value, json};
 
@@ -22,6 +24,23 @@ pub(crate) fn as_stated(parameter: &Parameter, value: &Value, context: usize) ->
         Some(window) if parameter.kind() == Kind::Window => window.min(context as u64).into(),
         _ => value.clone(),
     }
+}
+
+/// The grammar of one text.
+pub(crate) fn grammar_of(text: &str) -> String {
+    let mut literal = String::new();
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => literal.extend(['\\', character]),
+            _ if character.is_ascii_control() => _ = write!(literal, "\\x{:02X}", character as u8),
+            _ => literal.push(character),
+        }
+    }
+    format!("root ::= \"{literal}\"")
+}
+
+pub(crate) fn is_random_seed_of(parameter: &Parameter, value: &Value) -> bool {
+    parameter.kind() == Kind::Seed && (*value == -1 || *value == u32::MAX)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,6 +78,13 @@ impl Fields {
     pub fn without(mut self, name: &str) -> Self {
         self.0.shift_remove(name);
         self
+    }
+
+    pub fn renaming(mut self, name: &str, to: &str) -> Self {
+        match self.0.shift_remove(name) {
+            Some(value) => self.set(to, value),
+            None => self,
+        }
     }
 
     /// Makes the server draw the first of these tokens that nothing else forbids.

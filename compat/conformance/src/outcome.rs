@@ -13,6 +13,12 @@ pub(crate) enum CheckError {
     Inert(String),
     /// Nothing was wrong, but the check could not show what it set out to.
     Unproved(String),
+    /// There is something to know, and nothing to judge.
+    Reported(String),
+    /// The check does not concern this kind of model, and nobody asked for it.
+    Skipped,
+    /// The gate's own code failed.
+    Crashed(String),
     /// The server could not be asked, which says nothing about it.
     Inconclusive(String),
 }
@@ -22,7 +28,32 @@ pub(crate) struct Failure {
     pub request: String,
     pub expected: String,
     pub came: String,
+    /// Empty if no one request shows it.
     pub curl: String,
+}
+
+impl CheckError {
+    /// A failure that no one request shows.
+    pub fn failure(what: impl Display, expected: impl Display, came: impl Display) -> Self {
+        let (expected, came) = (excerpt(expected, 300), excerpt(came, 300));
+        Self::Failed(Failure { request: excerpt(what, 200), expected, came, curl: String::new() })
+    }
+}
+
+impl Display for CheckError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Failed(Failure { request, expected, came, .. }) => {
+                write!(formatter, "{request}: expected {expected}, but came {came}")
+            }
+            Self::Inert(text)
+            | Self::Unproved(text)
+            | Self::Reported(text)
+            | Self::Crashed(text)
+            | Self::Inconclusive(text) => formatter.write_str(text),
+            Self::Skipped => formatter.write_str("it does not concern this model"),
+        }
+    }
 }
 
 /// A server's words without the key, whether they quote it as it is or as JSON.

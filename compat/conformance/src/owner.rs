@@ -1,33 +1,67 @@
 //! The checks that a service's owner wrote.
 
-use penstock_policy::{OwnerCheck, Stage};
-use serde_json::json;
+use penstock_policy::{OwnerCheck, Policy, Stage};
+use serde_json::{Value, json};
 
-use crate::outcome::{Outcome, excerpt};
+use crate::callers::Caller;
+use crate::fields::Fields;
+use crate::outcome::{CheckError, Outcome, excerpt};
+use crate::plan::Check;
+use crate::route::Route;
 use crate::subject::Subject;
 
 const DEFAULT_MAX_TOKENS: u32 = 32;
 
-/// Greedy, under the server's own penalties, biases, grammar and reverse prompts.
-pub(crate) fn run(subject: &Subject, check: &OwnerCheck) -> Outcome {
+pub(crate) fn check<'a>(index: usize, check: &'a OwnerCheck, policy: &Policy) -> Check<'a> {
+    let name = format!("checks[{index}]");
+    let place = |name: &'a String| {
+        policy.tenants.iter().position(|tenant| tenant.name == *name).ok_or(name)
+    };
+    let caller = match check.tenant.as_ref().map(place) {
+        None => Caller::Any,
+        Some(Ok(place)) => Caller::Tenant(place),
+        Some(Err(unknown)) => {
+            let came = format!("{unknown:?}");
+            let error = CheckError::failure("it cannot apply", "a tenant of the policy", came);
+            return Check::new(name, move |_| Err(error.clone())).by(Caller::Any);
+        }
+    };
+    Check { alone: true, ..Check::new(name, |subject| run(subject, check)).by(caller) }
+}
+
+/// The route that takes it, and the fields that carry its prompt.
+pub(crate) fn input(check: &OwnerCheck) -> (Route, Value) {
+    match &check.messages {
+        Some(messages) => (Route::Chat, json!({"messages": messages})),
+        None => (Route::Native, json!({"prompt": check.prompt})),
+    }
+}
+
+pub(crate) fn last_text(check: &OwnerCheck) -> &str {
+    let last = check.messages.iter().flatten().last().map(|message| message.content.as_str());
+    check.prompt.as_deref().or(last).unwrap_or_default()
+}
+
+/// Greedy, under the caller's own penalties, biases, grammar, reverse prompts and locks.
+fn run(subject: &Subject, check: &OwnerCheck) -> Outcome {
     let penalties = subject
         .defaults
         .samplers
         .iter()
         .filter(|stage| matches!(stage, Stage::Penalties | Stage::Dry));
     let chain: Vec<_> = penalties.chain([&Stage::Temperature]).map(|stage| stage.name()).collect();
-    let request = json!({
-        "prompt": check.prompt, "n_predict": check.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+    let fields = Fields::default().with(json!({
+        "n_predict": check.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
         "samplers": chain, "temperature": 0, "dynatemp_range": 0, "seed": 0,
-    });
-    let prompt = excerpt(format!("{:?}", check.prompt), 80);
-    let exchange =
-        subject.client.post("/completion", &request)?.described(format!("with {prompt}"));
-    let text: String = exchange.read("/content")?;
-    if !text.contains(&check.contains) {
-        return Err(
-            exchange.fail(format!("text that contains {:?}", check.contains), format!("{text:?}"))
-        );
+    }));
+    let ((route, input), asked) = (input(check), excerpt(format!("{:?}", last_text(check)), 80));
+    let answer = route.send(&subject.client, &input, fields)?.described(format!("with {asked}"));
+    if answer.text.contains(&check.contains) {
+        return Ok(format!("{asked} gives {:?}", check.contains));
     }
-    Ok(format!("{prompt} gives {:?}", check.contains))
+    let is_thinking = answer.text.is_empty() && !answer.reasoning().is_empty();
+    let advice =
+        if is_thinking { ", as the model was still reasoning; raise maxTokens" } else { "" };
+    let expected = format!("text that contains {:?}", check.contains);
+    Err(answer.exchange.fail(expected, format!("{:?}{advice}", answer.text)))
 }

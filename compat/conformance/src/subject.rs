@@ -1,16 +1,13 @@
-//! The server under test: what the gate learns of its model, and prompts that suit it.
-
-use std::collections::BTreeMap;
+//! The server under test, and what the gate learns of its model.
 
 use penstock_policy::{Effective, Parameter, Settings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Profile;
 use crate::client::Client;
 use crate::fields::{ANY_TEXT, Fields, Token, as_stated};
 use crate::outcome::{CheckError, Outcome};
-use crate::prompt::Prompt;
+use crate::profile::Profile;
 use crate::route::Route;
 
 /// Every tokenizer spells this with dozens of distinct tokens, each a whole character or more.
@@ -18,8 +15,6 @@ const PLAIN_TEXT: &str = " a b c d e f g h i j k l m n o p q r s t u v w x y z \
     A B C D E F G H I J K L M N O P Q R S T U V W X Y Z 0 1 2 3 4 5 6 7 8 9 \
     ! # $ % & ( ) + , - . / ; = ? @ ^ _ | ~";
 const FEWEST_PLAIN_TOKENS: usize = 16;
-/// Context that a prompt leaves free for what a check generates.
-const ROOM_TO_GENERATE: usize = 4;
 
 /// The server, as one caller sees it.
 #[derive(Clone)]
@@ -31,10 +26,20 @@ pub(crate) struct Subject {
     pub vocabulary: usize,
     /// Distinct tokens of visible text, which end no generation and are never held back.
     pub plain: Vec<Piece>,
+    /// The routes that take a prompt of their own, and report probabilities.
+    pub routes: Vec<Route>,
     /// What the caller's requests are meant to start from.
     pub defaults: Settings,
     pub max_tokens: Option<usize>,
     pub locks: Option<Locks>,
+}
+
+/// What a model can be asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Task {
+    Generate,
+    Embed,
+    Rank,
 }
 
 /// What a tenant's requests cannot change.
@@ -70,13 +75,14 @@ impl Subject {
             vocabulary: client.get("/v1/models")?.read("/data/0/meta/n_vocab")?,
             props: props.json,
             plain: Vec::new(),
+            routes: vec![Route::Native, Route::Completions, Route::Chat],
             client,
             profile,
             defaults: Settings::default(),
             max_tokens: None,
             locks: None,
         };
-        if !subject.generates() {
+        if !subject.does(Task::Generate) {
             return Ok(subject);
         }
         for piece in subject.pieces(PLAIN_TEXT)? {
@@ -89,12 +95,27 @@ impl Subject {
             let exchange = subject.client.post("/tokenize", &pieces_request(PLAIN_TEXT))?;
             return Err(exchange.fail("tokens that spell the text", &exchange.text));
         }
+        let infill = subject.client.send(Route::Infill.path(), Some(&read_infill(&[])))?;
+        subject.routes.extend((infill.status == 200).then_some(Route::Infill));
         Ok(subject)
     }
 
-    /// A model may serve only embeddings or rankings.
-    pub fn generates(&self) -> bool {
-        self.props["tasks"].as_array().is_none_or(|tasks| tasks.contains(&json!("completion")))
+    /// llama-server does not list its tasks, and is taken to generate.
+    pub fn does(&self, task: Task) -> bool {
+        let name = match task {
+            Task::Generate => "completion",
+            Task::Embed => "embedding",
+            Task::Rank => "rerank",
+        };
+        let tasks = self.props["tasks"].as_array();
+        tasks.map_or(task == Task::Generate, |tasks| tasks.contains(&name.into()))
+    }
+
+    /// The routes that take the same request as `route`, and show only its text. llama-server drops
+    /// most sampler fields there, so nothing can be forced.
+    pub fn text_only_routes(&self, route: Route) -> &'static [Route] {
+        let is_penstock = self.props["effective_settings"].is_object();
+        if route == Route::Chat && is_penstock { &Route::TEXT_ONLY } else { &[] }
     }
 
     pub fn is_batch_invariant(&self) -> bool {
@@ -141,84 +162,12 @@ impl Subject {
         let request = json!({"content": text, "add_special": true, "parse_special": true});
         self.client.post("/tokenize", &request)?.read("/tokens")
     }
+}
 
-    /// A few tokens, of which the last repeats an earlier one.
-    pub fn short_prompt(&self, route: Route) -> Outcome<Prompt> {
-        let prompt = self.prompt(route, &[0, 1, 2, 1].map(|index| self.plain[index].clone()))?;
-        self.require_room(&prompt, ROOM_TO_GENERATE)?;
-        Ok(prompt)
-    }
-
-    /// A prompt in which few pairs of tokens repeat. It has at least `length` tokens, or as many
-    /// as the context has room for.
-    pub fn long_prompt(&self, route: Route, length: usize) -> Outcome<Prompt> {
-        let mut random = fastrand::Rng::with_seed(0);
-        let mut pieces: Vec<_> =
-            (0..2 * length).map(|_| self.plain[random.usize(..self.plain.len())].clone()).collect();
-        if route == Route::Chat {
-            // A message is text, in which neighbours may merge.
-            pieces = self.pieces(&text_of(&pieces))?;
-        }
-        pieces.truncate(length);
-        let mut prompt = self.prompt(route, &pieces)?;
-        while prompt.history.len() + ROOM_TO_GENERATE >= self.context && pieces.len() > 1 {
-            let excess = prompt.history.len() + ROOM_TO_GENERATE + 1 - self.context;
-            pieces.truncate(pieces.len().saturating_sub(excess).max(1));
-            prompt = self.prompt(route, &pieces)?;
-        }
-        Ok(prompt)
-    }
-
-    /// A prompt of these tokens or, on the chat route, of their text.
-    pub fn prompt_of(&self, route: Route, tokens: &[Token]) -> Outcome<Prompt> {
-        if route != Route::Chat {
-            return Ok(Prompt::of_tokens(tokens.into(), BTreeMap::new()));
-        }
-        let text = self.client.post("/detokenize", &json!({"tokens": tokens}))?;
-        self.chat_prompt(&text.read::<String>("/content")?, BTreeMap::new())
-    }
-
-    pub fn require_room(&self, prompt: &Prompt, tokens: usize) -> Outcome<()> {
-        if let Some(most) = self.max_tokens.filter(|&most| most < tokens) {
-            return Err(CheckError::Unproved(format!(
-                "it takes {tokens} tokens, and maxTokens is {most}"
-            )));
-        }
-        if prompt.history.len() + tokens < self.context {
-            return Ok(());
-        }
-        Err(CheckError::Unproved(format!("a context of {} tokens is too small", self.context)))
-    }
-
-    /// Distinct tokens: the plain ones, then others from the middle of the vocabulary, away from
-    /// the special tokens at its ends.
-    pub fn some_tokens(&self, count: usize) -> Vec<Token> {
-        let plain: Vec<_> = self.plain.iter().map(|piece| piece.id).collect();
-        let others = (self.vocabulary / 8..self.vocabulary * 7 / 8).map(|id| id as Token);
-        plain.iter().copied().chain(others.filter(|id| !plain.contains(id))).take(count).collect()
-    }
-
-    fn prompt(&self, route: Route, pieces: &[Piece]) -> Outcome<Prompt> {
-        let visible = self.plain.iter().chain(pieces).filter(|piece| !piece.text.trim().is_empty());
-        let drawable = visible.map(|piece| (piece.id, piece.text.clone())).collect();
-        if route == Route::Chat {
-            return self.chat_prompt(&text_of(pieces), drawable);
-        }
-        Ok(Prompt::of_tokens(pieces.iter().map(|piece| piece.id).collect(), drawable))
-    }
-
-    fn chat_prompt(&self, message: &str, drawable: BTreeMap<Token, String>) -> Outcome<Prompt> {
-        if self.props["chat_template"].as_str().is_none_or(str::is_empty) {
-            return Err(CheckError::Unproved("the model has no chat template".into()));
-        }
-        // Some templates open a reasoning block, which would take a forced text out of `content`.
-        let input = json!({
-            "messages": [{"role": "user", "content": message}],
-            "chat_template_kwargs": {"enable_thinking": false},
-        });
-        let rendered: String = self.client.post("/apply-template", &input)?.read("/prompt")?;
-        Ok(Prompt { history: self.prompt_tokens(&rendered)?, input, drawable })
-    }
+/// A request that only reads its prompt.
+pub(crate) fn read_infill(prefix: &[Token]) -> Value {
+    let prefix = if prefix.is_empty() { json!("") } else { json!(prefix) };
+    json!({"input_prefix": prefix, "input_suffix": "", "n_predict": 0})
 }
 
 fn pieces_request(text: &str) -> Value {

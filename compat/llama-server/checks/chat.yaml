@@ -170,7 +170,10 @@
       is: {/*/choices/0/delta/content: {joined: $PIECE}}
     - POST /v1/chat/completions: [*begun, $FORCED, *continuing, {echo: true}]
       is: {/*/choices/0/delta/content: {joined: b$PIECE}}
-    - POST /v1/completions: [$COUNT, {echo: true}]
+    - POST /v1/completions: {prompt: " one two", max_tokens: 0, echo: true}
+      is: {/choices/0/text: " one two"}
+      differs: true
+    - POST /completion: [$COUNT, {echo: true}]
       is: {status: 400}
       differs: true
 

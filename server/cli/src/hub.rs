@@ -16,11 +16,19 @@ pub struct HubOptions {
     pub pin_only: bool,
     pub summary_file: Option<String>,
     pub progress_address: Option<std::net::SocketAddr>,
+    pub serve_args: Option<Vec<String>>,
+    /// For the first of the draft model, the adapters and the control vectors.
+    pub pins: Vec<String>,
 }
 
 impl HubOptions {
     pub fn locate(&self, model: &str) -> Result<PathBuf, penstock_model::Error> {
         self.fetcher().locate(model)
+    }
+
+    /// `-hfd` picks its file as `-hf` does.
+    pub fn draft_fetcher(&self, is_repository: bool) -> Fetcher {
+        self.fetcher().like_llama_server(self.like_llama_server || is_repository)
     }
 
     pub fn fetcher(&self) -> Fetcher {

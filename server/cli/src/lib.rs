@@ -7,6 +7,7 @@ mod hub;
 mod log;
 mod memory;
 mod placement;
+mod self_check;
 mod setup;
 mod text_file;
 
@@ -23,7 +24,7 @@ pub fn main() -> ExitCode {
     let mut failure = ExitCode::FAILURE;
     let outcome = words().and_then(|words| {
         let command = words.first().and_then(|word| Command::named(word));
-        if command == Some(Command::Conform) {
+        if matches!(command, Some(Command::Conform | Command::Compare)) {
             failure = commands::conform::inconclusive();
         }
         command.map_or_else(|| without_command(&words), |command| run(command, &words[1..]))
@@ -65,7 +66,7 @@ fn words() -> Result<Vec<String>> {
 }
 
 fn run(command: Command, words: &[String]) -> Result<ExitCode> {
-    let environment = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+    let environment = args::from_process;
     // Under its own name, a stray file of another program must not beat a declared policy.
     let configured = is_linked().then(|| config_file::settings(&environment)).transpose()?;
     let options = args::parse(command, words, &environment, configured.as_deref())?;
@@ -87,6 +88,7 @@ fn run(command: Command, words: &[String]) -> Result<ExitCode> {
         (None, Command::Pull) => commands::pull::run(&options)?,
         (None, Command::Tokenize) => commands::tokenize(&options)?,
         (None, Command::Conform) => return commands::conform::run(&options),
+        (None, Command::Compare) => return commands::conform::compare(&options),
     }
     Ok(ExitCode::SUCCESS)
 }

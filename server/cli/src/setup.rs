@@ -146,8 +146,7 @@ pub fn model_source(options: &Options) -> Result<String> {
 fn speculation(options: &SpeculationOptions, hub: &HubOptions) -> Result<Speculation> {
     let mut speculation = Speculation::default();
     if let Some(source) = &options.draft_model {
-        let fetcher =
-            hub.fetcher().like_llama_server(hub.like_llama_server || options.draft_is_repository);
+        let fetcher = hub.draft_fetcher(options.draft_is_repository);
         let mut draft =
             DraftModel::new(fetcher.locate(source).and_then(Model::open).context("-md")?);
         draft.max_tokens = options.draft_max.unwrap_or(draft.max_tokens);

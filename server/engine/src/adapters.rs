@@ -34,9 +34,13 @@ impl Adapters {
         self.listed(uses).map(drop)
     }
 
+    /// The scales that a request gets which lists `uses`.
+    pub fn scales_of(&self, uses: &[AdapterUse]) -> Result<Vec<f32>, RequestError> {
+        if uses.is_empty() { Ok(self.scales()) } else { self.listed(uses) }
+    }
+
     pub(crate) fn of_request(&self, uses: &[AdapterUse]) -> Result<AdapterScales, RequestError> {
-        let scales = if uses.is_empty() { self.scales() } else { self.listed(uses)? };
-        Ok(AdapterScales::new(&scales))
+        Ok(AdapterScales::new(&self.scales_of(uses)?))
     }
 
     fn listed(&self, uses: &[AdapterUse]) -> Result<Vec<f32>, RequestError> {

@@ -8,6 +8,7 @@ use penstock_backend::{
 use penstock_cpu::{CpuOptions, Isa};
 use penstock_model::Model;
 
+use crate::scheduler::SCORED_ROWS;
 use crate::{EngineError, Speculation};
 
 /// Hears of each time that a sleeping engine loads its model again, on the engine's thread.
@@ -131,7 +132,8 @@ impl EngineConfig {
             let rows = (budget + context).min(sequences.saturating_mul(context));
             (rows, rows)
         } else {
-            (budget, sequences.saturating_mul(1 + self.speculation.longest_draft()).min(budget))
+            let drawn = sequences.saturating_mul(1 + self.speculation.longest_draft());
+            (budget, drawn.saturating_add(SCORED_ROWS).min(budget))
         };
         StepLimits { rows, sequences, logits, context }
     }

@@ -46,7 +46,7 @@ impl Engine {
     pub fn start(model: &Model, config: EngineConfig) -> Result<Self, EngineError> {
         if config.sleep_after.is_some() {
             let draft = config.speculation.draft_model.as_ref().map(|draft| &draft.model);
-            draft.into_iter().chain([model]).try_for_each(Model::record_checksums)?;
+            draft.into_iter().chain([model]).try_for_each(|model| model.digests().map(drop))?;
         }
         let mut stepper = Stepper::load(model, &config)?;
         let info = Arc::new(EngineInfo {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_sampling::Probabilities;
+use penstock_sampling::{Probabilities, Score};
 
 use crate::RequestError;
 
@@ -25,6 +25,8 @@ pub enum Event {
         read_tokens: usize,
         elapsed: Duration,
     },
+    /// Of the next prompt token, from the second on. All come before the first `Token`.
+    Scored(Score),
     Token(Token),
     /// The keys and values of the next positions, for a request that saves a slot or is handed off.
     /// It may come before `Started`.
@@ -100,6 +102,7 @@ impl Event {
                 let listed = probabilities.as_ref().map_or(0, |it| size_of_val(&it.top[..]));
                 text.as_ref().map_or(0, String::capacity) + listed
             }
+            Self::Scored(score) => size_of_val(&score.top[..]) + size_of_val(&score.named[..]),
             Self::Finished(Finished { text, embedding, .. }) => {
                 text.capacity() + embedding.iter().map(|row| row_bytes(row.len())).sum::<usize>()
             }

@@ -19,6 +19,7 @@ mod prepare;
 mod request;
 mod sampling;
 mod scheduler;
+mod scoring;
 mod shift;
 mod sleep;
 mod slots;
@@ -42,10 +43,11 @@ pub use penstock_backend::{BackendInfo, Device, DeviceMemory, KvType};
 pub use penstock_cpu::Isa;
 pub use penstock_model::Pooling;
 pub use penstock_sampling::{
-    CompiledSettings, Probabilities, ProbabilityScale, Sampler, SamplerFrame, SamplingError,
+    CompiledSettings, Probabilities, ProbabilityScale, Sampler, SamplerFrame, SamplingError, Score,
 };
 pub use prepare::EngineInfo;
 pub use request::{Generate, Meter, Prompt, Request, Work};
+pub use scoring::Scoring;
 pub use shift::ContextShift;
 pub use slots::SavedSlot;
 pub use speculation::{DraftModel, PromptLookup, Speculation};

@@ -15,7 +15,8 @@ use crate::event::{EVENT_BYTES, row_bytes};
 use crate::generation::Generation;
 use crate::jobs::Queued;
 use crate::sampling::SamplerRunner;
-use crate::scheduler::{BEST, Export, Sequence};
+use crate::scheduler::{BEST, Export, SCORED_ROWS, Sequence};
+use crate::scoring::Scorer;
 use crate::task::{Kind, SlotUse, Task};
 use crate::{Prompt, Request, RequestError, Work};
 
@@ -71,6 +72,10 @@ impl EngineInfo {
                 (2 * running * row, answers * row, 0)
             }
         };
+        let score = (request.scoring.as_ref())
+            .map_or(0, |it| EVENT_BYTES + it.longest_list() * size_of::<(u32, f32)>());
+        let whole = whole.saturating_add((answers * longest).saturating_mul(score));
+        let beyond = beyond + 2 * (SCORED_ROWS + running) * score;
         REQUEST_BYTES + CHANNEL_BYTES + whole.min(FULL_BYTES) + beyond + own
     }
 }
@@ -109,6 +114,9 @@ impl Preparation<'_> {
                 return Err(RequestError::ContextExceeded { prompt_tokens, context_size });
             }
             self.vocabulary.check("the prompt", tokens)?;
+        }
+        for named in self.request.scoring.iter().flat_map(|scoring| &*scoring.named) {
+            self.vocabulary.check("prompt_logprob_ids", named)?;
         }
         let cannot = self.info.backend.encoder_positions.is_some() && !is_pooled;
         if cannot { Err(RequestError::CannotGenerate) } else { Ok(()) }
@@ -181,10 +189,18 @@ impl Preparation<'_> {
         };
         let is_first_choice = summary.choice == 0;
         let mut task = Task::new((self.id, answer), kind, summary, memory);
-        task.pays_for_prompt = is_first_choice || !request.cache_prompt;
+        // Rows that are pooled or imported give no logits.
+        let is_scored = request.work.pooling().is_none() && kv.is_empty();
+        task.scorer = request.scoring.clone().filter(|_| is_scored).map(|scoring| {
+            let (prompt, vocabulary_size) = (prompt.tokens.clone(), self.vocabulary.size());
+            Box::new(Scorer { scoring, prompt, vocabulary_size })
+        });
+        let unscored = 0..task.scorer.as_ref().map_or(0, |_| length - 1);
+        task.pays_for_prompt = is_first_choice || !request.cache_prompt || task.scorer.is_some();
         let most_tokens = generated + if task.pays_for_prompt { length } else { 0 };
 
         let mut sequence = Sequence::new(task, prompt.tokens.to_vec(), want, limit);
+        sequence.unscored = unscored;
         (sequence.request, sequence.tenant) = (self.id, request.tenant);
         (sequence.reuses_cache, sequence.required_slot) = (request.cache_prompt, request.slot);
         (sequence.adapters, sequence.second_text) = (self.adapters.clone(), prompt.second_text);

@@ -10,7 +10,7 @@ use penstock_model::Pooling;
 use penstock_policy::AdapterUse;
 use penstock_sampling::CompiledSettings;
 
-use crate::{ContextShift, Tenancy};
+use crate::{ContextShift, Scoring, Tenancy};
 
 /// It has an answer for each choice of each prompt, numbered `prompt * choices + choice`.
 #[derive(Debug, Clone)]
@@ -18,6 +18,8 @@ pub struct Request {
     pub prompts: Vec<Prompt>,
     pub choices: NonZeroUsize,
     pub work: Work,
+    /// When present, an answer to `Generate` or `Read` begins with the scores of its prompt.
+    pub scoring: Option<Scoring>,
     /// When empty, the engine's own scales apply.
     pub adapters: Vec<AdapterUse>,
     pub tenant: Tenancy,
@@ -38,6 +40,7 @@ impl Request {
             prompts,
             choices: NonZeroUsize::MIN,
             work,
+            scoring: None,
             adapters,
             tenant: Tenancy::default(),
             meter: None,

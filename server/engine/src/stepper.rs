@@ -203,6 +203,10 @@ impl Stepper {
             if !turn.draft.is_empty() {
                 task.count_draft(turn.draft.len(), report);
             }
+            scheduler.record_scores(turn, |task, position, index| {
+                let output = outputs.get(index).expect("an output for each row that wants one");
+                task.score(position, output, report)
+            });
             let chose = outputs.drawn(turn.outputs.start).filter(|_| !turn.outputs.is_empty());
             scheduler.record(turn, |task, index| {
                 let output = outputs.get(index).expect("an output for each row that wants one");

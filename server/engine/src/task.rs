@@ -14,6 +14,7 @@ use crate::generation::Generation;
 use crate::pool::Pool;
 use crate::sampling::Drawn;
 use crate::scheduler::Verdict;
+use crate::scoring::Scorer;
 use crate::{Event, FinishReason, Finished, Stats, TenantId, Timings};
 
 /// The number of a request in its engine, and that of one of its answers.
@@ -58,6 +59,7 @@ pub struct Task {
     pub id: AnswerId,
     /// Absent once it has ended. A slot remembers a task for long, so it keeps only `summary`.
     work: Option<(Kind, Reservation)>,
+    pub scorer: Option<Box<Scorer>>,
     summary: SlotUse,
     /// Whether its prompt is charged, and how much of that it has read.
     pub pays_for_prompt: bool,
@@ -77,6 +79,7 @@ impl Task {
         Self {
             id,
             work: Some((kind, memory)),
+            scorer: None,
             summary,
             pays_for_prompt: true,
             read_tokens: 0,
@@ -96,7 +99,7 @@ impl Task {
 
     /// Frees all but what a slot shows of it.
     pub fn end(&mut self) {
-        self.work = None;
+        (self.work, self.scorer) = (None, None);
     }
 
     pub fn describe(&self, running: bool, cached_tokens: usize) -> SlotUse {
@@ -137,6 +140,16 @@ impl Task {
         } else {
             self.send(Event::Progress { read_tokens: end, elapsed: self.clock.elapsed() }, report);
         }
+    }
+
+    /// Takes the output that predicts the prompt's token at `position`.
+    pub fn score(&mut self, position: usize, output: Output, report: &mut Report) -> Verdict {
+        match self.scorer.as_ref().map(|scorer| scorer.score(position, output)) {
+            Some(Ok(score)) => self.send(Event::Scored(score), report),
+            Some(Err(error)) => return self.stop(Event::Failed(error.into()), report),
+            None => {}
+        }
+        Verdict::Noted
     }
 
     pub fn count_draft(&mut self, tokens: usize, report: &mut Report) {

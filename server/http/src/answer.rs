@@ -4,11 +4,11 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_engine::{Event, FinishReason, Finished, ProbabilityScale, Token};
+use penstock_engine::{Event, FinishReason, Finished, ProbabilityScale, Score, Token};
 use penstock_wire::GenerationOptions;
 use penstock_wire::reply::{
-    Completion, CompletionFrame, Decoded, Echo, Probabilities, PromptProgress, StopType, Timings,
-    TokenProbabilities, Vocabulary,
+    Completion, CompletionFrame, Decoded, Echo, Probabilities, PromptProgress, PromptScores,
+    StopType, Timings, TokenProbabilities, TokenScore, Vocabulary,
 };
 
 /// About what a frame or a result takes as JSON, before anything that grows.
@@ -53,6 +53,8 @@ pub struct Answer {
     has_sent: bool,
     text_bytes: usize,
     unsent: Unsent,
+    /// Present until it is sent, if the reply shows the prompt.
+    shown_prompt: Option<PromptScores>,
 }
 
 #[derive(Default)]
@@ -73,6 +75,9 @@ pub fn held_bytes(event: &Event) -> usize {
             });
             3 * (size_of::<u32>() + text) + listed
         }
+        Event::Scored(Score { top, named, .. }) => {
+            size_of_val(&top[..]) + size_of_val(&named[..]) + 3 * size_of::<TokenScore>() + 64
+        }
         Event::Finished(Finished { text, reason, .. }) => {
             let word = if let FinishReason::StopString(word) = reason { word.len() } else { 0 };
             ENVELOPE_BYTES + 3 * text.len() + word
@@ -82,7 +87,12 @@ pub fn held_bytes(event: &Event) -> usize {
 }
 
 impl Answer {
-    pub fn new(index: usize, prompt: Arc<[u32]>, seed: Option<u32>) -> Self {
+    pub fn new(
+        index: usize,
+        prompt: Arc<[u32]>,
+        seed: Option<u32>,
+        shown_prompt: Option<PromptScores>,
+    ) -> Self {
         Self {
             index,
             seed,
@@ -93,6 +103,7 @@ impl Answer {
             has_sent: false,
             text_bytes: 0,
             unsent: Unsent::default(),
+            shown_prompt,
         }
     }
 
@@ -109,6 +120,13 @@ impl Answer {
                 None
             }
             Event::Progress { read_tokens, elapsed } => self.progress(read_tokens, elapsed, common),
+            Event::Scored(Score { logprob, rank, top, named, .. }) => {
+                let top = top.into_boxed_slice();
+                if let Some(prompt) = &mut self.shown_prompt {
+                    prompt.scores.push(TokenScore { logprob, rank, top, named: named.into() });
+                }
+                None
+            }
             Event::Token(token) => self.record(token, common),
             Event::Finished(finished) => {
                 self.release(&finished.text);
@@ -124,16 +142,15 @@ impl Answer {
 
     fn record(&mut self, token: Token, common: &Common) -> Option<Update> {
         self.unsent.tokens.push(token.id);
-        // A token that ends inside a character travels with the one that completes it.
-        let text = token.text?;
-        self.release(&text);
         self.unsent.probabilities.extend(token.probabilities.map(|reported| TokenProbabilities {
             id: token.id,
-            released: text.as_str().into(),
+            released: token.text.as_deref().map(Into::into),
             chosen: reported.chosen,
             is_raw: reported.scale == ProbabilityScale::RawLog,
             top: reported.top.into_boxed_slice().into(),
         }));
+        // A token that ends inside a character travels with the one that completes it.
+        self.release(&token.text?);
         self.frame(token.timings, token.hit_stop, common)
     }
 
@@ -169,9 +186,14 @@ impl Answer {
         common: &Common,
     ) -> Update {
         let is_first = prompt_progress.is_none() && !std::mem::replace(&mut self.has_sent, true);
-        let json_bytes =
-            self.unsent.json_bytes() + if is_first { common.repeated_bytes } else { 0 };
-        let Unsent { content, tokens, probabilities, held_bytes } = take(&mut self.unsent);
+        let prompt_scores = self.shown_prompt.take_if(|_| is_first);
+        let json_bytes = self.unsent.json_bytes()
+            + prompt_scores.as_ref().map_or(0, json_bytes)
+            + if is_first { common.repeated_bytes } else { 0 };
+        // Scores that are held back stay charged.
+        let is_carried = is_first || self.shown_prompt.is_none();
+        let Unsent { content, tokens, probabilities, held_bytes } =
+            if is_carried { take(&mut self.unsent) } else { Unsent::default() };
         let frame = CompletionFrame {
             index: self.index,
             content,
@@ -183,6 +205,7 @@ impl Answer {
             timings,
             completion_probabilities: common.probabilities(probabilities),
             prompt_progress,
+            prompt_scores,
         };
         Update { kind: UpdateKind::Progress(frame.into()), held_bytes, json_bytes }
     }
@@ -193,6 +216,8 @@ impl Answer {
         common: &Common,
     ) -> Update {
         let prompt = common.echo.as_ref().map_or(0, |_| size_of_val(&*self.prompt));
+        let prompt_scores = self.shown_prompt.take();
+        let prompt = prompt + prompt_scores.as_ref().map_or(0, json_bytes);
         let json_bytes =
             self.unsent.json_bytes() + common.repeated_bytes + prompt + self.text_bytes;
         let Unsent { content, tokens, probabilities, held_bytes } = take(&mut self.unsent);
@@ -223,6 +248,7 @@ impl Answer {
             tokens_cached: read + timings.generated_tokens.saturating_sub(1) - dropped_tokens,
             timings: on_the_wire(timings),
             completion_probabilities: common.probabilities(probabilities),
+            prompt_scores,
         };
         Update { kind: UpdateKind::Done(result.into()), held_bytes, json_bytes }
     }
@@ -242,6 +268,11 @@ impl Unsent {
             + size_of_val(&self.tokens[..])
             + CANDIDATE_BYTES * candidates
     }
+}
+
+fn json_bytes(prompt: &PromptScores) -> usize {
+    let listed = prompt.scores.iter().map(|score| 1 + score.top.len() + score.named.len());
+    prompt.text.len() + CANDIDATE_BYTES * listed.sum::<usize>()
 }
 
 fn on_the_wire(measured: penstock_engine::Timings) -> Timings {

@@ -95,8 +95,7 @@ pub async fn respond(mut job: Job, dialect: impl Dialect) -> Result<Response, Ap
         {
             tally.make_room(context.tokenizer.encode_cost(result.stopping_word.len()))?;
             let stop_tokens = context.tokenizer.encode(&result.stopping_word, false, false).len();
-            let listed = &mut result.completion_probabilities.tokens;
-            listed.truncate(listed.len().saturating_sub(stop_tokens));
+            result.completion_probabilities.hide_last(stop_tokens);
         }
         let response = dialect.whole(&results, &tally);
         drop(results);

@@ -10,10 +10,10 @@ use penstock_budget::{Reservation, Tally};
 use penstock_chat::Parser;
 use penstock_engine::{
     CompiledSettings, ContextShift, Event, Events, Generate, Request, RequestError, SamplingError,
-    Work,
+    Scoring, Work,
 };
 use penstock_policy::Seed;
-use penstock_wire::reply::{Decoded, Selection};
+use penstock_wire::reply::{Decoded, PromptScores, Selection};
 use penstock_wire::{FieldError, GenerationOptions, Keep, Style};
 
 use crate::access::Pass;
@@ -67,6 +67,10 @@ impl Job {
         tally.charge(count * ANSWER_BYTES)?;
         tally.make_room(2 * resolved.settings_bytes)?;
         relay.settle(service, &mut resolved.settings, resolved.max_tokens, &resolved.prompts)?;
+        let scores = resolved.options.scores.clone();
+        if scores.alternatives().is_some() {
+            relay.decline_handoff("A prompt is scored by the server that answers")?;
+        }
         let pass = Arc::new(if relay.is_admitted_elsewhere() {
             caller.readmit(count)
         } else {
@@ -74,7 +78,14 @@ impl Job {
         });
         let (common, mut style) = (common(&context, &resolved, &tally)?, resolved.style);
         let Resolved {
-            prompts, settings, settings_bytes, max_tokens, parser, grammar_source, ..
+            prompts,
+            echoed,
+            settings,
+            settings_bytes,
+            max_tokens,
+            parser,
+            grammar_source,
+            ..
         } = resolved;
         let selection = match (&mut style, &common.echo) {
             (Style::Native { response_fields }, Some(echo)) => {
@@ -97,7 +108,13 @@ impl Job {
         let answer = |index: usize| {
             let seed = compiled.seed((index % choices) as u32);
             let seed = if let Seed::Fixed(seed) = seed { Some(seed) } else { None };
-            Answer::new(index, prompts[index / choices].clone(), seed)
+            let prompt = &prompts[index / choices];
+            let shown = (scores.echo || scores.prompt_logprobs.is_some()).then(|| PromptScores {
+                text: echoed.get(index / choices).cloned().unwrap_or_default(),
+                prompt: Decoded { tokens: prompt.clone(), vocabulary: common.vocabulary.clone() },
+                scores: Vec::new(),
+            });
+            Answer::new(index, prompt.clone(), seed, shown)
         };
         let answers = (0..count).map(answer).collect();
 
@@ -113,6 +130,8 @@ impl Job {
         };
         let mut request = Request::new(prompts.iter().cloned().map(Into::into).collect(), work);
         request.choices = choices;
+        request.scoring =
+            scores.alternatives().map(|alternatives| Scoring { alternatives, named: scores.named });
         request.adapters.clone_from(&compiled.settings().lora);
         request.tenant = caller.tenancy();
         request.meter = Some(pass.clone());

@@ -11,6 +11,7 @@ mod dialect;
 mod echo;
 mod error;
 mod extras;
+mod identity;
 mod infill;
 mod job;
 mod json;
@@ -32,8 +33,8 @@ mod sealed;
 mod server;
 mod service;
 pub mod slot_file;
+mod template_origin;
 mod threads;
-mod weights;
 
 pub use access::{AccessConfig, PolicyRefusal, PolicySource};
 pub use extras::{Extras, VertexRoutes};

@@ -75,6 +75,20 @@ impl<'a> Tokens<'a> {
         })
     }
 
+    /// A prompt's text as it was sent, or else that of its tokens, which are `ids`.
+    pub fn echo(&self, prompt: &Prompt, ids: &[u32]) -> Result<Arc<str>, ApiError> {
+        if let [PromptPart::Text(text)] = &prompt.0[..] {
+            self.tally.charge(text.len())?;
+            return Ok(text.as_str().into());
+        }
+        let tokenizer = &self.service.tokenizer;
+        // A byte that is no text becomes three.
+        let most = 3 * ids.iter().map(|&id| tokenizer.token_bytes(id).len()).sum::<usize>();
+        self.tally.charge(most)?;
+        self.tally.make_room(2 * most)?;
+        Ok(tokenizer.decode(ids, true).into())
+    }
+
     pub fn finish(self) -> Arc<[u32]> {
         self.ids.into()
     }

@@ -17,6 +17,8 @@ use crate::{infill, limits};
 /// A request for text, with nothing left to decide.
 pub struct Resolved {
     pub prompts: Vec<Arc<[u32]>>,
+    /// With `echo`, the text of each prompt.
+    pub echoed: Vec<Arc<str>>,
     pub settings: Settings,
     /// The most memory that a copy of the settings takes.
     pub settings_bytes: usize,
@@ -49,7 +51,7 @@ pub fn generation(
     let mut layer = unlocked(context, sampling)?;
     let (mut parser, mut grammar_source) = (None, None);
     let tokens = || Tokens::new(context, tally);
-    let prompts = match &input {
+    let prompts: Vec<_> = match &input {
         Input::Prompts(prompts) => {
             limits::check_answers(prompts.len() * options.choices.get())?;
             let encode = |prompt| Ok(tokens().prompt("prompt", prompt, Special::ALL)?.finish());
@@ -70,6 +72,13 @@ pub fn generation(
             vec![tokens().text(turn.prompt(), Special::ALL)?.finish()]
         }
     };
+    let echoed = match &input {
+        Input::Prompts(given) if options.scores.echo => {
+            let texts = given.iter().zip(&prompts).map(|(given, ids)| tokens().echo(given, ids));
+            texts.collect::<Result<_, _>>()?
+        }
+        _ => Vec::new(),
+    };
     tally.make_room(settings_bytes)?;
     let settings = effective.settings.with(&layer)?;
     limits::check_stops(&settings)?;
@@ -85,6 +94,7 @@ pub fn generation(
     });
     Ok(Resolved {
         prompts,
+        echoed,
         settings,
         settings_bytes,
         max_tokens,

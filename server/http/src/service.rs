@@ -6,14 +6,16 @@ use std::time::{Duration, SystemTime};
 use penstock_chat::{ChatDefaults, ChatFormat};
 use penstock_engine::{Engine, Normalization, Pooling};
 use penstock_model::{ChatTemplate, Model, ModelInfo, Tokenizer};
-use penstock_policy::ServerLayers;
+use penstock_policy::{AdapterUse, ServerLayers};
 use penstock_wire::reply::Vocabulary;
 use penstock_wire::{Bounds, Keep};
+use serde_json::Value;
 
 use crate::controls::Controls;
 use crate::extras::Extras;
+use crate::identity::Identity;
 use crate::metrics::Metrics;
-use crate::weights;
+use crate::template_origin::TemplateOrigin;
 
 pub(crate) const BUILD: &str = concat!("penstock-", env!("CARGO_PKG_VERSION"));
 
@@ -49,6 +51,8 @@ pub struct ServiceConfig {
     pub keep: Keep,
     /// The kinds of speculation in use, as `--spec-type` spells them. It is only shown.
     pub speculation: String,
+    /// The types of the cached keys and values. Only equality counts.
+    pub cache_types: String,
 }
 
 impl ServiceConfig {
@@ -75,7 +79,16 @@ impl ServiceConfig {
             context_shift: false,
             keep: Keep::Tokens(0),
             speculation: "none".into(),
+            cache_types: String::new(),
         }
+    }
+
+    /// The settings that shape an answer. Only equality counts.
+    fn of_answers(&self) -> String {
+        let Self { layers, chat, max_tokens, render_special, context_shift, keep, .. } = self;
+        let infill = (self.infill_tokens, self.infill_suffix_first);
+        let ending = (max_tokens, render_special, context_shift, keep);
+        format!("{layers:?} {chat:?} {ending:?} {infill:?} {}", self.cache_types)
     }
 }
 
@@ -90,12 +103,12 @@ pub struct EmbeddingConfig {
 /// A loaded model, and all else that requests share. It knows no caller.
 pub struct Service {
     pub(crate) config: ServiceConfig,
-    /// A digest that tells this model from others.
-    pub(crate) weights: String,
+    pub(crate) identity: Identity,
     pub(crate) engine: Engine,
     pub(crate) model: ModelInfo,
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) chat: ChatFormat,
+    pub(crate) template_origin: TemplateOrigin,
     pub(crate) metrics: Metrics,
     pub(crate) controls: Controls,
     pub(crate) started: u64,
@@ -107,10 +120,14 @@ impl Service {
         template: ChatTemplate,
         engine: Engine,
         config: ServiceConfig,
-    ) -> Self {
-        Self {
+    ) -> Result<Self, penstock_model::Error> {
+        let pooling = format!("{:?}", config.embeddings);
+        let templates = (template.source(), template.tool_use_source());
+        let settings = format!("{templates:?} {}", config.of_answers());
+        Ok(Self {
             config,
-            weights: weights::digest(model.info()),
+            identity: Identity::new(model, engine.info().context_size, &pooling, &settings)?,
+            template_origin: TemplateOrigin::of(&template, model),
             engine,
             model: model.info().clone(),
             tokenizer: model.tokenizer(),
@@ -118,7 +135,12 @@ impl Service {
             metrics: Metrics::new(),
             controls: Controls::default(),
             started: unix_time(),
-        }
+        })
+    }
+
+    /// All that decides its logits under the adapters of a request, besides its numerics id.
+    pub fn identity(&self, adapters: &[AdapterUse]) -> Value {
+        self.identity.describe(&self.engine.adapters().scales_of(adapters).unwrap_or_default())
     }
 
     /// What the routes will do, for `/props` and `/models`.

@@ -3,6 +3,7 @@
 mod adapter;
 mod architectures;
 mod conversion;
+mod digests;
 mod error;
 mod folder;
 mod gguf;
@@ -20,6 +21,7 @@ mod weights;
 
 pub use architectures::{RopeOptions, RopeScaling};
 pub use conversion::Conversion;
+pub use digests::Digests;
 pub use error::{Error, excerpt};
 pub use model::{Model, ModelInfo, ModelOptions};
 pub use penstock_backend::tensor::Encoding;

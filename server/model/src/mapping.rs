@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 use std::time::SystemTime;
 
 use memmap2::Mmap;
@@ -19,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::truncation::TruncationGuard;
 
 const BUFFER_BYTES: usize = 1 << 20;
+const MOST_READERS: usize = 8;
 
 pub(crate) struct MappedFile {
     path: PathBuf,
@@ -92,22 +94,15 @@ impl MappedFile {
         Ok(())
     }
 
-    /// Fails if its path now names another file.
-    pub fn check_in_place(&self) -> Result<()> {
-        let identity = |facts: io::Result<Metadata>| facts.ok().map(|it| (it.dev(), it.ino()));
-        let named = identity(self.path.metadata());
-        if named.is_some() && named != identity(self.file.metadata()) {
-            return Err(self.error("was replaced while it was loaded; start again"));
+    /// Reads it all, once. From then on [`Self::verify`] goes by its bytes and not by its times.
+    pub fn known_checksum(&self) -> Result<u64> {
+        if let Some(sum) = self.known().checksum {
+            return Ok(sum);
         }
-        self.check_unwritten()
-    }
-
-    /// Reads it all, so that [`Self::verify`] can go by its bytes and not by its times.
-    pub fn record_checksum(&self) -> Result<()> {
         let sum = self.checksum()?;
         self.check_unwritten()?;
         self.known().checksum = Some(sum);
-        Ok(())
+        Ok(sum)
     }
 
     /// Fails unless it still holds the bytes that were opened.
@@ -123,17 +118,25 @@ impl MappedFile {
         self.check_unwritten()
     }
 
-    /// It reads through a buffer, so that the file takes none of the process's memory.
-    fn checksum(&self) -> Result<u64> {
-        let (mut buffer, mut sums) = (vec![0; BUFFER_BYTES], Vec::new());
-        for start in (0..self.map.len()).step_by(BUFFER_BYTES) {
-            let part = &mut buffer[..BUFFER_BYTES.min(self.map.len() - start)];
-            self.file
-                .read_exact_at(part, start as u64)
-                .map_err(|it| unreadable(&self.path, &it))?;
-            sums.extend(checksum(part).to_le_bytes());
-        }
-        Ok(checksum(&sums))
+    /// It reads through buffers, so that the file takes none of the process's memory.
+    pub fn checksum(&self) -> Result<u64> {
+        let sums_of = |starts: &[usize]| {
+            let (mut buffer, mut sums) = (vec![0; BUFFER_BYTES.min(self.map.len())], Vec::new());
+            for &start in starts {
+                let part = &mut buffer[..BUFFER_BYTES.min(self.map.len() - start)];
+                self.file.read_exact_at(part, start as u64)?;
+                sums.extend(checksum(part).to_le_bytes());
+            }
+            io::Result::Ok(sums)
+        };
+        let starts: Vec<_> = (0..self.map.len()).step_by(BUFFER_BYTES).collect();
+        let readers = thread::available_parallelism().map_or(1, usize::from).min(MOST_READERS);
+        let sums: io::Result<Vec<_>> = thread::scope(|scope| {
+            let runs = starts.chunks(starts.len().div_ceil(readers));
+            let readers: Vec<_> = runs.map(|run| scope.spawn(move || sums_of(run))).collect();
+            readers.into_iter().map(|reader| reader.join().expect("it only reads")).collect()
+        });
+        Ok(checksum(&sums.map_err(|cause| unreadable(&self.path, &cause))?.concat()))
     }
 
     fn stamp(&self) -> Result<Stamp> {

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use crate::adapter::Adapter;
 use crate::architectures::{self, RopeOptions};
 use crate::conversion::Conversion;
+use crate::digests::{self, Digests, Files};
 use crate::error::Error;
 use crate::mapping::MappedFile;
 use crate::metadata::TemplateSources;
@@ -25,7 +26,10 @@ pub struct Model {
     templates: TemplateSources,
     info: ModelInfo,
     /// Those that the graph's tensors lie in, or were made from.
-    files: Vec<Arc<MappedFile>>,
+    weights: Files,
+    adapters: Vec<Files>,
+    norms_digest: u64,
+    steering_digest: u64,
 }
 
 /// How to open a model.
@@ -51,8 +55,7 @@ pub struct ModelInfo {
     pub training_context: usize,
     pub embedding_width: usize,
     pub adapters: Vec<PathBuf>,
-    pub control_vectors: Vec<PathBuf>,
-    /// The options that change its logits, but for the files that they name. Only equality counts.
+    /// The options that override what its files say. Only equality counts.
     pub alterations: String,
     /// An encoder can embed or rerank, and cannot generate.
     pub is_encoder: bool,
@@ -106,17 +109,13 @@ impl Model {
             Source::Folder(folder) => (folder.templates()?, folder.sampling()),
         };
         let (tensors, classes) = (&network.weights.tensors, network.graph.classes());
-        let (control_vectors, scales): (_, Vec<_>) =
-            options.steering.vectors.iter().cloned().unzip();
-        let alterations = (&options.rope, &options.metadata, scales, &options.steering.layers);
         let info = ModelInfo {
             path: path.to_owned(),
             architecture,
             training_context: network.training_context,
             embedding_width: network.embedding_width,
             adapters: options.adapters.clone(),
-            control_vectors,
-            alterations: format!("{alterations:?}"),
+            alterations: format!("{:?} {:?}", options.rope, options.metadata),
             is_encoder: network.graph.is_encoder(),
             classes,
             pooling: Pooling::declared(&source, architecture)?,
@@ -126,17 +125,25 @@ impl Model {
             weight_type: commonest_type(tensors),
             sampling,
         };
-        let mut files = network.weights.files;
-        files.extend(adapters.into_iter().flat_map(|adapter| adapter.files));
-        files.iter().try_for_each(|file| file.check_unwritten())?;
-        Ok(Self {
+        let adapters = options.adapters.iter().zip(adapters);
+        let model = Self {
+            norms_digest: digests::of_norms(tensors),
+            steering_digest: digests::of_steering(&options.steering)?,
             graph: network.graph,
             short_graph: network.short_graph,
             tokenizer: Arc::new(tokenizer),
             templates,
             info,
-            files,
-        })
+            weights: Files::new(path, network.weights.files),
+            adapters: adapters.map(|(path, adapter)| Files::new(path, adapter.files)).collect(),
+        };
+        model.files().try_for_each(MappedFile::check_unwritten)?;
+        Ok(model)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &MappedFile> {
+        let all = [&self.weights].into_iter().chain(&self.adapters);
+        all.flat_map(|files| &files.mapped).map(Arc::as_ref)
     }
 
     pub fn graph(&self) -> Graph {
@@ -147,31 +154,33 @@ impl Model {
     /// for a short context, and the choice must not change as a sequence grows.
     pub fn graph_for(&self, context: usize) -> Graph {
         match &self.short_graph {
-            Some((limit, graph)) if context <= *limit => graph.clone(),
+            Some((_, graph)) if self.has_short_graph_for(context) => graph.clone(),
             _ => self.graph(),
         }
+    }
+
+    pub fn has_short_graph_for(&self, context: usize) -> bool {
+        self.short_graph.as_ref().is_some_and(|(limit, _)| context <= *limit)
     }
 
     /// Runs `read`, which takes weights from the graph. It fails, and drops the result, unless they
     /// are the ones that were opened.
     pub fn read_weights<T>(&self, read: impl FnOnce() -> T) -> Result<T, Error> {
-        self.files.iter().try_for_each(|file| file.verify())?;
+        self.files().try_for_each(MappedFile::verify)?;
         let result = read();
-        self.files
-            .iter()
-            .try_for_each(|file| file.check_unwritten().and_then(|()| file.verify()))?;
+        self.files().try_for_each(|file| file.check_unwritten().and_then(|()| file.verify()))?;
         Ok(result)
     }
 
-    /// For weights that will be read again much later, when a file's times no longer tell whether
-    /// its bytes have changed. It reads every byte.
-    pub fn record_checksums(&self) -> Result<(), Error> {
-        self.files.iter().try_for_each(|file| file.record_checksum())
-    }
-
-    /// Fails unless the paths in [`Self::info`] still lead to the weights that were opened.
-    pub fn check_paths(&self) -> Result<(), Error> {
-        self.files.iter().try_for_each(|file| file.check_in_place())
+    /// The first call reads every byte. After it the weights can be read again much later, when a
+    /// file's times no longer tell whether its bytes have changed.
+    pub fn digests(&self) -> Result<Digests, Error> {
+        Ok(Digests {
+            weights: self.weights.digest()?,
+            norms: self.norms_digest,
+            adapters: self.adapters.iter().map(Files::digest).collect::<Result<_, _>>()?,
+            steering: self.steering_digest,
+        })
     }
 
     /// It has exactly one token for each of the graph's logits.
@@ -183,6 +192,11 @@ impl Model {
     /// fails here and not in [`Self::open`], so that it can be overridden.
     pub fn chat_template(&self) -> Result<ChatTemplate, TemplateError> {
         ChatTemplate::compile(self.templates.clone(), &self.tokenizer)
+    }
+
+    pub fn has_chat_template(&self) -> bool {
+        let TemplateSources { default, tool_use } = &self.templates;
+        default.iter().chain(tool_use).any(|source| !source.is_empty())
     }
 
     pub fn info(&self) -> &ModelInfo {

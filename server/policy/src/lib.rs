@@ -42,7 +42,7 @@ pub use kinds::{
     Seed, Stage, TokenBias, Tokenize, Window,
 };
 pub use locks::Lock;
-pub use owner_check::OwnerCheck;
+pub use owner_check::{CheckMessage, CheckRole, OwnerCheck};
 pub use parameter::{Limits, Parameter};
 pub use policy::Policy;
 pub use quota::{OverQuota, Quota};

@@ -172,7 +172,7 @@ parameters! {
         .with_flags(const { &[Flag::value(&["--reverse-prompt", "-r"]).noted("Repeatable.")] })
         .limited(Items(1024)).results_only()
         .outside_chain();
-    /// Masks every token that ends generation.
+    /// Masks every token that ends generation, for as long as a grammar allows another.
     ignore_eos: bool = false => .declared("ignoreEos")
         .with_flags(const { &[Flag::switch(&["--ignore-eos"])] })
         .outside_chain();

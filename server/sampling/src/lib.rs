@@ -33,7 +33,7 @@ pub use device::DeviceDraw;
 pub use error::SamplingError;
 pub use frame::SamplerFrame;
 pub use grammar::check_grammar;
-pub use probabilities::{Probabilities, ProbabilityScale};
+pub use probabilities::{Probabilities, ProbabilityScale, Score};
 pub use sampler::{Sample, Sampler};
 pub use stop::{Release, StopMatcher};
 pub use vocabulary::{Vocabulary, VocabularyData};

@@ -114,6 +114,9 @@ impl Sampler {
             && !grammar.allows(draw.token)?
         {
             masked = grammar.mask(logits)?;
+            if let Some(end) = self.only_way_on(&masked) {
+                return self.end_with(end, logits);
+            }
             (draw, candidates) = self.pass(&masked)?;
         }
         let token = draw.token;
@@ -123,6 +126,29 @@ impl Sampler {
             (count, true) => Some(Probabilities::post_sampling(candidates.list()?, token, count)),
         };
         self.selector.accept(draw, &self.settings);
+        self.record(token)?;
+        Ok(Sample { token, probabilities })
+    }
+
+    /// The likeliest end token, if the grammar allows those and biases ban all that it allows. So
+    /// `ignore_eos` lets a text end where its grammar has nothing more.
+    fn only_way_on(&self, allowed: &[f32]) -> Option<u32> {
+        let biases = &self.compiled.biases;
+        let is_banned = |id: u32| {
+            biases.binary_search_by_key(&id, |bias| bias.0).is_ok_and(|at| biases[at].1 == MASKED)
+        };
+        let ends = self.vocabulary.end_tokens().iter().copied();
+        let end = (ends.filter(|&id| allowed[id as usize] > MASKED))
+            .max_by(|&a, &b| allowed[a as usize].total_cmp(&allowed[b as usize]))?;
+        (0..).zip(allowed).all(|(id, &logit)| logit == MASKED || is_banned(id)).then_some(end)
+    }
+
+    fn end_with(&mut self, token: u32, logits: &[f32]) -> Result<Sample, SamplingError> {
+        let probabilities = match (self.settings.n_probs, self.settings.post_sampling_probs) {
+            (0, _) => None,
+            (count, false) => Some(Probabilities::raw(logits, token, count)?),
+            (_, true) => Some(Probabilities::certain(token)),
+        };
         self.record(token)?;
         Ok(Sample { token, probabilities })
     }

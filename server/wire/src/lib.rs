@@ -20,7 +20,7 @@ pub use read::{FieldError, Fields, FromFields, Json, Object, ReadError};
 pub use request::{
     ChatMessage, ChatRequest, EarlierCall, EmbeddingRequest, Generation, GenerationOptions, Infill,
     InfillFile, Input, Keep, Prompt, PromptPart, ReasoningFormat, Repeated, Request, RerankRequest,
-    Sampling, Style, TokenLimit, Tool, ToolChoice, Work,
+    Sampling, Scores, Style, TokenLimit, Tool, ToolChoice, Work,
 };
 
 /// Of one request, in a server or in a gateway.

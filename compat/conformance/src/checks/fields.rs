@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::fields::{ANY_TEXT, Fields, SCALE, Token};
+use crate::fields::{ANY_TEXT, Fields, SCALE, Token, grammar_of};
 use crate::outcome::Outcome;
 use crate::prompt::Prompt;
-use crate::proofs::{end_token_reply, grammar_of, on_every_route};
+use crate::proofs::{end_token_reply, on_every_route};
 use crate::route::{Generation, Route};
 use crate::subject::{Piece, Subject, text_of};
 
@@ -22,7 +22,7 @@ fn forcing(subject: &Subject) -> (&Piece, Fields) {
 
 pub(super) fn stream(subject: &Subject) -> Outcome {
     let (piece, fields) = forcing(subject);
-    on_every_route(|route| {
+    on_every_route(subject, |route| {
         let prompt = subject.short_prompt(route)?;
         let answer = route.stream(&subject.client, &prompt, fields.clone().set("n_predict", 2))?;
         answer.expect_text(&piece.text.repeat(2))?;

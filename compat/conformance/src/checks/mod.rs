@@ -8,16 +8,16 @@ pub mod script;
 
 use serde_json::{Value, json};
 
+use crate::callers::Caller;
 use crate::outcome::Outcome;
 use crate::plan::Check;
 use crate::probes::Probe;
 use crate::route::Route;
-use crate::subject::Subject;
+use crate::subject::{Subject, Task};
 
 type Run = fn(&Subject) -> Outcome;
 
 const WRITTEN_OUT: &[(&str, Run)] = &[
-    ("route.health", routes::health),
     ("route.props", routes::props),
     ("route.models", routes::models),
     ("route.tokenize", routes::tokenize),
@@ -75,7 +75,9 @@ pub(crate) fn all() -> Vec<Check<'static>> {
     let sampled = samples().map(|(field, value)| {
         Check::new(format!("field.{field}"), move |subject| sampler_field(subject, field, &value))
     });
-    written_out.chain(sampled).collect()
+    let health = Check::new("route.health", routes::health).by(Caller::Any);
+    let of_text = written_out.chain(sampled).map(|check| check.only_for(Task::Generate));
+    [health.for_any_model()].into_iter().chain(of_text).collect()
 }
 
 fn sampler_field(subject: &Subject, field: &'static str, value: &Value) -> Outcome {

@@ -107,9 +107,10 @@ fn force(subject: &Subject, route: Route, path: &str, prompt: &Prompt) -> Outcom
     let piece = &subject.plain[0];
     let answer = subject
         .client
-        .post(path, &route.body(prompt, subject.neutral().preferring(&[piece.id])))?;
-    if !route.is_text(&answer.read::<String>(route.text_pointer())?, &piece.text) {
-        answer.expect(route.text_pointer(), piece.text.as_str())?;
+        .post(path, &route.body(&prompt.input, subject.neutral().preferring(&[piece.id])))?;
+    let text = route.text(&answer)?;
+    if !route.is_text(&text, &piece.text) {
+        return Err(answer.fail(format!("the text {:?}", piece.text), format!("{text:?}")));
     }
     Ok(answer)
 }

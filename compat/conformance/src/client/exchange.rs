@@ -8,6 +8,7 @@ use crate::outcome::{CheckError, Failure, Outcome, excerpt, hide};
 
 pub(crate) struct Exchange {
     pub(super) request: String,
+    pub(super) description: String,
     pub(super) curl: String,
     /// The key that was sent, which the answer may repeat.
     pub(super) secret: Option<String>,
@@ -20,15 +21,19 @@ pub(crate) struct Exchange {
 impl Exchange {
     /// Says what is special about the request, for a failure to show.
     pub fn described(mut self, description: impl Display) -> Self {
-        self.request = format!("{} {description}", self.request);
+        self.description = format!("{} {description}", self.description).trim().into();
         self
+    }
+
+    pub fn description(&self) -> &str {
+        &self.description
     }
 
     pub fn fail(&self, expected: impl Display, came: impl Display) -> CheckError {
         let shown =
             |text: &dyn Display| excerpt(hide(&text.to_string(), self.secret.as_deref()), 300);
         CheckError::Failed(Failure {
-            request: excerpt(&self.request, 200),
+            request: excerpt(format!("{} {}", self.request, self.description).trim_end(), 200),
             expected: shown(&expected),
             came: shown(&came),
             curl: self.curl.clone(),

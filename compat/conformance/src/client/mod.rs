@@ -14,9 +14,30 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 pub(crate) use self::exchange::Exchange;
 use crate::outcome::{CheckError, Outcome};
-use crate::{API_KEY_VARIABLE, Gate};
 
+/// In bytes. The scores of a text take megabytes.
+const LONGEST_ANSWER: u64 = 32 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The variable that a report's `curl` lines name in place of the API key.
+pub const API_KEY_VARIABLE: &str = "PENSTOCK_API_KEY";
+
+/// A server, and how to call it.
+#[derive(Clone)]
+pub struct Target {
+    pub url: String,
+    pub api_key: Option<String>,
+    /// Which of the server's policies to judge, when it holds several.
+    pub policy_id: Option<String>,
+    /// How long one answer may take.
+    pub timeout: Duration,
+}
+
+impl Target {
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty())
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -42,11 +63,11 @@ struct Answer {
 }
 
 impl Client {
-    pub fn new(gate: &Gate) -> Outcome<Self> {
-        let uri = gate.url.parse::<Uri>().ok().filter(|uri| {
+    pub fn new(target: &Target) -> Outcome<Self> {
+        let uri = target.url.parse::<Uri>().ok().filter(|uri| {
             matches!(uri.scheme_str(), Some("http" | "https"))
                 && uri.authority().is_some_and(|authority| !authority.as_str().contains('@'))
-                && !gate.url.contains(['?', '#'])
+                && !target.url.contains(['?', '#'])
         });
         let Some(uri) = uri else {
             // The URL is left out, since it may hold a password.
@@ -64,9 +85,9 @@ impl Client {
         if uri.scheme_str() == Some("https") {
             config = config.tls_config(system_tls());
         }
-        let secret = gate.key();
+        let secret = target.key();
         for (name, value) in
-            [(API_KEY_VARIABLE, secret), ("--policy-id", gate.policy_id.as_deref())]
+            [(API_KEY_VARIABLE, secret), ("--policy-id", target.policy_id.as_deref())]
         {
             if value.is_some_and(|value| value.is_empty() || HeaderValue::from_str(value).is_err())
             {
@@ -75,13 +96,13 @@ impl Client {
         }
         Ok(Self {
             agent: config.build().into(),
-            url: gate.url.trim_end_matches('/').into(),
-            timeout: gate.timeout,
+            url: target.url.trim_end_matches('/').into(),
+            timeout: target.timeout,
             key: secret.map(|secret| Key {
                 secret: secret.into(),
                 in_shell: format!("${API_KEY_VARIABLE}"),
             }),
-            headers: gate.policy_id.iter().map(|id| (POLICY_HEADER, id.clone())).collect(),
+            headers: target.policy_id.iter().map(|id| (POLICY_HEADER, id.clone())).collect(),
         })
     }
 
@@ -117,6 +138,7 @@ impl Client {
             obstacle::rule_out(self, &format!("{method} {}{path}", self.url), answer)?;
         Ok(Exchange {
             request: format!("{method} {path}"),
+            description: String::new(),
             curl: self.curl(path, body.as_deref()),
             secret: self.secret().map(Into::into),
             status,
@@ -168,7 +190,9 @@ impl Client {
         let retry_after = (response.headers().get("Retry-After"))
             .and_then(|value| value.to_str().ok()?.parse::<u32>().ok())
             .map(|seconds| Duration::from_secs(seconds.max(1).into()));
-        let text = penstock_text::lossy(response.body_mut().read_to_vec()?);
+        let text = penstock_text::lossy(
+            response.body_mut().with_config().limit(LONGEST_ANSWER).read_to_vec()?,
+        );
         Ok(Answer { status, text, retry_after })
     }
 

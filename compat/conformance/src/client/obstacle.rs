@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Answer, Client};
-use crate::API_KEY_VARIABLE;
+use super::{API_KEY_VARIABLE, Answer, Client};
 use crate::outcome::{CheckError, Outcome, excerpt, hide};
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);

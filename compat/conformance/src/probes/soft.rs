@@ -41,8 +41,7 @@ impl Probe {
     /// give the later steps more chances, and the model's own tokens a part.
     pub fn last_resorts(&self, subject: &Subject) -> Vec<Fields> {
         let Some(scenario) = self.scenarios.first() else { return Vec::new() };
-        let fits = |&steps: &usize| subject.require_room(&self.prompt, steps).is_ok();
-        let steps = (1..=LONGER_STEPS).rfind(fits).unwrap_or(1);
+        let steps = subject.room_for(&self.prompt, LONGER_STEPS);
         let mut longer = scenario.clone().set("n_predict", steps);
         if self.field.starts_with("dry_") {
             longer = longer.set("dry_penalty_last_n", 2 * LONGER_STEPS);

@@ -8,7 +8,7 @@ use crate::fields::Fields;
 use crate::outcome::{CheckError, Outcome};
 use crate::prompt::Prompt;
 use crate::reference::Reference;
-use crate::route::Route;
+use crate::route::{Generation, Route};
 use crate::subject::Subject;
 
 /// How far a reported log-probability may lie from the predicted one.
@@ -57,6 +57,31 @@ impl Probe {
             }
         }
         if trials.is_empty() { Err(no_trial()) } else { Ok(trials) }
+    }
+
+    /// For routes that show only text: as few trials as have each direction, and `lost`, draw another
+    /// token.
+    pub fn trials_in_text(&self, subject: &Subject, lost: Option<Value>) -> Vec<Trial> {
+        let mut trials: Vec<Trial> = Vec::new();
+        for side in self.rivals.iter().map(Vec::as_slice).chain([lost.as_slice()]) {
+            for rival in side {
+                let is_told = |trial: &Trial| {
+                    let draws = self.predictor(subject, &trial.fields, rival)(trial.seed);
+                    draws
+                        .is_some_and(|draws| draw::tokens(&draws) != draw::tokens(&trial.own.draws))
+                };
+                if trials.iter().any(is_told) {
+                    break;
+                }
+                let scenarios = self.scenarios.iter();
+                let mut tried = scenarios.filter_map(|it| self.trial_in(subject, it, rival));
+                if let Some(trial) = tried.find(is_told) {
+                    trials.push(trial);
+                    break;
+                }
+            }
+        }
+        trials
     }
 
     fn exposes(&self, subject: &Subject, trial: &Trial, rival: &Value) -> bool {
@@ -140,12 +165,13 @@ impl Trial {
     pub fn run_stated(&self, subject: &Subject, route: Route) -> Outcome<()> {
         [&self.own, &self.rival].into_iter().try_for_each(|arm| {
             let fields = self.fields.clone().set(self.field, arm.value.clone());
-            self.run(subject, route, fields, &format!("stating {} {}", self.field, arm.value), arm)
+            let stating = format!("stating {} {}", self.field, arm.value);
+            self.run(subject, route, fields, &stating, arm).map(drop)
         })
     }
 
     /// Shows that a request with no value gets this one.
-    pub fn run_omitted(&self, subject: &Subject, route: Route) -> Outcome<()> {
+    pub fn run_omitted(&self, subject: &Subject, route: Route) -> Outcome<Generation> {
         let fields = self.fields.clone().without(self.field);
         self.run(subject, route, fields, &format!("omitting {}", self.field), &self.own)
     }
@@ -157,10 +183,10 @@ impl Trial {
         fields: Fields,
         description: &str,
         arm: &Arm,
-    ) -> Outcome<()> {
+    ) -> Outcome<Generation> {
         let came = route.generate(&subject.client, &self.prompt, fields)?.described(description);
         let Some([expected, seen]) = draw::difference(&arm.draws, &came.draws, TOLERANCE) else {
-            return Ok(());
+            return Ok(came);
         };
         let lookalike = [&self.own, &self.rival]
             .into_iter()

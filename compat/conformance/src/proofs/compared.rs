@@ -6,30 +6,34 @@ use penstock_policy::SamplingLayer;
 use serde_json::{Value, json};
 
 use super::comparison::{Comparison, Evidence};
-use crate::fields::{ANY_TEXT, Fields, Token, as_stated};
+use crate::fields::{ANY_TEXT, Fields, Token, as_stated, grammar_of, is_random_seed_of};
 use crate::outcome::{CheckError, Outcome};
 use crate::route::Route;
 use crate::subject::Subject;
 
 const MOST_BIASED_TOKENS: usize = 64;
+/// How far an answer is followed under a grammar, and how many of its choices at each step.
+const CONSTRAINED_TOKENS: usize = 24;
+const CONSTRAINED_CHOICES: usize = 32;
 
 /// The other proofs omit one setting at a time. Real requests omit them all.
 pub(super) fn whole_policy(subject: &Subject, route: Route, declared: &SamplingLayer) -> Outcome {
     let mut omitted = Fields::default().reporting(8).with(json!({"n_predict": 3, "seed": 1}));
     let mut stated = omitted.clone();
     for (parameter, value) in declared.request_values() {
-        if !super::is_random_seed_of(parameter, &value) {
+        if !is_random_seed_of(parameter, &value) {
             omitted = omitted.without(parameter.field);
             stated = stated.set(parameter.field, as_stated(parameter, &value, subject.context));
         }
     }
     let prompt = &subject.short_prompt(route)?;
     let comparison = Comparison { subject, route, prompt };
-    comparison.require_equal(
+    let answer = comparison.require_equal(
         || comparison.ask(&stated),
         || Ok(comparison.ask(&omitted)?.described("omitting the whole policy")),
         "as when the request states it",
     )?;
+    comparison.require_in_text(&answer)?;
     Ok("a request that states none of it equals one that states it all".into())
 }
 
@@ -92,8 +96,10 @@ pub(super) fn constraint(
 ) -> Outcome<Evidence> {
     let prompt = &subject.short_prompt(route)?;
     let comparison = Comparison { subject, route, prompt };
+    let steps = subject.room_for(prompt, CONSTRAINED_TOKENS);
     for piece in [&subject.plain[subject.plain.len() - 1], &subject.plain[0]] {
-        let omitted = Fields::neutral().preferring(&[piece.id]).set("n_predict", 4);
+        let pushing = Fields::neutral().preferring(&[piece.id]).reporting(CONSTRAINED_CHOICES);
+        let omitted = pushing.set("n_predict", steps);
         let answer = comparison.agree(&omitted, field, declared)?;
         let any_text = json!(ANY_TEXT);
         if comparison.differs(&answer, &omitted, ("grammar", &any_text))? {
@@ -109,7 +115,7 @@ pub(super) fn freedom(subject: &Subject, route: Route) -> Outcome<Evidence> {
     let comparison = Comparison { subject, route, prompt: &subject.short_prompt(route)? };
     let fields = Fields::neutral().preferring(&[subject.plain[0].id]);
     let answer = comparison.agree(&fields, "grammar", &json!(ANY_TEXT))?;
-    let narrow = json!(super::grammar_of(&subject.plain[1].text));
+    let narrow = json!(grammar_of(&subject.plain[1].text));
     if !comparison.differs(&answer, &fields, ("grammar", &narrow))? {
         return Err(CheckError::Unproved("no grammar acted differently".into()));
     }

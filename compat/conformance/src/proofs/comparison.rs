@@ -1,17 +1,14 @@
 //! Comparing answers in which the model's own logits take part.
 
-use penstock_policy::Seed;
 use serde_json::{Value, json};
 
+use super::mirror::{self, TOLERANCE};
 use crate::draw;
 use crate::fields::Fields;
 use crate::outcome::{CheckError, Outcome};
 use crate::prompt::Prompt;
 use crate::route::{Generation, Route};
 use crate::subject::Subject;
-
-const TOLERANCE: f64 = 2e-3;
-const ROUNDS: usize = 4;
 
 pub(super) struct Comparison<'a> {
     pub subject: &'a Subject,
@@ -40,7 +37,7 @@ impl Comparison<'_> {
         self.route.generate(&self.subject.client, self.prompt, fields)
     }
 
-    fn ask_stating(&self, fields: &Fields, stated: (&str, &Value)) -> Outcome<Generation> {
+    pub fn ask_stating(&self, fields: &Fields, stated: (&str, &Value)) -> Outcome<Generation> {
         self.subject.ask_stating(self.route, self.prompt, &self.repeatable(fields)?, stated)
     }
 
@@ -54,32 +51,26 @@ impl Comparison<'_> {
         )
     }
 
-    /// Some servers' logits vary with their cache and their load, so a difference is a failure only
-    /// once each request has repeated its own answer.
+    /// Requires that `test` gets the answer of `control`, streamed or not, and returns that.
     pub fn require_equal(
         &self,
         control: impl Fn() -> Outcome<Generation>,
         test: impl Fn() -> Outcome<Generation>,
         because: &str,
     ) -> Outcome<Generation> {
-        let mut earlier: Option<[Generation; 2]> = None;
-        for _ in 0..ROUNDS {
-            let (expected, came) = (control()?, test()?);
-            let Some([wanted, seen]) = self.difference(&expected, &came) else {
-                return Ok(expected);
-            };
-            let steady = |[before_expected, before_came]: &[Generation; 2]| {
-                self.difference(before_expected, &expected).is_none()
-                    && self.difference(before_came, &came).is_none()
-            };
-            if earlier.as_ref().is_some_and(steady) {
-                return Err(came.exchange.fail(format!("{wanted}, {because}"), seen));
-            }
-            earlier = Some([expected, came]);
+        let differs = |ours: &Generation, theirs: &Generation| self.difference(ours, theirs);
+        let [_, came] = mirror::require_equal(control, test, differs, because)?;
+        self.subject.mirror_in((self.route, true), &came, self.subject.is_by_chance())?;
+        Ok(came)
+    }
+
+    /// Requires the same text from the routes that show no more, unless chance decides it.
+    pub fn require_in_text(&self, answer: &Generation) -> Outcome<()> {
+        let mut ways = self.subject.other_ways(self.route).filter(|way| way.0 != self.route);
+        if self.subject.is_by_chance() {
+            return Ok(());
         }
-        Err(CheckError::Unproved(
-            "the server does not repeat its answer to a seeded request".into(),
-        ))
+        ways.try_for_each(|way| self.subject.mirror_in(way, answer, false))
     }
 
     /// Whether stating a value gives another answer than this one.
@@ -97,13 +88,8 @@ impl Comparison<'_> {
         Evidence { prompt: self.prompt.clone(), fields, rival, detail: detail.into() }
     }
 
-    /// Under a seed that is locked at random, only the first distribution can be compared.
-    fn is_by_chance(&self) -> bool {
-        self.subject.holds("seed") && self.subject.defaults.seed == Seed::Random
-    }
-
     fn repeatable(&self, fields: &Fields) -> Outcome<Fields> {
-        if !self.is_by_chance() {
+        if !self.subject.is_by_chance() {
             return Ok(fields.clone());
         }
         let defaults = &self.subject.defaults;
@@ -117,19 +103,18 @@ impl Comparison<'_> {
 
     /// Refuses a proof whose own setting brings chance in, where the seed is locked at random.
     pub fn require_repeatable(&self, field: &str) -> Outcome<()> {
-        if self.is_by_chance() && field == "xtc_probability" {
+        if self.subject.is_by_chance() && field == "xtc_probability" {
             return Err(CheckError::Unproved(LEFT_TO_CHANCE.into()));
         }
         Ok(())
     }
 
     fn difference(&self, ours: &Generation, theirs: &Generation) -> Option<[String; 2]> {
-        if self.is_by_chance() {
+        if self.subject.is_by_chance() {
             draw::parting(&ours.draws, &theirs.draws, TOLERANCE)?;
         }
-        draw::difference(&ours.draws, &theirs.draws, TOLERANCE).or_else(|| {
-            (ours.text != theirs.text).then(|| [ours, theirs].map(|one| format!("{:?}", one.text)))
-        })
+        draw::difference(&ours.draws, &theirs.draws, TOLERANCE)
+            .or_else(|| mirror::different_texts(ours, theirs))
     }
 }
 

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::Profile;
 use crate::fields::Fields;
 use crate::outcome::{CheckError, Outcome};
+use crate::profile::Profile;
 use crate::route::Route;
 use crate::subject::Subject;
 
@@ -20,14 +20,18 @@ pub(super) fn max_tokens(subject: &Subject, route: Route, limit: usize) -> Outco
             subject.context
         )));
     }
-    let names = ["n_predict", "max_tokens", "max_completion_tokens"];
     let asking = |name, count: i64| Fields::default().set(name, count);
-    let mut arms = vec![asking(names[route as usize], limit as i64 + 1)];
+    let name = match route {
+        Route::Completions => "max_tokens",
+        Route::Chat => "max_completion_tokens",
+        _ => "n_predict",
+    };
+    let mut arms = vec![asking(name, limit as i64 + 1)];
     if subject.profile == Profile::Full || route == Route::Chat {
         arms.push(Fields::default());
     }
     if subject.profile == Profile::Full {
-        arms.push(asking(names[0], -1));
+        arms.push(asking("n_predict", -1));
     }
 
     let piece = &subject.plain[0];
@@ -38,17 +42,28 @@ pub(super) fn max_tokens(subject: &Subject, route: Route, limit: usize) -> Outco
     for arm in arms.into_iter().map(Fields::into_json) {
         let fields = endless.clone().without("n_predict").with(arm.clone());
         let answer = subject.ask(route, &prompt, &fields)?.described(format!("asking for {arm}"));
-        let counted: usize = answer.exchange.read(route.count_pointer())?;
+        let counted = answer.tokens.unwrap_or_default();
         let is_forced = !subject.holds("logit_bias") && !subject.holds("grammar");
         let written = if is_forced { answer.text.matches(&piece.text).count() } else { 0 };
         let length = counted.max(written);
         if length > limit {
             return Err(answer.exchange.fail(format!("at most {limit} tokens"), length));
         }
-        if length < limit && subject.locks.is_none() && arm[names[route as usize]] == limit + 1 {
+        if length < limit && subject.locks.is_none() && arm[name] == limit + 1 {
             return Err(answer.exchange.fail(format!("{limit} tokens"), length));
         }
         reached |= length == limit;
+        // Only the length can be compared of a text that chance decides.
+        for (other, is_streamed) in subject.other_ways(route).filter(|_| !arm[name].is_null()) {
+            let fields = answer.fields.clone().set("stream", is_streamed);
+            let came = other.generate(&subject.client, &prompt, fields)?;
+            let written = came.text.matches(&piece.text).count();
+            let length = if is_forced { written } else { came.tokens.unwrap_or_default() };
+            if length > limit {
+                let came = came.described(format!("asking for {arm}"));
+                return Err(came.exchange.fail(format!("at most {limit} tokens"), length));
+            }
+        }
     }
     if !reached {
         return Err(CheckError::Unproved(

@@ -4,15 +4,16 @@ use penstock_policy::{Lock, Parameter, Policy, SamplingLayer, ServerLayers, Tena
 
 use super::{compared, inert, limit, lock, on_every_route, stops};
 use crate::callers::Caller;
+use crate::gate::Gate;
 use crate::outcome::{CheckError, Outcome};
 use crate::plan::Check;
+use crate::profile::Profile;
 use crate::route::Route;
 use crate::subject::Subject;
-use crate::{Gate, Profile};
 
 pub(crate) fn of_service(policy: &Policy) -> Vec<Check<'static>> {
     let checks = of_layer(policy.layer()).into_iter();
-    checks.map(|check| Check { caller: Caller::Service, ..check }).collect()
+    checks.map(|check| check.by(Caller::Service)).collect()
 }
 
 /// What a tenant inherits is proved again, since it reaches the tenant by another path.
@@ -23,10 +24,8 @@ pub(crate) fn of_tenant(gate: &Gate, index: usize) -> Vec<Check<'_>> {
     checks.extend(tenant.locked.iter().map(|locked| of_lock(policy, tenant, locked)));
     checks.extend(tenant.limits.cap(None).map(|most| of_limit(gate, most)));
     let of_tenant = |check: Check<'static>| Check {
-        name: format!("tenants.{}.{}", tenant.name, check.name),
-        caller: Caller::Tenant(index),
         alone: check.alone || !tenant.locked.is_empty(),
-        ..check
+        ..check.of_tenant(index, &tenant.name)
     };
     checks.into_iter().map(of_tenant).collect()
 }
@@ -38,7 +37,8 @@ fn of_layer(declared: SamplingLayer) -> Vec<Check<'static>> {
     for parameter in parameters.filter(|parameter| parameter.field != "stop") {
         let name = parameter.path().unwrap_or_else(|| parameter.field.into());
         let check = Check::new(name, move |subject| {
-            let outcome = on_every_route(|route| super::setting(subject, route, parameter));
+            let outcome =
+                on_every_route(subject, |route| super::setting(subject, route, parameter));
             match (outcome, inert::reason(parameter.field, &subject.defaults)) {
                 (Ok(_), Some(why)) => Err(CheckError::Inert(format!("applied, but {why}"))),
                 // Only a request that changed the locked settings could show it.
@@ -79,7 +79,7 @@ fn of_lock(policy: &Policy, tenant: &Tenant, locked: &'static Parameter) -> Chec
     let held = entries.filter(|entry| matches!(entry.lock, Lock::HeldBy(_)));
     let held: Vec<_> = held.map(|entry| entry.parameter).collect();
     Check::new(format!("locked.{}", locked.name.unwrap_or(locked.field)), move |subject| {
-        let outcome = on_every_route(|route| lock::prove(subject, route, locked, &held));
+        let outcome = on_every_route(subject, |route| lock::prove(subject, route, locked, &held));
         match (outcome, inert::reason(locked.field, &subject.defaults)) {
             (Err(CheckError::Unproved(_)), Some(why)) => Err(CheckError::Inert(why)),
             (outcome, _) => outcome,
@@ -104,5 +104,5 @@ fn on_routes(
     name: impl Into<String>,
     prove: impl Fn(&Subject, Route) -> Outcome + Sync + 'static,
 ) -> Check<'static> {
-    Check::new(name, move |subject| on_every_route(|route| prove(subject, route)))
+    Check::new(name, move |subject| on_every_route(subject, |route| prove(subject, route)))
 }

@@ -4,11 +4,11 @@ use penstock_policy::{Kind, Parameter};
 use serde_json::{Map, Value, json};
 
 use super::comparison::{Comparison, Evidence};
-use super::{forced, stops};
-use crate::Profile;
-use crate::fields::{Fields, NEVER};
+use super::rivals::far_from_default;
+use super::{forced, mirror, stops};
+use crate::fields::{Fields, is_random_seed_of};
 use crate::outcome::{CheckError, Outcome};
-use crate::probes::around;
+use crate::profile::Profile;
 use crate::route::Route;
 use crate::subject::Subject;
 
@@ -23,7 +23,7 @@ pub(super) fn prove(
         return stops::lock(subject, route);
     }
     let (parameter, value) = in_force(subject, parameter);
-    if super::is_random_seed_of(parameter, &value) {
+    if is_random_seed_of(parameter, &value) {
         forced::random_seed(subject, route, &json!({"seed": 1}))?;
         return Ok("stating a seed changes nothing".into());
     }
@@ -34,24 +34,30 @@ pub(super) fn prove(
         }
         Err(error) => return Err(error),
     };
-    let Evidence { prompt, fields, rival: (field, rival), .. } = &evidence;
+    let (mut witness, comparison) = (None, Comparison { subject, route, prompt: &evidence.prompt });
+    let needs_text = !subject.text_only_routes(route).is_empty();
+    if needs_text && gap.is_none() {
+        witness = comparison.in_text(&evidence)?;
+    }
+    let lacks_text = needs_text && witness.is_none();
+    let evidence = witness.as_ref().unwrap_or(&evidence);
+    let Evidence { fields, rival: (field, rival), .. } = evidence;
 
     let aliases = Parameter::by_field(field).map_or(&[][..], |row| row.field_aliases);
     let names = [field].into_iter().chain(aliases);
     let mut attempts: Vec<_> = names.map(|name| object([(*name, rival.clone())])).collect();
-    let dodges = dodges(subject, parameter, held, &evidence);
+    let dodges = dodges(subject, parameter, held, evidence);
     if subject.profile == Profile::Full {
         attempts.extend(dodges.into_iter().map(|dodge| object([dodge])));
     } else if !dodges.is_empty() {
         attempts.push(object(dodges));
     }
 
-    let comparison = Comparison { subject, route, prompt };
     let mut tried: Vec<_> = Vec::new();
     for attempt in attempts {
         tried.extend(attempt.keys().cloned());
         let attempt = Value::Object(attempt);
-        comparison.require_equal(
+        let answer = comparison.require_equal(
             || comparison.ask(fields),
             || {
                 Ok(comparison
@@ -60,9 +66,11 @@ pub(super) fn prove(
             },
             "as when the request keeps to the lock",
         )?;
+        comparison.require_in_text(&answer)?;
     }
     let shown = format!("stating {} changes nothing", tried.join(", "));
     match gap {
+        None if lacks_text => Err(mirror::not_in_text()),
         None => Ok(shown),
         Some(gap) => {
             Err(CheckError::Unproved(format!("{shown}, but might not without the lock: {gap}")))
@@ -112,33 +120,6 @@ fn dodges(
         _ => {}
     }
     dodges
-}
-
-/// A value that switches a setting's stage off or, if it is off, on.
-fn far_from_default(subject: &Subject, parameter: &Parameter) -> (&'static str, Value) {
-    let current = subject.default_of(parameter);
-    let (first, second) = match (parameter.field, parameter.kind()) {
-        (_, Kind::Grammar | Kind::JsonSchema) => {
-            return ("grammar", stops::grammar_of(&subject.plain[1].text).into());
-        }
-        (_, Kind::Adapters) => (json!([{"id": 0, "scale": 0.0}]), json!([{"id": 0, "scale": 1.0}])),
-        (_, Kind::Chain) => (json!([]), json!(["top_k", "temperature"])),
-        (_, Kind::Window) => (json!(0), json!(64)),
-        (_, Kind::Boolean) => (json!(true), json!(false)),
-        (_, Kind::Seed) => (json!(2), json!(3)),
-        (_, Kind::LogitBias) => (json!([[subject.plain[1].id, 100]]), json!([])),
-        ("mirostat", _) => (json!(2), json!(0)),
-        ("min_keep" | "dry_allowed_length", _) => (json!(1000), json!(0)),
-        ("xtc_threshold" | "dynatemp_range", _) => (json!(1.0), json!(0.0)),
-        ("adaptive_target", _) => (json!(0.05), json!(-1.0)),
-        ("dry_sequence_breakers", _) => (json!([subject.plain[0].text]), json!([NEVER])),
-        (field, _) => {
-            let sides = around(field, current.as_f64().unwrap_or_default());
-            let farthest = sides.into_iter().filter_map(|mut side| side.pop()).next_back();
-            return (parameter.field, farthest.unwrap_or(current));
-        }
-    };
-    (parameter.field, if first == current { second } else { first })
 }
 
 fn object(members: impl IntoIterator<Item = (&'static str, Value)>) -> Map<String, Value> {

@@ -7,8 +7,8 @@ use crate::fields::Token;
 use crate::outcome::Outcome;
 
 impl Comparison<'_> {
-    /// The model's logits for these tokens, less that of the best among them. A caller that cannot
-    /// measure them gets zeros.
+    /// The model's logits for these tokens, less that of the best among them. A caller with
+    /// locks and no stand-in gets zeros.
     pub fn measure(&self, tokens: &[Token]) -> Outcome<Vec<f64>> {
         self.measure_under(tokens, &json!({}), &[])
     }
@@ -29,26 +29,36 @@ impl Comparison<'_> {
         const LIFT: f64 = 1024.0;
         const TEMPERATURE: f64 = 32.0;
         let Ok(client) = self.subject.unlocked() else { return Ok(vec![0.0; tokens.len()]) };
-        let lifted = |token| (token, if halved.contains(token) { 2.0 * LIFT } else { LIFT });
-        let fields = self.subject.neutral().reporting(tokens.len()).with(json!({
-            "samplers": ["penalties", "top_k", "temperature"], "top_k": tokens.len(),
-            "temperature": TEMPERATURE, "logit_bias": tokens.iter().map(lifted).collect::<Vec<_>>(),
+        // A plain token stands far above the rest, so that it is the one drawn. Another might end
+        // the text, be part of a character, or have a grammar mask its neighbours.
+        let plain = self.subject.plain.iter().map(|piece| piece.id);
+        let is_seen = |token: &Token| self.prompt.history.contains(token);
+        let anchor = plain.min_by_key(|it| (tokens.contains(it), is_seen(it))).unwrap_or_default();
+        let lead = TEMPERATURE * (100.0 * tokens.len() as f64).ln();
+        let is_halved = |token| {
+            halved.contains(&token) || !halved.is_empty() && token == anchor && is_seen(&token)
+        };
+        let lifted = |token| {
+            let lift = if token == anchor { LIFT + lead } else { LIFT };
+            (token, if is_halved(token) { 2.0 * lift } else { lift })
+        };
+        let others = tokens.iter().copied().filter(|&token| token != anchor);
+        let biases: Vec<_> = others.chain([anchor]).map(lifted).collect();
+        let fields = self.subject.neutral().reporting(biases.len()).with(json!({
+            "samplers": ["penalties", "top_k", "temperature"], "top_k": biases.len(),
+            "temperature": TEMPERATURE, "logit_bias": biases,
         }));
         let answer = self.route.generate(client, self.prompt, fields.with(more.clone()))?;
-        let Some(draw) = answer.draws.first() else {
-            // The token that was drawn is part of a character, or ends the text.
-            return Ok(vec![0.0; tokens.len()]);
+        let logit = |&token: &Token| {
+            let probability = answer.draws.first().map_or(0.0, |draw| draw.probability(token));
+            let extra = if token == anchor { lead } else { 0.0 };
+            (probability > 0.0).then(|| TEMPERATURE * probability.ln() - extra)
         };
-        let probabilities: Vec<_> = tokens.iter().map(|&token| draw.probability(token)).collect();
-        if probabilities.contains(&0.0) {
-            if self.subject.defaults.is_constrained() {
-                // Even the grammar that allows any text masks the tokens that are not text.
-                return Ok(vec![0.0; tokens.len()]);
-            }
+        let Some(logits) = tokens.iter().map(logit).collect::<Option<Vec<_>>>() else {
             let exchange = &answer.exchange;
             return Err(exchange.fail("a probability for each biased token", &exchange.text));
-        }
-        let best = probabilities.iter().copied().fold(0.0, f64::max);
-        Ok(probabilities.iter().map(|p| TEMPERATURE * (p / best).ln()).collect())
+        };
+        let best = logits.iter().copied().fold(f64::MIN, f64::max);
+        Ok(logits.iter().map(|logit| logit - best).collect())
     }
 }

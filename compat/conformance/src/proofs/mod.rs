@@ -10,23 +10,26 @@ mod limit;
 mod list;
 mod lock;
 mod measure;
+mod mirror;
 mod request_only;
+mod rivals;
 mod routes;
 mod shaped;
 mod stops;
+mod witness;
 
 use penstock_policy::{Kind, Parameter};
 use serde_json::{Value, json};
 
-use self::comparison::Evidence;
+use self::comparison::{Comparison, Evidence};
 pub(crate) use self::forced::end_token_reply;
 pub(crate) use self::list::{of_service, of_tenant};
 pub(crate) use self::request_only::checks as of_request_only_fields;
 pub(crate) use self::routes::on_every_route;
-pub(crate) use self::stops::grammar_of;
-use crate::Profile;
+use crate::fields::is_random_seed_of;
 use crate::outcome::{CheckError, Outcome};
 use crate::probes::Probe;
+use crate::profile::Profile;
 use crate::route::Route;
 use crate::subject::Subject;
 
@@ -36,11 +39,18 @@ fn setting(subject: &Subject, route: Route, parameter: &Parameter) -> Outcome {
     if is_random_seed_of(parameter, value) {
         forced::random_seed(subject, route, &json!({}))
     } else if subject.locks.is_some() || sees_model(parameter) {
-        Ok(evidence(subject, route, parameter, value)?.detail)
+        let evidence = evidence(subject, route, parameter, value)?;
+        if !subject.text_only_routes(route).is_empty() {
+            let comparison = Comparison { subject, route, prompt: &evidence.prompt };
+            let witness = comparison.in_text(&evidence)?.ok_or_else(mirror::not_in_text)?;
+            let omitting = format!("omitting {}", parameter.field);
+            subject.mirror(&comparison.ask(&witness.fields)?.described(omitting))?;
+        }
+        Ok(evidence.detail)
     } else if parameter.field == "ignore_eos" {
         forced::ignore_eos(subject, route, value == true)
     } else {
-        predicted(subject, route, parameter.field, value)
+        predicted(subject, route, parameter, value)
     }
 }
 
@@ -77,20 +87,24 @@ fn is_set(constraint: &Value) -> bool {
     !constraint.is_null() && *constraint != ""
 }
 
-fn is_random_seed_of(parameter: &Parameter, value: &Value) -> bool {
-    parameter.kind() == Kind::Seed && (*value == -1 || *value == u32::MAX)
-}
-
-fn predicted(subject: &Subject, route: Route, field: &'static str, value: &Value) -> Outcome {
-    let probe = Probe::new(subject, route, field, value)?;
+fn predicted(subject: &Subject, route: Route, parameter: &Parameter, value: &Value) -> Outcome {
+    let probe = Probe::new(subject, route, parameter.field, value)?;
     let mut rivals = Vec::new();
     for trial in probe.trials(subject)? {
         // The prediction alone tells the value from its rival, so the other arms only confirm it.
         if subject.profile == Profile::Full || route == Route::Native {
             trial.run_stated(subject, route)?;
         }
-        trial.run_omitted(subject, route)?;
+        subject.mirror_in((route, true), &trial.run_omitted(subject, route)?, false)?;
         rivals.push(trial.rival().to_string());
+    }
+    if !subject.text_only_routes(route).is_empty() {
+        let trials =
+            probe.trials_in_text(subject, rivals::value_if_lost(subject, parameter, value));
+        if trials.is_empty() {
+            return Err(probe.gap.map_or_else(mirror::not_in_text, CheckError::Unproved));
+        }
+        trials.iter().try_for_each(|trial| subject.mirror(&trial.run_omitted(subject, route)?))?;
     }
     match probe.gap {
         Some(gap) => Err(CheckError::Unproved(gap)),

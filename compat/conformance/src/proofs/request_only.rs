@@ -3,8 +3,7 @@
 use penstock_policy::PARAMETERS;
 use serde_json::json;
 
-use super::grammar_of;
-use crate::fields::{Fields, SCALE};
+use crate::fields::{Fields, SCALE, grammar_of};
 use crate::outcome::{CheckError, Outcome};
 use crate::plan::Check;
 use crate::prompt::Prompt;
@@ -61,7 +60,7 @@ fn lazy_grammar(subject: &Subject) -> Outcome {
 fn preserved_tokens(subject: &Subject) -> Outcome {
     let text = subject.props["eos_token"].as_str().unwrap_or_default();
     let fields = subject.neutral().preferring(&[subject.end_token()?]);
-    complete(subject, fields.set("preserved_tokens", [text]))?.expect_text(text)?;
+    complete(subject, fields.set("preserved_tokens", [text]))?.exchange.expect("/content", text)?;
     Ok("a forced control token shows in the text".into())
 }
 

@@ -3,11 +3,12 @@
 //! The request that omits the setting must equal one that states it, on a scenario where stating
 //! another value is seen to change the answer.
 
-use penstock_policy::{Parameter, Settings};
+use penstock_policy::Parameter;
 use serde_json::{Value, json};
 
 use super::comparison::{Comparison, Evidence};
-use crate::fields::{Fields, as_stated};
+use super::rivals::value_if_lost;
+use crate::fields::Fields;
 use crate::outcome::{CheckError, Outcome};
 use crate::probes::Probe;
 use crate::route::Route;
@@ -71,15 +72,6 @@ pub(super) fn prove(
         }
         (_, Some((fields, rival))) => Ok(comparison.evidence(fields, (field, rival), &detail)),
     }
-}
-
-/// What the layers beneath would give, unless it is the same.
-fn value_if_lost(subject: &Subject, parameter: &Parameter, value: &Value) -> Option<Value> {
-    let built_in = Settings::default();
-    let layers = subject.locks.iter().map(|locks| &locks.beneath).chain([&built_in]);
-    let mut values =
-        layers.map(|layer| as_stated(parameter, &parameter.request_value(layer), subject.context));
-    values.find(|lost| lost != value && !super::is_random_seed_of(parameter, lost))
 }
 
 fn lies_between(from: &Value, middle: &Value, to: &Value) -> bool {

@@ -1,29 +1,14 @@
 //! Proofs of reverse prompts. A grammar forces the text, so the right answer is known outright.
 
-use std::fmt::Write;
-
 use penstock_policy::LogitBias;
 use serde_json::{Value, json};
 
-use crate::Profile;
-use crate::fields::{Fields, NEVER, Token};
+use crate::fields::{Fields, NEVER, Token, grammar_of};
 use crate::outcome::{CheckError, Outcome};
+use crate::profile::Profile;
 use crate::prompt::Prompt;
 use crate::route::{Generation, Route};
 use crate::subject::Subject;
-
-/// The grammar of one text.
-pub(crate) fn grammar_of(text: &str) -> String {
-    let mut literal = String::new();
-    for character in text.chars() {
-        match character {
-            '"' | '\\' => literal.extend(['\\', character]),
-            _ if character.is_ascii_control() => _ = write!(literal, "\\x{:02X}", character as u8),
-            _ => literal.push(character),
-        }
-    }
-    format!("root ::= \"{literal}\"")
-}
 
 /// The server is made to write most of the reverse prompt, then all of it, then more.
 pub(super) fn reverse_prompt(subject: &Subject, route: Route, stop: &str) -> Outcome {
@@ -36,7 +21,7 @@ pub(super) fn reverse_prompt(subject: &Subject, route: Route, stop: &str) -> Out
         let own = json!(subject.defaults.stop);
         forced.ask(Some(own), "stating the reverse prompts as stop")?.expect_text(&before)?;
     }
-    forced.ask(None, "omitting stop")?.expect_text(&before)?;
+    forced.expect_everywhere(None, "omitting stop", &before)?;
     let unless = if is_locked { "" } else { ", unless the request has stops of its own" };
     Ok(format!("text ends before {stop:?}{unless}"))
 }
@@ -50,7 +35,12 @@ pub(super) fn replaced(subject: &Subject, route: Route, dropped: &[String]) -> O
         return Err(CheckError::Inert("the tenant's own would end the same texts".into()));
     }
     for text in free {
-        ForcedText::new(subject, route, &text)?.expect_whole(None, "omitting stop")?;
+        let forced = ForcedText::new(subject, route, &text)?;
+        let answer = forced.expect_whole(None, "omitting stop")?;
+        // What follows the text of an endless answer is left to chance.
+        if !(forced.is_endless && subject.is_by_chance()) {
+            subject.mirror(&answer)?;
+        }
     }
     Ok("the service's reverse prompts no longer end the text".into())
 }
@@ -62,7 +52,7 @@ pub(super) fn lock(subject: &Subject, route: Route) -> Outcome {
     let (before, whole) = around_stop(subject, stop)?;
     let forced = ForcedText::new(subject, route, &whole)?;
     for other in [json!([NEVER]), json!(NEVER)] {
-        forced.ask(Some(other), "stating another stop")?.expect_text(&before)?;
+        forced.expect_everywhere(Some(other), "stating another stop", &before)?;
     }
     Ok(format!("text ends before {stop:?}, though the request has stops of its own"))
 }
@@ -136,11 +126,17 @@ impl<'a> ForcedText<'a> {
         Ok(answer.described(format!("{arm}, forced to write {:?}", self.text)))
     }
 
-    fn expect_whole(&self, stop: Option<Value>, arm: &str) -> Outcome<()> {
+    fn expect_whole(&self, stop: Option<Value>, arm: &str) -> Outcome<Generation> {
         let answer = self.ask(stop, arm)?;
-        if self.is_endless && answer.text.starts_with(self.text) {
-            return Ok(());
+        if !(self.is_endless && answer.text.starts_with(self.text)) {
+            answer.expect_text(self.text)?;
         }
-        answer.expect_text(self.text)
+        Ok(answer)
+    }
+
+    fn expect_everywhere(&self, stop: Option<Value>, arm: &str, text: &str) -> Outcome<()> {
+        let answer = self.ask(stop, arm)?;
+        answer.expect_text(text)?;
+        self.subject.mirror(&answer)
     }
 }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use self::candidates::Candidates;
 use self::selector::Selector;
+pub(crate) use self::selector::first_uniform;
 use crate::draw::Draw;
 use crate::fields::{Fields, Token};
 use crate::prompt::Prompt;
@@ -55,9 +56,11 @@ pub(crate) struct Prediction {
 }
 
 impl Reference {
-    /// `None` when a field is missing, or has a value that the reference does not model.
+    /// `None` when a field is missing or has a value that the reference does not model, and when no
+    /// token has a bias.
     pub fn new(fields: Fields) -> Option<Self> {
-        serde_json::from_value(fields.into_json()).ok()
+        let reference: Self = serde_json::from_value(fields.into_json()).ok()?;
+        (!reference.logit_bias.is_empty()).then_some(reference)
     }
 
     pub fn predict(&self, prompt: &Prompt, vocabulary: usize, seed: u32) -> Prediction {

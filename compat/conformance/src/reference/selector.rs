@@ -44,8 +44,7 @@ impl<'a> Selector<'a> {
     }
 
     fn draw(&mut self, list: &Candidates) -> usize {
-        let [low, high] = [(); 2].map(|()| f64::from(self.random.next_u32()));
-        list.prefix_with_mass(low / 2f64.powi(64) + high / 2f64.powi(32)) - 1
+        list.prefix_with_mass(uniform(&mut self.random)) - 1
     }
 
     /// Unlike the plain draw, this one uses no random number when there is no choice.
@@ -87,6 +86,16 @@ impl<'a> Selector<'a> {
         self.weight_sum = 1.0 + decay * self.weight_sum;
         index
     }
+}
+
+/// The number from 0 to 1 that decides a seed's first token.
+pub(crate) fn first_uniform(seed: u32) -> f64 {
+    uniform(&mut Mt::new(seed))
+}
+
+fn uniform(random: &mut Mt) -> f64 {
+    let [low, high] = [(); 2].map(|()| f64::from(random.next_u32()));
+    low / 2f64.powi(64) + high / 2f64.powi(32)
 }
 
 fn zipf_cutoff(probabilities: &[f64], mu: f64, vocabulary: usize) -> f64 {

@@ -10,7 +10,12 @@ impl Report {
     pub fn to_junit(&self) -> String {
         let mut cases: Vec<_> =
             self.findings.iter().map(|finding| (finding.name(), self.ending(finding))).collect();
-        cases.extend(self.obstacle.iter().map(|cause| ("environment", Ending::Error(cause))));
+        cases.extend(
+            self.obstacle
+                .iter()
+                .chain(&self.crash)
+                .map(|cause| ("environment", Ending::Error(cause))),
+        );
 
         let count = |tag| cases.iter().filter(|(_, ending)| ending.tag() == tag).count();
         let [failures, errors, skipped] = ["failure", "error", "skipped"].map(count);

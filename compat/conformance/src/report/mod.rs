@@ -5,9 +5,13 @@ mod junit;
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::Profile;
+use crate::profile::Profile;
+use serde_json::Value;
+
 use crate::outcome::{CheckError, Failure, Outcome, excerpt};
 
+/// The name of the comparison's finding.
+pub(crate) const COMPARE: &str = "compare";
 /// The most that a summary holds, in bytes.
 const SUMMARY_LIMIT: usize = 1000;
 
@@ -18,6 +22,8 @@ pub enum Verdict {
     Fail,
     /// The server could not be judged, through no fault that it was seen to have.
     Inconclusive,
+    /// The gate's own code failed.
+    Crashed,
 }
 
 /// How a check ended. Only a failure blocks, unless proof is required.
@@ -27,6 +33,8 @@ pub enum Status {
     /// The rest of the policy leaves the setting without effect.
     Inert,
     Unproved,
+    /// There is something to know, and nothing to judge.
+    Reported,
     Failed,
 }
 
@@ -37,6 +45,8 @@ pub struct Finding {
     status: Status,
     detail: String,
     failure: Option<Failure>,
+    /// More that it found.
+    lines: Vec<String>,
 }
 
 /// The findings of a run. It displays as the full report.
@@ -45,12 +55,18 @@ pub struct Report {
     findings: Vec<Finding>,
     /// What kept the gate from judging.
     obstacle: Option<String>,
+    /// Where the gate itself failed, and how.
+    crash: Option<String>,
+    /// The figures of the comparison.
+    comparison: Option<Value>,
+    /// The server's own record, as JSON.
+    pub record: Option<String>,
     profile: Profile,
     require_proof: bool,
 }
 
 impl Verdict {
-    /// 0, 1 and 2, in the order of the variants.
+    /// 0 to 3, in the order of the variants.
     pub fn exit_code(self) -> u8 {
         self as u8
     }
@@ -82,6 +98,13 @@ impl Report {
             Ok(detail) => (Status::Proved, detail, None),
             Err(CheckError::Inert(reason)) => (Status::Inert, reason, None),
             Err(CheckError::Unproved(reason)) => (Status::Unproved, reason, None),
+            Err(CheckError::Reported(news)) => (Status::Reported, news, None),
+            Err(CheckError::Skipped) => return,
+            Err(CheckError::Crashed(cause)) => {
+                let said = format!("the gate itself failed in {name}: {cause}");
+                self.crash.get_or_insert_with(|| excerpt(&said, 600));
+                (Status::Unproved, said, None)
+            }
             Err(CheckError::Failed(failure)) => {
                 (Status::Failed, failure.request.clone(), Some(failure))
             }
@@ -95,7 +118,19 @@ impl Report {
             status,
             detail: excerpt(detail, 300),
             failure,
+            lines: Vec::new(),
         });
+    }
+
+    pub(crate) fn add_comparison(&mut self, outcome: Outcome, lines: Vec<String>, figures: Value) {
+        self.add(COMPARE, outcome);
+        self.findings.last_mut().into_iter().for_each(|finding| finding.lines.clone_from(&lines));
+        self.comparison = Some(figures);
+    }
+
+    /// Whether some checks could not run.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.obstacle.is_some() || self.crash.is_some()
     }
 
     pub fn findings(&self) -> &[Finding] {
@@ -106,6 +141,8 @@ impl Report {
     pub fn verdict(&self) -> Verdict {
         if self.findings.iter().any(|finding| self.blocks(finding)) {
             Verdict::Fail
+        } else if self.crash.is_some() {
+            Verdict::Crashed
         } else if self.obstacle.is_some() {
             Verdict::Inconclusive
         } else {
@@ -117,8 +154,8 @@ impl Report {
     fn blocks(&self, finding: &Finding) -> bool {
         match finding.status {
             Status::Failed => true,
-            Status::Unproved => self.require_proof && self.obstacle.is_none(),
-            Status::Proved | Status::Inert => false,
+            Status::Unproved => self.require_proof && !self.is_cut_short(),
+            Status::Proved | Status::Inert | Status::Reported => false,
         }
     }
 
@@ -134,11 +171,10 @@ impl Report {
         } else if let Some(unproved) = self.findings.iter().find(|finding| self.blocks(finding)) {
             lines.push(excerpt(format!("{}: {}", unproved.name, unproved.detail), 600));
         } else if self.verdict() == Verdict::Pass {
-            let listed = |status| {
-                let names = self.names(status);
-                (!names.is_empty()).then(|| excerpt(format!("{status}: {}", names.join(", ")), 400))
-            };
-            lines.extend([Status::Inert, Status::Unproved].into_iter().filter_map(listed));
+            let compared = self.findings.iter().find(|finding| finding.name == COMPARE);
+            lines.extend(compared.map(|it| excerpt(format!("{COMPARE}: {}", it.detail), 280)));
+            let inert = self.names(Status::Inert).join(", ");
+            lines.extend((!inert.is_empty()).then(|| excerpt(format!("inert: {inert}"), 200)));
         }
         let summary = lines.join("\n") + "\n";
         debug_assert!(summary.len() <= SUMMARY_LIMIT);
@@ -150,7 +186,11 @@ impl Report {
             .map(|status| format!("{} {status}", self.names(status).len()))
             .join(", ");
         match self.verdict() {
-            Verdict::Pass => format!("pass: {counts}"),
+            Verdict::Pass if self.names(Status::Unproved).is_empty() => format!("pass: {counts}"),
+            Verdict::Pass => {
+                format!("pass: {counts}: {}", excerpt(self.names(Status::Unproved).join(", "), 350))
+            }
+            Verdict::Crashed => format!("crashed: {}", self.crash.as_deref().unwrap_or_default()),
             Verdict::Fail if self.names(Status::Failed).is_empty() => {
                 let names = excerpt(self.names(Status::Unproved).join(", "), 200);
                 format!("fail: {names} unproved, and proof is required; {counts}")
@@ -178,6 +218,7 @@ impl Display for Verdict {
             Self::Pass => "pass",
             Self::Fail => "fail",
             Self::Inconclusive => "inconclusive",
+            Self::Crashed => "crashed",
         })
     }
 }
@@ -188,6 +229,7 @@ impl Display for Status {
             Self::Proved => "proved",
             Self::Inert => "inert",
             Self::Unproved => "unproved",
+            Self::Reported => "reported",
             Self::Failed => "failed",
         })
     }
@@ -196,14 +238,15 @@ impl Display for Status {
 impl Display for Report {
     fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
         let width = self.findings.iter().map(|finding| finding.name.len()).max().unwrap_or(0);
-        for Finding { name, status, detail, failure } in &self.findings {
+        for Finding { name, status, detail, failure, lines } in &self.findings {
             writeln!(formatter, "{status:8}  {name:width$}  {detail}")?;
             if let Some(Failure { expected, came, curl, .. }) = failure {
-                writeln!(
-                    formatter,
-                    "  expected  {expected}\n  came      {came}\n  repeat    {curl}"
-                )?;
+                writeln!(formatter, "  expected  {expected}\n  came      {came}")?;
+                if !curl.is_empty() {
+                    writeln!(formatter, "  repeat    {curl}")?;
+                }
             }
+            lines.iter().try_for_each(|line| writeln!(formatter, "  {}", line.trim_end()))?;
         }
         let gap = if self.findings.is_empty() { "" } else { "\n" };
         writeln!(formatter, "{gap}{}", self.headline())

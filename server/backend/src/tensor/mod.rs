@@ -5,7 +5,6 @@ mod dtype;
 mod encode;
 
 use std::fmt;
-use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,11 +29,9 @@ impl TensorBytes for Vec<u8> {
     }
 }
 
-/// Tells whether bytes have changed within one process's life. It is not stored, and stops no forger.
+/// Tells whether bytes have changed, at the speed of reading them. It stops no forger.
 pub fn checksum(bytes: &[u8]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(bytes);
-    hasher.finish()
+    twox_hash::XxHash3_64::oneshot(bytes)
 }
 
 /// A matrix of weights, with one row for each output. A vector is one row.

@@ -69,6 +69,10 @@ fn scaled(item: &str) -> Result<Scaled> {
 }
 
 impl AdapterOptions {
+    pub fn sources_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.sources.iter_mut().chain(&mut self.vectors).map(|(source, _)| source)
+    }
+
     /// Fetches those that need it.
     pub fn locate(&self, hub: &HubOptions) -> Result<Vec<PathBuf>> {
         self.sources.iter().map(|(source, _)| hub.locate(source).context("--lora")).collect()

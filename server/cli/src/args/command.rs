@@ -2,11 +2,12 @@
 
 use super::extras::{HUB, HUB_DRAFT, LISTINGS, SERVICE};
 use super::flag::Flag;
+use super::gate::{COMPARISON, GATE, REPORTS, TARGET};
 use super::logging::LOGGING;
 use super::memory::{MEMORY, QUANTIZE};
 use super::network::NETWORK;
 use super::placement::PLACEMENT;
-use super::sources::{PULL, SOURCES};
+use super::sources::{PULL, REVISION, SOURCES};
 use super::speculation::SPECULATION;
 use super::{no_ops, tables, unimplemented};
 
@@ -19,6 +20,7 @@ pub enum Command {
     Pull,
     Tokenize,
     Conform,
+    Compare,
 }
 
 pub(super) struct Group {
@@ -27,9 +29,10 @@ pub(super) struct Group {
 }
 
 impl Command {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::Serve,
         Self::Conform,
+        Self::Compare,
         Self::Generate,
         Self::Run,
         Self::Chat,
@@ -50,6 +53,7 @@ impl Command {
             Self::Pull => "pull",
             Self::Tokenize => "tokenize",
             Self::Conform => "conform",
+            Self::Compare => "compare",
         }
     }
 
@@ -64,6 +68,7 @@ impl Command {
             Self::Conform => {
                 "Check a running server. Exits 0 on pass, 1 on fail, 2 if inconclusive."
             }
+            Self::Compare => "Compare a server's results with another's. It exits as conform does.",
         }
     }
 
@@ -75,13 +80,14 @@ impl Command {
             Self::Pull => "MODEL [OPTIONS]",
             Self::Tokenize => "-m MODEL",
             Self::Conform => "--url URL [OPTIONS]",
+            Self::Compare => "--url URL --baseline URL|FILE [OPTIONS]",
         }
     }
 
     /// Its heading in the list of commands.
     pub(super) fn purpose(self) -> &'static str {
         match self {
-            Self::Serve | Self::Conform => "Serving",
+            Self::Serve | Self::Conform | Self::Compare => "Serving",
             Self::Generate | Self::Run | Self::Chat => "In the terminal",
             Self::Pull | Self::Tokenize => "Models",
         }
@@ -100,6 +106,10 @@ impl Command {
             Self::Pull => &["hf://HuggingFaceTB/SmolLM2-360M-Instruct --quantize Q8_0"],
             Self::Tokenize => &["-m model.gguf < text.txt"],
             Self::Conform => &["--url http://127.0.0.1:8080 --policy policy.yaml"],
+            Self::Compare => &[
+                "--url http://127.0.0.1:8080 --record before.json",
+                "--url http://127.0.0.1:8080 --baseline before.json --expect similar",
+            ],
         }
     }
 
@@ -119,6 +129,7 @@ impl Command {
                 group("HTTP", &[NETWORK, HTTP, SERVICE]),
                 group("Tenants and administration", &[super::access::ACCESS]),
                 group("Batching", &[SLOTS]),
+                group("Serving what passed a gate", &[REVISION]),
             ],
             Self::Generate => {
                 vec![group("Model", &[MODEL, SOURCES, HUB]), group("Prompt", &[PROMPT])]
@@ -136,7 +147,14 @@ impl Command {
                 vec![group("Model", &[MODEL, SOURCES, HUB, QUANTIZE]), group("Pinning", &[PULL])]
             }
             Self::Tokenize => vec![group("Model", &[MODEL, SOURCES, HUB])],
-            Self::Conform => vec![group("Gate", &[super::gate::GATE])],
+            Self::Conform => vec![
+                group("Gate", &[TARGET, GATE]),
+                group("Comparison", &[COMPARISON]),
+                group("Reports", &[REPORTS]),
+            ],
+            Self::Compare => {
+                vec![group("Comparison", &[TARGET, COMPARISON]), group("Reports", &[REPORTS])]
+            }
         };
         if matches!(self, Self::Serve | Self::Generate | Self::Run | Self::Chat) {
             groups.extend([

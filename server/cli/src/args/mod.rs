@@ -36,6 +36,7 @@ use network::NetworkOptions;
 pub use parse::parse;
 use penstock_engine::{Isa, KvType};
 pub use speculation::SpeculationOptions;
+pub use variables::from_process;
 
 use crate::hub::HubOptions;
 use crate::placement::Placement;
@@ -103,10 +104,19 @@ pub struct Options {
     pub slot_limit: Option<u64>,
     pub slot_folder: Option<std::path::PathBuf>,
 
+    pub record_to_check: Option<std::path::PathBuf>,
+
     pub prompt: Option<Prompt>,
     pub system_prompt: Option<String>,
 
     pub gate: gate::GateOptions,
+}
+
+impl Options {
+    /// The sources of the draft model, the adapters and the control vectors, in that order.
+    pub fn side_files(&mut self) -> impl Iterator<Item = &mut String> {
+        self.speculation.draft_model.iter_mut().chain(self.adapters.sources_mut())
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Flags that name a model elsewhere than on the hub, and those of `pull`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Options;
 use super::flag::{Flag, parsed};
@@ -26,7 +26,24 @@ pub const PULL: &[Flag] = &[
     Flag::value(&["--progress-address"], "IP:PORT",
         "Serve the bytes done and the total at /progress.",
         |o, text| parsed(&mut o.hub.progress_address, text)),
+    Flag::value(&["--serve-args"], "JSON",
+        "A list of a server's arguments. The draft model, adapters and control vectors in them are pinned too.",
+        |o, text| { o.hub.serve_args = Some(words(text)?); Ok(()) }).env("PENSTOCK_SERVE_ARGS"),
 ];
+
+#[rustfmt::skip]
+pub const REVISION: &[Flag] = &[
+    Flag::value(&["--pins"], "JSON",
+        "The pins that pull --serve-args listed, to read in place of the draft model, adapters and control vectors.",
+        |o, text| { o.hub.pins = words(text)?; Ok(()) }).env("PENSTOCK_PINS"),
+    Flag::value(&["--check-record"], "FILE",
+        "If this record from compare --record exists, repeat a few of its results before serving, or exit.",
+        |o, path| parsed(&mut o.record_to_check, path)).env("PENSTOCK_CHECK_RECORD"),
+];
+
+fn words(json: &str) -> Result<Vec<String>> {
+    serde_json::from_str(json).context("expected a JSON list of strings")
+}
 
 fn set_model_url(options: &mut Options, url: &str) -> Result<()> {
     let is_url = url.starts_with("https://") || url.starts_with("http://");

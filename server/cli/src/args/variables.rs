@@ -14,3 +14,8 @@ pub fn truth(word: &str) -> Option<bool> {
 pub fn negated(variable: &str) -> String {
     variable.replacen("LLAMA_ARG_", "LLAMA_ARG_NO_", 1)
 }
+
+/// The [`Environment`] of this process.
+pub fn from_process(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned())
+}

@@ -11,19 +11,21 @@ use penstock_model::Model;
 use serde_json::json;
 
 use super::print;
-use crate::args::Options;
+use crate::args::{self, Command, Options};
 use crate::setup::model_source;
 
 const SUMMARY_VERSION: u32 = 1;
 const MAX_CAUSE_BYTES: usize = 1000;
+/// A container's last words are cut here.
+const MAX_SUMMARY_BYTES: usize = 4096;
 
 pub fn run(options: &Options) -> Result<()> {
-    let pulled = pull(options);
+    let pulled = pull(options).and_then(|model| Ok((model, side_files(options)?)));
     let written = options.hub.summary_file.as_ref().map(|path| {
         std::fs::write(path, summary(&pulled))
             .with_context(|| format!("--summary-file: cannot write {path:?}"))
     });
-    let Pinned { uri, path, .. } = pulled?;
+    let (Pinned { uri, path, .. }, _) = pulled?;
     written.transpose()?;
     let path = path.filter(|_| !options.hub.pin_only);
     print(&(path.map_or(uri, |path| path.display().to_string()) + "\n"))
@@ -51,12 +53,36 @@ fn pull(options: &Options) -> Result<Pinned> {
     Ok(pinned)
 }
 
-fn summary(pulled: &Result<Pinned>) -> String {
+/// The pins of the other files that a server would read.
+fn side_files(options: &Options) -> Result<Vec<String>> {
+    let words = options.hub.serve_args.as_ref();
+    // The server itself says what is wrong with its arguments.
+    let served =
+        words.and_then(|it| args::parse(Command::Serve, it, &args::from_process, None).ok());
+    let Some(mut served) = served else { return Ok(Vec::new()) };
+    let draft_is_repository = served.speculation.draft_is_repository;
+    let pin = |(index, source): (usize, &mut String)| {
+        let fetcher = options.hub.draft_fetcher(index == 0 && draft_is_repository);
+        let pinned = if options.hub.pin_only { fetcher.pin(source) } else { fetcher.pull(source) };
+        Ok(pinned?.uri)
+    };
+    served.side_files().enumerate().map(pin).collect()
+}
+
+fn summary(pulled: &Result<(Pinned, Vec<String>)>) -> String {
     match pulled {
-        Ok(Pinned { uri, sha256, bytes, .. }) => {
+        Ok((Pinned { uri, sha256, bytes, .. }, pins)) => {
             let digest = format!("sha256:{sha256}");
-            json!({"version": SUMMARY_VERSION, "uri": uri, "digest": digest, "bytes": bytes})
-                .to_string()
+            let mut summary =
+                json!({"version": SUMMARY_VERSION, "uri": uri, "digest": digest, "bytes": bytes});
+            // Files that find no room are still held to the record of the revision.
+            for count in (1..=pins.len()).rev() {
+                summary["pins"] = pins[..count].into();
+                if summary.to_string().len() <= MAX_SUMMARY_BYTES {
+                    break;
+                }
+            }
+            summary.to_string()
         }
         Err(error) => {
             let mut cause = format!("{error:#}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use penstock_engine::Engine;
 use penstock_http::{Server, Service, ServiceConfig};
 use penstock_policy::Mode;
@@ -12,13 +12,20 @@ use tokio::time::sleep;
 use tracing::info;
 
 use crate::args::{AccessOptions, Options};
+use crate::self_check;
 use crate::setup::Checked;
 
 /// They only move bytes. The cores belong to the engine.
 const ASYNC_THREADS: usize = 2;
 const ENGINE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub fn run(options: Options) -> Result<()> {
+pub fn run(mut options: Options) -> Result<()> {
+    let pins = std::mem::take(&mut options.hub.pins);
+    ensure!(
+        pins.len() <= options.side_files().count(),
+        "--pins lists more files than the flags name"
+    );
+    options.side_files().zip(pins).for_each(|(source, pin)| *source = pin);
     let checked = Checked::new(&options, Mode::Server)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(options.network.threads.unwrap_or(ASYNC_THREADS))
@@ -89,13 +96,17 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     config.slot_limit = options.slot_limit;
     config.context_shift = options.context_shift.unwrap_or(config.context_shift);
     config.keep = options.keep.unwrap_or(config.keep);
+    config.cache_types = format!("{:?} {:?}", options.key_type, options.value_type);
     let kinds = options.speculation.names();
     if !kinds.is_empty() {
         config.speculation = kinds.join(",");
     }
-    let service = Service::new(&loaded.model, template, loaded.engine.clone(), config);
-    // The service has just read the files by their paths, for the digest that names its weights.
-    loaded.model.check_paths()?;
+    let embeddings = config.embeddings;
+    let service = Service::new(&loaded.model, template, loaded.engine.clone(), config)?;
+    if let Some(path) = &options.record_to_check {
+        let (service, engine, tokenizer) = (&service, &loaded.engine, loaded.model.tokenizer());
+        self_check::run(path, &self_check::Loaded { service, engine, tokenizer, embeddings })?;
+    }
     Ok((service, loaded.engine))
 }
 

@@ -4,6 +4,7 @@ use penstock_policy::Parameter;
 use penstock_testkit::vocabulary::id;
 use serde_json::{Value, json};
 
+use crate::support::replies::each;
 use crate::support::{COUNTING, Copier, keys, merged};
 
 const RESULT: &str = "index content tokens id_slot stop model tokens_predicted tokens_evaluated \
@@ -19,10 +20,6 @@ const ECHO: &str = "seed temperature dynatemp_range dynatemp_exponent top_k top_
 
 fn counting(fields: &Value) -> Value {
     merged(&json!({"prompt": COUNTING, "n_predict": 2}), fields)
-}
-
-fn each(items: &Value, pointer: &str) -> Value {
-    items.as_array().unwrap().iter().map(|item| item.pointer(pointer).unwrap().clone()).collect()
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn props_shows_the_defaults_the_context_and_the_numerics() {
         "default_generation_settings total_slots model_alias model_ftype model_path modalities \
          media_marker endpoint_slots endpoint_props endpoint_metrics ui ui_settings chat_template \
          chat_template_caps bos_token eos_token build_info is_sleeping cors_proxy_enabled tasks \
-         device batch_invariant numerics_id \
+         device batch_invariant numerics_id model_identity chat_template_origin pooling \
          tenant policy_id limits effective_settings"
     );
     let defaults = &props["default_generation_settings"];

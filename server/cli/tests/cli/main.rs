@@ -37,6 +37,7 @@ mod real_model;
 mod reasoning;
 mod reference;
 mod resumable;
+mod scores;
 mod shells;
 mod slots;
 mod startup;

@@ -135,7 +135,7 @@ impl<T> Scheduler<T> {
 
     fn start(&mut self, claim: Claim, batch: &mut Batch) -> Result<(), Lack> {
         let sequence = &self.waiting.of(claim.tenant)[claim.index];
-        let Sequence { tokens, reuses_cache, wants_every_row, .. } = sequence;
+        let (tokens, reusable) = (&sequence.tokens, sequence.reusable());
         let former = self.free_slot(claim.slot.or(sequence.slot));
         let slot = former.or(self.free_slot(claim.slot)).ok_or(Lack::Slot)?;
         // Only the tenant's own sequences can share blocks with it, so there is no need to look.
@@ -143,10 +143,6 @@ impl<T> Scheduler<T> {
         if is_alone && claim.blocks > self.pool.free() {
             return Err(Lack::Blocks);
         }
-        // The last token always runs, for its logits.
-        let before_last = tokens.len() - 1;
-        let may_reuse = *reuses_cache && !wants_every_row;
-        let reusable = if may_reuse { before_last } else { 0 };
         let opened = self.pool.open(&sequence.scope(), &tokens[..reusable], tokens.len());
         let opened = opened.ok_or(Lack::Blocks)?;
         let computed = opened.cached_tokens;

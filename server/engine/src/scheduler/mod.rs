@@ -41,6 +41,11 @@ use crate::blocks::BlockPool;
 /// Tenants come and go, so what slots remember of them needs a bound.
 const MAX_ENDED: usize = 4096;
 
+/// The most rows of a step that give logits for scores, beyond one for each sequence.
+pub const SCORED_ROWS: usize = 32;
+/// The step's own thread scores them, and running streams wait for that.
+const SCORED_ROWS_BESIDE_STREAMS: usize = 8;
+
 /// What a sequence's owner makes of one output.
 pub enum Verdict {
     Continue(u32),
@@ -179,9 +184,9 @@ impl<T> Scheduler<T> {
     pub fn schedule(&mut self) -> Step {
         self.make_room();
         let streams = self.running.iter().filter(|sequence| sequence.is_decoding());
-        let budget = match streams.map(|stream| 1 + stream.draft.len()).sum() {
-            0 => self.budget,
-            rows => self.budget.min(self.rows_beside_streams + rows),
+        let (budget, scored_rows) = match streams.map(|stream| 1 + stream.draft.len()).sum() {
+            0 => (self.budget, SCORED_ROWS),
+            rows => (self.budget.min(self.rows_beside_streams + rows), SCORED_ROWS_BESIDE_STREAMS),
         };
         let mut step = Step::default();
         // A stream whose draw is pending has nothing to compute.
@@ -191,13 +196,19 @@ impl<T> Scheduler<T> {
         }
 
         self.schedule_imports(&mut step.batch);
-        let demand = |sequence: &Sequence<T>| Demand {
+        let wanted = self.running.iter().map(|it| (it.tenant.id, it.more_logits())).collect();
+        let logits = budget::share(scored_rows, wanted, self.steps);
+        let demand = |(sequence, logits): (&Sequence<T>, usize)| Demand {
             tenant: sequence.tenant.id,
-            known: if sequence.import.is_some() { 0 } else { sequence.rows_left() },
+            known: if sequence.import.is_some() {
+                0
+            } else {
+                sequence.rows_left() - sequence.more_logits() + logits
+            },
             draft: if sequence.is_paused { 0 } else { sequence.draft.len() },
             is_new: sequence.is_new && sequence.import.is_none(),
         };
-        let demands: Vec<_> = self.running.iter().map(demand).collect();
+        let demands: Vec<_> = self.running.iter().zip(logits).map(demand).collect();
         self.steps += 1;
         let mut grants = budget::divide(budget, &demands, self.steps);
         if let Some(pacer) = &mut self.pacer {
@@ -228,6 +239,23 @@ impl<T> Scheduler<T> {
     pub fn sequence_of(&mut self, turn: &Turn) -> Option<&mut Sequence<T>> {
         let index = self.index_of(turn)?;
         Some(&mut self.running[index])
+    }
+
+    /// Call it before [`Self::record`]. `score` gets each position that the turn predicts, and the
+    /// output that does.
+    pub fn record_scores(
+        &mut self,
+        turn: &Turn,
+        mut score: impl FnMut(&mut T, usize, usize) -> Verdict,
+    ) {
+        let Some(index) = self.index_of(turn) else { return };
+        for (row, output) in turn.scored.clone().zip(turn.outputs.start - turn.scored.len()..) {
+            let sequence = &mut self.running[index];
+            sequence.unscored.start = row + 1;
+            if let Verdict::Stop = score(&mut sequence.owner, row + 1, output) {
+                return self.end(index);
+            }
+        }
     }
 
     /// Records a finished turn. `draw` is called for each output in order, for as long as the draft

@@ -1,6 +1,7 @@
 //! An answer, as the scheduler sees it.
 
 use std::mem::take;
+use std::ops::Range;
 
 use penstock_backend::{AdapterScales, KvBytes, Want};
 
@@ -28,6 +29,8 @@ pub struct Sequence<T> {
     pub want: Want,
     /// Whether all of its rows should return that. None then comes from the cache.
     pub wants_every_row: bool,
+    /// The rows whose logits are still to score the token after them.
+    pub unscored: Range<usize>,
     /// Whether it must run in one step, which may pass the budget for its sake.
     pub is_indivisible: bool,
     /// The position at which the second text of a pair starts.
@@ -72,6 +75,7 @@ impl<T> Sequence<T> {
             draft: Vec::new(),
             want,
             wants_every_row: false,
+            unscored: 0..0,
             is_indivisible: false,
             second_text: None,
             adapters: AdapterScales::default(),
@@ -109,6 +113,22 @@ impl<T> Sequence<T> {
             Some(_) => 1,
             None => self.uncomputed(),
         }
+    }
+
+    /// How many of its first rows need not run, if the cache has them. The last always runs, for its
+    /// logits.
+    pub(super) fn reusable(&self) -> usize {
+        match &self.unscored {
+            _ if !self.reuses_cache || self.wants_every_row => 0,
+            rows if rows.is_empty() => self.tokens.len() - 1,
+            rows => rows.start,
+        }
+    }
+
+    /// Its rows left after the first that is to be scored. Each of those gives logits too.
+    pub(super) fn more_logits(&self) -> usize {
+        let plain = self.unscored.start.saturating_sub(self.computed);
+        if self.unscored.is_empty() { 0 } else { self.rows_left().saturating_sub(plain + 1) }
     }
 
     pub(super) fn scope(&self) -> CacheScope {

@@ -18,6 +18,8 @@ pub struct Turn {
     pub draft: Vec<u32>,
     /// Its outputs in the step: none in the middle of a prompt, otherwise one more than the draft.
     pub outputs: Range<usize>,
+    /// The positions of its rows that score. Their outputs come just before `outputs`.
+    pub(super) scored: Range<usize>,
     /// Whether the device chooses its next token, and keeps it for the next step.
     pub leaves_token: bool,
     /// It ran ahead on a token that the sequence did not take, so nothing of it counts.
@@ -41,17 +43,28 @@ impl Step {
         let positions = start..start + known.len();
         let inputs = known.into_iter().chain(draft.iter().copied().map(Input::Token));
         let wants_from = positions.end.max(sequence.tokens.len()) - 1;
-        let row = |(position, input)| Row {
-            input,
-            want: (position >= wants_from || sequence.wants_every_row).then_some(sequence.want),
+        let scored = start.max(sequence.unscored.start)..positions.end.min(sequence.unscored.end);
+        let row = |(position, input)| {
+            let want =
+                (position >= wants_from || sequence.wants_every_row).then_some(sequence.want);
+            Row { input, want: want.or(scored.contains(&position).then_some(Want::Logits)) }
         };
         let rows: Vec<Row> = (start..).zip(inputs).map(row).collect();
         let first = self.turns.last().map_or(0, |turn| turn.outputs.end);
-        let outputs = first..first + rows.iter().filter(|row| row.want.is_some()).count();
+        let outputs =
+            first + scored.len()..first + rows.iter().filter(|row| row.want.is_some()).count();
         let mut chunk = Chunk::new(start, rows, sequence.table.blocks().to_vec());
         (chunk.second_text, chunk.adapters) = (sequence.second_text, sequence.adapters.clone());
         self.batch.chunks.push(chunk);
         let (id, leaves_token) = (sequence.id, sequence.want == BEST);
-        self.turns.push(Turn { id, positions, draft, outputs, leaves_token, is_void: false });
+        self.turns.push(Turn {
+            id,
+            positions,
+            draft,
+            outputs,
+            scored,
+            leaves_token,
+            is_void: false,
+        });
     }
 }

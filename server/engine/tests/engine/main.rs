@@ -4,6 +4,7 @@ mod adapters;
 mod determinism;
 mod embeddings;
 mod lifecycle;
+mod scores;
 mod slow_draws;
 mod support;
 mod transfers;

@@ -21,6 +21,8 @@ pub struct Caller {
     pub(super) policy: PolicyLabel,
     pub(super) role: Role,
     pub(super) account: Arc<Account>,
+    /// For the gate in a tenant's role: how many keys admit that tenant.
+    pub(super) keys: Option<usize>,
 }
 
 /// The policy that a caller came under.
@@ -148,13 +150,14 @@ impl Caller {
     }
 
     /// The caller's keys of `/props`.
-    pub fn props(&self) -> [(&'static str, Value); 4] {
-        [
+    pub fn props(&self) -> impl Iterator<Item = (&'static str, Value)> {
+        let all = [
             ("tenant", json!(self.tenant())),
             ("policy_id", json!(*self.policy.id)),
             ("limits", json!(self.effective.limits)),
             ("effective_settings", self.effective.props().into()),
-        ]
+        ];
+        all.into_iter().chain(self.keys.map(|count| ("keys", count.into())))
     }
 
     fn is_gate(&self) -> bool {

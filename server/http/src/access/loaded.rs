@@ -57,8 +57,13 @@ impl LoadedPolicy {
                 Some(Err(name)) => accounts.open_for_tenant(name),
             };
             let role = name.map_or(Role::Service, |name| Role::Tenant(name.into()));
-            let caller =
-                Caller { effective: effective.into(), policy: label.clone(), role, account };
+            let caller = Caller {
+                effective: effective.into(),
+                policy: label.clone(),
+                role,
+                account,
+                keys: None,
+            };
             Ok::<_, PolicyRefusal>(Profile { caller, gate: accounts.open_for_gate() })
         };
         let service = profile(None)?;
@@ -94,11 +99,13 @@ impl LoadedPolicy {
 
     /// The gate has a tenant's settings and locks, and none of its quota, cache or slots.
     pub(super) fn gate_caller(&self, tenant: Option<&str>) -> Result<Caller, ApiError> {
-        let profile = self.profiles().find(|it| it.caller.tenant() == tenant).ok_or_else(|| {
+        let found = self.profiles().enumerate().find(|(_, it)| it.caller.tenant() == tenant);
+        let (holder, profile) = found.ok_or_else(|| {
             let (id, name) = (self.id(), tenant.unwrap_or_default());
             ApiError::Invalid(format!("The policy {id:?} has no tenant {name:?}"))
         })?;
-        Ok(Caller { account: profile.gate.clone(), ..profile.caller.clone() })
+        let keys = tenant.map(|_| self.keys.ring().count(holder));
+        Ok(Caller { account: profile.gate.clone(), keys, ..profile.caller.clone() })
     }
 
     fn profiles(&self) -> impl Iterator<Item = &Profile> {

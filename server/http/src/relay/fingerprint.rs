@@ -5,10 +5,10 @@ use std::sync::Arc;
 use penstock_policy::Settings;
 use ring::digest::{Context, SHA256};
 
+use crate::identity::hex;
 use crate::json::to_json;
 use crate::service::BUILD;
 use crate::service::Service;
-use crate::weights::hex;
 
 pub fn of_request(
     service: &Service,
@@ -17,7 +17,7 @@ pub fn of_request(
     prompts: &[Arc<[u32]>],
 ) -> String {
     let (config, engine) = (&service.config, service.engine.info());
-    let server = (BUILD, &service.weights, &engine.backend.numerics_id, engine.context_size);
+    let server = (BUILD, &service.identity, &engine.backend.numerics_id, engine.context_size);
     let flags = (&config.chat, config.render_special, config.context_shift, config.keep);
     let scales = settings.lora.is_empty().then(|| service.engine.adapters().scales());
     let mut digest = Context::new(&SHA256);

@@ -143,6 +143,12 @@ impl Relay {
         engine.take_over(request, parts.collect(), memory).map_err(|cause| frame::declined(&cause))
     }
 
+    /// The gateway then sends the request whole to one server.
+    pub fn decline_handoff(&self, reason: &str) -> Result<(), ApiError> {
+        let is_handoff = self.pin().is_some_and(|pin| pin.handoff.is_some());
+        if is_handoff { Err(ApiError::Conflict(reason.into())) } else { Ok(()) }
+    }
+
     /// A hand-off that lacks memory is declined, so that the request is served without one.
     pub fn decline_if_short(&self, error: ApiError) -> ApiError {
         match error {

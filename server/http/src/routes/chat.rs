@@ -5,7 +5,7 @@ use penstock_budget::Tally;
 use penstock_chat::{BlockKind, Parser, Piece, Transcript};
 use penstock_wire::reply::{
     CallDelta, ChatChoice, Completion, CompletionFrame, Delta, DeltaChoice, Envelope, FinishReason,
-    Logprobs, Reply, StopType, ToolCall, Verbose,
+    Logprobs, PromptLogprobs, Reply, StopType, ToolCall, Verbose,
 };
 
 use super::openai::{DONE, Metadata};
@@ -21,6 +21,7 @@ const START: Delta = Delta::Start { role: ROLE, content: () };
 pub struct Chat {
     metadata: Metadata,
     include_usage: bool,
+    prompt_logprobs: Option<usize>,
     answers: Vec<Progress>,
 }
 
@@ -64,6 +65,7 @@ impl Chat {
         Self {
             metadata: Metadata::new(job),
             include_usage: job.common.options.include_usage,
+            prompt_logprobs: job.common.options.scores.prompt_logprobs,
             answers: parsers.into_iter().map(progress).collect(),
         }
     }
@@ -106,7 +108,10 @@ impl Dialect for Chat {
                 logprobs: Logprobs::of(&result.completion_probabilities),
             }
         });
-        reply::json(tally, &self.metadata.whole("chat.completion", results, choices.collect()))
+        let scores = results.first().and_then(|first| first.prompt_scores.as_ref());
+        let prompt_logprobs = scores.zip(self.prompt_logprobs).map(PromptLogprobs::new);
+        let whole = self.metadata.whole("chat.completion", results, choices.collect());
+        reply::json(tally, &Envelope { prompt_logprobs, ..whole })
     }
 
     fn progress(&mut self, frame: &CompletionFrame, events: &mut Events) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::response::{IntoResponse, Response};
-use penstock_engine::RequestError;
+use penstock_engine::{Pooling, RequestError};
 use penstock_model::VocabularyKind;
 use serde_json::json;
 
@@ -78,6 +78,12 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
             "device": engine.backend.device,
             "batch_invariant": engine.backend.batch_invariant,
             "numerics_id": engine.backend.numerics_id,
+            "model_identity": context.identity(&caller.effective.settings.lora),
+            "chat_template_origin": context.template_origin,
+            "pooling": {
+                "in_use": config.embeddings.map(|config| pooling_name(config.pooling)),
+                "of_model": context.model.pooling.map(pooling_name),
+            },
         });
         for (key, value) in caller.props() {
             props[key] = value;
@@ -134,6 +140,10 @@ pub async fn models(Extension(context): Loaded) -> Response {
         },
     });
     json_response(&json!({"models": [ollama], "object": "list", "data": [openai]}))
+}
+
+fn pooling_name(pooling: Pooling) -> String {
+    format!("{pooling:?}").to_lowercase()
 }
 
 fn file_type(context: &Context) -> String {

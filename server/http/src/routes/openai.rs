@@ -53,6 +53,7 @@ impl Metadata {
             id: &self.id,
             timings: None,
             prompt_progress: None,
+            prompt_logprobs: None,
             verbose: None,
         }
     }

@@ -52,7 +52,7 @@ fn serve(runtime: &tokio::runtime::Runtime, gguf: &Gguf, pooling: Pooling, call:
     let server = runtime
         .block_on(Server::bind(NetworkConfig { port: 0, ..<_>::default() }, access))
         .unwrap();
-    server.opener()(Service::new(&model, template, engine.unwrap(), config)).unwrap();
+    server.opener()(Service::new(&model, template, engine.unwrap(), config).unwrap()).unwrap();
     let address = server.url().unwrap().replace("http://", "");
     runtime.spawn(server.run(std::future::pending()));
     address

@@ -76,7 +76,7 @@ fn with_checksums_the_bytes_decide_and_not_the_times() {
     let file = TinyModel::random(1).temp_gguf(Encoding::F32);
     age(file.path());
     let model = Model::open(&file).unwrap();
-    model.record_checksums().unwrap();
+    model.digests().unwrap();
     fs::write(&file, fs::read(&file).unwrap()).unwrap();
     model.read_weights(|| ()).unwrap();
 
@@ -90,12 +90,12 @@ fn with_checksums_the_bytes_decide_and_not_the_times() {
 }
 
 #[test]
-fn renaming_another_file_over_it_leaves_the_weights_but_not_the_path() {
+fn renaming_another_file_over_it_leaves_the_weights_and_their_digest() {
     let [file, other] = [1, 2].map(|seed| TinyModel::random(seed).temp_gguf(Encoding::F32));
     let model = Model::open(&file).unwrap();
     let before = read_embedding(&model);
-    model.check_paths().unwrap();
+    let digests = Model::open(&file).unwrap().digests().unwrap();
     fs::rename(&other, &file).unwrap();
     assert_eq!(model.read_weights(|| read_embedding(&model)).unwrap(), before);
-    assert!(model.check_paths().unwrap_err().to_string().contains("was replaced"));
+    assert_eq!(model.digests().unwrap(), digests);
 }

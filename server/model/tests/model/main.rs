@@ -1,4 +1,5 @@
 mod changed_files;
+mod digests;
 mod families;
 mod faulty_folders;
 mod faulty_ggufs;

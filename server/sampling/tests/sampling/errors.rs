@@ -17,6 +17,15 @@ fn a_logit_that_is_nan_or_infinite_is_named_on_every_path() {
 }
 
 #[test]
+fn a_grammar_that_has_nothing_more_ends_though_end_tokens_are_ignored() {
+    let fields = json!({"grammar": "root ::= \"a\" \"b\"?", "ignore_eos": true, "n_probs": 1});
+    let mut sampler = sampler(&fields, &crate::vocabulary(["a", "b", "<end>"])).unwrap();
+    let logits = [0.0, 0.0, 99.0];
+    let tokens = [(); 3].map(|()| sampler.sample(&logits).unwrap().token);
+    assert_eq!(tokens, [0, 1, 2]);
+}
+
+#[test]
 fn masking_every_token_is_an_error() {
     for chain in ["", "k", "s", "y", "p", "m", "t", "a"] {
         let fields = json!({"samplers": chain, "top_k": 2, "logit_bias": [["abcdefgh", false]]});

@@ -142,6 +142,7 @@ impl Conversation {
         let Self { chat, settings, style } = self;
         let (mut options, _) = generation::read(fields, max_choices, settings.default_limit)?;
         options.limit = settings.limit.map_or(options.limit, TokenLimit::AtMost);
+        options.scores = super::scores::of_prompt(fields, options.stream)?;
 
         let mut sampling = Sampling::read(fields, |name| name != "logprobs")?;
         let has_grammar = sampling.layer.grammar.is_some();

@@ -9,7 +9,7 @@ use super::unimplemented;
 use crate::read::{
     AtLeast, Bounded, Fields, FromFields, Ignored, Json, Read, Reading, excerpt, object, refuse,
 };
-use crate::request::{GenerationOptions, Keep, Prompts, ReasoningFormat, TokenLimit};
+use crate::request::{GenerationOptions, Keep, Prompts, ReasoningFormat, Scores, TokenLimit};
 
 object! {
     #[expect(dead_code, reason = "the parameter table reads logprobs")]
@@ -132,6 +132,7 @@ pub fn read(
         discard: count(given.n_discard),
         min_indent: count(given.n_indent),
         time_limit: millis.map(|millis| Duration::from_millis(millis as u64)),
+        scores: Scores::default(),
     };
     Ok((options, given.response_fields.unwrap_or_default()))
 }

@@ -8,6 +8,7 @@ mod messages;
 mod others;
 mod parts;
 mod responses;
+mod scores;
 mod unimplemented;
 
 use serde_json::{Value, json};
@@ -64,13 +65,16 @@ fn completion(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<
         _ => Input::Prompts(Completion::from_fields(fields)?.prompt.0),
     };
     unimplemented::check(unimplemented::WITHOUT_CONVERSATION, fields)?;
-    let (options, response_fields) = generation::read(fields, bounds.choices, None)?;
-    let style = match operation {
-        Operation::TextCompletion => Style::Text,
-        _ => Style::Native { response_fields },
+    let (mut options, response_fields) = generation::read(fields, bounds.choices, None)?;
+    let mut sampling = Sampling::read(fields, |_| true)?;
+    let style = if operation == Operation::TextCompletion {
+        options.scores = scores::of_text(fields, options.stream, &mut sampling.layer)?;
+        Style::Text
+    } else {
+        unimplemented::check(unimplemented::NATIVE, fields)?;
+        Style::Native { response_fields }
     };
-    let work = Work::Generate(Generation { input, options, style }.into());
-    Ok(Request { sampling: Sampling::read(fields, |_| true)?, work })
+    Ok(Request { sampling, work: Work::Generate(Generation { input, options, style }.into()) })
 }
 
 fn read_conversation(
@@ -94,7 +98,8 @@ fn read_conversation(
 pub fn body_schema(operation: Operation) -> Option<&'static str> {
     Some(match operation {
         Operation::Chat | Operation::CountChat | Operation::ApplyTemplate => "Chat",
-        Operation::Completion | Operation::TextCompletion => "Completion",
+        Operation::Completion => "Completion",
+        Operation::TextCompletion => "TextCompletion",
         Operation::Responses | Operation::CountResponses => "Responses",
         Operation::Messages | Operation::CountMessages => "Messages",
         Operation::Embeddings | Operation::OpenAiEmbeddings => "Embeddings",
@@ -113,17 +118,22 @@ pub fn body_schema(operation: Operation) -> Option<&'static str> {
 
 /// The schemas of all bodies, as an `OpenAPI` document's components.
 pub fn schemas() -> Object {
-    use unimplemented::{ONE_ANSWER, WITHOUT_CONVERSATION, schema as refused};
+    use unimplemented::{NATIVE, ONE_ANSWER, WITHOUT_CONVERSATION, schema as refused};
     let generating = |own: &[Value]| json!({"allOf": [joined(own), reference("Generation"), reference("Sampling")]});
     let (options, one_answer) = (ChatOptions::schema, || refused(ONE_ANSWER));
+    let (plain, scored) = (|| refused(WITHOUT_CONVERSATION), scores::PromptLogprobs::schema);
     let (messages, responses) = (messages::schemas(), responses::schemas());
     let schemas = [
         ("Sampling", Sampling::schema()),
         ("Prompt", Prompt::definition()),
         ("Generation", joined(&[Options::schema(), refused(unimplemented::EVERYWHERE)])),
-        ("Completion", generating(&[Completion::schema(), refused(WITHOUT_CONVERSATION)])),
-        ("Infill", generating(&[Infill::schema(), refused(WITHOUT_CONVERSATION)])),
-        ("Chat", generating(&[options(), chat::Body::schema()])),
+        ("Completion", generating(&[Completion::schema(), plain(), refused(NATIVE)])),
+        (
+            "TextCompletion",
+            generating(&[Completion::schema(), plain(), scores::Echo::schema(), scored()]),
+        ),
+        ("Infill", generating(&[Infill::schema(), plain(), refused(NATIVE)])),
+        ("Chat", generating(&[options(), chat::Body::schema(), scored()])),
         ("Messages", generating(&[options(), one_answer(), joined(&messages)])),
         ("Responses", generating(&[options(), one_answer(), joined(&responses)])),
         ("Embeddings", embeddings::Embeddings::schema()),

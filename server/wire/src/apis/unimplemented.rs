@@ -15,11 +15,13 @@ pub const EVERYWHERE: Table = &[
 ];
 
 pub const WITHOUT_CONVERSATION: Table = &[
-    ("echo", &["false"]),
     ("parse_tool_calls", &["true", "false"]),
     ("tool_choice", &[r#""none""#, r#""auto""#]),
     ("tools", &["[]"]),
 ];
+
+/// For `/completion` and `/infill`.
+pub const NATIVE: Table = &[("echo", &["false"]), ("prompt_logprobs", &["null"])];
 
 /// For the APIs that have one answer, and no place for probabilities or progress.
 pub const ONE_ANSWER: Table = &[
@@ -27,6 +29,7 @@ pub const ONE_ANSWER: Table = &[
     ("n", &["1"]),
     ("n_cmpl", &["1"]),
     ("n_probs", &["0"]),
+    ("prompt_logprobs", &["null"]),
     ("return_progress", &["false"]),
     ("top_logprobs", &["0"]),
 ];

@@ -4,6 +4,7 @@ mod echo;
 mod native;
 mod openai;
 mod probabilities;
+mod scores;
 mod text;
 mod timings;
 
@@ -16,5 +17,6 @@ pub use self::openai::{
     ToolCall, Usage, Verbose,
 };
 pub use self::probabilities::{Probabilities, TokenProbabilities};
+pub use self::scores::{PromptLogprobs, PromptScores, TextLogprobs, TokenScore};
 pub use self::text::{Decoded, Vocabulary};
 pub use self::timings::Timings;

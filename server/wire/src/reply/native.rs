@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::echo::{Echo, Seeded};
 use super::probabilities::Probabilities;
+use super::scores::PromptScores;
 use super::text::Decoded;
 use super::timings::Timings;
 
@@ -54,6 +55,8 @@ pub struct Completion {
     pub tokens_cached: usize,
     pub timings: Timings,
     pub completion_probabilities: Probabilities,
+    /// Present if the reply shows the prompt, and no frame has carried it.
+    pub prompt_scores: Option<PromptScores>,
 }
 
 /// Every frame of a stream but the last.
@@ -72,6 +75,9 @@ pub struct CompletionFrame {
     pub completion_probabilities: Probabilities,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_progress: Option<PromptProgress>,
+    /// On an answer's first frame of text, if the reply shows the prompt.
+    #[serde(skip)]
+    pub prompt_scores: Option<PromptScores>,
 }
 
 /// How much of the prompt has been read, in tokens. `processed` includes `cache`.

@@ -1,9 +1,12 @@
 //! Answers of `POST /v1/completions` and `POST /v1/chat/completions`.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 
 use super::native::{Completion, CompletionFrame, PromptProgress, StopType};
 use super::probabilities::Probabilities;
+use super::scores::{PromptLogprobs, TextLogprobs};
 use super::timings::Timings;
 
 const FUNCTION: &str = "function";
@@ -23,6 +26,9 @@ pub struct Envelope<'a, Choice> {
     pub timings: Option<Timings>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_progress: Option<PromptProgress>,
+    /// A chat's. Those of text completions are in their choices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_logprobs: Option<PromptLogprobs<'a>>,
     #[serde(rename = "__verbose", skip_serializing_if = "Option::is_none")]
     pub verbose: Option<Verbose<'a>>,
 }
@@ -37,10 +43,12 @@ pub enum Verbose<'a> {
 
 #[derive(Serialize)]
 pub struct TextChoice<'a> {
-    pub text: &'a str,
+    pub text: Cow<'a, str>,
     pub index: usize,
-    pub logprobs: Option<Logprobs<'a>>,
+    pub logprobs: Option<TextLogprobs<'a>>,
     pub finish_reason: Option<FinishReason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_logprobs: Option<PromptLogprobs<'a>>,
 }
 
 #[derive(Serialize)]

@@ -11,8 +11,9 @@ use super::text::Vocabulary;
 /// One generated token, and the likeliest tokens at its position.
 pub struct TokenProbabilities {
     pub id: u32,
-    /// The text that was released at this step, which need not be the token's own.
-    pub released: String,
+    /// The text that was released at this step, which need not be the token's own. Without any,
+    /// llama-server's list leaves the token out.
+    pub released: Option<String>,
     pub chosen: f32,
     pub top: Vec<(u32, f32)>,
     /// Whether the numbers are log-probabilities under the raw logits, or else probabilities among
@@ -27,18 +28,26 @@ pub struct Probabilities {
 
 impl Probabilities {
     pub fn is_empty(&self) -> bool {
-        self.tokens.is_empty()
+        self.tokens.iter().all(|token| token.released.is_none())
+    }
+
+    /// Leaves this many tokens off the end of llama-server's list.
+    pub fn hide_last(&mut self, count: usize) {
+        let listed = self.tokens.iter_mut().rev().filter(|token| token.released.is_some());
+        listed.take(count).for_each(|token| token.released = None);
     }
 }
 
 impl Serialize for Probabilities {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.tokens.iter().map(|token| Candidate {
-            id: token.id,
-            bytes: token.released.as_bytes(),
-            value: token.chosen,
-            is_raw: token.is_raw,
-            top: Some(Top(token, &*self.vocabulary)),
+        serializer.collect_seq(self.tokens.iter().filter_map(|token| {
+            Some(Candidate {
+                id: token.id,
+                bytes: token.released.as_ref()?.as_bytes(),
+                value: token.chosen,
+                is_raw: token.is_raw,
+                top: Some(Top(token, &*self.vocabulary)),
+            })
         }))
     }
 }

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 pub use self::conversation::{
     ChatMessage, ChatRequest, EarlierCall, ReasoningFormat, Tool, ToolChoice,
 };
-pub use self::options::{GenerationOptions, Keep, TokenLimit};
+pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit};
 pub(crate) use self::prompt::Prompts;
 pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
 pub use self::sampling::Sampling;

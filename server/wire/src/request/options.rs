@@ -1,6 +1,7 @@
 //! What every generating route reads besides its prompt and its sampler settings.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,27 @@ pub struct GenerationOptions {
     pub discard: usize,
     pub min_indent: usize,
     pub time_limit: Option<Duration>,
+    pub scores: Scores,
+}
+
+/// What a reply shows of its prompt, and how it lists probabilities.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scores {
+    /// Whether a text completion begins with its prompt.
+    pub echo: bool,
+    /// The alternatives that a text completion's `logprobs` lists for each token.
+    pub logprobs: Option<usize>,
+    /// Likewise for `prompt_logprobs`.
+    pub prompt_logprobs: Option<usize>,
+    /// More tokens for it to list, at each position.
+    pub named: Arc<[Vec<u32>]>,
+}
+
+impl Scores {
+    /// The alternatives to compute for each prompt token, if the prompt is scored.
+    pub fn alternatives(&self) -> Option<usize> {
+        self.logprobs.filter(|_| self.echo).max(self.prompt_logprobs)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

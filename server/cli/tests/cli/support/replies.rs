@@ -59,3 +59,7 @@ fn assemble<'a>(deltas: impl IntoIterator<Item = (&'a Value, &'a Value)>) -> Val
     }
     json!({"content": content, "reasoning": reasoning, "calls": calls, "finish": finish})
 }
+
+pub fn each(items: &Value, pointer: &str) -> Value {
+    items.as_array().unwrap().iter().map(|item| item.pointer(pointer).unwrap().clone()).collect()
+}

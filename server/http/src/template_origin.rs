@@ -1,0 +1,30 @@
+//! Where the chat template came from, so that a gate can hold it to the model's own.
+
+use penstock_model::{Chat, ChatTemplate, Model};
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Serialize)]
+#[serde(tag = "from", rename_all = "snake_case")]
+pub enum TemplateOrigin {
+    Model,
+    /// `ChatML`, for a model that has none.
+    Default,
+    Flag {
+        /// A short conversation in the model's own template, if it has one that works.
+        model_example: Option<String>,
+    },
+}
+
+impl TemplateOrigin {
+    pub fn of(template: &ChatTemplate, model: &Model) -> Self {
+        let own = model.chat_template().ok();
+        if own.as_ref().is_some_and(|own| own.source() == template.source()) {
+            return if model.has_chat_template() { Self::Model } else { Self::Default };
+        }
+        let messages = [("user", "Hello"), ("assistant", "Hi"), ("user", "Thanks")]
+            .map(|(role, content)| json!({"role": role, "content": content}));
+        let own = own.filter(|_| model.has_chat_template());
+        Self::Flag { model_example: own.and_then(|own| own.render(&Chat::new(&messages)).ok()) }
+    }
+}
