@@ -900,7 +900,7 @@ spec:
                           - messageExpression: self + ' is set by the operator; use spec.accelerator'
                             rule: '!(self in [''LLAMA_ARG_DEVICE''])'
                           - messageExpression: self + ' is set by the operator; remove it'
-                            rule: '!(self in [''LLAMA_ARG_HOST'', ''LLAMA_ARG_PORT'', ''LLAMA_ARG_ALIAS'', ''LLAMA_ARG_ENDPOINT_METRICS'', ''POD_IP''])'
+                            rule: '!(self in [''LLAMA_ARG_HOST'', ''LLAMA_ARG_PORT'', ''LLAMA_ARG_ALIAS'', ''LLAMA_ARG_ENDPOINT_METRICS'', ''POD_IP'', ''PENSTOCK_PINS'', ''PENSTOCK_CHECK_RECORD'', ''PENSTOCK_SERVE_ARGS''])'
                           - messageExpression: self + ' would lock out the probes and the gate; remove it'
                             rule: '!(self in [''LLAMA_API_KEY'', ''LLAMA_ARG_API_KEY_FILE'', ''LLAMA_ARG_API_PREFIX'', ''LLAMA_ARG_SSL_KEY_FILE'', ''LLAMA_ARG_SSL_CERT_FILE''])'
                         value:
@@ -1267,7 +1267,7 @@ spec:
                   checks:
                     description: The owner's own checks, which the gate runs after its built-in ones. A change runs the gate again and restarts no pod.
                     items:
-                      description: A prompt, and text that its answer must contain before a revision gets traffic.
+                      description: A prompt or a conversation, and text that its answer must contain before a revision gets traffic.
                       properties:
                         contains:
                           description: Text that the completion must contain. Case matters.
@@ -1281,17 +1281,74 @@ spec:
                           minimum: 1.0
                           nullable: true
                           type: integer
+                        messages:
+                          description: The conversation to answer, in place of a prompt.
+                          items:
+                            description: One turn of a conversation.
+                            properties:
+                              content:
+                                description: Its text.
+                                maxLength: 8192
+                                minLength: 1
+                                type: string
+                              role:
+                                description: system, user or assistant.
+                                enum:
+                                - system
+                                - user
+                                - assistant
+                                type: string
+                            required:
+                            - content
+                            - role
+                            type: object
+                          maxItems: 32
+                          minItems: 1
+                          nullable: true
+                          type: array
                         prompt:
-                          description: The text to complete.
+                          description: The text to complete, with no chat template.
                           maxLength: 8192
                           minLength: 1
+                          nullable: true
+                          type: string
+                        tenant:
+                          description: The tenant to ask as. The service itself when absent.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
                           type: string
                       required:
                       - contains
-                      - prompt
                       type: object
+                      x-kubernetes-validations:
+                      - message: give either prompt or messages
+                        rule: has(self.prompt) != has(self.messages)
                     maxItems: 32
                     type: array
+                  compare:
+                    description: What the change may do to the model's output. By default, the same weights and flags must give identical numbers, another quantization or device similar ones, and anything else is only reported.
+                    properties:
+                      expect:
+                        description: Identical, Similar or Any. When absent, it is Similar with maxDivergence, and otherwise follows from what has changed.
+                        enum:
+                        - Identical
+                        - Similar
+                        - Any
+                        - null
+                        nullable: true
+                        type: string
+                      maxDivergence:
+                        description: The most mean KL divergence that is similar, 0.05 when absent. For embeddings it is 1 less the mean cosine, 0.01 when absent.
+                        format: double
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .maxDivergence
+                      message: 'is only for expect: Similar'
+                      rule: '!has(self.maxDivergence) || self.?expect.orValue(''Similar'') == ''Similar'''
                   deadline:
                     description: How long a rollout may take, download included, such as 30m or 1h30m. After that the old revision is restored and the resource is Stalled. No limit when absent.
                     maxLength: 24
@@ -1409,7 +1466,7 @@ spec:
                     minLength: 1
                     type: string
                   ignoreEos:
-                    description: Masks every token that ends generation.
+                    description: Masks every token that ends generation, for as long as a grammar allows another.
                     type: boolean
                   jsonSchema:
                     description: A JSON schema that the output must follow. Give it as JSON text, which keeps the order of its properties.
@@ -1588,11 +1645,9 @@ spec:
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator; use spec.sampling, spec.reversePrompts and spec.tenants'
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--policy'', ''--policy-state'', ''--api-keys-dir''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator; remove it'
-                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--host'', ''--port'', ''-a'', ''--alias'', ''--metrics'', ''--admin-port'', ''--admin-key-file'', ''--gate-key-file'', ''--gateway-key-file''])'
+                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--host'', ''--port'', ''-a'', ''--alias'', ''--metrics'', ''--admin-port'', ''--admin-key-file'', ''--gate-key-file'', ''--gateway-key-file'', ''--pins'', ''--check-record''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' would lock out the probes and the gate; remove it'
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--api-key'', ''--api-key-file'', ''--api-prefix'', ''--ssl-key-file'', ''--ssl-cert-file''])'
-                      - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' would fail the gate, which expects no end token in a text; remove it'
-                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''-sp'', ''--special''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' would make the server exit at once; remove it'
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''-h'', ''--help'', ''--usage'', ''--version'', ''-cl'', ''--cache-list'', ''--list-devices'', ''--completion-bash''])'
                     maxItems: 64
@@ -1827,7 +1882,7 @@ spec:
                           minLength: 1
                           type: string
                         ignoreEos:
-                          description: Masks every token that ends generation.
+                          description: Masks every token that ends generation, for as long as a grammar allows another.
                           type: boolean
                         jsonSchema:
                           description: A JSON schema that the output must follow. Give it as JSON text, which keeps the order of its properties.
@@ -2128,6 +2183,10 @@ spec:
                     description: The generation of the spec that first asked for it.
                     format: int64
                     type: integer
+                  image:
+                    description: The image that it runs, which is the servers'.
+                    nullable: true
+                    type: string
                   job:
                     description: The Job.
                     nullable: true
@@ -2159,8 +2218,58 @@ spec:
                     format: int32
                     type: integer
                   checks:
-                    description: A hash of the checks, profile and requireProof of spec.rollout.
+                    description: A hash of the checks, profile, requireProof and compare of spec.rollout.
                     type: string
+                  comparison:
+                    description: How its output differs from that of the revision that was active.
+                    nullable: true
+                    properties:
+                      answersChanged:
+                        description: How many of the sample answers changed, under the service's own defaults.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      change:
+                        description: What differs between the two.
+                        nullable: true
+                        type: string
+                      expect:
+                        description: 'Identical, Similar or Any: what it was held to.'
+                        nullable: true
+                        type: string
+                      firstDifference:
+                        description: Where the numbers first differ.
+                        nullable: true
+                        type: string
+                      meanCosine:
+                        description: The mean cosine between old and new embeddings.
+                        format: double
+                        nullable: true
+                        type: number
+                      meanDivergence:
+                        description: The mean KL divergence over the tokens of all texts.
+                        format: double
+                        nullable: true
+                        type: number
+                      result:
+                        description: Identical, Similar, Different, Incomparable (another tokenizer or task) or NoRecord.
+                        type: string
+                      sameOrder:
+                        description: Whether a reranker kept every order.
+                        nullable: true
+                        type: boolean
+                      topTokenAgreement:
+                        description: The share of positions that have the same likeliest token, from 0 to 1.
+                        format: double
+                        nullable: true
+                        type: number
+                    required:
+                    - result
+                    type: object
+                  crashes:
+                    description: How often the gate itself has crashed. The third time ends the run as Failed.
+                    format: int32
+                    type: integer
                   generation:
                     default: 0
                     description: The generation of the spec that first asked for this run.
@@ -2182,6 +2291,11 @@ spec:
                     description: Why the latest run ended as it did, or the reason for an override.
                     nullable: true
                     type: string
+                  unproved:
+                    description: The checks that found nothing wrong, and could not show that their setting acts.
+                    items:
+                      type: string
+                    type: array
                   verdict:
                     description: Pending, Passed, Failed, Inconclusive or Overridden.
                     enum:
@@ -2210,7 +2324,7 @@ spec:
                     nullable: true
                     type: string
                   reason:
-                    description: GateFailed, PolicyRefused, PodCrashing, CanaryFailed or DeadlineExceeded.
+                    description: GateFailed, GateCrashed, PolicyRefused, PodCrashing, CanaryFailed or DeadlineExceeded.
                     type: string
                   report:
                     description: The gate's report without the checks that were proved, up to 8 kB.
@@ -2252,6 +2366,11 @@ spec:
                     revision:
                       description: The revision.
                       type: string
+                    unproved:
+                      description: The checks that ended unproved.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - checks
                   - revision
@@ -2273,9 +2392,18 @@ spec:
                       description: The image, once these settings have served.
                       nullable: true
                       type: string
+                    pulledImage:
+                      description: The image, by the digest that the download ran.
+                      nullable: true
+                      type: string
                     settings:
                       description: A hash of the declared pod settings.
                       type: string
+                    sideFiles:
+                      description: References that cannot move for the draft model, the adapters and the control vectors.
+                      items:
+                        type: string
+                      type: array
                     uri:
                       description: A reference to the model that cannot move.
                       type: string

@@ -74,7 +74,7 @@ impl Gate {
             });
             match compared {
                 Ok(Compared { outcome, lines, figures }) => {
-                    report.add_comparison(outcome, lines, figures)
+                    report.add_comparison(outcome, lines, figures);
                 }
                 Err(error) => report.add(COMPARE, Err(error)),
             }

@@ -56,15 +56,19 @@
     - POST /completion: [$COUNT, {prompt: $REPEATS$REPEATS$REPEATS, n_predict: 14}]
       is: {/timings/draft_n: {above: 8}}
 
-# A model drafts for itself, and is wrong only where its coarser cache misleads it. When it is never
-# wrong it drafts 44 tokens, or about that on a busy machine.
+# A model drafts for itself, and is wrong only where its coarser cache misleads it. Load changes
+# how many tokens are drafted, and makes none of them wrong.
 - checks:
     option.spec-draft-type-k: {FLAG: -ctkd}
     option.spec-draft-type-v: {FLAG: -ctvd}
   steps:
+    - serve: -m $RANDOM --spec-type draft-simple -md $RANDOM -ctkd f16 -ctvd f16
+    - POST /completion: &long [$COUNT, {n_predict: 60, ignore_eos: true}]
+      save: {DRAFTED: /timings/draft_n, ACCEPTED: /timings/draft_n_accepted}
     - serve: -m $RANDOM --spec-type draft-simple -md $RANDOM $FLAG q4_0
-    - POST /completion: [$COUNT, {n_predict: 60, ignore_eos: true}]
-      is: {/timings/draft_n: {above: 47}}
+    - POST /completion: *long
+      save: {NOW_DRAFTED: /timings/draft_n, NOW_ACCEPTED: /timings/draft_n_accepted}
+    - sh: test $(($NOW_DRAFTED - $NOW_ACCEPTED)) -gt $(($DRAFTED - $ACCEPTED))
 
 - check: route.metrics_of_drafts
   steps:

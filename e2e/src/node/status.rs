@@ -1,6 +1,7 @@
 //! A pod's status, as a function of the states of its containers.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use k8s_openapi::api::core::v1::{
     Container, ContainerState, ContainerStateWaiting, ContainerStatus, PodSpec,
@@ -16,6 +17,16 @@ pub fn now() -> Time {
 pub fn waiting(reason: &str, message: Option<String>) -> ContainerState {
     let waiting = ContainerStateWaiting { reason: Some(reason.into()), message };
     ContainerState { waiting: Some(waiting), ..ContainerState::default() }
+}
+
+/// The node has no images, so each name stands for one made-up digest.
+fn image_id(image: &str) -> String {
+    if image.contains('@') {
+        return image.into();
+    }
+    let repository = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(image);
+    format!("{}@sha256:{digest:064x}", repository.map_or(image, |(name, _)| name))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +50,7 @@ impl Progress {
         let initial = |container: &Container| ContainerStatus {
             name: container.name.clone(),
             image: container.image.clone().unwrap_or_default(),
+            image_id: image_id(container.image.as_deref().unwrap_or_default()),
             state: Some(waiting(reason, None)),
             ..ContainerStatus::default()
         };

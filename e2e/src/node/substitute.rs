@@ -46,8 +46,16 @@ pub fn confine(text: &str, pod: Ipv4Addr) -> String {
 pub struct Mounts(pub Vec<(PathBuf, PathBuf)>);
 
 impl Mounts {
-    /// Rewrites a value that is a mounted path, or `--flag=` and a mounted path.
+    /// Rewrites a value that is a mounted path, or `--flag=` and a mounted path, or a JSON list of
+    /// such values.
     pub fn map(&self, value: &str) -> String {
+        if let Ok(words) = serde_json::from_str::<Vec<String>>(value) {
+            return words
+                .iter()
+                .map(|word| self.map(word))
+                .collect::<serde_json::Value>()
+                .to_string();
+        }
         let path_start =
             if value.starts_with('-') { value.find('=').map_or(0, |at| at + 1) } else { 0 };
         let (flag, path) = value.split_at(path_start);

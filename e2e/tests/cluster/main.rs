@@ -2,6 +2,7 @@
 
 mod autoscaling;
 mod clients;
+mod comparison;
 mod demo;
 mod faults;
 mod harness;

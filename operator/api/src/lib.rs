@@ -4,8 +4,10 @@
 #![allow(clippy::doc_markdown, reason = "kubectl explain prints backticks as they are")]
 
 pub mod annotations;
+mod compare;
 mod crd;
 mod defaults;
+pub mod gate_log;
 pub mod labels;
 mod model;
 mod pod;
@@ -17,6 +19,7 @@ mod spec;
 mod status;
 mod traffic;
 
+pub use compare::{Compare, Comparison, Expect};
 pub use crd::crd;
 pub use model::{AccessMode, CaBundle, Cache, Model, ModelSource, Proxy, Quantization, SecretKey};
 pub use pod::{EnvVar, PodSettings, Resources};

@@ -253,6 +253,20 @@ impl Model {
     }
 }
 
+impl Model {
+    /// Its repository on the hub or in a registry, without a revision, a tag or a file.
+    pub fn repository(&self) -> Option<&str> {
+        let start = self.uri.find("://")? + "://".len();
+        let (place, path) = self.uri[start..].split_once('/')?;
+        let ends: &[char] = match self.source()? {
+            ModelSource::Hub => &['@', ':', '/', '#'],
+            ModelSource::Registry => &['@', ':', '#'],
+            _ => return None,
+        };
+        Some(&self.uri[..start + place.len() + 1 + path.find(ends).unwrap_or(path.len())])
+    }
+}
+
 impl<'a> ModelSource<'a> {
     pub fn of(uri: &'a str) -> Option<Self> {
         match uri.split_once("://")? {

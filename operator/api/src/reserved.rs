@@ -39,8 +39,8 @@ const OWNED: &[(&str, &str, &str)] = &[
         "is set by the operator; use spec.sampling, spec.reversePrompts and spec.tenants",
     ),
     (
-        "--host --port -a --alias --metrics --admin-port --admin-key-file --gate-key-file --gateway-key-file",
-        "LLAMA_ARG_HOST LLAMA_ARG_PORT LLAMA_ARG_ALIAS LLAMA_ARG_ENDPOINT_METRICS POD_IP",
+        "--host --port -a --alias --metrics --admin-port --admin-key-file --gate-key-file --gateway-key-file --pins --check-record",
+        "LLAMA_ARG_HOST LLAMA_ARG_PORT LLAMA_ARG_ALIAS LLAMA_ARG_ENDPOINT_METRICS POD_IP PENSTOCK_PINS PENSTOCK_CHECK_RECORD PENSTOCK_SERVE_ARGS",
         "is set by the operator; remove it",
     ),
     (
@@ -48,7 +48,6 @@ const OWNED: &[(&str, &str, &str)] = &[
         "LLAMA_API_KEY LLAMA_ARG_API_KEY_FILE LLAMA_ARG_API_PREFIX LLAMA_ARG_SSL_KEY_FILE LLAMA_ARG_SSL_CERT_FILE",
         "would lock out the probes and the gate; remove it",
     ),
-    ("-sp --special", "", "would fail the gate, which expects no end token in a text; remove it"),
     (
         "-h --help --usage --version -cl --cache-list --list-devices --completion-bash",
         "",

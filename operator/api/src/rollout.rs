@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Canary;
+use crate::compare::Compare;
 use crate::defaults::is_default;
 
 /// How a new revision takes over.
@@ -48,6 +49,11 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub checks: Vec<OwnerCheck>,
+    /// What the change may do to the model's output. By default, the same weights and flags must
+    /// give identical numbers, another quantization or device similar ones, and anything else is
+    /// only reported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compare: Compare,
     /// Shares of real traffic that new pods must serve well before they take over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,

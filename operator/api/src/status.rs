@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::CanaryRun;
+use crate::compare::Comparison;
+use crate::defaults::is_default;
 
 /// The types of `status.conditions`.
 pub mod conditions {
@@ -127,7 +129,7 @@ fn unobserved() -> i64 {
 pub struct GateRun {
     /// The revision under test.
     pub revision: String,
-    /// A hash of the checks, profile and requireProof of spec.rollout.
+    /// A hash of the checks, profile, requireProof and compare of spec.rollout.
     pub checks: String,
     /// The generation of the spec that first asked for this run.
     #[serde(default)]
@@ -139,6 +141,15 @@ pub struct GateRun {
     /// Why the latest run ended as it did, or the reason for an override.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
+    /// The checks that found nothing wrong, and could not show that their setting acts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unproved: Vec<String>,
+    /// How its output differs from that of the revision that was active.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+    /// How often the gate itself has crashed. The third time ends the run as Failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crashes: i32,
     /// The Job, whose log is the full report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
@@ -171,11 +182,14 @@ pub struct Pass {
     pub revision: String,
     /// A hash of the checks that it passed.
     pub checks: String,
+    /// The checks that ended unproved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unproved: Vec<String>,
 }
 
 impl Pass {
-    pub fn new(revision: &str, checks: &str) -> Self {
-        Self { revision: revision.into(), checks: checks.into() }
+    pub fn is_of(&self, run: &GateRun) -> bool {
+        self.revision == run.revision && self.checks == run.checks
     }
 }
 
@@ -185,6 +199,9 @@ impl Pass {
 pub struct Fetch {
     /// A hash of the declared pod settings that it is for.
     pub settings: String,
+    /// The image that it runs, which is the servers'.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// The generation of the spec that first asked for it.
     pub generation: i64,
     /// Counts from 1. A passing error is followed by another attempt.
@@ -218,6 +235,12 @@ pub struct Pin {
     pub digest: String,
     /// Its size.
     pub bytes: i64,
+    /// References that cannot move for the draft model, the adapters and the control vectors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub side_files: Vec<String>,
+    /// The image, by the digest that the download ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pulled_image: Option<String>,
     /// The image, once these settings have served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -281,7 +304,7 @@ impl RolloutClock {
 pub struct Failure {
     /// The revision.
     pub revision: String,
-    /// GateFailed, PolicyRefused, PodCrashing, CanaryFailed or DeadlineExceeded.
+    /// GateFailed, GateCrashed, PolicyRefused, PodCrashing, CanaryFailed or DeadlineExceeded.
     pub reason: String,
     /// The cause, in short.
     pub summary: String,

@@ -29,7 +29,7 @@ use crate::names::Owner;
 use crate::observe::{ask_gateways, ask_pods, find_gpu_holders, observe, resources};
 use crate::plan::{self, Plan, plan};
 use crate::world::{Refusal, World};
-use crate::{evidence, render};
+use crate::{evidence, records, render};
 
 /// Every watch is of metadata alone, so no spec, however odd, can break one.
 type Watched = PartialObjectMeta<InferenceService>;
@@ -212,6 +212,14 @@ impl Context {
         {
             let collected = evidence::collect(writer.pods(), sources, failure);
             let _ = tokio::time::timeout(LOG_TIMEOUT, collected).await;
+        }
+        // Before the promotion, so that every new replica finds it. A missing one blocks nothing.
+        if let Some(source) = &plan.record {
+            let stored = tokio::time::timeout(LOG_TIMEOUT, records::store(&writer, source)).await;
+            if let Err(error) = stored.map_err(anyhow::Error::from).flatten() {
+                let note = format!("The gate's record could not be kept: {error:#}");
+                plan.events.push(plan::Event { warning: true, reason: "RecordLost", note });
+            }
         }
         if plan.status != world.status {
             self.metrics.writes.inc();

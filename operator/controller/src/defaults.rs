@@ -13,9 +13,10 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    /// The image of a server and its gate, if the spec names none.
-    pub fn image_for(&self, spec: &InferenceServiceSpec) -> &String {
-        spec.gpus().and(self.cuda_image.as_ref()).unwrap_or(&self.image)
+    /// The image of a server and its Jobs, before it is pinned.
+    pub fn image_for<'a>(&'a self, spec: &'a InferenceServiceSpec) -> &'a String {
+        let for_gpus = spec.gpus().and(self.cuda_image.as_ref());
+        spec.pod.image.as_ref().or(for_gpus).unwrap_or(&self.image)
     }
 }
 

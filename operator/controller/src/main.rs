@@ -7,12 +7,14 @@ mod defaults;
 mod election;
 mod evidence;
 mod gpus;
+mod images;
 mod keys;
 mod metrics;
 mod names;
 mod observe;
 mod plan;
 mod pod_client;
+mod records;
 mod render;
 mod revision;
 #[cfg(test)]

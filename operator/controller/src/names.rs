@@ -47,6 +47,11 @@ impl Owner {
         self.child("-penstock-keys")
     }
 
+    /// The `ConfigMap` with what the gate recorded of these pods' output.
+    pub fn record_name(&self, pod_hash: &str) -> String {
+        self.child(&format!("-record-{pod_hash}"))
+    }
+
     /// A claim cannot be changed, so other settings get another.
     pub fn claim_name(&self, cache: &impl Serialize) -> String {
         self.child(&format!("-cache-{}", hash(cache)))

@@ -8,11 +8,12 @@ use std::fmt::Debug;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use penstock_api::{InferenceService, labels};
+use penstock_policy::KeyId;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -42,7 +43,7 @@ pub async fn observe(client: &Client, resource: &DynamicObject) -> kube::Result<
         children(client, &owner),
         children(client, &owner),
         children(client, &owner),
-        children(client, &owner),
+        config_maps(client, &owner),
         children(client, &owner),
     )?;
     // After the Jobs, so that a Job that has ended is never seen with a pod that has not.
@@ -98,6 +99,8 @@ pub async fn ask_pods(world: &mut World, root_key: &RootKey) {
 }
 
 pub async fn ask_gateways(world: &mut World, root_key: &RootKey) {
+    let gate_key = root_key.derive(&world.owner, render::GATE_KEY);
+    world.gate_key_id = KeyId::of(gate_key.as_bytes()).to_string();
     let key = &root_key.derive(&world.owner, render::GATEWAY_ADMIN_KEY);
     let running = world.gateways().filter_map(|pod| Some((pod, running_at(pod, labels::GATEWAY)?)));
     let asked = running.map(async |(pod, ip)| (pod.name_any(), pod_client::status(ip, key).await));
@@ -121,6 +124,15 @@ where
         + Debug
         + DeserializeOwned,
 {
-    let ours = ListParams::default().labels(&format!("{}={}", labels::SERVICE, owner.label()));
-    Ok(Api::namespaced(client.clone(), &owner.namespace).list(&ours).await?.items)
+    Ok(Api::namespaced(client.clone(), &owner.namespace).list(&owned_by(owner)).await?.items)
+}
+
+async fn config_maps(client: &Client, owner: &Owner) -> kube::Result<Vec<ConfigMap>> {
+    let api = Api::<ConfigMap>::namespaced(client.clone(), &owner.namespace);
+    let found = api.list_metadata(&owned_by(owner)).await?.into_iter();
+    Ok(found.map(|it| ConfigMap { metadata: it.metadata, ..ConfigMap::default() }).collect())
+}
+
+fn owned_by(owner: &Owner) -> ListParams {
+    ListParams::default().labels(&format!("{}={}", labels::SERVICE, owner.label()))
 }

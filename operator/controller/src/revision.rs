@@ -1,10 +1,11 @@
 //! Which revision a spec asks for, and what a promoted one was.
 
 use penstock_api::{
-    Accelerator, InferenceServiceSpec, InferenceServiceStatus, Model, Pin, PodSettings, Server,
+    Accelerator, Compare, InferenceServiceSpec, InferenceServiceStatus, Model, Pin, PodSettings,
+    Server,
 };
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::defaults::Defaults;
 use crate::names::{hash, pod_hash_in};
@@ -53,17 +54,26 @@ impl Declared {
             return Err(format!("spec.model.uri: {:?} has an unknown scheme", model.uri));
         }
         rollout.time_allowed()?;
+        let is_declared = |name: &&String| spec.tenants.iter().any(|it| it.name == **name);
+        for (index, check) in rollout.checks.iter().enumerate() {
+            if let Some(name) = check.tenant.as_ref().filter(|name| !is_declared(name)) {
+                return Err(format!("spec.rollout.checks[{index}].tenant: {name:?} is no tenant"));
+            }
+        }
+        let mut asked = vec![
+            json!(rollout.checks),
+            json!(rollout.profile.unwrap_or_default()),
+            json!(rollout.require_proof),
+        ];
+        // Stored hashes have no place for it.
+        asked.extend((rollout.compare != Compare::default()).then(|| json!(rollout.compare)));
         let accelerator = spec.accelerator.as_ref().filter(|it| it.gpus().is_some());
         let keys = spec.api_keys_secret.as_deref();
         let policy = spec.policy();
         Ok(Self {
             settings: hash(&Settings { model, accelerator, server, pod, keys }),
             policy: PolicyFile { id: hash(&policy), text: policy.to_yaml() },
-            checks: hash(&(
-                &rollout.checks,
-                rollout.profile.unwrap_or_default(),
-                rollout.require_proof,
-            )),
+            checks: hash(&asked),
             spec,
         })
     }
@@ -76,17 +86,20 @@ pub struct Revision {
     pub declared: Declared,
     /// The model's pinned reference.
     pub model: String,
+    /// Those of the draft model, the adapters and the control vectors.
+    pub side_files: Vec<String>,
     pub image: String,
 }
 
 impl Revision {
     /// Settings that have served keep their image, whatever the default now is.
     pub fn new(declared: Declared, pin: &Pin, defaults: &Defaults) -> Self {
-        let image = declared.spec.pod.image.as_ref().or(pin.image.as_ref());
+        let image = pin.image.as_ref().or(pin.pulled_image.as_ref());
         let image = image.unwrap_or(defaults.image_for(&declared.spec)).clone();
-        let pod = hash(&(&declared.settings, &image, &pin.uri, &pin.digest));
+        let parts = [&declared.settings, &image, &pin.uri, &pin.digest].into_iter();
+        let pod = hash(&parts.chain(&pin.side_files).collect::<Vec<_>>());
         let name = format!("{pod}-{}", declared.policy.id);
-        Self { name, declared, model: pin.uri.clone(), image }
+        Self { name, declared, model: pin.uri.clone(), side_files: pin.side_files.clone(), image }
     }
 
     /// A revision that was promoted, from what the status keeps of it.

@@ -33,11 +33,14 @@ pub struct World {
     pub budgets: Vec<PodDisruptionBudget>,
     pub claims: Vec<PersistentVolumeClaim>,
     pub deployments: Vec<Deployment>,
+    /// Their metadata alone, since a record is large.
     pub config_maps: Vec<ConfigMap>,
     pub jobs: Vec<Job>,
     pub pods: Vec<Pod>,
     /// Those of gateways and prefill pods, apart from the servers', which rollouts count.
     pub auxiliary_deployments: Vec<Deployment>,
+    /// By which a gateway knows the gate key.
+    pub gate_key_id: String,
     /// What each running gateway said, by the pod's name.
     pub gateway_reports: BTreeMap<String, Result<PodStatus, ProbeError>>,
     /// What each running server's admin port said, by the pod's name.

@@ -12,18 +12,21 @@ use axum::http::Method;
 use axum::response::{IntoResponse, Response};
 use penstock_traffic::{Assignment, STATUS_WAIT};
 use penstock_wire::MAX_BODY_BYTES;
+use penstock_wire::status::PodStatus;
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::warn;
 
 use crate::error::Refusal;
+use crate::gate::Gate;
 use crate::gateway::Gateway;
 use crate::public::health;
 
 #[derive(Clone)]
 pub struct Admin {
     pub gateway: Arc<Gateway>,
+    pub gate: Arc<Gate>,
     pub state_file: Option<PathBuf>,
 }
 
@@ -37,7 +40,7 @@ pub async fn answer(State(admin): State<Admin>, request: Request) -> Response {
 
 impl Admin {
     async fn command(self, request: Request) -> Result<Response, Refusal> {
-        let gateway = self.gateway.clone();
+        let (gateway, gate) = (self.gateway.clone(), self.gate.clone());
         gateway.access().admit_admin(request.headers())?;
         match (request.method(), request.uri().path()) {
             (&Method::GET, "/admin/status") => {
@@ -54,7 +57,7 @@ impl Admin {
             }
             _ => return Err(Refusal::NotFound),
         }
-        Ok(Json(gateway.status()).into_response())
+        Ok(Json(PodStatus { gate_target: gate.target(), ..gateway.status() }).into_response())
     }
 
     fn assign_and_store(&self, json: &[u8]) -> Result<()> {
@@ -79,7 +82,7 @@ impl Admin {
 
     fn assign(&self, json: &[u8]) -> Result<()> {
         let assignment: Assignment = serde_json::from_slice(json).context("not an assignment")?;
-        self.gateway.assign(&assignment)
+        self.gate.assign_with(&self.gateway, &assignment)
     }
 }
 

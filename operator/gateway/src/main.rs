@@ -14,6 +14,7 @@ mod demand;
 mod error;
 mod events;
 mod exchange;
+mod gate;
 mod gateway;
 mod handoff;
 mod health;
@@ -44,7 +45,9 @@ use tracing_subscriber::filter::Targets;
 
 use crate::admin::Admin;
 use crate::cli::Cli;
+use crate::gate::Gate;
 use crate::gateway::Gateway;
+use crate::public::Public;
 
 /// A request takes one for its client, and one for its server.
 const DESCRIPTORS_EACH: u64 = 2;
@@ -70,7 +73,9 @@ async fn run(cli: &Cli) -> Result<()> {
     let mut signals = Signals::listen()?;
     let gateway = Gateway::start(cli.settings());
     tokio::spawn(meters::read(gateway.clone()));
-    let admin = Admin { gateway: gateway.clone(), state_file: cli.state_file.clone() };
+    let gate = Gate::start(cli.settings());
+    let admin =
+        Admin { gateway: gateway.clone(), gate: gate.clone(), state_file: cli.state_file.clone() };
     if cli.upstream.is_empty() {
         admin.restore()?;
     } else {
@@ -86,7 +91,7 @@ async fn run(cli: &Cli) -> Result<()> {
         );
     }
     info!("listening on {}", public.url()?);
-    let router = Router::new().fallback(public::answer).with_state(gateway);
+    let router = Router::new().fallback(public::answer).with_state(Public { gateway, gate });
     let running = Running::start(|stop| public.serve(router, stop));
     let linger = signals.next().await;
     Ok(running.drain(linger, &mut signals).await?)

@@ -13,16 +13,25 @@ use penstock_wire::routes::Operation;
 use crate::caller::{Account, Caller, Identity};
 use crate::error::{JSON, Refusal};
 use crate::exchange::Exchange;
+use crate::gate::Gate;
 use crate::gateway::Gateway;
 use crate::lease::Lease;
 use crate::message::Message;
 use crate::{broadcast, cors, reply};
 
-pub async fn answer(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+#[derive(Clone)]
+pub struct Public {
+    pub gateway: Arc<Gateway>,
+    pub gate: Arc<Gate>,
+}
+
+pub async fn answer(State(Public { gateway, gate }): State<Public>, request: Request) -> Response {
     let operation = Operation::find(request.method().as_str(), request.uri().path());
     if operation == Some(Operation::Health) {
         return health(&gateway);
     }
+    let as_gate = gate.admit(request.headers());
+    let gateway = if as_gate.is_some() { gate.gateway.clone() } else { gateway };
     let origin = request.headers().get(ORIGIN).cloned();
     let own = |response| cors::mark(&gateway, origin, response);
     if request.method() == Method::OPTIONS {
@@ -32,7 +41,7 @@ pub async fn answer(State(gateway): State<Arc<Gateway>>, request: Request) -> Re
             Err(refusal) => own(refusal.into_response()),
         };
     }
-    let answered = match gateway.admit(request.headers()) {
+    let answered = match as_gate.unwrap_or_else(|| gateway.admit(request.headers())) {
         Ok(caller) if operation == Some(Operation::Metrics) => {
             match gateway.settings.origins.check(request.headers(), gateway.access().needs_key()) {
                 Ok(()) => return gateway.metrics.page_for(&caller),

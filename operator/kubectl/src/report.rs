@@ -1,7 +1,7 @@
 //! `report`: what the gate found.
 
 use anyhow::{Context, Result};
-use penstock_api::Failure;
+use penstock_api::{Failure, gate_log};
 
 use crate::kubectl::Kubectl;
 use crate::output::{print, remark};
@@ -49,5 +49,5 @@ fn of_failure(kubectl: &Kubectl, failure: &Failure) -> String {
 fn log_of(kubectl: &Kubectl, job: Option<&str>) -> Option<String> {
     let log = kubectl.run(&["logs", &format!("job/{}", job?), "--pod-running-timeout=2s"]);
     let log = log.inspect_err(|error| remark(format!("The gate's log cannot be read: {error}")));
-    log.ok().filter(|log| !log.trim().is_empty())
+    log.ok().map(|log| gate_log::report(&log)).filter(|log| !log.trim().is_empty())
 }

@@ -42,6 +42,7 @@ fn overview(resource: &Resource) -> Vec<[String; 2]> {
     let (ready, all) = (status.ready_replicas, status.replicas);
     let canary = (status.canary.as_ref())
         .map(|run| format!("step {}, {}% since {}", run.step, run.percent, run.started_at.0));
+    let run = status.gate.as_ref();
     let rows = [
         ("Name", Some(resource.name().into())),
         ("State", Some(state)),
@@ -54,7 +55,9 @@ fn overview(resource: &Resource) -> Vec<[String; 2]> {
         ("Retiring", Some(status.retiring_revisions.join(", ")).filter(|list| !list.is_empty())),
         ("Candidate", status.candidate_revision.clone()),
         ("Download", status.fetch.as_ref().map(download)),
-        ("Gate", status.gate.as_ref().map(gate)),
+        ("Gate", run.map(gate)),
+        ("Unproved", run.map(|it| it.unproved.join(", ")).filter(|list| !list.is_empty())),
+        ("Compared", run.and_then(|it| it.comparison.as_ref()).map(ToString::to_string)),
         ("Canary", canary),
         ("Last failure", failure),
     ];

@@ -18,6 +18,17 @@ pub struct Assignment {
     /// The text of the policy file, for its tenants and their limits.
     pub policy: Option<String>,
     pub canary: Option<Canary>,
+    pub gate: Option<GateRoute>,
+}
+
+/// Where the requests of the gate go.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GateRoute {
+    /// A digest of the gate key, so that a gateway keeps no copy.
+    pub key_id: String,
+    /// The URL of the pod under test, while there is one.
+    pub target: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

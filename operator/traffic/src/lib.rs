@@ -9,7 +9,7 @@ mod quarantine;
 mod router;
 mod scaling;
 
-pub use control::{Assignment, Canary, Destination, Pool, STATUS_WAIT};
+pub use control::{Assignment, Canary, Destination, GateRoute, Pool, STATUS_WAIT};
 pub use hash::stable_hash;
 pub use prefix::{Outline, Prefix};
 pub use quarantine::{Break, Company, Digest, Quarantine, Stage, Verdict};

@@ -19,6 +19,8 @@ pub struct PodStatus {
 
     /// The id of a gateway's assignment.
     pub assignment: Option<String>,
+    /// Where it sends the gate's requests.
+    pub gate_target: Option<String>,
     /// A gateway's admitted requests that have not ended, held ones included.
     pub requests: u32,
     pub held: u32,

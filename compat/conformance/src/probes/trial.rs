@@ -61,9 +61,9 @@ impl Probe {
 
     /// For routes that show only text: as few trials as have each direction, and `lost`, draw another
     /// token.
-    pub fn trials_in_text(&self, subject: &Subject, lost: Option<Value>) -> Vec<Trial> {
+    pub fn trials_in_text(&self, subject: &Subject, lost: Option<&Value>) -> Vec<Trial> {
         let mut trials: Vec<Trial> = Vec::new();
-        for side in self.rivals.iter().map(Vec::as_slice).chain([lost.as_slice()]) {
+        for side in self.rivals.iter().map(Vec::as_slice).chain(lost.map(std::slice::from_ref)) {
             for rival in side {
                 let is_told = |trial: &Trial| {
                     let draws = self.predictor(subject, &trial.fields, rival)(trial.seed);

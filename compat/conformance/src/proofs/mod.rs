@@ -99,8 +99,8 @@ fn predicted(subject: &Subject, route: Route, parameter: &Parameter, value: &Val
         rivals.push(trial.rival().to_string());
     }
     if !subject.text_only_routes(route).is_empty() {
-        let trials =
-            probe.trials_in_text(subject, rivals::value_if_lost(subject, parameter, value));
+        let lost = rivals::value_if_lost(subject, parameter, value);
+        let trials = probe.trials_in_text(subject, lost.as_ref());
         if trials.is_empty() {
             return Err(probe.gap.map_or_else(mirror::not_in_text, CheckError::Unproved));
         }

@@ -38,7 +38,6 @@ impl Report {
             "summary": self.summary(),
             "unproved": unproved,
             "comparison": self.comparison,
-            "hasRecord": self.record.is_some(),
         });
         status.to_string()
     }

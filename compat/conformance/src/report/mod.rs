@@ -124,7 +124,9 @@ impl Report {
 
     pub(crate) fn add_comparison(&mut self, outcome: Outcome, lines: Vec<String>, figures: Value) {
         self.add(COMPARE, outcome);
-        self.findings.last_mut().into_iter().for_each(|finding| finding.lines.clone_from(&lines));
+        if let Some(finding) = self.findings.last_mut() {
+            finding.lines = lines;
+        }
         self.comparison = Some(figures);
     }
 

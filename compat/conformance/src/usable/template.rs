@@ -27,7 +27,7 @@ pub(super) fn three_turns() -> Vec<Value> {
 }
 
 /// What lies between two parts of a prompt.
-pub(super) fn between<'a>(prompt: &'a str, (first, _): Part, (second, _): Part) -> Option<&'a str> {
+pub(super) fn between(prompt: &str, (first, _): Part, (second, _): Part) -> Option<&str> {
     Some(prompt.split_once(first)?.1.split_once(second)?.0)
 }
 

@@ -5,18 +5,20 @@ use penstock_api::{InferenceServiceStatus, Verdict};
 
 use super::canary;
 use super::output::Event;
-use super::report::describe;
 use super::state::{
-    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_FAILED, GATE_INCONCLUSIVE, Health, State,
+    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_CRASHED, GATE_FAILED, GATE_INCONCLUSIVE, Health, State,
 };
+use super::text::excerpt;
+use super::verdict::{self, describe};
 
 /// Every reason that a step of a rollout has, for counters to start at zero.
-pub const ROLLOUT_REASONS: [&str; 9] = [
+pub const ROLLOUT_REASONS: [&str; 10] = [
     MODEL_PINNED,
     FETCH_FAILED,
     GATE_STARTED,
     GATE_PASSED,
     GATE_FAILED,
+    GATE_CRASHED,
     GATE_INCONCLUSIVE,
     GATE_OVERRIDDEN,
     PROMOTED,
@@ -44,8 +46,15 @@ pub fn between(
     if let Some(run) = new.gate.as_ref().filter(|_| old.gate != new.gate) {
         let is_active = old.active_revision.as_ref() == Some(&run.revision);
         let was_decided = old.gate.as_ref().is_none_or(|it| it.revision != run.revision);
+        if let Some(comparison) = &run.comparison
+            && matches!(run.verdict, Verdict::Passed | Verdict::Failed)
+            && run.job.is_some()
+        {
+            let note = format!("Revision {}: {comparison}", run.revision);
+            add(false, "Compared", excerpt(&note));
+        }
         match run.verdict {
-            Verdict::Failed => add(true, GATE_FAILED, describe(run)),
+            Verdict::Failed => add(true, verdict::reason(run), describe(run)),
             // A return to the active revision repeats no override.
             Verdict::Overridden if is_active && was_decided => {}
             Verdict::Overridden => add(true, GATE_OVERRIDDEN, describe(run)),
@@ -72,7 +81,7 @@ pub fn between(
 
     let before = old.conditions.iter().find(|it| it.type_ == READY).map(|it| it.reason.as_str());
     let is_news = before != Some(state.reason) || old.candidate_revision != new.candidate_revision;
-    let told_above = matches!(state.reason, GATE_FAILED | GATE_INCONCLUSIVE);
+    let told_above = matches!(state.reason, GATE_FAILED | GATE_CRASHED | GATE_INCONCLUSIVE);
     if is_news && !told_above && state.health != Health::Progressing {
         add(state.health != Health::Ready, state.reason, state.message.clone());
     }

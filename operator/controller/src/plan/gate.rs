@@ -1,16 +1,17 @@
 //! The gate: start a run, read its outcome, retry one that decided nothing, and obey an override.
 
 use kube::ResourceExt;
-use penstock_api::{GateRun, Pass, Verdict, annotations, labels, revision_fields};
+use penstock_api::{GateRun, Verdict, annotations, labels, revision_fields};
 
 use super::jobs::{self, End};
-use super::output::{Action, Evidence, Plan};
-use super::state::{GATE_FAILED, POLICY_REFUSED};
+use super::output::{Action, Evidence, Plan, RecordSource};
+use super::state::POLICY_REFUSED;
 use super::text::excerpt;
-use super::{diagnosis, history};
-use crate::render;
-use crate::revision::Revision;
-use crate::world::{World, address_of, named};
+use super::{diagnosis, history, target, verdict};
+use crate::names::pod_hash_in;
+use crate::render::{self, Before};
+use crate::revision::{Revision, read_spec};
+use crate::world::{World, named};
 
 /// Takes the run for the wanted revision and checks one step on, into the status.
 pub fn advance(world: &World, wanted: &Revision, rerun: bool, plan: &mut Plan) {
@@ -59,9 +60,11 @@ fn remembered(world: &World, wanted: &Revision) -> GateRun {
     let mut run = new_run(world, wanted);
     let active = (world.status.promotions.first())
         .filter(|it| it.revision == wanted.name && it.spec == revision_fields(&world.spec));
-    if world.status.passes.contains(&Pass::new(&run.revision, &run.checks)) {
-        run.verdict = Verdict::Passed;
-        run.summary = Some("It passed these checks earlier.".into());
+    if let Some(pass) = world.status.passes.iter().find(|pass| pass.is_of(&run)) {
+        (run.verdict, run.unproved) = (Verdict::Passed, pass.unproved.clone());
+        let unproved = format!(" Unproved: {}.", pass.unproved.join(", "));
+        let unproved = if pass.unproved.is_empty() { "" } else { &unproved };
+        run.summary = Some(excerpt(&format!("It passed these checks earlier.{unproved}")));
     } else if let Some(reason) = active.and_then(|it| it.override_reason.clone()) {
         (run.verdict, run.summary) = (Verdict::Overridden, Some(reason));
     }
@@ -75,13 +78,14 @@ fn obey_override(world: &World, run: &mut GateRun, plan: &mut Plan) {
     let is_active = world.status.active_revision.as_ref() == Some(&run.revision);
     match reason {
         Some(reason) if !run.verdict.admits() => {
+            keep_record(world, run, plan);
             (run.verdict, run.summary) = (Verdict::Overridden, Some(excerpt(reason)));
             (run.job, run.retry_at) = (None, None);
             // A rollout that was given up gets its time again.
             plan.status.rollout = None;
         }
         None if run.verdict == Verdict::Overridden && !is_active => {
-            (run.verdict, run.summary) = (Verdict::Pending, None);
+            (run.verdict, run.summary, run.crashes) = (Verdict::Pending, None, 0);
             run.attempt += 1;
         }
         _ => {}
@@ -105,9 +109,7 @@ fn judge(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
     let end = if let Some(job) = named(&world.jobs, &name) {
         run.job = Some(name);
         plan.actions.extend(files);
-        // The Job knows only an address, and a pod that has gone may have left it to another.
-        let uid = job.annotations().get(render::TARGET);
-        let target = world.servers().find(|pod| pod.metadata.uid.as_ref() == uid);
+        let target = target::of_job(world, job);
         evidence.server_pod = target.map(ResourceExt::name_any);
         evidence.gate_pod = jobs::pod_of(world, job).map(ResourceExt::name_any);
         match target {
@@ -124,30 +126,67 @@ fn judge(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
         }
         None
     };
-    let (verdict, summary) = match end {
-        None => return,
-        Some(End::Succeeded(summary)) => (Verdict::Passed, excerpt(&summary)),
-        Some(End::Failed(summary)) => {
-            history::fail(world, wanted, GATE_FAILED, &summary, evidence, plan)
-                .job
-                .clone_from(&run.job);
-            (Verdict::Failed, summary)
-        }
-        Some(End::Undecided(summary)) => {
-            run.retry_at = Some(jobs::retry_time(world, run.attempt));
-            (Verdict::Inconclusive, summary)
-        }
+    if let Some(end) = end {
+        conclude(world, wanted, (end, evidence), run, plan);
+    }
+}
+
+fn conclude(
+    world: &World,
+    wanted: &Revision,
+    (end, evidence): (End, Evidence),
+    run: &mut GateRun,
+    plan: &mut Plan,
+) {
+    run.crashes += i32::from(matches!(end, End::Crashed(_)));
+    let (verdict, last_words) = match end {
+        End::Succeeded(said) => (Verdict::Passed, said),
+        End::Failed(said) => (Verdict::Failed, said),
+        End::Crashed(said) if run.crashes >= verdict::CRASHES_ALLOWED => (Verdict::Failed, said),
+        End::Crashed(said) | End::Undecided(said) => (Verdict::Inconclusive, said),
     };
+    let summary = verdict::read(&last_words, run);
+    match verdict {
+        Verdict::Passed => keep_record(world, run, plan),
+        Verdict::Failed => {
+            let failure =
+                history::fail(world, wanted, verdict::reason(run), &summary, evidence, plan);
+            failure.job.clone_from(&run.job);
+        }
+        _ => {
+            run.retry_at = Some(jobs::retry_time(world, run.attempt));
+            // What an obstacle left unproved says nothing of the revision.
+            run.unproved.clear();
+        }
+    }
     (run.verdict, run.summary) = (verdict, Some(summary));
 }
 
-/// The Job, once a ready pod holds the policy.
+/// Only once it is admitted, or the record of a faulty pod would keep a sound one from starting.
+fn keep_record(world: &World, run: &GateRun, plan: &mut Plan) {
+    let job = run.job.as_ref().and_then(|name| named(&world.jobs, name));
+    plan.record = job.and_then(|job| jobs::pod_of(world, job)).map(|pod| RecordSource {
+        gate_pod: pod.name_any(),
+        pod_hash: pod_hash_in(&run.revision).into(),
+    });
+}
+
+/// The Job, once a ready pod holds the policy and can be reached.
 fn start(world: &World, wanted: &Revision, name: &str) -> Option<Action> {
-    if world.is_dormant() {
-        return None;
-    }
-    world.hosts_of(&wanted.name).find_map(|pod| {
-        let job = render::gate_job(&world.owner, wanted, name, &pod.uid()?, address_of(pod)?);
-        Some(Action::Apply(job))
-    })
+    let (pod, url) = target::for_new_job(world, wanted).filter(|_| !world.is_dormant())?;
+    let active = world.status.promotions.first();
+    let spec = active.and_then(|it| read_spec(&it.spec).ok());
+    let before = active.zip(spec.as_ref()).map(|(active, spec)| {
+        let repository = spec.model.repository();
+        let names = spec.tenants.iter().map(|tenant| &tenant.name);
+        let keyed = names.filter(|name| !world.status.tenants_without_keys.contains(name));
+        Before {
+            pod_hash: pod_hash_in(&active.revision),
+            is_one_model: repository.is_some()
+                && repository == wanted.declared.spec.model.repository(),
+            tenants_with_keys: keyed.map(String::as_str).collect(),
+        }
+    });
+    let target = (&*pod.uid()?, &*url);
+    Some(Action::Apply(render::gate_job(&world.owner, wanted, name, target, before.as_ref())))
 }

@@ -1,17 +1,15 @@
 //! The gateway: whether there is one, when the Service moves to it, and what it is told.
 
-use std::net::SocketAddr;
-
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use penstock_api::{Gateway, labels};
-use penstock_traffic::{Assignment, Destination, Pool};
+use penstock_traffic::{Assignment, Destination, GateRoute, Pool};
 
 use super::output::{Action, Plan, delete};
 use super::revisions::Revisions;
 use super::state::State;
-use super::{canary, diagnosis, drift};
+use super::{canary, diagnosis, drift, target};
 use crate::defaults::Defaults;
 use crate::names::hash;
 use crate::render::{self, Kind};
@@ -20,6 +18,7 @@ use crate::world::{
     ProbeError, World, address_of, container, is_ready, is_selected, label, named, pod_hash_of,
 };
 
+const UPDATING: &str = "UpdatingGateway";
 /// No watch sees a gateway's port open.
 const POLL: SignedDuration = SignedDuration::from_secs(1);
 /// While requests wait, a starting server is asked this often, for as long as it is young.
@@ -122,12 +121,7 @@ fn upstreams(world: &World) -> Vec<Destination> {
     let canary = canary::pods(world).map(|pod| (pod, Pool::Canary));
     let prefill = world.prefill_pods().map(|pod| (pod, Pool::Prefill));
     let destinations = stable.chain(canary).chain(prefill).filter_map(|(pod, pool)| {
-        let address = SocketAddr::new(address_of(pod)?, render::PORT as u16);
-        Some(Destination {
-            url: format!("http://{address}"),
-            pool,
-            revision: pod_hash_of(pod).into(),
-        })
+        Some(Destination { url: target::url_of(pod)?, pool, revision: pod_hash_of(pod).into() })
     });
     let mut destinations: Vec<_> = destinations.collect();
     // A gateway refuses a list that has a server twice, as when a lost pod's address is reused.
@@ -157,6 +151,10 @@ fn assign(
         upstreams: upstreams.into(),
         policy: serving.filter(has_keys).map(|it| it.policy.text.clone()),
         canary: declared.and_then(|it| canary::share(world, it)),
+        gate: Some(GateRoute {
+            key_id: world.gate_key_id.clone(),
+            target: target::of_run(world, &plan.status).and_then(target::url_of),
+        }),
     };
     assignment.id = hash(&assignment);
     if let Some(ip) = address_of(pod).filter(|_| status.assignment.as_ref() != Some(&assignment.id))
@@ -166,20 +164,36 @@ fn assign(
     }
 }
 
+/// What keeps a gate from starting, though its pod is ready.
+pub fn delay_of_gate(world: &World, declared: &Declared, plan: &Plan) -> Option<State> {
+    declared.spec.needed_gateway()?;
+    plan.status.gate.as_ref().filter(|run| run.job.is_none())?;
+    target::of_run(world, &plan.status)?;
+    let mut state = absence(world)?;
+    state.message = format!("The gate goes through the gateway. {}", state.message);
+    Some(state)
+}
+
+fn absence(world: &World) -> Option<State> {
+    if any_is_ready(world) {
+        return None;
+    }
+    let obstacle = world.gateways().find_map(|pod| diagnosis::obstacle(pod, labels::GATEWAY));
+    let silence = world.gateway_reports.iter().find_map(|(pod, answer)| {
+        Some(format!(" Pod {pod} is silent: {}.", answer.as_ref().err()?))
+    });
+    let message = format!("No gateway pod is ready.{}", silence.unwrap_or_default());
+    Some(obstacle.unwrap_or_else(|| State::progressing(UPDATING, message)))
+}
+
 /// What keeps a resource whose servers are ready from being so.
 pub fn delay(world: &World, declared: &Declared, plan: &Plan) -> Option<State> {
-    const REASON: &str = "UpdatingGateway";
     needed(world, declared)?;
-    if !any_is_ready(world) {
-        let obstacle = world.gateways().find_map(|pod| diagnosis::obstacle(pod, labels::GATEWAY));
-        let silence = world.gateway_reports.iter().find_map(|(pod, answer)| {
-            Some(format!(" Pod {pod} is silent: {}.", answer.as_ref().err()?))
-        });
-        let message = format!("No gateway pod is ready.{}", silence.unwrap_or_default());
-        return Some(obstacle.unwrap_or_else(|| State::progressing(REASON, message)));
+    if let Some(state) = absence(world) {
+        return Some(state);
     }
     if plan.actions.iter().any(|action| matches!(action, Action::Assign { .. })) {
-        return Some(State::progressing(REASON, "The gateway is being told its servers.".into()));
+        return Some(State::progressing(UPDATING, "The gateway is being told its servers.".into()));
     }
     let wanted =
         declared.spec.prefill.as_ref().filter(|_| world.replicas > 0)?.replicas.unwrap_or(1);

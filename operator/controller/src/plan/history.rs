@@ -1,7 +1,9 @@
 //! What the status remembers: passes, pins, promotions and the last failure.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use penstock_api::{Failure, InferenceServiceStatus, Pass, Promotion, Verdict, revision_fields};
+use penstock_api::{
+    Failure, GateRun, InferenceServiceStatus, Pass, Promotion, Verdict, revision_fields,
+};
 use serde_json::Value;
 
 use super::output::{Evidence, Plan};
@@ -34,9 +36,9 @@ pub fn has_room_for(spec: &Value) -> Result<(), String> {
 pub fn record(world: &World, wanted: &Revision, status: &mut InferenceServiceStatus) {
     let Some(run) = status.gate.clone().filter(|run| run.verdict.admits()) else { return };
     if run.verdict == Verdict::Passed {
-        let pass = Pass::new(&run.revision, &run.checks);
-        status.passes.retain(|other| *other != pass);
-        status.passes.insert(0, pass);
+        status.passes.retain(|other| !other.is_of(&run));
+        let GateRun { revision, checks, unproved, .. } = run.clone();
+        status.passes.insert(0, Pass { revision, checks, unproved });
         status.passes.truncate(REMEMBERED_PASSES);
     }
     let is_active = status.active_revision.as_ref() == Some(&wanted.name);
@@ -75,6 +77,10 @@ fn settings_of(promotion: &Promotion) -> Option<String> {
 /// Forgets how the download and the rollout went, for the rerun annotation.
 pub fn start_over(world: &World, declared: &Declared, status: &mut InferenceServiceStatus) {
     status.fetch = None;
+    // An image or an adapter may be why the gate failed, and may have been put right since.
+    if status.gate.as_ref().is_some_and(|run| run.verdict == Verdict::Failed) {
+        status.pins.retain(|pin| pin.settings != declared.settings || pin.image.is_some());
+    }
     // The bytes may be why the pod crashed, and may have been put right since.
     if status.rollout.take().is_some_and(|clock| clock.crashed.is_some()) {
         let serves = |it: &&Promotion| world.promoted().any(|revision| revision == it.revision);

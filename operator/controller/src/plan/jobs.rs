@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use penstock_api::{Fetch, GateRun, InferenceServiceStatus, labels};
 
 use super::output::{Plan, delete};
-use super::text::excerpt;
+use crate::names::pod_hash_in;
 use crate::render::Kind;
 use crate::world::{World, container};
 
@@ -23,8 +23,9 @@ pub fn gate_name(world: &World, status: &InferenceServiceStatus, run: &GateRun) 
 }
 
 pub fn fetch_name(world: &World, status: &InferenceServiceStatus, fetch: &Fetch) -> String {
-    let Fetch { settings, generation, attempt, .. } = fetch;
-    world.owner.job_name(labels::FETCH, &(settings, generation, attempt, &status.handled_rerun))
+    let Fetch { settings, image, generation, attempt, .. } = fetch;
+    let run = (settings, image, generation, attempt, &status.handled_rerun);
+    world.owner.job_name(labels::FETCH, &run)
 }
 
 pub fn retry_time(world: &World, attempt: i32) -> Time {
@@ -39,13 +40,14 @@ pub fn pod_of<'a>(world: &'a World, job: &Job) -> Option<&'a Pod> {
     world.pods.iter().find(owned)
 }
 
-/// How a Job ended. Both commands exit 0, 1 or 2 in these senses.
+/// How a Job ended, with its last words. Both commands exit 0, 1, 2 or 3 in these senses.
 pub enum End {
-    /// With its summary as it was written.
     Succeeded(String),
     Failed(String),
     /// The environment was at fault, so another attempt may do better.
     Undecided(String),
+    /// The program itself was at fault.
+    Crashed(String),
 }
 
 /// `None` while the Job runs. `subject` is what the owner calls it.
@@ -57,13 +59,15 @@ pub fn end_of(world: &World, job: &Job, component: &str, subject: &str) -> Optio
         let code = exit.exit_code;
         let reason = exit.reason.as_deref().unwrap_or("no reason given");
         let summary = match code {
-            0..=2 if !said.is_empty() => said.into(),
+            0..=3 if !said.is_empty() => said.into(),
             _ => format!("The {subject} exited with code {code} ({reason}). {said}"),
         };
         return Some(match code {
             0 => End::Succeeded(summary),
-            1 => End::Failed(excerpt(&summary)),
-            _ => End::Undecided(excerpt(&summary)),
+            1 => End::Failed(summary),
+            // The cluster stopped it, or its node could not run it.
+            2 | 128 | 137 | 143 | 255 if reason != "OOMKilled" => End::Undecided(summary),
+            _ => End::Crashed(summary),
         });
     }
     let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -73,7 +77,8 @@ pub fn end_of(world: &World, job: &Job, component: &str, subject: &str) -> Optio
     Some(End::Undecided(format!("The {subject}'s pod was lost before it ended ({reason}).")))
 }
 
-/// Keeps the current runs and the last failed one, whose logs are the full reports.
+/// Keeps the current runs and the last failed one, whose logs are the full reports, and the record of
+/// each revision that may serve again.
 pub fn prune(world: &World, plan: &mut Plan) {
     let status = &plan.status;
     let halted = plan.is_halted();
@@ -85,6 +90,12 @@ pub fn prune(world: &World, plan: &mut Plan) {
     ];
     let jobs = world.jobs.iter().filter(|job| !kept.contains(&job.metadata.name));
     plan.actions.extend(jobs.filter_map(|job| delete(Kind::Job, job)));
-    let files = (world.config_maps.iter()).filter(|map| map.metadata.name != kept[0]);
+    let revisions = status.promotions.iter().map(|it| &it.revision);
+    let revisions = revisions.chain(status.passes.iter().map(|it| &it.revision));
+    let revisions = revisions.chain(&status.candidate_revision).map(String::as_str);
+    let records = revisions.chain(world.promoted()).map(pod_hash_in);
+    let records: Vec<_> = records.map(|pod_hash| world.owner.record_name(pod_hash)).collect();
+    let files = (world.config_maps.iter())
+        .filter(|map| map.metadata.name != kept[0] && !records.contains(&map.name_any()));
     plan.actions.extend(files.filter_map(|map| delete(Kind::ConfigMap, map)));
 }

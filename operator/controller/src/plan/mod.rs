@@ -21,13 +21,15 @@ mod report;
 mod revisions;
 mod state;
 mod storage;
+mod target;
 mod text;
+mod verdict;
 
 use k8s_openapi::jiff::SignedDuration;
 use penstock_api::{Verdict, annotations};
 
 pub use self::events::ROLLOUT_REASONS;
-pub use self::output::{Action, Event, Evidence, Plan};
+pub use self::output::{Action, Event, Evidence, Plan, RecordSource};
 use self::revisions::Revisions;
 use self::state::Health;
 pub use self::text::printable;
@@ -81,8 +83,12 @@ pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     plan.status.desired_replicas = world.is_autoscaled.then_some(world.replicas as i32);
     plan.status.selector = Some(render::selector(&world.owner));
     let state = report::state(world, &declared, &plan.status, service_is_current);
-    let delay = declared.as_ref().ok().filter(|_| state.health == Health::Ready);
-    let state = delay.and_then(|it| gateway::delay(world, it, &plan)).unwrap_or(state);
+    let delay = declared.as_ref().ok().and_then(|declared| match state.health {
+        Health::Ready => gateway::delay(world, declared, &plan),
+        Health::Progressing => gateway::delay_of_gate(world, declared, &plan),
+        Health::Blocked | Health::Stalled => None,
+    });
+    let state = delay.unwrap_or(state);
     plan.status.conditions = report::conditions(world, &state, plan.status.gate.as_ref());
     notices::add(world, &revisions, defaults, &mut plan);
     plan.events = events::between(&world.status, &plan.status, &state);

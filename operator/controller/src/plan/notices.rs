@@ -11,6 +11,7 @@ use super::report::condition;
 use super::revisions::Revisions;
 use super::text::excerpt;
 use crate::defaults::Defaults;
+use crate::images;
 use crate::revision::Revision;
 use crate::world::{World, is_ready, lacking_gpu};
 
@@ -31,7 +32,7 @@ pub fn add(world: &World, revisions: &Revisions, defaults: &Defaults, plan: &mut
     };
     keys(world, active, plan);
     let default = defaults.image_for(&active.declared.spec);
-    if active.declared.spec.pod.image.is_none() && active.image != *default {
+    if !images::is_pin_of(&active.image, default) {
         let message = format!(
             "Revision {} keeps the image {}. The default is now {}, which comes with the next \
              change to the pod's settings, such as a new entry in spec.pod.annotations.",

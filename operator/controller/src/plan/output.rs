@@ -19,6 +19,8 @@ pub struct Plan {
     pub events: Vec<Event>,
     /// The logs to copy into a new `status.last_failure`, before their pods go.
     pub evidence: Option<Evidence>,
+    /// A record to keep, before the status is written.
+    pub record: Option<RecordSource>,
     /// When to plan again even if nothing changes.
     pub wake_at: Option<Timestamp>,
 }
@@ -64,6 +66,13 @@ pub struct Evidence {
     pub server_pod: Option<String>,
     /// The server has restarted, so the log to keep is that of its previous run.
     pub restarted: bool,
+}
+
+/// The gate whose log has the record of some pods.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecordSource {
+    pub gate_pod: String,
+    pub pod_hash: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,10 +6,10 @@ use penstock_api::conditions::{GATE_PASSED, READY, RECONCILING, STALLED};
 use penstock_api::{Fetch, GateRun, InferenceServiceStatus, Verdict, annotations, labels};
 
 use super::state::{
-    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_FAILED, GATE_INCONCLUSIVE, Health, POD_CRASHING,
-    POLICY_REFUSED, State,
+    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_INCONCLUSIVE, Health, POD_CRASHING, POLICY_REFUSED, State,
 };
 use super::text::excerpt;
+use super::verdict::{self, describe};
 use super::{canary, diagnosis, jobs};
 use crate::names::{pod_hash_in, policy_id_in};
 use crate::revision::Declared;
@@ -61,7 +61,7 @@ fn of_fault(world: &World, status: &InferenceServiceStatus) -> Option<State> {
         );
         Some(State::stalled("NameTaken", message))
     } else if let Some(run) = status.gate.as_ref().filter(|it| it.verdict == Verdict::Failed) {
-        Some(State::stalled(GATE_FAILED, describe(run)))
+        Some(State::stalled(verdict::reason(run), describe(run)))
     } else if let Some(cause) = clock.crashed {
         Some(State::stalled(POD_CRASHING, format!("The candidate was given up. {cause}")))
     } else if let Some(cause) = clock.canary_failed {
@@ -144,31 +144,6 @@ fn of_traffic(world: &World, revision: &str) -> State {
         State::progressing("UpdatingPolicy", count + &why.unwrap_or_default())
     } else {
         State::progressing("Scaling", count)
-    }
-}
-
-/// Where a run stands, with the gate's own summary.
-pub fn describe(run: &GateRun) -> String {
-    let GateRun { revision, attempt, .. } = run;
-    // A line break would tear the table of events.
-    let lines: Vec<_> = run.summary.iter().flat_map(|it| it.lines()).map(str::trim).collect();
-    let summary = lines.join(" | ");
-    match (run.verdict, &run.job) {
-        (Verdict::Passed, _) => format!("Revision {revision} passed the gate. {summary}"),
-        (Verdict::Overridden, _) => {
-            format!("The gate of revision {revision} was overridden: {summary}")
-        }
-        (Verdict::Inconclusive, None) => {
-            format!("Revision {revision} cannot be gated yet. {summary}")
-        }
-        (Verdict::Failed, _) => format!("Revision {revision} failed the gate. {summary}"),
-        (Verdict::Inconclusive, _) => {
-            format!("Attempt {attempt} to gate revision {revision} will be repeated. {summary}")
-        }
-        (Verdict::Pending, Some(job)) => format!("Job {job} is testing revision {revision}."),
-        (Verdict::Pending, None) => {
-            format!("The gate waits for a ready pod of revision {revision}.")
-        }
     }
 }
 

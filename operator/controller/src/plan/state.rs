@@ -2,6 +2,7 @@
 
 pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 pub const FETCH_FAILED: &str = "FetchFailed";
+pub const GATE_CRASHED: &str = "GateCrashed";
 pub const GATE_FAILED: &str = "GateFailed";
 pub const GATE_INCONCLUSIVE: &str = "GateInconclusive";
 pub const POD_CRASHING: &str = "PodCrashing";

@@ -4,7 +4,7 @@ use penstock_api::{InferenceServiceSpec, labels};
 use serde_json::json;
 
 use super::child::{Child, metadata};
-use super::pod::{ADMIN_PORT, SUMMARY_FILE, Volumes, job};
+use super::pod::{ADMIN_PORT, SUMMARY_FILE, Volumes, job, variable};
 use super::source;
 use crate::defaults::Listen;
 use crate::names::Owner;
@@ -41,6 +41,7 @@ pub fn fetch_job(
         "image": image,
         "command": ["penstock"],
         "args": args,
+        "env": [variable("PENSTOCK_SERVE_ARGS", &json!(spec.server.args).to_string())],
         "resources": {
             "requests": {"cpu": "100m", "memory": "128Mi"},
             "limits": {"cpu": "2", "memory": memory},

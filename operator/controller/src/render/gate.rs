@@ -1,12 +1,11 @@
 //! The Job that runs `penstock conform` against one pod.
 
-use std::net::{IpAddr, SocketAddr};
-
 use penstock_api::labels;
 use serde_json::{Value, json};
 
 use super::child::{Child, Kind, metadata};
-use super::pod::{GATE_KEY, PORT, SUMMARY_FILE, Volumes, job, placed_pod_spec};
+use super::pod::{GATE_KEY, SUMMARY_FILE, Volumes, job, placed_pod_spec, variable};
+use super::record;
 use crate::names::Owner;
 use crate::revision::Revision;
 
@@ -39,25 +38,62 @@ pub fn gate_files(owner: &Owner, revision: &Revision, name: &str) -> Child {
     Child::new(Kind::ConfigMap, name.into(), owner, object)
 }
 
-pub fn gate_job(owner: &Owner, revision: &Revision, name: &str, uid: &str, ip: IpAddr) -> Child {
+/// What the active revision has, for a candidate to be held to.
+pub struct Before<'a> {
+    pub pod_hash: &'a str,
+    /// Whether the two models are files of one repository.
+    pub is_one_model: bool,
+    pub tenants_with_keys: Vec<&'a str>,
+}
+
+/// `url` leads to the pod with that `uid`.
+pub fn gate_job(
+    owner: &Owner,
+    revision: &Revision,
+    name: &str,
+    (uid, url): (&str, &str),
+    before: Option<&Before>,
+) -> Child {
     let spec = &revision.declared.spec;
     let mut args = vec![json!("conform")];
     let mut flag = |name: &str, value: Value| args.extend([name.into(), value]);
-    flag("--url", format!("http://{}", SocketAddr::new(ip, PORT as u16)).into());
+    flag("--url", url.into());
     flag("--policy", format!("{FILES}/{POLICY_FILE}").into());
     flag("--policy-id", revision.declared.policy.id.as_str().into());
     flag("--checks", format!("{FILES}/{CHECKS_FILE}").into());
     flag("--device", if spec.gpus().is_some() { "cuda" } else { "cpu" }.into());
     flag("--profile", json!(spec.rollout.profile.unwrap_or_default()));
     flag("--summary-file", SUMMARY_FILE.into());
+    let compare = before.map(|_| spec.rollout.compare.clone()).unwrap_or_default();
+    if let Some(expect) = compare.expect {
+        flag("--expect", json!(expect));
+    }
+    if let Some(most) = compare.max_divergence {
+        flag("--max-divergence", most.to_string().into());
+    }
     args.extend(spec.rollout.require_proof.then(|| "--require-proof".into()));
     let key = json!({"secretKeyRef": {"name": owner.keys_name(), "key": GATE_KEY}});
+    let mut volumes = Volumes::default();
+    volumes.add("files", FILES, true, json!({"configMap": {"name": name}}));
+    // As variables, since an image that is older than the operator would refuse the flags.
+    let mut env = vec![
+        json!({"name": "PENSTOCK_API_KEY", "valueFrom": key}),
+        variable("PENSTOCK_STATUS_FILE", SUMMARY_FILE),
+        variable("PENSTOCK_RECORD", "-"),
+    ];
+    if let Some(Before { pod_hash, is_one_model, tenants_with_keys }) = before {
+        env.extend([
+            variable("PENSTOCK_BASELINE", &record::mount(owner, pod_hash, &mut volumes)),
+            variable("PENSTOCK_SAME_MODEL", &is_one_model.to_string()),
+            variable("PENSTOCK_TENANTS_WITH_KEYS", &tenants_with_keys.join(",")),
+        ]);
+    }
     let container = json!({
         "name": labels::GATE,
         "image": revision.image,
         "command": ["penstock"],
         "args": args,
-        "env": [{"name": "PENSTOCK_API_KEY", "valueFrom": key}],
+        "env": env,
         // Both are stated for the sake of namespaces with a quota.
         "resources": {
             "requests": {"cpu": "50m", "memory": "64Mi"},
@@ -65,8 +101,6 @@ pub fn gate_job(owner: &Owner, revision: &Revision, name: &str, uid: &str, ip: I
         },
     });
     let mut pod = placed_pod_spec(spec, container);
-    let mut volumes = Volumes::default();
-    volumes.add("files", FILES, true, json!({"configMap": {"name": name}}));
     volumes.attach(&mut pod);
 
     let metadata = gate_metadata(owner, revision);

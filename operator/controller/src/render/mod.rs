@@ -6,16 +6,18 @@ mod gate;
 mod gateway;
 mod objects;
 mod pod;
+mod record;
 mod server;
 mod source;
 
 pub use child::{Child, Kind, MANAGER, OWNER};
 pub use fetch::fetch_job;
-pub use gate::{TARGET, gate_files, gate_job};
+pub use gate::{Before, TARGET, gate_files, gate_job};
 pub use gateway::{gateway, prefill, tenant_keys_of};
 pub use objects::{
     budget, deployment, gateway_budget, keys, selector, service, stored_template, url,
 };
-pub use pod::{ADMIN_KEY, ADMIN_PORT, GATEWAY_ADMIN_KEY, PORT};
+pub use pod::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_ADMIN_KEY, PORT};
+pub use record::record;
 pub use server::server_pod;
 pub use source::{cache_claim, declared_form};

@@ -63,6 +63,10 @@ pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
+pub fn variable(name: &str, value: &str) -> Value {
+    json!({"name": name, "value": literal(value)})
+}
+
 /// A pod's volumes, each with its mount.
 #[derive(Default)]
 pub struct Volumes {

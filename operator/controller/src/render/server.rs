@@ -3,8 +3,8 @@
 use penstock_api::{Server, labels};
 use serde_json::{Value, json};
 
-use super::pod::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_KEY, PORT, Volumes, literal};
-use super::source;
+use super::pod::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_KEY, PORT, Volumes, literal, variable};
+use super::{record, source};
 use crate::defaults::Listen;
 use crate::names::{Owner, drop_nulls};
 use crate::revision::Revision;
@@ -26,12 +26,20 @@ pub fn server_pod(owner: &Owner, revision: &Revision, listen: Listen) -> Value {
         resources["limits"][name] = count.to_string().into();
     }
 
+    let mut volumes = Volumes::default();
+    // As variables, since an image that is older than the operator would refuse the flags.
+    let env = [
+        variable("PENSTOCK_CHECK_RECORD", &record::mount(owner, revision.pod_hash(), &mut volumes)),
+        variable("PENSTOCK_PINS", &json!(revision.side_files).to_string()),
+    ];
+
     let health = json!({"path": "/health", "port": PORT});
     let container = json!({
         "name": labels::SERVER,
         "image": revision.image,
         "command": ["penstock"],
         "args": args(owner, revision, listen),
+        "env": env,
         "ports": [
             {"name": "http", "containerPort": PORT, "protocol": "TCP"},
             {"name": "admin", "containerPort": ADMIN_PORT, "protocol": "TCP"},
@@ -50,7 +58,6 @@ pub fn server_pod(owner: &Owner, revision: &Revision, listen: Listen) -> Value {
 
     // A missing Secret must not keep a pod from starting: the status then says what is missing.
     let secret = |name: &str| json!({"secret": {"secretName": name, "optional": true}});
-    let mut volumes = Volumes::default();
     volumes.add("state", STATE, false, json!({"emptyDir": {}}));
     volumes.add("keys", KEYS, true, secret(&owner.keys_name()));
     if let Some(name) = &spec.api_keys_secret {

@@ -4,7 +4,7 @@ use penstock_api::{AccessMode, Cache, InferenceServiceSpec, Model, ModelSource, 
 use serde_json::{Value, json};
 
 use super::child::{Child, Kind, add_missing, metadata};
-use super::pod::{Volumes, literal, placed_pod_spec};
+use super::pod::{Volumes, literal, placed_pod_spec, variable};
 use crate::names::{Owner, hash};
 
 const MODEL: &str = "/mnt/model";
@@ -77,7 +77,8 @@ pub fn reading_pod(
     add_missing(&mut metadata["labels"], &spec.pod.labels);
     add_missing(&mut metadata["annotations"], &spec.pod.annotations);
 
-    container["env"] = environment(spec).into();
+    let own = container["env"].as_array().into_iter().flatten().cloned();
+    container["env"] = environment(spec).into_iter().chain(own).collect();
     let mut pod = placed_pod_spec(spec, container);
     pod["affinity"] = affinity;
     pod["securityContext"]["fsGroup"] = json!(spec.pod.fs_group);
@@ -114,11 +115,10 @@ fn mount(owner: &Owner, model: &Model, volumes: &mut Volumes) {
 
 fn environment(spec: &InferenceServiceSpec) -> Vec<Value> {
     let model = &spec.model;
-    let plain = |name: &str, value: &str| json!({"name": name, "value": literal(value)});
     let secret = |name: &str, entry| json!({"name": name, "valueFrom": {"secretKeyRef": entry}});
     let mut env = vec![
         json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
-        plain("HF_HOME", CACHE),
+        variable("HF_HOME", CACHE),
     ];
     let (token, endpoint) = match model.source() {
         Some(ModelSource::Hub) => (Some("HF_TOKEN"), Some("HF_ENDPOINT")),
@@ -130,10 +130,10 @@ fn environment(spec: &InferenceServiceSpec) -> Vec<Value> {
     env.extend(token.zip(model.token_secret.as_ref()).map(|(name, it)| secret(name, json!(it))));
     let registry = model.uri.strip_prefix("oci://").and_then(|rest| rest.split('/').next());
     env.extend(endpoint.zip(model.endpoint.as_ref()).map(|(name, url)| match registry {
-        Some(registry) => plain(name, &format!("{registry}={url}")),
-        None => plain(name, url),
+        Some(registry) => variable(name, &format!("{registry}={url}")),
+        None => variable(name, url),
     }));
-    env.extend(model.region.as_ref().map(|region| plain("AWS_REGION", region)));
+    env.extend(model.region.as_ref().map(|region| variable("AWS_REGION", region)));
     match (model.source(), &model.credentials_secret) {
         (Some(ModelSource::S3), Some(name)) => env.extend(
             [
@@ -145,21 +145,23 @@ fn environment(spec: &InferenceServiceSpec) -> Vec<Value> {
                 secret(key, json!({"name": name, "key": key, "optional": optional}))
             }),
         ),
-        (Some(ModelSource::Registry), Some(_)) => env.push(plain("DOCKER_CONFIG", REGISTRY_LOGIN)),
+        (Some(ModelSource::Registry), Some(_)) => {
+            env.push(variable("DOCKER_CONFIG", REGISTRY_LOGIN));
+        }
         _ => {}
     }
     if let Some(proxy) = &model.proxy {
-        env.extend(["https_proxy", "http_proxy"].map(|name| plain(name, &proxy.url)));
-        env.push(plain("no_proxy", proxy.no_proxy.as_deref().unwrap_or_default()));
+        env.extend(["https_proxy", "http_proxy"].map(|name| variable(name, &proxy.url)));
+        env.push(variable("no_proxy", proxy.no_proxy.as_deref().unwrap_or_default()));
     }
     if model.ca_bundle.is_some() {
-        env.push(plain("SSL_CERT_FILE", &format!("{CERTIFICATES}/ca.crt")));
+        env.push(variable("SSL_CERT_FILE", &format!("{CERTIFICATES}/ca.crt")));
         // Naming a file would otherwise displace the image's own authorities.
-        env.push(plain("SSL_CERT_DIR", "/etc/ssl/certs"));
+        env.push(variable("SSL_CERT_DIR", "/etc/ssl/certs"));
     }
-    env.extend(spec.pod.env.iter().map(|variable| {
-        let value = variable.value.as_deref().map(literal);
-        json!({"name": variable.name, "value": value, "valueFrom": variable.value_from})
+    env.extend(spec.pod.env.iter().map(|own| {
+        let value = own.value.as_deref().map(literal);
+        json!({"name": own.name, "value": value, "valueFrom": own.value_from})
     }));
     env
 }

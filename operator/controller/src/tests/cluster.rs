@@ -258,11 +258,13 @@ impl Sim {
             let source = &arguments(pod)[1];
             let (uri, digest) = self.pinned(source);
             match self.fetch_exits.pop_front().unwrap_or((source == GATED_MODEL).into()) {
-                0 => end(
-                    pod,
-                    0,
-                    &json!({"version": 1, "uri": uri, "digest": digest, "bytes": 9}).to_string(),
-                ),
+                0 => {
+                    let pin =
+                        json!({"uri": uri, "digest": digest, "bytes": 9, "pins": self.side_files});
+                    end(pod, 0, &pin.to_string());
+                    let statuses = pod.status.as_mut().unwrap().container_statuses.as_mut();
+                    statuses.unwrap()[0].image_id.clone_from(&self.image_id);
+                }
                 1 => end(pod, 1, GATED_MODEL_ERROR),
                 code => end(pod, code, "the hub is down"),
             }

@@ -81,7 +81,7 @@ fn a_pass_under_other_checks_does_not_count() {
 #[test]
 fn an_inconclusive_gate_is_retried_ever_more_slowly_and_never_stalls() {
     let (mut sim, old) = gating();
-    sim.gate_exits = [2, 137, 101, 2, 2, 2, 2, 2].into();
+    sim.gate_exits = [2, 137, 143, 2, 2, 2, 2, 2].into();
     for seconds in [5, 10, 20, 40, 80, 160, 300, 300] {
         sim.settle();
         assert_eq!(sim.state(), ("Reconciling", "GateInconclusive"));

@@ -69,6 +69,7 @@ impl Sim {
         }
         let status = self.world.gateway_reports.get_mut(pod).unwrap().as_mut().unwrap();
         status.assignment = Some(assignment.id.clone());
+        status.gate_target.clone_from(&assignment.gate.as_ref().unwrap().target);
         self.assignments.insert(pod.into(), assignment.clone());
     }
 

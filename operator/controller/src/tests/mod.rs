@@ -2,6 +2,7 @@
 
 mod children;
 mod cluster;
+mod comparison;
 mod deadline;
 mod faults;
 mod files;

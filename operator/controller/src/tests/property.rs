@@ -224,7 +224,8 @@ fn any_history_settles_with_traffic_only_on_what_was_admitted() {
         let pod_hashes: BTreeSet<_> = revisions.map(|it| pod_hash_in(it)).collect();
         assert_eq!(sim.world.deployments.len(), pod_hashes.len());
         assert_the_front_is_as_declared(&sim);
-        assert!(sim.world.jobs.len() <= 2 && sim.world.config_maps.len() <= 1);
+        let files = sim.world.config_maps.iter().filter(|it| it.immutable == Some(true));
+        assert!(sim.world.jobs.len() <= 2 && files.count() <= 1);
 
         sim.world.now += SignedDuration::from_hours(10_000);
         assert!(!sim.reconcile(), "a settled state wrote");

@@ -73,7 +73,11 @@ fn old_pods_leave_the_service_after_new_ones_join_and_are_then_pruned() {
     sim.reconcile();
     assert_eq!(sim.replicas_of(&old), None);
     sim.settle();
-    assert_eq!((sim.world.jobs.len(), sim.world.config_maps.len()), (1, 1));
+    assert_eq!(
+        (sim.world.jobs.len(), sim.world.config_maps.len()),
+        (1, 3),
+        "its files, and two records"
+    );
 }
 
 #[test]

@@ -13,6 +13,7 @@ use super::cluster::Server;
 use crate::defaults::{Defaults, Listen};
 use crate::names::{Owner, pod_hash_in};
 use crate::plan::{Action, Event, Evidence, Plan, plan};
+use crate::render;
 use crate::revision::{Declared, Revision};
 use crate::world::{World, is_ready, is_selected};
 
@@ -30,6 +31,10 @@ pub struct Sim {
     pub fetches_run: usize,
     /// What every moving reference points at now.
     pub upstream: u32,
+    /// What a node reports of the image that it ran.
+    pub image_id: String,
+    /// What a download pins besides the model.
+    pub side_files: Vec<String>,
     /// The process in each server pod that has run.
     pub servers: BTreeMap<String, Server>,
     /// Whether the keys' Secret holds the operator's keys. `None` while there is none.
@@ -66,6 +71,8 @@ impl Sim {
             gates_run: 0,
             fetches_run: 0,
             upstream: 1,
+            image_id: String::new(),
+            side_files: Vec::new(),
             servers: BTreeMap::new(),
             keys_match: None,
             keyless: BTreeSet::new(),
@@ -142,7 +149,8 @@ impl Sim {
         let refusal = self.world.refusal.take();
         let is_news = plan.status != self.world.status;
         assert!(is_news || plan.events.is_empty(), "an event without a transition");
-        for action in plan.actions.iter().filter(|_| lands()) {
+        let record = plan.record.map(|it| render::record(&self.world.owner, &it.pod_hash, "{}"));
+        for action in record.map(Action::Apply).iter().chain(&plan.actions).filter(|_| lands()) {
             self.perform(action);
             self.assert_only_admitted_revisions_serve();
         }

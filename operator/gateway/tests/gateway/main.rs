@@ -6,6 +6,7 @@ mod browsers;
 mod canary;
 mod faults;
 mod framing;
+mod gate;
 mod handoff;
 mod holding;
 mod memory;

@@ -101,6 +101,16 @@ fn a_file_saved_on_windows_reads_the_same() {
 fn an_owners_check_must_be_able_to_fail() {
     let read = |text: &str| OwnerCheck::read_list(file("checks.yaml", text));
     assert_eq!(read("- {prompt: a, contains: b, maxTokens: 3}").unwrap()[0].max_tokens, Some(3));
+    let turn = "[{role: user, content: a}]";
+    assert!(read(&format!("- {{messages: {turn}, contains: b, tenant: c}}")).is_ok());
+    for inputs in [String::new(), format!("prompt: a, messages: {turn},")] {
+        assert_refused(
+            read(&format!("- {{{inputs} contains: b}}")),
+            &["either prompt or messages"],
+        );
+    }
+    assert_refused(read("- {messages: [], contains: b}"), &["messages must have 1 to"]);
+    assert_refused(read("- {messages: [{role: User, content: a}], contains: b}"), &["`user`"]);
     assert_refused(read("- {prompt: a, contains: ''}"), &["check 1: contains must have 1 to"]);
     assert_refused(read("- {prompt: a, contains: b, max_tokens: 3}"), &["maxTokens", "line 1"]);
 }

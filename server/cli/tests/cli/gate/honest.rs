@@ -33,18 +33,6 @@ fn every_declared_setting_is_proved_or_inert() {
 }
 
 #[test]
-fn a_template_that_opens_a_reasoning_block_passes() {
-    let template = "{% for message in messages %}{{ message.content }}\
-        {% if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}\
-        {% endfor %}{% if add_generation_prompt %}<think>{% endif %}";
-    let policy = file("{sampling: {topK: 3}, reversePrompts: ['User:']}");
-    let model = small_model(256);
-    let flags = ["--policy", text(&policy), "--chat-template", template, "--reasoning-budget", "0"];
-    let server = serve(&model, &flags);
-    Run::of(conform(&server.address, &flags[..2])).leaves_nothing_unproved();
-}
-
-#[test]
 fn settings_that_the_policy_overrules_are_inert() {
     let policy = "{sampling: {topK: 1, topP: 0.5, repeatLastN: 8}, reversePrompts: [Bob, 'Bob:']}";
     let run = Service::new(policy).gate().leaves_nothing_unproved();

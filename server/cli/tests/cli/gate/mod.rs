@@ -1,7 +1,10 @@
 //! `penstock conform`, against real servers.
 
 mod adapters;
+mod answers;
+mod compare;
 mod cuda;
+mod families;
 mod honest;
 mod lies;
 mod mlx;
@@ -10,13 +13,14 @@ mod parameters;
 mod proxy;
 mod random;
 mod reports;
+mod routes;
 mod tenants;
 mod timing;
 
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use penstock_testkit::{Encoding, Shape, TempModel, TinyModel};
+use penstock_testkit::{Encoding, Gguf, Shape, TempModel, TinyModel};
 use tempfile::{NamedTempFile, TempDir};
 
 use self::proxy::{Request, lying};
@@ -60,6 +64,13 @@ reversePrompts: ["User:", "\n\n", "é\"\\日"]
 
 fn small_model(context: usize) -> TempModel {
     TinyModel::random_with(Shape { context, ..Shape::default() }, 1).temp_gguf(Encoding::Q8_0)
+}
+
+/// It declares that it pools by the mean, and has a classifier too.
+fn encoder() -> TempModel {
+    let mut gguf = Gguf::tiny_bert();
+    gguf.set("bert.pooling_type", 1u32);
+    gguf.temp()
 }
 
 fn serve(model: &TempModel, args: &[&str]) -> Server {

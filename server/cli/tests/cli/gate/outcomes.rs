@@ -15,7 +15,8 @@ fn an_owner_check_passes_on_the_greedy_text_and_fails_on_any_other() {
         {"prompt": COUNTING, "contains": "three four five", "maxTokens": 2},
     ]);
     let checks = file(checks.to_string());
-    let run = Run::of(conform(&server.address, &["--checks", text(&checks)])).exits(1);
+    let run = Run::of(conform(&server.address, &["--checks", text(&checks), "--only", "checks"]));
+    let run = run.exits(1);
     assert_eq!(run.results()["checks[0]"], "proved");
     assert_eq!(run.named("failed"), ["checks[1]"]);
     assert_mentions(

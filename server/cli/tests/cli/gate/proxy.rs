@@ -57,7 +57,8 @@ pub fn intercepting(
 ) -> String {
     let upstream = upstream.to_owned();
     listen(move |request| {
-        if !request.generates() {
+        // The gate looks for `/infill` before any check.
+        if !request.generates() || request.path == "/infill" {
             return request.send_to(&upstream);
         }
         let (status, headers, body) = answer();
@@ -96,7 +97,8 @@ impl Request {
     }
 
     fn generates(&self) -> bool {
-        self.path.contains("completion") && !self.body.is_empty()
+        let routes = ["completion", "infill", "messages", "responses"];
+        routes.iter().any(|route| self.path.contains(route)) && !self.body.is_empty()
     }
 
     fn read(client: &TcpStream) -> Self {

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use fastrand::Rng;
-use penstock_policy::{PARAMETERS, Parameter, Settings, Stage};
+use penstock_policy::{PARAMETERS, Stage};
 use serde_json::{Map, Value, json};
 
+use super::families::{FAMILIES, Family};
 use super::{GATE_KEY, Service};
 
 const POLICY: &str = r#"
@@ -23,7 +24,9 @@ fn an_honest_server_passes_under_load() {
 
 #[test]
 fn random_policies_pass() {
-    pass_random_policies(0..2);
+    for (seed, family) in (0..).zip(&FAMILIES) {
+        assert_eq!(pass_random_policies(family, seed..seed + 1).0, "");
+    }
 }
 
 #[test]
@@ -38,7 +41,12 @@ fn soak_an_honest_server_passes_20_times_at_rest_and_20_under_load() {
 fn soak_random_policies_pass() {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..200".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range such as 0..200");
-    pass_random_policies(first.parse().unwrap()..end.parse().unwrap());
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let outcomes = FAMILIES.each_ref().map(|family| pass_random_policies(family, seeds.clone()));
+    assert_eq!(outcomes.iter().map(|(faults, _)| faults.as_str()).collect::<String>(), "");
+    for (_, [proved, _, unproved]) in outcomes {
+        assert!(proved > 4 * unproved, "a gate that proves little would pass anything");
+    }
 }
 
 fn passes(times: usize, under_load: bool) {
@@ -67,32 +75,28 @@ fn passes(times: usize, under_load: bool) {
     }
 }
 
-fn pass_random_policies(seeds: Range<u64>) {
-    let (mut faults, mut counts, mut too_short) = (Vec::new(), [0; 3], 0);
+/// Gives the runs that did not pass, and how many checks were proved, inert and unproved.
+fn pass_random_policies(family: &Family, seeds: Range<u64>) -> (String, [usize; 3]) {
+    let (mut faults, mut counts) = (Vec::new(), [0; 3]);
     for seed in seeds {
         let policy = random_policy(&mut Rng::with_seed(seed)).to_string();
-        let service = Service::new(&policy);
-        let only = ["--only", "field.top_k", "--only", "policy", "--only", "sampling"];
-        let args = [&only[..], &["--only", "tenants", "--only", "reversePrompts"]].concat();
-        let run = service.gate_at(&service.server.address, &args);
+        let service = Service::of(family.model(), &policy);
+        let parts = ["template", "api", "policy", "sampling", "tenants", "reversePrompts"];
+        let run =
+            service.gate_at(&service.server.address, &parts.map(|it| ["--only", it]).concat());
         for (count, result) in counts.iter_mut().zip(["proved", "inert", "unproved"]) {
             *count += run.named(result).len();
         }
         for line in run.report.lines().filter(|line| line.starts_with("unproved")) {
             println!("seed {seed}: {line}");
-            too_short += usize::from(line.contains("and maxTokens is"));
         }
-        // Once a schema is complete only an end token may follow, so such a policy does fail.
-        let cannot_end = policy.contains("jsonSchema") && policy.contains(r#""ignoreEos":true"#);
-        if run.code != 0 && !(cannot_end && run.summary.contains("every token is masked")) {
-            faults.push(format!("seed {seed}: {policy}\n{}\n", run.summary));
+        if run.code != 0 {
+            faults.push(format!("{}, seed {seed}: {policy}\n{}\n", family.name, run.summary));
         }
     }
     let [proved, inert, unproved] = counts;
-    println!("{proved} proved, {inert} inert, {unproved} unproved");
-    assert!(faults.is_empty(), "{}", faults.concat());
-    // No gate can show a setting within fewer tokens than it takes to act.
-    assert!(proved > 4 * (unproved - too_short), "a gate that proves little would pass anything");
+    println!("{}: {proved} proved, {inert} inert, {unproved} unproved", family.name);
+    (faults.concat(), counts)
 }
 
 fn random_policy(random: &mut Rng) -> Value {
@@ -104,7 +108,7 @@ fn random_policy(random: &mut Rng) -> Value {
             .filter(|name| random.f32() < if sampling.contains_key(*name) { 0.4 } else { 0.02 })
             .collect();
         let stops = random.bool().then(|| random_stops(random));
-        let limit = random.bool().then(|| pick(random, &json!([1, 6, 30, 1000])));
+        let limit = random.bool().then(|| pick(random, &json!([6, 30, 60, 1000])));
         json!({
             "name": name, "sampling": sampling, "locked": locked, "reversePrompts": stops,
             "limits": {"maxTokens": limit},
@@ -166,7 +170,7 @@ fn random_value(random: &mut Rng, name: &str) -> Value {
             random.shuffle(&mut stages);
             return json!(stages[..random.usize(..=stages.len())]);
         }
-        _ => json!([Parameter::by_name(name).unwrap().request_value(&Settings::default())]),
+        _ => panic!("{name} needs values here"),
     };
     pick(random, &choices)
 }

@@ -37,10 +37,10 @@ fn each_tenants_defaults_locks_and_limit_are_proved() {
     let service = Service::new(POLICY);
     let run = service.gate_at(&service.server.address, &["--only", "tenants", "--profile", "full"]);
     let run = run.leaves_nothing_unproved();
-    let expected = "bound.limits.maxTokens bound.locked.repeatPenalty bound.locked.reversePrompts \
+    let expected = "bound.answer bound.limits.maxTokens bound.locked.repeatPenalty bound.locked.reversePrompts \
         bound.locked.temperature bound.policy bound.reversePrompts[0] bound.sampling.repeatLastN \
         bound.sampling.repeatPenalty bound.sampling.temperature bound.sampling.topP \
-        open.policy open.reversePrompts open.reversePrompts[0] open.sampling.repeatPenalty \
+        open.answer open.policy open.reversePrompts open.reversePrompts[0] open.sampling.repeatPenalty \
         open.sampling.temperature open.sampling.topK";
     assert_eq!(run.named("proved").join(" ").replace("tenants.", ""), expected, "{}", run.report);
 }
@@ -50,7 +50,9 @@ fn a_tenant_that_gets_the_services_defaults_fails_each_of_its_own() {
     let run = Service::new(POLICY).gate_lying(&["tenants"], |request| request.tenant = None);
     let run = run.exits(1);
     let inherited = [
+        "tenants.bound.answer",
         "tenants.bound.reversePrompts[0]",
+        "tenants.open.answer",
         "tenants.open.sampling.repeatPenalty",
         "tenants.open.sampling.temperature",
     ];

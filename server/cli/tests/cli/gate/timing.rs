@@ -27,13 +27,16 @@ tenants:
 fn each_profile_passes_on_a_real_model() {
     let model = std::env::var("MODEL").unwrap_or_else(|_| penstock_testkit::SMOLLM_URI.into());
     let (policy, key) = (file(POLICY), file(GATE_KEY));
-    for profile in ["short", "full"] {
+    // The first run has nothing to compare with, and leaves its record for the others.
+    let record = file("");
+    for profile in ["short", "short", "full"] {
         // A new server each time, so that no prompt is cached.
         let mut serve = penstock(&["serve", "-m", &model, "-t", "2", "--policy", text(&policy)]);
         serve.args(["--gate-key-file", text(&key)]).envs(std::env::vars_os());
         let server = Server::start(serve);
         let mut gate = conform(&server.address, &["--policy", text(&policy), "--profile", profile]);
         gate.env("PENSTOCK_API_KEY", GATE_KEY);
+        gate.args(["--baseline", text(&record), "--record", text(&record)]);
         let started = Instant::now();
         let run = Run::of(gate).leaves_nothing_unproved();
         println!("{profile}: {:.1?}, {}", started.elapsed(), run.summary);
