@@ -127,8 +127,8 @@ soak: build ## Serve mixed tenants through kills and rollouts for 20 minutes (or
 	SOAK_MINUTES=$(or $(MINUTES),20) SOAK_SEED=$(or $(SEED),$$$$) \
 		$(TEST) --test cluster soak -- --nocapture
 
-soak-gate: ## Gate an honest server 40 times, and 200 random policies (or SEEDS=0..20)
-	$(TEST) --test cli gate::random::soak -- --ignored --nocapture
+soak-gate: measured ## Gate an honest server 40 times, and 200 random policies for each template (SEEDS=0..20)
+	$(MEASURE) --test cli gate::random::soak -- --ignored --nocapture
 
 compat-upstream: ## Run the manifest's checks against llama.cpp, given LLAMA_SERVER=path
 	$(TEST) --test cli surface::scripts::llama -- --ignored --nocapture

@@ -15,11 +15,11 @@ fn plugin(space: &Namespace, command: &str) -> String {
 #[test]
 fn a_move_to_4_bits_is_stopped_with_its_figures_and_promoted_when_any_change_is_expected() {
     let space = operated_namespace("four-bits");
-    let in_bits = |bits| json!({"model": {"uri": SMOLLM_URI, "quantize": bits}});
-    let service = Service::create(&space, "chat", &in_bits("F16"));
+    let in_bits = |bits: Option<&str>| json!({"model": {"uri": SMOLLM_URI, "quantize": bits}});
+    let service = Service::create(&space, "chat", &in_bits(None));
     let first = service.reaches("Serving")["status"].take();
 
-    service.declare(&in_bits("Q4_0"));
+    service.declare(&in_bits(Some("Q4_0")));
     let stopped = service.reaches("GateFailed");
     assert_eq!(stopped["status"]["activeRevision"], first["activeRevision"]);
     assert!(message(&stopped, "Stalled").contains("rollout.compare: {expect: Any}"), "{stopped}");
@@ -32,7 +32,10 @@ fn a_move_to_4_bits_is_stopped_with_its_figures_and_promoted_when_any_change_is_
     }
     assert!(report.contains("before | after") && !report.contains(r#"{"version""#), "{report}");
 
-    service.declare(&merged(in_bits("Q4_0"), &json!({"rollout": {"compare": {"expect": "Any"}}})));
+    service.declare(&merged(
+        in_bits(Some("Q4_0")),
+        &json!({"rollout": {"compare": {"expect": "Any"}}}),
+    ));
     let promoted = service.reaches("Serving")["status"].take();
     assert_eq!(promoted["activeRevision"], stopped["status"]["candidateRevision"]);
     assert_eq!(promoted["gate"]["comparison"]["meanDivergence"], figures["meanDivergence"]);

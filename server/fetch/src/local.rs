@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use penstock_model::layout::{CONFIG, OPTIONAL_FILES, TOKENIZER, WEIGHTS, WEIGHTS_INDEX};
+use penstock_model::layout::{
+    ADAPTER_FILES, CONFIG, OPTIONAL_FILES, TOKENIZER, WEIGHTS, WEIGHTS_INDEX,
+};
 
 use crate::choice::{Choice, Selector};
 use crate::digest::{self, FileDigest};
@@ -17,6 +19,7 @@ pub(crate) fn pin(place: &str, progress: &Progress) -> Result<Pinned, Failure> {
     let path = Path::new(place);
     let (folder, files) = if path.metadata().map_err(permanent)?.is_dir() {
         let known = [CONFIG, TOKENIZER, WEIGHTS, WEIGHTS_INDEX].into_iter().chain(OPTIONAL_FILES);
+        let known = known.chain(ADAPTER_FILES);
         let present: Vec<_> = known.filter(|it| path.join(it).exists()).map(Into::into).collect();
         let choice = Choice::among(&present, Selector::Any("")).map_err(|_| {
             permanent(format!(

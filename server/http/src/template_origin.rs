@@ -13,6 +13,8 @@ pub enum TemplateOrigin {
     Flag {
         /// A short conversation in the model's own template, if it has one that works.
         model_example: Option<String>,
+        /// It leaves out a system message in silence, where the model's own template shows it.
+        drops_system: bool,
     },
 }
 
@@ -25,6 +27,18 @@ impl TemplateOrigin {
         let messages = [("user", "Hello"), ("assistant", "Hi"), ("user", "Thanks")]
             .map(|(role, content)| json!({"role": role, "content": content}));
         let own = own.filter(|_| model.has_chat_template());
-        Self::Flag { model_example: own.and_then(|own| own.render(&Chat::new(&messages)).ok()) }
+        Self::Flag {
+            drops_system: own.as_ref().and_then(shows_system) == Some(true)
+                && shows_system(template) == Some(false),
+            model_example: own.and_then(|own| own.render(&Chat::new(&messages)).ok()),
+        }
     }
+}
+
+/// Nothing if it refuses one.
+fn shows_system(template: &ChatTemplate) -> Option<bool> {
+    const MARK: &str = "Mind the sluice";
+    let messages =
+        [json!({"role": "system", "content": MARK}), json!({"role": "user", "content": "Hi"})];
+    Some(template.render(&Chat::new(&messages)).ok()?.contains(MARK))
 }

@@ -20,8 +20,9 @@ pub(super) fn count(setup: &Setup) -> Outcome<Probe> {
     let logits = setup.ranked(size, |rank| 60.0 - rank / 512.0);
     let size = logits.len();
     // Min-p at 1 would leave one candidate, so `min_keep` decides how many stay.
-    let stages: &[_] = if setup.field == "min_keep" { &["min_p"] } else { &[] };
-    let mut scenario = setup.scenario(logits, stages).set("min_p", 1);
+    let (stages, min_p) =
+        if setup.field == "min_keep" { (&["min_p"][..], 1) } else { (&[][..], 0) };
+    let mut scenario = setup.scenario(logits, stages).set("min_p", min_p);
     if size > MOST_SCALED_CANDIDATES {
         scenario = scenario.set("samplers", [&["temperature", "top_k"], stages].concat());
     }

@@ -30,6 +30,10 @@ impl Subject {
         self.other_ways(answer.route).try_for_each(|way| self.mirror_in(way, answer, false))
     }
 
+    pub(crate) fn mirror_on(&self, route: Route, answer: &Generation) -> Outcome<()> {
+        [false, true].into_iter().try_for_each(|it| self.mirror_in((route, it), answer, false))
+    }
+
     pub(super) fn mirror_in(&self, way: Way, answer: &Generation, by_chance: bool) -> Outcome<()> {
         let again = |(route, is_streamed): Way| {
             let fields = answer.fields.clone();

@@ -1,5 +1,8 @@
 //! The Anthropic and Responses routes.
 
+use serde_json::json;
+
+use crate::fields::Fields;
 use crate::outcome::{CheckError, Outcome};
 use crate::route::Route;
 use crate::subject::Subject;
@@ -21,5 +24,9 @@ pub(super) fn text_only(subject: &Subject, route: Route) -> Outcome {
         let expected = format!("a prompt of {} tokens, as a chat has", prompt.history.len());
         return Err(whole.exchange.fail(expected, usage));
     }
-    Ok("reads a chat's prompt, and gives a forced token, streamed or not".into())
+    // A forced token would survive any temperature.
+    let drawn =
+        Fields::default().with(json!({"n_predict": subject.room_for(&prompt, 8), "seed": 1}));
+    subject.mirror_on(route, &Route::Chat.generate(&subject.client, &prompt, drawn)?)?;
+    Ok("reads a chat's prompt, and draws what a chat does, streamed or not".into())
 }

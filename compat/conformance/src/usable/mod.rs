@@ -16,12 +16,16 @@ use crate::subject::{Subject, Task};
 
 /// Those of the server as a whole. A fault here explains others, so they head the report.
 pub(crate) fn of_server() -> Vec<Check<'static>> {
+    let of_api = |name, route| Check {
+        alone: true,
+        ..Check::new(name, move |subject| apis::text_only(subject, route))
+    };
     let of_text = [
         Check::new("template.roles", template::roles).by(Caller::Any),
         Check::new("template.tools", template::tools).by(Caller::Any),
         Check::new("template.tokens", tokens::agree).by(Caller::Any),
-        Check::new("api.messages", |subject| apis::text_only(subject, Route::Messages)),
-        Check::new("api.responses", |subject| apis::text_only(subject, Route::Responses)),
+        of_api("api.messages", Route::Messages),
+        of_api("api.responses", Route::Responses),
     ];
     let of_encoders = [
         Check::new("tasks", encoder::has_a_task).for_any_model().by(Caller::Any),

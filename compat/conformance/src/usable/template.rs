@@ -40,7 +40,14 @@ pub(super) fn render(subject: &Subject, conversation: &Value) -> Outcome<(Exchan
 pub(super) fn roles(subject: &Subject) -> Outcome {
     let with_system = [vec![message("system", SYSTEM)], three_turns()].concat();
     carries(subject, &json!({"messages": [message("user", LAST)]}), &[LAST])?;
-    carries(subject, &json!({"messages": with_system}), &[LAST, QUESTION, ANSWER, SYSTEM])?;
+    let all = [LAST, QUESTION, ANSWER, SYSTEM];
+    let (exchange, _) = carries(subject, &json!({"messages": with_system}), &all)?;
+    if subject.props["chat_template_origin"]["drops_system"] == true {
+        let came = "a template that drops it, so that its text must pass for the user's";
+        return Err(
+            exchange.fail("the system message in a turn of its own, as the model has it", came)
+        );
+    }
     let conversation = json!({"messages": three_turns()});
     let (exchange, prompt) = carries(subject, &conversation, &[LAST, QUESTION, ANSWER])?;
 

@@ -69,13 +69,13 @@ fn a_model_on_a_claim_is_mounted_read_only_beside_a_writable_cache() {
     for (path, argument) in [("/a/b.gguf", "/mnt/model/a/b.gguf"), ("", "/mnt/model/")] {
         let (server, _) = pods(&json!({"model": {"uri": format!("pvc://models{path}")}}));
         assert!(command_line(&server).contains(&format!("-m {argument}#sha256=1 ")));
-        let claim = &server["volumes"][3]["persistentVolumeClaim"];
+        let claim = &server["volumes"][4]["persistentVolumeClaim"];
         assert_eq!(*claim, json!({"claimName": "models", "readOnly": true}));
-        assert_eq!(server["volumes"][2], json!({"name": "cache", "emptyDir": {}}));
+        assert_eq!(server["volumes"][3], json!({"name": "cache", "emptyDir": {}}));
         let container = &server["containers"][0];
         let home = &container["env"][1]["value"];
         let cache = json!({"name": "cache", "mountPath": home, "readOnly": false});
-        assert_eq!(container["volumeMounts"][2], cache);
+        assert_eq!(container["volumeMounts"][3], cache);
     }
 }
 

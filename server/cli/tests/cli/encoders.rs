@@ -9,7 +9,7 @@ use crate::embeddings::numbers;
 use crate::gpu::with_gpus;
 use crate::support::{Server, assert_mentions, failure, keys, merged, output, penstock, text};
 
-const EMBEDDER: &str = "hf://sentence-transformers/all-MiniLM-L6-v2";
+pub const EMBEDDER: &str = "hf://sentence-transformers/all-MiniLM-L6-v2";
 const RERANKER: &str = "hf://cross-encoder/ms-marco-MiniLM-L6-v2";
 
 /// Written by `compat/oracles/record_encoders.py`.

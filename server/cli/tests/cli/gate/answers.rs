@@ -50,12 +50,10 @@ fn a_template_that_does_not_open_the_answer_fails() {
 }
 
 #[test]
-fn a_template_that_drops_part_of_a_tool_fails() {
-    let tools = "{% for t in tools or [] %}{{ t.function.name }}{% endfor %}";
-    let calls = "{% for m in messages %}{{ (m.tool_calls or []) | tojson }}{% endfor %}";
-    let template = format!("{tools}{calls}{}", vocabulary::CHAT_TEMPLATE);
+fn a_template_that_drops_a_tools_result_fails() {
+    let template = FAMILIES[1].template.replace("in messages", "in messages if m.role != 'tool'");
     let run = with_template(&template).gate_lying(&["template"], |_| {});
-    assert_fails(run, "template.tools", "a tool's description");
+    assert_fails(run, "template.tools", "a tool's result");
 }
 
 #[test]

@@ -5,10 +5,17 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::{Run, conform, encoder, serve};
+use crate::encoders::EMBEDDER;
 use crate::support::{Server, assert_mentions, failure, file, penstock, text};
 
 fn model(seed: u64, encoding: Encoding) -> TempModel {
     TinyModel::random_with(Shape { context: 256, ..Shape::default() }, seed).temp_gguf(encoding)
+}
+
+fn from_hub(uri: &str, flags: &[&str]) -> Server {
+    let mut serve = penstock(&["serve", "-m", uri]);
+    serve.args(flags).envs(std::env::vars_os());
+    Server::start(serve)
 }
 
 fn url(server: &Server) -> String {
@@ -32,25 +39,21 @@ fn compare(server: &Server, baseline: &str, args: &[&str]) -> (Run, Value) {
 }
 
 #[test]
-fn smollm_in_f16_is_itself_in_8_bits_similar_and_in_4_bits_not() {
-    let serve = |bits: &str, threads: &str| {
-        let mut serve = penstock(&["serve", "-m", SMOLLM_URI, "--quantize", bits, "-t", threads]);
-        serve.envs(std::env::vars_os());
-        Server::start(serve)
-    };
-    let baseline = record(&serve("F16", "2"));
+fn smollm_in_16_bits_is_itself_in_8_bits_similar_and_in_4_bits_not() {
+    let serve = |bits| from_hub(SMOLLM_URI, &["--quantize", bits]);
+    let baseline = record(&from_hub(SMOLLM_URI, &["-t", "2"]));
     let baseline = text(&baseline);
-    let (run, figures) = compare(&serve("F16", "1"), baseline, &[]);
+    let (run, figures) = compare(&from_hub(SMOLLM_URI, &["-t", "1"]), baseline, &[]);
     assert_eq!((run.code, &figures["result"]), (0, &json!("Identical")), "{}", run.report);
 
-    let eight = serve("Q8_0", "2");
+    let eight = serve("Q8_0");
     let (similar, figures) = compare(&eight, baseline, &[]);
     assert_eq!((similar.code, &figures["result"]), (0, &json!("Similar")), "{}", similar.report);
     let (strict, again) = compare(&eight, baseline, &["--expect", "identical"]);
     assert_mentions(&strict.exits(1).summary, "a first difference at token 1 of prose");
     assert_eq!(again["meanDivergence"], figures["meanDivergence"]);
 
-    let (four, figures) = compare(&serve("Q4_0", "2"), baseline, &[]);
+    let (four, figures) = compare(&serve("Q4_0"), baseline, &[]);
     println!("{}{}", similar.report, four.report);
     assert_eq!((four.code, &figures["result"]), (1, &json!("Different")), "{}", four.report);
     assert_mentions(&four.summary, "set rollout.compare: {expect: Any}");
@@ -123,15 +126,13 @@ fn a_missing_or_damaged_record_is_reported_and_blocks_no_gate() {
 
 #[test]
 fn another_pooling_is_not_similar_and_a_reranker_keeps_its_order() {
-    let model = encoder();
-    let baseline = record(&serve(&model, &["--embedding"]));
-    let same = compare(&serve(&model, &["--embedding"]), text(&baseline), &[]);
-    assert_eq!(same.1["result"], "Identical");
-    let (run, _) =
-        compare(&serve(&model, &["--embedding", "--pooling", "cls"]), text(&baseline), &[]);
+    let embedder = |flags: &[&str]| from_hub(EMBEDDER, &[&["--embedding"], flags].concat());
+    let baseline = record(&embedder(&[]));
+    assert_eq!(compare(&embedder(&[]), text(&baseline), &[]).1["result"], "Identical");
+    let (run, _) = compare(&embedder(&["--pooling", "cls"]), text(&baseline), &[]);
     assert_mentions(&run.exits(1).summary, "a mean cosine of at least 0.99");
 
-    let ranker = serve(&model, &["--rerank"]);
+    let ranker = serve(&encoder(), &["--rerank"]);
     let mut changed: Value =
         serde_json::from_slice(&std::fs::read(record(&ranker)).unwrap()).unwrap();
     changed["searches"][0]["documents"].as_array_mut().unwrap().reverse();
@@ -200,7 +201,7 @@ fn an_encoders_replica_checks_its_vectors_and_scores() {
 fn adapters_and_a_draft_model_are_served_only_as_they_were_pinned() {
     let (own, draft) = (model(1, Encoding::Q8_0), model(2, Encoding::Q8_0));
     let adapter = |seed| TinyModel::random(1).adapter(seed);
-    let (as_file, as_folder) = (adapter(2).gguf().temp(), adapter(2).peft().temp());
+    let (as_file, as_folder) = (adapter(2).gguf().temp(), adapter(2).peft().temp_peft());
     let flags = ["-md", text(&draft), "--lora", text(&as_file), "--lora", text(&as_folder)];
     let summary = file("");
     let mut pull = penstock(&["pull", text(&own), "--pin-only", "--summary-file", text(&summary)]);

@@ -6,7 +6,7 @@ pub struct Family {
     pub name: &'static str,
     /// The first starts a text, and the second ends an answer.
     tokens: &'static [&'static str],
-    template: &'static str,
+    pub template: &'static str,
 }
 
 macro_rules! chatml {

@@ -20,8 +20,10 @@ use tempfile::NamedTempFile;
 pub const COUNTING: &str = " one two three four five six one";
 pub const COUNTED: &str = " two three four five six one";
 
+/// This build's binary, or the one in `PENSTOCK_BIN`.
 pub fn penstock(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+    let other = std::env::var_os("PENSTOCK_BIN").map(|folder| Path::new(&folder).join("penstock"));
+    let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_penstock").into()));
     command.args(args).env_clear();
     command
 }
