@@ -133,6 +133,9 @@ soak-gate: measured ## Gate an honest server 40 times, and 200 random policies f
 compat-upstream: ## Run the manifest's checks against llama.cpp, given LLAMA_SERVER=path
 	$(TEST) --test cli surface::scripts::llama -- --ignored --nocapture
 
+lm-eval: release ## Hold lm-eval's scores on the server to transformers' (PYTHON=one with lm-eval)
+	$(or $(PYTHON),python3) -B compat/oracles/check_lm_eval.py "$(RELEASE_BIN)/penstock"
+
 parity: release ## Compare log-probabilities with llama.cpp's (see server/bench/README.md)
 	$(BENCH) parity
 

@@ -19,11 +19,11 @@ show() {
 }
 
 transcript() {
-  show "This reverse prompt would cut the answer short." \
-    "kubectl patch psvc chat --type=merge -p '{\"spec\": {\"reversePrompts\": [\"Paris\"]}}'"
+  show "Four bits would save memory." \
+    "kubectl patch psvc chat --type=merge -p '{\"spec\": {\"model\": {\"quantize\": \"Q4_0\"}}}'"
   kubectl wait psvc chat --for=condition=Stalled --timeout=10m >/dev/null
-  show "The gate tries it on a running pod, and stops the rollout." \
-    "kubectl penstock status chat | tail -n +4"
+  show "The gate compares the new pod's output with the old revision's, and stops the rollout." \
+    "kubectl penstock report chat | grep -A 10 '^failed'"
   show "The old revision serves on." \
     "kubectl penstock chat chat --url \$URL --max-tokens 7 -p 'What is the capital of France?'"
 }

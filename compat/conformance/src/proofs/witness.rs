@@ -1,6 +1,6 @@
 //! The search for a request whose text alone tells a value from another.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::comparison::{Comparison, Evidence};
 use super::rivals;
@@ -11,8 +11,8 @@ use crate::reference::first_uniform;
 
 const SEEDS_SEARCHED: u32 = 2000;
 const LIKELY_SEEDS: usize = 2;
-/// For a difference that comes after the first token.
-const BLIND_SEEDS: u32 = 6;
+/// For a difference that comes after the first token, or under a locked seed.
+const BLIND_TRIES: u32 = 24;
 
 impl Comparison<'_> {
     /// Evidence like this, but that its rival changes the text. The value that the caller would get
@@ -26,40 +26,42 @@ impl Comparison<'_> {
         let found = |fields: Fields, rival: &Value| {
             Ok(Some(self.evidence(fields, (field, rival.clone()), &evidence.detail)))
         };
-        let (rivals, mut likely, mut blind) =
-            (rivals::to_try(subject, field, near), vec![], vec![]);
+        let rivals = rivals::to_try(subject, field, near);
+        let has_seed = !subject.holds("seed") && *field != "seed";
+        let seeded = |seed: u32| evidence.fields.clone().set("seed", seed);
         for rival in &rivals {
             let other = self.ask_stating(&evidence.fields, (field, rival))?;
             if own.text != other.text {
                 return found(evidence.fields.clone(), rival);
             }
-            if subject.holds("seed") || *field == "seed" {
-                continue;
-            }
-            if let Some((own, other)) = own.draws.first().zip(other.draws.first()) {
-                let tells = |&seed: &u32| drawn(own, seed) != drawn(other, seed);
-                likely.extend((0..SEEDS_SEARCHED).filter(tells).take(LIKELY_SEEDS));
-            }
-            for seed in std::mem::take(&mut likely) {
-                if let Some(fields) = self.tells_with(evidence, seed, rival)? {
-                    return found(fields, rival);
+            let first = own.draws.first().zip(other.draws.first()).filter(|_| has_seed);
+            let tells = |&seed: &u32| first.is_some_and(|(a, b)| drawn(a, seed) != drawn(b, seed));
+            for seed in (0..SEEDS_SEARCHED).filter(tells).take(LIKELY_SEEDS) {
+                if self.tells(&seeded(seed), (field, rival))? {
+                    return found(seeded(seed), rival);
                 }
             }
-            blind.extend((1..=BLIND_SEEDS).map(|seed| (seed, rival)));
         }
-        for (seed, rival) in blind {
-            if let Some(fields) = self.tells_with(evidence, seed, rival)? {
+        for (turn, rival) in (1..=BLIND_TRIES).flat_map(|it| rivals.iter().map(move |r| (it, r))) {
+            let fields = if has_seed { seeded(turn) } else { shaken(&evidence.fields, turn) };
+            if self.tells(&fields, (field, rival))? {
                 return found(fields, rival);
             }
         }
         Ok(None)
     }
 
-    fn tells_with(&self, evidence: &Evidence, seed: u32, rival: &Value) -> Outcome<Option<Fields>> {
-        let fields = evidence.fields.clone().set("seed", seed);
-        let other = self.ask_stating(&fields, (evidence.rival.0, rival))?;
-        Ok((self.ask(&fields)?.text != other.text).then_some(fields))
+    fn tells(&self, fields: &Fields, rival: (&str, &Value)) -> Outcome<bool> {
+        Ok(self.ask(fields)?.text != self.ask_stating(fields, rival)?.text)
     }
+}
+
+/// Where the seed cannot move among the candidates, they move past the seed.
+fn shaken(fields: &Fields, turn: u32) -> Fields {
+    let mut random = fastrand::Rng::with_seed(turn.into());
+    let biases = fields.biases().into_iter();
+    let biases: Vec<_> = biases.map(|(token, bias)| (token, bias + 2.0 * random.f64())).collect();
+    if biases.is_empty() { fields.clone() } else { fields.clone().set("logit_bias", json!(biases)) }
 }
 
 /// The token that a seed would draw, if the candidates stand in order of probability.

@@ -87,8 +87,9 @@ fn pass_random_policies(family: &Family, seeds: Range<u64>) -> (String, [usize; 
         for (count, result) in counts.iter_mut().zip(["proved", "inert", "unproved"]) {
             *count += run.named(result).len();
         }
-        for line in run.report.lines().filter(|line| line.starts_with("unproved")) {
-            println!("seed {seed}: {line}");
+        let gaps: Vec<_> = run.report.lines().filter(|it| it.starts_with("unproved")).collect();
+        if !gaps.is_empty() {
+            println!("seed {seed}: {policy}\n{}", gaps.join("\n"));
         }
         if run.code != 0 {
             faults.push(format!("{}, seed {seed}: {policy}\n{}\n", family.name, run.summary));
