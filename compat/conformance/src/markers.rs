@@ -19,11 +19,11 @@ pub(crate) fn without_last(text: &str) -> &str {
     &text[..start.unwrap_or(text.len())]
 }
 
-/// Whether it is unlike the tags that people write in a prompt of their own, such as `<rules>`.
+/// Whether it is unlike the tags that people write in a prompt of their own, such as `<rules>` or `[NAME]`.
 pub(crate) fn is_for_a_tokenizer(marker: &str) -> bool {
-    marker.contains(['|', '｜', '['])
-        || marker.ends_with("_of_turn>")
-        || ["<s>", "</s>", "<bos>", "<eos>"].contains(&marker)
+    ["<|", "<｜"].iter().any(|start| marker.starts_with(start))
+        || ["|>", "_of_turn>"].iter().any(|end| marker.ends_with(end))
+        || ["<s>", "</s>", "<bos>", "<eos>", "[INST]", "[/INST]"].contains(&marker)
 }
 
 fn leading(text: &str) -> Option<&str> {

@@ -99,7 +99,18 @@ impl Route {
 
     /// The text and the draws of a stream are those of all its frames.
     pub fn send(self, client: &Client, input: &Value, fields: Fields) -> Outcome<Generation> {
-        let mut exchange = client.post(self.path(), &self.body(input, fields.clone()))?;
+        self.send_at(self.path(), client, input, fields)
+    }
+
+    /// Under one of its other paths.
+    pub fn send_at(
+        self,
+        path: &str,
+        client: &Client,
+        input: &Value,
+        fields: Fields,
+    ) -> Outcome<Generation> {
+        let mut exchange = client.post(path, &self.body(input, fields.clone()))?;
         let (mut text, parts) = if fields.get("stream") == true {
             exchange = exchange.described("as a stream");
             let frames = self.frames(&exchange)?;

@@ -47,9 +47,9 @@ impl Owner {
         self.child("-penstock-keys")
     }
 
-    /// The `ConfigMap` with what the gate recorded of these pods' output.
-    pub fn record_name(&self, pod_hash: &str) -> String {
-        self.child(&format!("-record-{pod_hash}"))
+    /// The `ConfigMap` with what the gate recorded of a revision, or last of a pod hash.
+    pub fn record_name(&self, subject: &str) -> String {
+        self.child(&format!("-record-{subject}"))
     }
 
     /// A claim cannot be changed, so other settings get another.

@@ -32,11 +32,12 @@ async fn try_to_store(writer: &Writer<'_>, source: &RecordSource) -> Result<()> 
     let log = read_log(&writer.pods(), &source.gate_pod).await.context("cannot read the log")?;
     // The gate of an older image makes none.
     let Some(record) = gate_log::record(&log) else { return Ok(()) };
-    let child = render::record(writer.owner, &source.pod_hash, record);
-    match writer.perform(&Action::Apply(child)).await? {
-        Outcome::Refused(refusal) => anyhow::bail!(refusal.message),
-        Outcome::Done | Outcome::Deferred => Ok(()),
+    for child in render::records(writer.owner, &source.revision, record) {
+        if let Outcome::Refused(refusal) = writer.perform(&Action::Apply(child)).await? {
+            anyhow::bail!(refusal.message);
+        }
     }
+    Ok(())
 }
 
 pub async fn read_log(pods: &Api<Pod>, gate_pod: &str) -> kube::Result<String> {

@@ -24,7 +24,7 @@ impl TemplateOrigin {
         if own.as_ref().is_some_and(|own| own.source() == template.source()) {
             return if model.has_chat_template() { Self::Model } else { Self::Default };
         }
-        let messages = [("user", "Hello"), ("assistant", "Hi"), ("user", "Thanks")]
+        let messages = [("user", "(1)"), ("assistant", "(2)"), ("user", "(3)")]
             .map(|(role, content)| json!({"role": role, "content": content}));
         let own = own.filter(|_| model.has_chat_template());
         Self::Flag {

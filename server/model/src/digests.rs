@@ -1,18 +1,19 @@
 //! Digests that tell one model from another, wherever each is kept. They stop no forger.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use penstock_backend::Tensor;
 use penstock_backend::tensor::checksum;
 
 use crate::error::Result;
+use crate::layout::{ADAPTER_CONFIG, CONFIG, TOKENIZER};
 use crate::mapping::MappedFile;
 use crate::steering::Steering;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Digests {
-    /// Of every byte of the model's files.
+    /// Of every byte of the weights, the tokenizer and the configuration.
     pub weights: u64,
     /// Of the norms' weights. Quantizing leaves those as they are, and training does not.
     pub norms: u64,
@@ -31,11 +32,8 @@ pub(crate) struct Files {
 
 impl Files {
     pub fn new(path: &Path, mapped: Vec<Arc<MappedFile>>) -> Self {
-        let mut paths: Vec<PathBuf> =
-            path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        paths.retain(|path| path.extension().is_some_and(|it| it == "json"));
-        paths.sort();
-        // One that cannot be read had no part in the model.
+        // Those of the pass. A folder's templates and defaults have no part in it.
+        let paths = [CONFIG, TOKENIZER, ADAPTER_CONFIG].map(|name| path.join(name));
         let sums = paths.iter().filter_map(|path| MappedFile::open(path).ok()?.checksum().ok());
         Self { mapped, settings: combined(sums) }
     }

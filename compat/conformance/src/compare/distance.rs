@@ -9,6 +9,8 @@ use crate::pooled::cosine;
 const DEFAULT_MAX_DIVERGENCE: f64 = 0.05;
 /// For embeddings, the divergence is 1 less the cosine.
 const DEFAULT_MAX_COSINE_DISTANCE: f64 = 0.01;
+/// A cosine is blind to length, and an index by dot product or distance is not.
+const MAX_STRETCH: f64 = 1.1;
 /// What is left for the other tokens is never less, whatever the rounding.
 const LEAST_REMAINDER: f64 = 1e-9;
 
@@ -21,6 +23,10 @@ pub(super) struct Distance {
     cosines: Vec<f64>,
     searches: usize,
     reordered: Vec<String>,
+    /// For each embedding, its length over the recorded one's.
+    stretches: Vec<f64>,
+    /// What the baseline did, and the candidate does not.
+    lost: Option<&'static str>,
 }
 
 impl Distance {
@@ -68,6 +74,8 @@ impl Distance {
             cosine(vector, now).unwrap_or_default()
         });
         if vector != now {
+            let length = |it: &[f32]| it.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt();
+            self.stretches.push(length(now) / length(vector));
             self.first_difference.get_or_insert_with(|| format!("the embedding of {text:?}"));
         }
     }
@@ -80,6 +88,16 @@ impl Distance {
         }
     }
 
+    pub fn add_lost(&mut self, task: &'static str) {
+        self.lost = Some(task);
+        self.first_difference.get_or_insert_with(|| format!("the routes that {task}"));
+    }
+
+    /// The mean of the stretches, if it is too far from 1.
+    fn stretch(&self) -> Option<f64> {
+        mean(&self.stretches).filter(|mean| !(1.0 / MAX_STRETCH..=MAX_STRETCH).contains(mean))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.divergences.is_empty() && self.cosines.is_empty() && self.searches == 0
     }
@@ -88,7 +106,11 @@ impl Distance {
     pub fn beyond(&self, max_divergence: Option<f64>) -> Option<String> {
         let most = max_divergence.unwrap_or(DEFAULT_MAX_DIVERGENCE);
         let least = 1.0 - max_divergence.unwrap_or(DEFAULT_MAX_COSINE_DISTANCE);
-        if mean(&self.divergences).is_some_and(|mean| mean > most || mean.is_nan()) {
+        if let Some(task) = self.lost {
+            Some(format!("a server that can still {task}"))
+        } else if self.stretch().is_some() {
+            Some("vectors of the same length".into())
+        } else if mean(&self.divergences).is_some_and(|mean| mean > most || mean.is_nan()) {
             Some(format!("a mean KL divergence of at most {most}"))
         } else if mean(&self.cosines).is_some_and(|mean| mean < least) {
             Some(format!("a mean cosine of at least {least}"))
@@ -109,7 +131,13 @@ impl Distance {
         let embeddings = mean(&self.cosines).map(|mean| format!("mean cosine {mean:.6}"));
         let (all, kept) = (self.searches, self.searches - self.reordered.len());
         let searches = (all > 0).then(|| format!("the same order in {kept} of {all} rankings"));
-        [texts, embeddings, searches].into_iter().flatten().collect::<Vec<_>>().join("; ")
+        let stretch = self.stretch().map(|it| format!("vectors {} times as long", rounded(it)));
+        let lost = self.lost.map(|task| format!("it cannot {task}"));
+        [lost, texts, embeddings, stretch, searches]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 
     pub fn figures(&self) -> Value {

@@ -29,15 +29,16 @@ pub(super) fn by_change(
     new: &Identity,
     is_one_model: bool,
 ) -> (Expect, &'static str) {
-    let is_quantized_anew = old.quantization != new.quantization;
-    let is_one_model =
-        is_one_model || old.weights == new.weights || is_quantized_anew && old.norms == new.norms;
+    let is_quantized_anew = old.quantization != new.quantization && old.norms == new.norms;
+    let is_one_model = is_one_model || old.weights == new.weights || is_quantized_anew;
     match () {
         () if old.tokenizer != new.tokenizer => (Expect::Any, "the tokenizer differs"),
         () if !is_one_model || old.weights.is_empty() => (Expect::Any, "it is another model"),
         () if old.adapters != new.adapters => (Expect::Any, "the adapters differ"),
         () if is_quantized_anew => (Expect::Similar, "only the quantization differs"),
-        () if old.weights != new.weights => (Expect::Similar, "only the model's file differs"),
+        () if (&old.weights, &old.quantization) != (&new.weights, &new.quantization) => {
+            (Expect::Similar, "it is another file of the same model")
+        }
         () if old.flags != new.flags => {
             (Expect::Similar, "only a flag of the pass or the pooling differs")
         }

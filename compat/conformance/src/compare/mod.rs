@@ -146,6 +146,15 @@ fn measure<'a>(
     has_same_tokens: bool,
 ) -> Outcome<(Distance, Vec<Moved<'a>>)> {
     let (mut distance, mut moved) = (Distance::default(), Vec::new());
+    for (task, name, was_done) in [
+        (Task::Generate, "generate", !baseline.texts.is_empty()),
+        (Task::Embed, "embed", !baseline.embeddings.is_empty()),
+        (Task::Rank, "rank", !baseline.searches.is_empty()),
+    ] {
+        if was_done && !subject.does(task) {
+            distance.add_lost(name);
+        }
+    }
     let texts = if subject.does(Task::Generate) { &baseline.texts[..] } else { &[] };
     let results = in_parallel(texts, |text| {
         let (tokens, named) = text.start(subject.context.saturating_sub(1));

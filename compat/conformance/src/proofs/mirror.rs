@@ -34,6 +34,13 @@ impl Subject {
         [false, true].into_iter().try_for_each(|it| self.mirror_in((route, it), answer, false))
     }
 
+    pub(crate) fn mirror_at(&self, alias: &str, answer: &Generation) -> Outcome<()> {
+        let Generation { route, input, fields, .. } = answer;
+        let at = |path| move || route.send_at(path, &self.client, input, fields.clone());
+        let because = format!("as {} answers", route.path());
+        require_equal(at(route.path()), at(alias), different_texts, &because).map(drop)
+    }
+
     pub(super) fn mirror_in(&self, way: Way, answer: &Generation, by_chance: bool) -> Outcome<()> {
         let again = |(route, is_streamed): Way| {
             let fields = answer.fields.clone();

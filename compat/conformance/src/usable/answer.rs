@@ -6,7 +6,9 @@
 
 use serde_json::{Value, json};
 
+use super::cuts::{FEWEST_TOKENS, check_ends, check_json};
 use super::template::{OWN_ROLES, names_own_role};
+use super::turns::OTHER_ROLES;
 use crate::fields::Fields;
 use crate::markers;
 use crate::outcome::{CheckError, Outcome};
@@ -14,10 +16,6 @@ use crate::route::{Generation, Route};
 use crate::subject::Subject;
 
 const QUESTIONS: [&str; 3] = ["Say hello.", "Name a river.", "What is snow?"];
-/// The first words of ordinary answers.
-const OPENINGS: [&str; 6] = ["The longest", "Hello there", "I think", "It is", "Here is", "To do"];
-/// No sentence fits in fewer.
-const FEWEST_TOKENS: u64 = 4;
 const TOKENS_ASKED: u64 = 12;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +41,9 @@ pub(super) fn is_usable(subject: &Subject) -> Outcome {
     let ask = |(seed, question)| Route::Chat.send(&subject.client, &chat(question), seeded(seed));
     let answers: Vec<_> = QUESTIONS.into_iter().enumerate().map(ask).collect::<Outcome<_>>()?;
 
+    if subject.defaults.json_schema.0.is_some() {
+        check_json(subject, &answers, tokens)?;
+    }
     let prompt = subject.rendered(&chat(QUESTIONS[0]))?;
     let common = flaw(&answers[0], &prompt).filter(|&first| {
         is_free && answers.iter().all(|answer| flaw(answer, &prompt) == Some(first))
@@ -58,30 +59,16 @@ pub(super) fn is_usable(subject: &Subject) -> Outcome {
         let came = format!("{:?}, and the like for every question; {cause}", answers[0].text);
         return Err(answers[0].exchange.fail(expected, came));
     }
+    if is_free && tokens < FEWEST_TOKENS {
+        return Err(CheckError::Unproved(format!(
+            "maxTokens cuts every answer at {tokens} tokens"
+        )));
+    }
     Ok(format!("{:?} gets {:?}", QUESTIONS[0], answers[0].text))
 }
 
 fn chat(question: &str) -> Value {
     json!({"messages": [{"role": "user", "content": question}]})
-}
-
-fn check_ends(subject: &Subject, limit: Option<u64>) -> Outcome<()> {
-    const CUT: &str = "ordinary answers are cut at once";
-    if let Some(limit) = limit.filter(|&limit| limit < FEWEST_TOKENS) {
-        let source = if subject.max_tokens == Some(limit as usize) { "maxTokens" } else { "-n" };
-        let expected = format!("room for {FEWEST_TOKENS} tokens or more, or a grammar");
-        return Err(CheckError::failure(CUT, expected, format!("{source} {limit}")));
-    }
-    for (stop, opening) in subject.defaults.stop.iter().flat_map(|it| OPENINGS.map(|o| (it, o))) {
-        // Inside a word, a stop cuts some answers and not this opening as such.
-        let mut starts = opening.match_indices(' ').flat_map(|(at, _)| [at, at + 1]).chain([0]);
-        if let Some(start) = starts.find(|&start| opening[start..].starts_with(stop.as_str())) {
-            let expected = format!("an answer that may begin {opening:?}");
-            let came = format!("{:?}, ended by the reverse prompt {stop:?}", &opening[..start]);
-            return Err(CheckError::failure(CUT, expected, came));
-        }
-    }
-    Ok(())
 }
 
 fn flaw(answer: &Generation, prompt: &str) -> Option<Flaw> {
@@ -92,7 +79,7 @@ fn flaw(answer: &Generation, prompt: &str) -> Option<Flaw> {
         |marker: &&str| markers::is_for_a_tokenizer(marker) && prompt.contains(marker);
     if text.is_empty() && answer.reasoning().trim().is_empty() {
         Some(Flaw::Empty)
-    } else if is_heading && OWN_ROLES.contains(&first_word.trim()) {
+    } else if is_heading && [&OWN_ROLES[..], &OTHER_ROLES].concat().contains(&first_word.trim()) {
         Some(Flaw::RoleName)
     } else {
         markers::all_in(text).iter().any(is_of_template).then_some(Flaw::SpecialToken)

@@ -1,32 +1,54 @@
-//! The Anthropic and Responses routes.
+//! The routes that take a conversation, and the other paths of each route.
 
 use serde_json::json;
 
+use super::conversation;
 use crate::fields::Fields;
 use crate::outcome::{CheckError, Outcome};
-use crate::route::Route;
+use crate::route::{Generation, Route};
 use crate::subject::Subject;
 
+const ALIASES: [(Route, &str); 3] = [
+    (Route::Native, "/completions"),
+    (Route::Chat, "/chat/completions"),
+    (Route::Responses, "/responses"),
+];
+
+pub(super) fn chat(subject: &Subject) -> Outcome {
+    conversation::is_read(subject, Route::Chat)?;
+    Ok("reads a whole conversation".into())
+}
+
 pub(super) fn text_only(subject: &Subject, route: Route) -> Outcome {
-    if subject.text_only_routes(Route::Chat).is_empty() {
-        let reason = "only Penstock takes sampler fields there, so no setting is proved on it";
-        return Err(CheckError::Reported(reason.into()));
-    }
+    require_penstock(subject)?;
     let (prompt, piece) = (subject.short_prompt(Route::Chat)?, &subject.plain[0]);
     let fields = subject.neutral().preferring(&[piece.id]);
-    let chat = Route::Chat.generate(&subject.client, &prompt, fields.clone())?;
-    let whole = route.generate(&subject.client, &prompt, fields.clone())?;
-    whole.expect_text(&chat.text)?;
-    route.stream(&subject.client, &prompt, fields)?.expect_text(&chat.text)?;
-    let usage = &whole.exchange.json["usage"];
-    let read = ["input_tokens", "cache_read_input_tokens"].map(|name| usage[name].as_u64());
-    if read.into_iter().flatten().sum::<u64>() != prompt.history.len() as u64 {
-        let expected = format!("a prompt of {} tokens, as a chat has", prompt.history.len());
-        return Err(whole.exchange.fail(expected, usage));
-    }
+    subject.mirror_on(route, &Route::Chat.generate(&subject.client, &prompt, fields)?)?;
     // A forced token would survive any temperature.
-    let drawn =
-        Fields::default().with(json!({"n_predict": subject.room_for(&prompt, 8), "seed": 1}));
-    subject.mirror_on(route, &Route::Chat.generate(&subject.client, &prompt, drawn)?)?;
-    Ok("reads a chat's prompt, and draws what a chat does, streamed or not".into())
+    subject.mirror_on(route, &drawn(subject, Route::Chat)?)?;
+    conversation::is_read(subject, route)?;
+    Ok("reads a whole conversation, and draws what a chat does, streamed or not".into())
+}
+
+pub(super) fn aliases(subject: &Subject) -> Outcome {
+    require_penstock(subject)?;
+    for (route, alias) in ALIASES {
+        let usual = drawn(subject, route)?;
+        subject.mirror_at(alias, &usual)?;
+    }
+    Ok("each route draws alike under its other path".into())
+}
+
+fn drawn(subject: &Subject, route: Route) -> Outcome<Generation> {
+    let prompt = subject.short_prompt(if route == Route::Native { route } else { Route::Chat })?;
+    let fields = json!({"n_predict": subject.room_for(&prompt, 8), "seed": 1});
+    route.generate(&subject.client, &prompt, Fields::default().with(fields))
+}
+
+fn require_penstock(subject: &Subject) -> Outcome<()> {
+    if subject.text_only_routes(Route::Chat).is_empty() {
+        let reason = "only Penstock takes sampler fields on all of these routes";
+        return Err(CheckError::Reported(reason.into()));
+    }
+    Ok(())
 }

@@ -2,9 +2,12 @@
 
 mod answer;
 mod apis;
+mod conversation;
+mod cuts;
 mod encoder;
 mod template;
 mod tokens;
+mod turns;
 
 use penstock_policy::Policy;
 
@@ -24,6 +27,8 @@ pub(crate) fn of_server() -> Vec<Check<'static>> {
         Check::new("template.roles", template::roles).by(Caller::Any),
         Check::new("template.tools", template::tools).by(Caller::Any),
         Check::new("template.tokens", tokens::agree).by(Caller::Any),
+        Check::new("api.chat", apis::chat),
+        Check { alone: true, ..Check::new("api.aliases", apis::aliases) },
         of_api("api.messages", Route::Messages),
         of_api("api.responses", Route::Responses),
     ];

@@ -12,7 +12,7 @@ pub(super) const OWN_ROLES: [&str; 4] = ["assistant", "model", "chatbot", "bot"]
 /// Words that no template has, and what each stands for.
 type Part = (&'static str, &'static str);
 
-const SYSTEM: Part = ("quoinwater", "the system message");
+pub(super) const SYSTEM: Part = ("quoinwater", "the system message");
 pub(super) const QUESTION: Part = ("sluicewright", "an earlier message of the user");
 pub(super) const ANSWER: Part = ("tailracefinch", "an earlier answer of the assistant");
 pub(super) const LAST: Part = ("weirlantern", "the user's last message");

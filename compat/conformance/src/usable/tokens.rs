@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::template::{ANSWER, LAST, between, render, three_turns};
+use super::turns::Turns;
 use crate::fields::Token;
 use crate::markers;
 use crate::outcome::{CheckError, Outcome};
@@ -17,6 +18,7 @@ pub(super) fn agree(subject: &Subject) -> Outcome {
     let (exchange, prompt) = render(subject, &json!({"messages": three_turns()}))?;
     let refusal = |expected: String| exchange.fail(expected, format!("{prompt:?}"));
     let used = Markers::of(subject, &prompt)?;
+    let turns = Turns::of(&prompt);
     if let Some(example) = origin["model_example"].as_str() {
         let own = Markers::of(subject, example)?;
         // A template may well leave out the model's reasoning.
@@ -31,6 +33,11 @@ pub(super) fn agree(subject: &Subject) -> Outcome {
         }
         if let Some(marker) = used.plain.iter().find(|marker| !example.contains(**marker)) {
             return Err(refusal(format!("no {marker}, which is no token of this model")));
+        }
+        let both = turns.as_ref().zip(Turns::of_example(example));
+        if let Some([ours, own]) = both.and_then(|(ours, own)| ours.departure(&own)) {
+            let expected = format!("{own:?} after a turn, as in the model's own template");
+            return Err(exchange.fail(expected, format!("{ours:?}")));
         }
     }
 
@@ -47,6 +54,11 @@ pub(super) fn agree(subject: &Subject) -> Outcome {
     }
     for (text, token) in &closers {
         if ends_an_answer(subject, *token)? {
+            if turns.is_some_and(|turns| turns.is_closed_by(text)) {
+                return Err(refusal(format!(
+                    "a prompt that leaves the answer open, with no {text}"
+                )));
+            }
             return Ok(format!("its turns have the model's tokens, and {text} ends an answer"));
         }
     }

@@ -44,7 +44,8 @@ fn the_packaged_chart_installs_and_serves() {
     service.reaches("Serving");
     assert_eq!(complete(service.endpoint(), &json!({})).unwrap(), REPEATED);
     let image = &service.servers()[0]["spec"]["containers"][0]["image"];
-    assert_eq!(*image, format!("{REGISTRY}/penstock:{VERSION}"));
+    let (tagged, _) = image.as_str().unwrap().split_once("@sha256:").unwrap();
+    assert_eq!(tagged, format!("{REGISTRY}/penstock:{VERSION}"));
 
     for (space, selector) in [
         (&release.home, "--selector=app.kubernetes.io/name=penstock-operator"),

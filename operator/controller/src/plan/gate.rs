@@ -8,7 +8,6 @@ use super::output::{Action, Evidence, Plan, RecordSource};
 use super::state::POLICY_REFUSED;
 use super::text::excerpt;
 use super::{diagnosis, history, target, verdict};
-use crate::names::pod_hash_in;
 use crate::render::{self, Before};
 use crate::revision::{Revision, read_spec};
 use crate::world::{World, named};
@@ -165,10 +164,9 @@ fn conclude(
 /// Only once it is admitted, or the record of a faulty pod would keep a sound one from starting.
 fn keep_record(world: &World, run: &GateRun, plan: &mut Plan) {
     let job = run.job.as_ref().and_then(|name| named(&world.jobs, name));
-    plan.record = job.and_then(|job| jobs::pod_of(world, job)).map(|pod| RecordSource {
-        gate_pod: pod.name_any(),
-        pod_hash: pod_hash_in(&run.revision).into(),
-    });
+    plan.record = job
+        .and_then(|job| jobs::pod_of(world, job))
+        .map(|pod| RecordSource { gate_pod: pod.name_any(), revision: run.revision.clone() });
 }
 
 /// The Job, once a ready pod holds the policy and can be reached.
@@ -181,7 +179,9 @@ fn start(world: &World, wanted: &Revision, name: &str) -> Option<Action> {
         let names = spec.tenants.iter().map(|tenant| &tenant.name);
         let keyed = names.filter(|name| !world.status.tenants_without_keys.contains(name));
         Before {
-            pod_hash: pod_hash_in(&active.revision),
+            revision: &active.revision,
+            has_record: named(&world.config_maps, &world.owner.record_name(&active.revision))
+                .is_some(),
             is_one_model: repository.is_some()
                 && repository == wanted.declared.spec.model.repository(),
             tenants_with_keys: keyed.map(String::as_str).collect(),

@@ -93,8 +93,8 @@ pub fn prune(world: &World, plan: &mut Plan) {
     let revisions = status.promotions.iter().map(|it| &it.revision);
     let revisions = revisions.chain(status.passes.iter().map(|it| &it.revision));
     let revisions = revisions.chain(&status.candidate_revision).map(String::as_str);
-    let records = revisions.chain(world.promoted()).map(pod_hash_in);
-    let records: Vec<_> = records.map(|pod_hash| world.owner.record_name(pod_hash)).collect();
+    let records = revisions.chain(world.promoted()).flat_map(|it| [it, pod_hash_in(it)]);
+    let records: Vec<_> = records.map(|subject| world.owner.record_name(subject)).collect();
     let files = (world.config_maps.iter())
         .filter(|map| map.metadata.name != kept[0] && !records.contains(&map.name_any()));
     plan.actions.extend(files.filter_map(|map| delete(Kind::ConfigMap, map)));

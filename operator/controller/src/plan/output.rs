@@ -68,11 +68,11 @@ pub struct Evidence {
     pub restarted: bool,
 }
 
-/// The gate whose log has the record of some pods.
+/// The gate whose log has the record of a revision.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RecordSource {
     pub gate_pod: String,
-    pub pod_hash: String,
+    pub revision: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,6 +1,6 @@
 //! The Job that runs `penstock conform` against one pod.
 
-use penstock_api::labels;
+use penstock_api::{Compare, labels};
 use serde_json::{Value, json};
 
 use super::child::{Child, Kind, metadata};
@@ -40,7 +40,8 @@ pub fn gate_files(owner: &Owner, revision: &Revision, name: &str) -> Child {
 
 /// What the active revision has, for a candidate to be held to.
 pub struct Before<'a> {
-    pub pod_hash: &'a str,
+    pub revision: &'a str,
+    pub has_record: bool,
     /// Whether the two models are files of one repository.
     pub is_one_model: bool,
     pub tenants_with_keys: Vec<&'a str>,
@@ -64,7 +65,9 @@ pub fn gate_job(
     flag("--device", if spec.gpus().is_some() { "cuda" } else { "cpu" }.into());
     flag("--profile", json!(spec.rollout.profile.unwrap_or_default()));
     flag("--summary-file", SUMMARY_FILE.into());
-    let compare = before.map(|_| spec.rollout.compare.clone()).unwrap_or_default();
+    // An image too old to know these flags has made no record.
+    let has_record = before.is_some_and(|it| it.has_record);
+    let compare = if has_record { spec.rollout.compare.clone() } else { Compare::default() };
     if let Some(expect) = compare.expect {
         flag("--expect", json!(expect));
     }
@@ -81,9 +84,9 @@ pub fn gate_job(
         variable("PENSTOCK_STATUS_FILE", SUMMARY_FILE),
         variable("PENSTOCK_RECORD", "-"),
     ];
-    if let Some(Before { pod_hash, is_one_model, tenants_with_keys }) = before {
+    if let Some(Before { revision, is_one_model, tenants_with_keys, .. }) = before {
         env.extend([
-            variable("PENSTOCK_BASELINE", &record::mount(owner, pod_hash, &mut volumes)),
+            variable("PENSTOCK_BASELINE", &record::mount(owner, revision, &mut volumes)),
             variable("PENSTOCK_SAME_MODEL", &is_one_model.to_string()),
             variable("PENSTOCK_TENANTS_WITH_KEYS", &tenants_with_keys.join(",")),
         ]);

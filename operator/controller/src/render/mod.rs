@@ -18,6 +18,6 @@ pub use objects::{
     budget, deployment, gateway_budget, keys, selector, service, stored_template, url,
 };
 pub use pod::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_ADMIN_KEY, PORT};
-pub use record::record;
+pub use record::records;
 pub use server::server_pod;
 pub use source::{cache_claim, declared_form};

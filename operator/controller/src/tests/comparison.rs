@@ -30,7 +30,8 @@ fn end_gate(sim: &mut Sim, code: i32, status: &Value) {
 }
 
 fn has_record(sim: &Sim, revision: &str) -> bool {
-    named(&sim.world.config_maps, &sim.world.owner.record_name(pod_hash_in(revision))).is_some()
+    let exists = |it| named(&sim.world.config_maps, &sim.world.owner.record_name(it)).is_some();
+    exists(revision) && exists(pod_hash_in(revision))
 }
 
 #[test]
@@ -44,9 +45,20 @@ fn a_gate_gets_the_active_revisions_record_and_the_owners_bounds() {
 
     let record = sim.world.owner.record_name(pod_hash_in(&sim.wanted()));
     assert!(json!(sim.last_server()).to_string().contains(&record));
+    // The same pods serve another policy, and then the first again.
+    for sampling in [json!({"topK": 5}), Value::Null] {
+        sim.edit(&json!({"sampling": sampling}));
+        sim.settle();
+    }
+    let record = sim.world.owner.record_name(&sim.wanted());
     let next = gating(&mut sim, &json!({"model": {"uri": "hf://owner/other"}}));
     assert!(json!(next).to_string().contains(&record));
     assert!(arguments(&next).join(" ").contains("--expect Similar --max-divergence 0.2"));
+    sim.settle();
+
+    sim.world.config_maps.clear();
+    let unrecorded = gating(&mut sim, &json!({"sampling": {"topK": 6}}));
+    assert!(!arguments(&unrecorded).join(" ").contains("--expect"));
 }
 
 #[test]

@@ -75,8 +75,8 @@ fn old_pods_leave_the_service_after_new_ones_join_and_are_then_pruned() {
     sim.settle();
     assert_eq!(
         (sim.world.jobs.len(), sim.world.config_maps.len()),
-        (1, 3),
-        "its files, and two records"
+        (1, 5),
+        "its files, and two records with their copies"
     );
 }
 

@@ -149,8 +149,9 @@ impl Sim {
         let refusal = self.world.refusal.take();
         let is_news = plan.status != self.world.status;
         assert!(is_news || plan.events.is_empty(), "an event without a transition");
-        let record = plan.record.map(|it| render::record(&self.world.owner, &it.pod_hash, "{}"));
-        for action in record.map(Action::Apply).iter().chain(&plan.actions).filter(|_| lands()) {
+        let record = plan.record.map(|it| render::records(&self.world.owner, &it.revision, "{}"));
+        let record: Vec<_> = record.into_iter().flatten().map(Action::Apply).collect();
+        for action in record.iter().chain(&plan.actions).filter(|_| lands()) {
             self.perform(action);
             self.assert_only_admitted_revisions_serve();
         }

@@ -35,6 +35,12 @@ fn deliver(Options { gate: flags, .. }: &Options, report: Result<Report>) -> Res
     let report = report.unwrap_or_else(|error| Report::inconclusive(format!("{error:#}")));
     let record_file = flags.record_file.clone().filter(|path| path != Path::new("-"));
     let printed = report.record.as_deref().filter(|_| record_file.is_none());
+    // Or the next run would take what failed for its baseline.
+    let real = |path: &Path| path.canonicalize().ok();
+    let baseline = flags.baseline.as_ref().and_then(|path| real(path.as_ref()));
+    let has_passed = report.verdict() == Verdict::Pass;
+    let record_file =
+        record_file.filter(|it| has_passed || baseline.is_none() || real(it) != baseline);
     // Not `super::print`: a closed pipe must not turn the verdict into a pass.
     let _ = write!(std::io::stdout(), "{}{report}", printed.unwrap_or_default());
     for (flag, path, text) in [

@@ -3,7 +3,6 @@
 use penstock_testkit::{Encoding, TinyModel};
 use serde_json::{Value, json};
 
-use crate::support::replies::each;
 use crate::support::{COUNTING, Copier, Server, assert_mentions, keys, merged, penstock, text};
 
 const TEXT: &str = "/v1/completions";
@@ -57,7 +56,13 @@ fn an_echo_has_openais_shape_streamed_or_not() {
     for max_tokens in [0, 3] {
         let body = merged(&body, &json!({"max_tokens": max_tokens, "return_progress": true}));
         let (whole, frames) = (choice(&server, &body), server.stream(TEXT, &body).frames());
-        let parts = |pointer: &str| each(&frames.clone().into(), &format!("/choices/0{pointer}"));
+        let parts = |pointer: &str| -> Value {
+            frames
+                .iter()
+                .filter_map(|frame| frame["choices"][0].pointer(pointer))
+                .cloned()
+                .collect()
+        };
         let text: String = list(&parts("/text")).iter().filter_map(Value::as_str).collect();
         assert_eq!(whole["text"], text);
         for name in ["tokens", "token_logprobs", "top_logprobs", "text_offset"] {

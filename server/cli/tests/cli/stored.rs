@@ -8,10 +8,11 @@ use penstock_engine::{CompiledSettings, Engine, EngineConfig, Event, Generate, R
 use penstock_http::HandoffFrame;
 use penstock_model::Model;
 use penstock_policy::Policy;
+use penstock_testkit::{Encoding, TinyModel};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{COUNTING, Copier, output, penstock, text};
+use crate::support::{COUNTING, Copier, Server, assert_mentions, output, penstock, text};
 
 fn stored(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../compat/stored").join(name)
@@ -83,4 +84,14 @@ fn a_cached_model_is_found_with_no_network() {
     let mut pull = penstock(&["pull", "http://127.0.0.1:18080/model.gguf", "--offline"]);
     pull.env("HF_HOME", stored("cache"));
     assert_eq!(fs::read_to_string(output(pull, "").trim_end()).unwrap(), "the model's bytes\n");
+}
+
+#[test]
+fn a_record_is_a_baseline() {
+    let model = TinyModel::random(1).temp_gguf(Encoding::F32);
+    let server = Server::start(penstock(&["serve", "-m", text(&model), "-t", "1"]));
+    let url = format!("http://{}", server.address);
+    let mut compare = penstock(&["compare", "--url", &url, "--max-divergence", "0.00001"]);
+    compare.arg("--baseline").arg(stored("record.json"));
+    assert_mentions(&output(compare, ""), "at 100.0% of 4 tokens");
 }

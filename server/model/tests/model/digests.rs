@@ -33,6 +33,9 @@ fn every_part_of_a_split_file_and_a_folders_settings_count() {
 
     let folder = TinyModel::random(1).temp_folder(Encoding::F32);
     let (before, config) = (of(&folder).weights, folder.path().join("config.json"));
+    std::fs::write(folder.path().join("eval_results.json"), "{}").unwrap();
+    std::fs::write(folder.path().join("tokenizer_config.json"), "{}").unwrap();
+    assert_eq!(before, of(&folder).weights);
     std::fs::write(&config, std::fs::read_to_string(&config).unwrap() + "\n").unwrap();
     assert_ne!(before, of(&folder).weights);
 }

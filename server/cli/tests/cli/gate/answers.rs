@@ -50,6 +50,38 @@ fn a_template_that_does_not_open_the_answer_fails() {
 }
 
 #[test]
+fn a_template_that_garbles_the_models_turns_fails_and_one_that_adds_to_them_passes() {
+    let gate = |old: &str, new: &str| {
+        assert_mentions(vocabulary::CHAT_TEMPLATE, old);
+        with_template(&vocabulary::CHAT_TEMPLATE.replace(old, new))
+            .gate_lying(&["template"], |_| {})
+    };
+    for (old, new) in [
+        ("message['role']", "''"),
+        ("message['role']", "'user'"),
+        ("message['role']", "('user' if message.role == 'assistant' else 'assistant')"),
+        ("message['content']", "message | string"),
+        (r"\n", r"\\n"),
+    ] {
+        assert_fails(gate(old, new), "template.tokens", "after a turn, as in the model's own");
+    }
+    let closed = gate(r"assistant\n", r"assistant\n<|im_end|>\n");
+    assert_fails(closed, "template.tokens", "leaves the answer open");
+    gate("{% for", "<|im_start|>system\nSay [UNKNOWN] or <yes|no>.<|im_end|>\n{% for").exits(0);
+    gate("message['content']", "message['content'] + ' (Be brief with the user.)'").exits(0);
+}
+
+#[test]
+fn a_schema_that_no_answer_can_complete_fails() {
+    let schema = "jsonSchema: {const: {answer: yes}}";
+    let short = format!("sampling: {{{schema}}}");
+    let short = Service::with_flags(small_model(256), &short, &["-n", "1"]);
+    assert_fails(short.gate_lying(&["answer"], |_| {}), "answer", "a limit of 1 tokens");
+    let stopped = Service::new(&format!("{{sampling: {{{schema}}}, reversePrompts: ['{{']}}"));
+    assert_fails(stopped.gate_lying(&["answer"], |_| {}), "answer", "a reverse prompt such as");
+}
+
+#[test]
 fn a_template_that_drops_a_tools_result_fails() {
     let template = FAMILIES[1].template.replace("in messages", "in messages if m.role != 'tool'");
     let run = with_template(&template).gate_lying(&["template"], |_| {});
@@ -80,6 +112,7 @@ fn a_limit_or_reverse_prompts_that_cut_every_answer_fail() {
     assert_fails(short.gate(), "answer", "came -n 1");
     for (policy, check, cause) in [
         ("reversePrompts: [The, Hello, I]", "answer", r#"the reverse prompt "The""#),
+        ("reversePrompts: [e]", "answer", r#""Th", ended by"#),
         ("tenants: [{name: a}, {name: b, reversePrompts: [' ']}]", "tenants.b.answer", r#"" ""#),
         ("tenants: [{name: a, limits: {maxTokens: 1}}]", "tenants.a.answer", "maxTokens 1"),
     ] {

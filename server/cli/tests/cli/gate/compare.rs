@@ -87,7 +87,7 @@ fn the_owner_decides_otherwise() {
     let other = model(2, Encoding::F32);
     let server = serve(&other, &[]);
     let run = |args: &[&str]| compare(&server, text(&baseline), args);
-    assert_mentions(&run(&["--same-model"]).0.exits(1).summary, "only the model's file differs");
+    assert_mentions(&run(&["--same-model"]).0.exits(1).summary, "another file of the same model");
     run(&["--same-model", "--expect", "any"]).0.exits(0);
     let (similar, figures) = run(&["--expect", "similar"]);
     assert_mentions(&similar.exits(1).summary, "at most 0.05");
@@ -132,12 +132,25 @@ fn another_pooling_is_not_similar_and_a_reranker_keeps_its_order() {
     let (run, _) = compare(&embedder(&["--pooling", "cls"]), text(&baseline), &[]);
     assert_mentions(&run.exits(1).summary, "a mean cosine of at least 0.99");
 
+    let (run, _) = compare(&embedder(&["--embd-normalize", "0"]), text(&baseline), &[]);
+    assert_mentions(&run.exits(1).summary, "vectors of the same length");
+
     let ranker = serve(&encoder(), &["--rerank"]);
     let mut changed: Value =
         serde_json::from_slice(&std::fs::read(record(&ranker)).unwrap()).unwrap();
     changed["searches"][0]["documents"].as_array_mut().unwrap().reverse();
     let (run, _) = compare(&ranker, text(&file(changed.to_string())), &["--expect", "similar"]);
     assert_mentions(&run.exits(1).summary, "scores in the same order");
+}
+
+#[test]
+fn a_decoder_that_stops_embedding_fails_and_its_baseline_stays() {
+    let own = model(1, Encoding::Q8_0);
+    let baseline = record(&serve(&own, &["--embedding", "--pooling", "last"]));
+    for _ in 0..2 {
+        let (run, _) = compare(&serve(&own, &[]), text(&baseline), &["--record", text(&baseline)]);
+        assert_mentions(&run.exits(1).summary, "a server that can still embed");
+    }
 }
 
 #[test]

@@ -77,13 +77,40 @@ fn a_lock_and_a_limit_that_are_lost_on_one_route_streamed_or_not_fail() {
 #[test]
 fn a_temperature_that_one_api_forces_fails_with_no_policy_at_all() {
     let service = Service::new("{}");
-    for (route, check) in [("/v1/messages", "api.messages"), ("/v1/responses", "api.responses")] {
-        let run = service.gate_lying(&[], move |request| {
-            if request.path == route {
+    for (route, check) in [
+        ("/v1/messages", "api.messages"),
+        ("responses", "api.responses"),
+        ("/completions", "api.aliases"),
+        ("/chat/completions", "api.aliases"),
+        ("/responses", "api.aliases"),
+    ] {
+        let run = service.gate_lying(&["api"], move |request| {
+            if request.path == route || !route.contains('/') && request.path.ends_with(route) {
                 request.body.insert("temperature".into(), 50.into());
             }
         });
         assert_eq!(run.exits(1).named("failed"), [check]);
+    }
+}
+
+#[test]
+fn a_route_that_drops_part_of_a_conversation_fails() {
+    let service = Service::of(super::small_model(1024), "{}");
+    service.gate_lying(&["api"], |_| {}).leaves_nothing_unproved();
+    for (route, check, system, turns) in [
+        ("/v1/chat/completions", "api.chat", "tools", "messages"),
+        ("/v1/messages", "api.messages", "system", "messages"),
+        ("/v1/responses", "api.responses", "instructions", "input"),
+    ] {
+        for field in [system, "tools", turns] {
+            let run =
+                service.gate_lying(&[check], move |request| match request.body.get_mut(field) {
+                    _ if request.path != route => {}
+                    Some(Value::Array(all)) if field == turns => drop(all.drain(..all.len() - 1)),
+                    _ => drop(request.body.shift_remove(field)),
+                });
+            assert_mentions(&run.exits(1).summary, "with the system message, its earlier turns");
+        }
     }
 }
 
