@@ -48,6 +48,7 @@ pub(super) fn roles(subject: &Subject) -> Outcome {
             exchange.fail("the system message in a turn of its own, as the model has it", came)
         );
     }
+    carries_as_written(subject)?;
     let conversation = json!({"messages": three_turns()});
     let (exchange, prompt) = carries(subject, &conversation, &[LAST, QUESTION, ANSWER])?;
 
@@ -62,6 +63,17 @@ pub(super) fn roles(subject: &Subject) -> Outcome {
         return Err(exchange.fail(expected, came));
     }
     Ok("the prompt has each role's text in order, and opens the answer".into())
+}
+
+/// Neither escaped, cut nor repeated.
+fn carries_as_written(subject: &Subject) -> Outcome<()> {
+    let text = format!("If a < b & \"c\" isn't é,\nthen{} Why?", " go on,".repeat(200));
+    let (exchange, prompt) =
+        render(subject, &json!({"messages": [{"role": "user", "content": text}]}))?;
+    match prompt.matches(&text).count() {
+        1 => Ok(()),
+        _ => Err(exchange.fail("the user's text once, as it was written", format!("{prompt:?}"))),
+    }
 }
 
 pub(super) fn names_own_role(text: &str) -> bool {

@@ -4,8 +4,8 @@ use super::template::{ANSWER, LAST, OWN_ROLES, QUESTION, between};
 use crate::markers;
 
 pub(super) const OTHER_ROLES: [&str; 2] = ["user", "system"];
-/// Signs of a template that prints its own source, or a whole message for its text.
-const STRAY: [&str; 3] = [r"\n", "'content'", r#""content""#];
+/// A line break that was quoted once too often.
+const STRAY: &str = r"\n";
 
 /// What follows each of three turns: the user's, the assistant's and the user's.
 pub(super) struct Turns<'a>([&'a str; 3]);
@@ -28,7 +28,7 @@ impl<'a> Turns<'a> {
         let departs = |[ours, own]: &[&str; 2]| {
             let mut signs = signs_in(ours).into_iter();
             !signs_in(own).iter().all(|needed| signs.any(|sign| sign == *needed))
-                || STRAY.iter().any(|text| ours.contains(text) && !own.contains(text))
+                || ours.contains(STRAY) && !own.contains(STRAY)
         };
         self.0.into_iter().zip(own.0).map(Into::into).find(departs)
     }

@@ -60,10 +60,17 @@ fn a_template_that_garbles_the_models_turns_fails_and_one_that_adds_to_them_pass
         ("message['role']", "''"),
         ("message['role']", "'user'"),
         ("message['role']", "('user' if message.role == 'assistant' else 'assistant')"),
-        ("message['content']", "message | string"),
         (r"\n", r"\\n"),
     ] {
         assert_fails(gate(old, new), "template.tokens", "after a turn, as in the model's own");
+    }
+    for bent in [
+        "message | string",
+        "(message.content | e)",
+        "message.content[:999]",
+        "message.content * 2",
+    ] {
+        assert_fails(gate("message['content']", bent), "template.roles", "once, as it was written");
     }
     let closed = gate(r"assistant\n", r"assistant\n<|im_end|>\n");
     assert_fails(closed, "template.tokens", "leaves the answer open");
