@@ -23,7 +23,7 @@ transcript() {
     "kubectl patch psvc chat --type=merge -p '{\"spec\": {\"model\": {\"quantize\": \"Q4_0\"}}}'"
   kubectl wait psvc chat --for=condition=Stalled --timeout=10m >/dev/null
   show "The gate compares the new pod's output with the old revision's, and stops the rollout." \
-    "kubectl penstock report chat | grep -A 10 '^failed'"
+    "kubectl penstock report chat | grep -A 9 '^failed'"
   show "The old revision serves on." \
     "kubectl penstock chat chat --url \$URL --max-tokens 7 -p 'What is the capital of France?'"
 }
