@@ -16,6 +16,7 @@ pub mod manifest;
 mod markers;
 mod outcome;
 mod owner;
+mod owner_input;
 mod plan;
 mod pooled;
 mod probes;

@@ -1,13 +1,13 @@
 //! The checks that a service's owner wrote.
 
 use penstock_policy::{OwnerCheck, Policy, Stage};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::callers::Caller;
 use crate::fields::Fields;
 use crate::outcome::{CheckError, Outcome, excerpt};
+use crate::owner_input::{input, last_text};
 use crate::plan::Check;
-use crate::route::Route;
 use crate::subject::Subject;
 
 const DEFAULT_MAX_TOKENS: u32 = 32;
@@ -27,19 +27,6 @@ pub(crate) fn check<'a>(index: usize, check: &'a OwnerCheck, policy: &Policy) ->
         }
     };
     Check { alone: true, ..Check::new(name, |subject| run(subject, check)).by(caller) }
-}
-
-/// The route that takes it, and the fields that carry its prompt.
-pub(crate) fn input(check: &OwnerCheck) -> (Route, Value) {
-    match &check.messages {
-        Some(messages) => (Route::Chat, json!({"messages": messages})),
-        None => (Route::Native, json!({"prompt": check.prompt})),
-    }
-}
-
-pub(crate) fn last_text(check: &OwnerCheck) -> &str {
-    let last = check.messages.iter().flatten().last().map(|message| message.content.as_str());
-    check.prompt.as_deref().or(last).unwrap_or_default()
 }
 
 /// Greedy, under the caller's own penalties, biases, grammar, reverse prompts and locks.

@@ -12,7 +12,7 @@ use crate::fields::{Fields, Token};
 use crate::outcome::{CheckError, Outcome, excerpt};
 use crate::route::{Route, one_message};
 use crate::subject::{Subject, Task};
-use crate::{owner, pooled};
+use crate::{owner_input, pooled};
 
 /// The baseline's likeliest tokens, over which a divergence is taken.
 const TOP: usize = 64;
@@ -53,7 +53,7 @@ impl Subject {
             texts.extend(scored.into_iter().flatten());
         }
         if self.does(Task::Embed) {
-            let owners = checks.iter().take(OWNERS_EMBEDDINGS).map(owner::last_text);
+            let owners = checks.iter().take(OWNERS_EMBEDDINGS).map(owner_input::last_text);
             let owners = owners.map(|text| &text[..text.floor_char_boundary(LONGEST_EMBEDDED)]);
             let given: Vec<_> = SENTENCES.into_iter().chain(owners).collect();
             let vectors = given.iter().zip(pooled::embed(&self.client, &given)?.1);
@@ -161,7 +161,7 @@ fn drafts(checks: &[OwnerCheck]) -> Vec<Draft> {
         .map(|(name, question, answer)| built_in(name, Route::Chat, one_message(question), answer));
     let most_tokens = (OWNERS_TOKENS / checks.len().max(1)).min(LONGEST_TEXT);
     let owners = checks.iter().enumerate().map(|(index, check)| {
-        let (route, input) = owner::input(check);
+        let (route, input) = owner_input::input(check);
         Draft {
             most_tokens,
             ..built_in(&format!("checks[{index}]"), route, input, &check.contains)
