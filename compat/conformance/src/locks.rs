@@ -28,7 +28,10 @@ impl Subject {
 
     /// The request as the locks are meant to leave it.
     pub fn with_held_values(&self, fields: Fields) -> Fields {
-        self.held().fold(fields, |fields, parameter| match self.default_of(parameter) {
+        // A locked grammar or schema drops a request's stop strings too.
+        let holds_answer = self.holds("grammar") && self.defaults.is_constrained();
+        let stop = Parameter::by_field("stop").filter(|_| holds_answer);
+        self.held().chain(stop).fold(fields, |fields, parameter| match self.default_of(parameter) {
             Value::Null => fields.without(parameter.field),
             Value::Array(stops) if parameter.field == "stop" && stops.is_empty() => {
                 fields.set("stop", [NEVER])

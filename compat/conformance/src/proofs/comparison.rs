@@ -114,7 +114,14 @@ impl Comparison<'_> {
             draw::parting(&ours.draws, &theirs.draws, TOLERANCE)?;
         }
         draw::difference(&ours.draws, &theirs.draws, TOLERANCE)
-            .or_else(|| mirror::different_texts(ours, theirs))
+            .or_else(|| self.different_texts(ours, theirs))
+    }
+
+    /// A chat drops the space after a reasoning block, which a locked answer does not have.
+    pub fn different_texts(&self, ours: &Generation, theirs: &Generation) -> Option<[String; 2]> {
+        let is_alike =
+            self.route == Route::Chat && ours.text.trim_start() == theirs.text.trim_start();
+        mirror::different_texts(ours, theirs).filter(|_| !is_alike)
     }
 }
 

@@ -31,7 +31,7 @@ impl Comparison<'_> {
         let seeded = |seed: u32| evidence.fields.clone().set("seed", seed);
         for rival in &rivals {
             let other = self.ask_stating(&evidence.fields, (field, rival))?;
-            if own.text != other.text {
+            if self.different_texts(&own, &other).is_some() {
                 return found(evidence.fields.clone(), rival);
             }
             let first = own.draws.first().zip(other.draws.first()).filter(|_| has_seed);
@@ -52,7 +52,7 @@ impl Comparison<'_> {
     }
 
     fn tells(&self, fields: &Fields, rival: (&str, &Value)) -> Outcome<bool> {
-        Ok(self.ask(fields)?.text != self.ask_stating(fields, rival)?.text)
+        Ok(self.different_texts(&self.ask(fields)?, &self.ask_stating(fields, rival)?).is_some())
     }
 }
 

@@ -56,14 +56,22 @@ pub(super) fn check_ends(subject: &Subject, limit: Option<u64>) -> Outcome<()> {
 /// A schema says what a whole answer is. A long one may well pass any limit, so only what ends every
 /// answer at once counts: a tiny limit, or a reverse prompt of punctuation.
 pub(super) fn check_json(subject: &Subject, answers: &[Generation], tokens: u64) -> Outcome<()> {
-    let mut stops = subject.defaults.stop.iter();
-    let stop = stops.find(|stop| !stop.contains(char::is_alphanumeric));
     let cause = |answer: &Generation| {
         serde_json::from_str::<Value>(&answer.text).err()?;
         if answer.exchange.json["choices"][0]["finish_reason"] == "length" {
             return (tokens < FEWEST_TOKENS).then(|| format!("a limit of {tokens} tokens"));
         }
-        stop.map(|stop| format!("a reverse prompt such as {stop:?}"))
+        // Space before the JSON has begun is the model's own whim.
+        let can_cut = |stop: &&String| {
+            !stop.contains(char::is_alphanumeric)
+                && !(stop.trim().is_empty() && answer.text.trim().is_empty())
+        };
+        subject
+            .defaults
+            .stop
+            .iter()
+            .find(can_cut)
+            .map(|stop| format!("a reverse prompt such as {stop:?}"))
     };
     let Some(causes) = answers.iter().map(cause).collect::<Option<Vec<_>>>() else { return Ok(()) };
     let came =
