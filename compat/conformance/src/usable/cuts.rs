@@ -63,8 +63,8 @@ pub(super) fn check_json(subject: &Subject, answers: &[Generation], tokens: u64)
         }
         // Space before the JSON has begun is the model's own whim.
         let can_cut = |stop: &&String| {
-            !stop.contains(char::is_alphanumeric)
-                && !(stop.trim().is_empty() && answer.text.trim().is_empty())
+            let is_whim = stop.trim().is_empty() && answer.text.trim().is_empty();
+            !is_whim && !stop.contains(char::is_alphanumeric)
         };
         subject
             .defaults
