@@ -17,6 +17,8 @@ pub struct HubOptions {
     pub summary_file: Option<String>,
     pub progress_address: Option<std::net::SocketAddr>,
     pub serve_args: Option<Vec<String>>,
+    pub serve_memory: Option<usize>,
+    pub tenants_with_keys: Option<Vec<String>>,
     /// For the first of the draft model, the adapters and the control vectors.
     pub pins: Vec<String>,
 }

@@ -1,14 +1,17 @@
 //! The `penstock` binary. Linked as `llama-server`, it is `penstock serve`.
 
 mod args;
+mod cache_size;
 mod commands;
 mod device;
 mod hub;
 mod log;
 mod memory;
 mod placement;
+mod preflight;
 mod self_check;
 mod setup;
+mod source_watch;
 mod text_file;
 
 use std::path::Path;

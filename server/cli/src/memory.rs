@@ -19,6 +19,8 @@ pub struct FitOptions {
     pub is_off: bool,
     pub margin_mebibytes: Option<usize>,
     pub least_context: Option<usize>,
+    /// The memory of a server elsewhere, in place of this machine's.
+    pub planned_limit: Option<usize>,
 }
 
 impl FitOptions {
@@ -30,7 +32,8 @@ impl FitOptions {
         wanted: usize,
     ) -> Result<usize> {
         let limited = |needs| {
-            let free = Footprint::free(needs).or_else(|| limit(Path::new("/")));
+            let free =
+                Footprint::free(needs).or(self.planned_limit).or_else(|| limit(Path::new("/")));
             Some((free.filter(|_| !self.is_off)?, needs))
         };
         let tightest = needs.iter().filter_map(limited);
@@ -46,7 +49,7 @@ impl FitOptions {
         room.min().filter(|_| !self.is_off)
     }
 
-    fn margin(&self, needs: &Footprint) -> usize {
+    pub fn margin(&self, needs: &Footprint) -> usize {
         let margin = self.margin_mebibytes.map(|count| count.saturating_mul(MEBIBYTE));
         margin.unwrap_or(LEAST_MARGIN + needs.weights / 32).saturating_add(needs.work)
     }

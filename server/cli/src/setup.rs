@@ -10,8 +10,8 @@ use penstock_model::{ChatTemplate, Model};
 use penstock_policy::{FlagReader, Mode, Policy, SamplingLayer, ServerLayers, Settings};
 
 use crate::args::{Options, SpeculationOptions};
+use crate::cache_size;
 use crate::hub::HubOptions;
-use crate::memory::CONTEXT_GRAIN;
 
 const DEFAULT_BATCH: usize = 2048;
 
@@ -33,6 +33,12 @@ pub struct Loaded {
 
 impl Checked {
     pub fn new(options: &Options, mode: Mode) -> Result<Self> {
+        let checked = Self::on_the_cpu(options, mode)?;
+        Ok(Self { device: options.device.open()?, ..checked })
+    }
+
+    /// As if no flag named a device.
+    pub fn on_the_cpu(options: &Options, mode: Mode) -> Result<Self> {
         let mut flags = FlagReader::new(mode).escapes(options.escape.unwrap_or(true));
         for (name, value) in &options.sampler_flags {
             flags.set(name, value)?;
@@ -41,12 +47,27 @@ impl Checked {
         let (policy, flags) = (policy.unwrap_or_default(), flags.finish());
         penstock_sampling::check_grammar(&Settings::resolve(mode, [&policy.layer(), &flags])?)?;
         options.embeddings.check(options.is_linked)?;
+        cache_size::check(options)?;
         let source = model_source(options)?;
-        Ok(Self { source, mode, device: options.device.open()?, policy, flags })
+        Ok(Self { source, mode, device: None, policy, flags })
     }
 
     /// Fetches the model if need be, and starts the engine on it.
     pub fn load(&self, options: &Options) -> Result<Loaded> {
+        let (model, settings, layers) = self.open(options)?;
+        let mut config = self.engine_config(options, &model)?;
+        let (needs, trained) = (config.footprints(&model)?, model.info().training_context);
+        let size = cache_size::choose(options, config.slots.get(), &needs, trained)?;
+        config.context_size = NonZeroUsize::new(size.context);
+        config.kv_tokens = NonZeroUsize::new(size.tokens);
+        let engine = options.placement.around(|| Ok(Engine::start(&model, config)?))?;
+        engine.adapters().set(&layers.adapters)?;
+        engine.adapters().check(&settings.lora)?;
+        Ok(Loaded { model, engine, settings, layers })
+    }
+
+    /// Fetches the model if need be, and reads all of it but its weights.
+    pub fn open(&self, options: &Options) -> Result<(Model, Settings, ServerLayers)> {
         let mut reading = options.reading.clone();
         reading.adapters = options.adapters.locate(&options.hub)?;
         reading.steering = options.adapters.steering(&options.hub)?;
@@ -56,14 +77,11 @@ impl Checked {
             Settings::resolve(self.mode, [&suggested, &self.policy.layer(), &self.flags])?;
         let adapters = options.adapters.uses();
         let layers = ServerLayers { model: suggested, flags: self.flags.clone(), adapters };
-        let config = self.engine_config(options, &model)?;
-        let engine = options.placement.around(|| Ok(Engine::start(&model, config)?))?;
-        engine.adapters().set(&layers.adapters)?;
-        engine.adapters().check(&settings.lora)?;
-        Ok(Loaded { model, engine, settings, layers })
+        Ok((model, settings, layers))
     }
 
-    fn engine_config(&self, options: &Options, model: &Model) -> Result<EngineConfig> {
+    /// With the KV cache's size left open.
+    pub fn engine_config(&self, options: &Options, model: &Model) -> Result<EngineConfig> {
         let mut config = EngineConfig::default();
         if self.device.is_some() {
             options.device.check_layers(model.graph().attention_layers().count())?;
@@ -90,32 +108,15 @@ impl Checked {
             &mut config.slots,
             if self.mode == Mode::Offline { Some(1) } else { options.slots },
         );
-
-        let is_shared = options.kv_unified.unwrap_or(options.slots.is_none());
-        let shares = if is_shared { 1 } else { config.slots.get() };
-        let (needs, trained) = (config.footprints(model)?, model.info().training_context);
-        let mut total = options.fit.tokens(&needs, options.context, trained)?;
-        // A GPU's free memory is otherwise idle, so there each slot gets up to a whole context.
-        if let (None, Some(room)) = (options.context, options.fit.room_on_gpus(&needs)) {
-            let whole = trained.next_multiple_of(CONTEXT_GRAIN).saturating_mul(config.slots.get());
-            let total_on_gpus = room.min(whole);
-            total = total.max(total_on_gpus - total_on_gpus % (shares * CONTEXT_GRAIN));
-        }
-        let each = (total.next_multiple_of(CONTEXT_GRAIN) / shares).max(1);
-        let each = each.next_multiple_of(CONTEXT_GRAIN);
-        config.context_size = NonZeroUsize::new(each);
-        config.kv_tokens = NonZeroUsize::new(each * shares);
         Ok(config)
     }
 }
 
-impl Loaded {
-    pub fn chat_template(&self, options: &Options) -> Result<ChatTemplate> {
-        match &options.chat_template {
-            Some(source) => ChatTemplate::new(source, &self.model.tokenizer())
-                .context("--chat-template or --chat-template-file"),
-            None => self.model.chat_template().context("give a template with --chat-template-file"),
-        }
+pub fn chat_template(model: &Model, options: &Options) -> Result<ChatTemplate> {
+    match &options.chat_template {
+        Some(source) => ChatTemplate::new(source, &model.tokenizer())
+            .context("--chat-template or --chat-template-file"),
+        None => model.chat_template().context("give a template with --chat-template-file"),
     }
 }
 

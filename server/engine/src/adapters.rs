@@ -14,7 +14,7 @@ pub struct Adapters(Arc<RwLock<Vec<f32>>>);
 
 impl Adapters {
     /// All start at 1.
-    pub(crate) fn new(count: usize) -> Self {
+    pub fn new(count: usize) -> Self {
         Self(Arc::new(RwLock::new(vec![1.0; count])))
     }
 

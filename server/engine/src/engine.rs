@@ -227,7 +227,8 @@ fn row_cost(model: &Model) -> RowCost {
     RowCost { positions_per_row: model.info().parameters as f64 / (8 * dimensions) as f64 }
 }
 
-fn vocabulary(tokenizer: Arc<Tokenizer>) -> Result<Vocabulary, SamplingError> {
+/// What the samplers need to know of a tokenizer.
+pub fn vocabulary(tokenizer: Arc<Tokenizer>) -> Result<Vocabulary, SamplingError> {
     let ids = 0..tokenizer.vocabulary_size() as u32;
     let data = VocabularyData {
         pieces: ids.clone().map(|id| tokenizer.token_bytes(id).to_vec()).collect(),

@@ -36,7 +36,7 @@ pub use adapters::Adapters;
 pub use channel::Events;
 pub use config::{EngineConfig, Footprint, WakeHook};
 pub use embedding::Normalization;
-pub use engine::Engine;
+pub use engine::{Engine, vocabulary};
 pub use error::{EngineError, RequestError};
 pub use event::{Event, FinishReason, Finished, Timings, Token};
 pub use penstock_backend::{BackendInfo, Device, DeviceMemory, KvType};
@@ -44,6 +44,7 @@ pub use penstock_cpu::Isa;
 pub use penstock_model::Pooling;
 pub use penstock_sampling::{
     CompiledSettings, Probabilities, ProbabilityScale, Sampler, SamplerFrame, SamplingError, Score,
+    Vocabulary,
 };
 pub use prepare::EngineInfo;
 pub use request::{Generate, Meter, Prompt, Request, Work};

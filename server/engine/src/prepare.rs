@@ -44,6 +44,11 @@ pub struct Carried {
 }
 
 impl EngineInfo {
+    /// The tokens that all sequences together may hold.
+    pub fn kv_tokens(&self) -> usize {
+        self.backend.kv.blocks * penstock_backend::KV_BLOCK_TOKENS
+    }
+
     /// What the request's answers share: above all, its unread events.
     pub(crate) fn shared_bytes(&self, request: &Request) -> usize {
         let mut lengths: Vec<_> = request.prompts.iter().map(|it| it.tokens.len()).collect();

@@ -111,6 +111,11 @@ impl Choice {
         Ok(files)
     }
 
+    /// Whether it takes this file, be it not a shard.
+    pub fn has(&self, name: &str) -> bool {
+        self.files.iter().any(|file| file == name)
+    }
+
     /// The path to open, where `folder` holds the files.
     pub fn within(&self, mut folder: PathBuf) -> PathBuf {
         folder.extend(&self.entry);

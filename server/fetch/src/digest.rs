@@ -87,7 +87,7 @@ fn hash(path: &Path, mut context: Context, mut on_read: impl FnMut(u64)) -> io::
     Ok(hex(context.finish().as_ref()))
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
         text

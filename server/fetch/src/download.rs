@@ -1,14 +1,13 @@
-//! Brings one file to a temporary name, resuming what an earlier attempt left, and checks it.
+//! Brings one file, resuming what an earlier attempt left, and checks it.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::Duration;
 
-use crate::digest::{self, Checksum, FileDigest};
-use crate::failure::{Failure, permanent, unreadable, unwritable, write_to};
+use crate::digest::{Checksum, FileDigest};
+use crate::failure::{Failure, permanent};
 use crate::progress::{Meter, Progress};
+use crate::sink::Sink;
 use crate::web::{Ask, Response, header};
 
 /// How many attempts in a row may bring no new bytes.
@@ -48,27 +47,23 @@ impl RemoteFile {
     }
 }
 
-/// The caller holds a lock on `partial`, and renames it afterwards.
 pub(crate) struct Download<'a> {
     pub file: &'a RemoteFile,
-    pub partial: &'a Path,
     pub read: &'a dyn Fn(Ask) -> Result<Response, Failure>,
 }
 
 impl Download<'_> {
-    pub fn run(&self, progress: &Progress) -> Result<FileDigest, Failure> {
+    pub fn run(&self, sink: &mut dyn Sink, progress: &Progress) -> Result<FileDigest, Failure> {
         let RemoteFile { name, checksum, size, .. } = self.file;
         let mut meter = Meter::new(progress, name, *size);
-        let mut was_resumed = self.can_resume() && self.held() > 0;
+        let mut was_resumed = self.can_resume() && sink.held() > 0;
         loop {
-            self.persist(&mut meter)?;
-            let unreadable = |cause| unreadable(self.partial, &cause);
-            let sha256 = digest::of_file(self.partial, |_| {}).map_err(unreadable)?;
-            let kept = checksum.as_ref().map(|checksum| checksum.matches(self.partial, &sha256));
-            if kept.transpose().map_err(unreadable)? != Some(false) {
-                return Ok(FileDigest { name: name.clone(), sha256, bytes: self.held() });
+            self.persist(sink, &mut meter)?;
+            let (sha256, is_right) = sink.finish(checksum.as_ref())?;
+            if is_right {
+                return Ok(FileDigest { name: name.clone(), sha256, bytes: sink.held() });
             }
-            self.discard()?;
+            sink.discard()?;
             // What a crash left may be the damaged part, so the source gets one clean try.
             if !std::mem::take(&mut was_resumed) {
                 let expected = checksum.as_ref().map_or("", Checksum::hex);
@@ -84,23 +79,13 @@ impl Download<'_> {
         self.file.checksum.is_some() || self.file.version.is_some()
     }
 
-    fn held(&self) -> u64 {
-        self.partial.metadata().map_or(0, |metadata| metadata.len())
-    }
-
-    fn discard(&self) -> Result<(), Failure> {
-        write_to(self.partial, || {
-            File::create(self.partial).and_then(|_| fs::remove_file(self.partial))
-        })
-    }
-
     /// Tries again for as long as that brings more of the file.
-    fn persist(&self, meter: &mut Meter) -> Result<(), Failure> {
-        let (mut furthest, mut fruitless) = (self.held(), 0);
+    fn persist(&self, sink: &mut dyn Sink, meter: &mut Meter) -> Result<(), Failure> {
+        let (mut furthest, mut fruitless) = (sink.held(), 0);
         loop {
-            let result = self.attempt(if self.can_resume() { self.held() } else { 0 }, meter);
-            fruitless = if self.held() > furthest { 0 } else { fruitless + 1 };
-            furthest = furthest.max(self.held());
+            let result = self.attempt(if self.can_resume() { sink.held() } else { 0 }, sink, meter);
+            fruitless = if sink.held() > furthest { 0 } else { fruitless + 1 };
+            furthest = furthest.max(sink.held());
             if !matches!(result, Err(Failure::Transient(_))) || fruitless == MAX_FRUITLESS_ATTEMPTS
             {
                 return result;
@@ -109,7 +94,7 @@ impl Download<'_> {
         }
     }
 
-    fn attempt(&self, start: u64, meter: &mut Meter) -> Result<(), Failure> {
+    fn attempt(&self, start: u64, sink: &mut dyn Sink, meter: &mut Meter) -> Result<(), Failure> {
         let RemoteFile { name, checksum, size, version: expected } = self.file;
         if start > 0 && Some(start) == *size {
             return Ok(());
@@ -123,17 +108,14 @@ impl Download<'_> {
             200 if range.is_empty() => 0,
             // Some S3 servers send a range as 200.
             200 | 206 if range.starts_with(&format!("bytes {start}-")) => start,
-            200 | 206 | 416 if start > 0 => return self.attempt(0, meter),
+            200 | 206 | 416 if start > 0 => return self.attempt(0, sink, meter),
             _ => return Err(permanent(format!("{name} was answered with {}", answer.status()))),
         };
         if checksum.is_none() && expected.is_some() && version(&answer) != *expected {
-            self.discard()?;
+            sink.discard()?;
             return Err(Failure::Transient(format!("{name} changed as it was fetched; try again")));
         }
-        let mut file = write_to(self.partial, || {
-            let file = File::options().create(true).append(true).open(self.partial)?;
-            file.set_len(start).map(|()| file)
-        })?;
+        sink.begin(start)?;
         meter.start(start);
         let broke_off = |cause: &dyn std::fmt::Display| {
             Failure::Transient(format!("{name} broke off: {cause}; try again to resume it"))
@@ -147,13 +129,12 @@ impl Download<'_> {
             }
             end += chunk.len() as u64;
             if size.is_some_and(|size| end > size) {
-                self.discard()?;
+                sink.discard()?;
                 return Err(permanent(format!("{name} is longer than its source stated")));
             }
-            file.write_all(&chunk).map_err(|cause| unwritable(self.partial, &cause))?;
+            sink.append(&chunk)?;
             meter.advance(chunk.len() as u64);
         }
-        file.sync_all().map_err(|cause| unwritable(self.partial, &cause))?;
         if size.is_some_and(|size| end < size) { Err(broke_off(&"it ended early")) } else { Ok(()) }
     }
 }

@@ -6,7 +6,7 @@ use url::Url;
 use crate::choice::Choice;
 use crate::download::RemoteFile;
 use crate::failure::{Failure, permanent};
-use crate::names::is_inner_path;
+use crate::names::{is_inner_path, parts};
 use crate::remote::Remote;
 use crate::web::{self, Ask, Response, Web};
 
@@ -27,6 +27,10 @@ impl WebFile {
         }
         let is_plain = is_inner_path(&name) && !name.contains('/') && name.len() < 200;
         Ok(Self { url, name: if is_plain { name } else { "model.gguf".into() } })
+    }
+
+    pub fn stamp(&self, web: &Web) -> Result<String, Failure> {
+        self.versions(web, &parts(&self.name))
     }
 }
 

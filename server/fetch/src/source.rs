@@ -8,6 +8,7 @@ use crate::names::{is_gguf, is_name};
 
 const PIN: &str = "#sha256=";
 
+#[derive(Clone, Copy)]
 pub(crate) enum Kind {
     Path,
     Hub,

@@ -15,6 +15,7 @@ use crate::job::Pinned;
 use crate::names::{is_inner_path, without_secrets};
 use crate::progress::Progress;
 use crate::settings::Settings;
+use crate::sink::PartialFile;
 use crate::source::pinned;
 use crate::web::{Ask, Response};
 
@@ -50,6 +51,22 @@ impl Store {
         self.root.join("blobs").join(&piece.sha256)
     }
 
+    /// The file's blob, if there is one.
+    pub fn held(&self, key: &str, file: &RemoteFile, progress: &Progress) -> Option<FileDigest> {
+        let sha256 = if let Some(Checksum::Sha256(sha256)) = &file.checksum {
+            sha256.clone()
+        } else {
+            let memo = self.named("versions", &identity(key, file));
+            fs::read_to_string(memo).ok().filter(|text| is_sha256(text))?
+        };
+        let bytes = self.root.join("blobs").join(&sha256).metadata().ok()?.len();
+        let piece = FileDigest { name: file.name.clone(), sha256, bytes };
+        file.size
+            .is_none_or(|size| size == bytes)
+            .then_some(piece)
+            .inspect(|_| progress.advance(bytes))
+    }
+
     /// Makes a blob of the file, unless there is one. One process downloads while others wait.
     pub fn obtain(
         &self,
@@ -58,36 +75,20 @@ impl Store {
         read: &dyn Fn(Ask) -> Result<Response, Failure>,
         progress: &Progress,
     ) -> Result<FileDigest, Failure> {
-        let RemoteFile { name, checksum, size, version } = file;
-        let identity = match checksum {
-            Some(checksum) => checksum.hex().to_owned(),
-            None => serde_json::json!([key, name, size, version]).to_string(),
-        };
-        let memo = self.named("versions", &identity);
-        let held = || {
-            let sha256 = match checksum {
-                Some(Checksum::Sha256(sha256)) => sha256.clone(),
-                _ => fs::read_to_string(&memo).ok().filter(|text| is_sha256(text))?,
-            };
-            let bytes = self.root.join("blobs").join(&sha256).metadata().ok()?.len();
-            let piece = FileDigest { name: name.clone(), sha256, bytes };
-            size.is_none_or(|size| size == bytes)
-                .then_some(piece)
-                .inspect(|_| progress.advance(bytes))
-        };
-        if let Some(piece) = held() {
+        if let Some(piece) = self.held(key, file, progress) {
             return Ok(piece);
         }
-        let waiting = || tracing::info!("waiting for another download of {name}");
+        let identity = identity(key, file);
+        let waiting = || tracing::info!("waiting for another download of {}", file.name);
         let _lock = disk::lock(&self.named("locks", &identity), waiting)?;
-        if let Some(piece) = held() {
+        if let Some(piece) = self.held(key, file, progress) {
             return Ok(piece);
         }
         let partial = self.named("partial", &identity);
-        let piece = Download { file, partial: &partial, read }.run(progress)?;
+        let piece = Download { file, read }.run(&mut PartialFile::new(&partial), progress)?;
         write_to(&self.blob(&piece), || fs::rename(&partial, self.blob(&piece)))?;
-        if checksum.is_none() && version.is_some() {
-            disk::replace(&memo, &partial, &piece.sha256)?;
+        if file.checksum.is_none() && file.version.is_some() {
+            disk::replace(&self.named("versions", &identity), &partial, &piece.sha256)?;
         }
         Ok(piece)
     }
@@ -146,5 +147,12 @@ impl Store {
     /// A key may hold any character, and secrets.
     fn named(&self, folder: &str, key: &str) -> PathBuf {
         self.root.join(folder).join(digest::of_bytes(key.as_bytes()))
+    }
+}
+
+fn identity(key: &str, RemoteFile { name, checksum, size, version }: &RemoteFile) -> String {
+    match checksum {
+        Some(checksum) => checksum.hex().to_owned(),
+        None => serde_json::json!([key, name, size, version]).to_string(),
     }
 }

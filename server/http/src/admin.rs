@@ -5,15 +5,15 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::to_bytes;
 use axum::extract::{Request, State};
-use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use penstock_engine::Stats;
 use penstock_wire::MAX_BODY_BYTES;
 use serde_json::json;
 
-use crate::access::{Access, Policies, Pushed};
+use crate::access::{Access, Pushed};
 use crate::error::ApiError;
 use crate::json::json_response;
 use crate::metrics::{self, Metrics};
@@ -21,11 +21,12 @@ use crate::threads::blocking;
 
 type Shared = State<Arc<Access>>;
 
-pub fn router(access: Arc<Access>) -> Router {
+/// `host` is where the port listens.
+pub fn router(access: Arc<Access>, host: String) -> Router {
     let unknown = async || ApiError::NotFound;
     Router::new()
-        .route("/health", get(async || json_response(&json!({"status": "ok"}))))
-        .route("/metrics", get(metrics))
+        .route("/health", get(health))
+        .route("/metrics", get(|access, uri, headers| metrics(access, host, uri, headers)))
         .route("/admin/status", get(status))
         .route("/admin/policies", put(push))
         .fallback(unknown)
@@ -33,12 +34,25 @@ pub fn router(access: Arc<Access>) -> Router {
         .with_state(access)
 }
 
-async fn metrics(State(access): Shared) -> Result<Response, ApiError> {
+async fn health(State(access): Shared) -> Response {
+    let mut health = access.advertisement().map_or(json!({}), |it| json!(it));
+    health["status"] = "ok".into();
+    json_response(&health)
+}
+
+async fn metrics(
+    State(access): Shared,
+    host: String,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
     let page = blocking(move || {
+        let shows_tenants = access.metrics_access(&host).admits(&uri, &headers);
         let engine_and_tenants = match access.policies() {
             Ok(policies) => {
                 let (service, stats) = (policies.service(), policies.service().engine.stats());
-                service.metrics.page(&stats) + &metrics::encode(&policies.collect(&stats))
+                service.metrics.page(&stats)
+                    + &metrics::encode(&policies.collect(&stats, shows_tenants))
             }
             Err(_) => Metrics::new().page(&Stats::default()),
         };
@@ -50,7 +64,7 @@ async fn metrics(State(access): Shared) -> Result<Response, ApiError> {
 
 async fn status(State(access): Shared, headers: HeaderMap) -> Result<Response, ApiError> {
     access.admit_admin(&headers)?;
-    Ok(json_response(&Policies::status(access.policies().ok())))
+    Ok(json_response(&blocking(move || access.status()).await?))
 }
 
 async fn push(State(access): Shared, request: Request) -> Result<Response, ApiError> {
@@ -61,9 +75,8 @@ async fn push(State(access): Shared, request: Request) -> Result<Response, ApiEr
     let body = to_bytes(request.into_body(), MAX_BODY_BYTES).await.map_err(|it| invalid(&it))?;
     blocking(move || {
         let pushed: Pushed = serde_json::from_slice(&body).map_err(|cause| invalid(&cause))?;
-        let policies = access.policies()?;
-        policies.push(&pushed)?;
-        Ok(json_response(&Policies::status(Some(policies))))
+        access.policies()?.push(pushed)?;
+        Ok(json_response(&access.status()))
     })
     .await?
 }

@@ -5,18 +5,21 @@ use std::sync::Arc;
 
 use axum::body::HttpBody;
 use axum::extract::{Request, State};
-use axum::http::header::{ORIGIN, SERVER};
+use axum::http::header::{CONTENT_TYPE, HOST, ORIGIN, SERVER};
 use axum::http::{HeaderValue, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use penstock_policy::presented_key;
 use penstock_process::{Claim, ClaimError};
 use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::relay::{METER_PATH, PROBE_HEADER};
 use penstock_wire::routes::Operation;
+use penstock_wire::status::SERVING_QUERY;
 
 use crate::access::{Access, Policies, RecentCallers};
 use crate::context::Context;
 use crate::error::ApiError;
+use crate::metrics::page_of_load;
 use crate::network::{Cors, NetworkConfig, PathPrefix};
 use crate::relay::Relay;
 use crate::routes::playground;
@@ -59,11 +62,25 @@ impl Admission {
             || self.access.policies().is_ok_and(is_page)
     }
 
+    /// An endpoint picker has no key, and asks a pod by its own address. Callers come by another.
+    fn answer_picker(&self, request: &Request) -> Option<Response> {
+        let (own, headers) = (self.access.advertisement()?.address, request.headers());
+        let operation = Operation::find(request.method().as_str(), request.uri().path());
+        let is_picker = operation == Some(Operation::Metrics)
+            && headers.get(HOST)?.to_str().ok()?.parse() == Ok(own)
+            && presented_key(headers).is_empty();
+        let stats = self.access.policies().ok().filter(|_| is_picker)?.service().engine.stats();
+        Some(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page_of_load(&stats)).into_response())
+    }
+
     /// Routes reach the service and the caller only by the extensions that are set here.
     async fn check(&self, request: &mut Request) -> Result<(), ApiError> {
         let uri = self.prefix.strip(request.uri());
         let caller =
             if uri.as_ref().is_some_and(|uri| self.is_keyless(request.method(), uri.path())) {
+                if request.uri().query() == Some(SERVING_QUERY) {
+                    self.access.require_active_policy()?;
+                }
                 self.access.admit_anyone()?
             } else {
                 let caller = self.access.admit(request.headers())?;
@@ -111,6 +128,7 @@ pub(crate) async fn admit(
         Ok(()) if method == Method::OPTIONS => {
             admission.cors.preflight(request.headers(), needs_key)
         }
+        Ok(()) if let Some(gauges) = admission.answer_picker(&request) => gauges,
         Ok(()) => match admission.check(&mut request).await {
             Ok(()) => next.run(request).await,
             Err(refusal) => refusal.into_response(),

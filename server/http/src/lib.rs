@@ -36,12 +36,13 @@ pub mod slot_file;
 mod template_origin;
 mod threads;
 
-pub use access::{AccessConfig, PolicyRefusal, PolicySource};
+pub use access::{AccessConfig, PolicyCheck, PolicyRefusal, PolicySource};
 pub use extras::{Extras, VertexRoutes};
 pub use network::{Cors, NetworkConfig, NetworkError, PathPrefix, Tls};
 pub use penstock_chat::ChatDefaults;
 pub use penstock_wire::Keep;
 pub use penstock_wire::routes::paths as routed_paths;
+pub use penstock_wire::status::Advertisement;
 pub use relay::Frame as HandoffFrame;
 pub use server::Server;
 pub use service::{EmbeddingConfig, Service, ServiceConfig};

@@ -58,6 +58,10 @@ const OF_TENANT: [&str; 3] = [
     "llamacpp:requests_deferred",
 ];
 
+/// What an endpoint picker chooses a pod by.
+const OF_LOAD: [&str; 3] =
+    ["llamacpp:requests_processing", "llamacpp:requests_deferred", "penstock_kv_cache_usage_ratio"];
+
 pub const VALID: &str = "the names and buckets of our series are valid";
 pub const FIRST_TOKEN_BUCKET: f64 = 0.005;
 
@@ -144,7 +148,15 @@ impl Metrics {
 
 /// The series that are counted for each tenant too, from one tenant's own figures.
 pub fn page_of_tenant(own: &Stats) -> String {
-    let is_kept = |(name, ..): &&Series| OF_TENANT.contains(name);
+    page_of(&OF_TENANT, own)
+}
+
+pub fn page_of_load(stats: &Stats) -> String {
+    page_of(&OF_LOAD, stats)
+}
+
+fn page_of(names: &[&str], own: &Stats) -> String {
+    let is_kept = |(name, ..): &&Series| names.contains(name);
     let counters =
         COUNTERS.iter().filter(is_kept).map(|(name, help, read)| counter(name, help, read(own)));
     let gauges =

@@ -51,7 +51,7 @@ impl Server {
     /// Accepts connections until `shutdown` resolves, then finishes the requests in flight. The
     /// admin port answers until they are done.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let admin_router = admin::router(self.access.clone());
+        let admin_router = admin::router(self.access.clone(), self.config.host.clone());
         let admin = self.admin.map(|port| tokio::spawn(port.serve(admin_router, pending())));
         let admitted = relay::admission::around(routes::router(), self.access.clone());
         let admission = Arc::new(Admission::new(self.access, &self.config));

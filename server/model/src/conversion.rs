@@ -48,6 +48,10 @@ impl Conversion {
         Self { encoding, cache }
     }
 
+    pub fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
     /// Points the entries at their converted bytes, and writes those if the cache lacks them.
     pub(crate) fn apply(&self, weights: &mut Weights) -> Result<()> {
         let (plan, sources) = self.plan(weights)?;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use http::{HeaderMap, HeaderValue};
 use ring::digest::{SHA256, digest};
@@ -89,10 +90,32 @@ fn parse_lines(text: &str, mut complain: impl FnMut(&str)) -> Vec<String> {
     keys
 }
 
+/// The entries of a folder of keys that hold one, in order.
+pub fn key_files(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let filled = entries.filter(|entry| !keys_in(&entry.path()).is_empty());
+    let mut names: Vec<_> =
+        filled.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// Which tenant each key admitted first, so that pasting it into another's file locks nobody out.
+#[derive(Clone, Default)]
+pub struct KeyOwners(Arc<Mutex<HashMap<Digest, String>>>);
+
+impl std::fmt::Debug for KeyOwners {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("KeyOwners")
+    }
+}
+
 /// The keys of several holders, who are known by their place in the list that it was made from.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct KeyRing {
     keys: Vec<(Digest, usize)>,
+    /// Each set of tenants that have a key in common.
+    sharing: Vec<Vec<String>>,
     problems: Vec<String>,
 }
 
@@ -100,7 +123,7 @@ impl KeyRing {
     /// Each key is a holder of its own.
     pub fn of_keys<K: AsRef<[u8]>>(keys: impl IntoIterator<Item = K>) -> Self {
         let keys = keys.into_iter().map(|key| digest_of(key.as_ref())).zip(0..).collect();
-        Self { keys, problems: Vec::new() }
+        Self { keys, ..Self::default() }
     }
 
     /// One holder, whose keys are the lines of a file.
@@ -111,8 +134,12 @@ impl KeyRing {
     }
 
     /// The keys of `tenants`, each from the file of that name in `folder`. A key that two of them
-    /// have admits neither, since it cannot be told who calls.
-    pub fn read_folder<'a>(folder: &Path, tenants: impl IntoIterator<Item = &'a str>) -> Self {
+    /// have admits the one that had it first. If that is not known, it admits neither.
+    pub fn read_folder<'a>(
+        folder: &Path,
+        tenants: impl IntoIterator<Item = &'a str>,
+        owners: &KeyOwners,
+    ) -> Self {
         let tenants: Vec<_> = tenants.into_iter().collect();
         // Kubernetes swaps this link to update a Secret. Resolving it once reads one version whole.
         let version = folder.join("..data").canonicalize().ok();
@@ -126,12 +153,25 @@ impl KeyRing {
         for &(key, holder) in &ring.keys {
             holders.entry(key).or_default().push(tenants[holder]);
         }
-        let mut shared: Vec<_> = holders.values().filter(|names| names.len() > 1).collect();
-        shared.sort();
-        ring.problems.extend(shared.into_iter().map(|names| {
-            format!("the tenants {} have a key in common, which admits nobody", names.join(" and "))
+        let mut owners = owners.0.lock().unwrap_or_else(PoisonError::into_inner);
+        owners.retain(|key, owner| {
+            holders.get(key).is_some_and(|names| names.contains(&owner.as_str()))
+                || !tenants.contains(&owner.as_str())
+        });
+        for (key, names) in &holders {
+            match names[..] {
+                [only] => _ = owners.entry(*key).or_insert_with(|| only.into()),
+                _ => ring.sharing.push(names.iter().map(|&name| name.into()).collect()),
+            }
+        }
+        ring.sharing.sort();
+        ring.sharing.dedup();
+        ring.problems.extend(ring.sharing.iter().map(|names| {
+            format!("the tenants {} have a key in common; give each its own", names.join(" and "))
         }));
-        ring.keys.retain(|(key, _)| holders[key].len() == 1);
+        ring.keys.retain(|(key, holder)| {
+            holders[key].len() == 1 || owners.get(key).is_some_and(|it| it == tenants[*holder])
+        });
         ring
     }
 
@@ -152,6 +192,10 @@ impl KeyRing {
     /// How many keys admit `holder`.
     pub fn count(&self, holder: usize) -> usize {
         self.keys.iter().filter(|(_, of)| *of == holder).count()
+    }
+
+    pub fn sharing(&self) -> &[Vec<String>] {
+        &self.sharing
     }
 
     pub fn is_empty(&self) -> bool {

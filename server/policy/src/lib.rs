@@ -18,6 +18,7 @@ mod layer;
 mod lists;
 mod locks;
 mod mapping;
+mod metrics_access;
 mod owner_check;
 mod parameter;
 mod policy;
@@ -36,12 +37,16 @@ pub use effective::{Effective, EffectiveSetting, Origin, ServerLayers};
 pub use error::PolicyError;
 pub use flag_reader::FlagReader;
 pub use flags::{Flag, FlagInput, unescape};
-pub use keys::{KeyId, KeyRing, POLICY_HEADER, TENANT_HEADER, keys_in, keys_of, presented_key};
+pub use keys::{
+    KeyId, KeyOwners, KeyRing, POLICY_HEADER, TENANT_HEADER, key_files, keys_in, keys_of,
+    presented_key,
+};
 pub use kinds::{
     AdapterUse, BiasTarget, Budget, Gbnf, GrammarTrigger, Kind, LogitBias, Mirostat, OutputSchema,
     Seed, Stage, TokenBias, Tokenize, Window,
 };
 pub use locks::Lock;
+pub use metrics_access::MetricsAccess;
 pub use owner_check::{CheckMessage, CheckRole, OwnerCheck};
 pub use parameter::{Limits, Parameter};
 pub use policy::Policy;

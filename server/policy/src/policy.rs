@@ -12,7 +12,7 @@ use crate::file::{parse, read_file};
 use crate::kinds::{Reading, expected};
 use crate::lists::repeated;
 use crate::mapping::{self, Mapping, Scalar, Validated};
-use crate::{KeyRing, MAX_TENANTS, PolicyError, SamplingLayer, Tenant};
+use crate::{KeyOwners, KeyRing, MAX_TENANTS, PolicyError, SamplingLayer, Tenant};
 
 /// The `sampling`, `reversePrompts` and `tenants` of a resource, and where the tenants' keys are.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -64,9 +64,10 @@ impl Policy {
     }
 
     /// Reads the tenants' keys as they are now. A holder is an index into `tenants`.
-    pub fn read_keys(&self) -> KeyRing {
+    pub fn read_keys(&self, owners: &KeyOwners) -> KeyRing {
         let names = self.tenants.iter().map(|tenant| tenant.name.as_str());
-        self.api_keys_dir.as_ref().map(|dir| KeyRing::read_folder(dir, names)).unwrap_or_default()
+        let read = |dir: &PathBuf| KeyRing::read_folder(dir, names, owners);
+        self.api_keys_dir.as_ref().map(read).unwrap_or_default()
     }
 
     /// Reads YAML or JSON text.

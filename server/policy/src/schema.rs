@@ -71,6 +71,8 @@ impl JsonSchema for Tenant {
         let limit = |help: &str| {
             json!({
                 "type": "integer", "format": "int64", "minimum": 1, "maximum": MAX_COUNT as i64,
+                // Or the API server would drop a blank value, and leave no limit.
+                "nullable": true,
                 "description": help,
             })
         };

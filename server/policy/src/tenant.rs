@@ -1,6 +1,6 @@
 //! A tenant, as a policy or a resource declares it.
 
-use serde::de::MapAccess;
+use serde::de::{Error, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
@@ -172,7 +172,9 @@ impl Mapping for TenantLimits {
             "concurrentRequests" => &mut self.concurrent_requests,
             _ => &mut self.tokens_per_minute,
         };
-        *place = map.next_value::<Option<_>>()?.map(|Validated(Count(count))| count);
+        let blank = || A::Error::custom(format!("{key} is blank; for no limit, leave it out"));
+        let Validated(Count(count)) = map.next_value::<Option<_>>()?.ok_or_else(blank)?;
+        *place = Some(count);
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod apis;
 mod error;
+pub mod estimate;
 mod read;
 pub mod relay;
 pub mod reply;

@@ -1,6 +1,11 @@
-//! What a pod tells the operator on `GET /admin/status`.
+//! What a pod tells of itself to the operator, to probes and to gateways.
+
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
+
+/// With this query, `/health` passes only while the server has an active policy.
+pub const SERVING_QUERY: &str = "serving";
 
 /// A server's or a gateway's. Each leaves empty what only the other has. Unknown fields are ignored
 /// and missing ones have defaults, so programs of different versions understand each other.
@@ -11,6 +16,12 @@ pub struct PodStatus {
     pub active: Option<String>,
     pub candidate: Option<String>,
     pub tenants: Vec<TenantStatus>,
+    /// The files of `--api-keys-dir` that hold a key, be they a tenant's or not.
+    pub key_files: Option<Vec<String>>,
+    /// Each set of tenants that have a key in common.
+    pub shared_keys: Vec<Vec<String>>,
+    /// A pinned source that no longer holds the server's bytes.
+    pub changed_source: Option<String>,
     /// A server's answers. Gate traffic is in neither count.
     pub running: u32,
     pub waiting: u32,
@@ -43,6 +54,13 @@ pub struct CanaryCounts {
     pub requests: u64,
     pub errors: u64,
     pub slow: u64,
+}
+
+/// What a server says of itself at `/health` of its admin port, by which a gateway finds it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Advertisement {
+    pub address: SocketAddr,
+    pub revision: String,
 }
 
 impl PodStatus {

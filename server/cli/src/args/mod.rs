@@ -72,6 +72,7 @@ pub struct Options {
     pub isa: Option<Isa>,
     pub asynchronous: Option<bool>,
     pub context: Option<usize>,
+    pub kv_tokens: Option<usize>,
     pub slots: Option<usize>,
     pub continuous_batching: Option<bool>,
     pub kv_unified: Option<bool>,

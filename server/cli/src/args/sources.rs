@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::Options;
-use super::flag::{Flag, parsed};
+use super::flag::{Flag, comma_separated, parsed};
 
 #[rustfmt::skip]
 pub const SOURCES: &[Flag] = &[
@@ -18,7 +18,7 @@ pub const SOURCES: &[Flag] = &[
 #[rustfmt::skip]
 pub const PULL: &[Flag] = &[
     Flag::switch(&["--pin-only"],
-        "Print a source that names exactly today's bytes. Download only what is needed for that.",
+        "Print a source that names exactly today's bytes. Keep no weights.",
         |o| o.hub.pin_only = true),
     Flag::value(&["--summary-file"], "FILE",
         "Where to write that source, the digest and the size as JSON, or else the cause of failure.",
@@ -27,8 +27,15 @@ pub const PULL: &[Flag] = &[
         "Serve the bytes done and the total at /progress.",
         |o, text| parsed(&mut o.hub.progress_address, text)),
     Flag::value(&["--serve-args"], "JSON",
-        "A list of a server's arguments. The draft model, adapters and control vectors in them are pinned too.",
+        "A list of a server's arguments. They are checked against the model, the files in them are pinned too, and the summary says what that server needs.",
         |o, text| { o.hub.serve_args = Some(words(text)?); Ok(()) }).env("PENSTOCK_SERVE_ARGS"),
+    Flag::value(&["--serve-memory"], "BYTES",
+        "The memory that such a server may take. Default: what it needs.",
+        |o, text| parsed(&mut o.hub.serve_memory, text)).env("PENSTOCK_SERVE_MEMORY"),
+    Flag::value(&["--tenants-with-keys"], "NAMES",
+        "Fail unless these tenants of that server's policy have a key, and at least one does.",
+        |o, text| { o.hub.tenants_with_keys = Some(comma_separated(text).collect()); Ok(()) })
+        .env("PENSTOCK_TENANTS_WITH_KEYS"),
 ];
 
 #[rustfmt::skip]

@@ -67,6 +67,9 @@ pub const SLOTS: &[Flag] = &[
          Default: -1, which is 4 that share it.",
         |o, text| number_unless(&["-1"], &mut o.slots, text, 1, MAX_SLOTS))
         .env("LLAMA_ARG_N_PARALLEL"),
+    Flag::value(&["--kv-tokens"], "N",
+        "Tokens in the KV cache that all slots share. -c then bounds one request. Default: as -c.",
+        |o, text| number(&mut o.kv_tokens, text, 1, MAX_TOKENS)),
     Flag::toggle(&["-kvu", "--kv-unified"], &["-no-kvu", "--no-kv-unified"],
         "Let each sequence use the whole context, whatever --parallel is.",
         |o, on| store(&mut o.kv_unified, on)).env("LLAMA_ARG_KV_UNIFIED"),

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::offline::{self, Interrupt, Session};
 use super::print;
 use crate::args::Options;
+use crate::setup::chat_template;
 
 pub fn run(options: &Options) -> Result<()> {
     let prompt = offline::prompt(options)?;
@@ -19,7 +20,7 @@ pub fn run(options: &Options) -> Result<()> {
     let system = system.transpose().context("--system-prompt")?;
     let session = Session::start(options)?;
     let mut conversation = Conversation {
-        template: session.loaded.chat_template(options)?,
+        template: chat_template(&session.loaded.model, options)?,
         session,
         system: system.map(|text| message("system", &text)),
         turns: Vec::new(),

@@ -8,10 +8,12 @@ use axum::routing::get;
 use axum::{Json, Router};
 use penstock_fetch::{FetchError, Pinned, Progress};
 use penstock_model::Model;
+use penstock_wire::estimate::{Needs, Rejection};
 use serde_json::json;
 
 use super::print;
-use crate::args::{self, Command, Options};
+use crate::args::Options;
+use crate::preflight::Preflight;
 use crate::setup::model_source;
 
 const SUMMARY_VERSION: u32 = 1;
@@ -19,13 +21,20 @@ const MAX_CAUSE_BYTES: usize = 1000;
 /// A container's last words are cut here.
 const MAX_SUMMARY_BYTES: usize = 4096;
 
+struct Pulled {
+    model: Pinned,
+    /// The other files that a server would read.
+    side_files: Vec<Pinned>,
+    needs: Option<Needs>,
+}
+
 pub fn run(options: &Options) -> Result<()> {
-    let pulled = pull(options).and_then(|model| Ok((model, side_files(options)?)));
+    let pulled = pull_and_check(options);
     let written = options.hub.summary_file.as_ref().map(|path| {
         std::fs::write(path, summary(&pulled))
             .with_context(|| format!("--summary-file: cannot write {path:?}"))
     });
-    let (Pinned { uri, path, .. }, _) = pulled?;
+    let Pinned { uri, path, .. } = pulled?.model;
     written.transpose()?;
     let path = path.filter(|_| !options.hub.pin_only);
     print(&(path.map_or(uri, |path| path.display().to_string()) + "\n"))
@@ -33,6 +42,41 @@ pub fn run(options: &Options) -> Result<()> {
 
 pub fn is_transient(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(FetchError::is_transient)
+}
+
+/// The cheapest checks come first.
+fn pull_and_check(options: &Options) -> Result<Pulled> {
+    let hub = &options.hub;
+    let Some(words) = &hub.serve_args else {
+        return Ok(Pulled { model: pull(options)?, side_files: Vec::new(), needs: None });
+    };
+    let invalid = |cause: anyhow::Error| Rejection::Invalid(shortened(&cause));
+    let mut preflight = Preflight::new(words, &model_source(options)?).map_err(invalid)?;
+    if let Some(names) = &hub.tenants_with_keys {
+        preflight.require_keys(names).map_err(|names| Rejection::Keyless(shortened(&names)))?;
+    }
+
+    let model = pull(options)?;
+    let mut side_files = Vec::new();
+    for (index, source) in preflight.side_files().iter().enumerate() {
+        let fetcher = hub.draft_fetcher(index == 0 && preflight.draft_is_repository());
+        side_files.push(if hub.pin_only { fetcher.pin(source) } else { fetcher.pull(source) }?);
+    }
+    let mut stand_ins = Vec::new();
+    let path_of = |file: &Pinned| {
+        if let Some(path) = &file.path {
+            return anyhow::Ok(path.clone());
+        }
+        let cache = hub.fetcher().own_cache()?;
+        let folder = std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache));
+        let folder = folder.with_context(|| format!("cannot write {}", cache.display()))?;
+        let path = hub.fetcher().headers(&file.uri, folder.path())?;
+        stand_ins.push(folder);
+        Ok(path)
+    };
+    let paths = [&model].into_iter().chain(&side_files).map(path_of).collect::<Result<Vec<_>>>()?;
+    let needs = preflight.measure(&paths, hub.serve_memory).map_err(invalid)?;
+    Ok(Pulled { model, side_files, needs: Some(needs) })
 }
 
 fn pull(options: &Options) -> Result<Pinned> {
@@ -53,43 +97,35 @@ fn pull(options: &Options) -> Result<Pinned> {
     Ok(pinned)
 }
 
-/// The pins of the other files that a server would read.
-fn side_files(options: &Options) -> Result<Vec<String>> {
-    let words = options.hub.serve_args.as_ref();
-    // The server itself says what is wrong with its arguments.
-    let served =
-        words.and_then(|it| args::parse(Command::Serve, it, &args::from_process, None).ok());
-    let Some(mut served) = served else { return Ok(Vec::new()) };
-    let draft_is_repository = served.speculation.draft_is_repository;
-    let pin = |(index, source): (usize, &mut String)| {
-        let fetcher = options.hub.draft_fetcher(index == 0 && draft_is_repository);
-        let pinned = if options.hub.pin_only { fetcher.pin(source) } else { fetcher.pull(source) };
-        Ok(pinned?.uri)
-    };
-    served.side_files().enumerate().map(pin).collect()
-}
-
-fn summary(pulled: &Result<(Pinned, Vec<String>)>) -> String {
-    match pulled {
-        Ok((Pinned { uri, sha256, bytes, .. }, pins)) => {
-            let digest = format!("sha256:{sha256}");
-            let mut summary =
-                json!({"version": SUMMARY_VERSION, "uri": uri, "digest": digest, "bytes": bytes});
-            // Files that find no room are still held to the record of the revision.
-            for count in (1..=pins.len()).rev() {
-                summary["pins"] = pins[..count].into();
-                if summary.to_string().len() <= MAX_SUMMARY_BYTES {
-                    break;
-                }
-            }
-            summary.to_string()
-        }
+fn summary(pulled: &Result<Pulled>) -> String {
+    let Pulled { model, side_files, needs } = match pulled {
+        Ok(pulled) => pulled,
         Err(error) => {
-            let mut cause = format!("{error:#}");
-            cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-            cause
+            let rejection = error.downcast_ref::<Rejection>();
+            return rejection.map_or_else(|| shortened(error), |it| json!(it).to_string());
+        }
+    };
+    let (uri, digest, bytes) = (&model.uri, format!("sha256:{}", model.sha256), model.bytes);
+    let mut summary =
+        json!({"version": SUMMARY_VERSION, "uri": uri, "digest": digest, "bytes": bytes});
+    if let Some(needs) = needs {
+        summary["needs"] = json!(needs);
+        summary["side_bytes"] = side_files.iter().map(|file| file.bytes).sum::<u64>().into();
+    }
+    // Files that find no room are still held to the record of the revision.
+    for count in (1..=side_files.len()).rev() {
+        summary["pins"] = side_files[..count].iter().map(|file| file.uri.as_str()).collect();
+        if summary.to_string().len() <= MAX_SUMMARY_BYTES {
+            break;
         }
     }
+    summary.to_string()
+}
+
+fn shortened(error: &anyhow::Error) -> String {
+    let mut cause = format!("{error:#}");
+    cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
+    cause
 }
 
 fn serve_progress(address: SocketAddr, progress: Arc<Progress>) -> Result<()> {

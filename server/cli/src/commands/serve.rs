@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use tracing::info;
 
 use crate::args::{AccessOptions, Options};
-use crate::self_check;
-use crate::setup::Checked;
+use crate::setup::{Checked, chat_template};
+use crate::{self_check, source_watch};
 
 /// They only move bytes. The cores belong to the engine.
 const ASYNC_THREADS: usize = 2;
@@ -37,11 +37,17 @@ pub fn run(mut options: Options) -> Result<()> {
     outcome
 }
 
-async fn serve(options: Options, checked: Checked) -> Result<()> {
+async fn serve(mut options: Options, checked: Checked) -> Result<()> {
     let mut signals = Signals::listen()?;
     let network = options.network.config()?;
     let place = format!("--host {:?} --port {}", network.host, network.port);
     let access = AccessOptions::config(&options, &checked.policy)?;
+    if access.admin_port.is_some() {
+        let fetcher = options.hub.fetcher();
+        for source in options.side_files().map(|it| it.clone()).chain([checked.source.clone()]) {
+            source_watch::start(&fetcher, source, access.changed_source.clone());
+        }
+    }
     let server = (Server::bind(network, access).await)
         .with_context(|| format!("cannot listen on {place}"))?;
     info!("listening on {}", server.url()?);
@@ -75,7 +81,7 @@ async fn serve(options: Options, checked: Checked) -> Result<()> {
 
 fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     let loaded = checked.load(options)?;
-    let template = loaded.chat_template(options)?;
+    let template = chat_template(&loaded.model, options)?;
     let mut config =
         ServiceConfig::new(penstock_fetch::without_secrets(&checked.source), loaded.layers);
     config.chat.clone_from(&options.chat);

@@ -6,7 +6,7 @@ mod inventory;
 mod uri;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use self::cache::RepoCache;
 use self::client::{Client, Listing};
@@ -16,8 +16,10 @@ use crate::choice::{Choice, Selector};
 use crate::digest::{FileDigest, is_sha1};
 use crate::download::{Download, RemoteFile};
 use crate::failure::{Failure, permanent, write_to};
+use crate::headers::Headers;
 use crate::job::{Goal, Job, Pinned, stale};
 use crate::progress::Progress;
+use crate::sink::PartialFile;
 use crate::web::Ask;
 
 /// One commit's model.
@@ -44,6 +46,16 @@ pub(super) fn fetch(job: &Job) -> Result<Pinned, Failure> {
     let path = skipped.is_empty().then(|| choice.within(cache.snapshot(&commit)));
     let file = choice.entry.map(|file| format!("/{file}")).unwrap_or_default();
     Ok(Pinned::of(&pieces, path, |_| format!("hf://{}@{commit}{file}", uri.repo)))
+}
+
+pub(super) fn headers(job: &Job, folder: &Path) -> Result<PathBuf, Failure> {
+    let uri = HubUri::parse(job.source.place).map_err(permanent)?;
+    let client = Client::new(job.settings, &uri)?;
+    let Listing { commit, files } = client.listing()?;
+    let choice = Choice::among(&files, uri.selector(job.like_llama_server))?;
+    let describe = &|name: &str| client.describe(&commit, name);
+    let read = &|name: &str, ask: Ask| client.contents(&commit, name, ask);
+    Headers { folder, describe, read }.write(&choice)
 }
 
 fn find(job: &Job) -> Result<(HubUri, RepoCache, Snapshot), Failure> {
@@ -121,7 +133,7 @@ fn obtain(
         // The host that sends the bytes knows them by a tag of its own.
         let file = &RemoteFile { version: None, ..file.clone() };
         let read = &|ask: Ask| client.contents(commit, name, ask);
-        Download { file, partial: &partial, read }.run(progress)?;
+        Download { file, read }.run(&mut PartialFile::new(&partial), progress)?;
         write_to(&blob, || fs::rename(&partial, &blob))?;
     }
     cache.link(commit, name, tag)

@@ -125,12 +125,12 @@ fn filled<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 }
 
 /// How well a key fits, if it names this registry. As in Podman and the kubelet, the longest path
-/// that leads to the repository wins. As in Docker, any other path will do at need.
+/// that leads to the repository wins, and a login for another path is not sent.
 fn closeness(key: &str, registry: &Url, repository: &str) -> Option<usize> {
     let (host, path) = host_and_path(key);
     let leads_there = path.is_empty() || format!("{repository}/").starts_with(&format!("{path}/"));
     let is_registry = host.eq_ignore_ascii_case(host_and_path(registry.as_str()).0);
-    is_registry.then_some(if leads_there { path.len() + 1 } else { 0 })
+    (is_registry && leads_there).then_some(path.len())
 }
 
 /// A key may be a URL that ends in the API's version, and Docker Hub has three names.

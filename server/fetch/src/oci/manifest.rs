@@ -6,6 +6,7 @@ use penstock_model::excerpt;
 use penstock_model::layout::part_name;
 use serde::Deserialize;
 
+use super::reference::WEIGHTS_ONLY;
 use crate::digest::{Checksum, is_sha256};
 use crate::download::RemoteFile;
 use crate::failure::{Failure, permanent};
@@ -18,8 +19,15 @@ pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.manifest.v1+json
 const NAME_KEYS: [&str; 2] = ["org.cncf.model.filepath", "org.opencontainers.image.title"];
 const GGUF_TYPES: [&str; 2] =
     ["application/vnd.docker.ai.gguf.v3", "application/vnd.ollama.image.model"];
-/// Ollama applies it, so the model without it is another one.
-const OLLAMA_ADAPTER: &str = "application/vnd.ollama.image.adapter";
+/// Words in the type or the name of a layer that changes answers, and what such a layer holds.
+const SHAPING: [(&[&str], &str); 3] = [
+    (&["adapter", "lora"], "an adapter; give it with --lora"),
+    (&["template", "jinja"], "a chat template; give it with --chat-template-file"),
+    (
+        &["params", "system", "messages", "prompt", "generation", "modelfile"],
+        "parameters; declare them as sampler defaults, or send them with each request",
+    ),
+];
 
 /// A manifest, or an index of them.
 #[derive(Deserialize)]
@@ -53,18 +61,31 @@ impl Manifest {
         }
     }
 
-    pub fn files(&self) -> Result<Vec<RemoteFile>, Failure> {
-        if self.layers.iter().any(|layer| layer.media_type == OLLAMA_ADAPTER) {
-            return Err(permanent(
-                "has an Ollama adapter layer, which is not supported; use --lora",
-            ));
+    /// Refuses a layer that its maker's runtime would apply, unless it is among the `used` files.
+    pub fn refuse_unapplied(&self, used: &[&RemoteFile]) -> Result<(), Failure> {
+        let is_used = |layer: &&Descriptor| {
+            let digest = layer.sha256().ok();
+            used.iter().any(|file| file.checksum.as_ref().map(Checksum::hex) == digest)
+        };
+        let unused = self.layers.iter().filter(|layer| !is_used(layer));
+        let found: Vec<_> = unused.filter_map(Descriptor::describe_if_shaping).collect();
+        if found.is_empty() {
+            return Ok(());
         }
+        Err(permanent(format!(
+            "has layers that would not be applied: {}. To serve the weights without them, end the \
+             URI with {WEIGHTS_ONLY}",
+            found.join(", ")
+        )))
+    }
+
+    pub fn files(&self) -> Result<Vec<RemoteFile>, Failure> {
         let is_gguf_layer = |layer: &Descriptor| GGUF_TYPES.contains(&layer.media_type.as_str());
         let count = self.layers.iter().filter(|layer| is_gguf_layer(layer)).count();
         let (mut files, mut part) = (Vec::<RemoteFile>::new(), 0);
         for layer in self.layers.iter().filter(|layer| !layer.is_archive()) {
             part += usize::from(is_gguf_layer(layer));
-            let name = match NAME_KEYS.iter().find_map(|key| layer.annotations.get(*key)) {
+            let name = match layer.name() {
                 Some(name) if !is_inner_path(name) => {
                     let name = excerpt(name);
                     return Err(permanent(format!("a layer's name leaves its folder: {name:?}")));
@@ -91,6 +112,19 @@ impl Manifest {
 }
 
 impl Descriptor {
+    fn name(&self) -> Option<&String> {
+        NAME_KEYS.iter().find_map(|key| self.annotations.get(*key))
+    }
+
+    fn describe_if_shaping(&self) -> Option<String> {
+        let name = self.name().unwrap_or(&self.media_type);
+        let text = format!("{} {name}", self.media_type).to_lowercase();
+        let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric()).collect();
+        let (_, what) =
+            SHAPING.iter().find(|(marks, _)| marks.iter().any(|it| words.contains(it)))?;
+        Some(format!("{:?} ({what})", excerpt(name)))
+    }
+
     fn sha256(&self) -> Result<&str, Failure> {
         let hex = self.digest.strip_prefix("sha256:").filter(|hex| is_sha256(hex));
         hex.ok_or_else(|| permanent(format!("{:?} is no SHA-256 digest", excerpt(&self.digest))))

@@ -10,12 +10,12 @@ use url::Url;
 
 use self::login::Login;
 use self::manifest::{MEDIA_TYPES, Manifest};
-use self::reference::{DOCKER_HUB, Reference};
+use self::reference::{DOCKER_HUB, Reference, WEIGHTS_ONLY};
 use crate::choice::{Choice, Selector};
 use crate::digest;
 use crate::download::RemoteFile;
 use crate::failure::{Failure, permanent};
-use crate::remote::Remote;
+use crate::remote::{OwnPin, Remote};
 use crate::settings::Settings;
 use crate::web::{self, Ask, Response, Web};
 
@@ -38,6 +38,15 @@ impl Artifact {
         Ok(Self { reference, endpoint, authorization: RefCell::default(), files: Vec::new() })
     }
 
+    /// The manifest that the reference names, and its digest. Some registries know tags alone.
+    fn named_manifest(&self, web: &Web) -> Result<(Manifest, String), Failure> {
+        let Some(wanted) = &self.reference.sha256 else { return self.manifest(web, None) };
+        self.manifest(web, Some(wanted)).or_else(|refusal| match self.manifest(web, None) {
+            Ok(tagged) if tagged.1 == *wanted => Ok(tagged),
+            _ => Err(refusal),
+        })
+    }
+
     /// The manifest with this digest, or else the tag's, and its digest.
     fn manifest(&self, web: &Web, sha256: Option<&str>) -> Result<(Manifest, String), Failure> {
         let name = sha256.map_or_else(|| self.reference.tag.clone(), |hex| format!("sha256:{hex}"));
@@ -50,6 +59,10 @@ impl Artifact {
         let manifest = serde_json::from_slice(&body)
             .map_err(|_| permanent(format!("{server} did not answer with a manifest")))?;
         Ok((manifest, found))
+    }
+
+    fn suffix(&self) -> &'static str {
+        if self.reference.is_weights_only { WEIGHTS_ONLY } else { "" }
     }
 
     fn get(&self, web: &Web, item: [&str; 2], ask: Ask) -> Result<Response, Failure> {
@@ -78,20 +91,26 @@ impl Artifact {
 
 impl Remote for Artifact {
     fn key(&self) -> String {
-        format!(
-            "oci {} {}:{}",
-            self.reference.registry, self.reference.repository, self.reference.tag
-        )
+        let Reference { registry, repository, tag, .. } = &self.reference;
+        format!("oci {registry} {repository}:{tag}{}", self.suffix())
     }
 
     fn choose(&mut self, web: &Web) -> Result<Choice, Failure> {
-        let (mut manifest, sha256) = self.manifest(web, self.reference.sha256.as_deref())?;
+        let (mut manifest, sha256) = self.named_manifest(web)?;
         if let Some(inner) = manifest.indexed()? {
             manifest = self.manifest(web, Some(inner))?.0;
         }
         (self.reference.sha256, self.files) = (Some(sha256), manifest.files()?);
         let names: Vec<_> = self.files.iter().map(|file| file.name.clone()).collect();
-        Choice::among(&names, Selector::Any("an artifact must hold one model, but this holds"))
+        let choice = Choice::among(
+            &names,
+            Selector::Any("an artifact must hold one model, but this holds"),
+        )?;
+        if !self.reference.is_weights_only {
+            let used: Vec<_> = self.files.iter().filter(|file| choice.has(&file.name)).collect();
+            manifest.refuse_unapplied(&used)?;
+        }
+        Ok(choice)
     }
 
     fn describe(&self, _: &Web, name: &str) -> Result<RemoteFile, Failure> {
@@ -104,8 +123,10 @@ impl Remote for Artifact {
         self.get(web, ["blobs", &format!("sha256:{sha256}")], ask)
     }
 
-    fn own_pin(&self) -> Option<String> {
-        let Reference { registry, repository, sha256, .. } = &self.reference;
-        Some(format!("oci://{registry}/{repository}@sha256:{}", sha256.as_ref()?))
+    fn own_pin(&self) -> Option<OwnPin> {
+        let Reference { registry, repository, tag, sha256, .. } = &self.reference;
+        let (place, end) = (format!("oci://{registry}/{repository}"), self.suffix());
+        let digest = format!("@sha256:{}{end}", sha256.as_ref()?);
+        Some(OwnPin { key: format!("{place}{digest}"), uri: format!("{place}:{tag}{digest}") })
     }
 }

@@ -14,7 +14,7 @@ use self::service::{endpoint, error_code, region};
 use crate::choice::{Choice, Selector};
 use crate::download::RemoteFile;
 use crate::failure::{Failure, permanent};
-use crate::names::{is_gguf, is_inner_path, is_name};
+use crate::names::{is_gguf, is_inner_path, is_name, parts};
 use crate::remote::Remote;
 use crate::settings::Settings;
 use crate::web::{self, Ask, Response, Web};
@@ -54,7 +54,15 @@ impl S3Place {
         Ok(Self { bucket, prefix, file, identity: Identity::default() })
     }
 
-    fn list(&self, web: &Web) -> Result<Vec<String>, Failure> {
+    pub fn stamp(&self, web: &Web) -> Result<String, Failure> {
+        match &self.file {
+            Some(file) => self.versions(web, &parts(file)),
+            None => Ok(format!("{:?}", self.list(web)?)),
+        }
+    }
+
+    /// Each object's name and tag.
+    fn list(&self, web: &Web) -> Result<Vec<(String, Option<String>)>, Failure> {
         let credentials = self.identity.credentials(web)?;
         let mut action = self.bucket.list_objects_v2(credentials.as_ref());
         action.with_prefix(&*self.prefix);
@@ -67,8 +75,10 @@ impl S3Place {
             let page = page.map_err(|_| {
                 permanent(format!("{} did not answer with a list of objects", web::server(&url)))
             })?;
-            let keys = page.contents.iter().filter_map(|it| it.key.strip_prefix(&self.prefix));
-            names.extend(keys.filter(|name| is_inner_path(name)).map(str::to_owned));
+            names.extend(page.contents.iter().filter_map(|it| {
+                let name = it.key.strip_prefix(&self.prefix).filter(|name| is_inner_path(name))?;
+                Some((name.to_owned(), it.etag.clone()))
+            }));
             match page.next_continuation_token {
                 Some(token) => action.with_continuation_token(token),
                 None if names.is_empty() => return Err(permanent("no object has this prefix")),
@@ -86,12 +96,11 @@ impl Remote for S3Place {
     }
 
     fn choose(&mut self, web: &Web) -> Result<Choice, Failure> {
-        match &self.file {
-            Some(file) => Ok(Choice::file(file)),
-            None => {
-                Choice::among(&self.list(web)?, Selector::Any("add one of these files to the URI"))
-            }
+        if let Some(file) = &self.file {
+            return Ok(Choice::file(file));
         }
+        let names: Vec<_> = self.list(web)?.into_iter().map(|(name, _)| name).collect();
+        Choice::among(&names, Selector::Any("add one of these files to the URI"))
     }
 
     fn describe(&self, web: &Web, name: &str) -> Result<RemoteFile, Failure> {

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use penstock_budget::Budget;
 use penstock_policy::Policy;
+use penstock_wire::status::Advertisement;
+use tokio::sync::watch;
 
 #[derive(Default)]
 pub struct AccessConfig {
@@ -11,11 +13,17 @@ pub struct AccessConfig {
     pub api_keys: Vec<String>,
     pub admin_port: Option<u16>,
     pub admin_key_file: Option<PathBuf>,
+    pub metrics_key_file: Option<PathBuf>,
     pub gate_key_file: Option<PathBuf>,
     pub gateway_key_file: Option<PathBuf>,
     /// Stands in for each policy's `apiKeysDir`.
     pub api_keys_dir: Option<PathBuf>,
     pub policy: PolicySource,
+    /// Holds the active policy for a server that nobody pushes it to.
+    pub promoted_policy: Option<PathBuf>,
+    pub advertisement: Option<Advertisement>,
+    /// A pinned source, while it holds other bytes.
+    pub changed_source: watch::Sender<Option<String>>,
     /// The memory that all callers' requests may take.
     pub budget: Budget,
 }

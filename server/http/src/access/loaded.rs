@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_budget::Budget;
-use penstock_engine::{CompiledSettings, TenantId};
-use penstock_policy::{AdapterUse, Admitted, Effective, Policy, Tenant};
+use penstock_engine::TenantId;
+use penstock_policy::{Admitted, KeyOwners, Policy, Tenant};
 
 use super::account::Account;
 use super::accounts::Accounts;
 use super::caller::{Caller, PolicyLabel, Role};
 use super::config::PolicyRefusal;
 use super::keys::LiveKeys;
+use super::runnable::PolicyCheck;
 use crate::error::ApiError;
 use crate::service::Service;
 
@@ -30,14 +30,14 @@ struct Profile {
 }
 
 impl LoadedPolicy {
-    /// Fails if anyone's defaults would fail every request, as a bad grammar does. A tenant that is
-    /// in `known` keeps that account.
+    /// A tenant that is in `known` keeps that account.
     pub(super) fn new(
         label: &PolicyLabel,
         policy: Policy,
         service: &Service,
         accounts: &Accounts,
         known: &HashMap<&str, &Arc<Account>>,
+        owners: KeyOwners,
     ) -> Result<Self, PolicyRefusal> {
         if policy.tenants.is_empty() && policy.api_keys_dir.is_some() {
             let id = &label.id;
@@ -45,12 +45,12 @@ impl LoadedPolicy {
                 "the policy {id} has a folder of keys and no tenants to admit with them"
             );
         }
+        let (layers, engine) = (&service.config.layers, &service.engine);
+        let check =
+            PolicyCheck { layers, vocabulary: engine.vocabulary(), adapters: engine.adapters() };
         let profile = |tenant: Option<&Tenant>| {
             let name = tenant.map(|tenant| tenant.name.as_str());
-            let effective = check(&policy, tenant, service).map_err(|cause| {
-                let whose = name.map_or("the sampler defaults".into(), |n| format!("tenant {n}"));
-                PolicyRefusal(format!("{whose}: {cause}"))
-            })?;
+            let effective = check.effective(&policy, tenant)?;
             let account = match name.map(|name| known.get(name).ok_or(name)) {
                 None => accounts.anonymous.clone(),
                 Some(Ok(&account)) => account.clone(),
@@ -69,7 +69,7 @@ impl LoadedPolicy {
         let service = profile(None)?;
         let tenants = policy.tenants.iter().map(Some).map(profile).collect::<Result<_, _>>()?;
         let copy = policy.clone();
-        Ok(Self { policy, service, tenants, keys: LiveKeys::new(move || copy.read_keys()) })
+        Ok(Self { policy, service, tenants, keys: LiveKeys::new(move || copy.read_keys(&owners)) })
     }
 
     pub(super) fn id(&self) -> &str {
@@ -111,19 +111,4 @@ impl LoadedPolicy {
     fn profiles(&self) -> impl Iterator<Item = &Profile> {
         self.tenants.iter().chain([&self.service])
     }
-}
-
-fn check(
-    policy: &Policy,
-    tenant: Option<&Tenant>,
-    service: &Service,
-) -> Result<Effective, Box<dyn std::error::Error>> {
-    let effective = policy.effective(tenant, &service.config.layers)?;
-    let (settings, memory) = (effective.settings.clone(), Budget::unlimited().share());
-    CompiledSettings::new(settings.into(), service.engine.vocabulary(), memory.reservation())?;
-    service.engine.adapters().check(&effective.settings.lora)?;
-    let listed = tenant.iter().flat_map(|tenant| tenant.adapters.iter().flatten());
-    let listed: Vec<_> = listed.map(|&id| AdapterUse { id, scale: 1.0 }).collect();
-    service.engine.adapters().check(&listed)?;
-    Ok(effective)
 }

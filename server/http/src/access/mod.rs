@@ -12,15 +12,18 @@ mod loaded;
 mod metrics;
 mod policies;
 mod policy_file;
+mod promoted;
 mod rate;
+mod runnable;
 mod state;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use penstock_policy::{Admitted, POLICY_HEADER, TENANT_HEADER, presented_key};
+use penstock_policy::{Admitted, MetricsAccess, POLICY_HEADER, TENANT_HEADER, presented_key};
 use penstock_wire::relay::KEY_HEADER;
+use penstock_wire::status::{Advertisement, PodStatus};
 
 pub(crate) use self::account::Pass;
 pub(crate) use self::caller::{Caller, Identity};
@@ -29,6 +32,7 @@ use self::keys::LiveKeys;
 use self::metrics::AccessMetrics;
 pub(crate) use self::policies::Policies;
 pub(crate) use self::rate::RecentCallers;
+pub use self::runnable::PolicyCheck;
 pub(crate) use self::state::Pushed;
 use crate::error::ApiError;
 use crate::service::Service;
@@ -100,6 +104,27 @@ impl Access {
         let policies = self.policies()?;
         let held = policies.held();
         Ok(held.newest().ok_or_else(no_policy)?.caller(Admitted::Anonymous, policies.accounts()))
+    }
+
+    /// Whether callers are served, which a pod that holds only a candidate cannot do.
+    pub fn require_active_policy(&self) -> Result<(), ApiError> {
+        self.policies()?.held().active.map(drop).ok_or_else(no_policy)
+    }
+
+    /// It reads files.
+    pub fn metrics_access(&self, host: &str) -> MetricsAccess {
+        let files = [&self.config.admin_key_file, &self.config.metrics_key_file];
+        MetricsAccess::read(host, files.into_iter().filter_map(|file| file.as_deref()))
+    }
+
+    pub fn advertisement(&self) -> Option<&Advertisement> {
+        self.config.advertisement.as_ref()
+    }
+
+    /// It reads files.
+    pub fn status(&self) -> PodStatus {
+        let changed_source = self.config.changed_source.borrow().clone();
+        PodStatus { changed_source, ..Policies::status(self.policies.get()) }
     }
 
     /// The holder of the request's key.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use penstock_engine::Stats;
-use penstock_policy::{Admission, KeyRing, Policy};
+use penstock_policy::{Admission, KeyOwners, KeyRing, Policy, key_files};
 use penstock_wire::relay::Used;
 use penstock_wire::status::{PodStatus, TenantStatus};
 use prometheus::proto::MetricFamily;
@@ -19,6 +19,7 @@ use super::config::{AccessConfig, PolicyRefusal, PolicySource};
 use super::loaded::LoadedPolicy;
 use super::metrics::{AccessMetrics, merge, policy_info};
 use super::policy_file::{self, PolicyFile};
+use super::promoted::PromotedFile;
 use super::state::{Entry, Pushed};
 use crate::error::ApiError;
 use crate::service::Service;
@@ -52,6 +53,13 @@ impl Held {
     }
 }
 
+/// What a server that takes pushed policies keeps of them.
+struct Store {
+    path: PathBuf,
+    pushed: Pushed,
+    promoted: Option<PromotedFile>,
+}
+
 pub struct Policies {
     service: Arc<Service>,
     accounts: Accounts,
@@ -60,8 +68,9 @@ pub struct Policies {
     /// Whether the server was given a policy, or a way to get one.
     is_declared: bool,
     file: Option<Mutex<PolicyFile>>,
-    /// Where pushed policies are stored. It is locked for the whole of a push.
-    state: Option<Mutex<PathBuf>>,
+    key_owners: KeyOwners,
+    /// It is locked for the whole of a push.
+    state: Option<Mutex<Store>>,
     held: watch::Sender<Held>,
 }
 
@@ -82,6 +91,7 @@ impl Policies {
             },
             is_declared: !matches!(config.policy, PolicySource::None),
             file: None,
+            key_owners: KeyOwners::default(),
             state: None,
             held: watch::Sender::default(),
         };
@@ -93,11 +103,18 @@ impl Policies {
             }
             PolicySource::Pushed(path) => {
                 // Failing here would fail every restart, where a push puts it right.
-                match Pushed::load(path).and_then(|stored| policies.prepare_both(&stored)) {
-                    Ok(held) => policies.install(held),
-                    Err(cause) => policies.complain(&format!("{}: {cause}", path.display())),
-                }
-                policies.state = Some(Mutex::new(path.clone()));
+                let stored = Pushed::load(path).and_then(|stored| {
+                    policies.install(policies.prepare_both(&stored)?);
+                    Ok(stored)
+                });
+                let pushed = stored.unwrap_or_else(|cause| {
+                    policies.complain(&format!("{}: {cause}", path.display()));
+                    Pushed::default()
+                });
+                let follow = |file: &PathBuf| PromotedFile::follow(file, pushed.active.is_some());
+                let promoted = config.promoted_policy.as_ref().map(follow);
+                policies.state = Some(Mutex::new(Store { path: path.clone(), pushed, promoted }));
+                policies.follow_promoted();
             }
         }
         Ok(policies)
@@ -120,30 +137,59 @@ impl Policies {
     }
 
     /// Replaces both policies or neither. It blocks while grammars compile.
-    pub fn push(&self, pushed: &Pushed) -> Result<(), ApiError> {
-        let state = self.state.as_ref().ok_or_else(|| {
+    pub fn push(&self, pushed: Pushed) -> Result<(), ApiError> {
+        let store = self.state.as_ref().ok_or_else(|| {
             ApiError::Conflict("This server takes no policies; start it with --policy-state".into())
         })?;
-        let path = state.lock().unwrap_or_else(PoisonError::into_inner);
-        let held = self.prepare_both(pushed).map_err(|PolicyRefusal(cause)| {
+        let store = &mut *store.lock().unwrap_or_else(PoisonError::into_inner);
+        let id = |pushed: &Pushed| pushed.active.as_ref().map(|entry| entry.id.clone());
+        let replaced = id(&store.pushed).filter(|before| Some(before) != id(&pushed).as_ref());
+        self.take(pushed, store)?;
+        if let Some((file, id)) = store.promoted.as_mut().zip(replaced) {
+            file.note_replaced(&id);
+        }
+        Ok(())
+    }
+
+    fn take(&self, pushed: Pushed, store: &mut Store) -> Result<(), ApiError> {
+        let held = self.prepare_both(&pushed).map_err(|PolicyRefusal(cause)| {
             self.complain(&cause);
             ApiError::Invalid(cause)
         })?;
-        pushed.store(&path).map_err(|cause| {
+        let path = &store.path;
+        pushed.store(path).map_err(|cause| {
             ApiError::Internal(format!("Cannot store the policies in {}: {cause}", path.display()))
         })?;
         self.install(held);
+        store.pushed = pushed;
         Ok(())
     }
 
     /// Takes up whatever has changed in the key files and the policy file.
     pub(super) fn refresh(&self) {
         self.held().all().for_each(|policy| policy.keys.refresh());
+        self.follow_promoted();
         let Some(file) = &self.file else { return };
         let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
         let outcome = file.change().map(|read| read.and_then(|policy| self.activate(&policy)));
         if let Some(Err(PolicyRefusal(cause))) = outcome {
             self.complain(&cause);
+        }
+    }
+
+    fn follow_promoted(&self) {
+        let Some(store) = &self.state else { return };
+        let store = &mut *store.lock().unwrap_or_else(PoisonError::into_inner);
+        let active = store.pushed.active.as_ref().map(|entry| &*entry.id);
+        match store.promoted.as_mut().and_then(|file| file.change(active)) {
+            Some(Ok(entry)) => {
+                let candidate = store.pushed.candidate.clone().filter(|it| it.id != entry.id);
+                if let Err(cause) = self.take(Pushed { active: Some(entry), candidate }, store) {
+                    error!("--promoted-policy: {cause}");
+                }
+            }
+            Some(Err(PolicyRefusal(cause))) => self.complain(&cause),
+            None => {}
         }
     }
 
@@ -186,7 +232,9 @@ impl Policies {
         let tenants = known.tenants().into_iter();
         let accounts: HashMap<_, _> = tenants.map(|(name, it, _)| (name, &it.account)).collect();
         let label = PolicyLabel { id: id.into(), is_declared: self.is_declared };
-        LoadedPolicy::new(&label, policy, &self.service, &self.accounts, &accounts).map(Arc::new)
+        let owners = self.key_owners.clone();
+        LoadedPolicy::new(&label, policy, &self.service, &self.accounts, &accounts, owners)
+            .map(Arc::new)
     }
 
     fn install(&self, held: Held) {
@@ -211,7 +259,7 @@ impl Policies {
         self.metrics.reload_failures.inc();
     }
 
-    /// The body of `/admin/status`.
+    /// The body of `/admin/status`. It reads files.
     pub fn status(policies: Option<&Self>) -> PodStatus {
         let held = policies.map(Self::held).unwrap_or_default();
         let engine = policies.map(|policies| &policies.service.engine);
@@ -226,6 +274,10 @@ impl Policies {
             tenants: tenants
                 .map(|(name, _, keys)| TenantStatus { name: name.into(), keys })
                 .collect(),
+            key_files: policies.and_then(|it| Some(key_files(it.admission.keys_dir.as_ref()?))),
+            shared_keys: (held.active.as_ref().or(held.newest()))
+                .map(|policy| policy.keys.ring().sharing().to_vec())
+                .unwrap_or_default(),
             running: loads.values().map(|load| load.running as u32).sum(),
             waiting: loads.values().map(|load| load.waiting as u32).sum(),
             numerics_id: backend.map(|backend| backend.numerics_id.clone()),
@@ -249,12 +301,13 @@ impl Policies {
         used.collect()
     }
 
-    /// The series of the held policies and their tenants.
-    pub fn collect(&self, stats: &Stats) -> Vec<MetricFamily> {
+    /// The series of the held policies, and perhaps of their tenants.
+    pub fn collect(&self, stats: &Stats, shows_tenants: bool) -> Vec<MetricFamily> {
         let held = self.held();
         let roles = ["active", "candidate"].into_iter().zip(ids(&held));
         let policies = roles.filter_map(|(role, id)| Some(policy_info(role, &id?)));
-        let tenants = held.tenants().into_iter().filter_map(|(_, caller, keys)| {
+        let tenants = held.tenants().into_iter().filter(|_| shows_tenants);
+        let tenants = tenants.filter_map(|(_, caller, keys)| {
             let load = stats.tenants.get(&caller.account.id).copied().unwrap_or_default();
             Some(caller.account.metrics()?.collect(load, stats.kv_blocks, keys))
         });

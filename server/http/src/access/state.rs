@@ -13,7 +13,7 @@ const VERSION: u64 = 1;
 const MAX_ID_BYTES: usize = 128;
 
 /// Both keys must be given, if only as null, so that a slip cannot drop a policy.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pushed {
     #[serde(deserialize_with = "Option::deserialize")]
@@ -22,7 +22,7 @@ pub struct Pushed {
     pub(super) candidate: Option<Entry>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
     pub id: String,

@@ -57,6 +57,7 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
         let mut props = json!({
             "default_generation_settings": {"params": params, "n_ctx": engine.context_size},
             "total_slots": engine.slots,
+            "kv_tokens": engine.kv_tokens(),
             "model_alias": context.short_name(),
             "model_ftype": file_type(context),
             "model_path": context.model.path.file_name().unwrap_or_default().to_string_lossy(),

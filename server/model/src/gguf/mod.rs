@@ -3,7 +3,8 @@
 mod cursor;
 mod parts;
 
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use penstock_backend::{DType, TensorBytes};
@@ -142,4 +143,15 @@ fn tensor_type(number: u32) -> Result<DType, String> {
             known.copied().ok_or_else(|| name.to_owned())
         }
     }
+}
+
+/// Where the few numbers lie that opening a GGUF model judges, besides its headers: `RoPE`'s.
+pub fn ranges_read_on_opening(path: &Path) -> Result<Vec<(PathBuf, Range<usize>)>> {
+    let weights = Gguf::open(path)?.weights()?;
+    let of_rope = weights.entries().filter(|(name, _)| name.starts_with("rope_"));
+    let range = |(name, entry): (&str, &Entry)| {
+        let size = entry.tensor(name, [1, entry.shape.last().copied().unwrap_or(0)])?.size();
+        Ok((entry.file.path().into(), entry.offset..entry.offset + size))
+    };
+    of_rope.map(range).collect()
 }

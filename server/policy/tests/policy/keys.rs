@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use penstock_policy::{KeyRing, Policy, presented_key};
+use penstock_policy::{KeyOwners, KeyRing, Policy, presented_key};
 
 fn folder(name: &str, files: &[(&str, &str)]) -> PathBuf {
     let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
@@ -29,7 +29,11 @@ fn a_key_file_may_have_comments_blank_lines_and_windows_habits() {
 #[test]
 fn a_shared_key_admits_nobody_and_a_missing_file_affects_its_tenant_alone() {
     let files = [("a", "only-a\nsecret"), ("b", "secret"), ("d", "only-d"), ("stray", "only-d")];
-    let ring = KeyRing::read_folder(&folder("shared", &files), ["a", "b", "c", "d"]);
+    let ring = KeyRing::read_folder(
+        &folder("shared", &files),
+        ["a", "b", "c", "d"],
+        &KeyOwners::default(),
+    );
     let holders = ["only-a", "secret", "only-d"].map(|key| ring.holder_of(key.as_bytes()));
     assert_eq!(holders, [Some(0), None, Some(3)]);
     assert_eq!([0, 1, 2, 3].map(|holder| ring.count(holder)), [1, 0, 0, 1]);
@@ -39,10 +43,24 @@ fn a_shared_key_admits_nobody_and_a_missing_file_affects_its_tenant_alone() {
 }
 
 #[test]
+fn a_key_that_is_pasted_into_another_file_stays_with_its_tenant_until_it_leaves_the_first() {
+    let owners = KeyOwners::default();
+    let holder = |a: &str, b: &str| {
+        let ring =
+            KeyRing::read_folder(&folder("pasted", &[("a", a), ("b", b)]), ["b", "a"], &owners);
+        (ring.holder_of(b"key"), ring.sharing().len())
+    };
+    assert_eq!(holder("key", "other"), (Some(1), 0));
+    assert_eq!(holder("key", "other\nkey"), (Some(1), 1));
+    assert_eq!(holder("new", "key"), (Some(0), 0));
+    assert_eq!(holder("key", "key"), (Some(0), 1));
+}
+
+#[test]
 fn a_relative_key_folder_is_beside_the_policy() {
     let files = [("policy.yaml", "{tenants: [{name: a}], apiKeysDir: keys}"), ("keys/a", "one")];
     let policy = Policy::read(folder("relative", &files).join("policy.yaml")).unwrap();
-    assert_eq!(policy.read_keys().holder_of(b"one"), Some(0));
+    assert_eq!(policy.read_keys(&KeyOwners::default()).holder_of(b"one"), Some(0));
 }
 
 #[test]

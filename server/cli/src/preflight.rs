@@ -1,0 +1,132 @@
+//! Finds what would stop a server, and says what it needs, without loading any weights.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use penstock_budget::Limits;
+use penstock_engine::{Adapters, Footprint, vocabulary};
+use penstock_http::PolicyCheck;
+use penstock_model::{Encoding, ModelInfo};
+use penstock_policy::{KeyOwners, Mode};
+use penstock_wire::estimate::Needs;
+
+use crate::args::{self, AccessOptions, Command, Options};
+use crate::cache_size;
+use crate::device::Choice;
+use crate::setup::{Checked, chat_template};
+
+/// With no memory stated, the KV cache takes no more than the weights, or than these.
+const USUAL_CACHE_BYTES: usize = 2 << 30;
+const USUAL_CONTEXT: usize = 8192;
+/// The driver, the compiler of the kernels, and weights on their way to the card.
+const HOST_BYTES_BESIDE_A_GPU: usize = 2 << 30;
+
+pub struct Preflight {
+    served: Options,
+}
+
+impl Preflight {
+    /// Makes every check that needs no model.
+    pub fn new(words: &[String], source: &str) -> Result<Self> {
+        let mut served = args::parse(Command::Serve, words, &args::from_process, None)?;
+        served.model = Some(source.into());
+        let checked = Checked::on_the_cpu(&served, Mode::Server)?;
+        AccessOptions::config(&served, &checked.policy)?;
+        Ok(Self { served })
+    }
+
+    /// Fails unless each of `names` has a key, and at least one tenant does.
+    pub fn require_keys(&self, names: &[String]) -> Result<()> {
+        let mut policy = Checked::on_the_cpu(&self.served, Mode::Server)?.policy;
+        policy.api_keys_dir = self.served.access.api_keys_dir.clone().or(policy.api_keys_dir);
+        let ring = policy.read_keys(&KeyOwners::default());
+        let keyless = policy.tenants.iter().enumerate().filter(|(at, _)| ring.count(*at) == 0);
+        let keyless = keyless.map(|(_, tenant)| &tenant.name);
+        let locked_out: Vec<_> =
+            keyless.filter(|it| ring.is_empty() || names.contains(it)).cloned().collect();
+        ensure!(locked_out.is_empty(), locked_out.join(", "));
+        Ok(())
+    }
+
+    /// The draft model, the adapters and the control vectors.
+    pub fn side_files(&mut self) -> Vec<String> {
+        self.served.side_files().map(|source| source.clone()).collect()
+    }
+
+    pub fn draft_is_repository(&self) -> bool {
+        self.served.speculation.draft_is_repository
+    }
+
+    /// `paths` are the model's and then the side files', whose weights may be missing.
+    pub fn measure(self, paths: &[PathBuf], memory: Option<usize>) -> Result<Needs> {
+        let mut served = self.served;
+        let mut paths = paths.iter().map(|path| path.to_string_lossy().into_owned());
+        served.model = paths.next();
+        served.side_files().zip(paths).for_each(|(source, path)| *source = path);
+        served.reading.check_tensors = false;
+        let encoding = served.reading.conversion.take().map(|it| it.encoding());
+
+        let checked = Checked::on_the_cpu(&served, Mode::Server)?;
+        let (model, _, layers) = checked.open(&served)?;
+        chat_template(&model, &served)?;
+        served.embeddings.config(model.info())?;
+        let (vocabulary, adapters) =
+            (vocabulary(model.tokenizer())?.into(), Adapters::new(model.info().adapters.len()));
+        PolicyCheck { layers: &layers, vocabulary: &vocabulary, adapters: &adapters }
+            .run(&checked.policy)?;
+        let on_gpus = matches!(served.device.choice, Some(Choice::Cuda(_)));
+        if on_gpus {
+            served.device.check_layers(model.graph().attention_layers().count())?;
+        }
+
+        let config = checked.engine_config(&served, &model)?;
+        let mut needs = config.footprints(&model)?.pop().context("the CPU has one memory")?;
+        let converted = encoding.map_or(0, |it| converted_bytes(model.info(), it));
+        if converted > 0 {
+            needs.weights =
+                needs.weights.saturating_sub(model.info().weight_bytes as usize) + converted;
+        }
+        let (trained, memory) = (model.info().training_context, memory.filter(|_| !on_gpus));
+        let is_bounded = memory.or(served.kv_tokens).is_some();
+        let wanted = if is_bounded { trained } else { trained.min(usual_context(&needs)) };
+        served.fit.planned_limit = Some(memory.unwrap_or(usize::MAX));
+        let size =
+            cache_size::choose(&served, config.slots.get(), std::slice::from_ref(&needs), wanted)?;
+
+        let of_model = (size.tokens.saturating_mul(needs.bytes_per_token))
+            .saturating_add(needs.weights.saturating_add(served.fit.margin(&needs)));
+        // Without tenants there is one caller, and the gate.
+        let Limits { total, share, .. } = Limits::default();
+        let of_requests = if checked.policy.tenants.is_empty() { 2 * share } else { total };
+        Ok(Needs {
+            weight_bytes: needs.weights as u64,
+            converted_bytes: converted as u64,
+            memory_bytes: of_requests.saturating_add(if on_gpus {
+                HOST_BYTES_BESIDE_A_GPU
+            } else {
+                of_model
+            }) as u64,
+            gpu_bytes: on_gpus.then_some(of_model as u64),
+            context_size: size.context.min(trained) as u32,
+            kv_tokens: size.tokens as u32,
+            slots: config.slots.get() as u32,
+            threads: served.threads.map(|count| count as u32),
+        })
+    }
+}
+
+fn usual_context(needs: &Footprint) -> usize {
+    let room = needs.weights.max(USUAL_CACHE_BYTES);
+    room.checked_div(needs.bytes_per_token).unwrap_or(usize::MAX).max(USUAL_CONTEXT)
+}
+
+/// The embedding and the output matrix get `Q8_0` in either case.
+fn converted_bytes(model: &ModelInfo, encoding: Encoding) -> usize {
+    let bytes = |values: usize, encoding: Encoding| {
+        let (block_values, block_bytes) = encoding.dtype().block();
+        values.div_ceil(block_values) * block_bytes
+    };
+    let all = model.parameters as usize;
+    let outer = all.min(2 * model.vocabulary_size * model.embedding_width);
+    bytes(outer, Encoding::Q8_0) + bytes(all - outer, encoding)
+}
