@@ -59,6 +59,12 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  resourceClaimTemplateName:
+                    description: A ResourceClaimTemplate that gives each pod its GPUs, in place of an extended resource.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
                   resourceName:
                     description: The extended resource to ask for, and the taint to tolerate. nvidia.com/gpu when absent.
                     maxLength: 253
@@ -81,8 +87,14 @@ spec:
                 - type
                 type: object
                 x-kubernetes-validations:
-                - message: count, resourceName and runtimeClassName are for GPUs; ask for cores in spec.pod.resources
-                  rule: self.type != 'cpu' || !(has(self.count) || has(self.resourceName) || has(self.runtimeClassName))
+                - message: its other fields are for GPUs; ask for cores in spec.pod.resources
+                  rule: self.type != 'cpu' || !(has(self.count) || has(self.resourceName) || has(self.runtimeClassName) || has(self.resourceClaimTemplateName))
+                - fieldPath: .resourceClaimTemplateName
+                  message: says which GPUs and how many, so give neither count nor resourceName
+                  rule: '!has(self.resourceClaimTemplateName) || !(has(self.count) || has(self.resourceName))'
+              allowAnonymous:
+                description: Needed to take a service's keys away, or to expose one with none outside the cluster.
+                type: boolean
               apiKeysSecret:
                 description: 'The Secret with the tenants'' keys: one entry for each, named as the tenant, with one key a line. Pods reread it as it changes; the operator does not read it.'
                 maxLength: 253
@@ -114,7 +126,7 @@ spec:
                     nullable: true
                     type: integer
                   targetRequests:
-                    description: Running plus waiting requests for each pod. 4 when absent, as a server has 4 slots.
+                    description: Running plus waiting requests for each pod. A server's slots when absent.
                     format: int32
                     maximum: 100000.0
                     minimum: 1.0
@@ -131,7 +143,7 @@ spec:
                 description: Settings for the PodDisruptionBudget. A change applies at once.
                 properties:
                   maxUnavailable:
-                    description: How many serving pods may be evicted at once. 0 blocks every drain. 1 when absent.
+                    description: How many serving pods may be evicted at once. 0 blocks every drain. 1 when absent. Pods that share a ReadWriteOnce claim go together.
                     format: int32
                     maximum: 1000.0
                     minimum: 0.0
@@ -142,6 +154,20 @@ spec:
                 description: Puts a gateway behind the Service. Autoscaling, prefill, a canary and tenants' quotas bring one without it.
                 nullable: true
                 properties:
+                  affinity:
+                    description: Node and pod affinity, as in a pod.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  annotations:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: Annotations for its pods.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: keys under penstock.dev/ are the operator's
+                      rule: self.all(key, !key.startsWith('penstock.dev/'))
                   holdSeconds:
                     description: How long a request may be held. 300 when absent.
                     format: int32
@@ -149,6 +175,33 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  imagePullSecrets:
+                    description: Secrets for pulling its image. Those of spec.pod when absent.
+                    items:
+                      description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: Name of the referent.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?$
+                      type: string
+                    description: More labels for its pods.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: keys under penstock.dev/ are the operator's
+                      rule: self.all(key, !key.startsWith('penstock.dev/'))
+                    - message: app.kubernetes.io/name, app.kubernetes.io/managed-by, app.kubernetes.io/component are the operator's
+                      rule: '!(''app.kubernetes.io/name'' in self) && !(''app.kubernetes.io/managed-by'' in self) && !(''app.kubernetes.io/component'' in self)'
                   maxHeldRequests:
                     description: The most requests that each holds while no server is ready. 1024 when absent.
                     format: int32
@@ -156,6 +209,20 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  nodeSelector:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?$
+                      type: string
+                    description: Labels that its nodes must have.
+                    maxProperties: 32
+                    type: object
+                  priorityClassName:
+                    description: Its PriorityClass. That of spec.pod when absent.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
                   replicas:
                     description: How many gateway pods run. 2 when absent.
                     format: int32
@@ -186,6 +253,212 @@ spec:
                         maxProperties: 16
                         type: object
                     type: object
+                  securityContext:
+                    description: As spec.pod.securityContext.
+                    nullable: true
+                    properties:
+                      appArmorProfile:
+                        description: appArmorProfile is the AppArmor options to use by the containers in this pod.
+                        properties:
+                          localhostProfile:
+                            description: localhostProfile indicates a profile loaded on the node that should be used.
+                            type: string
+                          type:
+                            description: type indicates which kind of AppArmor profile will be applied.
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      fsGroup:
+                        description: A special supplemental group that applies to all containers in a pod.
+                        format: int64
+                        type: integer
+                      fsGroupChangePolicy:
+                        description: fsGroupChangePolicy defines behavior of changing ownership and permission of the volume before being exposed inside Pod.
+                        type: string
+                      runAsGroup:
+                        description: The GID to run the entrypoint of the container process.
+                        format: int64
+                        type: integer
+                      runAsNonRoot:
+                        description: Indicates that the container must run as a non-root user.
+                        type: boolean
+                      runAsUser:
+                        description: The UID to run the entrypoint of the container process.
+                        format: int64
+                        type: integer
+                      seLinuxChangePolicy:
+                        description: seLinuxChangePolicy defines how the container's SELinux label is applied to all volumes used by the Pod.
+                        type: string
+                      seLinuxOptions:
+                        description: The SELinux context to be applied to all containers.
+                        properties:
+                          level:
+                            description: Level is SELinux level label that applies to the container.
+                            type: string
+                          role:
+                            description: Role is a SELinux role label that applies to the container.
+                            type: string
+                          type:
+                            description: Type is a SELinux type label that applies to the container.
+                            type: string
+                          user:
+                            description: User is a SELinux user label that applies to the container.
+                            type: string
+                        type: object
+                      seccompProfile:
+                        description: The seccomp options to use by the containers in this pod.
+                        properties:
+                          localhostProfile:
+                            description: localhostProfile indicates a profile defined in a file on the node should be used.
+                            type: string
+                          type:
+                            description: type indicates which kind of seccomp profile will be applied.
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      supplementalGroups:
+                        description: A list of groups applied to the first process run in each container, in addition to the container's primary GID and fsGroup (if specified).
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                      supplementalGroupsPolicy:
+                        description: Defines how supplemental groups of the first container processes are calculated.
+                        type: string
+                      sysctls:
+                        description: Sysctls hold a list of namespaced sysctls used for the pod.
+                        items:
+                          description: Sysctl defines a kernel parameter to be set
+                          properties:
+                            name:
+                              description: Name of a property to set
+                              type: string
+                            value:
+                              description: Value of a property to set
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                      windowsOptions:
+                        description: The Windows specific settings applied to all containers.
+                        properties:
+                          gmsaCredentialSpec:
+                            description: GMSACredentialSpec is where the GMSA admission webhook (https://github.com/kubernetes-sigs/windows-gmsa) inlines the contents of the GMSA credential spec named by the GMSACredentialSpecName field.
+                            type: string
+                          gmsaCredentialSpecName:
+                            description: GMSACredentialSpecName is the name of the GMSA credential spec to use.
+                            type: string
+                          hostProcess:
+                            description: HostProcess determines if a container should be run as a 'Host Process' container.
+                            type: boolean
+                          runAsUserName:
+                            description: The UserName in Windows to run the entrypoint of the container process.
+                            type: string
+                        type: object
+                    type: object
+                  serviceAccountName:
+                    description: Its ServiceAccount, whose token is not mounted.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  tolerations:
+                    description: Taints that it tolerates.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to.
+                          type: string
+                      type: object
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  topologySpreadConstraints:
+                    description: How its pods spread, as in a pod. Over nodes, where there is room, when absent.
+                    items:
+                      description: TopologySpreadConstraint specifies how to spread matching pods among the given topology.
+                      properties:
+                        labelSelector:
+                          description: LabelSelector is used to find matching pods.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                              type: object
+                          type: object
+                        matchLabelKeys:
+                          description: MatchLabelKeys is a set of pod label keys to select the pods over which spreading will be calculated.
+                          items:
+                            type: string
+                          type: array
+                        maxSkew:
+                          description: MaxSkew describes the degree to which pods may be unevenly distributed.
+                          format: int32
+                          type: integer
+                        minDomains:
+                          description: MinDomains indicates a minimum number of eligible domains.
+                          format: int32
+                          type: integer
+                        nodeAffinityPolicy:
+                          description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
+                          type: string
+                        nodeTaintsPolicy:
+                          description: NodeTaintsPolicy indicates how we will treat node taints when calculating pod topology spread skew.
+                          type: string
+                        topologyKey:
+                          description: TopologyKey is the key of node labels.
+                          type: string
+                        whenUnsatisfiable:
+                          description: WhenUnsatisfiable indicates how to deal with a pod if it doesn't satisfy the spread constraint.
+                          type: string
+                      required:
+                      - maxSkew
+                      - topologyKey
+                      - whenUnsatisfiable
+                      type: object
+                    maxItems: 8
+                    nullable: true
+                    type: array
                 type: object
               model:
                 description: The model to serve.
@@ -227,7 +500,7 @@ spec:
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
                       size:
-                        description: The size of a claim to make, such as 20Gi. It is deleted once no revision uses it.
+                        description: The size of a claim to make, such as 20Gi. It is deleted once no rollback could use it.
                         maxLength: 16
                         nullable: true
                         pattern: ^[1-9][0-9]*[MGT]i?$
@@ -246,7 +519,7 @@ spec:
                       message: is for a claim that the operator makes; give a size and no claimName
                       rule: '!has(self.storageClassName) || has(self.size)'
                   contextSize:
-                    description: The most tokens that one request may hold, prompt and answer together, rounded up to a multiple of 256. Requests that run at once share as many. The model's training context when absent.
+                    description: The most tokens that one request may hold, prompt and answer together, rounded up to a multiple of 256. When absent, the model's training context, or as much of it as status.estimate says.
                     format: int32
                     maximum: 16777216.0
                     minimum: 1.0
@@ -363,7 +636,7 @@ spec:
                 description: Settings for the server's pods. A change makes a new revision.
                 properties:
                   affinity:
-                    description: Node and pod affinity, as in a pod.
+                    description: Node and pod affinity, as in a pod. The download and the gate follow the node affinity.
                     nullable: true
                     properties:
                       nodeAffinity:
@@ -868,7 +1141,7 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: Annotations for the server's pods.
+                    description: Annotations for the pods of the server, the download and the gate.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -895,12 +1168,12 @@ spec:
                             rule: '!(self in [''HF_HOME'', ''HF_HUB_CACHE''])'
                           - messageExpression: self + ' is set by the operator; use spec.model.contextSize'
                             rule: '!(self in [''LLAMA_ARG_CTX_SIZE''])'
-                          - messageExpression: self + ' is set by the operator, so that any request may use all of spec.model.contextSize; remove it'
+                          - messageExpression: self + ' is set by the operator, so that any request may use all of spec.model.contextSize; see spec.server.kvTokens'
                             rule: '!(self in [''LLAMA_ARG_KV_UNIFIED'', ''LLAMA_ARG_NO_KV_UNIFIED''])'
                           - messageExpression: self + ' is set by the operator; use spec.accelerator'
                             rule: '!(self in [''LLAMA_ARG_DEVICE''])'
                           - messageExpression: self + ' is set by the operator; remove it'
-                            rule: '!(self in [''LLAMA_ARG_HOST'', ''LLAMA_ARG_PORT'', ''LLAMA_ARG_ALIAS'', ''LLAMA_ARG_ENDPOINT_METRICS'', ''POD_IP'', ''PENSTOCK_PINS'', ''PENSTOCK_CHECK_RECORD'', ''PENSTOCK_SERVE_ARGS''])'
+                            rule: '!(self in [''LLAMA_ARG_HOST'', ''LLAMA_ARG_PORT'', ''LLAMA_ARG_ALIAS'', ''LLAMA_ARG_ENDPOINT_METRICS'', ''POD_IP'', ''PENSTOCK_PINS'', ''PENSTOCK_CHECK_RECORD'', ''PENSTOCK_SERVE_ARGS'', ''PENSTOCK_SERVE_MEMORY'', ''PENSTOCK_TENANTS_WITH_KEYS''])'
                           - messageExpression: self + ' would lock out the probes and the gate; remove it'
                             rule: '!(self in [''LLAMA_API_KEY'', ''LLAMA_ARG_API_KEY_FILE'', ''LLAMA_ARG_API_PREFIX'', ''LLAMA_ARG_SSL_KEY_FILE'', ''LLAMA_ARG_SSL_CERT_FILE''])'
                         value:
@@ -1005,7 +1278,7 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   fsGroup:
-                    description: The group that owns mounted volumes. Most block storage needs one before a pod that is not root can write to spec.model.cache.
+                    description: The group that owns mounted volumes. When absent, it is 65532 for a pod with spec.model.cache, but on OpenShift, which chooses one.
                     format: int32
                     minimum: 0.0
                     nullable: true
@@ -1035,7 +1308,7 @@ spec:
                       maxLength: 63
                       pattern: ^([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?$
                       type: string
-                    description: More labels for the server's pods.
+                    description: More labels for the pods of the server, the download and the gate.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -1048,7 +1321,7 @@ spec:
                       maxLength: 63
                       pattern: ^([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?$
                       type: string
-                    description: Labels that a node must have. The gate's pod follows them too.
+                    description: Labels that a node must have. The pods of the download and the gate follow them too.
                     maxProperties: 32
                     type: object
                   priorityClassName:
@@ -1058,7 +1331,7 @@ spec:
                     nullable: true
                     type: string
                   resources:
-                    description: CPU, memory and storage for the server. GPUs come from spec.accelerator.
+                    description: CPU, memory and storage for the server. What is absent is requested as in status.estimate. GPUs come from spec.accelerator.
                     nullable: true
                     properties:
                       limits:
@@ -1080,6 +1353,113 @@ spec:
                         maxProperties: 16
                         type: object
                     type: object
+                  securityContext:
+                    description: As in a pod, for those of the server, the download and the gate. It is laid over runAsNonRoot and the runtime's default seccomp profile.
+                    nullable: true
+                    properties:
+                      appArmorProfile:
+                        description: appArmorProfile is the AppArmor options to use by the containers in this pod.
+                        properties:
+                          localhostProfile:
+                            description: localhostProfile indicates a profile loaded on the node that should be used.
+                            type: string
+                          type:
+                            description: type indicates which kind of AppArmor profile will be applied.
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      fsGroup:
+                        description: A special supplemental group that applies to all containers in a pod.
+                        format: int64
+                        type: integer
+                      fsGroupChangePolicy:
+                        description: fsGroupChangePolicy defines behavior of changing ownership and permission of the volume before being exposed inside Pod.
+                        type: string
+                      runAsGroup:
+                        description: The GID to run the entrypoint of the container process.
+                        format: int64
+                        type: integer
+                      runAsNonRoot:
+                        description: Indicates that the container must run as a non-root user.
+                        type: boolean
+                      runAsUser:
+                        description: The UID to run the entrypoint of the container process.
+                        format: int64
+                        type: integer
+                      seLinuxChangePolicy:
+                        description: seLinuxChangePolicy defines how the container's SELinux label is applied to all volumes used by the Pod.
+                        type: string
+                      seLinuxOptions:
+                        description: The SELinux context to be applied to all containers.
+                        properties:
+                          level:
+                            description: Level is SELinux level label that applies to the container.
+                            type: string
+                          role:
+                            description: Role is a SELinux role label that applies to the container.
+                            type: string
+                          type:
+                            description: Type is a SELinux type label that applies to the container.
+                            type: string
+                          user:
+                            description: User is a SELinux user label that applies to the container.
+                            type: string
+                        type: object
+                      seccompProfile:
+                        description: The seccomp options to use by the containers in this pod.
+                        properties:
+                          localhostProfile:
+                            description: localhostProfile indicates a profile defined in a file on the node should be used.
+                            type: string
+                          type:
+                            description: type indicates which kind of seccomp profile will be applied.
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      supplementalGroups:
+                        description: A list of groups applied to the first process run in each container, in addition to the container's primary GID and fsGroup (if specified).
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                      supplementalGroupsPolicy:
+                        description: Defines how supplemental groups of the first container processes are calculated.
+                        type: string
+                      sysctls:
+                        description: Sysctls hold a list of namespaced sysctls used for the pod.
+                        items:
+                          description: Sysctl defines a kernel parameter to be set
+                          properties:
+                            name:
+                              description: Name of a property to set
+                              type: string
+                            value:
+                              description: Value of a property to set
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                      windowsOptions:
+                        description: The Windows specific settings applied to all containers.
+                        properties:
+                          gmsaCredentialSpec:
+                            description: GMSACredentialSpec is where the GMSA admission webhook (https://github.com/kubernetes-sigs/windows-gmsa) inlines the contents of the GMSA credential spec named by the GMSACredentialSpecName field.
+                            type: string
+                          gmsaCredentialSpecName:
+                            description: GMSACredentialSpecName is the name of the GMSA credential spec to use.
+                            type: string
+                          hostProcess:
+                            description: HostProcess determines if a container should be run as a 'Host Process' container.
+                            type: boolean
+                          runAsUserName:
+                            description: The UserName in Windows to run the entrypoint of the container process.
+                            type: string
+                        type: object
+                    type: object
                   serviceAccountName:
                     description: The pods' ServiceAccount. Its token is not mounted.
                     maxLength: 253
@@ -1087,7 +1467,7 @@ spec:
                     nullable: true
                     type: string
                   tolerations:
-                    description: Taints that the server's pods and the gate's tolerate.
+                    description: Taints that the pods of the server, the download and the gate tolerate.
                     items:
                       description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
                       properties:
@@ -1179,7 +1559,60 @@ spec:
                     maxItems: 8
                     nullable: true
                     type: array
+                  volumeMounts:
+                    description: Where those are mounted, as in a container.
+                    items:
+                      description: VolumeMount describes a mounting of a Volume within a container.
+                      properties:
+                        mountPath:
+                          description: Path within the container at which the volume should be mounted.
+                          type: string
+                        mountPropagation:
+                          description: mountPropagation determines how mounts are propagated from the host to container and the other way around.
+                          type: string
+                        name:
+                          description: This must match the Name of a Volume.
+                          type: string
+                        readOnly:
+                          description: Mounted read-only if true, read-write otherwise (false or unspecified).
+                          type: boolean
+                        recursiveReadOnly:
+                          description: RecursiveReadOnly specifies whether read-only mounts should be handled recursively.
+                          type: string
+                        subPath:
+                          description: Path within the volume from which the container's volume should be mounted.
+                          type: string
+                        subPathExpr:
+                          description: Expanded path within the volume from which the container's volume should be mounted.
+                          type: string
+                      required:
+                      - mountPath
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                  volumes:
+                    description: More volumes for the server and the download, as in a pod. Their contents are not pinned.
+                    items:
+                      properties:
+                        name:
+                          description: The name that its mounts give.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .fsGroup
+                  message: is in securityContext too; give one of them
+                  rule: '!has(self.fsGroup) || !self.?securityContext.?fsGroup.hasValue()'
               prefill:
                 description: Adds pods that only read prompts, and hand them to the others.
                 nullable: true
@@ -1350,7 +1783,7 @@ spec:
                       message: 'is only for expect: Similar'
                       rule: '!has(self.maxDivergence) || self.?expect.orValue(''Similar'') == ''Similar'''
                   deadline:
-                    description: How long a rollout may take, download included, such as 30m or 1h30m. After that the old revision is restored and the resource is Stalled. No limit when absent.
+                    description: How long a rollout may take, download included, such as 30m or 1h30m. After that the old revision is restored and the resource is Stalled. When absent, that happens after an hour without progress.
                     maxLength: 24
                     nullable: true
                     type: string
@@ -1638,14 +2071,16 @@ spec:
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--quantize''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator; use spec.model.contextSize'
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''-c'', ''--ctx-size''])'
-                      - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator, so that any request may use all of spec.model.contextSize; remove it'
+                      - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator; use spec.server.kvTokens'
+                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--kv-tokens''])'
+                      - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator, so that any request may use all of spec.model.contextSize; see spec.server.kvTokens'
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''-kvu'', ''--kv-unified'', ''-no-kvu'', ''--no-kv-unified''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator; use spec.accelerator'
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''-dev'', ''--device''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator; use spec.sampling, spec.reversePrompts and spec.tenants'
-                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--policy'', ''--policy-state'', ''--api-keys-dir''])'
+                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--policy'', ''--policy-state'', ''--promoted-policy'', ''--api-keys-dir''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' is set by the operator; remove it'
-                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--host'', ''--port'', ''-a'', ''--alias'', ''--metrics'', ''--admin-port'', ''--admin-key-file'', ''--gate-key-file'', ''--gateway-key-file'', ''--pins'', ''--check-record''])'
+                        rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--host'', ''--port'', ''-a'', ''--alias'', ''--metrics'', ''--admin-port'', ''--admin-key-file'', ''--gate-key-file'', ''--gateway-key-file'', ''--metrics-key-file'', ''--advertise-ip'', ''--revision'', ''--pins'', ''--check-record''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' would lock out the probes and the gate; remove it'
                         rule: '!(self.find(''^-[^= ]*'').replace(''_'', ''-'') in [''--api-key'', ''--api-key-file'', ''--api-prefix'', ''--ssl-key-file'', ''--ssl-cert-file''])'
                       - messageExpression: self.find('^-[^= ]*').replace('_', '-') + ' would make the server exit at once; remove it'
@@ -1657,6 +2092,20 @@ spec:
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0
+                    nullable: true
+                    type: integer
+                  kvTokens:
+                    description: The tokens in the KV cache, which those requests share. One context when absent.
+                    format: int32
+                    maximum: 16777216.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  slots:
+                    description: How many requests run at once. 4 when absent, unless args has -np.
+                    format: int32
+                    maximum: 1024.0
+                    minimum: 1.0
                     nullable: true
                     type: integer
                   startupSeconds:
@@ -1702,7 +2151,7 @@ spec:
                     type: integer
                   type:
                     default: ClusterIP
-                    description: The Service's type. Without tenants, whoever reaches the server can use it.
+                    description: The Service's type. Any but ClusterIP needs tenants or allowAnonymous.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -1731,18 +2180,21 @@ spec:
                           format: int64
                           maximum: 2147483647.0
                           minimum: 1.0
+                          nullable: true
                           type: integer
                         maxTokens:
                           description: The most tokens in one answer, which ends there.
                           format: int64
                           maximum: 2147483647.0
                           minimum: 1.0
+                          nullable: true
                           type: integer
                         tokensPerMinute:
                           description: Prompt and generated tokens. Past it, requests get 429.
                           format: int64
                           maximum: 2147483647.0
                           minimum: 1.0
+                          nullable: true
                           type: integer
                       type: object
                     locked:
@@ -2077,6 +2529,21 @@ spec:
             - fieldPath: .tenants
               message: is required with apiKeysSecret; with no tenant no key would admit anyone
               rule: '!has(self.apiKeysSecret) || (has(self.tenants) && size(self.tenants) > 0)'
+            - fieldPath: .server.kvTokens
+              message: must hold one request of spec.model.contextSize
+              rule: '!self.?server.?kvTokens.hasValue() || self.model.?contextSize.orValue(0) <= self.server.kvTokens'
+            - fieldPath: .server.slots
+              message: is in spec.server.args too; give one of them
+              rule: '!(self.?server.?slots.hasValue() && self.server.?args.orValue([]).exists(it, it in [''-np'', ''--parallel'']))'
+            - fieldPath: .server.slots
+              message: is in spec.pod.env too; give one of them
+              rule: '!(self.?server.?slots.hasValue() && self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name == ''LLAMA_ARG_N_PARALLEL''))'
+            - fieldPath: .allowAnonymous
+              message: must be true to take the keys away, since anyone could then call
+              rule: (has(self.apiKeysSecret) || self.?allowAnonymous.orValue(false)) || !has(oldSelf.apiKeysSecret)
+            - fieldPath: .allowAnonymous
+              message: must be true to expose a service with no tenants outside the cluster
+              rule: (has(self.apiKeysSecret) || self.?allowAnonymous.orValue(false)) || self.?service.?type.orValue('ClusterIP') == 'ClusterIP' || (!(has(oldSelf.apiKeysSecret) || oldSelf.?allowAnonymous.orValue(false)) && self.?service.?type.orValue('ClusterIP') == oldSelf.?service.?type.orValue('ClusterIP'))
           status:
             default:
               observedGeneration: -1
@@ -2095,6 +2562,11 @@ spec:
                 description: 'The revision that was promoted last: a hash of the pod settings, then one of the policy.'
                 nullable: true
                 type: string
+              addedTenants:
+                description: Tenants that the spec has and the active revision has not.
+                items:
+                  type: string
+                type: array
               canary:
                 description: The canary step that is under way.
                 nullable: true
@@ -2125,7 +2597,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Ready, Reconciling, Stalled, GatePassed, TenantsHaveKeys and ImageOutdated.
+                description: Ready, Reconciling, Stalled and GatePassed, and where they apply TenantsHaveKeys, ImageOutdated, OpenToAnyone, SourceChanged and ReplicasHeld.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -2158,10 +2630,48 @@ spec:
                   type: object
                 type: array
               desiredReplicas:
-                description: The number of pods that spec.autoscaling has chosen.
+                description: The number of pods that spec.autoscaling has chosen, or that it left.
                 format: int32
                 nullable: true
                 type: integer
+              estimate:
+                description: What a server pod needs, for the current spec once its model is pinned, and until then for the active revision.
+                nullable: true
+                properties:
+                  contextSize:
+                    description: The most tokens in one request. On GPUs it may grow into free memory.
+                    format: int32
+                    type: integer
+                  cpu:
+                    description: Cores. On the CPU, the server has one thread for each.
+                    format: int32
+                    type: integer
+                  ephemeralStorage:
+                    description: For what the pod downloads, converts and logs.
+                    type: string
+                  gpuMemory:
+                    description: The least that its GPUs must have together.
+                    nullable: true
+                    type: string
+                  kvTokens:
+                    description: The tokens in the KV cache. On GPUs it may grow into free memory.
+                    format: int32
+                    type: integer
+                  memory:
+                    description: For the weights, the KV cache and the requests in flight. With GPUs, the host's share.
+                    type: string
+                  slots:
+                    description: Requests at once.
+                    format: int32
+                    type: integer
+                required:
+                - contextSize
+                - cpu
+                - ephemeralStorage
+                - kvTokens
+                - memory
+                - slots
+                type: object
               fetch:
                 description: The download for the current spec, until its model is pinned.
                 nullable: true
@@ -2170,6 +2680,10 @@ spec:
                     description: Counts from 1. A passing error is followed by another attempt.
                     format: int32
                     type: integer
+                  check:
+                    description: A hash of the policy that it checks, and of the revision that it would replace.
+                    nullable: true
+                    type: string
                   doneBytes:
                     description: How many bytes have arrived.
                     format: int64
@@ -2191,6 +2705,13 @@ spec:
                     description: The Job.
                     nullable: true
                     type: string
+                  keyless:
+                    description: The tenants for whom its last attempt found no key.
+                    nullable: true
+                    type: string
+                  rejected:
+                    description: The error is in the flags, the policy, the template or the model, and not in the download.
+                    type: boolean
                   retryAt:
                     description: When it is tried again.
                     format: date-time
@@ -2315,6 +2836,11 @@ spec:
                 description: The value of the annotation penstock.dev/rerun-gate that was last acted on.
                 nullable: true
                 type: string
+              keptClaims:
+                description: Caches that nothing uses, and that a rollback would. You may delete them.
+                items:
+                  type: string
+                type: array
               lastFailure:
                 description: The latest candidate that failed. It stays after the spec is reverted.
                 nullable: true
@@ -2324,7 +2850,7 @@ spec:
                     nullable: true
                     type: string
                   reason:
-                    description: GateFailed, GateCrashed, PolicyRefused, PodCrashing, CanaryFailed or DeadlineExceeded.
+                    description: GateFailed, GateCrashed, PolicyRefused, PodCrashing, CanaryFailed, WouldLockOut or DeadlineExceeded.
                     type: string
                   report:
                     description: The gate's report without the checks that were proved, up to 8 kB.
@@ -2385,9 +2911,55 @@ spec:
                       description: Its size.
                       format: int64
                       type: integer
+                    checked:
+                      description: As status.fetch.check, for the latest check that it passed.
+                      nullable: true
+                      type: string
+                    claim:
+                      description: The claim that the operator made for its cache.
+                      nullable: true
+                      type: string
                     digest:
                       description: The digest of its bytes.
                       type: string
+                    estimate:
+                      description: What its pods need. Absent for an image that is too old to tell.
+                      nullable: true
+                      properties:
+                        contextSize:
+                          description: The most tokens in one request. On GPUs it may grow into free memory.
+                          format: int32
+                          type: integer
+                        cpu:
+                          description: Cores. On the CPU, the server has one thread for each.
+                          format: int32
+                          type: integer
+                        ephemeralStorage:
+                          description: For what the pod downloads, converts and logs.
+                          type: string
+                        gpuMemory:
+                          description: The least that its GPUs must have together.
+                          nullable: true
+                          type: string
+                        kvTokens:
+                          description: The tokens in the KV cache. On GPUs it may grow into free memory.
+                          format: int32
+                          type: integer
+                        memory:
+                          description: For the weights, the KV cache and the requests in flight. With GPUs, the host's share.
+                          type: string
+                        slots:
+                          description: Requests at once.
+                          format: int32
+                          type: integer
+                      required:
+                      - contextSize
+                      - cpu
+                      - ephemeralStorage
+                      - kvTokens
+                      - memory
+                      - slots
+                      type: object
                     image:
                       description: The image, once these settings have served.
                       nullable: true
@@ -2404,6 +2976,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    superseded:
+                      description: These settings were pinned again, and it stays for the revisions that ran it.
+                      type: boolean
                     uri:
                       description: A reference to the model that cannot move.
                       type: string
@@ -2414,6 +2989,10 @@ spec:
                   - uri
                   type: object
                 type: array
+              promotionCount:
+                description: How often the active revision has changed. It tells a restored status from a current one.
+                format: int64
+                type: integer
               promotions:
                 description: The active revision, the one before it, and any that are retiring, newest first.
                 items:
@@ -2438,12 +3017,38 @@ spec:
                 type: array
               readyReplicas:
                 default: 0
-                description: Pods that the Service selects and that are ready.
+                description: Those of them that are ready.
                 format: int32
                 type: integer
+              removedTenants:
+                description: Tenants of remembered revisions that the spec has dropped. No revision serves them.
+                items:
+                  type: string
+                type: array
+              rename:
+                description: Removals that wait, since the same edit added a tenant who is not known to have a key.
+                nullable: true
+                properties:
+                  from:
+                    description: The tenants that were removed, and are still served.
+                    items:
+                      type: string
+                    type: array
+                  keyless:
+                    description: One of those was seen to have no key.
+                    type: boolean
+                  to:
+                    description: The tenants that were added. Once each has a key or is gone, the removals act.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - from
+                - to
+                type: object
               replicas:
                 default: 0
-                description: Pods that the Service selects.
+                description: Pods that have been given traffic.
                 format: int32
                 type: integer
               retiringRevisions:
@@ -2471,6 +3076,19 @@ spec:
                     description: The revision that was active then, which the deadline restores.
                     nullable: true
                     type: string
+                  idleSeconds:
+                    description: How long it had come no further before that.
+                    format: int64
+                    type: integer
+                  idleSince:
+                    description: Since when it has come no further. Absent while that clock is stopped.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  progress:
+                    description: With no deadline, how far it has come, as a number that only grows.
+                    format: int64
+                    type: integer
                   startedAt:
                     description: When it began.
                     format: date-time

@@ -22,7 +22,7 @@ cudaImage:
 imagePullSecrets: []
 
 # One replica leads, and any others stand by to take over.
-replicas: 1
+replicas: 2
 
 # How long a leader may go without the API server, and how long a standby waits for one that crashed.
 leaseSeconds: 15
@@ -43,8 +43,7 @@ metrics:
 
 rootKey:
   # A Secret whose entry `key` holds at least 32 random bytes. Each resource's admin and gate keys
-  # are derived from it. When empty, the chart makes one and keeps it across upgrades. Set it for
-  # Argo CD and `helm template`, which cannot see the cluster and would make a new key each time.
+  # are derived from it. When empty, the operator makes one, which lasts across upgrades and syncs.
   existingSecret: ""
 
 crd:

@@ -1,8 +1,8 @@
-# The pods of the InferenceService "chat", for the Gateway API Inference Extension. Only the operator
-# sets the serving label, so the pool has no pod that is being gated, on trial as a canary, or
-# there to prefill.
+# The pods of the InferenceService "chat", for the Gateway API Inference Extension. A pod with the
+# serving label is ready only once its revision is promoted, so the pool uses no pod that is being
+# gated, on trial as a canary, or there to prefill.
 #
-# Have the endpoint picker scrape /metrics on port 8081, and read:
+# The endpoint picker scrapes /metrics on the serving port, with no key. Have it read:
 #   queued requests   llamacpp:requests_deferred
 #   running requests  llamacpp:requests_processing
 #   KV cache use      penstock_kv_cache_usage_ratio

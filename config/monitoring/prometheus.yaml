@@ -29,3 +29,5 @@ scrape_configs:
       - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
       - {source_labels: [__meta_kubernetes_pod_name], target_label: pod}
       - {source_labels: [__meta_kubernetes_pod_label_penstock_dev_service], target_label: service}
+      # Each service has a key of its own for its tenants' series.
+      - {source_labels: [__meta_kubernetes_pod_annotation_penstock_dev_metrics_key], target_label: __param_key}

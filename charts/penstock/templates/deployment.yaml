@@ -26,10 +26,20 @@ spec:
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      {{- if not .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "penstock.selector" . | nindent 14 }}
+      {{- end }}
+      {{- with .Values.rootKey.existingSecret }}
       volumes:
         - name: root-key
           secret:
-            secretName: {{ .Values.rootKey.existingSecret | default (printf "%s-root-key" (include "penstock.name" .)) | quote }}
+            secretName: {{ quote . }}
+      {{- end }}
       containers:
         - name: operator
           image: {{ include "penstock.image" (list .Values.image .Chart) | quote }}
@@ -39,7 +49,11 @@ spec:
             - "--server-image={{ include "penstock.image" (list .Values.serverImage .Chart) }}"
             - "--cuda-image={{ include "penstock.image" (list .Values.cudaImage .Chart) }}"
             - "--server-listen={{ get (dict "0.0.0.0" "all-ipv4" "::" "all-ipv6" "" "pod-ip") .Values.listenAddress }}"
+            {{- if .Values.rootKey.existingSecret }}
             - --root-key-file=/etc/penstock/root/key
+            {{- else }}
+            - "--root-key-secret={{ .Release.Namespace }}/{{ include "penstock.name" . }}-root-key"
+            {{- end }}
             - "--lease={{ .Release.Namespace }}/{{ include "penstock.name" . }}"
             - --lease-seconds={{ .Values.leaseSeconds }}
             - --identity=$(POD_NAME)
@@ -58,8 +72,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+          {{- if .Values.rootKey.existingSecret }}
           volumeMounts:
             - {name: root-key, mountPath: /etc/penstock/root, readOnly: true}
+          {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}

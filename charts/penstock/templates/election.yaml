@@ -13,6 +13,12 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "penstock.name" . }}]
     verbs: [get, patch]
+  {{- if not .Values.rootKey.existingSecret }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "penstock.name" . }}-root-key]
+    verbs: [get, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -40,6 +40,8 @@ spec:
       relabelings:
         - {action: replace, targetLabel: job, replacement: penstock}
         - {action: replace, targetLabel: service, sourceLabels: [__meta_kubernetes_pod_label_penstock_dev_service]}
+        # Each service has a key of its own for its tenants' series.
+        - {action: replace, targetLabel: __param_key, sourceLabels: [__meta_kubernetes_pod_annotation_penstock_dev_metrics_key]}
 {{- end }}
 {{- if $monitoring.alerts }}
 ---

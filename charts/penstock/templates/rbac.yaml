@@ -35,7 +35,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch, create, patch, delete]
-  # It writes each resource's admin and gate keys, and reads no Secret.
+  # It writes each resource's admin and gate keys, and reads no Secret of theirs.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, delete]
@@ -43,13 +43,18 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # To adopt a restored Service takes the right to delete it.
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, watch, create, patch]
-  # The patch is the label that moves traffic.
+    verbs: [get, list, watch, create, patch, delete]
+  # The patch records which pods have traffic.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch]
+  # Only events say why a Job has no pod, or why a volume does not mount.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -7,12 +7,19 @@ use serde_json::{Value, json};
 use crate::InferenceService;
 
 /// Fields of Kubernetes' own types, whose long descriptions would be most of the definition.
-pub(crate) const BORROWED: [&str; 6] = [
+pub(crate) const BORROWED: [&str; 13] = [
+    "spec.gateway.affinity",
+    "spec.gateway.imagePullSecrets",
+    "spec.gateway.securityContext",
+    "spec.gateway.tolerations",
+    "spec.gateway.topologySpreadConstraints",
     "spec.pod.affinity",
     "spec.pod.env",
     "spec.pod.imagePullSecrets",
+    "spec.pod.securityContext",
     "spec.pod.tolerations",
     "spec.pod.topologySpreadConstraints",
+    "spec.pod.volumeMounts",
     "status.conditions",
 ];
 

@@ -8,7 +8,8 @@ pub const POD_HASH: &str = "penstock.dev/pod-hash";
 pub const REVISION: &str = "penstock.dev/revision";
 /// On the pods that must share a node, since their cache's claim attaches to only one.
 pub const CACHE: &str = "penstock.dev/cache";
-/// `true` on the pods that the Service sends traffic to. Only the operator sets it.
+/// `true` on the pods that the Service selects. They get traffic while they are ready, which a pod is
+/// only under a policy that has passed. Only the operator sets it.
 pub const SERVING: &str = "penstock.dev/serving";
 /// Tells the kinds of pod apart.
 pub const COMPONENT: &str = "app.kubernetes.io/component";

@@ -15,6 +15,7 @@ mod reference;
 mod reserved;
 mod rollback;
 mod rollout;
+mod sizing;
 mod spec;
 mod status;
 mod traffic;
@@ -24,15 +25,16 @@ pub use crd::crd;
 pub use model::{AccessMode, CaBundle, Cache, Model, ModelSource, Proxy, Quantization, SecretKey};
 pub use pod::{EnvVar, PodSettings, Resources};
 pub use reference::reference;
-pub use reserved::reserved_advice;
+pub use reserved::{SLOT_FLAGS, SLOT_VARIABLE, reserved_advice};
 pub use rollback::{REVISION_FIELDS, revision_fields};
 pub use rollout::{GateProfile, Rollout, Strategy};
+pub use sizing::Estimate;
 pub use spec::{
     Accelerator, AcceleratorType, DisruptionBudget, InferenceService, InferenceServiceSpec, Server,
     ServiceSettings, ServiceType,
 };
 pub use status::{
-    Failure, Fetch, GateRun, InferenceServiceStatus, Pass, Pin, Promotion, RolloutClock, Verdict,
-    conditions,
+    Failure, Fetch, GateRun, InferenceServiceStatus, Pass, Pin, Promotion, Rename, RolloutClock,
+    Verdict, conditions,
 };
 pub use traffic::{Autoscaling, Canary, CanaryRun, CanaryStep, Gateway, Prefill};

@@ -46,8 +46,8 @@ pub struct Model {
     pub uri: String,
 
     /// The most tokens that one request may hold, prompt and answer together, rounded up to a
-    /// multiple of 256. Requests that run at once share as many. The model's training context when
-    /// absent.
+    /// multiple of 256. When absent, the model's training context, or as much of it as
+    /// status.estimate says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 16_777_216))]
     pub context_size: Option<i32>,
@@ -137,7 +137,7 @@ pub struct Cache {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub claim_name: Option<String>,
-    /// The size of a claim to make, such as 20Gi. It is deleted once no revision uses it.
+    /// The size of a claim to make, such as 20Gi. It is deleted once no rollback could use it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16), pattern("^[1-9][0-9]*[MGT]i?$"))]
     pub size: Option<String>,
@@ -251,9 +251,7 @@ impl Model {
     pub fn source(&self) -> Option<ModelSource<'_>> {
         ModelSource::of(&self.uri)
     }
-}
 
-impl Model {
     /// Its repository on the hub or in a registry, without a revision, a tag or a file.
     pub fn repository(&self) -> Option<&str> {
         let start = self.uri.find("://")? + "://".len();

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, EnvVarSource, LocalObjectReference, Toleration, TopologySpreadConstraint,
+    Affinity, EnvVarSource, LocalObjectReference, PodSecurityContext, Toleration,
+    TopologySpreadConstraint, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -14,6 +15,11 @@ use crate::reserved;
 /// Settings for the server's pods. A change makes a new revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.fsGroup) || !self.?securityContext.?fsGroup.hasValue()",
+    "fieldPath": ".fsGroup",
+    "message": "is in securityContext too; give one of them",
+}]))]
 pub struct PodSettings {
     /// The image of the server and of its gate. The operator's default when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -25,21 +31,22 @@ pub struct PodSettings {
     #[schemars(length(max = 16))]
     pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
 
-    /// CPU, memory and storage for the server. GPUs come from spec.accelerator.
+    /// CPU, memory and storage for the server. What is absent is requested as in status.estimate.
+    /// GPUs come from spec.accelerator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
 
-    /// Labels that a node must have. The gate's pod follows them too.
+    /// Labels that a node must have. The pods of the download and the gate follow them too.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "node_labels")]
     pub node_selector: BTreeMap<String, String>,
 
-    /// Taints that the server's pods and the gate's tolerate.
+    /// Taints that the pods of the server, the download and the gate tolerate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub tolerations: Option<Vec<Toleration>>,
 
-    /// Node and pod affinity, as in a pod.
+    /// Node and pod affinity, as in a pod. The download and the gate follow the node affinity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub affinity: Option<Affinity>,
 
@@ -58,11 +65,26 @@ pub struct PodSettings {
     #[schemars(length(min = 1, max = 253))]
     pub service_account_name: Option<String>,
 
-    /// The group that owns mounted volumes. Most block storage needs one before a pod that is not
-    /// root can write to spec.model.cache.
+    /// The group that owns mounted volumes. When absent, it is 65532 for a pod with
+    /// spec.model.cache, but on OpenShift, which chooses one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub fs_group: Option<i32>,
+
+    /// As in a pod, for those of the server, the download and the gate. It is laid over runAsNonRoot
+    /// and the runtime's default seccomp profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<PodSecurityContext>,
+
+    /// More volumes for the server and the download, as in a pod. Their contents are not pinned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "volumes")]
+    pub volumes: Vec<Volume>,
+
+    /// Where those are mounted, as in a container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub volume_mounts: Vec<VolumeMount>,
 
     /// The server's environment. Sampler settings and what the operator sets are refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -72,12 +94,12 @@ pub struct PodSettings {
     )]
     pub env: Vec<EnvVar>,
 
-    /// More labels for the server's pods.
+    /// More labels for the pods of the server, the download and the gate.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "labels")]
     pub labels: BTreeMap<String, String>,
 
-    /// Annotations for the server's pods.
+    /// Annotations for the pods of the server, the download and the gate.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "annotations")]
     pub annotations: BTreeMap<String, String>,
@@ -134,7 +156,29 @@ fn quantities(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-fn node_labels(_: &mut SchemaGenerator) -> Schema {
+/// The whole schema of a volume would not leave the definition small enough for `kubectl apply`. The
+/// operator refuses a field that it does not know.
+fn volumes(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "maxItems": 32,
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["name"],
+        "items": {
+            "type": "object",
+            "required": ["name"],
+            "properties": {"name": {"type": "string", "maxLength": 63, "description": "The name that its mounts give."}},
+            "x-kubernetes-preserve-unknown-fields": true,
+        },
+    })
+}
+
+/// Likewise.
+pub(crate) fn open_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(crate) fn node_labels(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",
         "maxProperties": 32,

@@ -27,20 +27,21 @@ const OWNED: &[(&str, &str, &str)] = &[
     ("", "HF_HOME HF_HUB_CACHE", "is set by the operator; use spec.model.cache"),
     ("--quantize", "", "is set by the operator; use spec.model.quantize"),
     ("-c --ctx-size", "LLAMA_ARG_CTX_SIZE", "is set by the operator; use spec.model.contextSize"),
+    ("--kv-tokens", "", "is set by the operator; use spec.server.kvTokens"),
     (
         "-kvu --kv-unified -no-kvu --no-kv-unified",
         "LLAMA_ARG_KV_UNIFIED LLAMA_ARG_NO_KV_UNIFIED",
-        "is set by the operator, so that any request may use all of spec.model.contextSize; remove it",
+        "is set by the operator, so that any request may use all of spec.model.contextSize; see spec.server.kvTokens",
     ),
     ("-dev --device", "LLAMA_ARG_DEVICE", "is set by the operator; use spec.accelerator"),
     (
-        "--policy --policy-state --api-keys-dir",
+        "--policy --policy-state --promoted-policy --api-keys-dir",
         "",
         "is set by the operator; use spec.sampling, spec.reversePrompts and spec.tenants",
     ),
     (
-        "--host --port -a --alias --metrics --admin-port --admin-key-file --gate-key-file --gateway-key-file --pins --check-record",
-        "LLAMA_ARG_HOST LLAMA_ARG_PORT LLAMA_ARG_ALIAS LLAMA_ARG_ENDPOINT_METRICS POD_IP PENSTOCK_PINS PENSTOCK_CHECK_RECORD PENSTOCK_SERVE_ARGS",
+        "--host --port -a --alias --metrics --admin-port --admin-key-file --gate-key-file --gateway-key-file --metrics-key-file --advertise-ip --revision --pins --check-record",
+        "LLAMA_ARG_HOST LLAMA_ARG_PORT LLAMA_ARG_ALIAS LLAMA_ARG_ENDPOINT_METRICS POD_IP PENSTOCK_PINS PENSTOCK_CHECK_RECORD PENSTOCK_SERVE_ARGS PENSTOCK_SERVE_MEMORY PENSTOCK_TENANTS_WITH_KEYS",
         "is set by the operator; remove it",
     ),
     (
@@ -126,6 +127,25 @@ pub(crate) fn gpu_rules() -> Vec<Value> {
         })
     };
     vec![rule("requests"), rule("limits")]
+}
+
+/// The other ways to say `spec.server.slots`.
+pub const SLOT_FLAGS: [&str; 2] = ["-np", "--parallel"];
+pub const SLOT_VARIABLE: &str = "LLAMA_ARG_N_PARALLEL";
+
+pub(crate) fn slot_rules() -> [Value; 2] {
+    let in_args =
+        format!("self.server.?args.orValue([]).exists(it, it in ['{}'])", SLOT_FLAGS.join("', '"));
+    let in_env = format!(
+        "self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name == '{SLOT_VARIABLE}')"
+    );
+    [(in_args, "spec.server.args"), (in_env, "spec.pod.env")].map(|(is_there, place)| {
+        json!({
+            "rule": format!("!(self.?server.?slots.hasValue() && {is_there})"),
+            "fieldPath": ".server.slots",
+            "message": format!("is in {place} too; give one of them"),
+        })
+    })
 }
 
 /// Each field of the model, and the variables that it sets or would beat.

@@ -30,7 +30,8 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_downtime: bool,
     /// How long a rollout may take, download included, such as 30m or 1h30m. After that the old
-    /// revision is restored and the resource is Stalled. No limit when absent.
+    /// revision is restored and the resource is Stalled. When absent, that happens after an hour
+    /// without progress.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 24), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$') && self.matches('[1-9]')",

@@ -80,6 +80,10 @@ pub struct InferenceServiceSpec {
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub api_keys_secret: Option<String>,
 
+    /// Needed to take a service's keys away, or to expose one with none outside the cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_anonymous: bool,
+
     /// How the server runs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub server: Server,
@@ -155,8 +159,36 @@ fn rules() -> Value {
             "fieldPath": ".tenants",
             "message": "is required with apiKeysSecret; with no tenant no key would admit anyone",
         }),
+        json!({
+            "rule": "!self.?server.?kvTokens.hasValue() || self.model.?contextSize.orValue(0) <= self.server.kvTokens",
+            "fieldPath": ".server.kvTokens",
+            "message": "must hold one request of spec.model.contextSize",
+        }),
     ]);
+    rules.extend(reserved::slot_rules());
+    rules.extend(anonymous_rules());
     rules.into()
+}
+
+/// They judge edits alone, so that a backup can be restored. The operator judges new resources.
+fn anonymous_rules() -> [Value; 2] {
+    let is_closed =
+        |spec| format!("(has({spec}.apiKeysSecret) || {spec}.?allowAnonymous.orValue(false))");
+    let kind = |spec| format!("{spec}.?service.?type.orValue('ClusterIP')");
+    let (new, old) = (kind("self"), kind("oldSelf"));
+    let (closed, was_closed) = (is_closed("self"), is_closed("oldSelf"));
+    [
+        json!({
+            "rule": format!("{closed} || !has(oldSelf.apiKeysSecret)"),
+            "fieldPath": ".allowAnonymous",
+            "message": "must be true to take the keys away, since anyone could then call",
+        }),
+        json!({
+            "rule": format!("{closed} || {new} == 'ClusterIP' || (!{was_closed} && {new} == {old})"),
+            "fieldPath": ".allowAnonymous",
+            "message": "must be true to expose a service with no tenants outside the cluster",
+        }),
+    ]
 }
 
 fn one() -> i32 {
@@ -167,8 +199,12 @@ fn one() -> i32 {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.type != 'cpu' || !(has(self.count) || has(self.resourceName) || has(self.runtimeClassName))",
-    "message": "count, resourceName and runtimeClassName are for GPUs; ask for cores in spec.pod.resources",
+    "rule": "self.type != 'cpu' || !(has(self.count) || has(self.resourceName) || has(self.runtimeClassName) || has(self.resourceClaimTemplateName))",
+    "message": "its other fields are for GPUs; ask for cores in spec.pod.resources",
+}, {
+    "rule": "!has(self.resourceClaimTemplateName) || !(has(self.count) || has(self.resourceName))",
+    "fieldPath": ".resourceClaimTemplateName",
+    "message": "says which GPUs and how many, so give neither count nor resourceName",
 }]))]
 pub struct Accelerator {
     /// cpu or cuda. The server never falls back from one to the other.
@@ -181,6 +217,10 @@ pub struct Accelerator {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern("^[-.a-z0-9]+/[-._a-zA-Z0-9]+$"))]
     pub resource_name: Option<String>,
+    /// A ResourceClaimTemplate that gives each pod its GPUs, in place of an extended resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub resource_claim_template_name: Option<String>,
     /// The RuntimeClass of the server pods, where the default runtime of the nodes gives no GPUs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
@@ -195,7 +235,7 @@ impl InferenceServiceSpec {
 }
 
 impl Accelerator {
-    /// The resource that each pod asks for, and how many. `None` for the CPU.
+    /// The resource that each pod asks for, unless it has a claim, and how many. `None` for the CPU.
     pub fn gpus(&self) -> Option<(&str, i32)> {
         let name = self.resource_name.as_deref().unwrap_or(reserved::DEFAULT_GPU);
         (self.r#type == AcceleratorType::Cuda).then(|| (name, self.count.unwrap_or(1)))
@@ -213,6 +253,14 @@ pub enum AcceleratorType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Server {
+    /// How many requests run at once. 4 when absent, unless args has -np.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1024))]
+    pub slots: Option<i32>,
+    /// The tokens in the KV cache, which those requests share. One context when absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 16_777_216))]
+    pub kv_tokens: Option<i32>,
     /// More llama-server flags, one word an item, passed as written. Sampler flags and the flags
     /// that the operator sets are refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -233,7 +281,8 @@ pub struct Server {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct DisruptionBudget {
-    /// How many serving pods may be evicted at once. 0 blocks every drain. 1 when absent.
+    /// How many serving pods may be evicted at once. 0 blocks every drain. 1 when absent. Pods that
+    /// share a ReadWriteOnce claim go together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 1000))]
     pub max_unavailable: Option<i32>,
@@ -243,7 +292,7 @@ pub struct DisruptionBudget {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceSettings {
-    /// The Service's type. Without tenants, whoever reaches the server can use it.
+    /// The Service's type. Any but ClusterIP needs tenants or allowAnonymous.
     #[serde(default)]
     pub r#type: ServiceType,
     /// The Service's port. 8080 when absent.

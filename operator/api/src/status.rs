@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::CanaryRun;
 use crate::compare::Comparison;
 use crate::defaults::is_default;
+use crate::sizing::Estimate;
 
 /// The types of `status.conditions`.
 pub mod conditions {
@@ -23,6 +24,12 @@ pub mod conditions {
     pub const TENANTS_HAVE_KEYS: &str = "TenantsHaveKeys";
     /// The active revision keeps an earlier default image. Present only while it does.
     pub const IMAGE_OUTDATED: &str = "ImageOutdated";
+    /// The Service is exposed with neither keys nor `allowAnonymous`. Present only while it is.
+    pub const OPEN_TO_ANYONE: &str = "OpenToAnyone";
+    /// A pinned file was overwritten, so no new pod could start. Present only while it is.
+    pub const SOURCE_CHANGED: &str = "SourceChanged";
+    /// The pods that autoscaling left are kept. Present only while they are.
+    pub const REPLICAS_HELD: &str = "ReplicasHeld";
 }
 
 /// What the operator observed and decided.
@@ -33,19 +40,20 @@ pub struct InferenceServiceStatus {
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
 
-    /// Ready, Reconciling, Stalled, GatePassed, TenantsHaveKeys and ImageOutdated.
+    /// Ready, Reconciling, Stalled and GatePassed, and where they apply TenantsHaveKeys,
+    /// ImageOutdated, OpenToAnyone, SourceChanged and ReplicasHeld.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 
-    /// Pods that the Service selects.
+    /// Pods that have been given traffic.
     #[serde(default)]
     pub replicas: i32,
 
-    /// Pods that the Service selects and that are ready.
+    /// Those of them that are ready.
     #[serde(default)]
     pub ready_replicas: i32,
 
-    /// The number of pods that spec.autoscaling has chosen.
+    /// The number of pods that spec.autoscaling has chosen, or that it left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub desired_replicas: Option<i32>,
 
@@ -77,6 +85,27 @@ pub struct InferenceServiceStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tenants_without_keys: Vec<String>,
 
+    /// Tenants that the spec has and the active revision has not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added_tenants: Vec<String>,
+
+    /// Tenants of remembered revisions that the spec has dropped. No revision serves them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_tenants: Vec<String>,
+
+    /// Removals that wait, since the same edit added a tenant who is not known to have a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rename: Option<Rename>,
+
+    /// What a server pod needs, for the current spec once its model is pinned, and until then for
+    /// the active revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
+
+    /// Caches that nothing uses, and that a rollback would. You may delete them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_claims: Vec<String>,
+
     /// The revision that the spec asks for, while it is not the active one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub candidate_revision: Option<String>,
@@ -106,6 +135,10 @@ pub struct InferenceServiceStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub promotions: Vec<Promotion>,
 
+    /// How often the active revision has changed. It tells a restored status from a current one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub promotion_count: i64,
+
     /// The rollout that is under way, or that was given up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutClock>,
@@ -121,6 +154,18 @@ pub struct InferenceServiceStatus {
 
 fn unobserved() -> i64 {
     -1
+}
+
+/// What may be a mistyped change of a tenant's name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rename {
+    /// The tenants that were removed, and are still served.
+    pub from: Vec<String>,
+    /// The tenants that were added. Once each has a key or is gone, the removals act.
+    pub to: Vec<String>,
+    /// One of those was seen to have no key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keyless: bool,
 }
 
 /// One run of the gate.
@@ -193,7 +238,7 @@ impl Pass {
     }
 }
 
-/// The Job that downloads a model and pins its reference.
+/// The Job that downloads a model, pins its reference, and checks the spec against it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Fetch {
@@ -221,6 +266,15 @@ pub struct Fetch {
     /// When it is tried again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Time>,
+    /// A hash of the policy that it checks, and of the revision that it would replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// The error is in the flags, the policy, the template or the model, and not in the download.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejected: bool,
+    /// The tenants for whom its last attempt found no key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyless: Option<String>,
 }
 
 /// The exact model and image of some pod settings.
@@ -244,6 +298,18 @@ pub struct Pin {
     /// The image, once these settings have served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// What its pods need. Absent for an image that is too old to tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
+    /// As status.fetch.check, for the latest check that it passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked: Option<String>,
+    /// The claim that the operator made for its cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+    /// These settings were pinned again, and it stays for the revisions that ran it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub superseded: bool,
 }
 
 /// A revision that was given traffic.
@@ -280,6 +346,15 @@ pub struct RolloutClock {
     /// The revision that was active then, which the deadline restores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+    /// With no deadline, how far it has come, as a number that only grows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: i64,
+    /// Since when it has come no further. Absent while that clock is stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_since: Option<Time>,
+    /// How long it had come no further before that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle_seconds: i64,
     /// What the rollout was waiting for when its deadline passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expired: Option<String>,
@@ -304,7 +379,8 @@ impl RolloutClock {
 pub struct Failure {
     /// The revision.
     pub revision: String,
-    /// GateFailed, GateCrashed, PolicyRefused, PodCrashing, CanaryFailed or DeadlineExceeded.
+    /// GateFailed, GateCrashed, PolicyRefused, PodCrashing, CanaryFailed, WouldLockOut or
+    /// DeadlineExceeded.
     pub reason: String,
     /// The cause, in short.
     pub summary: String,

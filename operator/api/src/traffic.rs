@@ -1,10 +1,15 @@
 //! Autoscaling, the gateway, the prefill pool and canary steps.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, LocalObjectReference, PodSecurityContext, Toleration, TopologySpreadConstraint,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Resources;
+use crate::{PodSettings, Resources, pod};
 
 /// Scales on running plus waiting requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +28,7 @@ pub struct Autoscaling {
     /// The most pods that serve.
     #[schemars(range(min = 1, max = 1000))]
     pub max_replicas: i32,
-    /// Running plus waiting requests for each pod. 4 when absent, as a server has 4 slots.
+    /// Running plus waiting requests for each pod. A server's slots when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100_000))]
     pub target_requests: Option<i32>,
@@ -52,6 +57,65 @@ pub struct Gateway {
     /// Compute resources for each. Requests of 50m and 64Mi when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
+    /// Secrets for pulling its image. Those of spec.pod when absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16))]
+    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
+    /// Labels that its nodes must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "pod::node_labels")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Taints that it tolerates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub tolerations: Option<Vec<Toleration>>,
+    /// Node and pod affinity, as in a pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "pod::open_object")]
+    pub affinity: Option<Affinity>,
+    /// How its pods spread, as in a pod. Over nodes, where there is room, when absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 8))]
+    pub topology_spread_constraints: Option<Vec<TopologySpreadConstraint>>,
+    /// Its PriorityClass. That of spec.pod when absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub priority_class_name: Option<String>,
+    /// Its ServiceAccount, whose token is not mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub service_account_name: Option<String>,
+    /// As spec.pod.securityContext.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<PodSecurityContext>,
+    /// More labels for its pods.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "pod::labels")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations for its pods.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "pod::annotations")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Gateway {
+    /// It does not take the placement of its `servers`, or it would keep a GPU node alive at zero.
+    pub fn pod_settings(&self, servers: &PodSettings) -> PodSettings {
+        let own = self.clone();
+        PodSettings {
+            image_pull_secrets: own.image_pull_secrets.or(servers.image_pull_secrets.clone()),
+            priority_class_name: own.priority_class_name.or(servers.priority_class_name.clone()),
+            node_selector: own.node_selector,
+            tolerations: own.tolerations,
+            affinity: own.affinity,
+            topology_spread_constraints: own.topology_spread_constraints,
+            service_account_name: own.service_account_name,
+            security_context: own.security_context,
+            labels: own.labels,
+            annotations: own.annotations,
+            ..PodSettings::default()
+        }
+    }
 }
 
 /// Pods that only read prompts, and hand them to the others.

@@ -61,6 +61,16 @@ impl Writer<'_> {
                 self.api(child.kind).patch(&child.name, &params, &patch).await.map(drop)
             }
             Action::Delete { kind, name } => self.delete(*kind, name).await,
+            Action::Adopt { kind, name } => {
+                let owners = json!({"metadata": {"ownerReferences": render::owned_by(self.owner)}});
+                let (api, params) = (self.api(*kind), managed());
+                ignoring(NOT_FOUND, api.patch_metadata(name, &params, &Patch::Merge(owners)).await)
+            }
+            Action::SelectGateway { pod, is_selected } => {
+                let labels = json!({labels::SERVING: is_selected.then_some("true")});
+                let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
+                ignoring(NOT_FOUND, self.pods().patch_metadata(pod, &managed(), &patch).await)
+            }
             Action::Select { pod, policy } => self.select(pod, policy.as_deref()).await,
             Action::WriteKeys { replace } => self.write_keys(*replace).await,
             Action::Assign { pod, ip, assignment } => {
@@ -168,6 +178,13 @@ pub fn describe(action: &Action) -> String {
     match action {
         Action::Apply(child) => format!("apply {:?} {}", child.kind, child.name),
         Action::Delete { kind, name } => format!("delete {kind:?} {name}"),
+        Action::Adopt { kind, name } => format!("adopt {kind:?} {name}"),
+        Action::SelectGateway { pod, is_selected } => {
+            format!(
+                "{} gateway {pod} beside the servers",
+                if *is_selected { "put" } else { "no longer put" }
+            )
+        }
         Action::Select { pod, policy: Some(id) } => {
             format!("send traffic to pod {pod}, policy {id}")
         }

@@ -20,8 +20,10 @@ use tokio::time::sleep;
 
 use crate::keys::RootKey;
 use crate::names::{Owner, pod_hash_in};
-use crate::world::{World, is_ready, is_selected, running_at};
-use crate::{pod_client, render};
+use crate::objects::{is_admitted, is_ready, running_at};
+use crate::revision::read_spec;
+use crate::world::World;
+use crate::{pod_client, render, sizing};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// At zero the gateways answer when a request comes. This paces one that answers at once.
@@ -67,7 +69,7 @@ impl Autoscalers {
         let Ok(settings) = Autoscaling::deserialize(&world.spec["autoscaling"]) else {
             return self.forget(&owner.namespace, &owner.name);
         };
-        let (rule, key) = (rule(&settings), (owner.namespace.clone(), owner.name.clone()));
+        let (rule, key) = (rule(&settings, world), (owner.namespace.clone(), owner.name.clone()));
         let target = Target::new(rule, world, root_key);
         let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
         if running.get(&key).is_none_or(|handle| handle.uid != owner.uid) {
@@ -90,11 +92,13 @@ impl Autoscalers {
     }
 }
 
-fn rule(settings: &Autoscaling) -> Rule {
+pub fn rule(settings: &Autoscaling, world: &World) -> Rule {
+    let serving = world.status.promotions.first().map_or(&world.spec, |active| &active.spec);
+    let slots = || read_spec(serving).map_or(1, |spec| sizing::slots(&spec));
     Rule {
         min: settings.min_replicas.unwrap_or(1) as u32,
         max: settings.max_replicas as u32,
-        target: settings.target_requests.unwrap_or(4) as u32,
+        target: settings.target_requests.unwrap_or_else(slots) as u32,
         down_delay: Duration::from_secs(settings.scale_down_delay_seconds.unwrap_or(120) as u64),
     }
 }
@@ -102,8 +106,10 @@ fn rule(settings: &Autoscaling) -> Rule {
 /// Neither a new operator nor a newly added `autoscaling` takes capacity away.
 pub fn present_replicas(world: &World) -> u32 {
     let active = world.status.active_revision.as_deref().map(pod_hash_in);
-    let running = active.and_then(|it| world.deployment_of(it)?.spec.as_ref()?.replicas);
-    world.status.desired_replicas.unwrap_or(running.unwrap_or(0).max(world.status.replicas)) as u32
+    // With a status that was lost, only the pods say what runs.
+    let admitted = world.servers().filter(|pod| is_admitted(pod)).count();
+    let running = active.map_or(0, |it| world.replicas_of(it)).max(admitted) as i32;
+    world.status.desired_replicas.unwrap_or(running.max(world.status.replicas)) as u32
 }
 
 impl Target {
@@ -111,7 +117,7 @@ impl Target {
         let pods =
             |purpose, addresses| Pods { key: root_key.derive(&world.owner, purpose), addresses };
         let gateways = world.gateways().filter_map(|pod| running_at(pod, labels::GATEWAY));
-        let servers = world.servers().filter(|pod| is_selected(pod) && is_ready(pod));
+        let servers = world.servers().filter(|pod| is_admitted(pod) && is_ready(pod));
         let servers = servers.filter_map(|pod| running_at(pod, labels::SERVER));
         Self {
             rule,

@@ -23,11 +23,13 @@ use crate::apply::{Outcome, Writer, describe};
 use crate::autoscaler::Autoscalers;
 use crate::defaults::Defaults;
 use crate::gpus::GpuHolders;
-use crate::keys::RootKeyFile;
 use crate::metrics::Metrics;
 use crate::names::Owner;
-use crate::observe::{ask_gateways, ask_pods, find_gpu_holders, observe, resources};
+use crate::observe::{ask_gateways, ask_pods, explain_waits, find_gpu_holders, observe, resources};
 use crate::plan::{self, Plan, plan};
+use crate::pod_watch::PodWatch;
+use crate::render::Kind;
+use crate::root_key::RootKeySource;
 use crate::world::{Refusal, World};
 use crate::{evidence, records, render};
 
@@ -46,9 +48,10 @@ const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 struct Context {
     client: Client,
     defaults: Defaults,
-    root_key: RootKeyFile,
+    root_key: RootKeySource,
     gpus: GpuHolders,
     autoscalers: Autoscalers,
+    pod_watch: PodWatch,
     metrics: Metrics,
     retries: Mutex<HashMap<ObjectRef<Watched>, Retry>>,
 }
@@ -105,7 +108,7 @@ pub async fn run(
     client: Client,
     namespace: Option<&str>,
     defaults: Defaults,
-    root_key: RootKeyFile,
+    root_key: RootKeySource,
     metrics: Metrics,
 ) {
     let ours = || watcher::Config::default().labels(labels::SERVICE);
@@ -123,9 +126,18 @@ pub async fn run(
             .with_config(controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENCY))
             .trigger_backoff(WatchPause)
             .shutdown_on_signal();
+    let pod_watch = PodWatch::start(scaled.clone());
     let (autoscalers, (gpus, retries)) = (Autoscalers::new(scaled), Default::default());
-    let context =
-        Arc::new(Context { client, defaults, root_key, gpus, autoscalers, metrics, retries });
+    let context = Arc::new(Context {
+        client,
+        defaults,
+        root_key,
+        gpus,
+        autoscalers,
+        pod_watch,
+        metrics,
+        retries,
+    });
     let mut outcomes = std::pin::pin!(controller.run(reconcile, back_off, context.clone()));
     while let Some(outcome) = outcomes.next().await {
         match outcome {
@@ -134,6 +146,7 @@ pub async fn run(
                 let namespace = gone.namespace.as_deref().unwrap_or_default();
                 context.metrics.forget(namespace, &gone.name);
                 context.autoscalers.forget(namespace, &gone.name);
+                context.pod_watch.forget(namespace, &gone.name);
                 context.retries().retain(|kept, _| {
                     (&kept.namespace, &kept.name) != (&gone.namespace, &gone.name)
                 });
@@ -159,7 +172,7 @@ fn owner_of<K>(child: PartialObjectMeta<K>) -> Option<ObjectRef<Watched>> {
 async fn reconcile(watched: Arc<Watched>, context: Arc<Context>) -> Result<Action, Error> {
     let key = ObjectRef::from_obj(&*watched);
     let timer = context.metrics.reconcile_seconds.start_timer();
-    let outcome = tokio::time::timeout(TIMEOUT, context.step(&key)).await;
+    let outcome = tokio::time::timeout(TIMEOUT, Box::pin(context.step(&key))).await;
     timer.observe_duration();
     let wait = outcome.map_err(|_| Error::TimedOut)??;
     // A refusal that has lifted is still in the status, and takes one more plan to leave it.
@@ -193,13 +206,17 @@ impl Context {
         // Owner references remove the children of a resource that is being deleted.
         let Some(resource) = resource.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
             self.autoscalers.forget(namespace, &key.name);
+            self.pod_watch.forget(namespace, &key.name);
             return Ok(RESYNC);
         };
         let root_key = self.root_key.read().map_err(Error::RootKey)?;
         let mut world = observe(&self.client, &resource).await?;
         ask_pods(&mut world, &root_key).await;
         ask_gateways(&mut world, &root_key).await;
+        self.pod_watch.follow(&world, &root_key);
         self.autoscalers.set_replicas(&mut world, &root_key);
+        world.replicas = world.held_replicas().unwrap_or(world.replicas);
+        explain_waits(&mut world, &self.client).await;
         find_gpu_holders(&mut world, &self.client, &self.gpus).await;
         world.refusal = (self.retries().get(key).and_then(|it| it.refusal.clone()))
             .and_then(|(generation, refusal)| (generation == world.generation).then_some(refusal));
@@ -230,7 +247,7 @@ impl Context {
             }
         }
         self.metrics.record(&world, &plan.status);
-        self.announce(&writer, &world, &plan).await;
+        self.announce(&writer, &plan.events).await;
         // No watch sees a server take a policy.
         if self.act(&writer, &world, &plan).await? {
             return Ok(Duration::ZERO);
@@ -239,9 +256,9 @@ impl Context {
         Ok(wait.map_or(RESYNC, |wait| wait.min(RESYNC)))
     }
 
-    async fn announce(&self, writer: &Writer<'_>, world: &World, plan: &Plan) {
-        let (namespace, name) = (&world.owner.namespace, &world.owner.name);
-        for event in &plan.events {
+    async fn announce(&self, writer: &Writer<'_>, events: &[plan::Event]) {
+        let (namespace, name) = (&writer.owner.namespace, &writer.owner.name);
+        for event in events {
             tracing::info!(namespace, name, note = event.note, "{}", event.reason);
             self.metrics.events.with_label_values(&[event.reason]).inc();
             self.metrics.writes.inc();
@@ -263,6 +280,15 @@ impl Context {
                 Ok(Outcome::Done) => {
                     tracing::info!(namespace, name, "{}", describe(action));
                     pushed |= is_push;
+                    if let plan::Action::Delete { kind: Kind::PersistentVolumeClaim, name } = action
+                    {
+                        let note = format!("No revision or rollback needs the claim {name}.");
+                        self.announce(
+                            writer,
+                            &[plan::Event { warning: false, reason: "CacheDeleted", note }],
+                        )
+                        .await;
+                    }
                 }
                 Ok(Outcome::Deferred) => {}
                 Ok(Outcome::Refused(refusal)) => {

@@ -10,6 +10,9 @@ pub struct Defaults {
     pub listen: Listen,
     /// For gateways. A server's is among its flags.
     pub log_format: penstock_process::log::Format,
+    /// Whether the cluster gives each pod an `fsGroup`, and refuses any other, as OpenShift does.
+    #[expect(clippy::doc_markdown, reason = "it is a product's name")]
+    pub assigns_fs_group: bool,
 }
 
 impl Defaults {

@@ -1,7 +1,6 @@
 //! Leader election. Each write to the Lease names the version that it read, so of two that race one
 //! fails. Each replica times the Lease on its own clock, so the nodes' clocks need not agree.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,31 +12,17 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::names::NamespacedName;
+
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 /// A leader stops when this much is left, so that its last writes land before another's first.
 const MARGIN: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-pub struct LeaseName {
-    namespace: String,
-    name: String,
-}
-
-impl FromStr for LeaseName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts = text.split_once('/').filter(|it| !it.0.is_empty() && !it.1.is_empty());
-        let (namespace, name) = parts.ok_or("expected NAMESPACE/NAME")?;
-        Ok(Self { namespace: namespace.into(), name: name.into() })
-    }
-}
-
 pub struct Election {
     pub client: Client,
-    pub lease: LeaseName,
+    pub lease: NamespacedName,
     pub identity: String,
     /// How long the Lease lasts after each renewal.
     pub duration: Duration,
@@ -53,7 +38,7 @@ impl Election {
     /// Waits to become the leader, and returns when the term began. It fails only where waiting
     /// cannot help.
     pub async fn win(&self) -> Result<Instant> {
-        let LeaseName { namespace, name } = &self.lease;
+        let NamespacedName { namespace, name } = &self.lease;
         tracing::info!("waiting for the lease {namespace}/{name}");
         let mut seen = Sighting { lease: Lease::default(), free_at: Instant::now() };
         loop {

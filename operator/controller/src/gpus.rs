@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::Mutex;
 
-use crate::world::extended_resources;
+use crate::objects::extended_resources;
 
 /// However many resources wait, a namespace's pods are listed no more often than this.
 const FRESH_FOR: Duration = Duration::from_secs(10);

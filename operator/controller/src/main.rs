@@ -11,12 +11,17 @@ mod images;
 mod keys;
 mod metrics;
 mod names;
+mod objects;
 mod observe;
 mod plan;
 mod pod_client;
+mod pod_watch;
+mod quantity;
 mod records;
 mod render;
 mod revision;
+mod root_key;
+mod sizing;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -28,15 +33,20 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
+use axum::http::{Method, Request};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{CommandFactory, Parser, Subcommand, value_parser};
+use kube::client::ClientBuilder;
+use prometheus::IntCounter;
 use tokio::signal::unix::{SignalKind, signal};
+use tower::util::MapRequestLayer;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 
 use crate::defaults::{Defaults, Listen};
-use crate::election::{Election, LeaseName};
-use crate::keys::RootKeyFile;
+use crate::election::Election;
+use crate::names::NamespacedName;
+use crate::root_key::RootKeySource;
 
 const EXAMPLE: &str = "Example:
   penstock-operator --server-image registry.example/penstock:0.1.0 --root-key-file root.key";
@@ -57,8 +67,21 @@ struct Cli {
     #[arg(long, value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new(), help_heading = "Resources")]
     cuda_image: Option<String>,
     /// A file of at least 32 random bytes, from which each resource's admin and gate keys are derived
-    #[arg(long, required = true, value_name = "FILE", help_heading = "Resources")]
+    #[arg(
+        long,
+        required_unless_present = "root_key_secret",
+        value_name = "FILE",
+        help_heading = "Resources"
+    )]
     root_key_file: Option<PathBuf>,
+    /// In its place, a Secret whose entry `key` holds them. If it has none, the operator makes one
+    #[arg(
+        long,
+        conflicts_with = "root_key_file",
+        value_name = "NAMESPACE/NAME",
+        help_heading = "Resources"
+    )]
+    root_key_secret: Option<NamespacedName>,
     /// Where a new revision's servers listen
     #[arg(long, value_name = "WHERE", value_enum, default_value_t, help_heading = "Resources")]
     server_listen: Listen,
@@ -72,7 +95,7 @@ struct Cli {
         requires = "identity",
         help_heading = "Leader election"
     )]
-    lease: Option<LeaseName>,
+    lease: Option<NamespacedName>,
     /// This replica's name in the Lease, which no other may have
     #[arg(long, value_name = "NAME", requires = "lease", value_parser = NonEmptyStringValueParser::new(), help_heading = "Leader election")]
     identity: Option<String>,
@@ -132,14 +155,18 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
     let levels = Targets::new().with_default(Level::WARN).with_target(module_path!(), Level::INFO);
     penstock_process::log::start_plain(cli.log_format, levels);
     let image = cli.server_image.context("--server-image is required")?;
-    let root_key = RootKeyFile(cli.root_key_file.context("--root-key-file is required")?);
-    root_key.read()?;
-    let client = kube::Client::try_default()
+    let key_file = cli.root_key_file.map(RootKeySource::file).transpose()?;
+    let metrics = metrics::Metrics::new();
+    let client = connect(metrics.reads.clone())
         .await
         .context("found no cluster; set KUBECONFIG, or run in a pod with a service account")?;
     controller::require_crd(&client, cli.namespace.as_deref()).await?;
+    let root_key = match cli.root_key_secret {
+        Some(secret) => RootKeySource::secret(&client, secret).await?,
+        None => key_file.context("--root-key-file is required")?,
+    };
+    let groups = client.list_api_groups().await.context("cannot list the API groups")?.groups;
 
-    let metrics = metrics::Metrics::new();
     let listener = tokio::net::TcpListener::bind((cli.host, cli.port))
         .await
         .with_context(|| format!("cannot listen on --host {} --port {}", cli.host, cli.port))?;
@@ -149,6 +176,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         cuda_image: cli.cuda_image,
         listen: cli.server_listen,
         log_format: cli.log_format,
+        assigns_fs_group: groups.iter().any(|group| group.name == "security.openshift.io"),
     };
     let election = (cli.lease.zip(cli.identity)).map(|(lease, identity)| Election {
         client: client.clone(),
@@ -167,6 +195,17 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         served = axum::serve(listener, metrics.routes()) => served.context("the metrics port failed"),
         ended = lead(election, reconcile) => ended,
     }
+}
+
+async fn connect(reads: IntCounter) -> anyhow::Result<kube::Client> {
+    let count = MapRequestLayer::new(move |request: Request<kube::client::Body>| {
+        let uri = request.uri();
+        let is_routine = uri.path().contains("/leases/")
+            || uri.query().is_some_and(|it| it.contains("watch=true"));
+        reads.inc_by((request.method() == Method::GET && !is_routine).into());
+        request
+    });
+    Ok(ClientBuilder::try_from(kube::Config::infer().await?)?.with_layer(&count).build())
 }
 
 /// Runs `work` once elected. A leader that loses its Lease exits, so that none of its work goes on.

@@ -48,6 +48,7 @@ pub struct Metrics {
     pub leader: IntGauge,
     pub reconcile_seconds: Histogram,
     pub errors: IntCounter,
+    pub reads: IntCounter,
     pub writes: IntCounter,
     pub events: IntCounterVec,
     gate_seconds: HistogramVec,
@@ -79,6 +80,10 @@ impl Metrics {
             leader: listed(&registry, IntGauge::with_opts(leader)),
             reconcile_seconds: listed(&registry, Histogram::with_opts(reconciles.into())),
             errors: counter("reconcile_errors_total", "Reconciles that failed."),
+            reads: counter(
+                "reads_total",
+                "Gets and lists sent to the API server, but for watches and the Lease's.",
+            ),
             writes: counter("writes_total", "Writes sent to the API server, but for the Lease's."),
             events: listed(&registry, IntCounterVec::new(events, &["reason"])),
             gate_seconds: times(

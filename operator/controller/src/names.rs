@@ -1,11 +1,29 @@
 //! Names and hashes. They are stored in clusters: a change here would restart every model pod.
 
+use std::str::FromStr;
+
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use serde_json::Value;
 
 const DNS_LABEL: usize = 63;
 const HASH_DIGITS: usize = 8;
+
+#[derive(Clone)]
+pub struct NamespacedName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl FromStr for NamespacedName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('/').filter(|it| !it.0.is_empty() && !it.1.is_empty());
+        let (namespace, name) = parts.ok_or("expected NAMESPACE/NAME")?;
+        Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+}
 
 /// The resource that owns the children.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +58,26 @@ impl Owner {
 
     pub fn gateway_budget_name(&self) -> String {
         self.child("-penstock-gateway")
+    }
+
+    /// The Service by which gateways find servers.
+    pub fn discovery_name(&self) -> String {
+        self.child("-penstock-servers")
+    }
+
+    /// The `ConfigMap` with the policy that a Deployment's pods may serve.
+    pub fn policy_name(&self, pod_hash: &str) -> String {
+        self.child(&format!("-policy-{pod_hash}"))
+    }
+
+    /// The `ConfigMap` with what a new gateway starts from.
+    pub fn assignment_name(&self) -> String {
+        self.child("-penstock-gateway")
+    }
+
+    /// The `ConfigMap` with the part of the status that says what runs.
+    pub fn checkpoint_name(&self) -> String {
+        self.child("-penstock-status")
     }
 
     /// The Secret with the keys of the operator, the gate and the gateway.
@@ -83,6 +121,11 @@ pub fn pod_hash_in(revision: &str) -> &str {
 
 pub fn policy_id_in(revision: &str) -> &str {
     revision.split_once('-').unwrap_or_default().1
+}
+
+/// The id of a policy that lacks some removed tenants is the whole one's, a dot, and a hash of those.
+pub fn whole_policy_id(id: &str) -> &str {
+    id.split_once('.').map_or(id, |(whole, _)| whole)
 }
 
 /// A short hash that ignores the order of keys and absent fields, so that a new optional field

@@ -1,8 +1,8 @@
 //! Which revision a spec asks for, and what a promoted one was.
 
 use penstock_api::{
-    Accelerator, Compare, InferenceServiceSpec, InferenceServiceStatus, Model, Pin, PodSettings,
-    Server,
+    Accelerator, Compare, Estimate, InferenceServiceSpec, InferenceServiceStatus, Model, Pin,
+    PodSettings, Server,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,7 +42,12 @@ struct Settings<'a> {
 
 /// The error names the field.
 pub fn read_spec(spec: &Value) -> Result<InferenceServiceSpec, String> {
-    serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{error}"))
+    // Kubernetes' own types skip what they do not know, and the definition leaves some of them open.
+    let mut unknown = None;
+    let mut note = |path: serde_ignored::Path| unknown = Some(path.to_string().replace(".?", ""));
+    let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut note));
+    let read = read.map_err(|error| format!("spec.{error}"))?;
+    unknown.map_or(Ok(read), |path| Err(format!("spec.{path}: unknown field")))
 }
 
 impl Declared {
@@ -77,6 +82,18 @@ impl Declared {
             spec,
         })
     }
+
+    /// Dropping a tenant changes nothing for the others, so what is left needs no gate of its own.
+    pub fn policy_without(&self, removed: &[String]) -> PolicyFile {
+        let names = self.spec.tenants.iter().map(|tenant| &tenant.name);
+        let dropped: Vec<_> = names.filter(|name| removed.contains(name)).collect();
+        if dropped.is_empty() {
+            return self.policy.clone();
+        }
+        let mut policy = self.spec.policy();
+        policy.tenants.retain(|tenant| !removed.contains(&tenant.name));
+        PolicyFile { id: format!("{}.{}", self.policy.id, hash(&dropped)), text: policy.to_yaml() }
+    }
 }
 
 /// A declaration whose model and image are fixed.
@@ -89,6 +106,23 @@ pub struct Revision {
     /// Those of the draft model, the adapters and the control vectors.
     pub side_files: Vec<String>,
     pub image: String,
+    /// An image that gives one can also read its policy from a mount, and tell when it may serve.
+    pub estimate: Option<Estimate>,
+}
+
+fn pod_hash_of(pin: &Pin, image: &String) -> String {
+    let parts = [&pin.settings, image, &pin.uri, &pin.digest].into_iter();
+    hash(&parts.chain(&pin.side_files).collect::<Vec<_>>())
+}
+
+/// Whether a revision that has served ran this pin.
+pub fn ran(revision: &str, pin: &Pin) -> bool {
+    pin.image.as_ref().is_some_and(|image| pod_hash_of(pin, image) == pod_hash_in(revision))
+}
+
+/// Whether this is the pin that a spec with these settings runs.
+pub fn is_current(pin: &Pin, declared: &Declared) -> bool {
+    pin.settings == declared.settings && !pin.superseded
 }
 
 impl Revision {
@@ -96,10 +130,9 @@ impl Revision {
     pub fn new(declared: Declared, pin: &Pin, defaults: &Defaults) -> Self {
         let image = pin.image.as_ref().or(pin.pulled_image.as_ref());
         let image = image.unwrap_or(defaults.image_for(&declared.spec)).clone();
-        let parts = [&declared.settings, &image, &pin.uri, &pin.digest].into_iter();
-        let pod = hash(&parts.chain(&pin.side_files).collect::<Vec<_>>());
-        let name = format!("{pod}-{}", declared.policy.id);
-        Self { name, declared, model: pin.uri.clone(), side_files: pin.side_files.clone(), image }
+        let name = format!("{}-{}", pod_hash_of(pin, &image), declared.policy.id);
+        let Pin { uri: model, side_files, estimate, .. } = pin.clone();
+        Self { name, declared, model, side_files, image, estimate }
     }
 
     /// A revision that was promoted, from what the status keeps of it.
@@ -110,7 +143,7 @@ impl Revision {
     ) -> Option<Self> {
         let promotion = status.promotions.iter().find(|it| it.revision == name)?;
         let declared = Declared::read(&promotion.spec).ok()?;
-        let pin = status.pins.iter().find(|pin| pin.settings == declared.settings)?;
+        let pin = status.pins.iter().find(|pin| ran(name, pin))?;
         Some(Self::new(declared, pin, defaults)).filter(|revision| revision.name == name)
     }
 

@@ -1,20 +1,24 @@
 //! All that a plan may depend on: one resource, its children, and the time.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ConfigMap, ContainerStatus, PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use penstock_api::{InferenceServiceStatus, annotations, labels};
+use penstock_api::{InferenceServiceStatus, labels};
 use penstock_wire::status::PodStatus;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::names::{Owner, pod_hash_in, policy_id_in};
+use crate::objects::{
+    has_started, is_admitted, is_owned_by, is_ready, label, named, node_of, pod_hash_of,
+    recorded_policy, replicas_of,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
@@ -27,20 +31,28 @@ pub struct World {
     pub replicas: usize,
     /// Whether `replicas` is the autoscaler's count, and not the spec's.
     pub is_autoscaled: bool,
+    /// Whether the owner is known to have written `spec.replicas`, which otherwise defaults to 1.
+    pub states_replicas: bool,
     pub status: InferenceServiceStatus,
     /// Whatever has the Service's name, ours or not.
     pub service: Option<Service>,
+    pub discovery: Option<Service>,
     pub budgets: Vec<PodDisruptionBudget>,
     pub claims: Vec<PersistentVolumeClaim>,
     pub deployments: Vec<Deployment>,
-    /// Their metadata alone, since a record is large.
+    /// Those of Jobs and records have their metadata alone, since a record is large.
     pub config_maps: Vec<ConfigMap>,
+    /// The mounted claims that attach to one node at a time. They are looked up only for several pods.
+    pub single_node_claims: BTreeSet<String>,
+    /// The latest warning about each object of [`Self::unexplained`], by its uid.
+    pub warnings: BTreeMap<String, String>,
     pub jobs: Vec<Job>,
     pub pods: Vec<Pod>,
     /// Those of gateways and prefill pods, apart from the servers', which rollouts count.
     pub auxiliary_deployments: Vec<Deployment>,
     /// By which a gateway knows the gate key.
     pub gate_key_id: String,
+    pub metrics_key: String,
     /// What each running gateway said, by the pod's name.
     pub gateway_reports: BTreeMap<String, Result<PodStatus, ProbeError>>,
     /// What each running server's admin port said, by the pod's name.
@@ -100,11 +112,60 @@ impl World {
 
     /// How many pods of a Deployment take requests, under whichever policy.
     pub fn capacity_of(&self, pod_hash: &str) -> usize {
-        self.servers_of(pod_hash).filter(|pod| is_selected(pod) && is_ready(pod)).count()
+        self.servers_of(pod_hash).filter(|pod| is_admitted(pod) && is_ready(pod)).count()
     }
 
     pub fn deployment_of(&self, pod_hash: &str) -> Option<&Deployment> {
         named(&self.deployments, &self.owner.deployment_name(pod_hash))
+    }
+
+    /// How many pods a Deployment is asked for.
+    pub fn replicas_of(&self, pod_hash: &str) -> usize {
+        self.deployment_of(pod_hash).map_or(0, replicas_of)
+    }
+
+    pub fn pod_of(&self, job: &Job) -> Option<&Pod> {
+        let uid = job.metadata.uid.as_ref()?;
+        self.pods.iter().find(|pod| is_owned_by(*pod, uid))
+    }
+
+    /// The Jobs with no pod and the placed pods that have not begun. Only their events can say why.
+    pub fn unexplained(&self) -> impl Iterator<Item = &ObjectMeta> {
+        let is_bare = |job: &&Job| {
+            let has_ended = job
+                .status
+                .as_ref()
+                .is_some_and(|it| it.conditions.iter().flatten().next().is_some());
+            !has_ended && self.pod_of(job).is_none()
+        };
+        let has_not_begun = |pod: &&Pod| {
+            let mut containers =
+                pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
+            node_of(pod).is_some()
+                && containers.any(|it| {
+                    let waiting =
+                        it.state.as_ref().and_then(|it| it.waiting.as_ref()?.reason.as_deref());
+                    matches!(waiting, Some("ContainerCreating" | "PodInitializing"))
+                })
+        };
+        let jobs = self.jobs.iter().filter(is_bare).map(|job| &job.metadata);
+        let pods = self.pods.iter().filter(has_not_begun).map(|pod| &pod.metadata);
+        jobs.chain(pods).filter(|it| it.deletion_timestamp.is_none())
+    }
+
+    pub fn warning_about(&self, object: &impl ResourceExt) -> Option<&String> {
+        self.warnings.get(object.meta().uid.as_ref()?)
+    }
+
+    /// Whether the status that was read has this condition, with the status `True`.
+    pub fn holds(&self, condition: &str) -> bool {
+        self.status.conditions.iter().any(|it| it.type_ == condition && it.status == "True")
+    }
+
+    /// The count that autoscaling left, for as long as nobody has chosen another.
+    pub fn held_replicas(&self) -> Option<usize> {
+        let is_unsaid = !self.is_autoscaled && !self.states_replicas && self.spec["replicas"] == 1;
+        self.status.desired_replicas.filter(|&count| is_unsaid && count > 1).map(|it| it as usize)
     }
 
     /// The revisions that may serve: the active one, then those that retire.
@@ -126,12 +187,12 @@ impl World {
         }
     }
 
-    /// The ready pods on which a revision can be tested, or promoted.
+    /// The pods on which a revision can be tested, or promoted.
     pub fn hosts_of(&self, revision: &str) -> impl Iterator<Item = &Pod> {
         self.servers_of(pod_hash_in(revision)).filter(move |pod| {
             let report = self.reports.get(&pod.name_any());
             let mut held = report.into_iter().flat_map(|it| it.active.iter().chain(&it.candidate));
-            is_ready(pod) && held.any(|id| id == policy_id_in(revision))
+            has_started(pod) && held.any(|id| id == policy_id_in(revision))
         })
     }
 
@@ -139,7 +200,7 @@ impl World {
     pub fn pods_serving(&self, revision: &str) -> usize {
         let policy = Some(policy_id_in(revision));
         (self.servers_of(pod_hash_in(revision)))
-            .filter(|pod| is_selected(pod) && is_ready(pod))
+            .filter(|pod| is_admitted(pod) && is_ready(pod))
             .filter(|pod| self.policy_of(pod) == policy && recorded_policy(pod) == policy)
             .count()
     }
@@ -148,7 +209,7 @@ impl World {
     pub fn has_taken_over(&self, revision: &str) -> bool {
         self.status.active_revision.as_deref() == Some(revision)
             && self.pods_serving(revision) == self.replicas
-            && self.servers().filter(|pod| is_selected(pod)).count() == self.replicas
+            && self.servers().filter(|pod| is_admitted(pod)).count() == self.replicas
     }
 
     /// Those that are stopping too: they still hold requests, and resume streams.
@@ -179,67 +240,4 @@ impl World {
         let ours = self.owner.label();
         self.service.as_ref().is_some_and(|it| label(it, labels::SERVICE) != Some(&ours))
     }
-}
-
-pub fn named<'a, K: ResourceExt>(objects: &'a [K], name: &str) -> Option<&'a K> {
-    objects.iter().find(|object| object.meta().name.as_deref() == Some(name))
-}
-
-pub fn label<'a>(object: &'a impl ResourceExt, key: &str) -> Option<&'a str> {
-    object.labels().get(key).map(String::as_str)
-}
-
-pub fn pod_hash_of(object: &impl ResourceExt) -> &str {
-    label(object, labels::POD_HASH).unwrap_or_default()
-}
-
-pub fn recorded_policy(pod: &Pod) -> Option<&str> {
-    pod.annotations().get(annotations::POLICY).map(String::as_str)
-}
-
-pub fn address_of(pod: &Pod) -> Option<IpAddr> {
-    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
-}
-
-/// The pod's address, while this container of it runs.
-pub fn running_at(pod: &Pod, name: &str) -> Option<IpAddr> {
-    container(pod, name)?.state.as_ref()?.running.as_ref()?;
-    address_of(pod)
-}
-
-/// The scheduler's words, if it found no node for the pod.
-pub fn why_unplaced(pod: &Pod) -> Option<&str> {
-    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
-    let unplaced = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
-    Some(unplaced.message.as_deref().unwrap_or_default())
-}
-
-/// The extended resource, such as a GPU, for want of which a pod has no node.
-pub fn lacking_gpu(pod: &Pod) -> Option<&str> {
-    let why = why_unplaced(pod)?;
-    let mut asked = extended_resources(pod);
-    asked.find(|name| why.contains(&format!("Insufficient {name}")))
-}
-
-pub fn extended_resources(pod: &Pod) -> impl Iterator<Item = &str> {
-    (pod.spec.iter().flat_map(|spec| &spec.containers))
-        .filter_map(|container| container.resources.as_ref()?.limits.as_ref())
-        .flatten()
-        .filter(|(name, amount)| name.contains('/') && amount.0 != "0")
-        .map(|(name, _)| name.as_str())
-}
-
-/// Whether the Service selects the pod.
-pub fn is_selected(pod: &Pod) -> bool {
-    label(pod, labels::SERVING) == Some("true")
-}
-
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|it| it.type_ == "Ready" && it.status == "True")
-}
-
-/// Our container's status. A mesh may have added others.
-pub fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|it| it.name == name)
 }

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, HeaderValue};
-use penstock_policy::{Admission, Admitted, KeyRing, Policy, keys_in, presented_key};
-use penstock_wire::status::TenantStatus;
+use penstock_policy::{
+    Admission, Admitted, KeyOwners, KeyRing, MetricsAccess, Policy, key_files, keys_in,
+    presented_key,
+};
+use penstock_wire::status::{PodStatus, TenantStatus};
 
 use crate::caller::{Identity, Tenant};
 use crate::error::Refusal;
@@ -16,9 +19,16 @@ pub struct KeyFiles {
     pub tenants: Option<PathBuf>,
     pub admin: Option<PathBuf>,
     pub gateway: Option<PathBuf>,
+    pub metrics: Option<PathBuf>,
+    pub owners: KeyOwners,
 }
 
 impl KeyFiles {
+    pub fn metrics_access(&self, host: &str) -> MetricsAccess {
+        let files = [&self.admin, &self.metrics];
+        MetricsAccess::read(host, files.into_iter().filter_map(|file| file.as_deref()))
+    }
+
     fn admission(&self) -> Admission {
         let service_keys = self.api_keys.as_deref().map(KeyRing::read_file);
         Admission { keys_dir: self.tenants.clone(), service_keys }
@@ -43,7 +53,7 @@ impl Access {
         let own_key = files.gateway.as_deref().and_then(|path| keys_in(path).into_iter().next());
         Self {
             tenants: tenants.collect(),
-            tenant_keys: policy.read_keys(),
+            tenant_keys: policy.read_keys(&files.owners),
             admission: files.admission(),
             admin_keys: files.admin.as_deref().map(KeyRing::read_file).unwrap_or_default(),
             own_key: own_key.and_then(|key| key.try_into().ok()),
@@ -72,12 +82,18 @@ impl Access {
         self.tenants.iter().map(|tenant| &**tenant).filter(|tenant| tenant.limits.has_quota())
     }
 
-    pub fn tenants(&self) -> Vec<TenantStatus> {
+    /// What it knows of the tenants' keys. It reads files.
+    pub fn status(&self) -> PodStatus {
         let status = |(index, tenant): (usize, &Arc<Tenant>)| TenantStatus {
             name: tenant.name.clone(),
             keys: self.tenant_keys.count(index),
         };
-        self.tenants.iter().enumerate().map(status).collect()
+        PodStatus {
+            tenants: self.tenants.iter().enumerate().map(status).collect(),
+            key_files: self.admission.keys_dir.as_deref().map(key_files),
+            shared_keys: self.tenant_keys.sharing().to_vec(),
+            ..PodStatus::default()
+        }
     }
 
     pub fn problems(&self) -> Vec<&String> {

@@ -27,18 +27,27 @@ use crate::public::health;
 pub struct Admin {
     pub gateway: Arc<Gateway>,
     pub gate: Arc<Gate>,
+    pub host: String,
     pub state_file: Option<PathBuf>,
 }
 
 pub async fn answer(State(admin): State<Admin>, request: Request) -> Response {
     match (request.method(), request.uri().path()) {
         (&Method::GET, "/health") => health(&admin.gateway),
-        (&Method::GET, "/metrics") => admin.gateway.metrics.page(),
+        (&Method::GET, "/metrics") => admin.metrics(request).await,
         _ => admin.command(request).await.into_response(),
     }
 }
 
 impl Admin {
+    async fn metrics(self, request: Request) -> Response {
+        let gateway = self.gateway.clone();
+        let access =
+            spawn_blocking(move || self.gateway.settings.key_files.metrics_access(&self.host));
+        let access = access.await;
+        gateway.metrics.page(access.is_ok_and(|it| it.admits(request.uri(), request.headers())))
+    }
+
     async fn command(self, request: Request) -> Result<Response, Refusal> {
         let (gateway, gate) = (self.gateway.clone(), self.gate.clone());
         gateway.access().admit_admin(request.headers())?;
@@ -57,7 +66,9 @@ impl Admin {
             }
             _ => return Err(Refusal::NotFound),
         }
-        Ok(Json(PodStatus { gate_target: gate.target(), ..gateway.status() }).into_response())
+        let status =
+            spawn_blocking(move || PodStatus { gate_target: gate.target(), ..gateway.status() });
+        Ok(Json(status.await.map_err(|cause| Refusal::Busy(cause.to_string()))?).into_response())
     }
 
     fn assign_and_store(&self, json: &[u8]) -> Result<()> {
@@ -70,14 +81,26 @@ impl Admin {
         Ok(())
     }
 
-    /// Takes up the assignment that an earlier process stored, if there is one.
-    pub fn restore(&self) -> Result<()> {
-        let Some(path) = &self.state_file else { return Ok(()) };
-        let restored = match std::fs::read(path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-            read => read.map_err(Into::into).and_then(|json| self.assign(&json)),
-        };
-        restored.with_context(|| format!("--state-file {}", path.display()))
+    /// Takes up the assignment that an earlier process stored, or else the initial one.
+    pub fn restore(&self, initial: Option<&Path>) -> Result<()> {
+        if let Some(path) = &self.state_file
+            && self.assign_from(path).with_context(|| format!("--state-file {}", path.display()))?
+        {
+            return Ok(());
+        }
+        // Failing here would fail every restart, where the operator puts it right.
+        if let Some(Err(cause)) = initial.map(|path| self.assign_from(path)) {
+            warn!("--initial-assignment: {cause:#}");
+        }
+        Ok(())
+    }
+
+    /// Says whether there is such a file.
+    fn assign_from(&self, path: &Path) -> Result<bool> {
+        match std::fs::read(path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+            read => self.assign(&read?).map(|()| true),
+        }
     }
 
     fn assign(&self, json: &[u8]) -> Result<()> {

@@ -93,6 +93,18 @@ pub struct Cli {
         help_heading = "Administration"
     )]
     pub state_file: Option<PathBuf>,
+    /// An assignment to start with, if this file exists and the state file does not
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "admin_key_file",
+        conflicts_with = "upstream",
+        help_heading = "Administration"
+    )]
+    pub initial_assignment: Option<PathBuf>,
+    /// Keys that may read the tenants' series on the admin port, as the admin's may
+    #[arg(long, value_name = "FILE", requires = "admin_port", help_heading = "Administration")]
+    metrics_key_file: Option<PathBuf>,
 }
 
 impl Cli {
@@ -113,6 +125,8 @@ impl Cli {
                 tenants: self.api_keys_dir.clone(),
                 admin: self.admin_key_file.clone(),
                 gateway: self.gateway_key_file.clone(),
+                metrics: self.metrics_key_file.clone(),
+                ..KeyFiles::default()
             },
         }
     }

@@ -26,6 +26,7 @@ use crate::message::Message;
 use crate::metrics::Metrics;
 use crate::pools::Pools;
 use crate::quotas::Quotas;
+use crate::server::Server;
 use crate::sync::lock;
 use crate::upstream::Upstream;
 
@@ -50,6 +51,8 @@ pub struct Gateway {
     pub callers: Callers,
     access: Mutex<Arc<Access>>,
     assignment: Mutex<Option<String>>,
+    /// See [`Assignment::discovery`].
+    pub discovery: Mutex<Option<String>>,
 }
 
 impl Gateway {
@@ -61,6 +64,7 @@ impl Gateway {
             quotas: Quotas::default(),
             access: Mutex::new(Arc::new(Access::read(&settings.key_files, Policy::default()))),
             assignment: Mutex::default(),
+            discovery: Mutex::default(),
             quarantine: Mutex::default(),
             callers: Callers::new(budget.clone()),
             metrics,
@@ -98,11 +102,16 @@ impl Gateway {
         self.metrics.follow_tenants(&self.access(), &access);
         self.replace_access(access);
         for added in self.pools.assign(upstreams, assignment.canary.clone().unwrap_or_default()) {
-            let limit = self.settings.silence_limit;
-            tokio::spawn(health::watch(self.pools.clone(), Arc::downgrade(&added), limit));
+            self.watch(&added);
         }
+        lock(&self.discovery).clone_from(&assignment.discovery);
         *current = Some(assignment.id.clone());
         Ok(())
+    }
+
+    pub fn watch(&self, added: &Arc<Server>) {
+        let limit = self.settings.silence_limit;
+        tokio::spawn(health::watch(self.pools.clone(), Arc::downgrade(added), limit));
     }
 
     pub fn is_assigned(&self) -> bool {
@@ -138,10 +147,11 @@ impl Gateway {
         }
     }
 
+    /// It reads files.
     pub fn status(&self) -> PodStatus {
-        let assignment = lock(&self.assignment).clone();
-        let (canary, tenants) = (self.pools.canary_counts(), self.access().tenants());
-        PodStatus { assignment, canary, tenants, ..self.demand.status() }
+        let (assignment, canary) = (lock(&self.assignment).clone(), self.pools.canary_counts());
+        let PodStatus { tenants, key_files, shared_keys, .. } = self.access().status();
+        PodStatus { assignment, canary, tenants, key_files, shared_keys, ..self.demand.status() }
     }
 
     fn replace_access(&self, access: Access) {

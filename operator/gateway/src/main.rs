@@ -11,6 +11,7 @@ mod cli;
 mod client;
 mod cors;
 mod demand;
+mod discovery;
 mod error;
 mod events;
 mod exchange;
@@ -73,11 +74,12 @@ async fn run(cli: &Cli) -> Result<()> {
     let mut signals = Signals::listen()?;
     let gateway = Gateway::start(cli.settings());
     tokio::spawn(meters::read(gateway.clone()));
+    tokio::spawn(discovery::run(gateway.clone()));
     let gate = Gate::start(cli.settings());
-    let admin =
-        Admin { gateway: gateway.clone(), gate: gate.clone(), state_file: cli.state_file.clone() };
+    let (host, state_file) = (cli.host.to_string(), cli.state_file.clone());
+    let admin = Admin { gateway: gateway.clone(), gate: gate.clone(), host, state_file };
     if cli.upstream.is_empty() {
-        admin.restore()?;
+        admin.restore(cli.initial_assignment.as_deref())?;
     } else {
         gateway.assign(&cli.assignment()?)?;
     }

@@ -97,19 +97,19 @@ impl Metrics {
         }
     }
 
-    pub fn page(&self) -> Response {
-        encode(&self.registry.gather())
+    pub fn page(&self, shows_tenants: bool) -> Response {
+        let (mut series, by_tenant) = (self.registry.gather(), self.over_quota.collect());
+        series.retain(|family| {
+            shows_tenants || by_tenant.iter().all(|it| it.name() != family.name())
+        });
+        encode(&series)
     }
 
     /// The public port's page. It names no tenant but the caller, and counts for a tenant only its
     /// own requests.
     pub fn page_for(&self, caller: &Caller) -> Response {
+        let Identity::Tenant(tenant) = &caller.identity else { return self.page(false) };
         let mut by_tenant = self.over_quota.collect();
-        let Identity::Tenant(tenant) = &caller.identity else {
-            let mut series = self.registry.gather();
-            series.retain(|family| by_tenant.iter().all(|it| it.name() != family.name()));
-            return encode(&series);
-        };
         for family in &mut by_tenant {
             family.mut_metric().retain(|metric| {
                 let mut labels = metric.get_label().iter();

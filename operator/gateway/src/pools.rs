@@ -1,6 +1,7 @@
 //! The servers that are assigned, which of them are ready, and how many requests each has.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -96,6 +97,28 @@ impl Pools {
         state.canary = canary;
         self.announce(&state);
         added
+    }
+
+    /// Adds a serving member, and returns it unless it was one.
+    pub fn add(&self, upstream: Upstream) -> Option<Arc<Server>> {
+        let mut state = lock(&self.0.state);
+        let Entry::Vacant(place) = state.members.entry(upstream.id) else { return None };
+        let server = Arc::new(Server::new(upstream));
+        place.insert(Member { server: server.clone(), pool: Pool::Stable, checked: None, load: 0 });
+        Some(server)
+    }
+
+    /// `None` for one that is no member.
+    pub fn is_ready(&self, id: u64) -> Option<bool> {
+        Some(lock(&self.0.state).members.get(&id)?.checked.is_some())
+    }
+
+    pub fn remove(&self, id: u64) {
+        let mut state = lock(&self.0.state);
+        let Some(member) = state.members.remove(&id) else { return };
+        state.routers[member.pool as usize].remove(id);
+        lock(&member.server.state).is_unassigned = true;
+        self.announce(&state);
     }
 
     /// `checked` is when the health check that it passed began.

@@ -19,6 +19,8 @@ pub struct Assignment {
     pub policy: Option<String>,
     pub canary: Option<Canary>,
     pub gate: Option<GateRoute>,
+    /// A URL that leads to the admin port of any one serving pod, for those that are not listed.
+    pub discovery: Option<String>,
 }
 
 /// Where the requests of the gate go.

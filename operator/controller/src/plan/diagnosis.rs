@@ -1,15 +1,20 @@
 //! Why a pod is not running, in words for its owner.
 
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use kube::ResourceExt;
 use penstock_api::{InferenceServiceSpec, Strategy, labels};
 
+use super::advice;
 use super::state::{POD_CRASHING, State};
 use super::text::excerpt;
-use crate::revision::Revision;
-use crate::world::{
-    World, container, is_ready, is_selected, label, lacking_gpu, pod_hash_of, why_unplaced,
+use crate::objects::{
+    condition_of, container, has_started, is_admitted, is_ready, label, lacking_gpu, pod_hash_of,
+    replicas_of, why_unplaced,
 };
+use crate::revision::Revision;
+use crate::world::World;
 
 const HOLDERS_NAMED: usize = 8;
 const UNSCHEDULABLE: &str = "Unschedulable";
@@ -19,12 +24,55 @@ const OPENING_SECONDS: i64 = 15;
 /// The worst thing that keeps a Deployment's pods from being ready.
 pub fn of_pods(world: &World, pod_hash: &str, spec: &InferenceServiceSpec) -> Option<State> {
     let unready = || world.servers_of(pod_hash).filter(|pod| !is_ready(pod));
-    (unready().find_map(crash).map(|cause| State::stalled(POD_CRASHING, cause)))
-        .or_else(|| unready().find_map(|pod| unschedulable(world, pod, spec)))
-        .or_else(|| unready().find_map(|pod| obstacle(pod, labels::SERVER)))
-        .or_else(|| refusal(world, pod_hash))
-        .or_else(|| eviction(world, pod_hash))
-        .or_else(|| unreachable_pod(world, pod_hash))
+    (unready()
+        .find_map(|pod| crash(pod, labels::SERVER))
+        .map(|cause| State::stalled(POD_CRASHING, cause)))
+    .or_else(|| unready().find_map(|pod| unschedulable(world, pod, spec)))
+    .or_else(|| unready().find_map(|pod| obstacle(world, pod, labels::SERVER)))
+    .or_else(|| refusal(world.deployment_of(pod_hash)?, labels::SERVER))
+    .or_else(|| eviction(world, pod_hash))
+    .or_else(|| unreachable_pod(world, pod_hash))
+    .or_else(|| unready().find_map(unregistered))
+}
+
+/// The same for gateways and prefill pods, whose container has this name.
+pub fn of_helpers<'a>(
+    world: &World,
+    pods: impl Iterator<Item = &'a Pod>,
+    deployment: Option<&Deployment>,
+    name: &str,
+) -> Option<State> {
+    let unready: Vec<_> = pods.filter(|pod| !is_ready(pod)).collect();
+    (unready
+        .iter()
+        .find_map(|pod| crash(pod, name))
+        .map(|cause| State::stalled(POD_CRASHING, cause)))
+    .or_else(|| unready.iter().find_map(|pod| obstacle(world, pod, name)))
+    .or_else(|| refusal(deployment?, name))
+    .or_else(|| unready.into_iter().find_map(unregistered))
+}
+
+/// The same for a Job.
+pub fn of_job(world: &World, job: &Job, name: &str) -> Option<State> {
+    match world.pod_of(job) {
+        Some(pod) => obstacle(world, pod, name),
+        None => Some(refused(world.warning_about(job)?, name)),
+    }
+}
+
+/// The field with the settings of the pods whose container has this name.
+fn field_of(name: &str) -> &'static str {
+    if name == labels::GATEWAY { "spec.gateway" } else { "spec.pod" }
+}
+
+/// A pod that would be ready, but for a readiness gate such as a load balancer's.
+fn unregistered(pod: &Pod) -> Option<State> {
+    condition_of(pod, "ContainersReady").filter(|it| it.status == "True")?;
+    let mut gates =
+        pod.spec.as_ref()?.readiness_gates.iter().flatten().map(|it| &it.condition_type);
+    let gate = gates.find(|it| condition_of(pod, it).is_none_or(|it| it.status != "True"))?;
+    let message = format!("Pod {} waits for its readiness gate {gate}.", pod.name_any());
+    Some(State::progressing("Registering", message))
 }
 
 /// Why no pod of a revision can be placed, if that is what its gate waits for.
@@ -35,7 +83,7 @@ pub fn why_unschedulable(world: &World, revision: &Revision) -> Option<String> {
 
 /// A server that fits on no node, with who is in its way and what the owner can do.
 fn unschedulable(world: &World, pod: &Pod, spec: &InferenceServiceSpec) -> Option<State> {
-    let mut state = obstacle(pod, labels::SERVER).filter(|it| it.reason == UNSCHEDULABLE)?;
+    let mut state = obstacle(world, pod, labels::SERVER).filter(|it| it.reason == UNSCHEDULABLE)?;
     if let Some(passing) = making_room(world, pod) {
         return Some(passing);
     }
@@ -50,7 +98,7 @@ fn unschedulable(world: &World, pod: &Pod, spec: &InferenceServiceSpec) -> Optio
         state.message = format!("{} These pods hold {gpu}: {names}.", state.message);
     }
     let rollout = &spec.rollout;
-    if world.servers().any(|old| is_selected(old) && pod_hash_of(old) != pod_hash_of(pod)) {
+    if world.servers().any(|old| is_admitted(old) && pod_hash_of(old) != pod_hash_of(pod)) {
         let guards_last = world.replicas == 1 && !rollout.allow_downtime;
         state.message.push_str(match (rollout.strategy == Strategy::Replace, guards_last) {
             (false, false) => " With no room to spare, set spec.rollout.strategy to Replace.",
@@ -71,10 +119,10 @@ fn making_room(world: &World, pod: &Pod) -> Option<State> {
     let name = pod.name_any();
     let is_leaving = |other: &Pod| {
         let pod_hash = pod_hash_of(other);
-        let allowed = world.deployment_of(pod_hash).and_then(|it| it.spec.as_ref()?.replicas);
+        let allowed = world.deployment_of(pod_hash).map(replicas_of);
         label(other, labels::COMPONENT) == Some(labels::SERVER)
             && (other.metadata.deletion_timestamp.is_some()
-                || allowed.is_some_and(|it| world.servers_of(pod_hash).count() > it as usize))
+                || allowed.is_some_and(|it| world.servers_of(pod_hash).count() > it))
     };
     if world.pods.iter().any(is_leaving) {
         return Some(State::progressing(
@@ -99,7 +147,7 @@ fn unreachable_pod(world: &World, pod_hash: &str) -> Option<State> {
     let all_silent =
         world.servers_of(pod_hash).all(|it| !world.reports.contains_key(&it.name_any()));
     let awaited = all_silent && world.status.candidate_revision.is_some();
-    world.servers_of(pod_hash).filter(|pod| awaited || !is_selected(pod)).find_map(|pod| {
+    world.servers_of(pod_hash).filter(|pod| awaited || !is_admitted(pod)).find_map(|pod| {
         let name = pod.name_any();
         let why = world.probe_errors.get(&name).filter(|_| is_overdue(pod) == Some(true))?;
         let message = format!("The operator cannot give pod {name} a policy: {why}.");
@@ -107,19 +155,24 @@ fn unreachable_pod(world: &World, pod_hash: &str) -> Option<State> {
     })
 }
 
-pub fn crash(pod: &Pod) -> Option<String> {
-    let server = container(pod, labels::SERVER)?;
+pub fn crash(pod: &Pod, name: &str) -> Option<String> {
+    let server = container(pod, name)?;
     // A server that has loaded since its last crash is unready for some other reason.
     if server.started == Some(true) {
         return None;
     }
     let mut states = [&server.state, &server.last_state].into_iter().flatten();
     let exit = states.find_map(|state| state.terminated.as_ref())?;
-    Some(format!("Pod {} exited with code {}: {}", pod.name_any(), exit.exit_code, cause(exit)))
+    Some(format!(
+        "Pod {} exited with code {}: {}",
+        pod.name_any(),
+        exit.exit_code,
+        cause(exit, name)
+    ))
 }
 
 /// The server's own last word if it had one, since the rest of a log differs on every restart.
-fn cause(exit: &ContainerStateTerminated) -> String {
+fn cause(exit: &ContainerStateTerminated, name: &str) -> String {
     let log = exit.message.as_deref().unwrap_or_default().trim();
     let last = serde_json::from_str::<serde_json::Value>(log.lines().last().unwrap_or_default());
     let fatal = last.ok().filter(|line| line["fatal"] == true);
@@ -128,8 +181,10 @@ fn cause(exit: &ContainerStateTerminated) -> String {
     let error =
         log.rmatch_indices("error: ").find(|(at, _)| *at == 0 || log[..*at].ends_with('\n'));
     match (exit.reason.as_deref(), error) {
-        (Some("OOMKilled"), _) => "it ran out of memory; raise spec.pod.resources".into(),
-        (_, Some((at, _))) => excerpt(&log[at..]),
+        (Some("OOMKilled"), _) => {
+            format!("it ran out of memory; raise {}.resources", field_of(name))
+        }
+        (_, Some((at, _))) => advice::reword(&excerpt(&log[at..])),
         _ if matches!(exit.exit_code, 0 | 137 | 143) => {
             "it was stopped; if it was still loading, raise spec.server.startupSeconds".into()
         }
@@ -138,12 +193,22 @@ fn cause(exit: &ContainerStateTerminated) -> String {
 }
 
 /// What keeps a pod from starting at all. The cluster may yet put it right, so it stalls nothing.
-pub fn obstacle(pod: &Pod, container_name: &str) -> Option<State> {
+fn obstacle(world: &World, pod: &Pod, container_name: &str) -> Option<State> {
     let name = pod.name_any();
     if let Some(why) = why_unplaced(pod) {
         // What follows is the scheduler's try at preemption, which repeats it at length.
         let why = excerpt(why.split(" no new claims").next()?.split(" preemption: ").next()?);
-        return Some(State::blocked(UNSCHEDULABLE, format!("Pod {name} fits on no node: {why}")));
+        let field = field_of(container_name);
+        let advice = format!(" Its resources, tolerations and nodeSelector are in {field}.");
+        let advice = if lacking_gpu(pod).is_some() { "" } else { &advice };
+        let message = format!("Pod {name} fits on no node: {why}{advice}");
+        return Some(State::blocked(UNSCHEDULABLE, message));
+    }
+    if let Some(why) = world.warning_about(pod) {
+        return Some(State::blocked(
+            "PodCannotStart",
+            format!("Pod {name} cannot start: {}", excerpt(why)),
+        ));
     }
     let waiting = container(pod, container_name)?.state.as_ref()?.waiting.as_ref()?;
     let reason = waiting.reason.as_deref()?;
@@ -154,17 +219,25 @@ pub fn obstacle(pod: &Pod, container_name: &str) -> Option<State> {
 }
 
 /// A quota or an admission rule that lets no pod be made.
-fn refusal(world: &World, pod_hash: &str) -> Option<State> {
-    let conditions = world.deployment_of(pod_hash)?.status.as_ref()?.conditions.as_ref()?;
+fn refusal(deployment: &Deployment, name: &str) -> Option<State> {
+    let conditions = deployment.status.as_ref()?.conditions.as_ref()?;
     let failure =
         conditions.iter().find(|it| it.type_ == "ReplicaFailure" && it.status == "True")?;
-    Some(State::blocked("PodRefused", excerpt(failure.message.as_deref()?)))
+    Some(refused(failure.message.as_deref()?, name))
+}
+
+fn refused(why: &str, name: &str) -> State {
+    let (why, field) = (excerpt(why), field_of(name));
+    let message = format!(
+        "A {name} pod is refused: {why}. Its labels, annotations and securityContext are in {field}."
+    );
+    State::blocked("PodRefused", message)
 }
 
 /// A node may evict or turn away each pod in turn, as when a download outgrows its disk. Such a pod
 /// is replaced and not restarted, so only what is left of it says why none becomes ready.
 fn eviction(world: &World, pod_hash: &str) -> Option<State> {
-    if world.servers_of(pod_hash).any(is_ready) {
+    if world.servers_of(pod_hash).any(has_started) {
         return None;
     }
     let (pod, status) = (world.pods.iter())

@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::output::Action;
+use crate::quantity;
 use crate::render::Child;
 
 pub fn repair(wanted: Child, found: Option<&impl Serialize>) -> Option<Action> {
@@ -39,16 +40,5 @@ fn same_amount(found: &Value, wanted: &Value) -> bool {
 }
 
 fn amount(quantity: &Value) -> Option<f64> {
-    let text = quantity.as_str()?;
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let power = |letters: &str, letter: &str| letters.find(letter).map(|at| at as i32 + 1);
-    let scale = match &text[number.len()..] {
-        "" => 1.0,
-        "m" => 0.001,
-        suffix => match suffix.strip_suffix('i') {
-            Some(letter) => 1024_f64.powi(power("KMGTPE", letter)?),
-            None => 1000_f64.powi(power("kMGTPE", suffix)?),
-        },
-    };
-    Some(number.parse::<f64>().ok()? * scale)
+    quantity::amount(quantity.as_str()?)
 }

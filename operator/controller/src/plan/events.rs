@@ -1,20 +1,25 @@
 //! Events, each the difference between two statuses, so that none repeats.
 
-use penstock_api::conditions::{READY, TENANTS_HAVE_KEYS};
+use penstock_api::conditions::{
+    OPEN_TO_ANYONE, READY, REPLICAS_HELD, SOURCE_CHANGED, TENANTS_HAVE_KEYS,
+};
 use penstock_api::{InferenceServiceStatus, Verdict};
 
 use super::canary;
 use super::output::Event;
 use super::state::{
-    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_CRASHED, GATE_FAILED, GATE_INCONCLUSIVE, Health, State,
+    CHECK_FAILED, DEADLINE_EXCEEDED, FETCH_FAILED, GATE_CRASHED, GATE_FAILED, GATE_INCONCLUSIVE,
+    Health, State, WOULD_LOCK_OUT,
 };
 use super::text::excerpt;
 use super::verdict::{self, describe};
 
 /// Every reason that a step of a rollout has, for counters to start at zero.
-pub const ROLLOUT_REASONS: [&str; 10] = [
+pub const ROLLOUT_REASONS: [&str; 12] = [
     MODEL_PINNED,
     FETCH_FAILED,
+    CHECK_FAILED,
+    WOULD_LOCK_OUT,
     GATE_STARTED,
     GATE_PASSED,
     GATE_FAILED,
@@ -39,7 +44,7 @@ pub fn between(
     let mut events = Vec::new();
     let mut add = |warning, reason, note| events.push(Event { warning, reason, note });
     for pin in &new.pins {
-        if old.pins.iter().all(|other| other.settings != pin.settings) {
+        if old.pins.iter().all(|other| (&other.settings, &other.uri) != (&pin.settings, &pin.uri)) {
             add(false, MODEL_PINNED, format!("The model is {}.", pin.uri));
         }
     }
@@ -75,8 +80,31 @@ pub fn between(
     }
     if new.tenants_without_keys.iter().any(|name| !old.tenants_without_keys.contains(name))
         && let Some(told) = new.conditions.iter().find(|it| it.type_ == TENANTS_HAVE_KEYS)
+        && state.reason != "KeysMissing"
     {
         add(true, "KeysMissing", told.message.clone());
+    }
+    for kind in [OPEN_TO_ANYONE, SOURCE_CHANGED, REPLICAS_HELD] {
+        let find = |status: &'_ InferenceServiceStatus| {
+            status.conditions.iter().position(|it| it.type_ == kind)
+        };
+        if let (None, Some(at)) = (find(old), find(new)) {
+            add(true, kind, new.conditions[at].message.clone());
+        }
+    }
+    let added = |old: &[String], new: &[String]| {
+        let names: Vec<_> = new.iter().filter(|it| !old.contains(it)).cloned().collect();
+        (!names.is_empty()).then(|| excerpt(&names.join(", ")))
+    };
+    if let Some(names) = added(&old.removed_tenants, &new.removed_tenants) {
+        add(false, "TenantsRemoved", format!("These tenants are no longer served: {names}."));
+    }
+    if let Some(names) = added(&old.kept_claims, &new.kept_claims) {
+        add(
+            false,
+            "CacheKept",
+            format!("The claim {names} is kept for a rollback. You may delete it."),
+        );
     }
 
     let before = old.conditions.iter().find(|it| it.type_ == READY).map(|it| it.reason.as_str());

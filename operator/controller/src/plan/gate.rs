@@ -4,16 +4,19 @@ use kube::ResourceExt;
 use penstock_api::{GateRun, Verdict, annotations, labels, revision_fields};
 
 use super::jobs::{self, End};
+use super::keys::Keys;
 use super::output::{Action, Evidence, Plan, RecordSource};
-use super::state::POLICY_REFUSED;
+use super::state::{POLICY_REFUSED, WOULD_LOCK_OUT};
 use super::text::excerpt;
-use super::{diagnosis, history, target, verdict};
+use super::{diagnosis, history, target, tenants, verdict};
+use crate::objects::named;
 use crate::render::{self, Before};
 use crate::revision::{Revision, read_spec};
-use crate::world::{World, named};
+use crate::world::World;
 
-/// Takes the run for the wanted revision and checks one step on, into the status.
-pub fn advance(world: &World, wanted: &Revision, rerun: bool, plan: &mut Plan) {
+/// Takes the run for the wanted revision and checks one step on, into the status. While `is_held`, no
+/// Job is started.
+pub fn advance(world: &World, wanted: &Revision, rerun: bool, is_held: bool, plan: &mut Plan) {
     let recorded = (plan.status.gate.take())
         .filter(|run| run.revision == wanted.name && run.checks == wanted.declared.checks);
     let mut run = if rerun {
@@ -23,6 +26,8 @@ pub fn advance(world: &World, wanted: &Revision, rerun: bool, plan: &mut Plan) {
         recorded.unwrap_or_else(|| remembered(world, wanted))
     };
     obey_override(world, &mut run, plan);
+
+    fail_for_keys(world, wanted, &mut run, plan);
 
     // With no time to retry at, it was waiting for a node, which is judged afresh below.
     if run.verdict == Verdict::Inconclusive && run.retry_at.is_none() {
@@ -35,7 +40,9 @@ pub fn advance(world: &World, wanted: &Revision, rerun: bool, plan: &mut Plan) {
             (run.verdict, run.job) = (Verdict::Pending, None);
             run.attempt += 1;
         }
-        if run.verdict == Verdict::Pending {
+        let has_job = run.job.is_some()
+            || named(&world.jobs, &jobs::gate_name(world, &plan.status, &run)).is_some();
+        if run.verdict == Verdict::Pending && (has_job || !is_held) {
             judge(world, wanted, &mut run, plan);
         }
     }
@@ -91,6 +98,23 @@ fn obey_override(world: &World, run: &mut GateRun, plan: &mut Plan) {
     }
 }
 
+/// A new pod that finds keys missing gives its place back, and does not wait for them.
+fn fail_for_keys(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
+    let is_open = !matches!(run.verdict, Verdict::Failed | Verdict::Overridden);
+    let keys = Keys::of_candidate(world, wanted.pod_hash());
+    if is_open
+        && world.promoted_on(wanted.pod_hash()).is_none()
+        && let Some(names) = tenants::locked_out(world, &plan.status, &keys)
+    {
+        let (cause, rerun) = (keys.describe_missing(&names), annotations::RERUN_GATE);
+        let summary = excerpt(&format!(
+            "It would lock callers out. {cause} Then give the annotation {rerun} a new value."
+        ));
+        history::fail(world, wanted, WOULD_LOCK_OUT, &summary, Evidence::default(), plan);
+        (run.verdict, run.summary, run.retry_at) = (Verdict::Failed, Some(summary), None);
+    }
+}
+
 fn judge(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
     let refusal = world.refusal.as_ref().filter(|it| it.revision.as_ref() == Some(&wanted.name));
     if let Some(refusal) = refusal {
@@ -110,7 +134,7 @@ fn judge(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
         plan.actions.extend(files);
         let target = target::of_job(world, job);
         evidence.server_pod = target.map(ResourceExt::name_any);
-        evidence.gate_pod = jobs::pod_of(world, job).map(ResourceExt::name_any);
+        evidence.gate_pod = world.pod_of(job).map(ResourceExt::name_any);
         match target {
             Some(_) => jobs::end_of(world, job, labels::GATE, "gate"),
             None => Some(End::Undecided("The pod under test went away during the gate.".into())),
@@ -118,7 +142,7 @@ fn judge(world: &World, wanted: &Revision, run: &mut GateRun, plan: &mut Plan) {
     } else if run.job.is_some() {
         Some(End::Undecided("The gate's Job was deleted before it ended.".into()))
     } else {
-        if let Some(job) = start(world, wanted, &name) {
+        if let Some(job) = start(world, wanted, &name, plan) {
             plan.actions.extend(files.into_iter().chain([job]));
         } else if let Some(why) = diagnosis::why_unschedulable(world, wanted) {
             (run.verdict, run.summary) = (Verdict::Inconclusive, Some(why));
@@ -165,26 +189,24 @@ fn conclude(
 fn keep_record(world: &World, run: &GateRun, plan: &mut Plan) {
     let job = run.job.as_ref().and_then(|name| named(&world.jobs, name));
     plan.record = job
-        .and_then(|job| jobs::pod_of(world, job))
+        .and_then(|job| world.pod_of(job))
         .map(|pod| RecordSource { gate_pod: pod.name_any(), revision: run.revision.clone() });
 }
 
-/// The Job, once a ready pod holds the policy and can be reached.
-fn start(world: &World, wanted: &Revision, name: &str) -> Option<Action> {
+/// The Job, once a pod holds the policy and can be reached.
+fn start(world: &World, wanted: &Revision, name: &str, plan: &Plan) -> Option<Action> {
     let (pod, url) = target::for_new_job(world, wanted).filter(|_| !world.is_dormant())?;
     let active = world.status.promotions.first();
     let spec = active.and_then(|it| read_spec(&it.spec).ok());
     let before = active.zip(spec.as_ref()).map(|(active, spec)| {
         let repository = spec.model.repository();
-        let names = spec.tenants.iter().map(|tenant| &tenant.name);
-        let keyed = names.filter(|name| !world.status.tenants_without_keys.contains(name));
         Before {
             revision: &active.revision,
             has_record: named(&world.config_maps, &world.owner.record_name(&active.revision))
                 .is_some(),
             is_one_model: repository.is_some()
                 && repository == wanted.declared.spec.model.repository(),
-            tenants_with_keys: keyed.map(String::as_str).collect(),
+            tenants_with_keys: tenants::needing_keys(world, &plan.status).unwrap_or_default(),
         }
     });
     let target = (&*pod.uid()?, &*url);

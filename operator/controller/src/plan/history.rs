@@ -1,15 +1,18 @@
 //! What the status remembers: passes, pins, promotions and the last failure.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use penstock_api::conditions::SOURCE_CHANGED;
 use penstock_api::{
     Failure, GateRun, InferenceServiceStatus, Pass, Promotion, Verdict, revision_fields,
 };
 use serde_json::Value;
 
+use super::advice;
 use super::output::{Evidence, Plan};
 use super::text::excerpt;
 use crate::names::pod_hash_in;
-use crate::revision::{Declared, Revision};
+use crate::render;
+use crate::revision::{Declared, Revision, is_current, ran};
 use crate::world::World;
 
 const REMEMBERED_PASSES: usize = 8;
@@ -49,47 +52,41 @@ pub fn record(world: &World, wanted: &Revision, status: &mut InferenceServiceSta
     promotion.revision.clone_from(&wanted.name);
     promotion.override_reason = run.summary.filter(|_| run.verdict == Verdict::Overridden);
     promotion.spec = revision_fields(&world.spec);
-    activate(promotion, status);
-    if let Some(pin) = status.pins.iter_mut().find(|it| it.settings == wanted.declared.settings) {
+    if let Some(pin) = status.pins.iter_mut().find(|it| is_current(it, &wanted.declared)) {
         pin.image = Some(wanted.image.clone());
+        pin.claim =
+            render::cache_claim(&world.owner, &wanted.declared.spec.model).map(|it| it.name);
     }
+    activate(promotion, status);
 }
 
 /// Makes a revision the active one. The last one retires, unless the same pods carry on.
 pub fn activate(promotion: Promotion, status: &mut InferenceServiceStatus) {
     let revision = promotion.revision.clone();
+    status.promotion_count += i64::from(status.active_revision.as_ref() != Some(&revision));
     let retiring = &mut status.retiring_revisions;
     retiring.splice(0..0, status.active_revision.replace(revision.clone()));
     retiring.retain(|other| pod_hash_in(other) != pod_hash_in(&revision));
     status.promotions.retain(|other| other.revision != revision);
-    if let Some(settings) = settings_of(&promotion)
-        && let Some(at) = status.pins.iter().position(|pin| pin.settings == settings)
-    {
+    if let Some(at) = status.pins.iter().position(|pin| ran(&revision, pin)) {
         status.pins[..=at].rotate_right(1);
     }
     status.promotions.insert(0, promotion);
 }
 
-fn settings_of(promotion: &Promotion) -> Option<String> {
-    Some(Declared::read(&promotion.spec).ok()?.settings)
-}
-
 /// Forgets how the download and the rollout went, for the rerun annotation.
 pub fn start_over(world: &World, declared: &Declared, status: &mut InferenceServiceStatus) {
-    status.fetch = None;
-    // An image or an adapter may be why the gate failed, and may have been put right since.
-    if status.gate.as_ref().is_some_and(|run| run.verdict == Verdict::Failed) {
-        status.pins.retain(|pin| pin.settings != declared.settings || pin.image.is_some());
-    }
-    // The bytes may be why the pod crashed, and may have been put right since.
-    if status.rollout.take().is_some_and(|clock| clock.crashed.is_some()) {
-        let serves = |it: &&Promotion| world.promoted().any(|revision| revision == it.revision);
-        let in_use: Vec<_> =
-            status.promotions.iter().filter(serves).filter_map(settings_of).collect();
-        status
-            .pins
-            .retain(|pin| pin.settings != declared.settings || in_use.contains(&pin.settings));
-    }
+    let error = status.fetch.take().and_then(|fetch| fetch.error);
+    let has_crashed = status.rollout.take().is_some_and(|clock| clock.crashed.is_some());
+    let has_failed = status.gate.as_ref().is_some_and(|run| run.verdict == Verdict::Failed);
+    let Some(at) = status.pins.iter().position(|pin| is_current(pin, declared)) else { return };
+    let pin = &mut status.pins[at];
+    let is_active = world.status.active_revision.as_ref().is_some_and(|it| ran(it, pin));
+    // The bytes, an image or an adapter may be why, and may have been put right since.
+    pin.superseded = error.is_some_and(|error| advice::is_overwritten(&error))
+        || (is_active && world.holds(SOURCE_CHANGED))
+        || (has_crashed && !world.promoted().any(|it| ran(it, pin)))
+        || (has_failed && pin.image.is_none());
 }
 
 pub fn fail<'a>(
@@ -120,21 +117,26 @@ pub fn prune(
         places.next() < Some(REMEMBERED_PROMOTIONS)
             || status.retiring_revisions.contains(&it.revision)
     });
-    let promoted: Vec<_> = status.promotions.iter().map(settings_of).collect();
-    // A record that this version cannot read may need any of them.
-    if promoted.iter().all(Option::is_some) {
-        let mut served = 0..;
-        status.pins.retain(|pin| {
-            (pin.image.is_some() && served.next() < Some(REMEMBERED_PINS))
-                || promoted.iter().flatten().any(|settings| *settings == pin.settings)
-                || declared.is_some_and(|declared| declared.settings == pin.settings)
-        });
-    }
-    let active = promoted.first().and_then(Option::as_ref);
-    if let Some(pin) = status.pins.iter().find(|pin| Some(&pin.settings) == active) {
+    let (mut served, all) = (0.., status.pins.clone());
+    status.pins.retain(|pin| {
+        let mut runs = status.promotions.iter().map(|it| &it.revision).filter(|it| ran(it, pin));
+        if pin.superseded {
+            return runs.any(|revision| {
+                !all.iter().any(|other| !other.superseded && ran(revision, other))
+            });
+        }
+        (pin.image.is_some() && served.next() < Some(REMEMBERED_PINS))
+            || runs.next().is_some()
+            || declared.is_some_and(|declared| is_current(pin, declared))
+    });
+    let active =
+        status.active_revision.as_ref().and_then(|it| status.pins.iter().find(|pin| ran(it, pin)));
+    if let Some(pin) = active {
         status.active_image.clone_from(&pin.image);
         status.active_model = Some(pin.uri.clone());
     }
+    status.estimate =
+        wanted.map_or(active.and_then(|pin| pin.estimate.clone()), |it| it.estimate.clone());
     status.candidate_revision =
         wanted.map(|it| it.name.clone()).filter(|it| Some(it) != status.active_revision.as_ref());
 }

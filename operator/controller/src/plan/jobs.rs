@@ -1,7 +1,6 @@
 //! What the download and the gate share: a Job's name, its end, its retry and its removal.
 
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
@@ -9,8 +8,9 @@ use penstock_api::{Fetch, GateRun, InferenceServiceStatus, labels};
 
 use super::output::{Plan, delete};
 use crate::names::pod_hash_in;
+use crate::objects::{container, label};
 use crate::render::Kind;
-use crate::world::{World, container};
+use crate::world::World;
 
 const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
 const SLOWEST_RETRY: SignedDuration = SignedDuration::from_mins(5);
@@ -23,21 +23,14 @@ pub fn gate_name(world: &World, status: &InferenceServiceStatus, run: &GateRun) 
 }
 
 pub fn fetch_name(world: &World, status: &InferenceServiceStatus, fetch: &Fetch) -> String {
-    let Fetch { settings, image, generation, attempt, .. } = fetch;
-    let run = (settings, image, generation, attempt, &status.handled_rerun);
+    let Fetch { settings, image, check, generation, attempt, .. } = fetch;
+    let run = (settings, image, check, generation, attempt, &status.handled_rerun);
     world.owner.job_name(labels::FETCH, &run)
 }
 
 pub fn retry_time(world: &World, attempt: i32) -> Time {
     let wait = FIRST_RETRY * (1 << (attempt - 1).clamp(0, 16));
     Time(world.now + wait.min(SLOWEST_RETRY))
-}
-
-pub fn pod_of<'a>(world: &'a World, job: &Job) -> Option<&'a Pod> {
-    let owned = |pod: &&Pod| {
-        pod.owner_references().iter().any(|it| Some(&it.uid) == job.metadata.uid.as_ref())
-    };
-    world.pods.iter().find(owned)
 }
 
 /// How a Job ended, with its last words. Both commands exit 0, 1, 2 or 3 in these senses.
@@ -52,7 +45,7 @@ pub enum End {
 
 /// `None` while the Job runs. `subject` is what the owner calls it.
 pub fn end_of(world: &World, job: &Job, component: &str, subject: &str) -> Option<End> {
-    let pod = pod_of(world, job).filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let pod = world.pod_of(job).filter(|pod| pod.metadata.deletion_timestamp.is_none());
     let exit = pod.and_then(|pod| container(pod, component)?.state.as_ref()?.terminated.as_ref());
     if let Some(exit) = exit {
         let said = exit.message.as_deref().unwrap_or_default().trim();
@@ -96,6 +89,9 @@ pub fn prune(world: &World, plan: &mut Plan) {
     let records = revisions.chain(world.promoted()).flat_map(|it| [it, pod_hash_in(it)]);
     let records: Vec<_> = records.map(|subject| world.owner.record_name(subject)).collect();
     let files = (world.config_maps.iter())
-        .filter(|map| map.metadata.name != kept[0] && !records.contains(&map.name_any()));
+        .filter(|map| matches!(label(*map, labels::COMPONENT), Some(labels::GATE | labels::FETCH)))
+        .filter(|map| {
+            !kept[..2].contains(&map.metadata.name) && !records.contains(&map.name_any())
+        });
     plan.actions.extend(files.filter_map(|map| delete(Kind::ConfigMap, map)));
 }

@@ -7,9 +7,9 @@ use kube::ResourceExt;
 use penstock_api::{InferenceServiceStatus, labels};
 use penstock_traffic::Assignment;
 
+use crate::objects::label;
 use crate::render::{Child, Kind, MANAGER};
 use crate::revision::PolicyFile;
-use crate::world::label;
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -31,6 +31,16 @@ pub enum Action {
     Delete {
         kind: Kind,
         name: String,
+    },
+    /// Makes the resource the owner of a child that cannot be applied again.
+    Adopt {
+        kind: Kind,
+        name: String,
+    },
+    /// Gives a gateway the label by which the Service selects servers, or takes it away.
+    SelectGateway {
+        pod: String,
+        is_selected: bool,
     },
     /// Puts a pod that holds this policy behind the Service, or with `None` takes it out.
     Select {
@@ -95,6 +105,9 @@ impl Plan {
 /// `None` for an object that is already on its way out, or that someone else gave our label.
 pub fn delete(kind: Kind, object: &impl ResourceExt) -> Option<Action> {
     let lives = object.meta().deletion_timestamp.is_none();
-    (lives && label(object, labels::MANAGED_BY) == Some(MANAGER))
-        .then(|| Action::Delete { kind, name: object.name_any() })
+    (lives && is_managed(object)).then(|| Action::Delete { kind, name: object.name_any() })
+}
+
+pub fn is_managed(object: &impl ResourceExt) -> bool {
+    label(object, labels::MANAGED_BY) == Some(MANAGER)
 }

@@ -1,20 +1,26 @@
 //! Which pods get traffic, and how many each Deployment runs. Rollout and scaling meet here alone.
+//!
+//! An old pod leaves by being stopped, with its label on, so that it drains as a terminating endpoint.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use penstock_api::{Strategy, labels};
+use penstock_api::Strategy;
 
 use super::output::{Action, Plan, delete};
 use super::revisions::Revisions;
 use super::{canary, drift};
 use crate::defaults::Defaults;
-use crate::names::{pod_hash_in, policy_id_in};
+use crate::names::{pod_hash_in, policy_id_in, whole_policy_id};
+use crate::objects::{
+    gates_itself, has_started, is_admitted, is_ready, is_selected, named, pod_hash_of,
+    recorded_policy,
+};
 use crate::render::{self, Kind};
 use crate::revision::{Declared, Revision};
-use crate::world::{World, container, is_ready, is_selected, pod_hash_of, recorded_policy};
+use crate::world::World;
 
 pub struct Traffic<'a> {
     world: &'a World,
@@ -38,27 +44,31 @@ impl<'a> Traffic<'a> {
         let active = world.status.active_revision.as_deref();
         let capacity = active.map_or(0, |it| world.capacity_of(pod_hash_in(it)));
         let mut shortfall = world.replicas.saturating_sub(capacity);
-        if replaces && (world.replicas > 1 || may_stop_last) {
+        if replaces && active.is_some() && (world.replicas > 1 || may_stop_last) {
             shortfall = shortfall.saturating_sub(1);
         }
         let mut old: Vec<_> = (world.status.retiring_revisions.iter())
-            .map(|revision| pod_hash_in(revision))
-            .filter(|pod_hash| world.deployment_of(pod_hash).is_some())
-            .flat_map(|pod_hash| world.servers_of(pod_hash))
+            .filter(|revision| world.deployment_of(pod_hash_in(revision)).is_some())
+            .flat_map(|revision| {
+                world
+                    .servers_of(pod_hash_in(revision))
+                    .filter(|pod| is_of_use(world, revision, pod))
+            })
             .collect();
-        old.sort_by_key(|pod| Reverse((is_ready(pod), is_selected(pod))));
+        old.sort_by_key(|pod| Reverse((is_ready(pod), is_admitted(pod))));
         let lingering = old.into_iter().take(shortfall).map(Pod::name_any).collect();
         Self { world, replaces, may_stop_last, lingering }
     }
 
+    /// A revision retires until it has no pod that serves or could.
     pub fn keeps(&self, retiring: &str) -> bool {
-        self.pods_to_keep(pod_hash_in(retiring)) > 0
+        let (world, pod_hash) = (self.world, pod_hash_in(retiring));
+        world.replicas_of(pod_hash) > 0 || world.servers_of(pod_hash).any(is_selected)
     }
 
-    /// A pod is kept while it is needed, and until it is seen to be out of the Service.
-    fn pods_to_keep(&self, pod_hash: &str) -> usize {
+    fn lingering_of(&self, pod_hash: &str) -> usize {
         let pods = self.world.servers_of(pod_hash);
-        pods.filter(|pod| is_selected(pod) || self.lingering.contains(&pod.name_any())).count()
+        pods.filter(|pod| self.lingering.contains(&pod.name_any())).count()
     }
 
     fn active_hash(&self) -> Option<&str> {
@@ -83,7 +93,7 @@ impl<'a> Traffic<'a> {
             let found = world.deployment_of(pod_hash);
             let template = found.and_then(render::stored_template).or_else(|| {
                 let revision = revisions.all().find(|it| it.pod_hash() == pod_hash)?;
-                Some(render::server_pod(&world.owner, revision, defaults.listen))
+                Some(render::server_pod(&world.owner, revision, &world.metrics_key, defaults))
             });
             if let Some(template) = template {
                 // First, since a node is slow to mount a Secret that comes after its pod.
@@ -95,21 +105,35 @@ impl<'a> Traffic<'a> {
         }
     }
 
-    /// A pod joins the Service once it holds its revision's policy. One that is behind on a change
-    /// of policy stays: what it holds was promoted too.
+    /// A pod is admitted once it holds its revision's policy. One that is behind on a change of policy
+    /// stays: what it holds was promoted too.
     fn route(&self, pod: &Pod) -> Option<Action> {
         let (world, pod_hash) = (self.world, pod_hash_of(pod));
-        let belongs =
-            self.active_hash() == Some(pod_hash) || self.lingering.contains(&pod.name_any());
-        let due = world.promoted_on(pod_hash).map(policy_id_in);
         let select = |policy: Option<&str>| Action::Select {
             pod: pod.name_any(),
             policy: policy.map(Into::into),
         };
-        match world.policy_of(pod).filter(|_| belongs) {
-            None => is_selected(pod).then(|| select(None)),
+        let is_active = self.active_hash() == Some(pod_hash);
+        let due = world
+            .promoted_on(pod_hash)
+            .filter(|_| is_active || world.deployment_of(pod_hash).is_some());
+        let Some(due) = due.map(policy_id_in) else {
+            // A canary is about to hold an active policy, and must get no more than its share.
+            let is_canary =
+                world.status.canary.iter().any(|it| pod_hash_in(&it.revision) == pod_hash);
+            let could_serve = is_canary
+                || is_admitted(pod)
+                || !gates_itself(pod)
+                || has_old_policy(world, pod_hash);
+            return (is_selected(pod) && could_serve).then(|| select(None));
+        };
+        match world.policy_of(pod) {
+            None => (is_selected(pod) && !gates_itself(pod)).then(|| select(None)),
             held if is_selected(pod) => (recorded_policy(pod) != held).then(|| select(held)),
-            held => (held == due).then(|| select(held)),
+            Some(held) => {
+                let is_needed = is_active || self.lingering.contains(&pod.name_any());
+                (is_needed && whole_policy_id(held) == due).then(|| select(Some(held)))
+            }
         }
     }
 
@@ -124,14 +148,11 @@ impl<'a> Traffic<'a> {
                 self.active_replicas(viable.filter(|other| *other != pod_hash)).max(on_trial),
             );
         }
-        let current = world.deployment_of(pod_hash).and_then(|it| it.spec.as_ref()?.replicas);
-        let kept = self.pods_to_keep(pod_hash);
-        let shrunk = kept.min(current.unwrap_or(0) as usize);
-        if viable == Some(pod_hash) {
-            return Some(shrunk.max(on_trial));
+        if world.promoted_on(pod_hash).is_some() {
+            return Some(self.lingering_of(pod_hash).min(world.replicas_of(pod_hash)));
         }
         let is_wanted = revisions.wanted.as_ref().is_some_and(|it| it.pod_hash() == pod_hash);
-        (kept > 0 || is_wanted).then_some(shrunk)
+        is_wanted.then_some(if has_old_policy(world, pod_hash) { 0 } else { on_trial })
     }
 
     /// Under `Replace`, all Deployments together stay within the declared count.
@@ -140,17 +161,23 @@ impl<'a> Traffic<'a> {
         if !self.replaces {
             return world.replicas;
         }
-        let has_a_pod = |pod_hash| {
-            world.servers_of(pod_hash).any(|pod| self.lingering.contains(&pod.name_any()))
-        };
-        let yields_one = viable.is_some_and(|pod_hash| !has_a_pod(pod_hash))
+        let yields_one = viable.is_some_and(|pod_hash| self.lingering_of(pod_hash) == 0)
             && (world.replicas > 1 || self.may_stop_last);
         let left = world.replicas.saturating_sub(self.lingering.len());
         if yields_one { left.saturating_sub(1) } else { left.max(world.replicas.min(1)) }
     }
 }
 
-/// A pod that has loaded its model counts as serving even while it is briefly unready.
-fn has_started(pod: &Pod) -> bool {
-    is_ready(pod) || container(pod, labels::SERVER).is_some_and(|it| it.started == Some(true))
+/// Whether the policy of a time when these pods were promoted is still there, for a new one to serve.
+fn has_old_policy(world: &World, pod_hash: &str) -> bool {
+    named(&world.config_maps, &world.owner.policy_name(pod_hash)).is_some()
+}
+
+/// With no record of a revision, its pods can be given no policy. They are of use only while they
+/// serve, and while no candidate needs their Deployment.
+fn is_of_use(world: &World, retiring: &str, pod: &Pod) -> bool {
+    let status = &world.status;
+    let is_in_the_way = |it: &String| it != retiring && pod_hash_in(it) == pod_hash_in(retiring);
+    status.promotions.iter().any(|it| it.revision == retiring)
+        || (is_admitted(pod) && !status.candidate_revision.iter().any(is_in_the_way))
 }

@@ -1,14 +1,20 @@
-//! Which policies each server holds. A server has no policy but what it is given here.
+//! Which policies each server holds. They are pushed to those that run, and left in a
+//! `ConfigMap` for those that start while the operator is away.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
+use penstock_api::labels;
 use penstock_wire::status::PodStatus;
 
-use super::output::{Action, Plan};
+use super::drift;
+use super::output::{Action, Plan, delete};
 use super::revisions::Revisions;
-use crate::revision::Revision;
-use crate::world::{ProbeError, World, address_of, pod_hash_of};
+use crate::names::pod_hash_in;
+use crate::objects::{address_of, is_selected, label, named, pod_hash_of};
+use crate::render::{self, Kind};
+use crate::revision::PolicyFile;
+use crate::world::{ProbeError, World};
 
 /// No watch sees an admin port open or a model finish loading. A pod is asked every second at
 /// first, and less often as it ages.
@@ -18,9 +24,13 @@ const AGE_PER_POLL_SECOND: i64 = 60;
 const KEYS_POLL: SignedDuration = SignedDuration::from_secs(10);
 
 pub fn distribute(world: &World, revisions: &Revisions, plan: &mut Plan) {
+    let removed = plan.status.removed_tenants.clone();
     for pod in world.servers().chain(world.prefill_pods()) {
         let name = pod.name_any();
-        let push = world.reports.get(&name).and_then(|report| push(world, revisions, pod, report));
+        let push = world
+            .reports
+            .get(&name)
+            .and_then(|report| push(world, revisions, &removed, pod, report));
         if push.is_some()
             || matches!(world.probe_errors.get(&name), Some(ProbeError::Unreachable(_)))
         {
@@ -44,30 +54,57 @@ pub fn distribute(world: &World, revisions: &Revisions, plan: &mut Plan) {
     }
 }
 
-fn push(world: &World, revisions: &Revisions, pod: &Pod, report: &PodStatus) -> Option<Action> {
+pub fn publish(world: &World, revisions: &Revisions, plan: &mut Plan) {
+    let (owner, removed) = (&world.owner, &plan.status.removed_tenants);
+    for revision in revisions.promoted.iter().filter(|it| it.estimate.is_some()) {
+        let file =
+            render::policy(owner, revision.pod_hash(), &revision.declared.policy_without(removed));
+        let found = named(&world.config_maps, &file.name);
+        plan.actions.extend(drift::repair(file, found));
+    }
+    let mut kept: Vec<_> = world.promoted().map(|it| owner.policy_name(pod_hash_in(it))).collect();
+    kept.extend(plan.status.active_revision.as_ref().map(|_| owner.checkpoint_name()));
+    let unused = (world.config_maps.iter()).filter(|map| {
+        label(*map, labels::COMPONENT) == Some(labels::SERVER) && !kept.contains(&map.name_any())
+    });
+    plan.actions.extend(unused.filter_map(|map| delete(Kind::ConfigMap, map)));
+}
+
+fn push(
+    world: &World,
+    revisions: &Revisions,
+    removed: &[String],
+    pod: &Pod,
+    report: &PodStatus,
+) -> Option<Action> {
     let pod_hash = pod_hash_of(pod);
+    let viable = revisions.viable().filter(|it| it.pod_hash() == pod_hash);
     let active = match world.promoted_on(pod_hash) {
         // With no text for it, the pod is best left with what it has.
         Some(name) => Some(revisions.promoted.iter().find(|it| it.name == name)?),
-        None => revisions.viable().filter(|it| {
-            let on_trial = world.status.canary.as_ref().is_some_and(|run| run.revision == it.name);
-            on_trial && it.pod_hash() == pod_hash
+        // An active policy makes a pod ready, so a canary leaves the Service first.
+        None => viable.filter(|it| {
+            !is_selected(pod)
+                && world.status.canary.as_ref().is_some_and(|run| run.revision == it.name)
         }),
     };
-    let id = |revision: Option<&Revision>| revision.map(|it| it.declared.policy.id.clone());
-    let candidate = revisions.viable().filter(|it| it.pod_hash() == pod_hash);
+    let served = active.map(|it| it.declared.policy_without(removed));
+    let id = |policy: Option<&PolicyFile>| policy.map(|it| it.id.clone());
+    let served_id = id(served.as_ref());
     // The active policy goes alone, so that a candidate that is refused cannot hold it back.
-    let candidate = candidate.filter(|it| {
-        active.is_none() || (report.active == id(active) && id(Some(it)) != id(active))
+    let candidate = viable.filter(|it| {
+        active.is_none()
+            || (report.active == served_id && Some(&it.declared.policy.id) != served_id.as_ref())
     });
-    let blamed = candidate.or(active)?;
-    ((id(active), id(candidate)) != (report.active.clone(), report.candidate.clone())).then_some(
+    let revision = candidate.or(active)?.name.clone();
+    let candidate = candidate.map(|it| it.declared.policy.clone());
+    (report.active != served_id || report.candidate != id(candidate.as_ref())).then_some(
         Action::Push {
             pod: pod.name_any(),
             ip: address_of(pod)?,
-            active: active.map(|it| it.declared.policy.clone()),
-            candidate: candidate.map(|it| it.declared.policy.clone()),
-            revision: blamed.name.clone(),
+            active: served,
+            candidate,
+            revision,
         },
     )
 }

@@ -6,26 +6,32 @@ use penstock_api::conditions::{GATE_PASSED, READY, RECONCILING, STALLED};
 use penstock_api::{Fetch, GateRun, InferenceServiceStatus, Verdict, annotations, labels};
 
 use super::state::{
-    DEADLINE_EXCEEDED, FETCH_FAILED, GATE_INCONCLUSIVE, Health, POD_CRASHING, POLICY_REFUSED, State,
+    CHECK_FAILED, DEADLINE_EXCEEDED, FETCH_FAILED, GATE_INCONCLUSIVE, Health, POD_CRASHING,
+    POLICY_REFUSED, State,
 };
 use super::text::excerpt;
 use super::verdict::{self, describe};
-use super::{canary, diagnosis, jobs};
+use super::{canary, diagnosis, exposure, tenants};
 use crate::names::{pod_hash_in, policy_id_in};
+use crate::objects::{is_admitted, named, pod_hash_of};
 use crate::revision::Declared;
-use crate::world::{World, is_selected, named, pod_hash_of};
+use crate::world::World;
 
+/// `hold` is why the spec is kept from going on, if it is.
 pub fn state(
     world: &World,
     declared: &Result<Declared, String>,
     status: &InferenceServiceStatus,
-    service_is_current: bool,
+    hold: Option<State>,
 ) -> State {
     let declared = match declared {
         Ok(declared) => declared,
         Err(error) => return State::stalled("InvalidSpec", excerpt(error)),
     };
-    let state = of_fault(world, status).unwrap_or_else(|| match &status.gate {
+    let fault = of_fault(world, declared, status)
+        .or(hold)
+        .or_else(|| exposure::withheld(world, &declared.spec));
+    fault.unwrap_or_else(|| match &status.gate {
         _ if world.is_dormant() => of_zero(world),
         Some(run)
             if world.replicas == 0
@@ -44,14 +50,10 @@ pub fn state(
             })
             .unwrap_or_else(|| of_traffic(world, &run.revision)),
         None => of_fetch(world, declared, &status.fetch.clone().unwrap_or_default()),
-    });
-    if state.health == Health::Ready && !service_is_current {
-        return State::progressing("UpdatingService", "The Service is being updated.".into());
-    }
-    state
+    })
 }
 
-fn of_fault(world: &World, status: &InferenceServiceStatus) -> Option<State> {
+fn of_fault(world: &World, declared: &Declared, status: &InferenceServiceStatus) -> Option<State> {
     let clock = status.rollout.clone().unwrap_or_default();
     let fetch = status.fetch.as_ref().filter(|it| it.retry_at.is_none());
     if world.service_is_foreign() {
@@ -67,8 +69,22 @@ fn of_fault(world: &World, status: &InferenceServiceStatus) -> Option<State> {
     } else if let Some(cause) = clock.canary_failed {
         Some(State::stalled(canary::CANARY_FAILED, format!("The canary was rolled back. {cause}")))
     } else if let Some(last_message) = clock.expired {
-        let message = format!("The rollout ran past spec.rollout.deadline. {last_message}");
+        let cause = match declared.spec.rollout.deadline {
+            Some(_) => "ran past spec.rollout.deadline",
+            None => "was given up after an hour without progress",
+        };
+        let rerun = annotations::RERUN_GATE;
+        let message = format!(
+            "The rollout {cause}. {last_message} To try again, give the annotation {rerun} a new value."
+        );
         Some(State::stalled(DEADLINE_EXCEEDED, message))
+    } else if let Some(names) = status.fetch.as_ref().and_then(|it| it.keyless.as_ref()) {
+        Some(tenants::describe_lockout(world, status, names))
+    } else if let Some(error) = fetch.filter(|it| it.rejected).and_then(|it| it.error.as_ref()) {
+        Some(State::stalled(
+            CHECK_FAILED,
+            format!("A server with this spec would not start, so no pod was touched: {error}"),
+        ))
     } else if let Some(error) = fetch.and_then(|it| it.error.as_ref()) {
         Some(State::stalled(FETCH_FAILED, format!("The model cannot be fetched: {error}")))
     } else {
@@ -79,7 +95,7 @@ fn of_fault(world: &World, status: &InferenceServiceStatus) -> Option<State> {
 }
 
 fn of_zero(world: &World) -> State {
-    if world.servers().any(is_selected) {
+    if world.servers().any(is_admitted) {
         State::progressing("Scaling", "The last pods are being stopped.".into())
     } else {
         State::ready("ScaledToZero", "No pod runs, as no replica is asked for.".into())
@@ -118,21 +134,14 @@ fn of_job(
     message: String,
 ) -> State {
     let job = name.and_then(|name| named(&world.jobs, name));
-    match job.map(|job| jobs::pod_of(world, job)) {
-        Some(Some(pod)) => diagnosis::obstacle(pod, component)
-            .unwrap_or_else(|| State::progressing(reason, message)),
-        // A quota that refuses the pod shows only in the Job's events.
-        Some(None) => {
-            State::progressing(reason, message + " Its Job has no pod yet; see its events.")
-        }
-        None => State::progressing(reason, message),
-    }
+    let trouble = job.and_then(|job| diagnosis::of_job(world, job, component));
+    trouble.unwrap_or_else(|| State::progressing(reason, message))
 }
 
 fn of_traffic(world: &World, revision: &str) -> State {
     let (serving, replicas) = (world.pods_serving(revision), world.replicas);
     let count = format!("Revision {revision} serves on {serving} of {replicas} pods.");
-    let selected = || world.servers().filter(|pod| is_selected(pod));
+    let selected = || world.servers().filter(|pod| is_admitted(pod));
     let is_behind = |pod: &&_| world.policy_of(pod) != Some(policy_id_in(revision));
     let mut behind = selected().filter(is_behind).map(ResourceExt::name_any);
     if world.has_taken_over(revision) {

@@ -1,5 +1,7 @@
 //! How a resource stands, with the reasons that more than one step of a plan gives.
 
+pub const ANONYMOUS_NOT_ALLOWED: &str = "AnonymousNotAllowed";
+pub const CHECK_FAILED: &str = "CheckFailed";
 pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 pub const FETCH_FAILED: &str = "FetchFailed";
 pub const GATE_CRASHED: &str = "GateCrashed";
@@ -7,6 +9,7 @@ pub const GATE_FAILED: &str = "GateFailed";
 pub const GATE_INCONCLUSIVE: &str = "GateInconclusive";
 pub const POD_CRASHING: &str = "PodCrashing";
 pub const POLICY_REFUSED: &str = "PolicyRefused";
+pub const WOULD_LOCK_OUT: &str = "WouldLockOut";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {

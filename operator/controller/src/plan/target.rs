@@ -8,9 +8,10 @@ use kube::ResourceExt;
 use penstock_api::{InferenceServiceStatus, Verdict, labels};
 
 use super::jobs;
+use crate::objects::{address_of, is_ready, named};
 use crate::render;
 use crate::revision::Revision;
-use crate::world::{World, address_of, is_ready, named};
+use crate::world::World;
 
 pub fn url_of(pod: &Pod) -> Option<String> {
     Some(format!("http://{}", SocketAddr::new(address_of(pod)?, render::PORT as u16)))

@@ -56,7 +56,7 @@ pub fn describe(run: &GateRun) -> String {
         }
         (Verdict::Pending, Some(job)) => format!("Job {job} is testing revision {revision}."),
         (Verdict::Pending, None) => {
-            format!("The gate waits for a ready pod of revision {revision}.")
+            format!("The gate waits for a running pod of revision {revision}.")
         }
     }
 }

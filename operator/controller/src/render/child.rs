@@ -58,16 +58,20 @@ impl Child {
         object["kind"] = resource.kind.into();
         object["apiVersion"] = resource.api_version.into();
         object["metadata"]["name"] = name.as_str().into();
-        object["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": InferenceService::api_version(&()),
-            "kind": InferenceService::kind(&()),
-            "name": owner.name,
-            "uid": owner.uid,
-            "controller": true,
-        }]);
+        object["metadata"]["ownerReferences"] = owned_by(owner);
         drop_nulls(&mut object);
         Self { kind, name, object }
     }
+}
+
+pub fn owned_by(owner: &Owner) -> Value {
+    json!([{
+        "apiVersion": InferenceService::api_version(&()),
+        "kind": InferenceService::kind(&()),
+        "name": owner.name,
+        "uid": owner.uid,
+        "controller": true,
+    }])
 }
 
 pub fn metadata(owner: &Owner, component: &str) -> Value {

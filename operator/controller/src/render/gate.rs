@@ -4,7 +4,9 @@ use penstock_api::{Compare, labels};
 use serde_json::{Value, json};
 
 use super::child::{Child, Kind, metadata};
-use super::pod::{GATE_KEY, SUMMARY_FILE, Volumes, job, placed_pod_spec, variable};
+use super::pod::{
+    GATE_KEY, LOG_STORAGE, SUMMARY_FILE, Volumes, job, job_settings, template, variable,
+};
 use super::record;
 use crate::names::Owner;
 use crate::revision::Revision;
@@ -44,7 +46,7 @@ pub struct Before<'a> {
     pub has_record: bool,
     /// Whether the two models are files of one repository.
     pub is_one_model: bool,
-    pub tenants_with_keys: Vec<&'a str>,
+    pub tenants_with_keys: Vec<String>,
 }
 
 /// `url` leads to the pod with that `uid`.
@@ -99,15 +101,14 @@ pub fn gate_job(
         "env": env,
         // Both are stated for the sake of namespaces with a quota.
         "resources": {
-            "requests": {"cpu": "50m", "memory": "64Mi"},
+            "requests": {"cpu": "50m", "memory": "64Mi", "ephemeral-storage": LOG_STORAGE},
             "limits": {"cpu": "1", "memory": "512Mi"},
         },
     });
-    let mut pod = placed_pod_spec(spec, container);
-    volumes.attach(&mut pod);
+    let mut template = template(owner, &job_settings(spec), container, volumes);
+    template["metadata"]["labels"][labels::REVISION] = revision.name.as_str().into();
 
-    let metadata = gate_metadata(owner, revision);
-    let mut job = job(owner, name, &metadata, json!({"metadata": metadata, "spec": pod}));
+    let mut job = job(owner, name, &gate_metadata(owner, revision), template);
     job.object["spec"]["activeDeadlineSeconds"] = DEADLINE_SECONDS.into();
     job.object["metadata"]["annotations"][TARGET] = uid.into();
     job

@@ -1,19 +1,20 @@
 //! The gateway's pods, and the prefill pool.
 
-use k8s_openapi::api::core::v1::Pod;
-use penstock_api::{Gateway, InferenceServiceSpec, PodSettings, labels};
+use penstock_api::{Gateway, InferenceServiceSpec, annotations, labels};
 use penstock_process::Origins;
 use penstock_process::log::Format;
 use serde_json::{Value, json};
 
 use super::child::{Child, Kind, SETTINGS, metadata};
+use super::files;
 use super::objects::{gateway_labels, revision_selector};
-use super::pod::{ADMIN_PORT, GATEWAY_ADMIN_KEY, GATEWAY_KEY, PORT, Volumes, pod_spec};
-use super::server::{KEYS, LINGER_SECONDS, STATE, TENANT_KEYS, grace_seconds};
+use super::pod::{
+    ADMIN_PORT, GATEWAY_ADMIN_KEY, GATEWAY_KEY, LOG_STORAGE, PORT, Volumes, mount_metrics_key,
+    template,
+};
+use super::server::{KEYS, LINGER_SECONDS, STATE, grace_seconds};
 use crate::defaults::Defaults;
 use crate::names::{Owner, hash};
-
-const TENANTS_VOLUME: &str = "tenants";
 
 /// `serving` is the spec of the revision that it stands before. The image is the operator's default
 /// whatever the servers run, since it is the operator that a gateway must understand.
@@ -21,14 +22,17 @@ pub fn gateway(
     owner: &Owner,
     settings: &Gateway,
     serving: &InferenceServiceSpec,
+    metrics_key: &str,
     defaults: &Defaults,
 ) -> Child {
-    let small = json!({"requests": {"cpu": "50m", "memory": "64Mi"}});
+    let small =
+        json!({"requests": {"cpu": "50m", "memory": "64Mi", "ephemeral-storage": LOG_STORAGE}});
+    let mut volumes = Volumes::default();
     let container = json!({
         "name": labels::GATEWAY,
         "image": defaults.image,
         "command": ["penstock-gateway"],
-        "args": args(settings, serving, defaults),
+        "args": args(owner, settings, serving, defaults, &mut volumes),
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "ports": [
             {"name": "http", "containerPort": PORT, "protocol": "TCP"},
@@ -41,33 +45,20 @@ pub fn gateway(
         "lifecycle": {"preStop": {"sleep": {"seconds": LINGER_SECONDS}}},
     });
 
-    // It faces clients, so it gets neither the servers' admin key nor the gate's.
-    let items = [GATEWAY_KEY, GATEWAY_ADMIN_KEY].map(|name| json!({"key": name, "path": name}));
-    let keys = json!({"secretName": owner.keys_name(), "optional": true, "items": items});
-    let mut volumes = Volumes::default();
-    volumes.add("state", STATE, false, json!({"emptyDir": {}}));
-    volumes.add("keys", KEYS, true, json!({"secret": keys}));
-    if let Some(name) = &serving.api_keys_secret {
-        let secret = json!({"secret": {"secretName": name, "optional": true}});
-        volumes.add(TENANTS_VOLUME, TENANT_KEYS, true, secret);
+    let mut template = template(owner, &settings.pod_settings(&serving.pod), container, volumes);
+    template["metadata"]["annotations"][annotations::METRICS_KEY] = metrics_key.into();
+    let pod = &mut template["spec"];
+    pod["terminationGracePeriodSeconds"] = grace_seconds(&serving.server).into();
+    if settings.topology_spread_constraints.is_none() {
+        pod["topologySpreadConstraints"] = json!([{
+            "maxSkew": 1,
+            "topologyKey": "kubernetes.io/hostname",
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": gateway_labels(owner)},
+        }]);
     }
 
-    // With the servers' placement it would keep a GPU node alive at zero.
-    let mut inherited = PodSettings::default();
-    inherited.image_pull_secrets.clone_from(&serving.pod.image_pull_secrets);
-    inherited.priority_class_name.clone_from(&serving.pod.priority_class_name);
-    let mut pod = pod_spec(&inherited, container);
-    volumes.attach(&mut pod);
-    pod["terminationGracePeriodSeconds"] = grace_seconds(&serving.server).into();
-    pod["topologySpreadConstraints"] = json!([{
-        "maxSkew": 1,
-        "topologyKey": "kubernetes.io/hostname",
-        "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": gateway_labels(owner)},
-    }]);
-
     let mut own = metadata(owner, labels::GATEWAY);
-    let template = json!({"metadata": own, "spec": pod});
     own["annotations"][SETTINGS] = hash(&template).into();
     let spec = json!({
         "replicas": settings.replicas.unwrap_or(2),
@@ -83,7 +74,18 @@ pub fn gateway(
     )
 }
 
-fn args(settings: &Gateway, serving: &InferenceServiceSpec, defaults: &Defaults) -> Vec<String> {
+fn args(
+    owner: &Owner,
+    settings: &Gateway,
+    serving: &InferenceServiceSpec,
+    defaults: &Defaults,
+    volumes: &mut Volumes,
+) -> Vec<String> {
+    // It faces clients, so it gets neither the servers' admin key nor the gate's.
+    let items = [GATEWAY_KEY, GATEWAY_ADMIN_KEY].map(|name| json!({"key": name, "path": name}));
+    let keys = json!({"secretName": owner.keys_name(), "optional": true, "items": items});
+    volumes.add("state", STATE, false, json!({"emptyDir": {}}));
+    volumes.add("keys", KEYS, true, json!({"secret": keys}));
     let flags = [
         ("--host", Some(defaults.listen.host().into())),
         ("--port", Some(PORT.to_string())),
@@ -91,7 +93,9 @@ fn args(settings: &Gateway, serving: &InferenceServiceSpec, defaults: &Defaults)
         ("--admin-key-file", Some(format!("{KEYS}/{GATEWAY_ADMIN_KEY}"))),
         ("--gateway-key-file", Some(format!("{KEYS}/{GATEWAY_KEY}"))),
         ("--state-file", Some(format!("{STATE}/assignment.json"))),
-        ("--api-keys-dir", serving.api_keys_secret.as_ref().map(|_| TENANT_KEYS.into())),
+        ("--initial-assignment", Some(files::mount_assignment(owner, volumes))),
+        ("--metrics-key-file", Some(mount_metrics_key(volumes))),
+        ("--api-keys-dir", serving.api_keys_secret.as_ref().map(|it| volumes.add_tenant_keys(it))),
         ("--log-format", (defaults.log_format == Format::Json).then(|| "json".into())),
         ("--cors-origins", cors_origins(serving)),
         ("--max-held", settings.max_held_requests.map(|count| count.to_string())),
@@ -113,16 +117,10 @@ fn cors_origins(serving: &InferenceServiceSpec) -> Option<String> {
     flag.or_else(|| variable?.value.clone()).filter(|list| list.parse::<Origins>().is_ok())
 }
 
-/// The Secret of tenants' keys that a gateway's pod has mounted.
-pub fn tenant_keys_of(pod: &Pod) -> Option<&str> {
-    let volume =
-        pod.spec.as_ref()?.volumes.iter().flatten().find(|it| it.name == TENANTS_VOLUME)?;
-    volume.secret.as_ref()?.secret_name.as_deref()
-}
-
 /// The servers' own template under another component, which no Service selects.
 pub fn prefill(owner: &Owner, pod_hash: &str, mut template: Value, replicas: i32) -> Child {
     template["metadata"]["labels"][labels::COMPONENT] = labels::PREFILL.into();
+    template["metadata"]["labels"][labels::SERVING] = Value::Null;
     let selector = revision_selector(owner, pod_hash, labels::PREFILL);
     let object = json!({
         "metadata": metadata(owner, labels::PREFILL),

@@ -2,6 +2,7 @@
 
 mod child;
 mod fetch;
+mod files;
 mod gate;
 mod gateway;
 mod objects;
@@ -10,12 +11,13 @@ mod record;
 mod server;
 mod source;
 
-pub use child::{Child, Kind, MANAGER, OWNER};
-pub use fetch::fetch_job;
+pub use child::{Child, Kind, MANAGER, OWNER, owned_by};
+pub use fetch::FetchJob;
+pub use files::{assignment, checkpoint, policy, read_checkpoint};
 pub use gate::{Before, TARGET, gate_files, gate_job};
-pub use gateway::{gateway, prefill, tenant_keys_of};
+pub use gateway::{gateway, prefill};
 pub use objects::{
-    budget, deployment, gateway_budget, keys, selector, service, stored_template, url,
+    budget, deployment, discovery, gateway_budget, keys, selector, service, stored_template, url,
 };
 pub use pod::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_ADMIN_KEY, PORT};
 pub use record::records;

@@ -6,7 +6,7 @@ use penstock_api::{DisruptionBudget, ServiceSettings, labels};
 use serde_json::{Value, json};
 
 use super::child::{Child, Kind, SETTINGS, add_missing, metadata};
-use super::pod::{ADMIN_KEY, GATE_KEY, GATEWAY_ADMIN_KEY, GATEWAY_KEY, PORT};
+use super::pod::{ADMIN_KEY, ADMIN_PORT, GATE_KEY, GATEWAY_ADMIN_KEY, GATEWAY_KEY, PORT};
 use crate::names::{Owner, hash};
 
 /// The pod template as it was first rendered, so that a newer operator restores that and no other.
@@ -50,23 +50,42 @@ pub fn keys(owner: &Owner, key_for: impl Fn(&str) -> String) -> Child {
     Child::new(Kind::Secret, owner.keys_name(), owner, object)
 }
 
-pub fn budget(owner: &Owner, settings: &DisruptionBudget) -> Child {
+/// It covers the pods with these hashes. A candidate's would count as lost, and hold up every drain.
+pub fn budget(
+    owner: &Owner,
+    settings: &DisruptionBudget,
+    pod_hashes: &[&str],
+    go_together: bool,
+) -> Child {
     let most = settings.max_unavailable.unwrap_or(1);
-    budget_for(owner, owner.budget_name(), labels::SERVER, &serving_labels(owner), most)
+    let most = if go_together && most > 0 { json!("100%") } else { json!(most) };
+    let promoted = json!([{"key": labels::POD_HASH, "operator": "In", "values": pod_hashes}]);
+    let selector = json!({
+        "matchLabels": server_labels(owner),
+        "matchExpressions": (!pod_hashes.is_empty()).then_some(promoted),
+    });
+    budget_for(owner, owner.budget_name(), labels::SERVER, &selector, &most)
 }
 
 /// Gateways are few, so they go one at a time, however many servers may.
 pub fn gateway_budget(owner: &Owner, settings: &DisruptionBudget) -> Child {
-    let (pods, most) = (gateway_labels(owner), settings.max_unavailable.unwrap_or(1));
-    budget_for(owner, owner.gateway_budget_name(), labels::GATEWAY, &pods, most.min(1))
+    let selector = json!({"matchLabels": gateway_labels(owner)});
+    let most = settings.max_unavailable.unwrap_or(1).min(1);
+    budget_for(owner, owner.gateway_budget_name(), labels::GATEWAY, &selector, &most.into())
 }
 
-fn budget_for(owner: &Owner, name: String, component: &str, pods: &Value, most: i32) -> Child {
+fn budget_for(
+    owner: &Owner,
+    name: String,
+    component: &str,
+    selector: &Value,
+    most: &Value,
+) -> Child {
     let object = json!({
         "metadata": metadata(owner, component),
         "spec": {
             "maxUnavailable": most,
-            "selector": {"matchLabels": pods},
+            "selector": selector,
             // A pod that serves nobody must not block a drain.
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         },
@@ -80,6 +99,20 @@ pub fn gateway_labels(owner: &Owner) -> Value {
 
 fn serving_labels(owner: &Owner) -> Value {
     json!({labels::SERVICE: owner.label(), labels::SERVING: "true"})
+}
+
+fn server_labels(owner: &Owner) -> Value {
+    let mut all = serving_labels(owner);
+    all[labels::COMPONENT] = labels::SERVER.into();
+    all
+}
+
+/// It leads to the servers' admin ports, and so to no model.
+pub fn discovery(owner: &Owner) -> Child {
+    let port = json!({"name": "http-admin", "protocol": "TCP", "port": ADMIN_PORT, "targetPort": ADMIN_PORT});
+    let spec = json!({"type": "ClusterIP", "selector": server_labels(owner), "ports": [port]});
+    let object = json!({"metadata": metadata(owner, labels::GATEWAY), "spec": spec});
+    Child::new(Kind::Service, owner.discovery_name(), owner, object)
 }
 
 pub fn service(owner: &Owner, settings: &ServiceSettings, via_gateway: bool) -> Child {

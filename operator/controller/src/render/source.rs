@@ -1,10 +1,13 @@
 //! What a pod needs to reach the model: volumes, credentials and network settings.
 
-use penstock_api::{AccessMode, Cache, InferenceServiceSpec, Model, ModelSource, labels};
+use penstock_api::{
+    AccessMode, Cache, InferenceServiceSpec, Model, ModelSource, PodSettings, labels,
+};
 use serde_json::{Value, json};
 
-use super::child::{Child, Kind, add_missing, metadata};
-use super::pod::{Volumes, literal, placed_pod_spec, variable};
+use super::child::{Child, Kind, metadata};
+use super::pod::{Volumes, literal, template, variable};
+use crate::defaults::Defaults;
 use crate::names::{Owner, hash};
 
 const MODEL: &str = "/mnt/model";
@@ -12,6 +15,7 @@ const CACHE: &str = "/var/cache/penstock";
 const CERTIFICATES: &str = "/etc/penstock/ca";
 const REGISTRY_LOGIN: &str = "/etc/penstock/registry";
 const DIGEST_MARK: &str = "#sha256=";
+const IMAGE_GROUP: i32 = 65_532;
 pub const SAME_NODE: &str = "kubernetes.io/hostname";
 
 /// A model's URI as `penstock` is given it.
@@ -53,38 +57,41 @@ fn claim_of(owner: &Owner, cache: &Cache) -> String {
     cache.claim_name.clone().unwrap_or_else(|| owner.claim_name(cache))
 }
 
-/// The template of a pod that reads the model. The container's name is its component.
+/// The template of a pod that reads the model.
 pub fn reading_pod(
     owner: &Owner,
     spec: &InferenceServiceSpec,
-    mut container: Value,
-    mut volumes: Volumes,
-    mut affinity: Value,
+    settings: &PodSettings,
+    (mut container, mut volumes): (Value, Volumes),
+    defaults: &Defaults,
 ) -> Value {
-    let mut metadata = metadata(owner, container["name"].as_str().unwrap_or_default());
-    if let Some(cache) = &spec.model.cache
-        && cache.access_mode() == AccessMode::ReadWriteOnce
-    {
+    let own = container["env"].as_array().into_iter().flatten().cloned();
+    container["env"] = environment(spec).into_iter().chain(own).collect();
+    mount(owner, &spec.model, &mut volumes);
+    volumes.add_own(settings);
+    let mut template = template(owner, settings, container, volumes);
+    let Some(cache) = &spec.model.cache else { return template };
+
+    // A new volume of block storage belongs to root.
+    let security = &mut template["spec"]["securityContext"];
+    if security["fsGroup"].is_null() && !defaults.assigns_fs_group {
+        security["fsGroup"] = IMAGE_GROUP.into();
+    }
+    if security["fsGroupChangePolicy"].is_null() {
+        security["fsGroupChangePolicy"] = "OnRootMismatch".into();
+    }
+    if cache.access_mode() == AccessMode::ReadWriteOnce {
         // The first pod matches its own term, so it may go anywhere, and the rest follow it.
         let claim = hash(&claim_of(owner, cache));
-        metadata["labels"][labels::CACHE] = claim.as_str().into();
-        let terms = &mut affinity["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        template["metadata"]["labels"][labels::CACHE] = claim.as_str().into();
+        let affinity = &mut template["spec"]["affinity"]["podAffinity"];
+        let terms = &mut affinity["requiredDuringSchedulingIgnoredDuringExecution"];
         let mut all = terms.as_array().cloned().unwrap_or_default();
         let selector = json!({"matchLabels": {labels::CACHE: claim}});
         all.push(json!({"labelSelector": selector, "topologyKey": SAME_NODE}));
         *terms = all.into();
     }
-    add_missing(&mut metadata["labels"], &spec.pod.labels);
-    add_missing(&mut metadata["annotations"], &spec.pod.annotations);
-
-    let own = container["env"].as_array().into_iter().flatten().cloned();
-    container["env"] = environment(spec).into_iter().chain(own).collect();
-    let mut pod = placed_pod_spec(spec, container);
-    pod["affinity"] = affinity;
-    pod["securityContext"]["fsGroup"] = json!(spec.pod.fs_group);
-    mount(owner, &spec.model, &mut volumes);
-    volumes.attach(&mut pod);
-    json!({"metadata": metadata, "spec": pod})
+    template
 }
 
 fn mount(owner: &Owner, model: &Model, volumes: &mut Volumes) {
@@ -123,7 +130,7 @@ fn environment(spec: &InferenceServiceSpec) -> Vec<Value> {
     let (token, endpoint) = match model.source() {
         Some(ModelSource::Hub) => (Some("HF_TOKEN"), Some("HF_ENDPOINT")),
         Some(ModelSource::Https) => (Some("PENSTOCK_HTTPS_TOKEN"), None),
-        Some(ModelSource::S3) => (None, Some("AWS_ENDPOINT_URL")),
+        Some(ModelSource::S3) => (None, Some("AWS_ENDPOINT_URL_S3")),
         Some(ModelSource::Registry) => (None, Some("PENSTOCK_OCI_MIRRORS")),
         Some(ModelSource::Claim { .. }) | None => (None, None),
     };

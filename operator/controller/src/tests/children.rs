@@ -6,6 +6,7 @@ use penstock_policy::Policy;
 use serde_json::{Value, json};
 
 use super::sim::Sim;
+use crate::objects::is_ready;
 
 /// The spec of the server's pod, and of the gate's.
 fn pods(changes: &Value) -> (Value, Value) {
@@ -24,12 +25,16 @@ fn a_server_runs_the_pinned_model_and_the_gate_names_its_policy() {
     let model = json!({"uri": "hf://a/b@main/c.gguf", "contextSize": 512});
     let rollout = json!({"profile": "full", "requireProof": true});
     let (server, gate) = pods(&json!({"model": model, "rollout": rollout}));
+    let args = server["containers"][0]["args"].as_array().unwrap();
+    let pod_hash =
+        args.windows(2).find(|pair| pair[0] == "--revision").unwrap()[1].as_str().unwrap();
     assert_eq!(
-        command_line(&server),
+        command_line(&server).replace(pod_hash, "HASH"),
         "penstock serve -m hf://a/b@main/c.gguf#sha256=1 --host 0.0.0.0 --port 8080 --alias chat \
          --admin-port 8081 --admin-key-file /etc/penstock/keys/admin \
          --gate-key-file /etc/penstock/keys/gate --gateway-key-file /etc/penstock/keys/gateway --policy-state /var/lib/penstock/policies.json \
-         -c 512 --kv-unified"
+         --promoted-policy /etc/penstock/promoted/policy.json --metrics-key-file /etc/penstock/metrics/key \
+         --advertise-ip $(POD_IP) --revision HASH --threads 4 -c 512 --kv-unified"
     );
     let url = gate["containers"][0]["args"][2].as_str().unwrap();
     assert!(url.starts_with("http://10.0.0.") && url.ends_with(":8080"), "{url}");
@@ -54,10 +59,9 @@ fn loading_has_a_budget_and_load_cannot_fail_liveness() {
 fn the_disruption_budget_covers_what_the_service_selects() {
     let (mut sim, _) = Sim::serving(2);
     let budget = |sim: &Sim| json!(sim.world.budgets[0].spec);
-    assert_eq!(
-        budget(&sim)["selector"]["matchLabels"],
-        json!(sim.world.service)["spec"]["selector"]
-    );
+    let mut servers = json!(sim.world.service)["spec"]["selector"].take();
+    servers["app.kubernetes.io/component"] = "server".into();
+    assert_eq!(budget(&sim)["selector"]["matchLabels"], servers);
     assert_eq!(budget(&sim)["maxUnavailable"], 1);
     sim.edit(&json!({"disruptionBudget": {"maxUnavailable": 0}}));
     sim.settle();
@@ -69,13 +73,13 @@ fn a_model_on_a_claim_is_mounted_read_only_beside_a_writable_cache() {
     for (path, argument) in [("/a/b.gguf", "/mnt/model/a/b.gguf"), ("", "/mnt/model/")] {
         let (server, _) = pods(&json!({"model": {"uri": format!("pvc://models{path}")}}));
         assert!(command_line(&server).contains(&format!("-m {argument}#sha256=1 ")));
-        let claim = &server["volumes"][4]["persistentVolumeClaim"];
+        let claim = &server["volumes"][6]["persistentVolumeClaim"];
         assert_eq!(*claim, json!({"claimName": "models", "readOnly": true}));
-        assert_eq!(server["volumes"][3], json!({"name": "cache", "emptyDir": {}}));
+        assert_eq!(server["volumes"][5], json!({"name": "cache", "emptyDir": {}}));
         let container = &server["containers"][0];
         let home = &container["env"][1]["value"];
         let cache = json!({"name": "cache", "mountPath": home, "readOnly": false});
-        assert_eq!(container["volumeMounts"][3], cache);
+        assert_eq!(container["volumeMounts"][5], cache);
     }
 }
 
@@ -86,7 +90,12 @@ fn an_accelerator_becomes_a_request_and_a_device_for_the_server_alone() {
         (json!({"type": "cuda", "count": 2, "resourceName": "a.b/c"}), json!({"a.b/c": "2"})),
     ] {
         let (server, gate) = pods(&json!({"accelerator": accelerator}));
-        assert_eq!(server["containers"][0]["resources"], json!({"limits": gpus, "requests": gpus}));
+        let mut requests = json!({"cpu": "2", "memory": "4096Mi", "ephemeral-storage": "4096Mi"});
+        requests.as_object_mut().unwrap().extend(gpus.as_object().unwrap().clone());
+        assert_eq!(
+            server["containers"][0]["resources"],
+            json!({"limits": gpus, "requests": requests})
+        );
         for pod in [&server, &gate] {
             assert!(command_line(pod).contains("--device cuda"));
             assert_eq!(pod["containers"][0]["image"], "penstock-cuda:1");
@@ -156,7 +165,7 @@ fn every_pod_setting_reaches_the_pod() {
 }
 
 #[test]
-fn the_selectors_match_promoted_servers_and_nothing_else() {
+fn the_selectors_match_no_ready_pod_but_promoted_servers() {
     let labels = json!({"team": "a", "penstock.dev/serving": "true", "penstock.dev/pod-hash": "x"});
     let mut sim = Sim::new(&json!({"pod": {"labels": labels}}));
     let selected = |sim: &Sim| {
@@ -169,6 +178,7 @@ fn the_selectors_match_promoted_servers_and_nothing_else() {
             .pods
             .iter()
             .filter(matches)
+            .filter(|pod| is_ready(pod))
             .map(|pod| pod.labels()["team"].clone())
             .collect::<Vec<_>>()
     };

@@ -7,7 +7,7 @@ use super::cluster::{arguments, container_status, set_status};
 use super::sim::Sim;
 use crate::evidence::findings;
 use crate::names::pod_hash_in;
-use crate::world::named;
+use crate::objects::named;
 
 fn variable<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
     let mut all = pod.spec.as_ref().unwrap().containers[0].env.iter().flatten();
@@ -180,7 +180,12 @@ fn every_pod_runs_the_image_and_the_adapters_that_the_download_saw() {
     sim.side_files = vec!["hf://a/b@1".into()];
     sim.run_until(|sim| !sim.world.pods.is_empty());
     let told = variable(sim.fetch_pod().unwrap(), "PENSTOCK_SERVE_ARGS");
-    assert_eq!(told, Some(r#"["--lora","hf://a/$$(B)"]"#));
+    assert_eq!(
+        told,
+        Some(
+            r#"["--policy","/etc/penstock/check/policy.yaml","--kv-unified","--lora","hf://a/$$(B)"]"#
+        )
+    );
     sim.run_until(Sim::has_a_server);
     sim.image_id = "docker.io/library/penstock@sha256:2".into();
     sim.edit(&json!({"replicas": 2}));

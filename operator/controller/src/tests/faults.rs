@@ -106,7 +106,7 @@ fn a_quota_that_lets_no_pod_be_made_is_named() {
     change_deployment(&mut sim, |it| it["status"] = json!({"conditions": [failure]}));
     sim.reconcile();
     assert_eq!(sim.state(), ("Reconciling", "PodRefused"));
-    assert_eq!(sim.condition("Ready").message, "exceeded quota");
+    sim.assert_says("A server pod is refused: exceeded quota.");
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_write_that_the_api_server_refuses_stalls_and_is_tried_again() {
     sim.world.refusal = Some(Refusal { message: "requests exceed limits".into(), revision: None });
     sim.reconcile_partly(|| false);
     assert_eq!(sim.state(), ("Stalled", "WriteRefused"));
-    assert_eq!(sim.plan().actions.len(), 3);
+    assert_eq!(sim.plan().actions.len(), 4);
 }
 
 #[test]

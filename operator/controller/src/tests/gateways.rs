@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::cluster::{address, container_status, set_status};
 use super::sim::Sim;
-use crate::world::{World, label, named, pod_hash_of};
+use crate::objects::{is_ready, label, named, pod_hash_of};
+use crate::world::World;
 
 pub fn selects_the_gateway(world: &World) -> bool {
     json!(world.service)["spec"]["selector"][labels::COMPONENT] == labels::GATEWAY
@@ -25,8 +26,15 @@ impl Sim {
     pub fn run_gateways(&mut self) {
         match named(&self.world.auxiliary_deployments, &self.world.owner.gateway_name()).cloned() {
             None => self.world.pods.retain(|pod| !is_gateway(pod)),
-            Some(_) if self.world.gateways().next().is_some() => {}
-            Some(found) => self.create_pod(&found.spec.unwrap().template, labels::GATEWAY.into()),
+            Some(found) => {
+                let template = found.spec.unwrap().template;
+                let is_current = |pod: &Pod| pod.spec == template.spec;
+                if self.world.gateways().any(|pod| is_current(pod) && is_ready(pod)) {
+                    self.world.pods.retain(|pod| !is_gateway(pod) || is_current(pod));
+                } else if !self.world.gateways().any(is_current) {
+                    self.create_pod(&template, labels::GATEWAY.into());
+                }
+            }
         }
         let World { pods, gateway_reports, .. } = &mut self.world;
         self.assignments.retain(|name, _| named(pods, name).is_some());
@@ -40,6 +48,16 @@ impl Sim {
             }
             set_status(pod, status);
             gateway_reports.entry(pod.name_any()).or_insert(Ok(PodStatus::default()));
+        }
+    }
+
+    pub fn answer_as_gateways(&mut self) {
+        for pod in self.world.gateways().cloned().collect::<Vec<_>>() {
+            let policy = self.assignments.get(&pod.name_any()).and_then(|it| it.policy.as_ref());
+            let keys = self.keys_report(&pod, policy.into_iter());
+            if let Some(Ok(status)) = self.world.gateway_reports.get_mut(&pod.name_any()) {
+                (status.tenants, status.key_files) = (keys.tenants, keys.key_files);
+            }
         }
     }
 

@@ -1,21 +1,29 @@
 //! The planner against a simulated cluster. Tests that need an API server are in `e2e/`.
 
+mod access;
+mod adoption;
+mod callers;
+mod checks;
 mod children;
 mod cluster;
 mod comparison;
 mod deadline;
+mod endpoints;
 mod faults;
 mod files;
 mod gate;
 mod gateways;
 mod gpus;
+mod jobs;
 mod models;
+mod placement;
 mod policies;
 mod promises;
 mod property;
 mod replace;
 mod revisions;
 mod rollout;
+mod servers;
 mod sim;
 mod steering;
 mod stored;

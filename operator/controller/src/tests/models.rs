@@ -1,5 +1,6 @@
 //! Downloads, pins and caches.
 
+use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -96,7 +97,11 @@ fn a_rerun_after_a_crash_pins_the_bytes_afresh() {
 fn progress_is_written_in_steps() {
     let mut sim = fetching(&json!({}));
     sim.reconcile();
-    assert_eq!(sim.plan().wake_at, None, "a pod that waits for a node is polled");
+    assert_eq!(
+        sim.plan().wake_at,
+        Some(sim.world.now + SignedDuration::from_hours(1)),
+        "a pod that waits for a node is polled"
+    );
     let mut running = container_status("fetch", &json!({"running": {}}), &Value::Null);
     running["podIP"] = "10.0.0.1".into();
     set_status(sim.fetch_pod().unwrap(), running);
@@ -139,7 +144,7 @@ fn each_source_setting_reaches_the_download_and_the_server() {
         ),
         (
             json!({"uri": "s3://b/m", "credentialsSecret": "c", "endpoint": "http://s", "region": "r"}),
-            json!({"AWS_ACCESS_KEY_ID": aws, "AWS_ENDPOINT_URL": "http://s", "AWS_REGION": "r"}),
+            json!({"AWS_ACCESS_KEY_ID": aws, "AWS_ENDPOINT_URL_S3": "http://s", "AWS_REGION": "r"}),
         ),
         (
             json!({"uri": "oci://r.io/m:1", "credentialsSecret": "c", "endpoint": "https://m"}),
@@ -153,6 +158,7 @@ fn each_source_setting_reaches_the_download_and_the_server() {
     for (model, expected) in cases {
         for pod in pods(&json!({"model": model})) {
             let env = pod["spec"]["containers"][0]["env"].as_array().unwrap();
+            assert!(env.iter().all(|it| it["name"] != "AWS_ENDPOINT_URL"), "it would redirect STS");
             for (name, expected) in expected.as_object().unwrap() {
                 let found = env.iter().find(|it| it["name"] == *name).unwrap();
                 assert_eq!(found.get("value").unwrap_or(&found["valueFrom"]), expected, "{name}");
@@ -174,7 +180,7 @@ fn a_read_write_once_cache_keeps_its_pods_on_one_node() {
 }
 
 #[test]
-fn a_claim_that_the_operator_made_is_shared_by_revisions_and_goes_with_the_last() {
+fn a_claim_that_the_operator_made_is_shared_by_revisions_and_stays_while_a_rollback_needs_it() {
     let cached = |uri, size| {
         let cache =
             json!({"size": size, "storageClassName": "fast", "accessMode": "ReadWriteMany"});
@@ -191,6 +197,13 @@ fn a_claim_that_the_operator_made_is_shared_by_revisions_and_goes_with_the_last(
     sim.edit(&cached("hf://a/b", "2Gi"));
     sim.run_until(Sim::gate_is_running);
     assert_eq!(sim.world.claims.len(), 2);
+    sim.settle();
+    sim.edit(&json!({"reversePrompts": ["a"]}));
+    sim.settle();
+    assert_eq!(sim.world.status.kept_claims, [claims[0].name_any()]);
+    assert!(sim.world.claims.len() == 2 && sim.event_reasons().contains(&"CacheKept"));
+
+    sim.edit(&cached("hf://a/c", "2Gi"));
     sim.settle();
     assert!(sim.world.claims.len() == 1 && sim.world.claims != claims);
 }

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::cluster::{UNRUNNABLE, WRONG};
-use super::sim::Sim;
+use super::sim::{OLD_IMAGE, Sim};
 
 fn prompts(word: &str) -> Value {
     json!({"reversePrompts": [word]})
@@ -65,8 +65,8 @@ fn it_is_ready_only_once_every_pod_has_answered() {
 }
 
 #[test]
-fn a_pod_that_the_operator_cannot_reach_gets_no_traffic_and_is_named() {
-    let (mut sim, revision) = Sim::serving(1);
+fn an_older_pod_that_the_operator_cannot_reach_gets_no_traffic_and_is_named() {
+    let (mut sim, revision) = Sim::settled_on(OLD_IMAGE, &json!({}));
     sim.edit(&json!({"replicas": 2}));
     sim.run_until(|sim| sim.pod_names().len() == 2);
     let late = sim.pod_names().pop().unwrap();
@@ -94,7 +94,6 @@ fn a_tenant_with_no_key_shows_in_the_status_and_stalls_nothing() {
     let (mut sim, _) = Sim::settled(&json!({"apiKeysSecret": "keys", "tenants": tenants}));
     assert_eq!(sim.condition("TenantsHaveKeys").status, "True");
     sim.keyless.insert("sales");
-    sim.wait().unwrap();
     sim.settle();
     assert_eq!(sim.world.status.tenants_without_keys, ["sales"]);
     assert_eq!(sim.condition("TenantsHaveKeys").message, "The Secret keys has no key for: sales.");

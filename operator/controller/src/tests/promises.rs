@@ -5,19 +5,33 @@ use kube::ResourceExt;
 use penstock_api::{annotations, labels};
 use serde::de::DeserializeOwned;
 
-use super::cluster::UNRUNNABLE;
+use super::cluster::{UNRUNNABLE, is_server};
 use super::gateways::selects_the_gateway;
 use super::sim::Sim;
+use crate::objects::{is_admitted, is_ready, named, pod_hash_of};
 use crate::plan::Action;
-use crate::render::{Child, Kind};
+use crate::render::{self, Child, Kind};
 use crate::revision::PolicyFile;
-use crate::world::{Refusal, is_ready, is_selected, named, pod_hash_of};
+use crate::world::Refusal;
 
 impl Sim {
     pub fn perform(&mut self, action: &Action) {
         match action {
             Action::Apply(child) => self.store(child),
             Action::Delete { kind, name } => self.delete(*kind, name),
+            Action::Adopt { name, .. } => {
+                let owners = serde_json::from_value(render::owned_by(&self.world.owner)).unwrap();
+                let claims = self.world.claims.iter_mut().map(|it| &mut it.metadata);
+                let mut all =
+                    claims.chain(self.world.config_maps.iter_mut().map(|it| &mut it.metadata));
+                all.find(|it| it.name.as_ref() == Some(name)).unwrap().owner_references = owners;
+            }
+            Action::SelectGateway { pod, is_selected } => {
+                let pod = self.world.pods.iter_mut().find(|it| it.name_any() == *pod).unwrap();
+                pod.labels_mut().remove(labels::SERVING);
+                pod.labels_mut()
+                    .extend(is_selected.then(|| (labels::SERVING.into(), "true".into())));
+            }
             Action::Select { pod, policy: Some(policy) } => self.select(pod, policy),
             Action::Select { pod, policy: None } => self.unselect(pod),
             Action::Push { pod, active, candidate, revision, .. } => {
@@ -32,7 +46,7 @@ impl Sim {
 
     /// It holds at every moment, whatever the cluster or the owner has done.
     pub fn assert_only_admitted_revisions_serve(&self) {
-        for pod in self.world.pods.iter().filter(|pod| is_selected(pod)) {
+        for pod in self.world.pods.iter().filter(|pod| is_server(pod) && is_admitted(pod)) {
             let serves = self.servers[&pod.name_any()].revision.as_ref();
             assert!(serves.is_some_and(|it| self.admitted.contains(it)), "{serves:?} has traffic");
         }
@@ -53,7 +67,7 @@ impl Sim {
             }
             Kind::Deployment => {
                 let pod_hash = pod_hash_of(named(&world.deployments, name).unwrap());
-                assert!(!world.servers_of(pod_hash).any(is_selected), "{name} has traffic");
+                assert!(!world.servers_of(pod_hash).any(is_admitted), "{name} has traffic");
                 world.deployments.retain(|it| it.name_any() != name);
             }
             Kind::PersistentVolumeClaim => {
@@ -68,6 +82,7 @@ impl Sim {
             Kind::PodDisruptionBudget if name == world.owner.gateway_budget_name() => {
                 world.budgets.retain(|it| it.name_any() != name);
             }
+            Kind::Service if name == world.owner.discovery_name() => world.discovery = None,
             Kind::PodDisruptionBudget | Kind::Secret | Kind::Service => panic!("{name} must stay"),
         }
     }
@@ -84,9 +99,10 @@ impl Sim {
             self.world.refusal = Some(Refusal { message, revision: Some(blamed.into()) });
             return;
         }
-        let pod_hash = pod_hash_of(named(&self.world.pods, pod).unwrap());
-        let revision = active.map(|policy| format!("{pod_hash}-{}", policy.id));
-        if let Some(revision) = &revision {
+        let server = self.servers.get_mut(pod).unwrap();
+        server.activate(named(&self.world.pods, pod).unwrap(), active.cloned());
+        server.candidate = candidate.cloned();
+        if let Some(revision) = &server.revision {
             assert!(
                 self.world
                     .promoted()
@@ -95,10 +111,6 @@ impl Sim {
                 "{revision} is not on record"
             );
         }
-        let server = self.servers.get_mut(pod).unwrap();
-        server.revision = revision;
-        server.active = active.cloned();
-        server.candidate = candidate.cloned();
     }
 
     fn select(&mut self, name: &str, policy: &str) {
@@ -121,13 +133,11 @@ impl Sim {
         let (was_ready, pod_hash) = (is_ready(pod), pod_hash_of(pod).to_owned());
         let is_cared_for =
             self.world.promoted_on(&pod_hash).and(self.world.deployment_of(&pod_hash));
-        if was_ready && is_cared_for.is_some() {
-            assert!(self.traffic().len() >= self.capacity_promised(), "{name} was still needed");
-        }
+        assert!(!was_ready || is_cared_for.is_none(), "{name} left without draining");
     }
 
     /// How many pods must go on serving, where that many do.
-    fn capacity_promised(&self) -> usize {
+    pub fn capacity_promised(&self) -> usize {
         let (rollout, replicas) = (&self.world.spec["rollout"], self.world.replicas);
         let may_lose_one =
             rollout["strategy"] == "Replace" && (replicas > 1 || rollout["allowDowntime"] == true);
@@ -141,7 +151,7 @@ impl Sim {
             uid: String,
         ) {
             let mut object: K = serde_json::from_value(child.object.clone()).unwrap();
-            object.meta_mut().uid = Some(uid);
+            object.meta_mut().uid = named(objects, &child.name).and_then(K::uid).or(Some(uid));
             objects.retain(|it| it.name_any() != child.name);
             objects.push(object);
         }
@@ -152,6 +162,11 @@ impl Sim {
             Kind::Job => put(&mut world.jobs, child, uid),
             Kind::PersistentVolumeClaim => put(&mut world.claims, child, uid),
             Kind::PodDisruptionBudget => put(&mut world.budgets, child, uid),
+            Kind::Service if child.name == world.owner.discovery_name() => {
+                let mut object = child.object.clone();
+                object["spec"]["clusterIP"] = "10.96.0.9".into();
+                world.discovery = serde_json::from_value(object).unwrap();
+            }
             Kind::Service => world.service = serde_json::from_value(child.object.clone()).unwrap(),
             Kind::Secret => panic!("the right to apply a Secret is the right to read it"),
             Kind::Deployment
@@ -160,20 +175,11 @@ impl Sim {
                 put(&mut world.auxiliary_deployments, child, uid);
             }
             Kind::Deployment => {
-                let before = self.capacity_left();
+                let before = self.staying().count();
                 put(&mut self.world.deployments, child, uid);
                 let floor = before.min(self.capacity_promised());
-                assert!(self.capacity_left() >= floor, "{} shrank too far", child.name);
+                assert!(self.staying().count() >= floor, "{} shrank too far", child.name);
             }
         }
-    }
-
-    /// How many pods will still serve once each Deployment has its count.
-    fn capacity_left(&self) -> usize {
-        let left = self.world.deployments.iter().map(|it| {
-            let replicas = it.spec.as_ref().unwrap().replicas.unwrap() as usize;
-            self.world.capacity_of(pod_hash_of(it)).min(replicas)
-        });
-        left.sum()
     }
 }

@@ -64,10 +64,9 @@ fn the_last_serving_replica_is_stopped_only_by_consent() {
 #[test]
 fn a_replica_that_cannot_start_makes_way_for_its_cure_without_consent() {
     let (mut sim, _) = full_cluster(1, false);
+    (sim.upstream, sim.is_overwritten) = (2, true);
     sim.world.pods.clear();
     sim.run_cluster();
-    let broken = sim.pod_names().remove(0);
-    sim.servers.entry(broken).or_default().is_cut_off = true;
     sim.use_model(OTHER);
     sim.settle();
     assert_eq!(sim.traffic(), [sim.wanted()]);

@@ -5,7 +5,8 @@ use kube::ResourceExt;
 use penstock_api::labels;
 use serde_json::json;
 
-use super::sim::Sim;
+use super::sim::{OLD_IMAGE, Sim};
+use crate::objects::is_selected;
 use crate::plan::Action;
 
 #[test]
@@ -69,14 +70,17 @@ fn old_pods_leave_the_service_after_new_ones_join_and_are_then_pruned() {
     sim.run_until(|sim| sim.traffic().contains(&new.as_str()));
     assert_eq!(sim.traffic(), [&old, &new]);
     sim.reconcile();
-    assert_eq!((sim.traffic(), sim.replicas_of(&old)), (vec![new.as_str()], Some(1)));
-    sim.reconcile();
-    assert_eq!(sim.replicas_of(&old), None);
+    assert_eq!(sim.replicas_of(&old), Some(0));
+    sim.run_cluster();
+    let leaving = sim.world.pods.iter().find(|pod| pod.metadata.deletion_timestamp.is_some());
+    assert!(is_selected(leaving.unwrap()), "it drains as a terminating endpoint");
+    assert_eq!(sim.traffic(), [&new]);
     sim.settle();
+    assert_eq!(sim.replicas_of(&old), None);
     assert_eq!(
         (sim.world.jobs.len(), sim.world.config_maps.len()),
-        (1, 5),
-        "its files, and two records with their copies"
+        (1, 7),
+        "its files, two records with their copies, the policy and the checkpoint"
     );
 }
 
@@ -138,8 +142,8 @@ fn a_return_to_a_revision_that_passed_needs_no_second_gate() {
 }
 
 #[test]
-fn a_candidate_that_someone_labels_by_hand_loses_the_label() {
-    let (mut sim, _) = Sim::serving(1);
+fn an_older_candidate_that_someone_labels_by_hand_loses_the_label() {
+    let (mut sim, _) = Sim::settled_on(OLD_IMAGE, &json!({}));
     sim.use_model("hf://owner/other");
     sim.run_until(Sim::gate_is_running);
     let pod = sim.pod_names().pop().unwrap();
@@ -156,7 +160,7 @@ fn a_revert_in_the_middle_of_a_rollout_brings_the_old_pods_back_with_no_gate() {
     sim.edit(&json!({"model": {"uri": "hf://owner/other"}, "reversePrompts": ["a"]}));
     let new = sim.wanted();
     sim.run_until(|sim| sim.traffic() == [&old, &old, &new]);
-    assert_eq!(sim.state(), ("Reconciling", "RollingOut"));
+    assert_eq!(sim.state(), ("Reconciling", "Draining"));
     sim.edit(&json!({"model": spec["model"], "reversePrompts": null}));
     sim.settle();
     assert_eq!((sim.traffic(), sim.gates_run), (vec![old.as_str(); 3], 2));
@@ -164,7 +168,7 @@ fn a_revert_in_the_middle_of_a_rollout_brings_the_old_pods_back_with_no_gate() {
 
 #[test]
 fn a_retiring_pod_keeps_its_own_policy_and_its_replacement_gets_that_too() {
-    let (mut sim, old) = Sim::serving(2);
+    let (mut sim, old) = Sim::settled_on(OLD_IMAGE, &json!({"replicas": 2}));
     sim.edit(&json!({"model": {"uri": "hf://owner/other"}, "reversePrompts": ["a"]}));
     let new = sim.wanted();
     sim.run_until(|sim| sim.traffic().contains(&new.as_str()));

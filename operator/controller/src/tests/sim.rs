@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
-use penstock_api::{Pin, annotations};
+use penstock_api::{InferenceServiceStatus, Pin, annotations};
 use penstock_traffic::Assignment;
 use serde_json::{Value, json};
 
-use super::cluster::Server;
+use super::servers::Server;
 use crate::defaults::{Defaults, Listen};
 use crate::names::{Owner, pod_hash_in};
+use crate::objects::{is_admitted, is_ready};
 use crate::plan::{Action, Event, Evidence, Plan, plan};
 use crate::render;
-use crate::revision::{Declared, Revision};
-use crate::world::{World, is_ready, is_selected};
+use crate::revision::{Declared, Revision, is_current};
+use crate::world::World;
+
+pub const OLD_IMAGE: &str = "penstock:old";
 
 pub struct Sim {
     pub world: World,
@@ -31,6 +34,8 @@ pub struct Sim {
     pub fetches_run: usize,
     /// What every moving reference points at now.
     pub upstream: u32,
+    /// Whether that has replaced what they pointed at before, as in a bucket.
+    pub is_overwritten: bool,
     /// What a node reports of the image that it ran.
     pub image_id: String,
     /// What a download pins besides the model.
@@ -41,6 +46,9 @@ pub struct Sim {
     pub keys_match: Option<bool>,
     /// The tenants who have no key.
     pub keyless: BTreeSet<&'static str>,
+    pub shared_keys: Vec<Vec<String>>,
+    /// The tenants whom a revision has served on all its pods, and that the spec has had ever since.
+    pub entitled: BTreeSet<String>,
     /// The revisions for which a gate really exited 0, or that the owner overrode.
     pub admitted: BTreeSet<String>,
     /// What each gateway pod was last told.
@@ -62,6 +70,7 @@ impl Sim {
                 cuda_image: Some("penstock-cuda:1".into()),
                 listen: Listen::default(),
                 log_format: penstock_process::log::Format::Text,
+                assigns_fs_group: false,
             },
             events: Vec::new(),
             evidence: None,
@@ -71,11 +80,14 @@ impl Sim {
             gates_run: 0,
             fetches_run: 0,
             upstream: 1,
+            is_overwritten: false,
             image_id: String::new(),
             side_files: Vec::new(),
             servers: BTreeMap::new(),
             keys_match: None,
             keyless: BTreeSet::new(),
+            shared_keys: Vec::new(),
+            entitled: BTreeSet::new(),
             admitted: BTreeSet::new(),
             assignments: BTreeMap::new(),
             serial: 0,
@@ -90,7 +102,13 @@ impl Sim {
     }
 
     pub fn settled(changes: &Value) -> (Self, String) {
+        Self::settled_on("penstock:1", changes)
+    }
+
+    /// With this default image. See `servers.rs` for [`OLD_IMAGE`].
+    pub fn settled_on(image: &str, changes: &Value) -> (Self, String) {
         let mut sim = Self::new(changes);
+        sim.defaults.image = image.into();
         sim.settle();
         sim.events.clear();
         let revision = sim.wanted();
@@ -106,6 +124,9 @@ impl Sim {
         if !self.world.is_autoscaled || self.world.generation == 0 {
             self.world.replicas = spec["replicas"].as_u64().unwrap() as usize;
         }
+        self.world.states_replicas = changes.get("replicas").is_some();
+        let declared = self.world.spec["tenants"].as_array().cloned().unwrap_or_default();
+        self.entitled.retain(|name| declared.iter().any(|it| it["name"] == **name));
         self.world.generation += 1;
         self.world.refusal = None;
     }
@@ -121,6 +142,20 @@ impl Sim {
             .insert(annotations::OVERRIDE_GATE.into(), format!("{revision}: urgent"));
     }
 
+    /// The resource is made again, with another uid, and no child has an owner.
+    pub fn restore_from_backup(&mut self, status: Option<InferenceServiceStatus>) {
+        self.world.owner.uid = self.next_id();
+        self.world.status = status.unwrap_or_default();
+        let world = &mut self.world;
+        let deployments = world.deployments.iter_mut().chain(&mut world.auxiliary_deployments);
+        (deployments.map(|it| &mut it.metadata))
+            .chain(world.service.iter_mut().chain(&mut world.discovery).map(|it| &mut it.metadata))
+            .chain(world.budgets.iter_mut().map(|it| &mut it.metadata))
+            .chain(world.claims.iter_mut().map(|it| &mut it.metadata))
+            .chain(world.config_maps.iter_mut().map(|it| &mut it.metadata))
+            .for_each(|metadata| metadata.owner_references = None);
+    }
+
     pub fn rerun(&mut self) {
         let token = self.next_id();
         self.world.annotations.insert(annotations::RERUN_GATE.into(), token);
@@ -129,9 +164,9 @@ impl Sim {
     /// The spec's revision, with the pin that it has or would get now.
     pub fn wanted(&self) -> String {
         let declared = Declared::read(&self.world.spec).unwrap();
-        let kept = self.world.status.pins.iter().find(|pin| pin.settings == declared.settings);
+        let kept = self.world.status.pins.iter().find(|pin| is_current(pin, &declared));
         let pin = kept.cloned().unwrap_or_else(|| {
-            let mut pin = Pin::default();
+            let mut pin = Pin { settings: declared.settings.clone(), ..Pin::default() };
             (pin.uri, pin.digest) = self.pinned(&declared.spec.model.uri);
             pin
         });
@@ -145,17 +180,24 @@ impl Sim {
     /// One reconcile, in which only the actions that `lands` picks take effect.
     pub fn reconcile_partly(&mut self, mut lands: impl FnMut() -> bool) -> bool {
         self.answer_the_operator();
-        let plan = self.plan();
+        if !self.world.is_autoscaled {
+            let declared = self.world.spec["replicas"].as_u64().unwrap() as usize;
+            self.world.replicas = self.world.held_replicas().unwrap_or(declared);
+        }
+        let (plan, openness) = (self.plan(), self.openness());
         let refusal = self.world.refusal.take();
         let is_news = plan.status != self.world.status;
         assert!(is_news || plan.events.is_empty(), "an event without a transition");
         let record = plan.record.map(|it| render::records(&self.world.owner, &it.revision, "{}"));
         let record: Vec<_> = record.into_iter().flatten().map(Action::Apply).collect();
         for action in record.iter().chain(&plan.actions).filter(|_| lands()) {
+            let served = self.entitled_and_served();
             self.perform(action);
+            self.assert_still_served(&served, action);
             self.assert_only_admitted_revisions_serve();
         }
         self.world.status = plan.status;
+        self.assert_nothing_opened(openness);
         self.events.extend(plan.events);
         self.evidence = plan.evidence.or(self.evidence.take());
         self.answer_the_operator();
@@ -193,7 +235,7 @@ impl Sim {
 
     /// The revision of each pod that takes requests.
     pub fn traffic(&self) -> Vec<&str> {
-        (self.world.servers().filter(|pod| is_selected(pod) && is_ready(pod)))
+        (self.world.servers().filter(|pod| is_admitted(pod) && is_ready(pod)))
             .map(|pod| self.servers[&pod.name_any()].revision.as_deref().unwrap())
             .collect()
     }

@@ -11,6 +11,7 @@ use super::cluster::{WRONG, set_status};
 use super::gateways::selects_the_gateway;
 use super::sim::Sim;
 use crate::autoscaler::{present_replicas, reading};
+use crate::objects::{is_selected, named};
 use crate::world::ProbeError;
 
 impl Sim {
@@ -41,6 +42,8 @@ fn the_service_moves_to_a_gateway_only_once_one_is_ready_and_back_before_it_goes
     assert_eq!((sim.state(), sim.pod_names()), (("Ready", "Serving"), pods));
 
     sim.edit(&json!({"gateway": null}));
+    sim.reconcile();
+    assert!(sim.world.gateways().all(is_selected), "it will drain as a terminating endpoint");
     sim.reconcile();
     assert_eq!(
         (selects_the_gateway(&sim.world), sim.world.auxiliary_deployments.len()),
@@ -93,7 +96,10 @@ fn a_drain_takes_one_gateway_at_a_time_or_none() {
     for (declared, expected) in [(3, 1), (0, 0)] {
         let budget = json!({"maxUnavailable": declared});
         let (sim, _) = Sim::settled(&json!({"gateway": {}, "disruptionBudget": budget}));
-        let (budget, service) = (json!(sim.world.budgets[1].spec), json!(sim.world.service));
+        let (budget, service) = (
+            json!(named(&sim.world.budgets, "chat-penstock-gateway").unwrap().spec),
+            json!(sim.world.service),
+        );
         assert_eq!(budget["selector"]["matchLabels"], service["spec"]["selector"]);
         assert_eq!(budget["maxUnavailable"], expected);
     }

@@ -1,0 +1,41 @@
+{{- /* A definition's own rules cannot see a blank value, and `kubectl apply` sends it only in its annotation. */}}
+{{- if .Values.crd.install }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: penstock-blank-limits
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [penstock.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [inferenceservices]
+  variables:
+    - name: applied
+      expression: object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('')
+    - name: appliedBefore
+      expression: >-
+        oldObject == null ? '' :
+        oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('')
+    - name: blank
+      expression: >-
+        (variables.applied == variables.appliedBefore ? [] :
+          variables.applied.findAll('"limits":[{][^{}]*":null').map(it, it.find('[^"]+":null$').split('"')[0])) +
+        object.spec.?tenants.orValue([]).filter(it, has(it.limits))
+          .map(it, it.limits.filter(name, it.limits[name] == null)).filter(names, size(names) > 0).map(names, names[0])
+  validations:
+    - expression: size(variables.blank) == 0
+      messageExpression: "'limits.' + variables.blank[0] + ' is blank; for no limit, leave it out'"
+      message: a limit is blank; for no limit, leave it out
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: penstock-blank-limits
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+spec:
+  policyName: penstock-blank-limits
+  validationActions: [Deny]
+{{- end }}
