@@ -102,6 +102,10 @@ recordings: ## Record again what transformers and llama.cpp give (see compat/ora
 test-planner: ## Run the operator's planner through 2,000 random histories
 	PLANNER_SEEDS=2000 $(TEST) --bin penstock-operator any_history
 
+test-upgrade: build ## Upgrade a serving cluster from a release that is built from git (FROM=7087b6a)
+	release=$$(scripts/build-release.sh "$(or $(FROM),7087b6a)") && \
+		PENSTOCK_RELEASE="$$release" $(TEST) --test cluster day_two::upgrade -- --ignored --nocapture
+
 test-gpu: ## Run the back ends' suite on this machine's NVIDIA GPUs (see docs/gpu.md)
 	$(WITH_NVRTC) $(TEST) --test cuda gpu:: -- --ignored
 

@@ -24,11 +24,13 @@ use crate::service::{Service, operated_namespace, resource, stock_models};
 const MAX_MIB: f64 = 64.0;
 const MAX_DELAY: Duration = Duration::from_secs(5);
 const QUIET: Duration = Duration::from_secs(10);
-const REST: Duration = Duration::from_secs(20);
+/// Long enough for each resource to be looked at again.
+const REST: Duration = Duration::from_mins(5);
 /// Failed writes are repeated, so past this it would never settle.
 const MAX_ERRORS: u64 = 200;
 const CHANGES: u32 = 5;
 const WRITES: &str = "penstock_operator_writes_total";
+const READS: &str = "penstock_operator_reads_total";
 const RECONCILES: &str = "penstock_operator_reconcile_duration_seconds_count";
 const PER_NAMESPACE: u64 = 20;
 const ERRORS: &str = "penstock_operator_reconcile_errors_total";
@@ -81,7 +83,8 @@ impl Operator {
     fn report_peak(&self, phase: &str) -> f64 {
         let (peak, code) = (self.mebibytes("VmHWM"), self.mebibytes("RssFile"));
         println!("peak memory {phase}: {peak:.1} MiB, of which the program's file is {code:.1}");
-        println!("  {} reconciles, {} writes", self.metric(RECONCILES), self.metric(WRITES));
+        let [reconciles, reads, writes] = [RECONCILES, READS, WRITES].map(|it| self.metric(it));
+        println!("  {reconciles} reconciles, {reads} reads, {writes} writes");
         peak
     }
 }
@@ -159,6 +162,9 @@ fn main() -> ExitCode {
     let (resources, serving) = (count("RESOURCES", 1000), count("SERVING", 10).max(1));
     let space = operated_namespace("bench");
     let home = Namespace { cluster: &CLUSTER, name: OPERATOR_NAMESPACE };
+    // A standby does nothing, and must not be measured in the leader's place.
+    home.kubectl(&["scale", "deployment/penstock-operator", "--replicas=1"]);
+    eventually("one operator is left", || (home.names("pods").len() == 1).then_some(()));
     let first = Operator::find(&home);
     println!("\n{resources} resources, of which {serving} serve");
     create(&space, resources, serving);
@@ -174,11 +180,13 @@ fn main() -> ExitCode {
     home.kubectl(&["delete", "pods", "--all"]);
     let second = Operator::find(&home);
     second.settle(resources);
-    let caught_up = second.metric(RECONCILES);
+    let (caught_up, read_so_far) = (second.metric(RECONCILES), second.metric(READS));
     sleep(REST);
     let (writes, is_unchanged) = (second.metric(WRITES), versions() == before);
     let (objects, later) = (before.lines().count(), second.metric(RECONCILES) - caught_up);
     println!("after a restart: {caught_up} reconciles, {later} more in {REST:?}, {writes} writes");
+    let rate = (second.metric(READS) - read_so_far) as f64 / REST.as_secs_f64();
+    println!("reads at rest: {rate:.1} a second");
     println!("all {objects} objects kept their versions: {is_unchanged}");
 
     let mut slowest = Duration::ZERO;

@@ -12,6 +12,7 @@ use rustix::process::Pid;
 use serde_json::Value;
 
 use crate::api::Reader;
+use crate::images::Images;
 use crate::state::StateFolder;
 use crate::text::tail;
 use crate::tools;
@@ -23,7 +24,10 @@ pub struct Options {
     /// The folder that holds the cluster's state
     #[arg(from_global)]
     pub dir: PathBuf,
-    /// How many nvidia.com/gpu the node offers to the scheduler; no device is behind them
+    /// How many nodes there are; the first is process-node, and the next process-node-2
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
+    pub nodes: u32,
+    /// How many nvidia.com/gpu the first node offers to the scheduler; no device is behind them
     #[arg(long, default_value_t = 0)]
     pub gpus: u32,
     /// Let pods download into your Hugging Face cache, so that a model is fetched once
@@ -38,6 +42,7 @@ impl Options {
     fn to_args(&self) -> Vec<String> {
         let mut args =
             vec![format!("--dir={}", self.dir.display()), format!("--gpus={}", self.gpus)];
+        args.push(format!("--nodes={}", self.nodes));
         args.extend(self.share_hf_cache.then(|| "--share-hf-cache".into()));
         args.extend(self.tied.then(|| "--tied".into()));
         args
@@ -153,6 +158,12 @@ impl Cluster {
     /// The folder behind a `PersistentVolumeClaim`.
     pub fn claim_folder(&self, namespace: &str, claim: &str) -> PathBuf {
         self.state.claim(namespace, claim)
+    }
+
+    /// From now on, a container with this image runs the programs in `folder`. The image gets a new
+    /// digest, and its earlier ones keep their programs.
+    pub fn push_image(&self, image: &str, folder: &Path) -> Result<()> {
+        Images::of(&self.state).push(image, folder)
     }
 
     /// The pod behind each connection that a Service has forwarded, oldest first.

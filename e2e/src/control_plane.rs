@@ -92,6 +92,9 @@ impl Site {
             "--endpoint-reconciler-type=none".into(),
             "--authorization-mode=RBAC".into(),
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into(),
+            // With it, a test can stand in for a load balancer's webhook.
+            "--feature-gates=MutatingAdmissionPolicy=true".into(),
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true".into(),
             path_flag("tls-cert-file", certificate),
             path_flag("tls-private-key-file", key),
             path_flag("client-ca-file", authority),

@@ -22,7 +22,7 @@ pub fn run(program: &Path, dir: &Path) -> Result<()> {
         println!("Removed the earlier cluster.");
     }
     println!("Starting etcd, the API server, the controllers, the scheduler and a process node.");
-    let options = Options { dir: dir.into(), gpus: 0, share_hf_cache: true, tied: false };
+    let options = Options { dir: dir.into(), nodes: 1, gpus: 0, share_hf_cache: true, tied: false };
     let cluster = Cluster::up(program, &options)?;
     let setup = cluster.shell_setup();
     let walk = || {

@@ -11,6 +11,7 @@ mod control_plane;
 mod credentials;
 pub mod demo;
 mod endpoint;
+mod images;
 mod ledger;
 mod node;
 mod state;

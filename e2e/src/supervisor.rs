@@ -8,6 +8,7 @@ use std::{fs, io, thread};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, ServiceAccount};
+use kube::api::ListParams;
 use kube::{Api, Client};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -59,7 +60,7 @@ async fn run(state: &StateFolder, options: &Options) -> Result<()> {
     let client = api::client(&state.kubeconfig()).await?;
     let mut control_plane = ControlPlane::start(&site, tools, &client).await?;
     let announce = async {
-        while !can_run_pods(&client).await {
+        while !can_run_pods(&client, options.nodes).await {
             sleep(Duration::from_millis(100)).await;
         }
         Ok(fs::write(state.ready_file(), "")?)
@@ -71,10 +72,11 @@ async fn run(state: &StateFolder, options: &Options) -> Result<()> {
     }
 }
 
-/// Whether the controllers have furnished the default namespace and lifted the new node's taint.
-async fn can_run_pods(client: &Client) -> bool {
-    let node = Api::<Node>::all(client.clone()).get(node::NAME).await;
-    node.is_ok_and(|node| node.spec.and_then(|spec| spec.taints).is_none())
+/// Whether the controllers have furnished the default namespace and lifted the new nodes' taints.
+async fn can_run_pods(client: &Client, nodes: u32) -> bool {
+    let all = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
+    let is_free = |node: &&Node| node.spec.as_ref().is_none_or(|spec| spec.taints.is_none());
+    all.is_ok_and(|all| all.iter().filter(is_free).count() == nodes as usize)
         && Api::<ServiceAccount>::default_namespaced(client.clone()).get("default").await.is_ok()
         && Api::<ConfigMap>::default_namespaced(client.clone())
             .get("kube-root-ca.crt")

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::probe::{Health, Probes};
 use super::sandbox::Sandbox;
 use super::status::{Outcome, now, waiting};
-use super::{launch, seconds, volumes};
+use super::{launch, seconds};
 use crate::ledger::pid_of;
 use crate::text::tail;
 
@@ -84,7 +84,6 @@ async fn start_when_possible(sandbox: &Sandbox, container: &Container) -> Option
 
 async fn start(sandbox: &Sandbox, container: &Container) -> Result<(Child, Probes)> {
     fs::create_dir_all(&sandbox.folder)?;
-    volumes::sync(sandbox).await?;
     let probes = Probes::of(container, sandbox.ip)?;
     let mut command = launch::command(sandbox, container).await?;
     fs::write(launch::termination_log(sandbox, container), "")?;

@@ -12,6 +12,7 @@ use tokio::process::Command;
 use super::sandbox::Sandbox;
 use super::substitute::{Mounts, confine, expand};
 use super::{environment, volumes};
+use crate::images::Images;
 
 /// The user's variables that say how to reach the internet, in either case.
 const NETWORK_SETTINGS: [&str; 6] =
@@ -30,7 +31,10 @@ pub async fn command(sandbox: &Sandbox, container: &Container) -> Result<Command
     let variables = environment::declared(sandbox, container).await?;
     let localize = |text: &str| mounts.map(&confine(text, sandbox.ip));
 
-    let mut command = Command::new(find_program(&sandbox.node.build, &expand(program, &variables)));
+    let image = container.image.as_deref().unwrap_or_default();
+    let programs = Images::of(&sandbox.node.site.state).programs(image);
+    let programs = programs.as_ref().unwrap_or(&sandbox.node.build);
+    let mut command = Command::new(find_program(programs, &expand(program, &variables)));
     let args = leading.iter().chain(container.args.iter().flatten());
     command.args(args.map(|arg| localize(&expand(arg, &variables))));
     command.current_dir(&sandbox.folder).env_clear();
@@ -53,7 +57,7 @@ pub fn termination_log(sandbox: &Sandbox, container: &Container) -> PathBuf {
     sandbox.folder.join(format!("{}.termination-log", container.name))
 }
 
-/// The local build's binary of that name, or else whatever the machine has, such as `sh`.
+/// The image's binary of that name, or else whatever the machine has, such as `sh`.
 fn find_program(build: &Path, program: &str) -> PathBuf {
     let local = Path::new(program).file_name().map(|name| build.join(name));
     local.filter(|path| path.is_file()).unwrap_or_else(|| program.into())

@@ -15,34 +15,53 @@ use tokio::time::{Instant, sleep, timeout};
 use super::container::{self, Restart};
 use super::sandbox::{Deadline, Sandbox};
 use super::status::{Outcome, Progress, Transitions, now};
-use super::{Node, seconds, volumes};
+use super::{Node, attachment, seconds, volumes};
+use crate::images::Images;
 
-pub struct PodHandle(watch::Sender<Deadline>);
+pub struct PodHandle {
+    deadline: watch::Sender<Deadline>,
+    progress: watch::Sender<Progress>,
+}
 
 impl PodHandle {
     pub fn start(node: Arc<Node>, pod: Arc<Pod>) -> Self {
         let (sender, deadline) = watch::channel(None);
         let spec = pod.spec.clone().unwrap_or_default();
+        let progress = watch::Sender::new(Progress::new(&spec, &Images::of(&node.site.state)));
         let sandbox = Sandbox {
             name: pod.name_any(),
             namespace: pod.namespace().unwrap_or_default(),
             ip: node.site.addresses.next_pod(),
             folder: node.site.state.join("pods").join(pod.uid().unwrap_or_default()),
-            progress: watch::Sender::new(Progress::new(&spec)),
+            progress: progress.clone(),
             deadline,
             spec,
             pod,
             node,
         };
         tokio::spawn(async move { Box::pin(sandbox.run()).await });
-        Self(sender)
+        Self { deadline: sender, progress }
+    }
+
+    /// Takes in what others have written to the pod.
+    pub fn update(&self, pod: &Pod) {
+        if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
+            self.stop_within(seconds(grace));
+        }
+        let conditions = || pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        let mut gates = pod.spec.iter().flat_map(|it| it.readiness_gates.iter().flatten());
+        let passes = gates.all(|gate| {
+            conditions().any(|it| it.type_ == gate.condition_type && it.status == "True")
+        });
+        self.progress
+            .send_if_modified(|it| std::mem::replace(&mut it.passes_gates, passes) != passes);
     }
 
     /// A later call can bring the deadline forward, but not put it off.
-    pub fn stop_within(&self, grace: Duration) {
+    fn stop_within(&self, grace: Duration) {
         let wanted = Instant::now() + grace;
-        if self.0.borrow().is_none_or(|deadline| wanted < deadline) {
-            self.0.send_replace(Some(wanted));
+        if self.deadline.borrow().is_none_or(|deadline| wanted < deadline) {
+            self.deadline.send_replace(Some(wanted));
         }
     }
 }
@@ -69,6 +88,9 @@ impl Sandbox {
     }
 
     async fn run_containers(&self) -> Outcome {
+        if !attachment::wait_for_volumes(self).await {
+            return Outcome::Failed;
+        }
         let (init_restart, restart) = match self.spec.restart_policy.as_deref() {
             Some("Never") => (Restart::Never, Restart::Never),
             Some("OnFailure") => (Restart::OnFailure, Restart::OnFailure),

@@ -1,4 +1,4 @@
-//! The Node object and its lease.
+//! The Node objects and their leases.
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -11,15 +11,15 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::status::now;
-use super::{NAME, Node, seconds};
+use super::{Node, seconds};
 
-pub async fn register(node: &Node, gpus: u32, log_port: u16) -> Result<()> {
+pub async fn register(node: &Node, name: &str, gpus: u32, log_port: u16) -> Result<()> {
     // Nothing enforces requests, so only GPUs are made scarce.
     let resources = json!({"cpu": "256", "memory": "1Ti", "ephemeral-storage": "1Ti", "pods": "250", "nvidia.com/gpu": gpus.to_string()});
     let object = serde_json::from_value(json!({
         "metadata": {
-            "name": NAME,
-            "labels": {"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux"},
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"},
         },
         "status": {
             "capacity": resources,
@@ -34,33 +34,35 @@ pub async fn register(node: &Node, gpus: u32, log_port: u16) -> Result<()> {
     Ok(())
 }
 
-pub async fn heartbeat(node: &Node) {
+pub async fn heartbeat(node: &Node, names: &[String]) {
     loop {
-        if let Err(error) = beat(node).await {
-            eprintln!("renewing the node's lease: {error}");
+        for name in names {
+            if let Err(error) = beat(node, name).await {
+                eprintln!("renewing the lease of {name}: {error}");
+            }
         }
         sleep(seconds(10)).await;
     }
 }
 
-async fn beat(node: &Node) -> kube::Result<()> {
+async fn beat(node: &Node, name: &str) -> kube::Result<()> {
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
-        "metadata": {"name": NAME},
+        "metadata": {"name": name},
         "spec": {
-            "holderIdentity": NAME,
+            "holderIdentity": name,
             "leaseDurationSeconds": 40,
             "renewTime": MicroTime(Timestamp::now()),
         },
     });
     let leases = Api::<Lease>::namespaced(node.client.clone(), "kube-node-lease");
-    leases.patch(NAME, &PatchParams::apply(NAME), &Patch::Apply(lease)).await?;
+    leases.patch(name, &PatchParams::apply(name), &Patch::Apply(lease)).await?;
 
     // The node is marked unready when its machine has slept, and only the node can undo that.
     let status = Patch::Strategic(json!({"status": {"conditions": [ready()]}}));
     let nodes = Api::<v1::Node>::all(node.client.clone());
-    nodes.patch_status(NAME, &PatchParams::default(), &status).await.map(drop)
+    nodes.patch_status(name, &PatchParams::default(), &status).await.map(drop)
 }
 
 fn ready() -> Value {

@@ -1,5 +1,5 @@
 //! Listens on each Service's cluster IP, which is a loopback address, and hands each connection to
-//! a ready pod that its selector matches.
+//! one of its ready endpoints.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -17,13 +17,17 @@ use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::probe::port_number;
+use super::endpoints::{Endpoint, Slices};
 use super::{Node, mirror};
 
 pub async fn forward(node: &Arc<Node>) {
     let (services, mut changes) = mirror::<Service>(&node.client, watcher::Config::default());
-    let mut listeners = HashMap::new();
-    while changes.next().await.is_some() {
+    let (mut listeners, mut slices) = (HashMap::new(), Slices::default());
+    loop {
+        tokio::select! {
+            _ = changes.next() => {}
+            () = node.pods_changed.notified() => {}
+        }
         // A listener that is not carried over is dropped, which closes its port.
         let mut before = std::mem::take(&mut listeners);
         for service in services.state() {
@@ -43,6 +47,7 @@ pub async fn forward(node: &Arc<Node>) {
                 listeners.insert(key, listener);
             }
         }
+        slices.publish(node, &services.state()).await;
     }
 }
 
@@ -84,20 +89,7 @@ async fn listen(
 
 /// Where a pod takes the Service's traffic on `port`, if it takes any.
 fn endpoint(service: &Service, port: u16, pod: &Pod) -> Option<SocketAddr> {
-    let (spec, status) = (service.spec.as_ref()?, pod.status.as_ref()?);
-    let selected = pod.namespace() == service.namespace()
-        && spec.selector.as_ref()?.iter().all(|(key, value)| pod.labels().get(key) == Some(value));
-    let mut conditions = status.conditions.iter().flatten();
-    let ready = pod.metadata.deletion_timestamp.is_none()
-        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
-    if !(selected && ready) {
-        return None;
-    }
-    let port = spec.ports.iter().flatten().find(|entry| entry.port == i32::from(port))?;
-    let target = port.target_port.as_ref()?;
-    let mut containers = pod.spec.as_ref()?.containers.iter();
-    let port = containers.find_map(|container| port_number(container, target))?;
-    Some(SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port))
+    Endpoint::of(service, pod).filter(Endpoint::is_ready)?.address(service, port)
 }
 
 async fn relay(mut client: TcpStream, endpoint: SocketAddr) -> std::io::Result<()> {

@@ -1,7 +1,6 @@
 //! A pod's status, as a function of the states of its containers.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use k8s_openapi::api::core::v1::{
     Container, ContainerState, ContainerStateWaiting, ContainerStatus, PodSpec,
@@ -10,6 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::images::Images;
+
 pub fn now() -> Time {
     Time(Timestamp::now())
 }
@@ -17,16 +18,6 @@ pub fn now() -> Time {
 pub fn waiting(reason: &str, message: Option<String>) -> ContainerState {
     let waiting = ContainerStateWaiting { reason: Some(reason.into()), message };
     ContainerState { waiting: Some(waiting), ..ContainerState::default() }
-}
-
-/// The node has no images, so each name stands for one made-up digest.
-fn image_id(image: &str) -> String {
-    if image.contains('@') {
-        return image.into();
-    }
-    let repository = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(image);
-    format!("{}@sha256:{digest:064x}", repository.map_or(image, |(name, _)| name))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,24 +30,27 @@ pub enum Outcome {
 pub struct Progress {
     init: Vec<ContainerStatus>,
     main: Vec<ContainerStatus>,
+    /// Whether every readiness gate's condition is true.
+    pub passes_gates: bool,
     /// Set once no container will run again.
     pub outcome: Option<Outcome>,
 }
 
 impl Progress {
-    pub fn new(spec: &PodSpec) -> Self {
+    pub fn new(spec: &PodSpec, images: &Images) -> Self {
         let reason =
             if spec.init_containers.is_some() { "PodInitializing" } else { "ContainerCreating" };
         let initial = |container: &Container| ContainerStatus {
             name: container.name.clone(),
             image: container.image.clone().unwrap_or_default(),
-            image_id: image_id(container.image.as_deref().unwrap_or_default()),
+            image_id: images.id(container.image.as_deref().unwrap_or_default()),
             state: Some(waiting(reason, None)),
             ..ContainerStatus::default()
         };
         Self {
             init: spec.init_containers.iter().flatten().map(initial).collect(),
             main: spec.containers.iter().map(initial).collect(),
+            passes_gates: spec.readiness_gates.is_none(),
             outcome: None,
         }
     }
@@ -84,7 +78,11 @@ impl Progress {
             |status: &ContainerStatus| Some(status.state.as_ref()?.terminated.as_ref()?.exit_code);
         let initialized = self.init.iter().all(|status| exit_code(status) == Some(0));
         let ready = self.main.iter().all(|status| status.ready);
-        [("Initialized", initialized), ("ContainersReady", ready), ("Ready", ready)]
+        [
+            ("Initialized", initialized),
+            ("ContainersReady", ready),
+            ("Ready", ready && self.passes_gates),
+        ]
     }
 }
 

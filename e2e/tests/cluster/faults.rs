@@ -19,8 +19,8 @@ fn a_missing_cut_or_foreign_model_is_explained_in_the_status() {
 
     let cases = [
         ("missing", "FetchFailed", "No such file"),
-        ("cut", "PodCrashing", "cut short"),
-        ("foreign", "PodCrashing", r#"unknown architecture "mamba""#),
+        ("cut", "CheckFailed", "cut short"),
+        ("foreign", "CheckFailed", r#"unknown architecture "mamba""#),
     ];
     let services = cases.map(|(name, ..)| {
         Service::create(
@@ -35,12 +35,19 @@ fn a_missing_cut_or_foreign_model_is_explained_in_the_status() {
         assert!(said.contains(&format!("{name}.gguf")) && said.contains(cause), "{said}");
     }
     assert!(space.names("jobs").iter().all(|job| !job.contains("-gate-")));
+    assert_eq!(space.names("deployments"), [""; 0]);
 
-    let given_up =
-        space.wait_for("psvc/cut", "is given up", |it| it["status"]["lastFailure"].is_object());
+    // Only a server opens its log.
+    let crashing = Service::create(
+        &space,
+        "crashing",
+        &json!({"server": {"args": ["--log-file", "/no/such/log"]}}),
+    );
+    let given_up = space
+        .wait_for("psvc/crashing", "is given up", |it| it["status"]["lastFailure"].is_object());
     let log = given_up["status"]["lastFailure"]["serverLog"].as_str().unwrap();
-    assert!(log.contains("cut short"), "{log}");
-    eventually("its pod is gone", || services[1].servers().is_empty().then_some(()));
+    assert!(log.contains("/no/such/log"), "{log}");
+    eventually("its pod is gone", || crashing.servers().is_empty().then_some(()));
     space.kubectl(&["delete", "psvc", "--all"]);
 }
 

@@ -15,14 +15,20 @@ const PATIENCE: Duration = Duration::from_mins(4);
 
 /// Tied to this process, so it goes however the tests end.
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
-    let options =
-        Options { dir: scratch_folder("shared"), gpus: 1, share_hf_cache: true, tied: true };
+    let options = Options {
+        dir: scratch_folder("shared"),
+        nodes: 1,
+        gpus: 1,
+        share_hf_cache: true,
+        tied: true,
+    };
     Cluster::up(&program(), &options).unwrap()
 });
 
 /// For a test that would disturb the shared one.
-pub fn own_cluster(name: &str) -> Cluster {
-    let options = Options { dir: scratch_folder(name), gpus: 0, share_hf_cache: false, tied: true };
+pub fn own_cluster(name: &str, nodes: u32) -> Cluster {
+    let options =
+        Options { dir: scratch_folder(name), nodes, gpus: 0, share_hf_cache: false, tied: true };
     Cluster::up(&program(), &options).unwrap()
 }
 
@@ -111,6 +117,7 @@ impl Namespace {
         let (kind, name) = what.split_at(what.find(['/', '?']).unwrap_or(what.len()));
         let (group, plural) = match kind {
             "deployments" => ("apis/apps/v1", kind),
+            "endpointslices" => ("apis/discovery.k8s.io/v1", kind),
             "hpa" => ("apis/autoscaling/v2", "horizontalpodautoscalers"),
             "jobs" => ("apis/batch/v1", kind),
             "lease" => ("apis/coordination.k8s.io/v1", "leases"),

@@ -18,6 +18,7 @@ fn is_running(pid: &str) -> bool {
 fn down_ends_a_crashed_clusters_processes_and_spares_its_neighbour() {
     static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
         dir: scratch_folder("crash"),
+        nodes: 1,
         gpus: 0,
         share_hf_cache: false,
         tied: true,

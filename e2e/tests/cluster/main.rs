@@ -3,6 +3,7 @@
 mod autoscaling;
 mod clients;
 mod comparison;
+mod day_two;
 mod demo;
 mod faults;
 mod harness;

@@ -64,8 +64,13 @@ fn a_service_scales_without_a_new_gate_reports_metrics_and_leaves_nothing_behind
     eventually("the server counts five tokens", || (tokens() == tokens_before + 5.0).then_some(()));
     let system = Namespace { cluster: space.cluster, name: OPERATOR_NAMESPACE };
     assert_listens_on_its_own_address(&system, "operator");
-    let operator = Endpoint::of_pod(&system.get("pods")["items"][0]).unwrap();
-    assert!(metric(operator, r#"penstock_operator_events_total{reason="GatePassed"}"#) >= 1.0);
+    let passes = |pod| {
+        metric(
+            Endpoint::of_pod(pod).unwrap(),
+            r#"penstock_operator_events_total{reason="GatePassed"}"#,
+        )
+    };
+    assert!(system.pods("").iter().map(passes).sum::<f64>() >= 1.0);
 
     let gate = || -> Value { space.get("jobs")["items"][0]["metadata"]["uid"].clone() };
     let first_gate = gate();

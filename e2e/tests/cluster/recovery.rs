@@ -54,7 +54,7 @@ fn a_status_that_another_has_restored_is_replaced_whole() {
 
 #[test]
 fn a_rollout_survives_operator_restarts_a_new_root_key_and_a_lost_gate() {
-    static OWN: LazyLock<Cluster> = LazyLock::new(|| own_cluster("restarts"));
+    static OWN: LazyLock<Cluster> = LazyLock::new(|| own_cluster("restarts", 1));
     demo::install(&OWN, &[LONG_LEASE]).unwrap();
     let system = Namespace { cluster: &OWN, name: OPERATOR_NAMESPACE };
     let restart = || system.kubectl(&["delete", "pods", "--all"]);

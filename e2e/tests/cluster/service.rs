@@ -36,16 +36,26 @@ pub fn operated_namespace(name: &'static str) -> Namespace {
 
 /// Makes the claim `models`, with `tiny.gguf` on it, and returns its folder.
 pub fn stock_models(space: &Namespace) -> PathBuf {
+    stock_models_as(space, "ReadWriteMany")
+}
+
+pub fn stock_models_as(space: &Namespace, access_mode: &str) -> PathBuf {
     space.apply(&json!({
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
         "metadata": {"name": "models"},
-        "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}},
+        "spec": {"accessModes": [access_mode], "resources": {"requests": {"storage": "1Gi"}}},
     }));
     space.wait_for("pvc/models", "is bound", |claim| claim["status"]["phase"] == "Bound");
     let folder = space.cluster.claim_folder(space.name, "models");
     tiny_model().write(folder.join("tiny.gguf")).unwrap();
     folder
+}
+
+/// Makes or replaces the Secret `keys`.
+pub fn give_keys(space: &Namespace, keys: &Value) {
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "stringData": keys});
+    space.apply(&secret);
 }
 
 /// A resource that serves `tiny.gguf`, but for `changes` to its spec.
@@ -78,6 +88,15 @@ impl<'a> Service<'a> {
     #[track_caller]
     pub fn declare(&self, spec: &Value) {
         self.space.apply(&resource(self.name, spec));
+    }
+
+    /// Waits for a reason that takes no edit to come about.
+    #[track_caller]
+    pub fn comes_to(&self, reason: &str) -> Value {
+        self.space.wait_for(&format!("psvc/{}", self.name), &format!("comes to {reason}"), |it| {
+            it["status"]["observedGeneration"] == it["metadata"]["generation"]
+                && condition(it, "Ready")["reason"] == reason
+        })
     }
 
     /// Waits until the current spec is ready or stalled for this reason, and returns the resource.
@@ -147,7 +166,10 @@ pub fn pods(space: &Namespace, component: &str) -> Vec<Value> {
 
 /// One series of a server or a gateway.
 pub fn metric(pod: &Value, series: &str) -> Option<f64> {
-    let page = Endpoint::of_pod(pod).ok()?.at_port(8081).get("/metrics").ok()?;
+    let key =
+        pod["metadata"]["annotations"]["penstock.dev/metrics-key"].as_str().unwrap_or_default();
+    let page =
+        Endpoint::of_pod(pod).ok()?.at_port(8081).get(&format!("/metrics?key={key}")).ok()?;
     page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 

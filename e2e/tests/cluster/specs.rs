@@ -81,6 +81,21 @@ fn a_bad_spec_is_refused_at_apply_by_the_name_of_its_field() {
             json!({"model": {"uri": "s3://a/b", "region": "a"}, "pod": {"env": [{"name": "AWS_REGION"}]}}),
             "spec.pod.env",
         ),
+        (json!({"server": {"slots": 8, "args": ["-np", "2"]}}), "spec.server.slots"),
+        (
+            json!({"server": {"slots": 8}, "pod": {"env": [{"name": "LLAMA_ARG_N_PARALLEL"}]}}),
+            "spec.server.slots",
+        ),
+        (
+            json!({"server": {"kvTokens": 512}, "model": {"contextSize": 1024}}),
+            "spec.server.kvTokens",
+        ),
+        (json!({"pod": {"fsGroup": 1, "securityContext": {"fsGroup": 2}}}), "spec.pod.fsGroup"),
+        (json!({"gateway": {"labels": {"penstock.dev/serving": "true"}}}), "spec.gateway.labels"),
+        (
+            json!({"accelerator": {"type": "cuda", "count": 2, "resourceClaimTemplateName": "a"}}),
+            "spec.accelerator.resourceClaimTemplateName",
+        ),
         (json!({"rollout": {"allowDowntime": true}}), "spec.rollout.allowDowntime"),
         (
             json!({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}),

@@ -1,7 +1,8 @@
+use penstock_e2e::demo::OPERATOR_NAMESPACE;
 use serde_json::json;
 
 use super::{rendered, text};
-use crate::harness::eventually;
+use crate::harness::{Namespace, eventually};
 use crate::service::operated_namespace;
 
 #[test]
@@ -50,4 +51,20 @@ fn the_built_in_roles_cover_the_resource_but_not_its_status() {
         !may("view", &["patch", "psvc"])
             && !may("edit", &["patch", "psvc", "--subresource=status"])
     );
+}
+
+#[test]
+fn it_renders_alike_each_time_with_two_replicas_and_a_sync_keeps_the_root_key() {
+    let objects = rendered(&json!({})).unwrap();
+    assert_eq!(objects, rendered(&json!({})).unwrap());
+    let of_kind = |kind| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(of_kind("Deployment")["spec"]["replicas"], 2);
+
+    // As Argo CD syncs: it applies what the chart gives with no cluster to look at.
+    let home =
+        Namespace { cluster: operated_namespace("synced").cluster, name: OPERATOR_NAMESPACE };
+    let key = || home.get("secrets/penstock-operator-root-key")["data"]["key"].take();
+    let before = key();
+    home.apply(of_kind("Secret"));
+    assert!(before.is_string() && key() == before);
 }

@@ -18,6 +18,7 @@ use std::process::{Command, Stdio};
 use penstock_e2e::repository;
 use serde_json::Value;
 
+pub use self::release::Release;
 pub use self::selectors::pool_members;
 use crate::harness::CLUSTER;
 

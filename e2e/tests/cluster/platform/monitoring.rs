@@ -132,8 +132,19 @@ fn a_real_prometheus_has_data_for_every_query_and_the_chart_selects_the_same_pod
 
     assert_eq!(
         monitored(&space),
-        [("gateway", 8081), ("operator", 8080), ("server", 8081)]
+        [("gateway", 8081), ("operator", 8080), ("operator", 8080), ("server", 8081)]
             .map(|(role, port)| (role.into(), json!(port)))
+    );
+    // The chart's monitor finds the key of the tenants' series where this Prometheus did.
+    let config = documents(&shipped("prometheus.yaml")).remove(0);
+    let shown = items(&config["scrape_configs"][1]["relabel_configs"]).last().unwrap();
+    let objects = rendered(&json!({"monitoring": {"podMonitors": true}})).unwrap();
+    let monitor =
+        objects.iter().find(|it| it["metadata"]["name"] == "penstock-operator-services").unwrap();
+    let rule = items(&monitor["spec"]["podMetricsEndpoints"][0]["relabelings"]).last().unwrap();
+    assert_eq!(
+        [&rule["sourceLabels"], &rule["targetLabel"]],
+        [&shown["source_labels"], &shown["target_label"]]
     );
     let policy = Policy::accepted_for(&space);
     let (public, admin) = (policy.admitted_to(8080), policy.admitted_to(8081));

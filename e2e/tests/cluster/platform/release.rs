@@ -13,7 +13,7 @@ pub const CHART: &str = "charts/penstock";
 /// Its definition is an older one, which the release `upgraded` owns.
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let _ = ["penstock", "penstock-operator"].map(built);
-    own_cluster("releases")
+    own_cluster("releases", 1)
 });
 
 pub static UPGRADED: LazyLock<Release> = LazyLock::new(|| {
@@ -61,8 +61,10 @@ impl Release {
     /// Installs or upgrades, and waits.
     #[track_caller]
     pub fn helm(&self, verb: &str, chart: &str, values: &Value) {
-        let values =
-            merged(json!({"watchNamespace": self.watched.name, "leaseSeconds": 300}), values);
+        let values = merged(
+            json!({"watchNamespace": self.watched.name, "leaseSeconds": 300, "replicas": 1}),
+            values,
+        );
         let (values, home) = (format!("--set-json={values}"), self.home.name);
         let args =
             [verb, "penstock", chart, "--namespace", home, &values, "--wait", "--timeout=3m"];

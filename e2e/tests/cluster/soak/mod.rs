@@ -25,7 +25,7 @@ use crate::service::{LONG_LEASE, Service, metric, pods, stock_models};
 const CLIENTS: usize = 5;
 
 /// Its API server is killed, so no other test may share it.
-static OWN: LazyLock<Cluster> = LazyLock::new(|| own_cluster("soak"));
+static OWN: LazyLock<Cluster> = LazyLock::new(|| own_cluster("soak", 1));
 
 fn setting(name: &str) -> u64 {
     std::env::var(name).map_or(0, |text| text.parse().expect(name))
