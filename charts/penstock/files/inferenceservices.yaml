@@ -2534,7 +2534,7 @@ spec:
               rule: '!self.?server.?kvTokens.hasValue() || self.model.?contextSize.orValue(0) <= self.server.kvTokens'
             - fieldPath: .server.slots
               message: is in spec.server.args too; give one of them
-              rule: '!(self.?server.?slots.hasValue() && self.server.?args.orValue([]).exists(it, it in [''-np'', ''--parallel'']))'
+              rule: '!(self.?server.?slots.hasValue() && has(self.server.args) && self.server.args.exists(it, it in [''-np'', ''--parallel'']))'
             - fieldPath: .server.slots
               message: is in spec.pod.env too; give one of them
               rule: '!(self.?server.?slots.hasValue() && self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name == ''LLAMA_ARG_N_PARALLEL''))'
@@ -2543,7 +2543,7 @@ spec:
               rule: (has(self.apiKeysSecret) || self.?allowAnonymous.orValue(false)) || !has(oldSelf.apiKeysSecret)
             - fieldPath: .allowAnonymous
               message: must be true to expose a service with no tenants outside the cluster
-              rule: (has(self.apiKeysSecret) || self.?allowAnonymous.orValue(false)) || self.?service.?type.orValue('ClusterIP') == 'ClusterIP' || (!(has(oldSelf.apiKeysSecret) || oldSelf.?allowAnonymous.orValue(false)) && self.?service.?type.orValue('ClusterIP') == oldSelf.?service.?type.orValue('ClusterIP'))
+              rule: (has(self.apiKeysSecret) || self.?allowAnonymous.orValue(false)) || self.?service.?type.orValue('ClusterIP') == 'ClusterIP' || (!(has(oldSelf.apiKeysSecret) || oldSelf.?allowAnonymous.orValue(false)) && oldSelf.?service.?type.orValue('ClusterIP') != 'ClusterIP' && (self.?service.?type.orValue('ClusterIP') == 'NodePort') == (oldSelf.?service.?type.orValue('ClusterIP') == 'NodePort'))
           status:
             default:
               observedGeneration: -1

@@ -47,10 +47,10 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch, delete]
-  # The patch records which pods have traffic.
+  # The patch records which pods have traffic. Only a pod with no node is ever deleted.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch, delete]
   # Only events say why a Job has no pod, or why a volume does not mount.
   - apiGroups: [""]
     resources: [events]

@@ -177,6 +177,8 @@ fn anonymous_rules() -> [Value; 2] {
     let kind = |spec| format!("{spec}.?service.?type.orValue('ClusterIP')");
     let (new, old) = (kind("self"), kind("oldSelf"));
     let (closed, was_closed) = (is_closed("self"), is_closed("oldSelf"));
+    // The API server cannot bound the cost of comparing the two with each other.
+    let same = format!("{old} != 'ClusterIP' && ({new} == 'NodePort') == ({old} == 'NodePort')");
     [
         json!({
             "rule": format!("{closed} || !has(oldSelf.apiKeysSecret)"),
@@ -184,7 +186,7 @@ fn anonymous_rules() -> [Value; 2] {
             "message": "must be true to take the keys away, since anyone could then call",
         }),
         json!({
-            "rule": format!("{closed} || {new} == 'ClusterIP' || (!{was_closed} && {new} == {old})"),
+            "rule": format!("{closed} || {new} == 'ClusterIP' || (!{was_closed} && {same})"),
             "fieldPath": ".allowAnonymous",
             "message": "must be true to expose a service with no tenants outside the cluster",
         }),

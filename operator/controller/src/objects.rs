@@ -111,6 +111,10 @@ pub fn condition_of<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == kind)
 }
 
+pub fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Failed" | "Succeeded"))
+}
+
 pub fn is_ready(pod: &Pod) -> bool {
     condition_of(pod, "Ready").is_some_and(|it| it.status == "True")
 }

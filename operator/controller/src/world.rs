@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::names::{Owner, pod_hash_in, policy_id_in};
 use crate::objects::{
-    has_started, is_admitted, is_owned_by, is_ready, label, named, node_of, pod_hash_of,
+    has_ended, has_started, is_admitted, is_owned_by, is_ready, label, named, node_of, pod_hash_of,
     recorded_policy, replicas_of,
 };
 
@@ -99,10 +99,9 @@ impl World {
     /// A pod that has ended may still show an address that another now has.
     pub fn live(&self, component: &'static str) -> impl Iterator<Item = &Pod> {
         self.pods.iter().filter(move |pod| {
-            let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
             label(*pod, labels::COMPONENT) == Some(component)
                 && pod.metadata.deletion_timestamp.is_none()
-                && !matches!(phase, Some("Failed" | "Succeeded"))
+                && !has_ended(pod)
         })
     }
 
@@ -132,11 +131,11 @@ impl World {
     /// The Jobs with no pod and the placed pods that have not begun. Only their events can say why.
     pub fn unexplained(&self) -> impl Iterator<Item = &ObjectMeta> {
         let is_bare = |job: &&Job| {
-            let has_ended = job
+            let is_over = job
                 .status
                 .as_ref()
                 .is_some_and(|it| it.conditions.iter().flatten().next().is_some());
-            !has_ended && self.pod_of(job).is_none()
+            !is_over && self.pod_of(job).is_none()
         };
         let has_not_begun = |pod: &&Pod| {
             let mut containers =

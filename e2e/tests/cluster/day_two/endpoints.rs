@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{admit_pods, assert_says};
 use crate::clients::{frames, streaming_throughout};
-use crate::harness::{Namespace, eventually, merged};
+use crate::harness::{Namespace, eventually, merged, shell_pod};
 use crate::service::{Service, operated_namespace, pods, stock_models};
 
 const GATE: &str = "balancer.example/registered";
@@ -40,8 +40,8 @@ fn a_new_pod_is_registered_before_the_old_one_leaves_and_that_drains_as_an_endpo
     let mutation = json!({"reinvocationPolicy": "Never", "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}]});
     let selector = space.get("service/chat")["spec"]["selector"].take();
     admit_pods(&space, "MutatingAdmissionPolicy", mutation, &selector);
-    let mut probe = chat.servers().remove(0);
-    probe["metadata"] = json!({"name": "probe", "labels": selector});
+    let mut probe = shell_pod("probe", "true", &json!({}), &json!({}));
+    probe["metadata"]["labels"] = selector;
     eventually("the policy is in force", || {
         let made = space
             .try_kubectl(&["create", "--dry-run=server", "-o=json", "-f=-"], &probe.to_string());

@@ -36,7 +36,7 @@ fn every_pod_takes_the_metadata_that_a_cluster_demands_and_a_stuck_one_is_named(
     });
     chat.declare(&spec);
     assert_says(&chat.reaches("PodCannotStart"), r#"configmap "template" not found"#);
-    let source = "--from-literal=chat.jinja={% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:";
+    let source = "--from-literal=chat.jinja={% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n";
     space.kubectl(&["create", "configmap", "template", source]);
     assert_says(&chat.comes_to("PodRefused"), "spec.gateway");
     let spec = merged(spec, &json!({"gateway": demanded}));

@@ -22,6 +22,7 @@ mod output;
 mod pods;
 mod policies;
 mod report;
+mod rescheduling;
 mod revisions;
 mod service;
 mod state;
@@ -88,6 +89,7 @@ pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     jobs::prune(world, &mut plan);
     policies::publish(world, &revisions, &mut plan);
     traffic.arrange(&revisions, defaults, &mut plan);
+    rescheduling::arrange(world, &mut plan);
     policies::distribute(world, &revisions, &mut plan);
     gateway::arrange(world, declared, &revisions, defaults, &mut plan);
 

@@ -1,10 +1,16 @@
 //! Where pods may go, what they request, and how many there are.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::SignedDuration;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::cluster::set_status;
 use super::sim::{OLD_IMAGE, Sim};
 use crate::autoscaler::rule;
 use crate::observe::states_replicas;
+use crate::plan::Action;
+use crate::render::Kind;
 
 /// The pods of the download, the server, the gate and the gateway.
 fn pods(mut sim: Sim) -> [Value; 4] {
@@ -190,4 +196,30 @@ fn a_count_is_stated_by_apply_of_either_kind_or_by_scaling() {
     ];
     let stated = all.map(|it| states_replicas(&serde_json::from_value(it).unwrap()));
     assert_eq!(stated, [true, true, true, false, false]);
+}
+
+#[test]
+fn a_pod_that_waits_beside_a_drained_one_is_made_anew_once_that_has_gone() {
+    let (mut sim, _) = Sim::settled(&json!({"model": {"uri": "hf://a/b", "cache": {"size": "1Gi"}}}));
+    let now = Some(Time(sim.world.now));
+    let mut old = sim.last_server().clone();
+    old.metadata.name = Some("old".into());
+    old.metadata.deletion_timestamp.clone_from(&now);
+    old.spec.as_mut().unwrap().node_name = Some("drained".into());
+    let waiting = sim.last_server();
+    waiting.metadata.creation_timestamp = now;
+    waiting.spec.as_mut().unwrap().node_name = None;
+    let unplaced = json!({"type": "PodScheduled", "status": "False", "message": "1 node(s) didn't match pod affinity rules"});
+    set_status(waiting, json!({"phase": "Pending", "conditions": [unplaced]}));
+    let deletion = Action::Delete { kind: Kind::Pod, name: waiting.name_any() };
+    let deletes = |sim: &Sim| sim.plan().actions.contains(&deletion);
+
+    assert!(!deletes(&sim));
+    sim.world.now = sim.plan().wake_at.unwrap();
+    assert!(deletes(&sim));
+    sim.world.pods.push(old);
+    assert!(!deletes(&sim));
+    sim.world.pods.pop();
+    sim.world.now += SignedDuration::from_mins(6);
+    assert!(!deletes(&sim));
 }

@@ -83,7 +83,7 @@ impl Sim {
                 world.budgets.retain(|it| it.name_any() != name);
             }
             Kind::Service if name == world.owner.discovery_name() => world.discovery = None,
-            Kind::PodDisruptionBudget | Kind::Secret | Kind::Service => panic!("{name} must stay"),
+            Kind::Pod | Kind::PodDisruptionBudget | Kind::Secret | Kind::Service => panic!("{name} must stay"),
         }
     }
 
@@ -168,6 +168,7 @@ impl Sim {
                 world.discovery = serde_json::from_value(object).unwrap();
             }
             Kind::Service => world.service = serde_json::from_value(child.object.clone()).unwrap(),
+            Kind::Pod => panic!("a pod is its controller's to make"),
             Kind::Secret => panic!("the right to apply a Secret is the right to read it"),
             Kind::Deployment
                 if child.object["metadata"]["labels"][labels::COMPONENT] != labels::SERVER =>
