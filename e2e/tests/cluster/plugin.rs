@@ -165,6 +165,24 @@ fn diff_and_chat_see_the_service_as_each_tenant_does() {
     assert_eq!(invalid.code, 2);
 
     chats(&space, &service.endpoint().to_string());
+    a_rollback_serves_no_removed_tenant_unless_it_is_told_to(&space, &service);
+}
+
+fn a_rollback_serves_no_removed_tenant_unless_it_is_told_to(space: &Namespace, service: &Service) {
+    let run = |args: &[&str]| plugin(space, args, "");
+    let mut spec = with_tenants();
+    spec["tenants"].as_array_mut().unwrap().remove(0);
+    service.declare(&merged(spec, &json!({"server": {"args": ["--treads", "1"]}})));
+    service.reaches("CheckFailed");
+    run(&["status", "chat"]).shows(&["brief revoked", "Each pod: cpu 1, memory"]);
+    assert!(run(&["rollback", "chat"]).remarks.contains("stay removed"));
+    service.reaches("Serving");
+    let is_served = || complete(service.endpoint().with_key("key-1"), &json!({})).is_ok();
+    assert!(!is_served());
+    run(&["rollback", "chat"]).refuses("would serve removed tenants again: brief");
+    run(&["rollback", "chat", "--restore-tenants"]).shows(&["tenant brief: newly served"]);
+    service.reaches("Serving");
+    assert!(is_served());
 }
 
 fn chats(space: &Namespace, url: &str) {

@@ -134,8 +134,10 @@ pub const SLOT_FLAGS: [&str; 2] = ["-np", "--parallel"];
 pub const SLOT_VARIABLE: &str = "LLAMA_ARG_N_PARALLEL";
 
 pub(crate) fn slot_rules() -> [Value; 2] {
-    let in_args =
-        format!("has(self.server.args) && self.server.args.exists(it, it in ['{}'])", SLOT_FLAGS.join("', '"));
+    let in_args = format!(
+        "has(self.server.args) && self.server.args.exists(it, it in ['{}'])",
+        SLOT_FLAGS.join("', '")
+    );
     let in_env = format!(
         "self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name == '{SLOT_VARIABLE}')"
     );

@@ -1,7 +1,7 @@
 //! `status`: a resource's state on one screen.
 
 use anyhow::Result;
-use penstock_api::{Fetch, GateRun, InferenceServiceStatus, conditions};
+use penstock_api::{Estimate, Fetch, GateRun, InferenceServiceStatus, conditions};
 use penstock_policy::Tenant;
 use serde_json::json;
 
@@ -24,6 +24,7 @@ pub fn run(kubectl: &Kubectl, name: &str) -> Result<()> {
 fn overview(resource: &Resource) -> Vec<[String; 2]> {
     let status = &resource.status;
     let condition = |kind| status.conditions.iter().find(|it| it.type_ == kind);
+    let notice = |kind| condition(kind).map(|it| it.message.clone());
     let state = match condition(conditions::READY).filter(|_| resource.is_observed()) {
         Some(ready) if ready.status == "True" => format!("Ready. {}", ready.message),
         Some(ready) => format!("{}. {}", ready.reason, ready.message),
@@ -51,7 +52,12 @@ fn overview(resource: &Resource) -> Vec<[String; 2]> {
         ("Active", active),
         ("Model", status.active_model.clone().or(declared_model)),
         ("Image", status.active_image.clone()),
-        ("Outdated", condition(conditions::IMAGE_OUTDATED).map(|it| it.message.clone())),
+        ("Each pod", status.estimate.as_ref().map(needs)),
+        ("Outdated", notice(conditions::IMAGE_OUTDATED)),
+        ("Open", notice(conditions::OPEN_TO_ANYONE)),
+        ("Source", notice(conditions::SOURCE_CHANGED)),
+        ("Held", notice(conditions::REPLICAS_HELD)),
+        ("Kept caches", Some(status.kept_claims.join(", ")).filter(|list| !list.is_empty())),
         ("Retiring", Some(status.retiring_revisions.join(", ")).filter(|list| !list.is_empty())),
         ("Candidate", status.candidate_revision.clone()),
         ("Download", status.fetch.as_ref().map(download)),
@@ -62,6 +68,16 @@ fn overview(resource: &Resource) -> Vec<[String; 2]> {
         ("Last failure", failure),
     ];
     rows.into_iter().filter_map(|(label, value)| Some([format!("{label}:"), value?])).collect()
+}
+
+fn needs(estimate: &Estimate) -> String {
+    let Estimate { cpu, memory, ephemeral_storage, slots, context_size, kv_tokens, .. } = estimate;
+    let gpus = estimate.gpu_memory.as_ref().map(|it| format!(", GPU memory {it}"));
+    format!(
+        "cpu {cpu}, memory {memory}, storage {ephemeral_storage}{}\n\
+         {slots} slots share {kv_tokens} tokens, up to {context_size} each",
+        gpus.unwrap_or_default()
+    )
 }
 
 fn download(fetch: &Fetch) -> String {
@@ -83,6 +99,7 @@ pub fn gate(run: &GateRun) -> String {
 fn tenant_row(tenant: &Tenant, status: &InferenceServiceStatus) -> [String; 4] {
     let keys = match status.active_revision {
         None => "-",
+        Some(_) if status.removed_tenants.contains(&tenant.name) => "revoked",
         Some(_) if status.tenants_without_keys.contains(&tenant.name) => "missing",
         Some(_) => "present",
     };

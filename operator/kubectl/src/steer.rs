@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use penstock_api::annotations::OVERRIDE_GATE;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::diff;
 use crate::kubectl::Kubectl;
@@ -26,6 +26,9 @@ pub struct Rollback {
     /// Only show what would change
     #[arg(long)]
     dry_run: bool,
+    /// Serve the tenants again that have been removed since
+    #[arg(long)]
+    restore_tenants: bool,
 }
 
 pub fn promote(kubectl: &Kubectl, Promote { name, reason, revision }: &Promote) -> Result<()> {
@@ -45,11 +48,18 @@ pub fn promote(kubectl: &Kubectl, Promote { name, reason, revision }: &Promote) 
     print(format!("{}: the gate is overridden for {candidate}\n", resource.name()))
 }
 
-pub fn rollback(kubectl: &Kubectl, Rollback { name, dry_run }: &Rollback) -> Result<()> {
+pub fn rollback(kubectl: &Kubectl, options: &Rollback) -> Result<()> {
+    let Rollback { name, dry_run, restore_tenants } = options;
     let resource = Resource::get(kubectl, name)?;
     let target = resource.status.rollback_target(resource.spec());
     let target = target.context("no other revision has served, so there is none to go back to")?;
-    let restored = target.restore(resource.spec());
+    let mut restored = target.restore(resource.spec());
+    let removed = if *restore_tenants { &[][..] } else { &resource.status.removed_tenants };
+    let left_out = leave_out(removed, &mut restored).join(", ");
+    ensure!(
+        left_out.is_empty() || (restored["tenants"] != json!([]) && restored != *resource.spec()),
+        "that would serve removed tenants again: {left_out}; if that is meant, add --restore-tenants"
+    );
     let patch = json!([
         // Another's edit must not be lost unseen.
         {"op": "test", "path": "/metadata/generation", "value": resource.object["metadata"]["generation"]},
@@ -62,8 +72,24 @@ pub fn rollback(kubectl: &Kubectl, Rollback { name, dry_run }: &Rollback) -> Res
     let done = if *dry_run { "would declare" } else { "now declares" };
     print(format!("{}: the spec {done} {} again\n", resource.name(), target.revision))?;
     print(diff::between(Some(resource.spec()), &restored)?)?;
+    if !left_out.is_empty() {
+        remark(&format!(
+            "These tenants stay removed, unless you add --restore-tenants: {left_out}"
+        ));
+    }
     if !dry_run {
         remark("If a file or a GitOps tool manages this resource, revert it there too.");
     }
     Ok(())
+}
+
+/// Takes these tenants out of `spec`, and gives those that it had.
+fn leave_out<'a>(removed: &'a [String], spec: &mut Value) -> Vec<&'a str> {
+    let Some(tenants) = spec.get_mut("tenants").and_then(Value::as_array_mut) else {
+        return Vec::new();
+    };
+    let had = removed.iter().filter(|name| tenants.iter().any(|it| it["name"] == **name));
+    let had: Vec<_> = had.map(String::as_str).collect();
+    tenants.retain(|tenant| had.iter().all(|name| tenant["name"] != *name));
+    had
 }

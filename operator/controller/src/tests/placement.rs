@@ -200,7 +200,8 @@ fn a_count_is_stated_by_apply_of_either_kind_or_by_scaling() {
 
 #[test]
 fn a_pod_that_waits_beside_a_drained_one_is_made_anew_once_that_has_gone() {
-    let (mut sim, _) = Sim::settled(&json!({"model": {"uri": "hf://a/b", "cache": {"size": "1Gi"}}}));
+    let (mut sim, _) =
+        Sim::settled(&json!({"model": {"uri": "hf://a/b", "cache": {"size": "1Gi"}}}));
     let now = Some(Time(sim.world.now));
     let mut old = sim.last_server().clone();
     old.metadata.name = Some("old".into());

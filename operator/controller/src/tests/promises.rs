@@ -83,7 +83,9 @@ impl Sim {
                 world.budgets.retain(|it| it.name_any() != name);
             }
             Kind::Service if name == world.owner.discovery_name() => world.discovery = None,
-            Kind::Pod | Kind::PodDisruptionBudget | Kind::Secret | Kind::Service => panic!("{name} must stay"),
+            Kind::Pod | Kind::PodDisruptionBudget | Kind::Secret | Kind::Service => {
+                panic!("{name} must stay")
+            }
         }
     }
 

@@ -31,6 +31,7 @@ mod openapi;
 mod options;
 mod order;
 mod playground;
+mod preflight;
 mod public;
 mod pull;
 mod real_model;

@@ -1,6 +1,7 @@
 //! Fitting into this machine's real memory, by a smaller context or smaller weights.
 
 use penstock_testkit::{Encoding, Shape, TinyModel};
+use serde_json::json;
 
 use crate::support::{Server, assert_mentions, failure, output, penstock, text};
 
@@ -44,4 +45,26 @@ fn pull_converts_into_the_cache_and_the_server_runs_that_copy() {
     assert_eq!(props["model_ftype"], "Q4_0");
     assert_eq!(files(), after_pull);
     assert_mentions(&failure(command("serve", "Q4_K_M")), "use Q8_0 or Q4_0");
+}
+
+#[test]
+fn the_cache_that_slots_share_is_sized_apart_from_one_requests_context() {
+    let model = TinyModel::random_with(Shape { context: 1 << 20, ..Shape::default() }, 1);
+    let model = model.temp_gguf(Encoding::F32);
+    let serve = |args: &[&str]| {
+        let mut command = penstock(&["serve", "-m", text(&model), "-t", "1", "-np", "8"]);
+        command.args(args);
+        command
+    };
+    let server = Server::start(serve(&["-c", "256", "--kv-tokens", "2048"]));
+    let props = server.get("/props").json();
+    assert_eq!([&props["default_generation_settings"]["n_ctx"], &props["kv_tokens"]], [256, 2048]);
+    let ask =
+        |tokens| server.post("/completion", &json!({"prompt": vec![50; tokens], "n_predict": 1}));
+    assert_eq!([250, 300].map(|tokens| ask(tokens).status), [200, 400]);
+    assert_mentions(
+        &failure(serve(&["-c", "512", "--kv-tokens", "256"])),
+        "cannot hold one request",
+    );
+    assert_mentions(&failure(serve(&["--kv-tokens", "256", "--no-kv-unified"])), "is shared");
 }

@@ -32,16 +32,30 @@ fn a_policy_keeps_every_value() {
 }
 
 #[test]
-fn a_policy_that_was_pushed_is_in_force_after_a_restart() {
-    let folder = TempDir::new().unwrap();
-    let (state, key) = (folder.path().join("state"), folder.path().join("key"));
-    fs::copy(stored("policy-state.json"), &state).and_then(|_| fs::write(&key, "a")).unwrap();
-    let flags =
-        ["--admin-port", "0", "--admin-key-file", text(&key), "--policy-state", text(&state)];
-    let server = Copier::new().serve(&flags);
-    let answer = server.post("/completion", &json!({"prompt": COUNTING})).json();
-    assert_eq!(answer["content"], " two three four");
-    assert_eq!(server.get("/props").json()["policy_id"], "first");
+fn a_policy_that_was_pushed_or_promoted_is_in_force_after_a_restart() {
+    let promoted = stored("promoted-policy.json");
+    for is_pushed in [true, false] {
+        let folder = TempDir::new().unwrap();
+        let (state, key) = (folder.path().join("state"), folder.path().join("key"));
+        fs::write(&key, "a").unwrap();
+        let mut flags = vec![
+            "--admin-port",
+            "0",
+            "--admin-key-file",
+            text(&key),
+            "--policy-state",
+            text(&state),
+        ];
+        if is_pushed {
+            fs::copy(stored("policy-state.json"), &state).unwrap();
+        } else {
+            flags.extend(["--promoted-policy", text(&promoted)]);
+        }
+        let server = Copier::new().serve(&flags);
+        let answer = server.post("/completion", &json!({"prompt": COUNTING})).json();
+        assert_eq!(answer["content"], " two three four");
+        assert_eq!(server.get("/props").json()["policy_id"], "first");
+    }
 }
 
 #[test]

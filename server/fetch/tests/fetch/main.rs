@@ -1,5 +1,6 @@
 //! Fetching and pinning: from real servers for what they do, and from stubs for what goes wrong.
 
+mod headers;
 mod hub;
 mod mock_hub;
 mod oci;
@@ -7,9 +8,11 @@ mod paths;
 mod real_server;
 mod s3;
 mod stub;
+mod watch;
 mod web;
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use penstock_fetch::{Fetcher, Pinned};
@@ -71,6 +74,15 @@ fn contents(name: &str) -> Vec<u8> {
 fn sha256(bytes: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
     digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat()
+}
+
+/// The room that the files below a folder take. Holes take none.
+fn bytes_below(folder: &Path) -> u64 {
+    let of_entry = |entry: fs::DirEntry| match entry.metadata().unwrap() {
+        metadata if metadata.is_dir() => bytes_below(&entry.path()),
+        metadata => metadata.blocks() * 512,
+    };
+    fs::read_dir(folder).unwrap().flatten().map(of_entry).sum()
 }
 
 /// Writes a sharded model into `folder`, and gives its files' names.

@@ -1,4 +1,5 @@
 use std::fs;
+use std::sync::{Arc, Mutex};
 
 use penstock_fetch::docker_hub_uri;
 use penstock_model::Model;
@@ -38,7 +39,7 @@ fn what_oras_pushed_to_a_real_registry_is_pinned_by_its_manifest() {
         let output = oras.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let pushed: Value = serde_json::from_slice(&output.stdout).unwrap();
-        format!("oci://{}", pushed["reference"].as_str().unwrap())
+        format!("oci://{}", pushed["reference"].as_str().unwrap()).replace('@', ":v1@")
     };
     let first = push(&write_folder(work.path()));
     let (user, tag) = (User::new(), format!("oci://{name}"));
@@ -160,11 +161,46 @@ fn a_challenge_from_where_a_blob_is_stored_gets_no_login() {
 }
 
 #[test]
-fn a_model_is_not_taken_without_its_adapter_layer() {
-    let layers = ["model", "adapter"]
-        .map(|it| layer(&format!("application/vnd.ollama.image.{it}"), "a", None));
-    let registry = Stub::start(move |request| artifact(request, &layers));
-    User::new().is_refused(&format!("oci://{}/tiny:v1", registry.address), "adapter layer");
+fn a_layer_that_would_change_the_answers_is_refused_by_name_unless_the_uri_drops_it() {
+    let plain = "application/octet-stream";
+    for (media_type, title, cause) in [
+        ("application/vnd.ollama.image.adapter", None, Some("an adapter")),
+        ("application/vnd.ollama.image.template", None, Some("a chat template")),
+        ("application/vnd.ollama.image.params", None, Some("parameters")),
+        ("application/vnd.ollama.image.system", None, Some("parameters")),
+        ("application/vnd.docker.ai.gguf.v3.lora", None, Some("an adapter")),
+        ("application/vnd.docker.ai.chat.template.jinja", None, Some("a chat template")),
+        (plain, Some("chat_template.jinja"), Some("a chat template")),
+        ("application/vnd.ollama.image.license", None, None),
+        (plain, Some("README.md"), None),
+    ] {
+        let layers = [layer(DOCKER_GGUF, "a", None), layer(media_type, "b", title)];
+        let registry = Stub::start(move |request| artifact(request, &layers));
+        let (user, uri) = (User::new(), format!("oci://{}/tiny:v1", registry.address));
+        let Some(cause) = cause else {
+            assert_eq!(user.read(&uri), contents("a"));
+            continue;
+        };
+        let pinned = user.pull(&format!("{uri}?weights-only"));
+        assert_eq!(User::new().read(&pinned.uri), contents("a"));
+        assert!(user.is_refused(&uri, cause).contains(title.unwrap_or(media_type)));
+    }
+}
+
+#[test]
+fn a_pin_is_found_by_its_tag_where_digests_are_refused_and_only_while_the_tag_has_it() {
+    let seed = Arc::new(Mutex::new("a"));
+    let tagged = seed.clone();
+    let registry = Stub::start(move |request| match &request.path {
+        path if path.contains("/manifests/sha256:") => Reply::new(404, ""),
+        _ => artifact(request, &[layer(DOCKER_GGUF, &tagged.lock().unwrap(), None)]),
+    });
+    let tag = format!("oci://{}/tiny:v1", registry.address);
+    let pinned = User::new().fetcher.pin(&tag).unwrap().uri;
+    assert!(pinned.starts_with(&format!("{tag}@sha256:")), "{pinned}");
+    assert_eq!(User::new().read(&pinned), contents("a"));
+    *seed.lock().unwrap() = "b";
+    User::new().is_refused(&pinned, "has no sha256:");
 }
 
 #[test]
@@ -204,6 +240,10 @@ fn the_stored_login_that_fits_the_repository_best_is_used_in_any_of_its_forms() 
         let text = logins.to_string().replace("HOST", &registry.address);
         assert!(with_file(text.as_bytes()).fetcher.pull(&uri).is_ok(), "{logins}");
     }
+    let elsewhere = json!({"auths": {format!("{}/other", registry.address): right}});
+    registry.requests();
+    with_file(elsewhere.to_string().as_bytes()).is_refused(&uri, "set PENSTOCK_OCI_USERNAME");
+    assert!(registry.requests().iter().all(|it| it.header("authorization").is_none()));
     with_file(b"\n").is_refused(&uri, "set PENSTOCK_OCI_USERNAME");
     with_file(b"{\n,}").is_refused(&uri, "at line 2");
     with_file(b"\xFF\xFE{\0}\0").is_refused(&uri, "set PENSTOCK_OCI_USERNAME");

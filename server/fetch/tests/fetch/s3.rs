@@ -98,6 +98,20 @@ fn a_web_identity_is_exchanged_once_for_a_session() {
 }
 
 #[test]
+fn the_endpoint_of_a_bucket_never_gets_the_token_of_a_web_identity() {
+    let bucket = Stub::start(|request| Reply::file(&contents("a"), request.start()));
+    // Any request for another host arrives here, and goes no further.
+    let proxy = Stub::start(|_| Reply::new(403, ""));
+    let user = User::new().with("ALL_PROXY", &proxy.url).with("NO_PROXY", &bucket.address);
+    let token = user.home.path().join("identity");
+    fs::write(&token, "a.b.c").unwrap();
+    let user = user.with("AWS_WEB_IDENTITY_TOKEN_FILE", token.to_str().unwrap());
+    let user = user.with("AWS_ROLE_ARN", "arn:reader").with("AWS_ENDPOINT_URL_S3", &bucket.url);
+    assert!(user.fetcher.pull("s3://b/a.gguf").is_err());
+    assert!(proxy.requests()[0].path.starts_with("sts.") && bucket.requests().is_empty());
+}
+
+#[test]
 fn a_listing_is_read_to_its_end_and_its_names_stay_in_their_folder() {
     let bucket = Stub::start(|request| {
         let page = |key: &str, more: &str| {

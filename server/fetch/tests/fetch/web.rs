@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::real_server::RealServer;
 use super::stub::{Reply, Stub};
-use super::{User, contents, sha256};
+use super::{User, bytes_below, contents, sha256};
 
 /// One file, whose tag follows its bytes.
 #[derive(Default)]
@@ -142,6 +142,16 @@ fn only_a_pull_sees_that_a_file_has_changed_and_a_pin_holds_the_old_bytes_or_non
     assert_eq!(user.pull(&url), new);
     User::new().must_wait(&url, "503");
     User::new().with("HF_HUB_OFFLINE", "1").must_wait(&url, "is not cached");
+}
+
+#[test]
+fn pinning_hashes_the_stream_through_breaks_and_keeps_none_of_it() {
+    let (stub, url, _) =
+        host(File { bytes: contents("a"), break_after: Some(400), ..File::default() });
+    let user = User::new();
+    let pinned = user.fetcher.pin(&url).unwrap();
+    assert_eq!((pinned.sha256, pinned.bytes, pinned.path), (sha256(&contents("a")), 1000, None));
+    assert_eq!((starts(&stub), bytes_below(user.home.path())), (vec![0, 400, 800], 0));
 }
 
 #[test]

@@ -39,6 +39,9 @@ fn a_fault_in_a_tenant_is_refused_with_its_place_and_the_right_form() {
         ("{name: b, sampling: {topP: 2}}", "tenants[1].sampling.topP: must be from 0 to 1"),
         ("{name: b, reversePrompts: ['']}", "empty"),
         ("{name: b, limits: {maxTokens: 0}}", "for no limit, leave it out"),
+        ("{name: b, limits: {tokensPerMinute: }}", "tokensPerMinute is blank"),
+        ("{name: b, limits: {concurrentRequests: ~}}", "concurrentRequests is blank"),
+        ("{name: b, limits: {maxTokens: null}}", "maxTokens is blank"),
         ("{name: b, limits: {maxTokens: 1.5}}", "a whole number"),
         ("{name: b, limits: {max_tokens: 1}}", "did you mean \"maxTokens\""),
     ] {

@@ -171,3 +171,25 @@ fn the_admin_port_answers_while_the_model_loads_and_while_the_server_drains() {
     drop(stream);
     assert!(site.server.child.wait().unwrap().success());
 }
+
+#[test]
+fn the_admin_port_names_tenants_only_to_the_admins_key_and_that_for_metrics() {
+    let files = Files::roomy();
+    files.write("metrics", "metrics-secret\n");
+    let site = files.serve_policy("tenants: [{name: a}]", &["--metrics-key-file", "metrics"]);
+    for (key, is_shown) in [
+        ("admin-secret", true),
+        ("metrics-secret", true),
+        ("a-secret", false),
+        ("gate-secret", false),
+        ("", false),
+    ] {
+        let by_header = Server::send_to(&site.admin, "GET /metrics", &[("x-api-key", key)], "");
+        let by_query = Server::send_to(&site.admin, &format!("GET /metrics?key={key}"), &[], "");
+        for page in [by_header.text, by_query.text] {
+            assert_mentions(&page, "llamacpp:requests_processing 0");
+            assert_eq!(page.contains("tenant="), is_shown, "{key}");
+        }
+    }
+    assert_eq!(site.get("metrics", "/admin/status").status, 401);
+}

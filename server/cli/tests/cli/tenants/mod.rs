@@ -9,6 +9,7 @@ mod isolation;
 mod keys;
 mod limits;
 mod privacy;
+mod promoted;
 mod quotas;
 mod settings;
 
@@ -126,7 +127,7 @@ impl Site {
     }
 
     fn metrics(&self) -> String {
-        Server::send_to(&self.admin, "GET /metrics", &[], "").text
+        Server::send_to(&self.admin, "GET /metrics", &[("x-api-key", "admin-secret")], "").text
     }
 
     #[track_caller]
