@@ -109,8 +109,7 @@ fn behind_a_gateway_the_gate_goes_through_it_and_a_mistyped_secret_is_stopped() 
     assert_eq!(gate["spec"]["containers"][0]["args"][2], url);
 
     service.declare(&merged(spec, &json!({"apiKeysSecret": "kyes"})));
-    let stopped = service.reaches("GateFailed");
-    assert!(message(&stopped, "Stalled").contains("tenants.a.keys"), "{stopped}");
-    assert_eq!(stopped["status"]["gate"]["comparison"]["result"], "Identical");
+    let stopped = service.reaches("WouldLockOut");
+    assert!(message(&stopped, "Stalled").contains("The Secret kyes does not exist"), "{stopped}");
     space.kubectl(&["delete", "psvc", "--all"]);
 }

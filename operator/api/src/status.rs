@@ -106,6 +106,10 @@ pub struct InferenceServiceStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_claims: Vec<String>,
 
+    /// When a gateway that is no longer needed stops. Until then, load balancers register the servers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway_stops_at: Option<Time>,
+
     /// The revision that the spec asks for, while it is not the active one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub candidate_revision: Option<String>,

@@ -121,6 +121,11 @@ pub fn ran(revision: &str, pin: &Pin) -> bool {
 }
 
 /// Whether this is the pin that a spec with these settings runs.
+/// Names what a download's Job checks: this policy, and its keys beside the active revision's.
+pub fn check_of(declared: &Declared, status: &InferenceServiceStatus) -> String {
+    hash(&(&declared.policy.id, &status.active_revision))
+}
+
 pub fn is_current(pin: &Pin, declared: &Declared) -> bool {
     pin.settings == declared.settings && !pin.superseded
 }

@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use penstock_engine::Stats;
 use penstock_wire::MAX_BODY_BYTES;
+use penstock_wire::status::SERVING_QUERY;
 use serde_json::json;
 
 use crate::access::{Access, Pushed};
@@ -34,10 +35,14 @@ pub fn router(access: Arc<Access>, host: String) -> Router {
         .with_state(access)
 }
 
-async fn health(State(access): Shared) -> Response {
+async fn health(State(access): Shared, uri: Uri) -> Result<Response, ApiError> {
+    if uri.query() == Some(SERVING_QUERY) {
+        access.require_active_policy()?;
+        access.policies()?.service().require_engine()?;
+    }
     let mut health = access.advertisement().map_or(json!({}), |it| json!(it));
     health["status"] = "ok".into();
-    json_response(&health)
+    Ok(json_response(&health))
 }
 
 async fn metrics(

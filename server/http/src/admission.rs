@@ -14,7 +14,6 @@ use penstock_process::{Claim, ClaimError};
 use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::relay::{METER_PATH, PROBE_HEADER};
 use penstock_wire::routes::Operation;
-use penstock_wire::status::SERVING_QUERY;
 
 use crate::access::{Access, Policies, RecentCallers};
 use crate::context::Context;
@@ -78,9 +77,6 @@ impl Admission {
         let uri = self.prefix.strip(request.uri());
         let caller =
             if uri.as_ref().is_some_and(|uri| self.is_keyless(request.method(), uri.path())) {
-                if request.uri().query() == Some(SERVING_QUERY) {
-                    self.access.require_active_policy()?;
-                }
                 self.access.admit_anyone()?
             } else {
                 let caller = self.access.admit(request.headers())?;

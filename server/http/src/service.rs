@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use penstock_chat::{ChatDefaults, ChatFormat};
-use penstock_engine::{Engine, Normalization, Pooling};
+use penstock_engine::{Engine, Normalization, Pooling, RequestError};
 use penstock_model::{ChatTemplate, Model, ModelInfo, Tokenizer};
 use penstock_policy::{AdapterUse, ServerLayers};
 use penstock_wire::reply::Vocabulary;
@@ -12,6 +12,7 @@ use penstock_wire::{Bounds, Keep};
 use serde_json::Value;
 
 use crate::controls::Controls;
+use crate::error::ApiError;
 use crate::extras::Extras;
 use crate::identity::Identity;
 use crate::metrics::Metrics;
@@ -115,6 +116,12 @@ pub struct Service {
 }
 
 impl Service {
+    /// Fails once the engine has stopped.
+    pub(crate) fn require_engine(&self) -> Result<(), ApiError> {
+        let failure = self.engine.stats().failure;
+        failure.map_or(Ok(()), |cause| Err(ApiError::Busy(RequestError::Stopped(cause).to_string())))
+    }
+
     pub fn new(
         model: &Model,
         template: ChatTemplate,

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-/// With this query, `/health` passes only while the server has an active policy.
+/// With this query, `/health` of the admin port passes only while the server has an active policy.
+/// It passes through a drain, since some proxies cut the streams of an endpoint that is not serving.
 pub const SERVING_QUERY: &str = "serving";
 
 /// A server's or a gateway's. Each leaves empty what only the other has. Unknown fields are ignored

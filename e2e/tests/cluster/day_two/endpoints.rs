@@ -3,6 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use penstock_e2e::Endpoint;
 use serde_json::{Value, json};
 
 use super::{admit_pods, assert_says};
@@ -31,7 +32,7 @@ fn a_new_pod_is_registered_before_the_old_one_leaves_and_that_drains_as_an_endpo
     let chat = Service::create(&space, "chat", &endless);
     chat.reaches("Serving");
     let name = |pod: &Value| pod["metadata"]["name"].as_str().unwrap().to_owned();
-    let old = name(&chat.servers()[0]);
+    let (old, direct) = (name(&chat.servers()[0]), Endpoint::of_pod(&chat.servers()[0]).unwrap());
 
     // As a load balancer's webhook does, for the pods that the Service selects as they are made.
     let expression = format!(
@@ -66,12 +67,18 @@ fn a_new_pod_is_registered_before_the_old_one_leaves_and_that_drains_as_an_endpo
             &format!("--patch={registered}"),
         ]);
         chat.reaches("Serving");
-        eventually("the old pod's port has closed", || {
+        let mut stream_goes_on = || {
             long.next().unwrap().unwrap();
-            let conditions = endpoint_of(&space, &old);
-            assert!(conditions.is_object(), "the endpoint went before its stream");
-            (conditions["terminating"] == true && conditions["serving"] == false).then_some(())
+            assert_eq!(endpoint_of(&space, &old)["serving"], true, "it left before its stream");
+        };
+        eventually("the old pod's port has closed", || {
+            stream_goes_on();
+            direct.get("/health").err()
         });
+        // Longer than a readiness probe takes to fail.
+        sleep(Duration::from_secs(6));
+        stream_goes_on();
+        assert_eq!(endpoint_of(&space, &old)["terminating"], true);
     });
     drop(long);
     eventually("it goes with its last stream", || {

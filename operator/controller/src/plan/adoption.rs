@@ -20,7 +20,10 @@ const COPIED_PROMOTIONS: usize = 3;
 pub fn recover(world: &World) -> Option<Plan> {
     let mut status = world.status.clone();
     match newer_checkpoint(world) {
-        Some(checkpoint) => copy(&checkpoint, &mut status),
+        Some(checkpoint) => {
+            copy(&checkpoint, &mut status);
+            status.desired_replicas = checkpoint.desired_replicas;
+        }
         None => status.retiring_revisions.push(unknown_revision(world)?),
     }
     let running = status.active_revision.iter().chain(&status.retiring_revisions);
@@ -69,6 +72,8 @@ pub fn arrange(world: &World, plan: &mut Plan) {
     if plan.status.active_revision.is_some() {
         let mut checkpoint = InferenceServiceStatus::default();
         copy(&plan.status, &mut checkpoint);
+        // The autoscaler counts the pods anew, and its count changes often.
+        checkpoint.desired_replicas = world.held_replicas().map(|count| count as i32);
         let child = render::checkpoint(&world.owner, &checkpoint);
         let found = named(&world.config_maps, &child.name);
         plan.actions.extend(drift::repair(child, found));

@@ -77,6 +77,9 @@ pub fn between(
     {
         let reason = if state.reason == DEADLINE_EXCEEDED { "Restored" } else { PROMOTED };
         add(false, reason, format!("Traffic moves to revision {active}."));
+        if let Some(limits) = removed_limits(old, new) {
+            add(true, "LimitsRemoved", format!("These limits no longer hold: {limits}."));
+        }
     }
     if new.tenants_without_keys.iter().any(|name| !old.tenants_without_keys.contains(name))
         && let Some(told) = new.conditions.iter().find(|it| it.type_ == TENANTS_HAVE_KEYS)
@@ -114,4 +117,17 @@ pub fn between(
         add(state.health != Health::Ready, state.reason, state.message.clone());
     }
     events
+}
+
+/// A merge patch drops a blank limit before any rule can see it, so every loss is told.
+fn removed_limits(old: &InferenceServiceStatus, new: &InferenceServiceStatus) -> Option<String> {
+    let before = old.promotions.first()?.spec["tenants"].as_array()?;
+    let mut removed = Vec::new();
+    for tenant in new.promotions.first()?.spec["tenants"].as_array()? {
+        let name = tenant["name"].as_str()?;
+        let had = before.iter().find(|it| it["name"] == name).and_then(|it| it["limits"].as_object());
+        let gone = had.into_iter().flatten().filter(|(limit, _)| tenant["limits"][limit].is_null());
+        removed.extend(gone.map(|(limit, _)| format!("{limit} of {name}")));
+    }
+    (!removed.is_empty()).then(|| excerpt(&removed.join(", ")))
 }

@@ -27,8 +27,8 @@ fn serving_with_keys(world: &World) -> impl Iterator<Item = bool> {
 /// The API server refuses this as an edit, and cannot for a resource that is made again.
 pub fn would_open(world: &World, spec: &InferenceServiceSpec) -> Option<State> {
     (is_unguarded(spec) && serving_with_keys(world).next() == Some(true)).then(|| {
-        let message = "This spec has no tenants, so anyone could call, and the revision with keys \
-                       serves on. Declare tenants, or set spec.allowAnonymous.";
+        let message = "This spec has no tenants and does not let anyone call, so every caller is \
+                       refused. Declare tenants, or set spec.allowAnonymous.";
         State::stalled(ANONYMOUS_NOT_ALLOWED, message.into())
     })
 }

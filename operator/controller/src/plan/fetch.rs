@@ -12,10 +12,9 @@ use super::output::{Action, Plan};
 use super::text::excerpt;
 use super::{advice, tenants};
 use crate::defaults::Defaults;
-use crate::names::hash;
 use crate::objects::{container, named, running_at};
 use crate::render::{self, FetchJob};
-use crate::revision::{Declared, Revision, is_current};
+use crate::revision::{Declared, Revision, check_of, is_current};
 use crate::world::{Progress, World};
 use crate::{images, sizing};
 
@@ -56,7 +55,7 @@ pub fn advance(
     let pinned = pin.as_ref().map(|pin| Revision::new(declared.clone(), pin, defaults));
     let (model, image) =
         pinned.as_ref().map_or((&declared.spec.model.uri, default), |it| (&it.model, &it.image));
-    let check = Some(hash(&(&declared.policy.id, &world.status.active_revision)));
+    let check = Some(check_of(declared, &world.status));
     // A download goes on through an edit of the policy. What was wrong may have been put right by it.
     let recorded = plan.status.fetch.take().filter(|it| {
         let is_running = it.job.is_some() && it.error.is_none() && it.keyless.is_none();

@@ -117,7 +117,7 @@ fn deploy(
     let wanted: Vec<_> = gateway.into_iter().chain(prefill).collect();
     for found in &world.auxiliary_deployments {
         let is_in_use = label(found, labels::COMPONENT) == Some(labels::GATEWAY)
-            && service::selects_the_gateway(world);
+            && (service::selects_the_gateway(world) || plan.status.gateway_stops_at.is_some());
         if !is_in_use && wanted.iter().all(|it| it.name != found.name_any()) {
             plan.actions.extend(delete(Kind::Deployment, found));
         }

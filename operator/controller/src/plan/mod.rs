@@ -54,7 +54,7 @@ pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     let declared = read.as_ref().ok();
     let mut plan = Plan { status: world.status.clone(), ..Plan::default() };
     plan.status.canary = None;
-    tenants::follow(world, &mut plan.status);
+    tenants::follow(world, declared, &mut plan.status);
     let traffic = pods::Traffic::new(world, declared);
     plan.status.retiring_revisions.retain(|revision| traffic.keeps(revision));
     let service_is_current = declared.is_some_and(|declared| {

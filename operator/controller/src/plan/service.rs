@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use penstock_api::{ServiceSettings, labels};
@@ -19,7 +20,7 @@ use crate::world::World;
 
 /// No watch sees a Service that is not ours go away.
 const FOREIGN_SERVICE_POLL: SignedDuration = SignedDuration::from_secs(15);
-/// How long a new gateway shares the Service with the servers, for load balancers to register it.
+/// How long gateways and servers share the Service, for load balancers to register the newcomers.
 const REGISTRATION: SignedDuration = SignedDuration::from_secs(30);
 
 /// It returns whether the Service is as declared.
@@ -37,6 +38,13 @@ pub fn arrange(world: &World, declared: &Declared, needs_gateway: bool, plan: &m
 
     let via_gateway =
         if needs_gateway { move_to_gateway(world, plan) } else { !leave_gateway(world, plan) };
+    let stops_at = match &world.status.gateway_stops_at {
+        _ if via_gateway || needs_gateway || !has_servers(world) => None,
+        None if selects_the_gateway(world) => Some(world.now + REGISTRATION),
+        planned => planned.as_ref().map(|it| it.0).filter(|&time| time > world.now),
+    };
+    stops_at.inspect(|&time| plan.wake(time));
+    plan.status.gateway_stops_at = stops_at.map(Time);
     let settings =
         ServiceSettings { r#type: exposure::service_type(world, spec), ..spec.service.clone() };
     let repair =

@@ -10,6 +10,16 @@ pub const GATE_INCONCLUSIVE: &str = "GateInconclusive";
 pub const POD_CRASHING: &str = "PodCrashing";
 pub const POLICY_REFUSED: &str = "PolicyRefused";
 pub const WOULD_LOCK_OUT: &str = "WouldLockOut";
+/// Every reason for [`Health::Blocked`], which the conditions do not tell from progress.
+pub const BLOCKED: [&str; 7] = [
+    "FetchRetrying",
+    GATE_INCONCLUSIVE,
+    "PodCannotStart",
+    "PodEvicted",
+    "PodRefused",
+    "PodUnreachable",
+    "Unschedulable",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
@@ -37,6 +47,7 @@ impl State {
     }
 
     pub fn blocked(reason: &'static str, message: String) -> Self {
+        debug_assert!(BLOCKED.contains(&reason));
         Self { health: Health::Blocked, reason, message }
     }
 

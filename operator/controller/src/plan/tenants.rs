@@ -2,13 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
 use penstock_api::conditions::STALLED;
-use penstock_api::{InferenceServiceStatus, Promotion, Rename};
+use penstock_api::{InferenceServiceStatus, Pin, Promotion, Rename};
 
 use super::keys::{Keys, secret_in, tenants_in};
-use super::state::{State, WOULD_LOCK_OUT};
+use super::state::{BLOCKED, State, WOULD_LOCK_OUT};
 use super::text::excerpt;
 use crate::names::pod_hash_in;
+use crate::objects::is_admitted;
+use crate::revision::{Declared, check_of, is_current};
 use crate::world::World;
 
 type Names<'a> = BTreeSet<&'a str>;
@@ -26,7 +30,7 @@ pub fn keys_of<'a>(world: &'a World, active: &'a Promotion) -> Keys<'a> {
 }
 
 /// Brings the status's lists of tenants up to date with the spec and the pods.
-pub fn follow(world: &World, status: &mut InferenceServiceStatus) {
+pub fn follow(world: &World, spec: Option<&Declared>, status: &mut InferenceServiceStatus) {
     let Some(active) = world.status.promotions.first() else { return };
     let (declared, keys): (Names, _) = (tenants_in(&world.spec).collect(), keys_of(world, active));
     // While no pod can tell, the last answer stands.
@@ -42,7 +46,8 @@ pub fn follow(world: &World, status: &mut InferenceServiceStatus) {
         promotions().filter(|it| world.promoted().any(|revision| revision == it.revision));
     let served = &serving.flat_map(|it| tenants_in(&it.spec)).collect::<Names>() - &keyless;
     let were_removed = &borrowed(&world.status.removed_tenants) & &gone;
-    let waiting = rename(world, &(&(&gone & &served) - &were_removed), &just_added);
+    let waiting = rename(world, &(&(&gone & &served) - &were_removed), &just_added)
+        .filter(|it| !spec.is_some_and(|spec| download_found_keys(world, spec, it)));
     // Whoever is about to let anyone in has shut nobody out.
     let is_opening = declared.is_empty() && world.spec["allowAnonymous"] == true;
     let held = waiting.iter().flat_map(|it| &it.from).map(String::as_str).collect();
@@ -83,17 +88,33 @@ fn rename(world: &World, dropped: &Names, just_added: &Names) -> Option<Rename> 
     (!held.is_empty()).then(|| Rename { from: owned(held), to: owned(to), keyless })
 }
 
+/// Whether the download's Job has seen the new names' keys, where no pod can tell.
+fn download_found_keys(world: &World, declared: &Declared, rename: &Rename) -> bool {
+    let (status, keys) = (&world.status, Keys::of_spec(world));
+    let check = Some(check_of(declared, status));
+    let has_passed = |pin: &Pin| is_current(pin, declared) && pin.estimate.is_some() && pin.checked == check;
+    rename.to.iter().all(|name| keys.admit(name).is_none()) && status.pins.iter().any(has_passed)
+}
+
 fn is_stuck(world: &World) -> bool {
-    world.status.observed_generation == world.generation
-        && (world.status.conditions.iter())
-            .any(|it| it.type_ == STALLED && it.status == "True" && it.reason != WOULD_LOCK_OUT)
+    let waits = |it: &Condition| {
+        BLOCKED.contains(&&*it.reason)
+            || (it.type_ == STALLED && it.status == "True" && it.reason != WOULD_LOCK_OUT)
+    };
+    world.status.observed_generation == world.generation && world.status.conditions.iter().any(waits)
 }
 
 /// The spec's tenants who must have a key before it serves. At least one of all must too. `None` if
 /// there is nobody to lock out.
 pub fn needing_keys(world: &World, status: &InferenceServiceStatus) -> Option<Vec<String>> {
     secret_in(&world.spec)?;
-    let active = &world.status.promotions.first()?.spec;
+    let Some(Promotion { spec: active, .. }) = world.status.promotions.first() else {
+        // Pods that were adopted with no record say whom they serve.
+        let admitted = world.servers().filter(|pod| is_admitted(pod));
+        let told = admitted.filter_map(|pod| world.reports.get(&pod.name_any())).flat_map(|it| &it.tenants);
+        let served: Names = told.filter(|it| it.keys > 0).map(|it| &*it.name).collect();
+        return (!served.is_empty()).then(|| owned(&served & &tenants_in(&world.spec).collect()));
+    };
     let unserved = &borrowed(&status.tenants_without_keys) | &borrowed(&status.removed_tenants);
     let served = &tenants_in(active).collect::<Names>() - &unserved;
     let renamed = status.rename.iter().flat_map(|it| &it.to).map(String::as_str);

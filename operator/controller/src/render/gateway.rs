@@ -39,8 +39,9 @@ pub fn gateway(
             {"name": "admin", "containerPort": ADMIN_PORT, "protocol": "TCP"},
         ],
         "resources": settings.resources.as_ref().map_or(small, |it| json!(it)),
+        // The other port closes for a drain, through which its endpoint must stay serving.
         "readinessProbe":
-            {"httpGet": {"path": "/health", "port": PORT}, "periodSeconds": 1, "timeoutSeconds": 5},
+            {"httpGet": {"path": "/health", "port": ADMIN_PORT}, "periodSeconds": 1, "timeoutSeconds": 5},
         "livenessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 10, "timeoutSeconds": 5},
         "lifecycle": {"preStop": {"sleep": {"seconds": LINGER_SECONDS}}},
     });

@@ -90,10 +90,26 @@ pub fn server_settings(spec: &InferenceServiceSpec) -> PodSettings {
 pub fn job_settings(spec: &InferenceServiceSpec) -> PodSettings {
     let mut settings = server_settings(spec);
     settings.topology_spread_constraints = None;
+    // The servers' rule would keep a pod with their labels off each node that has one of them.
+    let repelled = repelled_labels(settings.affinity.as_ref());
+    settings.labels.retain(|key, _| !repelled.contains(key));
     settings.affinity = settings
         .affinity
         .map(|it| Affinity { node_affinity: it.node_affinity, ..Affinity::default() });
     settings
+}
+
+fn repelled_labels(affinity: Option<&Affinity>) -> Vec<String> {
+    let rules = affinity.and_then(|it| it.pod_anti_affinity.as_ref());
+    let terms = rules.iter().flat_map(|it| &it.required_during_scheduling_ignored_during_execution);
+    let mut keys = Vec::new();
+    for selector in terms.flatten().filter_map(|term| term.label_selector.as_ref()) {
+        keys.extend(selector.match_labels.iter().flatten().map(|(key, _)| key.clone()));
+        let expressions = selector.match_expressions.iter().flatten();
+        let demanding = expressions.filter(|it| matches!(&*it.operator, "In" | "Exists"));
+        keys.extend(demanding.map(|it| it.key.clone()));
+    }
+    keys
 }
 
 /// Whoever may read the pod may read its tenants' series. Gives the path of the file with the key.

@@ -38,7 +38,11 @@ pub fn server_pod(
     ];
     let args = args(owner, revision, defaults.listen, &mut volumes);
     let gates_itself = revision.estimate.is_some();
-    let ready = if gates_itself { format!("/health?{SERVING_QUERY}") } else { "/health".into() };
+    let ready = if gates_itself {
+        json!({"path": format!("/health?{SERVING_QUERY}"), "port": ADMIN_PORT})
+    } else {
+        json!({"path": "/health", "port": PORT})
+    };
     let container = json!({
         "name": labels::SERVER,
         "image": revision.image,
@@ -55,8 +59,7 @@ pub fn server_pod(
             "periodSeconds": 1,
             "failureThreshold": spec.server.startup_seconds.unwrap_or(STARTUP_SECONDS),
         },
-        "readinessProbe":
-            {"httpGet": {"path": ready, "port": PORT}, "periodSeconds": 1, "timeoutSeconds": 5},
+        "readinessProbe": {"httpGet": ready, "periodSeconds": 1, "timeoutSeconds": 5},
         // The kernel answers this one, so neither load nor loading can fail it.
         "livenessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 10, "timeoutSeconds": 5},
         "lifecycle": {"preStop": {"sleep": {"seconds": LINGER_SECONDS}}},

@@ -110,6 +110,44 @@ fn a_removed_tenant_is_refused_at_once_whatever_else_is_stuck() {
 }
 
 #[test]
+fn a_removal_does_not_wait_for_a_node_on_which_to_see_a_new_tenants_key() {
+    for (image, has_key_at_first) in [("penstock:1", true), ("penstock:1", false), (OLD_IMAGE, true)] {
+        let (mut sim, _) = Sim::settled_on(image, &tenants("a b"));
+        sim.room = 1;
+        sim.keyless.extend((!has_key_at_first).then_some("c"));
+        sim.edit(&tenants("c b"));
+        sim.edit(&json!({"apiKeysSecret": "others"}));
+        sim.settle();
+        assert_eq!(served(&sim), if has_key_at_first { "b" } else { "a b" });
+        sim.keyless.clear();
+        sim.wait();
+        sim.settle();
+        assert_eq!((sim.state().1, &*served(&sim)), ("Unschedulable", "b"), "{image}");
+    }
+}
+
+#[test]
+fn a_mistyped_secret_does_not_replace_pods_that_were_adopted_with_no_record() {
+    let (mut sim, _) = Sim::settled_on(OLD_IMAGE, &tenants("a b"));
+    sim.world.config_maps.clear();
+    sim.restore_from_backup(None);
+    sim.defaults.image = "penstock:2".into();
+    sim.edit(&json!({"apiKeysSecret": NO_SECRET}));
+    sim.settle();
+    assert_eq!((sim.state(), &*served(&sim)), (LOCKED_OUT, "a b"));
+}
+
+#[test]
+fn a_limit_that_goes_is_an_event() {
+    let limited = |limits| json!({"apiKeysSecret": "keys", "tenants": [{"name": "a", "limits": limits}]});
+    let (mut sim, _) = Sim::settled(&limited(json!({"maxTokens": 9, "tokensPerMinute": 9})));
+    sim.edit(&limited(json!({"maxTokens": 10})));
+    sim.settle();
+    let notes = sim.events.iter().filter(|it| it.reason == "LimitsRemoved").map(|it| &it.note);
+    assert_eq!(Vec::from_iter(notes), ["These limits no longer hold: tokensPerMinute of a."]);
+}
+
+#[test]
 fn only_a_keyless_tenant_of_the_same_edit_holds_a_removal_back() {
     for edits in [&["b c"][..], &["a b A", "b A"], &["b", "b A"]] {
         for mut sim in services() {

@@ -59,3 +59,14 @@ fn a_new_gateway_shares_the_service_before_it_takes_it() {
     sim.reconcile();
     assert!(selects_the_gateway(&sim.world));
 }
+
+#[test]
+fn a_gateway_that_is_dropped_shares_the_service_before_it_stops() {
+    let (mut sim, _) = Sim::settled(&json!({"gateway": {}}));
+    sim.edit(&json!({"gateway": null}));
+    sim.settle();
+    assert!(sim.world.gateways().any(is_selected) && !selects_the_gateway(&sim.world));
+    assert_eq!(sim.wait(), Some(30));
+    sim.settle();
+    assert_eq!(sim.world.gateways().count(), 0);
+}

@@ -55,6 +55,19 @@ fn every_kind_of_pod_takes_its_placement_and_metadata() {
 }
 
 #[test]
+fn a_job_lacks_the_labels_by_which_servers_keep_apart() {
+    let by_expression = json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]});
+    for selector in [json!({"matchLabels": {"app": "chat"}}), by_expression] {
+        let term = json!({"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"});
+        let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        let pod = json!({"labels": {"app": "chat", "team": "a"}, "affinity": apart});
+        let [fetch, server, gate, _] = pods(Sim::new(&json!({"pod": pod})));
+        let has = |label| [&fetch, &server, &gate].map(|it| it["metadata"]["labels"][label].is_string());
+        assert_eq!((has("app"), has("team")), ([false, true, false], [true; 3]));
+    }
+}
+
+#[test]
 fn every_pod_requests_storage_and_lets_its_node_go() {
     for pod in pods(Sim::new(&json!({}))) {
         assert!(
@@ -171,6 +184,8 @@ fn turning_autoscaling_off_keeps_the_pods_until_a_count_is_chosen() {
         sim.world.replicas = 3;
         sim.settle();
         sim.edit(&json!({"autoscaling": null}));
+        sim.settle();
+        sim.restore_from_backup(None);
         sim.settle();
         assert_eq!((sim.traffic().len(), sim.world.holds("ReplicasHeld")), (3, true));
         sim.edit(&json!({"replicas": count}));

@@ -111,8 +111,7 @@ impl Policies {
                     policies.complain(&format!("{}: {cause}", path.display()));
                     Pushed::default()
                 });
-                let follow = |file: &PathBuf| PromotedFile::follow(file, pushed.active.is_some());
-                let promoted = config.promoted_policy.as_ref().map(follow);
+                let promoted = config.promoted_policy.as_deref().map(PromotedFile::new);
                 policies.state = Some(Mutex::new(Store { path: path.clone(), pushed, promoted }));
                 policies.follow_promoted();
             }
@@ -137,18 +136,17 @@ impl Policies {
     }
 
     /// Replaces both policies or neither. It blocks while grammars compile.
-    pub fn push(&self, pushed: Pushed) -> Result<(), ApiError> {
+    pub fn push(&self, mut pushed: Pushed) -> Result<(), ApiError> {
         let store = self.state.as_ref().ok_or_else(|| {
             ApiError::Conflict("This server takes no policies; start it with --policy-state".into())
         })?;
         let store = &mut *store.lock().unwrap_or_else(PoisonError::into_inner);
-        let id = |pushed: &Pushed| pushed.active.as_ref().map(|entry| entry.id.clone());
-        let replaced = id(&store.pushed).filter(|before| Some(before) != id(&pushed).as_ref());
-        self.take(pushed, store)?;
-        if let Some((file, id)) = store.promoted.as_mut().zip(replaced) {
-            file.note_replaced(&id);
+        if store.promoted.is_some() {
+            let before = store.pushed.active.iter().map(|entry| entry.id.clone());
+            let is_replaced = |id: &String| pushed.active.as_ref().is_none_or(|it| it.id != *id);
+            pushed.replaced = before.filter(is_replaced).chain(store.pushed.replaced.clone()).collect();
         }
-        Ok(())
+        self.take(pushed, store)
     }
 
     fn take(&self, pushed: Pushed, store: &mut Store) -> Result<(), ApiError> {
@@ -180,16 +178,22 @@ impl Policies {
     fn follow_promoted(&self) {
         let Some(store) = &self.state else { return };
         let store = &mut *store.lock().unwrap_or_else(PoisonError::into_inner);
-        let active = store.pushed.active.as_ref().map(|entry| &*entry.id);
-        match store.promoted.as_mut().and_then(|file| file.change(active)) {
-            Some(Ok(entry)) => {
-                let candidate = store.pushed.candidate.clone().filter(|it| it.id != entry.id);
-                if let Err(cause) = self.take(Pushed { active: Some(entry), candidate }, store) {
-                    error!("--promoted-policy: {cause}");
-                }
-            }
-            Some(Err(PolicyRefusal(cause))) => self.complain(&cause),
-            None => {}
+        let entry = match store.promoted.as_mut().and_then(PromotedFile::change) {
+            Some(Ok(entry)) => entry,
+            Some(Err(PolicyRefusal(cause))) => return self.complain(&cause),
+            None => return,
+        };
+        let mut next = store.pushed.clone();
+        if next.active.as_ref().is_some_and(|it| it.id == entry.id) {
+            next.replaced.clear();
+        } else if next.replaced.contains(&entry.id) {
+            return;
+        } else {
+            next.candidate.take_if(|it| it.id == entry.id);
+            next.active = Some(entry);
+        }
+        if let Err(cause) = self.take(next, store) {
+            error!("--promoted-policy: {cause}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! Pushed policies, as they are sent and as they are stored.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
@@ -20,6 +21,10 @@ pub struct Pushed {
     pub(super) active: Option<Entry>,
     #[serde(deserialize_with = "Option::deserialize")]
     pub(super) candidate: Option<Entry>,
+    /// The ids that pushes have replaced since the promoted file last caught up. A mount lags, and
+    /// must not bring one back. They are stored, and never sent.
+    #[serde(skip)]
+    pub(super) replaced: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,12 +70,14 @@ impl Pushed {
                 format!("it has version {version}, and this server reads version {VERSION}");
             return Err(PolicyRefusal(cause));
         }
-        Self::deserialize(&stored["policies"]).map_err(|cause| refuse(&cause))
+        let replaced = BTreeSet::deserialize(&stored["replaced"]).unwrap_or_default();
+        let policies = Self::deserialize(&stored["policies"]).map_err(|cause| refuse(&cause))?;
+        Ok(Self { replaced, ..policies })
     }
 
     /// Replaces the file all at once, unless it says this already.
     pub(super) fn store(&self, path: &Path) -> io::Result<()> {
-        let text = json!({"version": VERSION, "policies": self}).to_string();
+        let text = json!({"version": VERSION, "policies": self, "replaced": self.replaced}).to_string();
         if std::fs::read(path).is_ok_and(|stored| stored == text.as_bytes()) {
             return Ok(());
         }

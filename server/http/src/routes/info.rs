@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::response::{IntoResponse, Response};
-use penstock_engine::{Pooling, RequestError};
+use penstock_engine::Pooling;
 use penstock_model::VocabularyKind;
 use serde_json::json;
 
@@ -19,10 +19,8 @@ use crate::service::BUILD;
 type Loaded = Extension<Arc<Context>>;
 
 pub async fn health(Extension(context): Loaded) -> Result<Response, ApiError> {
-    match context.engine.stats().failure {
-        Some(cause) => Err(ApiError::Busy(RequestError::Stopped(cause).to_string())),
-        None => Ok(json_response(&json!({"status": "ok"}))),
-    }
+    context.require_engine()?;
+    Ok(json_response(&json!({"status": "ok"})))
 }
 
 pub async fn metrics(Extension(context): Loaded) -> Result<Response, ApiError> {

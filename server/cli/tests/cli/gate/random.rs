@@ -113,7 +113,7 @@ fn random_policy(random: &mut Rng) -> Value {
         let limit = random.bool().then(|| pick(random, &json!([6, 30, 60, 1000])));
         json!({
             "name": name, "sampling": sampling, "locked": locked, "reversePrompts": stops,
-            "limits": {"maxTokens": limit},
+            "limits": limit.map(|most| json!({"maxTokens": most})),
         })
     });
     let mut sampling = random_sampling(random);

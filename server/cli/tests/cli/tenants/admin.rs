@@ -168,6 +168,7 @@ fn the_admin_port_answers_while_the_model_loads_and_while_the_server_drains() {
     site.server.signal("TERM");
     assert!(holds_soon(|| TcpStream::connect(&site.server.address).is_err()));
     assert_eq!(site.get("admin", "/admin/status").json()["running"], 1);
+    assert_eq!(Server::send_to(&site.admin, "GET /health?serving", &[], "").status, 200);
     drop(stream);
     assert!(site.server.child.wait().unwrap().success());
 }

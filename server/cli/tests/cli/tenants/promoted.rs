@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Files, Site};
-use crate::support::holds_soon;
+use crate::support::{Server, holds_soon};
 
 const FLAGS: &[&str] =
     &["--policy-state", "state", "--api-keys-dir", "keys", "--promoted-policy", "promoted"];
@@ -21,7 +21,8 @@ fn push(site: &Site, active: &Value, candidate: &Value) {
 #[test]
 fn a_server_is_ready_for_callers_only_under_an_active_policy_which_a_file_can_give() {
     let site = Files::roomy().serve(FLAGS);
-    let health = || ["/health", "/health?serving"].map(|path| site.server.get(path).status);
+    let readiness = || Server::send_to(&site.admin, "GET /health?serving", &[], "").status;
+    let health = || [site.server.get("/health").status, readiness()];
     assert_eq!(health(), [503, 503]);
     push(&site, &Value::Null, &entry("a"));
     assert_eq!(health(), [200, 503]);
@@ -55,4 +56,10 @@ fn a_file_that_lags_behind_a_push_never_brings_a_removed_tenant_back() {
     site.files.write("promoted", "{");
     assert!(holds_soon(|| site.metric("penstock_policy_reload_failures_total") == 1.0));
     assert_eq!(["a", "b"].map(|who| site.get(who, "/props").status), [401, 200]);
+
+    // A file that has moved on while the server was down is no lag.
+    drop(site.server);
+    site.files.write("promoted", &entry("c").to_string());
+    let site = site.files.serve(FLAGS);
+    assert_eq!(["b", "c"].map(|who| site.get(who, "/props").status), [401, 200]);
 }
