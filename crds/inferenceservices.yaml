@@ -2832,6 +2832,11 @@ spec:
                 - revision
                 - verdict
                 type: object
+              gatewayStopsAt:
+                description: When a gateway that is no longer needed stops. Until then, load balancers register the servers.
+                format: date-time
+                nullable: true
+                type: string
               handledRerun:
                 description: The value of the annotation penstock.dev/rerun-gate that was last acted on.
                 nullable: true

@@ -75,6 +75,7 @@ impl Slices {
                 "apiVersion": "discovery.k8s.io/v1",
                 "kind": "EndpointSlice",
                 "metadata": {
+                    "name": service.name_any(),
                     "labels": {"kubernetes.io/service-name": service.name_any()},
                     "ownerReferences": service.controller_owner_ref(&()).as_slice(),
                 },

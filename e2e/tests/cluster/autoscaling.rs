@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
+use penstock_e2e::demo::condition;
 use penstock_e2e::{Endpoint, repository};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{eventually, merged};
 use crate::platform::pool_members;
@@ -117,6 +118,8 @@ fn a_slow_canary_is_rolled_back_and_a_good_one_is_promoted_beside_prefill_pods()
     chat.declare(&merged(second.clone(), &hasty));
     chat.reaches("CanaryStep");
     assert_eq!(pods(&space, "server").len(), 2);
+    let is_ready = |pod: &Value| condition(pod, "Ready")["status"] == "True";
+    eventually("the canary is ready", || pods(&space, "server").iter().all(is_ready).then_some(()));
     assert_eq!(pool_members(&space), [promoted[0]["metadata"]["name"].clone()]);
     under_load(chat.endpoint(), 1, || {
         let failed = chat.reaches("CanaryFailed");

@@ -31,7 +31,7 @@ fn deleted_children_return_and_what_others_add_stays() {
     eventually("the budget is back", || space.names("poddisruptionbudgets").pop());
     space.wait_for("pdb/chat-penstock", "covers it", |it| it["status"]["currentHealthy"] == 1);
     assert_eq!(service.reaches("Serving")["status"]["gate"], gate);
-    complete(service.endpoint(), &json!({})).unwrap();
+    eventually("the new Service leads to it", || complete(service.endpoint(), &json!({})).ok());
 
     space.kubectl(&["label", "deployments,services", "--all", "team=search"]);
     space.kubectl(&["scale", "deployments", "--all", "--replicas=0"]);

@@ -74,6 +74,9 @@ fn nothing_is_opened_or_unlimited_by_accident_and_strangers_learn_no_tenant() {
     let endpoint = chat.endpoint();
     streaming_throughout(endpoint.with_key("key-a"), || {
         refuses_a_blank();
+        let patch = format!("--patch={}", json!({"spec": limited(json!(null))}));
+        let error = space.try_kubectl(&["patch", "psvc/chat", "--type=merge", &patch], "");
+        assert!(error.as_ref().is_err_and(|it| it.contains("blank")), "{error:?}");
         refuses(&[], json!({}), "spec.allowAnonymous");
     });
 
@@ -115,9 +118,10 @@ fn nothing_is_opened_or_unlimited_by_accident_and_strangers_learn_no_tenant() {
     let idle = merged(exposed, &json!({"replicas": 0}));
     let other = Service::create(&space, "other", &idle);
     other.reaches("AnonymousNotAllowed");
+    space.kubectl(&["wait", "--for=create", "service/other", "--timeout=2m"]);
     assert_eq!(space.get("service/other")["spec"]["type"], "ClusterIP");
     other.declare(&merged(idle, &json!({"allowAnonymous": true})));
     assert!(condition(&other.reaches("ScaledToZero"), "OpenToAnyone").is_null());
-    assert_eq!(space.get("service/other")["spec"]["type"], "NodePort");
+    space.wait_for("service/other", "is exposed", |it| it["spec"]["type"] == "NodePort");
     space.kubectl(&["delete", "psvc", "--all"]);
 }

@@ -1,7 +1,7 @@
 //! What the chart's monitors and network policies select among real pods. The API server does the
 //! matching; no Prometheus Operator or network plugin runs here.
 
-use penstock_e2e::demo::OPERATOR_NAMESPACE;
+use penstock_e2e::demo::{OPERATOR_NAMESPACE, condition};
 use serde_json::{Value, json};
 
 use super::{autoscaler_sample, items, rendered, text};
@@ -25,11 +25,12 @@ fn selected(space: &Namespace, namespace: &str, selector: &Value) -> Vec<Value> 
     items(&serde_json::from_str::<Value>(&pods).unwrap()["items"]).to_vec()
 }
 
-/// The names of the pods in the sample `InferencePool`.
+/// The names of the pods that the sample `InferencePool` uses, which are its ready ones.
 pub fn pool_members(space: &Namespace) -> Vec<Value> {
     let pool = autoscaler_sample("inference-pool.yaml");
     let pods = selected(space, space.name, &pool["spec"]["selector"]);
-    pods.iter().map(|pod| pod["metadata"]["name"].clone()).collect()
+    let ready = pods.iter().filter(|pod| condition(pod, "Ready")["status"] == "True");
+    ready.map(|pod| pod["metadata"]["name"].clone()).collect()
 }
 
 fn role(pod: &Value) -> &str {

@@ -79,6 +79,8 @@ helm() {
   local words=("${@:2}")
   if [[ $1 =~ ^(install|upgrade)$ && $2 == penstock ]]; then
     "$TOOLS/helm" template "${words[@]/--reuse-values/--wait}"
+  elif [[ $1 == template ]]; then
+    "$TOOLS/helm" "$@"
   else
     "$TOOLS/helm" "$@" --help
   fi
