@@ -50,6 +50,9 @@ fn the_service_moves_to_a_gateway_only_once_one_is_ready_and_back_before_it_goes
         (false, 1)
     );
     sim.settle();
+    assert_eq!(sim.world.auxiliary_deployments.len(), 1, "the servers are being registered");
+    sim.wait();
+    sim.settle();
     assert_eq!(sim.world.auxiliary_deployments.len(), 0);
 }
 
@@ -72,6 +75,8 @@ fn quotas_keep_their_gateway_until_a_spec_without_them_has_passed() {
     assert_eq!((sim.state().1, selects_the_gateway(&sim.world)), ("GateFailed", true));
     assert!(sim.assignment().policy.as_ref().unwrap().contains("tokensPerMinute: 9"));
     sim.edit(&json!({"reversePrompts": null}));
+    sim.settle();
+    sim.wait();
     sim.settle();
     assert_eq!((sim.state().1, sim.world.auxiliary_deployments.len()), ("Serving", 0));
 }
