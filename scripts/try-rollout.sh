@@ -20,7 +20,9 @@ field() {
 
 helm install penstock charts/penstock --namespace penstock --create-namespace --wait
 kubectl label namespace default pod-security.kubernetes.io/enforce=restricted
-kubectl apply --filename config/samples/cpu.yaml
+# Two revisions and the control plane must fit on a node of four cores.
+kubectl patch --local --filename config/samples/cpu.yaml --type=merge --output=json \
+  --patch '{"spec": {"pod": {"resources": {"requests": {"cpu": "1"}}}}}' | kubectl apply --filename -
 kubectl wait psvc chat --for=condition=Ready --timeout=15m
 url=$(kubectl get service chat --output='jsonpath=http://{.spec.clusterIP}:{.spec.ports[0].port}')
 # A proxy learns of a ready pod a moment after the operator does.
