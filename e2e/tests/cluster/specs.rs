@@ -9,11 +9,19 @@ use serde_json::{Value, json};
 use crate::harness::built;
 use crate::service::{operated_namespace, resource};
 
+/// Each spec must be refused by the name of its field.
+fn assert_refused(namespace: &'static str, cases: &[(Value, &str)]) {
+    let space = operated_namespace(namespace);
+    for (spec, field) in cases {
+        let answer = space.try_apply(&resource("bad", spec));
+        assert!(answer.as_ref().is_err_and(|error| error.contains(field)), "{spec}: {answer:?}");
+    }
+    assert_eq!(space.names("psvc"), [""; 0]);
+}
+
 #[test]
 fn a_bad_spec_is_refused_at_apply_by_the_name_of_its_field() {
-    let space = operated_namespace("bad-specs");
     let tenants = |list: Value| json!({"apiKeysSecret": "keys", "tenants": list});
-    let canary = json!({"steps": [{"percent": 10, "seconds": 1}]});
     let cases = [
         (json!({"model": {"uri": null}}), "spec.model.uri"),
         (json!({"model": {"uri": "gs://bucket/model"}}), "spec.model.uri"),
@@ -81,6 +89,14 @@ fn a_bad_spec_is_refused_at_apply_by_the_name_of_its_field() {
             json!({"model": {"uri": "s3://a/b", "region": "a"}, "pod": {"env": [{"name": "AWS_REGION"}]}}),
             "spec.pod.env",
         ),
+    ];
+    assert_refused("bad-specs", &cases);
+}
+
+#[test]
+fn bad_sizes_pods_and_rollouts_are_refused_at_apply() {
+    let canary = json!({"steps": [{"percent": 10, "seconds": 1}]});
+    let cases = [
         (json!({"server": {"slots": 8, "args": ["-np", "2"]}}), "spec.server.slots"),
         (
             json!({"server": {"slots": 8}, "pod": {"env": [{"name": "LLAMA_ARG_N_PARALLEL"}]}}),
@@ -109,11 +125,7 @@ fn a_bad_spec_is_refused_at_apply_by_the_name_of_its_field() {
         (json!({"rollout": {"deadline": "0m"}}), "spec.rollout.deadline"),
         (json!({"rollout": {"deadline": "soon"}}), "spec.rollout.deadline"),
     ];
-    for (spec, field) in cases {
-        let answer = space.try_apply(&resource("bad", &spec));
-        assert!(answer.as_ref().is_err_and(|error| error.contains(field)), "{spec}: {answer:?}");
-    }
-    assert_eq!(space.names("psvc"), [""; 0]);
+    assert_refused("bad-pods", &cases);
 }
 
 #[test]

@@ -119,7 +119,8 @@ impl Service {
     /// Fails once the engine has stopped.
     pub(crate) fn require_engine(&self) -> Result<(), ApiError> {
         let failure = self.engine.stats().failure;
-        failure.map_or(Ok(()), |cause| Err(ApiError::Busy(RequestError::Stopped(cause).to_string())))
+        failure
+            .map_or(Ok(()), |cause| Err(ApiError::Busy(RequestError::Stopped(cause).to_string())))
     }
 
     pub fn new(

@@ -125,7 +125,8 @@ fn removed_limits(old: &InferenceServiceStatus, new: &InferenceServiceStatus) ->
     let mut removed = Vec::new();
     for tenant in new.promotions.first()?.spec["tenants"].as_array()? {
         let name = tenant["name"].as_str()?;
-        let had = before.iter().find(|it| it["name"] == name).and_then(|it| it["limits"].as_object());
+        let had =
+            before.iter().find(|it| it["name"] == name).and_then(|it| it["limits"].as_object());
         let gone = had.into_iter().flatten().filter(|(limit, _)| tenant["limits"][limit].is_null());
         removed.extend(gone.map(|(limit, _)| format!("{limit} of {name}")));
     }

@@ -92,7 +92,8 @@ fn rename(world: &World, dropped: &Names, just_added: &Names) -> Option<Rename> 
 fn download_found_keys(world: &World, declared: &Declared, rename: &Rename) -> bool {
     let (status, keys) = (&world.status, Keys::of_spec(world));
     let check = Some(check_of(declared, status));
-    let has_passed = |pin: &Pin| is_current(pin, declared) && pin.estimate.is_some() && pin.checked == check;
+    let has_passed =
+        |pin: &Pin| is_current(pin, declared) && pin.estimate.is_some() && pin.checked == check;
     rename.to.iter().all(|name| keys.admit(name).is_none()) && status.pins.iter().any(has_passed)
 }
 
@@ -101,7 +102,8 @@ fn is_stuck(world: &World) -> bool {
         BLOCKED.contains(&&*it.reason)
             || (it.type_ == STALLED && it.status == "True" && it.reason != WOULD_LOCK_OUT)
     };
-    world.status.observed_generation == world.generation && world.status.conditions.iter().any(waits)
+    world.status.observed_generation == world.generation
+        && world.status.conditions.iter().any(waits)
 }
 
 /// The spec's tenants who must have a key before it serves. At least one of all must too. `None` if
@@ -111,7 +113,9 @@ pub fn needing_keys(world: &World, status: &InferenceServiceStatus) -> Option<Ve
     let Some(Promotion { spec: active, .. }) = world.status.promotions.first() else {
         // Pods that were adopted with no record say whom they serve.
         let admitted = world.servers().filter(|pod| is_admitted(pod));
-        let told = admitted.filter_map(|pod| world.reports.get(&pod.name_any())).flat_map(|it| &it.tenants);
+        let told = admitted
+            .filter_map(|pod| world.reports.get(&pod.name_any()))
+            .flat_map(|it| &it.tenants);
         let served: Names = told.filter(|it| it.keys > 0).map(|it| &*it.name).collect();
         return (!served.is_empty()).then(|| owned(&served & &tenants_in(&world.spec).collect()));
     };

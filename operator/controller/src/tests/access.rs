@@ -111,7 +111,9 @@ fn a_removed_tenant_is_refused_at_once_whatever_else_is_stuck() {
 
 #[test]
 fn a_removal_does_not_wait_for_a_node_on_which_to_see_a_new_tenants_key() {
-    for (image, has_key_at_first) in [("penstock:1", true), ("penstock:1", false), (OLD_IMAGE, true)] {
+    for (image, has_key_at_first) in
+        [("penstock:1", true), ("penstock:1", false), (OLD_IMAGE, true)]
+    {
         let (mut sim, _) = Sim::settled_on(image, &tenants("a b"));
         sim.room = 1;
         sim.keyless.extend((!has_key_at_first).then_some("c"));
@@ -139,7 +141,8 @@ fn a_mistyped_secret_does_not_replace_pods_that_were_adopted_with_no_record() {
 
 #[test]
 fn a_limit_that_goes_is_an_event() {
-    let limited = |limits| json!({"apiKeysSecret": "keys", "tenants": [{"name": "a", "limits": limits}]});
+    let limited =
+        |limits| json!({"apiKeysSecret": "keys", "tenants": [{"name": "a", "limits": limits}]});
     let (mut sim, _) = Sim::settled(&limited(json!({"maxTokens": 9, "tokensPerMinute": 9})));
     sim.edit(&limited(json!({"maxTokens": 10})));
     sim.settle();

@@ -59,10 +59,12 @@ fn a_job_lacks_the_labels_by_which_servers_keep_apart() {
     let by_expression = json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]});
     for selector in [json!({"matchLabels": {"app": "chat"}}), by_expression] {
         let term = json!({"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"});
-        let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        let apart =
+            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
         let pod = json!({"labels": {"app": "chat", "team": "a"}, "affinity": apart});
         let [fetch, server, gate, _] = pods(Sim::new(&json!({"pod": pod})));
-        let has = |label| [&fetch, &server, &gate].map(|it| it["metadata"]["labels"][label].is_string());
+        let has =
+            |label| [&fetch, &server, &gate].map(|it| it["metadata"]["labels"][label].is_string());
         assert_eq!((has("app"), has("team")), ([false, true, false], [true; 3]));
     }
 }

@@ -144,7 +144,8 @@ impl Policies {
         if store.promoted.is_some() {
             let before = store.pushed.active.iter().map(|entry| entry.id.clone());
             let is_replaced = |id: &String| pushed.active.as_ref().is_none_or(|it| it.id != *id);
-            pushed.replaced = before.filter(is_replaced).chain(store.pushed.replaced.clone()).collect();
+            pushed.replaced =
+                before.filter(is_replaced).chain(store.pushed.replaced.clone()).collect();
         }
         self.take(pushed, store)
     }

@@ -77,7 +77,8 @@ impl Pushed {
 
     /// Replaces the file all at once, unless it says this already.
     pub(super) fn store(&self, path: &Path) -> io::Result<()> {
-        let text = json!({"version": VERSION, "policies": self, "replaced": self.replaced}).to_string();
+        let text =
+            json!({"version": VERSION, "policies": self, "replaced": self.replaced}).to_string();
         if std::fs::read(path).is_ok_and(|stored| stored == text.as_bytes()) {
             return Ok(());
         }
