@@ -6,8 +6,8 @@
 use kube::ResourceExt;
 use penstock_api::InferenceServiceStatus;
 
-use super::drift;
 use super::output::{Action, Event, Plan, is_managed};
+use super::{drift, pods};
 use crate::names::whole_policy_id;
 use crate::objects::{is_admitted, named, pod_hash_of, recorded_policy};
 use crate::render::{self, Kind};
@@ -23,6 +23,7 @@ pub fn recover(world: &World) -> Option<Plan> {
         Some(checkpoint) => {
             copy(&checkpoint, &mut status);
             status.desired_replicas = checkpoint.desired_replicas;
+            status.retiring_revisions.retain(|it| pods::still_retires(world, it));
         }
         None => status.retiring_revisions.push(unknown_revision(world)?),
     }

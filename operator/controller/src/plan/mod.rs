@@ -56,7 +56,7 @@ pub fn plan(world: &World, defaults: &Defaults) -> Plan {
     plan.status.canary = None;
     tenants::follow(world, declared, &mut plan.status);
     let traffic = pods::Traffic::new(world, declared);
-    plan.status.retiring_revisions.retain(|revision| traffic.keeps(revision));
+    plan.status.retiring_revisions.retain(|revision| pods::still_retires(world, revision));
     let service_is_current = declared.is_some_and(|declared| {
         service::arrange(world, declared, gateway::needed(world, declared).is_some(), &mut plan)
     });

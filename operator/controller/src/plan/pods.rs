@@ -60,12 +60,6 @@ impl<'a> Traffic<'a> {
         Self { world, replaces, may_stop_last, lingering }
     }
 
-    /// A revision retires until it has no pod that serves or could.
-    pub fn keeps(&self, retiring: &str) -> bool {
-        let (world, pod_hash) = (self.world, pod_hash_in(retiring));
-        world.replicas_of(pod_hash) > 0 || world.servers_of(pod_hash).any(is_selected)
-    }
-
     fn lingering_of(&self, pod_hash: &str) -> usize {
         let pods = self.world.servers_of(pod_hash);
         pods.filter(|pod| self.lingering.contains(&pod.name_any())).count()
@@ -166,6 +160,12 @@ impl<'a> Traffic<'a> {
         let left = world.replicas.saturating_sub(self.lingering.len());
         if yields_one { left.saturating_sub(1) } else { left.max(world.replicas.min(1)) }
     }
+}
+
+/// A revision retires until it has no pod that serves or could.
+pub fn still_retires(world: &World, revision: &str) -> bool {
+    let pod_hash = pod_hash_in(revision);
+    world.replicas_of(pod_hash) > 0 || world.servers_of(pod_hash).any(is_selected)
 }
 
 /// Whether the policy of a time when these pods were promoted is still there, for a new one to serve.

@@ -45,6 +45,19 @@ fn an_old_backup_is_rolled_back_to_while_what_runs_serves() {
 }
 
 #[test]
+fn a_restore_does_not_bring_back_a_revision_that_has_drained() {
+    let (mut sim, old) = Sim::serving(1);
+    sim.use_model("hf://owner/other");
+    sim.run_until(|sim| sim.replicas_of(&old) == Some(0));
+    while sim.run_cluster() {}
+    assert_eq!(sim.world.status.retiring_revisions, [old]);
+    sim.restore_from_backup(None);
+    sim.reconcile();
+    let status = &sim.world.status;
+    assert!(status.active_revision.is_some() && status.retiring_revisions.is_empty());
+}
+
+#[test]
 fn pods_of_which_nothing_is_on_record_serve_until_a_revision_has_passed() {
     for (default, word) in [(OLD_IMAGE, None), ("penstock:2", None), ("penstock:2", Some([WRONG]))]
     {

@@ -108,7 +108,9 @@ impl Sim {
         let now = self.openness();
         assert!(
             now <= Some(most) || self.world.spec["allowAnonymous"] == true,
-            "from {before:?} to {now:?}"
+            "from {before:?} to {now:?} under {} and {}",
+            self.world.spec,
+            json!(self.world.status)
         );
     }
 }
