@@ -109,9 +109,10 @@ impl World {
         self.servers().filter(move |pod| pod_hash_of(*pod) == pod_hash)
     }
 
-    /// How many pods of a Deployment take requests, under whichever policy.
+    /// How many pods of a Deployment take requests, under whichever policy, and are to stay.
     pub fn capacity_of(&self, pod_hash: &str) -> usize {
-        self.servers_of(pod_hash).filter(|pod| is_admitted(pod) && is_ready(pod)).count()
+        let serving = self.servers_of(pod_hash).filter(|pod| is_admitted(pod) && is_ready(pod));
+        serving.count().min(self.replicas_of(pod_hash))
     }
 
     pub fn deployment_of(&self, pod_hash: &str) -> Option<&Deployment> {

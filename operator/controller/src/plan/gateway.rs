@@ -73,9 +73,13 @@ pub fn arrange(
         ..standing
     };
     let secret = serving.and_then(|it| it.spec.api_keys_secret.as_deref());
+    // With no record of the servers that run, the spec's Secret may be a typo.
+    let is_unproven = active.is_none()
+        && world.servers().any(|pod| is_admitted(pod) && tenant_keys_of(pod) != secret);
     for pod in world.gateways() {
         // A gateway that is about to be replaced for other keys leaves keys to the servers.
-        let policy = assignment.policy.clone().filter(|_| tenant_keys_of(pod) == secret);
+        let has_the_keys = tenant_keys_of(pod) == secret && !is_unproven;
+        let policy = assignment.policy.clone().filter(|_| has_the_keys);
         assign(world, pod, Assignment { policy, ..assignment.clone() }, plan);
     }
 

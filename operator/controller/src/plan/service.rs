@@ -49,7 +49,9 @@ pub fn arrange(world: &World, declared: &Declared, needs_gateway: bool, plan: &m
         ServiceSettings { r#type: exposure::service_type(world, spec), ..spec.service.clone() };
     let repair =
         drift::repair(render::service(owner, &settings, via_gateway), world.service.as_ref());
-    let is_current = repair.is_none() && via_gateway == needs_gateway && settings == spec.service;
+    // The type may wait for a revision with keys, and none is gated while nothing runs.
+    let has_its_type = settings == spec.service || world.is_dormant();
+    let is_current = repair.is_none() && via_gateway == needs_gateway && has_its_type;
     plan.actions.extend(repair);
     is_current
 }

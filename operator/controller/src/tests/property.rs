@@ -16,6 +16,8 @@ use crate::objects::is_admitted;
 use crate::revision::read_spec;
 
 const SEEDS: u64 = 60;
+/// Later ones whose histories have found a fault, for as long as the generator stays as it is.
+const TELLING_SEEDS: [u64; 4] = [376, 858, 930, 978];
 const STEPS: usize = 160;
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
@@ -162,7 +164,11 @@ fn run(seed: u64) -> Sim {
         sim.assert_only_admitted_revisions_serve();
     }
 
-    // The faults end, with no more room than the strategy needs.
+    // The faults end, with no more room than the strategy needs. The first reconcile after a
+    // restore finds the count of replicas that is held.
+    for _ in 0..2 {
+        sim.reconcile();
+    }
     let rollout = &sim.world.spec["rollout"];
     let is_frugal = rollout["strategy"] == "Replace"
         && (sim.world.replicas > 1 || rollout["allowDowntime"] == true)
@@ -215,6 +221,7 @@ fn expected(sim: &Sim) -> (&'static str, &'static str) {
         () if clock.canary_failed.is_some() => "CanaryFailed",
         // Which of several mistakes shows first depends on their order, and on the image.
         () if actual == "WouldLockOut" && some_lack_keys && !is_active => "WouldLockOut",
+        () if actual == "PolicyRefused" && some_lack_keys && has(UNRUNNABLE) => "PolicyRefused",
         () if fetch.rejected && (has(BAD_FLAG) || has(UNRUNNABLE)) => "CheckFailed",
         () if (is_wrong || some_lack_keys) && verdict == Some(Verdict::Failed) => "GateFailed",
         () if has(GATED_MODEL) && (!is_dormant || fetch.error.is_some()) => "FetchFailed",
@@ -270,7 +277,7 @@ fn any_history_settles_with_traffic_only_on_what_was_admitted() {
     let seeds = std::env::var("PLANNER_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
     let first = std::env::var("PLANNER_FROM").map_or(0, |seed| seed.parse().unwrap());
     let mut endings = BTreeSet::new();
-    for seed in first..first + seeds {
+    for seed in (first..first + seeds).chain(TELLING_SEEDS) {
         println!("seed {seed}");
         let mut sim = run(seed);
         assert_eq!(sim.state(), expected(&sim), "{:#?}", sim.world.status);
@@ -283,6 +290,12 @@ fn any_history_settles_with_traffic_only_on_what_was_admitted() {
         assert_removed_tenants_are_not_served(&sim);
         let status = &sim.world.status;
         let active = status.active_revision.as_deref();
+        // Pods that were adopted with no record serve until a revision passes.
+        if active.is_none() && !status.retiring_revisions.is_empty() {
+            assert_eq!(sim.state().0, "Stalled");
+            assert!(!sim.traffic().is_empty() && !sim.reconcile());
+            continue;
+        }
         assert_eq!(sim.traffic(), active.map_or(vec![], |it| vec![it; sim.world.replicas]));
         assert_eq!(sim.pod_names().len(), sim.traffic().len(), "a pod holds a GPU for nothing");
         if sim.state().1 == "Serving" {
