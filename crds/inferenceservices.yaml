@@ -3039,9 +3039,10 @@ spec:
                     items:
                       type: string
                     type: array
-                  keyless:
-                    description: One of those was seen to have no key.
-                    type: boolean
+                  keylessIn:
+                    description: The Secret in which one of those was seen to have no key.
+                    nullable: true
+                    type: string
                   to:
                     description: The tenants that were added. Once each has a key or is gone, the removals act.
                     items:

@@ -162,14 +162,15 @@ fn unobserved() -> i64 {
 
 /// What may be a mistyped change of a tenant's name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Rename {
     /// The tenants that were removed, and are still served.
     pub from: Vec<String>,
     /// The tenants that were added. Once each has a key or is gone, the removals act.
     pub to: Vec<String>,
-    /// One of those was seen to have no key.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub keyless: bool,
+    /// The Secret in which one of those was seen to have no key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyless_in: Option<String>,
 }
 
 /// One run of the gate.

@@ -63,8 +63,11 @@ fn rename(world: &World, dropped: &Names, just_added: &Names) -> Option<Rename> 
     let keys = Keys::of_spec(world);
     let (declared, earlier): (Names, _) =
         (tenants_in(&world.spec).collect(), world.status.rename.as_ref());
-    let was_seen_keyless = earlier.is_some_and(|it| it.keyless)
-        || world.status.fetch.as_ref().is_some_and(|it| it.keyless.is_some());
+    let secret = secret_in(&world.spec);
+    let download_said_so = world.status.observed_generation == world.generation
+        && world.status.fetch.as_ref().is_some_and(|it| it.keyless.is_some());
+    let was_seen_keyless = download_said_so
+        || earlier.and_then(|it| it.keyless_in.as_deref()).is_some_and(|it| Some(it) == secret);
     // With no pod that has told and a rollout that will bring none, access fails closed.
     let if_unknown = was_seen_keyless || !is_stuck(world);
     let awaits = |name: &&str| keys.admit(name).map_or(if_unknown, |has_key| !has_key);
@@ -85,7 +88,8 @@ fn rename(world: &World, dropped: &Names, just_added: &Names) -> Option<Rename> 
     let held = &held_before | &held_now;
     let keyless =
         (was_seen_keyless && !is_retyped) || to.iter().any(|it| keys.admit(it) == Some(false));
-    (!held.is_empty()).then(|| Rename { from: owned(held), to: owned(to), keyless })
+    let keyless_in = secret.filter(|_| keyless).map(Into::into);
+    (!held.is_empty()).then(|| Rename { from: owned(held), to: owned(to), keyless_in })
 }
 
 /// Whether the download's Job has seen the new names' keys, where no pod can tell.

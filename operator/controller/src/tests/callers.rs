@@ -61,7 +61,9 @@ impl Sim {
         let is_settled = |it: &&Promotion| self.world.has_taken_over(&it.revision);
         if let Some(active) = self.world.status.promotions.first().filter(is_settled) {
             let due = served.iter().filter(|it| has(&active.spec, it) && has(&self.world.spec, it));
-            self.entitled.extend(due.cloned());
+            // A server that the operator cannot reach may still admit a tenant who was removed.
+            let removed = &self.world.status.removed_tenants;
+            self.entitled.extend(due.filter(|it| !removed.contains(it)).cloned());
         }
         &served & &self.entitled
     }

@@ -17,7 +17,7 @@ use crate::revision::read_spec;
 
 const SEEDS: u64 = 60;
 /// Later ones whose histories have found a fault, for as long as the generator stays as it is.
-const TELLING_SEEDS: [u64; 4] = [376, 858, 930, 978];
+const TELLING_SEEDS: [u64; 5] = [376, 858, 930, 978, 2406];
 const STEPS: usize = 160;
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
@@ -184,7 +184,8 @@ fn run(seed: u64) -> Sim {
             break;
         }
         sim.settle();
-        at_rest = if sim.state().0 == "Reconciling" { 0 } else { at_rest + 1 };
+        let goes_on = sim.state().0 == "Reconciling" || sim.world.status.canary.is_some();
+        at_rest = if goes_on { 0 } else { at_rest + 1 };
     }
     sim
 }
