@@ -73,9 +73,7 @@ pub fn rollback(kubectl: &Kubectl, options: &Rollback) -> Result<()> {
     print(format!("{}: the spec {done} {} again\n", resource.name(), target.revision))?;
     print(diff::between(Some(resource.spec()), &restored)?)?;
     if !left_out.is_empty() {
-        remark(&format!(
-            "These tenants stay removed, unless you add --restore-tenants: {left_out}"
-        ));
+        remark(format!("These tenants stay removed, unless you add --restore-tenants: {left_out}"));
     }
     if !dry_run {
         remark("If a file or a GitOps tool manages this resource, revert it there too.");

@@ -147,7 +147,7 @@ fn a_limit_that_goes_is_an_event() {
     sim.edit(&limited(json!({"maxTokens": 10})));
     sim.settle();
     let notes = sim.events.iter().filter(|it| it.reason == "LimitsRemoved").map(|it| &it.note);
-    assert_eq!(Vec::from_iter(notes), ["These limits no longer hold: tokensPerMinute of a."]);
+    assert_eq!(notes.collect::<Vec<_>>(), ["These limits no longer hold: tokensPerMinute of a."]);
 }
 
 #[test]

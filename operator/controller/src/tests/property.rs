@@ -115,7 +115,7 @@ fn fault(sim: &mut Sim, rng: &mut Rng) {
         // An upgrade, and a restart, which forgets all that is not in the cluster.
         9 => {
             (sim.defaults.image, sim.world.refusal) =
-                (pick(rng, &["penstock:1", "penstock:2", OLD_IMAGE]).into(), None)
+                (pick(rng, &["penstock:1", "penstock:2", OLD_IMAGE]).into(), None);
         }
         10 => sim.upstream += 1,
         11 => sim.keys_match = pick(rng, &[None, Some(false)]),

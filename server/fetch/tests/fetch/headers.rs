@@ -36,13 +36,13 @@ fn headers_alone_describe_a_model_as_its_files_do() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         let path = user.fetcher.headers(uri, folder.path()).unwrap();
-        let [found, real] = [path, bucket.join(name)].map(|path| {
+        let [found, whole] = [path, bucket.join(name)].map(|path| {
             let model = Model::open(path).unwrap();
             let info = model.info();
             let tokens = model.tokenizer().encode("one two", true, true);
             (info.parameters, info.weight_bytes, info.training_context, tokens)
         });
-        assert_eq!(found, real, "{uri}");
+        assert_eq!(found, whole, "{uri}");
         assert!(bytes_below(folder.path()) < 70 << 20, "{uri}");
     }
     assert_eq!(bytes_below(user.home.path()), 0);
