@@ -41,15 +41,18 @@ impl Election {
         let NamespacedName { namespace, name } = &self.lease;
         tracing::info!("waiting for the lease {namespace}/{name}");
         let mut seen = Sighting { lease: Lease::default(), free_at: Instant::now() };
+        // An API server that is starting refuses everyone, until it has read the roles.
+        let mut has_the_right = false;
         loop {
             let began = Instant::now();
             match timeout(TIMEOUT, self.contend(&mut seen)).await {
                 Ok(Ok(true)) => return Ok(began),
-                Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 && !has_the_right => {
                     return Err(status).context(format!("cannot use --lease {namespace}/{name}"));
                 }
                 Ok(Err(error)) => tracing::warn!(%error, "cannot take the lease"),
-                Ok(Ok(false)) | Err(_) => {}
+                Ok(Ok(false)) => has_the_right = true,
+                Err(_) => {}
             }
             sleep(POLL).await;
         }

@@ -36,7 +36,8 @@ fn every_accepted_request_gets_its_right_answer_and_all_blocks_return() {
     let (duration, seed) = (Duration::from_mins(setting("SOAK_MINUTES")), setting("SOAK_SEED"));
     println!("seed {seed}");
     let mut random = Rng::with_seed(seed);
-    demo::install(&OWN, &[LONG_LEASE]).unwrap();
+    // The memory that is followed must be the leader's.
+    demo::install(&OWN, &[LONG_LEASE, "--set=replicas=1"]).unwrap();
     let space = Namespace::within(&OWN, "soak");
     // Every weight of this model matters, so a wrong block changes the text.
     let model = stock_models(&space).join("tiny.gguf");

@@ -8,6 +8,7 @@ mod children;
 mod cluster;
 mod comparison;
 mod deadline;
+mod election;
 mod endpoints;
 mod faults;
 mod files;

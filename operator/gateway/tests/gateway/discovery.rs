@@ -47,8 +47,10 @@ async fn it_starts_from_a_file_and_finds_each_server_that_takes_a_lost_ones_plac
 #[tokio::test]
 async fn the_admin_port_names_tenants_only_to_a_key() {
     let (tenants, key) = (Tenants::new("{concurrentRequests: 9}"), file(ADMIN_KEY));
-    let flags = [tenants.args(), vec!["--metrics-key-file", text(&key)]].concat();
-    let server = server(&model(1), &[]).await;
+    let shared = file("secret");
+    let keyed = vec!["--gateway-key-file", text(&shared)];
+    let server = server(&model(1), &keyed).await;
+    let flags = [tenants.args(), keyed, vec!["--metrics-key-file", text(&key)]].concat();
     let gateway = Process::gateway(&[&server.url], &flags).await;
     soon("its admin port", async || gateway.logged("the admin port is ").is_some()).await;
     let admin = gateway.logged("the admin port is ").unwrap();
