@@ -120,12 +120,12 @@ pub fn ran(revision: &str, pin: &Pin) -> bool {
     pin.image.as_ref().is_some_and(|image| pod_hash_of(pin, image) == pod_hash_in(revision))
 }
 
-/// Whether this is the pin that a spec with these settings runs.
 /// Names what a download's Job checks: this policy, and its keys beside the active revision's.
 pub fn check_of(declared: &Declared, status: &InferenceServiceStatus) -> String {
     hash(&(&declared.policy.id, &status.active_revision))
 }
 
+/// Whether this is the pin that a spec with these settings runs.
 pub fn is_current(pin: &Pin, declared: &Declared) -> bool {
     pin.settings == declared.settings && !pin.superseded
 }
