@@ -29,8 +29,8 @@ command -v g++ >/dev/null || {
 }
 
 # Everything but the kernels, which change more often.
-driver=(devices.cpp halves.cpp libraries.cpp memory.cpp mma.cpp modules.cpp patterns.cpp
-  shared.cpp streams.cpp threads.cpp)
+driver=(barriers.cpp devices.cpp halves.cpp libraries.cpp memory.cpp mma.cpp modules.cpp
+  patterns.cpp shared.cpp streams.cpp threads.cpp wgmma.cpp)
 
 build_driver() {
   printf '#include "%s"\n' "${driver[@]}" |

@@ -11,6 +11,7 @@ static_assert(QUERIES * WARP == THREADS, "a warp takes each query's softmax");
 KERNEL(THREADS, 3) attend(Attention p) {
   __shared__ float4 queries[LARGEST_HEAD], weights[SEGMENT], rescales;
   __shared__ float partials[QUERIES * 8][THREADS + 1];
+  await_previous();
   int row = blockIdx.x, last = p.positions[row], first = first_seen(p, last);
   int first_start = (first / SEGMENT + blockIdx.z) * SEGMENT;
   if (first_start > last) return;
@@ -94,6 +95,7 @@ KERNEL(THREADS, 3) attend(Attention p) {
 
 // Merges the splits in order. A row of padding gets zeros. Grid: rows, then columns.
 KERNEL(THREADS) merge_splits(Attention p) {
+  await_previous();
   int row = blockIdx.x, last = p.positions[row], width = p.heads * p.head_size;
   int splits = last < 0 ? 0 : min(last / SEGMENT - first_seen(p, last) / SEGMENT + 1, SPLITS);
   int column = blockIdx.y * THREADS + threadIdx.x;

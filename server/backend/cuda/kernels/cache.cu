@@ -26,11 +26,17 @@ struct Side {
   }
 };
 
-INLINE Side side_of(const Attention& p, int row, int position, int head, bool is_keys) {
-  size_t block = p.blocks[p.tables[row] + position / BLOCK_TOKENS];
+INLINE Side side_in(const Attention& p, size_t block, int head, bool is_keys) {
   char* keys = p.cache + block * p.block_bytes + head * p.head_bytes;
   return {is_keys ? keys : keys + p.key_bytes, is_keys ? p.key_type : p.value_type, p.head_size / 8};
 }
+
+INLINE Side side_of(const Attention& p, int row, int position, int head, bool is_keys) {
+  return side_in(p, p.blocks[p.tables[row] + position / BLOCK_TOKENS], head, is_keys);
+}
+
+// What tensor cores take a cache's numbers as.
+INLINE int operand_for(int cache_type) { return cache_type == CACHE_BF16 ? BF16 : F16; }
 
 INLINE int first_seen(const Attention& p, int position) { return p.window ? max(position + 1 - p.window, 0) : 0; }
 
@@ -178,8 +184,18 @@ INLINE CodedPiece encode_piece(const Side& side, bool is_in_head, float (&x)[8])
   return coded;
 }
 
+// One piece of one query head. Scores are in units of ln 2.
+INLINE void narrow_query(const Attention& p, int row, int head, int piece) {
+  const size_t start = (size_t(row) * p.heads + head) * p.head_size;
+  const float scale = p.scale * 1.44269504f;
+  float4 low = turned_four(p, row, p.query + start, 8 * piece), high = turned_four(p, row, p.query + start, 8 * piece + 4);
+  auto pair = [&](float first, float second) { return narrow_pair(operand_for(p.key_type), first * scale, second * scale); };
+  p.narrowed_query[start / 8 + piece] = {pair(low.x, low.y), pair(low.z, low.w), pair(high.x, high.y), pair(high.z, high.w)};
+}
+
 // A thread stores one piece, rounded as the CPU rounds it. A row with a negative position is padding.
-// Grid: `[row][KV head][group][4]`, in whole thread blocks; keys, values.
+// Grid: `[row][KV head][group][4]`, in whole thread blocks; keys, values, and for tensor cores each of
+// the KV head's query heads.
 KERNEL(THREADS) store_kv(Attention p) {
   bool is_keys = blockIdx.y == 0;
   Side side = {nullptr, is_keys ? p.key_type : p.value_type, p.head_size / 8};
@@ -188,6 +204,11 @@ KERNEL(THREADS) store_kv(Attention p) {
   int position = row < p.rows ? p.positions[row] : -1, slot = position % BLOCK_TOKENS, index = slot * side.pieces + piece;
   bool has_numbers = position >= 0 && piece < side.pieces;
   if (position >= 0) side = side_of(p, row, position, head, is_keys);
+  await_previous();
+  if (blockIdx.y >= 2) {
+    if (has_numbers) narrow_query(p, row, head * (gridDim.y - 2) + blockIdx.y - 2, piece);
+    return;
+  }
 
   float4 low = {}, high = {};
   if (has_numbers) {

@@ -73,6 +73,7 @@ INLINE void each_edit(const Top& p, const TopRequest& request, int newest, Visit
 
 // Grid: requests.
 KERNEL(LONGEST_TOP) edit_logits(Top p) {
+  await_previous();
   const TopRequest& request = p.requests[blockIdx.x];
   if (request.count == 0) return;
   // `choose` needs a copy, as its other blocks overwrite `best`.
@@ -220,6 +221,7 @@ struct List {
 KERNEL(LONGEST_TOP, 1) choose(Top p) {
   __shared__ Selection selection;
   __shared__ List::Shared shared;
+  await_previous();
   const TopRequest& request = p.requests[blockIdx.x];
   if (request.count == 0) return;
   select_top(p, request, selection);

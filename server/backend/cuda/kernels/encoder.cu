@@ -15,6 +15,7 @@ struct Places {
 
 // Grid: rows, then columns.
 KERNEL(THREADS) add_places(Places p) {
+  await_previous();
   int column = blockIdx.y * THREADS + threadIdx.x, position = p.positions[blockIdx.x];
   if (column >= p.width) return;
   int type = min(p.texts[blockIdx.x], p.last_type);
@@ -31,6 +32,7 @@ struct LayerNorm {
 
 // A warp takes a row. Grid: rows, in whole thread blocks.
 KERNEL(THREADS) layer_norm(LayerNorm p) {
+  await_previous();
   int row = (blockIdx.x * THREADS + threadIdx.x) / WARP, lane = threadIdx.x % WARP;
   if (row >= p.rows) return;
   float *x = p.value + size_t(row) * p.width, sum = 0.0f, squares = 0.0f;
@@ -59,6 +61,7 @@ INLINE float gelu_by_erf(float x) {
 
 // Grid: rows, then columns.
 KERNEL(THREADS) apply(Apply p) {
+  await_previous();
   int column = blockIdx.y * THREADS + threadIdx.x;
   if (column >= p.width) return;
   float& x = p.value[size_t(blockIdx.x) * p.width + column];
@@ -111,6 +114,7 @@ static_assert(THREADS == 16 * ENCODER_QUERIES / 4 && ENCODER_KEYS == 64 && ENCOD
 
 // An online softmax over tiles of keys. Grid: tiles of queries; heads; the output's dimensions.
 KERNEL(THREADS, 3) attend_both_ways(BothWays p) {
+  await_previous();
   // `others` has the keys, and then the values.
   __shared__ HeadRow queries[ENCODER_QUERIES], others[ENCODER_KEYS], weights[ENCODER_QUERIES];
   const TextTile tile = p.tiles[blockIdx.x];

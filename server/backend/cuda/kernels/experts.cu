@@ -5,6 +5,7 @@
 KERNEL(THREADS) route(Experts p) {
   __shared__ float scores[MOST_EXPERTS], weights[MOST_EXPERTS];
   __shared__ bool is_picked[MOST_EXPERTS];
+  await_previous();
   for (int expert = threadIdx.x; expert < p.count; expert += THREADS) {
     scores[expert] = p.scores[size_t(blockIdx.x) * p.count + expert];
   }
@@ -37,10 +38,11 @@ INLINE int first_group(const Experts& p, int expert, int items) { return min(ite
 
 // A warp lists one expert's items by a prefix sum, and cuts them into groups. Grid: experts.
 KERNEL(WARP) list_members(Experts p) {
+  await_previous();
   int expert = blockIdx.x, lane = threadIdx.x, items = p.rows * p.used, count = 0, before = 0;
 #pragma unroll 4
   for (int first = 0; first < items; first += WARP) {
-    int pick = first + lane < items ? __ldg(p.picks + first + lane) : p.count;
+    int pick = first + lane < items ? p.picks[first + lane] : p.count;
     unsigned own = __ballot_sync(~0u, pick == expert);
     if (pick == expert) p.members[expert * p.rows + count + __popc(own & ((1u << lane) - 1))] = first + lane;
     count += __popc(own), before += __popc(__ballot_sync(~0u, pick < expert));
@@ -55,6 +57,7 @@ KERNEL(WARP) list_members(Experts p) {
 
 // Grid: rows, then columns.
 KERNEL(THREADS) mix(Experts p) {
+  await_previous();
   int column = blockIdx.y * THREADS + threadIdx.x, first = blockIdx.x * p.used;
   if (column >= p.width) return;
   float* out = p.residual + size_t(blockIdx.x) * p.width + column;

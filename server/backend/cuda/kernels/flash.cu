@@ -5,42 +5,56 @@
 // alone: a key that it cannot see has the weight 0, and a tile of such keys changes no bit.
 //
 // Shared memory has the queries and then the stages, which hold keys and values in turn. Each is
-// `[piece][65 lines][8 numbers]` in 16 bits. With the spare line, eight pieces of one line lie in eight
-// banks, as eight lines of one piece do.
+// `[64 dimensions][line]` in 16 bits, swizzled as hopper.cu says.
 
-CONSTANTS(HEAD_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES)
+// With BY_WARPGROUP, the block's four warps multiply together, by `wgmma`.
+CONSTANTS(HEAD_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES, BY_WARPGROUP)
 
-constexpr int SEGMENT_TILES = FLASH_SEGMENT / KEY_TILE;
+constexpr int SEGMENT_TILES = FLASH_SEGMENT / KEY_TILE, TILE_BLOCKS = KEY_TILE / BLOCK_TOKENS;
 
-INLINE int key_width() { return (HEAD_SIZE + 15) / 16 * 16; }
+INLINE int rounded_up(int number, int unit) { return (number + unit - 1) / unit * unit; }
+INLINE int key_width() { return rounded_up(HEAD_SIZE, 16); }
 // A wider head's sums would not fit the registers, so two blocks take half of its values each.
 INLINE int halves() { return (HEAD_SIZE + WIDEST_VALUES - 1) / WIDEST_VALUES; }
-INLINE int value_width() { return (key_width() / halves() + 15) / 16 * 16; }
-INLINE int place(int line, int piece) { return (piece * (KEY_TILE + 1) + line) * 16; }
-INLINE int operand_for(int cache_type) { return cache_type == CACHE_BF16 ? BF16 : F16; }
+INLINE int value_width() { return rounded_up(key_width() / halves(), BY_WARPGROUP ? LINE_NUMBERS : 16); }
+INLINE int place(unsigned line, unsigned piece) { return piece / 8 * KEY_TILE * LINE_BYTES + swizzled(line, piece % 8); }
 
 // The positions that some line of a block sees. Others may hold anything, and are staged as zeros.
 struct Seen {
-  int row, kv_head, first, last;
+  const int* blocks;
+  int kv_head, first, last;
 };
 
+// The cache's blocks that hold one tile.
+struct TileBlocks {
+  unsigned ids[TILE_BLOCKS];
+};
+
+INLINE TileBlocks blocks_of(const Seen& seen, int tile) {
+  TileBlocks blocks;
+#pragma unroll
+  for (int i = 0; i < TILE_BLOCKS; i++) {
+    blocks.ids[i] = seen.blocks[unsigned(min(max(tile * KEY_TILE + i * BLOCK_TOKENS, seen.first), seen.last)) / BLOCK_TOKENS];
+  }
+  return blocks;
+}
+
 // Starts to copy one tile of keys or values, from dimension `from`. A quantized one is widened here.
-INLINE void stage_tile(const Attention& p, const Seen& seen, char* stage, int tile, bool is_keys, int from) {
+INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& blocks, char* stage, int tile, bool is_keys, int from) {
   const int type = is_keys ? KEY_TYPE : VALUE_TYPE, pieces = (is_keys ? key_width() : value_width()) / 8;
   // A thread has the same piece of every so many keys, so that its addresses differ by constants.
   const int keys_at_once = pieces <= 4 ? 32 : pieces <= 8 ? 16 : pieces <= 16 ? 8 : 4;
   const int first_slot = threadIdx.x / pieces, piece = from / 8 + threadIdx.x % pieces;
   if (keys_at_once * pieces < THREADS && first_slot >= keys_at_once) return;
-  char* own = stage + place(first_slot, threadIdx.x % pieces);
   bool has_piece = pieces * 8 * (is_keys ? 1 : halves()) == HEAD_SIZE || piece < HEAD_SIZE / 8;
 #pragma unroll
   for (int block = 0; block < KEY_TILE; block += BLOCK_TOKENS) {
     int start = tile * KEY_TILE + block;
-    char* stored = side_of(p, seen.row, min(max(start, seen.first), seen.last), seen.kv_head, is_keys).start;
+    char* stored = side_in(p, blocks.ids[block / BLOCK_TOKENS], seen.kv_head, is_keys).start;
     const char* floats = stored + (first_slot * 2 * HEAD_SIZE + piece * 16);
     auto copy = [&](int slot) {
       bool is_present = has_piece && unsigned(start + first_slot - seen.first + slot) <= unsigned(seen.last - seen.first);
-      char* to = own + place(block + slot, 0);
+      char* to = stage + place(first_slot + slot % 8, threadIdx.x % pieces) + (block + slot / 8 * 8) * LINE_BYTES;
       if (type < CACHE_Q8_0) return copy_async(to, floats + slot * 2 * HEAD_SIZE, is_present);
       float x[8] = {};
       if (is_present) read_piece({stored, type, HEAD_SIZE / 8}, first_slot + slot, piece, x);
@@ -69,45 +83,54 @@ struct Lines {
   __device__ __forceinline__ int head(int line) const { return kv_head * group + (tile.first_line + line) % group; }
 };
 
-// Turns, scales and rounds the queries of every warp that has any.
+// Starts to copy the queries. The lines that do not exist are zeros.
 INLINE void stage_queries(const Attention& p, const Lines& lines, char* queries) {
-  const int fours = key_width() / 4, kind = operand_for(KEY_TYPE);
-  const float scale = p.scale * 1.44269504f;
-#pragma unroll 2
-  for (int index = threadIdx.x; index < (lines.tile.lines + 15) / 16 * 16 * fours; index += THREADS) {
-    int line = index / fours, i = index % fours * 4;
-    float4 x = {};
-    if (line < lines.tile.lines && i < HEAD_SIZE) {
-      int row = lines.row(line);
-      x = turned_four(p, row, p.query + (size_t(row) * p.heads + lines.head(line)) * HEAD_SIZE, i);
-    }
-    unsigned low = narrow_pair(kind, x.x * scale, x.y * scale), high = narrow_pair(kind, x.z * scale, x.w * scale);
-    *(uint2*)(queries + place(line, i / 8) + i % 8 * 2) = make_uint2(low, high);
+  const int pieces = key_width() / 8;
+#pragma unroll 1
+  for (int index = threadIdx.x; index < FLASH_LINES * pieces; index += THREADS) {
+    int line = index / pieces, piece = index % pieces;
+    const uint4* from = p.narrowed_query;
+    bool is_present = line < lines.tile.lines && piece < HEAD_SIZE / 8;
+    if (is_present) from += (size_t(lines.row(line)) * p.heads + lines.head(line)) * (HEAD_SIZE / 8) + piece;
+    copy_async(queries + place(line, piece), from, is_present);
   }
 }
 
-using Scores = float[KEY_TILE / 8][4];
+// The first eight columns, with a key for each item.
+using Scores = Sums;
 
-INLINE void score_tile(const char* queries, const char* keys, Scores& scores) {
-  unsigned lane = threadIdx.x % WARP;
-  queries += place(lane % 16, lane / 16);
-  keys += place(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+// `meanwhile` is work that the tensor cores do not wait for.
+template <class Work>
+INLINE void score_tile(const char* queries, const char* keys, bool is_busy, Scores& scores, Work meanwhile) {
+  const unsigned lane = threadIdx.x % WARP, own_line = threadIdx.x / WARP * 16, kind = operand_for(KEY_TYPE);
 #pragma unroll
-  for (int step = 0; step < key_width() / 16; step++) {
+  for (int i = 0; i < KEY_TILE / 2; i++) scores[i / 4][i % 4] = 0.0f;
+  if (BY_WARPGROUP) {
+    hold(KEY_TILE / 8, scores), open_wgmma();
+#pragma unroll
+    for (int piece = 0; piece < key_width() / 8; piece += 2) wgmma_shared(kind == BF16, scores, lines_at(queries) + place(0, piece) / 16, lines_at(keys) + place(0, piece) / 16);
+    commit_wgmma(), meanwhile();
+    return wait_wgmma(0), hold(KEY_TILE / 8, scores);
+  }
+  meanwhile();
+  if (!is_busy) return;
+#pragma unroll
+  for (int piece = 0; piece < key_width() / 8; piece += 2) {
     unsigned a[4], b[4];
-    load_matrices(a, queries + place(0, 2 * step));
+    load_matrices(a, queries + own_line * LINE_BYTES + place(lane % 16, piece + lane / 16));
 #pragma unroll
     for (int n = 0; n < KEY_TILE / 8; n += 2) {
-      load_matrices(b, keys + place(8 * n, 2 * step));
-      mma(operand_for(KEY_TYPE), scores[n], a, b[0], b[1]);
-      mma(operand_for(KEY_TYPE), scores[n + 1], a, b[2], b[3]);
+      load_matrices(b, keys + 8 * n * LINE_BYTES + place(lane % 8 + lane / 16 * 8, piece + lane / 8 % 2));
+      mma(kind, scores[n], a, b[0], b[1]);
+      mma(kind, scores[n + 1], a, b[2], b[3]);
     }
   }
 }
 
 // A lane's part of two lines' softmax: the highest score, and sums that are measured from it.
 struct Softmax {
-  float maximum[2], total[2], sums[WIDEST_VALUES / 8][4];
+  float maximum[2], total[2];
+  Sums sums;
 
   __device__ __forceinline__ void clear() {
     maximum[0] = maximum[1] = minus_infinity(), total[0] = total[1] = 0.0f;
@@ -115,10 +138,11 @@ struct Softmax {
     for (int n = 0; n < value_width() / 8; n++) sums[n][0] = sums[n][1] = sums[n][2] = sums[n][3] = 0.0f;
   }
 
-  // Replaces a tile's scores with their weights.
-  __device__ __forceinline__ void weigh(Scores& scores) {
+  // Replaces a tile's scores with their weights, for a warp that has so many lines.
+  __device__ __forceinline__ void weigh(Scores& scores, int lines) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
+      if (8 * half >= lines) break;
       float highest = maximum[half];
 #pragma unroll
       for (int i = 0; i < KEY_TILE / 4; i++) highest = fmaxf(highest, scores[i / 2][2 * half + i % 2]);
@@ -137,22 +161,34 @@ struct Softmax {
     }
   }
 
-  __device__ __forceinline__ void add_values(const Scores& weights, const char* values) {
+  template <class Work>
+  __device__ __forceinline__ void add_values(const Scores& weights, const char* values, bool is_busy, Work meanwhile) {
     const unsigned lane = threadIdx.x % WARP, kind = operand_for(VALUE_TYPE);
-    values += place(lane % 16, lane / 16);
+    const int steps = KEY_TILE / 16, columns = value_width() / 8;
+    unsigned a[steps][4], b[4];
 #pragma unroll
-    for (int step = 0; step < KEY_TILE / 16; step++) {
-      unsigned a[4], b[4];
+    for (int i = 0; i < 4 * steps; i++) {
+      const float* pair = weights[i / 2] + i % 2 * 2;
+      a[i / 4][i % 4] = kind == F16 ? pack_f16(pair[0], pair[1]) : pack_bf16(pair[0], pair[1]);
+    }
+    if (BY_WARPGROUP) {
 #pragma unroll
-      for (int r = 0; r < 4; r++) {
-        const float(&four)[4] = weights[2 * step + r / 2];
-        a[r] = kind == F16 ? pack_f16(four[r % 2 * 2], four[r % 2 * 2 + 1]) : pack_bf16(four[r % 2 * 2], four[r % 2 * 2 + 1]);
-      }
+      for (int step = 0; step < steps; step++) hold(a[step]);
+      hold(columns, sums), open_wgmma();
 #pragma unroll
-      for (int n = 0; n < value_width() / 8; n += 2) {
-        load_matrices_transposed(b, values + place(16 * step, n));
-        mma(kind, sums[n], a, b[0], b[1]);
-        mma(kind, sums[n + 1], a, b[2], b[3]);
+      for (int step = 0; step < steps; step++) wgmma_transposed(kind == BF16, columns, sums, a[step], lines_at(values) + place(16 * step, 0) / 16);
+      commit_wgmma(), meanwhile();
+      return wait_wgmma(0), hold(columns, sums);
+    }
+    meanwhile();
+    if (!is_busy) return;
+#pragma unroll
+    for (int step = 0; step < steps; step++) {
+#pragma unroll
+      for (int n = 0; n < columns; n += 2) {
+        load_matrices_transposed(b, values + 16 * step * LINE_BYTES + place(lane % 16, n + lane / 16));
+        mma(kind, sums[n], a[step], b[0], b[1]);
+        mma(kind, sums[n + 1], a[step], b[2], b[3]);
       }
     }
   }
@@ -210,11 +246,11 @@ INLINE void write_parts(const FlashAttention& p, const Lines& lines, const Softm
 
 INLINE void write_results(const FlashAttention& p, const Lines& lines, const Softmax& softmax, int from) {
   each_line(lines, from, [&](int half, int row, int head, int first) {
-    size_t start = (size_t(row) * p.shape.heads + head) * HEAD_SIZE + first;
+    int start = head * HEAD_SIZE + first;
     float inverse = 1.0f / softmax.total[half];
 #pragma unroll
     for (int n = 0; n < value_width() / 8; n++) {
-      if (is_in_head(first + 8 * n)) write_attended(p, start + 8 * n, softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1], inverse);
+      if (is_in_head(first + 8 * n)) write_attended(p, row, start + 8 * n, softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1], inverse);
     }
   });
 }
@@ -225,55 +261,63 @@ INLINE void write_results(const FlashAttention& p, const Lines& lines, const Sof
 KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
   const Attention& shape = p.shape;
   const Lines lines = {p.tiles[blockIdx.y], shape.heads / shape.kv_heads, int(blockIdx.x) / halves()};
-  if (lines.tile.lines == 0 || (blockIdx.z > 0 && !lines.tile.is_spread)) return;
-  const int earliest = lines.position(0), from = blockIdx.x % halves() * value_width();
-  const Seen seen = {lines.tile.first_row, lines.kv_head, first_seen(shape, earliest), lines.position(FLASH_LINES)};
-  const int last_tile = seen.last / KEY_TILE, skipped = lines.tile.is_spread ? (gridDim.z - 1) * SEGMENT_TILES : 0;
+  if (uniform(lines.tile.lines == 0 || (blockIdx.z > 0 && !lines.tile.is_spread))) return;
+  const int earliest = uniform(lines.position(0)), from = blockIdx.x % halves() * value_width();
+  const Seen seen = {shape.blocks + shape.tables[lines.tile.first_row], lines.kv_head, first_seen(shape, earliest), uniform(lines.position(FLASH_LINES))};
+  const int last_tile = seen.last / KEY_TILE, skipped = uniform(lines.tile.is_spread ? (gridDim.z - 1) * SEGMENT_TILES : 0);
   int tile = max(int(seen.first / FLASH_SEGMENT + blockIdx.z) * SEGMENT_TILES, seen.first / KEY_TILE);
   if (tile > last_tile) return;
   auto ends_segment = [](int tile) { return tile % SEGMENT_TILES == SEGMENT_TILES - 1; };
   auto after = [&](int tile) { return tile + 1 + (ends_segment(tile) ? skipped : 0); };
 
   // Copies are numbered from 0, with keys at the even ones. Each takes the stage that was just read.
-  const int stage_bytes = place(0, key_width() / 8);
+  const int stage_bytes = KEY_TILE * 2 * rounded_up(HEAD_SIZE, LINE_NUMBERS);
   char *queries = dynamic_shared(), *stages = queries + stage_bytes;
-  int wanted = tile, stage = KEY_STAGES - 1;
+  int wanted = tile, stage = KEY_STAGES - 1, spare = 0;
+  // A load returns only after the copies that came before it, so the blocks are read a tile ahead.
+  // Widening a cache waits for its loads anyway, and needs the registers.
+  TileBlocks blocks = {}, next_blocks = blocks_of(seen, wanted);
   auto start = [&](int copy, int stage) {
     bool is_keys = copy % 2 == 0;
-    if (wanted <= last_tile) stage_tile(shape, seen, stages + stage * stage_bytes, wanted, is_keys, is_keys ? 0 : from);
+    if (max(KEY_TYPE, VALUE_TYPE) >= CACHE_Q8_0) {
+      blocks = blocks_of(seen, wanted);
+    } else if (is_keys) {
+      blocks = next_blocks, next_blocks = blocks_of(seen, after(wanted));
+    }
+    if (wanted <= last_tile) stage_tile(shape, seen, blocks, stages + stage * stage_bytes, wanted, is_keys, is_keys ? 0 : from);
     commit_copies();
     if (!is_keys) wanted = after(wanted);
   };
-  auto receive = [&](int copy) {
+  auto receive = [&] {
     wait_copies(KEY_STAGES - 2);
+    if (BY_WARPGROUP) fence_async();
     __syncthreads();
-    start(copy + KEY_STAGES - 1, stage);
-    stage = stage == KEY_STAGES - 1 ? 0 : stage + 1;
+    spare = stage, stage = stage == KEY_STAGES - 1 ? 0 : stage + 1;
     return stages + stage * stage_bytes;
   };
+  await_previous();
+  stage_queries(shape, lines, queries);
 #pragma unroll
   for (int copy = 0; copy < KEY_STAGES - 1; copy++) start(copy, copy);
-  stage_queries(shape, lines, queries);
 
-  const int own_line = threadIdx.x / WARP * 16, line = own_line + threadIdx.x % WARP / 4;
+  const int own_line = uniform(threadIdx.x / WARP * 16), line = own_line + threadIdx.x % WARP / 4;
   const int positions[2] = {lines.position(line), lines.position(line + 8)};
-  const bool is_busy = own_line < lines.tile.lines;
+  const int own_lines = uniform(lines.tile.lines) - own_line;
+  const bool is_busy = own_lines > 0;
   Softmax folded, segment;
   folded.clear(), segment.clear();
 #pragma unroll 1
   for (; tile <= last_tile; tile = after(tile)) {
-    Scores scores = {};
-    const char* keys = receive(0);
+    Scores scores;
+    score_tile(queries, receive(), is_busy, scores, [&] { start(KEY_STAGES - 1, spare); });
     if (is_busy) {
-      score_tile(queries + place(own_line, 0), keys, scores);
       int first_key = tile * KEY_TILE;
       bool is_all_seen = first_key + KEY_TILE - 1 <= earliest && first_key >= first_seen(shape, seen.last);
       if (!is_all_seen) mask_tile(shape, first_key, positions, scores);
-      segment.weigh(scores);
+      segment.weigh(scores, own_lines);
     }
-    const char* values = receive(1);
+    segment.add_values(scores, receive(), is_busy, [&] { start(KEY_STAGES, spare); });
     if (!is_busy) continue;
-    segment.add_values(scores, values);
     if (!ends_segment(tile) && tile < last_tile) continue;
     segment.end_segment();
     if (lines.tile.is_spread) {

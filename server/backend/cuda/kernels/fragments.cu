@@ -1,8 +1,8 @@
 // Weights in the order in which `mma` takes them, as src/fragments.rs packs them.
 //
 // A panel is 16 rows, a chunk is 64 columns, and a step is 16 of those. For each step, a lane has the
-// four registers of instructions.cu: register r has two columns of row `lane / 4 + 8 * (r % 2)`.
-// There are two arrays.
+// four registers of instructions.cu: register r has two columns of row `2 * (lane / 4) + r % 2`, so
+// that a lane's sums are neighbours. There are two arrays.
 //
 // Records, `[panel][chunk]`. Each has the planes that its type needs, in this order:
 //   16 bits      `[step][lane][register]`
@@ -29,6 +29,8 @@ INLINE unsigned factor_offset(unsigned chunk) {
   return (SPAN_COLUMNS < CHUNK ? chunk * spans_in(1) : chunk / (SPAN_COLUMNS / CHUNK)) * span_bytes();
 }
 
+INLINE int factor_bytes(unsigned first, int count) { return factor_offset(first + count - 1) - factor_offset(first) + factor_bytes(); }
+
 INLINE Fragments panel_of(const Fragments& matrix, int panel, int chunks) {
   return {matrix.records + size_t(panel) * chunks * record_bytes(),
           matrix.factors + size_t(panel) * spans_in(chunks) * span_bytes()};
@@ -40,12 +42,23 @@ struct Codes {
   unsigned wide[8], twos[2], ones;
   // `[step][r % 2]`, each times its multiplier.
   float scales[STEPS][2], minima[STEPS][2];
+  // The same in both halves of a pair of bf16, for levels that are shorter than a byte.
+  unsigned scale_pairs[STEPS][2], minimum_pairs[STEPS][2];
 };
 
 INLINE float factor_at(const char* factors, int index) {
   unsigned word = ((const unsigned*)factors)[FACTOR == F32 ? index : index / 2];
   if (FACTOR == F32) return __int_as_float(word);
   return FACTOR == F16 ? from_half(word >> index % 2 * 16) : __int_as_float(index % 2 ? word & 0xffff0000 : word << 16);
+}
+
+// The scale and the minimum of one step, for the upper or lower `half` of a lane's two rows.
+INLINE float2 factors_of(const char* factors, int lane, int step, int half, unsigned multipliers) {
+  const char* span = factors + lane / 4 * (span_bytes() / 8) + step * 16 / SPAN_COLUMNS * span_bytes();
+  float scale = factor_at(span, half * (1 + HAS_MINIMUM)), minimum = HAS_MINIMUM ? factor_at(span, 2 * half + 1) : 0.0f;
+  if (MULTIPLIERS == NO_MULTIPLIERS) return {scale, minimum};
+  return {scale * scale_multiplier(MULTIPLIERS, multipliers, step % 2),
+          HAS_MINIMUM ? minimum * minimum_multiplier(MULTIPLIERS, multipliers, step % 2) : 0.0f};
 }
 
 INLINE Codes read_fragments(const char* record, const char* factors, int lane) {
@@ -65,20 +78,12 @@ INLINE Codes read_fragments(const char* record, const char* factors, int lane) {
 
   uint2 multipliers = {};
   if (MULTIPLIERS != NO_MULTIPLIERS) multipliers = ((const uint2*)(record + code_bytes()))[lane / 4];
-  factors += lane / 4 * (span_bytes() / 8);
 #pragma unroll
   for (int step = 0; step < STEPS; step++) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      const char* span = factors + step * 16 / SPAN_COLUMNS * span_bytes();
-      float scale = factor_at(span, half * (1 + HAS_MINIMUM));
-      float minimum = HAS_MINIMUM ? factor_at(span, 2 * half + 1) : 0.0f;
-      if (MULTIPLIERS != NO_MULTIPLIERS) {
-        unsigned pair = (half ? multipliers.y : multipliers.x) >> step / 2 * 16;
-        scale *= scale_multiplier(MULTIPLIERS, pair, step % 2);
-        if (HAS_MINIMUM) minimum *= minimum_multiplier(MULTIPLIERS, pair, step % 2);
-      }
-      c.scales[step][half] = scale, c.minima[step][half] = minimum;
+      float2 both = factors_of(factors, lane, step, half, (half ? multipliers.y : multipliers.x) >> step / 2 * 16);
+      c.scales[step][half] = both.x, c.minima[step][half] = both.y;
     }
   }
   return c;
@@ -86,6 +91,36 @@ INLINE Codes read_fragments(const char* record, const char* factors, int lane) {
 
 // Whether a level takes a byte, which is more than a bf16 can be tricked into holding.
 INLINE bool has_byte_levels() { return BITS == 8 || IS_NONLINEAR; }
+
+// The codes, ready for `widen_step`. The whole warp calls it.
+INLINE Codes read_operand(const char* record, const char* factors, unsigned lane) {
+  Codes c = read_fragments(record, factors, lane);
+  if (BITS == 16 || has_byte_levels()) return c;
+  // Four lanes have the same rows. Where there are multipliers, each works out a quarter for all.
+  const bool is_shared = MULTIPLIERS != NO_MULTIPLIERS;
+  unsigned own[2] = {};
+  if (is_shared) {
+    unsigned multipliers = ((const unsigned short*)(record + code_bytes()))[lane];
+    float2 first = factors_of(factors, lane, lane % 2 * 2, lane / 2 % 2, multipliers);
+    float2 second = factors_of(factors, lane, lane % 2 * 2 + 1, lane / 2 % 2, multipliers);
+    own[0] = pack_bf16(first.x, HAS_MINIMUM ? first.y : second.x), own[1] = pack_bf16(second.x, second.y);
+  }
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    unsigned both = 0;
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+      if (!is_shared) {
+        both = pack_bf16(c.scales[step][half], c.minima[step][half]);
+      } else if (step % 2 == 0 || MULTIPLIERS == NIBBLES) {
+        both = __shfl_sync(~0u, own[step % 2], 2 * half + step / 2, 4);
+      }
+      c.scale_pairs[step][half] = twice(both, is_shared && !HAS_MINIMUM && step % 2);
+      c.minimum_pairs[step][half] = twice(both, true);
+    }
+  }
+  return c;
+}
 
 // The levels of a step's first or second columns, with a byte for each register.
 INLINE unsigned byte_levels(const Codes& c, int step, int column) {
@@ -132,7 +167,6 @@ INLINE void widen_step(const Codes& c, int step, unsigned (&a)[4]) {
     // A code in the low bits of 128, which is 0x4300, is added to it.
     constexpr unsigned BOTH = 0x10001, ONE = 0x3f80, BASE = 0x4300, MINUS = 0x8000;
     unsigned steps = fma_bf16x2(code_pair(c, step, r, BASE * BOTH), ONE * BOTH, (MINUS + BASE + BIAS) * BOTH);
-    float scale = c.scales[step][r % 2], minimum = c.minima[step][r % 2];
-    a[r] = fma_bf16x2(steps, pack_bf16(scale, scale), HAS_MINIMUM ? pack_bf16(minimum, minimum) : MINUS * BOTH);
+    a[r] = fma_bf16x2(steps, c.scale_pairs[step][r % 2], HAS_MINIMUM ? c.minimum_pairs[step][r % 2] : MINUS * BOTH);
   }
 }

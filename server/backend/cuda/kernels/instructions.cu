@@ -46,6 +46,14 @@ INLINE unsigned fma_bf16x2(unsigned a, unsigned b, unsigned c) {
   return pair;
 }
 
+// One half of a pair in both. The instruction that takes it then does that at no cost.
+INLINE unsigned twice(unsigned pair, bool is_high) {
+  unsigned short low, high;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(is_high ? high : low));
+  return pair;
+}
+
 // `bits & mask | rest`. With two constants, the compiler would make two instructions of it.
 INLINE unsigned mask_onto(unsigned bits, unsigned mask, unsigned rest) {
   unsigned out;
@@ -97,7 +105,7 @@ INLINE void wait_copies(int most_pending) {
 }
 
 INLINE char* dynamic_shared() {
-  extern __shared__ __align__(128) char dynamic_bytes[];
+  extern __shared__ __align__(1024) char dynamic_bytes[];
   return dynamic_bytes;
 }
 

@@ -2,6 +2,7 @@
 
 // A warp takes one column of one panel. Grid: columns; panels, one for each warp.
 KERNEL(THREADS) join_slices(TensorProduct p) {
+  await_previous();
   int panel = (blockIdx.y * THREADS + threadIdx.x) / WARP;
   if (panel >= p.panels) return;
   Sums sums;

@@ -5,16 +5,17 @@ KERNEL(THREADS) merge_segments(FlashAttention p) {
   const Attention& shape = p.shape;
   int row = blockIdx.x, column = 2 * (blockIdx.y * THREADS + threadIdx.x), width = shape.heads * shape.head_size;
   int position = shape.positions[row], first_part = p.first_parts[row];
+  await_previous();
   if (column >= width) return;
-  if (position < 0) write_attended(p, size_t(row) * width + column, 0.0f, 0.0f, 0.0f);
+  if (position < 0) write_attended(p, row, column, 0.0f, 0.0f, 0.0f);
   if (first_part < 0) return;
   float maximum = minus_infinity(), total = 0.0f, low = 0.0f, high = 0.0f;
-#pragma unroll 4
+#pragma unroll 8
   for (int segment = first_seen(shape, position) / FLASH_SEGMENT; segment <= position / FLASH_SEGMENT; segment++) {
     const float* part = part_at(shape, first_part + segment, column / shape.head_size);
     float2 sums = *(const float2*)(part + column % shape.head_size), softmax = *(const float2*)(part + shape.head_size);
     Fold fold(maximum, softmax.x);
     total = fold(total, softmax.y), low = fold(low, sums.x), high = fold(high, sums.y);
   }
-  write_attended(p, size_t(row) * width + column, low, high, 1.0f / total);
+  write_attended(p, row, column, low, high, 1.0f / total);
 }

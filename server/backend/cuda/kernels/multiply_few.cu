@@ -4,35 +4,51 @@
 // meets the others only at the end.
 
 // Grid: groups of items; panels. There is a warp for each slice.
-KERNEL(MOST_SLICES* WARP, 2) multiply_few(TensorProduct p) {
+KERNEL(MOST_SLICES* WARP, BLOCKS) multiply_few(TensorProduct p) {
+  if (p.groups) await_previous();
   Group group = group_of(p, blockIdx.x, TILE_ITEMS);
   if (group.count == 0) return;
   Fragments matrix = matrix_of(p, group);
   if (!matrix.records) return;
-  const int columns = TILE_ITEMS / MMA_ITEMS, stage_bytes = input_bytes() + staged_bytes();
-  int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-  int first = warp * p.slice_chunks, end = min(first + p.slice_chunks, p.chunks);
-  char* stages = dynamic_shared() + warp * STAGES * stage_bytes;
+  const int columns = (TILE_ITEMS + MMA_ITEMS - 1) / MMA_ITEMS, stage_bytes = DEPTH * (input_bytes() + staged_bytes());
+  const int warp = uniform(threadIdx.x / WARP), lane = threadIdx.x % WARP;
+  const int first = warp * p.slice_chunks, end = uniform(min(first + p.slice_chunks, p.chunks));
+  char *const stages = dynamic_shared() + warp * STAGES * stage_bytes, *const last = stages + (STAGES - 1) * stage_bytes;
 
-  Fragments panel = panel_of(matrix, blockIdx.y, p.chunks);
+  WeightCopier weights(panel_of(matrix, blockIdx.y, p.chunks), first, end);
   InputCopier<WARP> inputs(p, group);
-  auto start = [&](int stage, int chunk) {
-    if (chunk < end) {
-      start_weights(stages + stage * stage_bytes + input_bytes(), panel, chunk, true);
-      inputs.start(stages + stage * stage_bytes, chunk, true);
+  auto start_inputs = [&](char* stage, int chunk) {
+#pragma unroll
+    for (int i = 0; i < DEPTH; i++) {
+      if (chunk + i < end) inputs.start(stage + i * input_bytes(), chunk + i, true);
     }
     commit_copies();
   };
-#pragma unroll 1
-  for (int stage = 0; stage < STAGES - 1; stage++) start(stage, first + stage);
+  // The first weights are on their way while the kernels before this one make its input.
+#pragma unroll
+  for (int stage = 0; stage < STAGES - 1; stage++) weights.start(stages + stage * stage_bytes + DEPTH * input_bytes());
+  await_previous();
+#pragma unroll
+  for (int stage = 0; stage < STAGES - 1; stage++) start_inputs(stages + stage * stage_bytes, first + stage * DEPTH);
 
   Sums sums = {};
+  char *stage = stages, *spare = last;
 #pragma unroll 1
-  for (int chunk = first, stage = 0, spare = STAGES - 1; chunk < end; chunk++, spare = stage, stage = next_stage(stage)) {
+  for (int chunk = first; chunk < end; chunk += DEPTH, spare = stage, stage = stage == last ? stages : stage + stage_bytes) {
     wait_copies(STAGES - 2);
     __syncwarp();
-    start(spare, chunk + STAGES - 1);
-    multiply_chunk(stages + stage * stage_bytes + input_bytes(), stages + stage * stage_bytes, columns, &sums, [] {});
+    if (int ahead = weights.chunk; ahead < end) {
+      weights.start(spare + DEPTH * input_bytes()), start_inputs(spare, ahead);
+    } else {
+      commit_copies();
+    }
+    const char *records = stage + DEPTH * input_bytes(), *factors = records + DEPTH * record_bytes();
+#pragma unroll
+    for (int i = 0; i < DEPTH; i++) {
+      if (i > 0 && chunk + i >= end) break;
+      const int span = factor_offset(chunk + i) - factor_offset(chunk);
+      multiply_chunk(records + i * record_bytes(), factors + span, stage + i * input_bytes(), columns, &sums, [] {});
+    }
   }
 
   __syncwarp();

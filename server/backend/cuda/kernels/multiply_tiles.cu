@@ -1,11 +1,12 @@
-// A product with many items, as in a prompt.
+// A product with many items, as in a prompt, on any GPU but Hopper.
 //
 // A thread block takes eight panels and TILE_ITEMS items. Each warp copies one panel, and multiplies
 // WARP_PANELS of them by a like share of the items. It walks all slices, with a second set of sums,
 // unless the tiles alone would leave the GPU idle: then each slice has a block, and join.cu adds them.
 
 // Grid: groups of items, so that blocks that share weights run together; tiles of panels; slices, or 1.
-KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 32 ? 1 : 2) multiply_tiles(TensorProduct p) {
+KERNEL(TILE_PANELS* WARP, BLOCKS) multiply_tiles(TensorProduct p) {
+  await_previous();
   Group group = group_of(p, blockIdx.x, TILE_ITEMS);
   if (group.count == 0) return;
   Fragments matrix = matrix_of(p, group);
@@ -17,11 +18,11 @@ KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 32 ? 1 : 2) multiply_tiles(TensorProduct 
   int chunk = blockIdx.z * p.slice_chunks, end = is_split ? min(chunk + p.slice_chunks, p.chunks) : p.chunks;
   char* stages = dynamic_shared();
 
-  Fragments panel = panel_of(matrix, min(first_panel + warp, p.panels - 1), p.chunks);
+  WeightCopier weights(panel_of(matrix, min(first_panel + warp, p.panels - 1), p.chunks), chunk, end);
   InputCopier<TILE_PANELS * WARP> inputs(p, group);
   // It has no branch, so that its instructions can lie among the products.
   auto start = [&](int stage, int chunk) {
-    start_weights(stages + stage * stage_bytes + input_bytes() + warp * staged_bytes(), panel, chunk, chunk < end);
+    weights.start(stages + stage * stage_bytes + input_bytes() + warp * staged_bytes());
     inputs.start(stages + stage * stage_bytes, chunk, chunk < end);
     commit_copies();
   };
@@ -42,8 +43,8 @@ KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 32 ? 1 : 2) multiply_tiles(TensorProduct 
       wait_copies(STAGES - 2);
       __syncthreads();
       auto refill = [&] { start(spare, chunk + STAGES - 1); };
-      const char *staged = stages + stage * stage_bytes, *weights = staged + input_bytes() + own_panel * staged_bytes();
-      is_busy ? multiply_chunk(weights, staged + own_item * ITEM_BYTES, columns, sums, refill) : refill();
+      const char *staged = stages + stage * stage_bytes, *records = staged + input_bytes() + own_panel * staged_bytes();
+      is_busy ? multiply_chunk(records, records + record_bytes(), staged + own_item * LINE_BYTES, columns, sums, refill) : refill();
     }
     EACH_SUM totals[m][n][i] += sums[m][n][i];
   }
@@ -54,14 +55,10 @@ KERNEL(TILE_PANELS* WARP, TILE_ITEMS > 32 ? 1 : 2) multiply_tiles(TensorProduct 
   for (int m = 0; m < WARP_PANELS; m++) {
     int panel = first_panel + own_panel + m;
     if (!is_busy || panel >= p.panels) continue;
-    if (!is_split) {
+    if (is_split) {
+      write_partials(p, group, panel, blockIdx.z, own_item, columns, totals[m]);
+    } else {
       finish_panel(p, group, panel, own_item, columns, totals[m]);
-      continue;
-    }
-#pragma unroll
-    for (int n = 0; n < columns; n++) {
-      const float(&four)[4] = totals[m][n];
-      partials_of(p, (group.first + own_item) / MMA_ITEMS + n, panel)[blockIdx.z * WARP] = {four[0], four[1], four[2], four[3]};
     }
   }
 }

@@ -13,6 +13,11 @@ INLINE unsigned narrow_pair(int kind, float low, float high) {
   return pack_f16(clamp(low, -LARGEST_F16, LARGEST_F16), clamp(high, -LARGEST_F16, LARGEST_F16));
 }
 
+INLINE unsigned short* narrowed_at(const Narrowed& narrowed, unsigned row, unsigned column) {
+  size_t chunk = size_t(column / CHUNK) * narrowed.rows * CHUNK;
+  return narrowed.out + chunk + (swizzled(row, column % CHUNK / 8) / 2 + column % 8);
+}
+
 // The low 16 bits, as a float.
 INLINE float from_narrow(int kind, unsigned bits) { return kind == BF16 ? __int_as_float(bits << 16) : from_half(bits); }
 
@@ -43,10 +48,11 @@ INLINE float exponential(float x) {
   return x < -64.0f ? 0.0f : series * power;
 }
 
-INLINE float gated(int finish, float gate, float up) {
-  float inner = finish == GATE_SILU ? gate : gate * fmaf(gate * gate, 0.071354814f, 1.5957692f);
-  return gate / (1.0f + exponential(-inner)) * up;
+INLINE float gate_divisor(int finish, float gate) {
+  return 1.0f + exponential(finish == GATE_SILU ? -gate : -(gate * fmaf(gate * gate, 0.071354814f, 1.5957692f)));
 }
+
+INLINE float gated(int finish, float gate, float up) { return gate / gate_divisor(finish, gate) * up; }
 
 // Higher for a higher number, highest for NaN, and among equals higher for a lower index. Never 0.
 INLINE unsigned long long rank_of(float number, int index) {
@@ -54,6 +60,9 @@ INLINE unsigned long long rank_of(float number, int index) {
   unsigned order = number != number ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
   return (unsigned long long)order << 32 | ~unsigned(index);
 }
+
+// A number that all lanes have. Once the compiler knows that, it keeps the number and does not work it out again.
+INLINE int uniform(int number) { return __shfl_sync(~0u, number, 0); }
 
 // Every lane gets the same bits.
 INLINE float warp_sum(float x) {

@@ -75,10 +75,12 @@ struct Fragments {
   const char *records, *factors;
 };
 
-// Where a kernel also writes its output in 16 bits, for the product after it. It may be null.
+// Where a kernel also writes its output in 16 bits, for the product after it. It may be null. If it is
+// not, and nothing else reads the output, the place for the floats is null.
+// It is `[chunk][row][64 numbers]`, swizzled as hopper.cu says, so that a tile's chunk is one copy.
 struct Narrowed {
   unsigned short* out;
-  int kind;
+  int kind, rows;
 };
 
 // The output of a matrix's panels from `first_panel` on.
@@ -98,14 +100,14 @@ struct TensorProduct {
   const Fragments* experts;
   const Group* groups;
   const int* members;
-  // In 16 bits, and in whole chunks.
+  // As a `Narrowed` of `input_rows` has it.
   const uint4* input;
   Target first, second, third;
   Narrowed narrowed;
   // Null unless each slice has thread blocks of its own.
   float4* partials;
   const float* item_scales;
-  int panels, chunks, slice_chunks, items, items_per_input, finish;
+  int panels, chunks, slice_chunks, items, items_per_input, input_rows, group_count, finish;
   float scale;
 };
 
@@ -168,6 +170,8 @@ struct Experts {
 
 struct Attention {
   const float *query, *key, *value;
+  // For tensor cores: the queries turned, scaled and in 16 bits. Otherwise null.
+  uint4* narrowed_query;
   // `[row][pair][cosine, sine]`.
   const float* turns;
   // For each row: its position, and where its sequence's blocks start in `blocks`.

@@ -96,11 +96,13 @@ INLINE void multiply_panel(const Product& p, float (&partials)[ITEMS][THREADS]) 
 
 KERNEL(THREADS, 4) multiply_one(Product p) {
   __shared__ float partials[1][THREADS];
+  await_previous();
   multiply_panel(p, partials);
 }
 
 KERNEL(THREADS) multiply_several(Product p) {
   __shared__ float partials[FEW][THREADS];
+  await_previous();
   multiply_panel(p, partials);
 }
 
@@ -134,6 +136,7 @@ INLINE void add_staged(const StagedWeights* weights, const Inputs* inputs, float
 KERNEL(TILE_THREADS) multiply_many(Product p) {
   __shared__ StagedWeights weights[STAGED][TILE];
   __shared__ Inputs inputs[STAGED][TILE];
+  await_previous();
   const Matrix* matrices = p.matrices + blockIdx.z * matrices_in(p);
   int rows = matrices->rows, count = p.members ? p.counts[blockIdx.z] : p.items;
   int first = blockIdx.x * TILE, first_row = blockIdx.y * TILE;

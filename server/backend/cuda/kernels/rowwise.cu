@@ -1,6 +1,14 @@
 // Kernels over rows of floats.
 
 constexpr int NORM_THREADS = 256;
+// The loads that a thread has in flight together. The first of them it also keeps.
+constexpr int NORM_LOADS = 4;
+
+// A block may have one head of a row.
+INLINE unsigned short* narrowed_in(const Norm& p, int column) {
+  unsigned heads = gridDim.x / p.narrowed.rows;
+  return narrowed_at(p.narrowed, blockIdx.x / heads, blockIdx.x % heads * p.width + column);
+}
 
 // Grid: rows, or heads. The number of threads must follow from the width alone.
 KERNEL(NORM_THREADS) rms_norm(Norm p) {
@@ -8,13 +16,21 @@ KERNEL(NORM_THREADS) rms_norm(Norm p) {
   size_t start = size_t(blockIdx.x) * p.width;
   const float* input = p.input + start;
   // Rows of any other width are not aligned for wide loads.
-  int fours = p.width % 4 ? 0 : p.width / 4;
+  const int fours = p.width % 4 ? 0 : p.width / 4, round = NORM_LOADS * blockDim.x;
+  auto load = [&](float4(&to)[NORM_LOADS], const float* from, int first) {
+#pragma unroll
+    for (int i = 0; i < NORM_LOADS; i++) to[i] = first + i * blockDim.x < fours ? ((const float4*)from)[first + i * blockDim.x] : float4{};
+  };
   float squares = 0.0f, total = 0.0f;
-#pragma unroll 4
-  for (int i = threadIdx.x; i < fours; i += blockDim.x) {
-    float4 x = __ldg((const float4*)input + i);
-    squares = fmaf(x.w, x.w, fmaf(x.z, x.z, fmaf(x.y, x.y, fmaf(x.x, x.x, squares))));
-  }
+  auto add_squares = [&](const float4(&all)[NORM_LOADS]) {
+#pragma unroll
+    for (float4 x : all) squares = fmaf(x.w, x.w, fmaf(x.z, x.z, fmaf(x.y, x.y, fmaf(x.x, x.x, squares))));
+  };
+  float4 numbers[NORM_LOADS], weights[NORM_LOADS], later[NORM_LOADS];
+  load(weights, p.weight, threadIdx.x);
+  await_previous();
+  load(numbers, input, threadIdx.x), add_squares(numbers);
+  for (int first = threadIdx.x + round; first < fours; first += round) load(later, input, first), add_squares(later);
   for (int i = 4 * fours + threadIdx.x; i < p.width; i += blockDim.x) squares = fmaf(input[i], input[i], squares);
   squares = warp_sum(squares);
   if (threadIdx.x % WARP == 0) partials[threadIdx.x / WARP] = squares;
@@ -22,18 +38,23 @@ KERNEL(NORM_THREADS) rms_norm(Norm p) {
   for (int warp = 0; warp < blockDim.x / WARP; warp++) total += partials[warp];
   float scale = 1.0f / sqrtf(total / p.width + p.epsilon);
 
-#pragma unroll 4
-  for (int i = threadIdx.x; i < fours; i += blockDim.x) {
-    float4 x = __ldg((const float4*)input + i), by = __ldg((const float4*)p.weight + i);
-    x = {x.x * scale * by.x, x.y * scale * by.y, x.z * scale * by.z, x.w * scale * by.w};
-    ((float4*)(p.out + start))[i] = x;
-    if (!p.narrowed.out) continue;
-    ((uint2*)(p.narrowed.out + start))[i] = {narrow_pair(p.narrowed.kind, x.x, x.y), narrow_pair(p.narrowed.kind, x.z, x.w)};
+#pragma unroll 1
+  for (int first = threadIdx.x; first < fours; first += round) {
+    if (first >= round) load(numbers, input, first), load(weights, p.weight, first);
+#pragma unroll
+    for (int i = 0; i < NORM_LOADS; i++) {
+      int four = first + i * blockDim.x, kind = p.narrowed.kind;
+      if (four >= fours) continue;
+      float4 x = numbers[i], by = weights[i];
+      x = {x.x * scale * by.x, x.y * scale * by.y, x.z * scale * by.z, x.w * scale * by.w};
+      if (p.out) ((float4*)(p.out + start))[four] = x;
+      if (p.narrowed.out) *(uint2*)narrowed_in(p, 4 * four) = {narrow_pair(kind, x.x, x.y), narrow_pair(kind, x.z, x.w)};
+    }
   }
   for (int i = 4 * fours + threadIdx.x; i < p.width; i += blockDim.x) {
     float x = input[i] * scale * p.weight[i];
-    p.out[start + i] = x;
-    if (p.narrowed.out) p.narrowed.out[start + i] = narrow_pair(p.narrowed.kind, x, x);
+    if (p.out) p.out[start + i] = x;
+    if (p.narrowed.out) *narrowed_in(p, i) = narrow_pair(p.narrowed.kind, x, x);
   }
   if (!p.quantized) return;
   __syncthreads();
@@ -44,20 +65,23 @@ KERNEL(NORM_THREADS) rms_norm(Norm p) {
 
 // Rounds rows to 16 bits, and pads them with zeros to whole chunks. Grid: rows, then pairs of columns.
 KERNEL(THREADS) narrow(Narrow p) {
+  await_previous();
   int column = 2 * (blockIdx.y * THREADS + threadIdx.x), padded = (p.width + CHUNK - 1) / CHUNK * CHUNK;
   if (column >= padded) return;
   auto at = [&](int i) { return i < p.width ? p.input[size_t(blockIdx.x) * p.width + i] : 0.0f; };
-  *(unsigned*)(p.narrowed.out + size_t(blockIdx.x) * padded + column) = narrow_pair(p.narrowed.kind, at(column), at(column + 1));
+  *(unsigned*)narrowed_at(p.narrowed, blockIdx.x, column) = narrow_pair(p.narrowed.kind, at(column), at(column + 1));
 }
 
 // Grid: units.
 KERNEL(WARP) quantize(Quantize p) {
+  await_previous();
   size_t unit = blockIdx.x * WARP + threadIdx.x;
   if (unit < p.units) p.out[unit] = quantized_unit(p.input + 32 * unit);
 }
 
 // Grid: rows, then columns.
 KERNEL(THREADS) combine(Combine p) {
+  await_previous();
   int column = blockIdx.y * THREADS + threadIdx.x;
   if (column >= p.width) return;
   size_t at = size_t(blockIdx.x) * p.width + column;
@@ -70,6 +94,7 @@ KERNEL(THREADS) combine(Combine p) {
 
 // Grid: kept rows, then columns.
 KERNEL(THREADS) gather(Gather p) {
+  await_previous();
   int column = blockIdx.y * THREADS + threadIdx.x;
   if (column >= p.width) return;
   p.out[size_t(blockIdx.x) * p.width + column] = p.input[size_t(p.rows[blockIdx.x]) * p.width + column];

@@ -34,8 +34,8 @@ struct Fold {
 };
 
 // Writes two neighbouring numbers. Adding zero hides whether a masked segment turned -0 into 0.
-INLINE void write_attended(const FlashAttention& p, size_t at, float low, float high, float inverse) {
+INLINE void write_attended(const FlashAttention& p, int row, int column, float low, float high, float inverse) {
   float2 both = {low * inverse + 0.0f, high * inverse + 0.0f};
-  *(float2*)(p.shape.out + at) = both;
-  if (p.narrowed.out) *(unsigned*)(p.narrowed.out + at) = narrow_pair(p.narrowed.kind, both.x, both.y);
+  if (p.shape.out) *(float2*)(p.shape.out + size_t(row) * p.shape.heads * p.shape.head_size + column) = both;
+  if (p.narrowed.out) *(unsigned*)narrowed_at(p.narrowed, row, column) = narrow_pair(p.narrowed.kind, both.x, both.y);
 }

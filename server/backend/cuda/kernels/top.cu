@@ -63,6 +63,7 @@ INLINE float* logits_of(const Top& p, int request) { return p.logits + size_t(re
 
 // Grid: spans, then requests.
 KERNEL(THREADS, 4) best_of_groups(Top p) {
+  await_previous();
   const TopRequest& request = p.requests[blockIdx.y];
   if (request.count == 0) return;
   const float* logits = logits_of(p, blockIdx.y);

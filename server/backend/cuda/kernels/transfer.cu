@@ -26,6 +26,7 @@ INLINE void move_units(const Transfer& p, int start, int width, size_t stride) {
 
 // Grid: arrays; 32 positions.
 KERNEL(THREADS) transfer_kv(Transfer p) {
+  await_previous();
   int start = p.starts[blockIdx.x], width = p.starts[blockIdx.x + 1] - start, stride = p.starts[p.arrays];
   int alignment = start | width | stride;
   if (alignment % 16 == 0) {

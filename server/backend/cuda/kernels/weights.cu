@@ -106,6 +106,7 @@ INLINE Weights read_weights(const Matrix& m, int row, int unit) {
 
 // Grid: rows, then units.
 KERNEL(WARP) embed(Embed p) {
+  await_previous();
   const Matrix m = *p.table;
   int unit = blockIdx.y * WARP + threadIdx.x, token = p.tokens[blockIdx.x], words[8];
   if (unit >= m.units) return;

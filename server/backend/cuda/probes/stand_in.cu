@@ -18,6 +18,26 @@ KERNEL(64) probe_fault(Probe p) {
   if (PROBE_CASE == 7) copy_async(shared, p.in + 4);
   if (PROBE_CASE == 8) shared[449 + threadIdx.x] = 1;
   if (PROBE_CASE == 9 && threadIdx.x < 32) __syncthreads();
+  Barrier* barrier = (Barrier*)shared;
+  if (PROBE_CASE == 10) arrive(barrier);
+  if (PROBE_CASE >= 11 && PROBE_CASE <= 13 && threadIdx.x == 0) init_barrier(barrier, 1), arrive_expecting(barrier, 32);
+  if (PROBE_CASE == 11 && threadIdx.x == 0) copy_bulk(shared + 16, p.in, 16, barrier);
+  if (PROBE_CASE == 11) await_phase(barrier, 0);
+  if (PROBE_CASE == 12) copy_bulk(shared + 16, p.in, 8, barrier);
+  if (PROBE_CASE == 13) arrive(barrier);
+  Sums wide;
+  if (PROBE_CASE == 14) wgmma(true, 4, wide, words, lines_at(shared + 128));
+  if (PROBE_CASE == 15) wgmma(true, 4, wide, words, lines_at(shared));
+}
+
+// It is launched to overlap, and only its input has been uploaded.
+KERNEL(32) probe_overlap(Probe p) {
+  unsigned early = p.in[0];
+  if (PROBE_CASE == 1) early += p.out[0];
+  if (PROBE_CASE == 2) p.out[0] = early;
+  if (PROBE_CASE == 3) return;
+  await_previous();
+  p.out[0] += early;
 }
 
 // Out: a word of shared memory at first, once it is stored, once a copy to it is committed, after a

@@ -63,8 +63,9 @@ impl Layer {
     }
 
     /// The grid of `store_kv`.
-    pub fn store_grid(&self, rows: usize) -> [usize; 3] {
-        [(rows * self.heads * self.keys.groups * GROUP / PIECE).div_ceil(THREADS), 2, 1]
+    /// It also narrows so many `queries` for each head.
+    pub fn store_grid(&self, rows: usize, queries: usize) -> [usize; 3] {
+        [(rows * self.heads * self.keys.groups * GROUP / PIECE).div_ceil(THREADS), 2 + queries, 1]
     }
 }
 

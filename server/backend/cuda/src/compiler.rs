@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use penstock_backend::Error;
 
+use crate::driver::HOPPER;
 use crate::image_cache::{ImageCache, Key};
 use crate::nvrtc::{Failure, Nvrtc, Output};
 
@@ -22,7 +23,7 @@ pub fn image_for(capability: i32, source: &str, options: &[String]) -> Image {
         LazyLock::new(Mutex::default);
     static CACHE: LazyLock<Option<ImageCache>> = LazyLock::new(ImageCache::find);
 
-    let (nvrtc, architecture) = (Nvrtc::get()?, format!("sm_{capability}"));
+    let (nvrtc, architecture) = (Nvrtc::get()?, architecture_of(capability));
     let (size, all_options) = (nvrtc.file_bytes.to_string(), complete(&architecture, options));
     let parts = [&nvrtc.version, &size, source].into_iter();
     let key = Key::new(parts.chain(all_options.iter().map(String::as_str)));
@@ -46,6 +47,11 @@ pub fn image_for(capability: i32, source: &str, options: &[String]) -> Image {
     let image = images.entry(key.clone()).or_default().clone();
     drop(images);
     image.get_or_init(read_or_compile).clone()
+}
+
+/// Hopper's own instructions need the suffix.
+pub fn architecture_of(capability: i32) -> String {
+    format!("sm_{capability}{}", if capability == HOPPER { "a" } else { "" })
 }
 
 /// Compiles with no cache: a cubin for an architecture such as `sm_90a`, and PTX, with a zero at its

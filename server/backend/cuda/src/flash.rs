@@ -5,7 +5,9 @@ use penstock_backend::{Attention, Chunk};
 use crate::cache::Layer;
 use crate::driver::Traits;
 use crate::kernels::{KernelSet, Specialized, Variant};
-use crate::parameters::{CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, THREADS, WIDEST_VALUES};
+use crate::parameters::{
+    CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, LINE_NUMBERS, THREADS, WIDEST_VALUES,
+};
 use crate::tuning::Tuning;
 
 /// A chunk of up to so many rows has too few tiles of queries to keep a GPU busy.
@@ -32,7 +34,7 @@ impl Flash {
     }
 
     pub fn of(head_size: usize, [keys, values]: [CacheType; 2], traits: Traits) -> Self {
-        let tile = (KEY_TILE + 1) * 2 * head_size.next_multiple_of(16);
+        let tile = KEY_TILE * 2 * head_size.next_multiple_of(LINE_NUMBERS);
         // Two blocks to a multiprocessor matter more than a deeper pipeline.
         let stages = (traits.shared_bytes_each(2) / tile).clamp(3, 5) - 1;
         let constants = vec![
@@ -40,6 +42,7 @@ impl Flash {
             ("KEY_TYPE", keys as i32),
             ("VALUE_TYPE", values as i32),
             ("KEY_STAGES", stages as i32),
+            ("BY_WARPGROUP", traits.is_hopper().into()),
         ];
         let (kernel, shared_bytes) = (Specialized::FlashAttend, (1 + stages) * tile);
         let variant = Variant { kernel, constants, threads: THREADS, shared_bytes };
@@ -57,7 +60,9 @@ impl Flash {
         let heads = kv_heads * self.halves;
         // Enough blocks for a few waves. One that finds no segment ends at once.
         let wanted = (8 * traits.multiprocessors).div_ceil(heads * tiles.max(1)).max(4);
-        [heads, tiles, wanted.min(segments).max(1)]
+        // One tile of queries needs no more blocks than the GPU holds.
+        let at_once = (2 * traits.multiprocessors).div_ceil(heads);
+        [heads, tiles, wanted.min(at_once.max(4)).min(segments).max(1)]
     }
 }
 

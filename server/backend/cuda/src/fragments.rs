@@ -8,7 +8,6 @@ use crate::parameters::{CHUNK, Kind, MMA_ROWS, Multipliers, WARP};
 
 /// The columns that one `mma` takes.
 const STEP: usize = 16;
-const HALF_PANEL: usize = MMA_ROWS / 2;
 /// Four bytes for each row of a panel.
 const MULTIPLIER_BYTES: usize = 4 * MMA_ROWS;
 
@@ -24,8 +23,8 @@ pub enum Encoding {
 #[derive(Clone)]
 pub enum Rows {
     Plain(Tensor),
-    /// A panel has eight rows of the gate and then the same eight of the up matrix, so that one
-    /// thread ends with both sums.
+    /// A panel has a row of the gate and the same row of the up matrix in turn, so that one thread
+    /// ends with both sums.
     GateAndUp([Tensor; 2]),
 }
 
@@ -116,13 +115,14 @@ impl Encoding {
         let [mut records, mut factors] = sizes.map(|bytes| vec![0; bytes * rows.panels()]);
         for (which, tensor) in rows.tensors().iter().enumerate() {
             for row in 0..tensor.rows() {
-                let (panel, line) = (row / rows.per_panel(), row % rows.per_panel());
+                let (panel, line) =
+                    (row / rows.per_panel(), row % rows.per_panel() * rows.tensors().len() + which);
                 let mut packer = RowPacker {
                     records: records[panel * sizes[0]..].as_chunks_mut().0,
                     factors: &mut factors[panel * sizes[1]..],
                     record_words: self.record_bytes() / 4,
-                    group: line % HALF_PANEL,
-                    half: line / HALF_PANEL + which,
+                    group: line / 2,
+                    half: line % 2,
                 };
                 match self {
                     Self::Quantized(format) => tensor
@@ -141,7 +141,7 @@ fn row_factor_bytes(format: &Format) -> usize {
     (1 + usize::from(format.has_minimum)) * format.scale_type.block().1
 }
 
-/// Writes row `8 * half + group` of a panel.
+/// Writes row `2 * group + half` of a panel.
 struct RowPacker<'a> {
     records: &'a mut [[u8; 4]],
     factors: &'a mut [u8],

@@ -17,7 +17,11 @@ pub struct Functions {
 }
 
 impl Functions {
-    pub fn load(context: &Arc<Context>, variants: BTreeSet<Variant>) -> Result<Self, Error> {
+    pub fn load(
+        context: &Arc<Context>,
+        variants: BTreeSet<Variant>,
+        overlaps: bool,
+    ) -> Result<Self, Error> {
         let capability = context.traits()?.capability;
         let sources = variants.iter().map(|variant| (variant.kernel.source(), variant.options()));
         let sources: Vec<_> = [(COMMON_SOURCE, Vec::new())].into_iter().chain(sources).collect();
@@ -27,9 +31,11 @@ impl Functions {
         let modules = images.iter().map(|image| unsafe { Module::load(context, image) });
         let modules = modules.collect::<Result<Vec<_>, _>>()?;
 
-        let common = Kernel::ALL.iter().map(|kernel| modules[0].function(kernel.name(), 0));
+        let common =
+            Kernel::ALL.iter().map(|kernel| modules[0].function(kernel.name(), 0, overlaps));
         let specialized = variants.into_iter().zip(&modules[1..]).map(|(variant, module)| {
-            let function = module.function(variant.kernel.name(), variant.shared_bytes)?;
+            let function =
+                module.function(variant.kernel.name(), variant.shared_bytes, overlaps)?;
             Ok((variant, function))
         });
         Ok(Self {

@@ -30,6 +30,7 @@ macro_rules! sources {
         concat!(
             include_str!("../kernels/parameters.cu"),
             include_str!("../kernels/instructions.cu"),
+            include_str!("../kernels/hopper.cu"),
             include_str!("../kernels/numbers.cu"),
             $(include_str!(concat!("../kernels/", $file, ".cu")),)*
         )
@@ -106,6 +107,7 @@ kernels!(Specialized {
     EmbedFragments = c"embed_fragments",
     MultiplyFew = c"multiply_few",
     MultiplyTiles = c"multiply_tiles",
+    MultiplyWarpgroups = c"multiply_warpgroups",
     FlashAttend = c"flash_attend",
 });
 
@@ -115,6 +117,9 @@ impl Specialized {
             Self::EmbedFragments => sources!["fragments", "embed_fragments"],
             Self::MultiplyFew => sources!["fragments", "finish", "pipeline", "multiply_few"],
             Self::MultiplyTiles => sources!["fragments", "finish", "pipeline", "multiply_tiles"],
+            Self::MultiplyWarpgroups => {
+                sources!["fragments", "finish", "pipeline", "multiply_warpgroups"]
+            }
             Self::FlashAttend => sources!["cache", "segments", "flash"],
         }
     }

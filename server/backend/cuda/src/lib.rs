@@ -25,6 +25,7 @@ mod split;
 mod stage;
 mod step;
 mod texts;
+mod tile_choice;
 mod tiles;
 mod tops;
 mod transfer;
@@ -33,7 +34,7 @@ mod turns;
 mod weights;
 mod workspace;
 
-pub use compiler::{compile, image_for};
+pub use compiler::{architecture_of, compile, image_for};
 pub use device::{Cuda, GpuInfo, gpus, is_driver_installed};
 pub use kernels::KernelSet;
 

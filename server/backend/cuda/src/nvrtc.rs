@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
-use cudarc::driver::sys;
 use libloading::Library;
 use penstock_backend::Error;
+
+use crate::driver::driver_version;
 
 /// The major versions that compile the kernels, best first. A driver takes its own and older ones.
 const VERSIONS: [c_int; 2] = [13, 12];
@@ -60,6 +61,7 @@ impl Nvrtc {
     }
 
     fn find() -> Result<Self, Error> {
+        // With no driver, kernels can still be compiled.
         let driver = driver_version();
         let is_taken = |major: &c_int| driver.is_none_or(|(newest, _)| *major <= newest);
         let (mut causes, mut wanted) = (Vec::new(), Vec::new());
@@ -166,14 +168,6 @@ impl Nvrtc {
         let function = unsafe { self.library.get::<F>(name) }.map(|symbol| *symbol);
         function.map_err(|it| Error::Device(format!("NVRTC {}: {}", self.version, cause_of(&it))))
     }
-}
-
-/// The newest CUDA that the driver takes. With no driver, kernels can still be compiled.
-fn driver_version() -> Option<(c_int, c_int)> {
-    let mut version = 0;
-    // SAFETY: loading NVIDIA's library runs only its own initializers, and the call writes one int.
-    unsafe { sys::is_culib_present().then(|| sys::cuDriverGetVersion(&raw mut version)) };
-    (version > 0).then_some((version / 1000, version % 1000 / 10))
 }
 
 /// The library that holds an address, with links resolved.

@@ -4,6 +4,8 @@
 use crate::driver::Address;
 
 pub const WARP: usize = 32;
+pub const WARPGROUP: usize = 128;
+pub const LINE_NUMBERS: usize = 64;
 pub const THREADS: usize = 128;
 pub const NORM_THREADS: usize = 256;
 pub const TILE_THREADS: usize = 256;
@@ -109,6 +111,7 @@ pub struct Product {
 pub struct Narrowed {
     pub out: Address,
     pub kind: Kind,
+    pub rows: i32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -136,6 +139,8 @@ pub struct TensorProduct {
     pub slice_chunks: i32,
     pub items: i32,
     pub items_per_input: i32,
+    pub input_rows: i32,
+    pub group_count: i32,
     pub finish: Finish,
     pub scale: f32,
 }
@@ -231,6 +236,7 @@ pub struct Attention {
     pub query: Address,
     pub key: Address,
     pub value: Address,
+    pub narrowed_query: Address,
     pub turns: Address,
     pub positions: Address,
     pub tables: Address,

@@ -1,6 +1,6 @@
 //! One GPU's part of a graph, with a place for its weights and its KV cache. It needs no driver.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use penstock_backend::graph::Op;
@@ -11,7 +11,7 @@ use crate::cache::CacheLayout;
 use crate::flash::Flash;
 use crate::fragments::Encoding;
 use crate::kernels::{Specialized, Variant};
-use crate::multiplication::{Multiplication, Operand, Planner};
+use crate::multiplication::{Multiplication, Operand, Pass, Planner};
 use crate::parameters::{CHUNK, MOST_EXPERTS, WARP};
 use crate::split::crossing;
 use crate::tuning::Tuning;
@@ -28,6 +28,8 @@ pub struct Instruction {
     pub flash: Option<Flash>,
     /// The form in which the next operation takes its output, which it can give on the way.
     pub feeds: Option<Operand>,
+    /// Whether nothing wants its output in any other form.
+    pub only_feeds: bool,
 }
 
 pub struct Program {
@@ -62,6 +64,10 @@ impl Program {
     ) -> Result<Self, Error> {
         let (mut weights, mut cache) = (Weights::default(), CacheLayout::default());
         let mut instructions: Vec<Instruction> = Vec::new();
+        let mut uses = BTreeMap::<usize, usize>::new();
+        for value in graph.ops().iter().flat_map(Op::values).chain([graph.logits()]) {
+            *uses.entry(value.id()).or_default() += 1;
+        }
         for op in &graph.ops()[part.clone()] {
             let vectors = match op {
                 Op::RmsNorm { weight, .. } | Op::AddBias { bias: weight, .. } => vec![weight],
@@ -77,9 +83,19 @@ impl Program {
                 layer = cache.add(shape, kv)?;
                 flash = Flash::new(shape, &cache.layers[layer], &tuning);
             }
-            let next = Instruction { op: op.clone(), vectors, products, layer, flash, feeds: None };
+            let next = Instruction {
+                op: op.clone(),
+                vectors,
+                products,
+                layer,
+                flash,
+                feeds: None,
+                only_feeds: false,
+            };
             if let Some(previous) = instructions.last_mut() {
                 previous.feeds = previous.can_feed(&next);
+                previous.only_feeds =
+                    previous.feeds_all_of(&next) && uses[&next.op.values()[0].id()] == 2;
             }
             instructions.push(next);
         }
@@ -90,7 +106,7 @@ impl Program {
 
     /// The specialized kernels that it may launch.
     pub fn variants(&self) -> BTreeSet<Variant> {
-        let (mut variants, tiles) = (BTreeSet::new(), self.tuning.tiles());
+        let (mut variants, traits) = (BTreeSet::new(), self.tuning.traits);
         for Instruction { op, products, flash, .. } in &self.instructions {
             variants.extend(flash.as_ref().map(|flash| flash.variant.clone()));
             let passes = products.iter().flat_map(|product| &product.passes);
@@ -98,8 +114,15 @@ impl Program {
                 if let Op::Embed { .. } = op {
                     variants.insert(embedding_variant(shape.encoding));
                 } else {
+                    let for_experts = matches!(op, Op::MixOnto { .. });
+                    let tiles = if for_experts {
+                        self.tuning.expert_tiles()
+                    } else {
+                        self.tuning.tiles(shape.encoding)
+                    };
+                    let tiles = tiles.into_iter();
                     variants.extend(
-                        tiles.iter().map(|tile| tile.variant(shape.encoding, self.tuning.traits)),
+                        tiles.map(|tile| tile.variant(shape.encoding, traits, for_experts)),
                     );
                 }
             }
@@ -145,6 +168,13 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
 }
 
 impl Instruction {
+    fn feeds_all_of(&self, next: &Self) -> bool {
+        let is_fed = |pass: &Pass| pass.method.operand() == self.feeds;
+        matches!(self.feeds, Some(Operand::Narrowed(_)))
+            && matches!(next.op, Op::Project { .. } | Op::ProjectOnto { .. } | Op::Gated { .. })
+            && next.products[0].passes.iter().all(is_fed)
+    }
+
     fn can_feed(&self, next: &Self) -> Option<Operand> {
         let (made, product) = (self.op.values().pop()?, next.products.first()?);
         if next.op.values()[0] != made || matches!(next.op, Op::Embed { .. }) {

@@ -10,6 +10,7 @@ use crate::multiplication::{Method, Multiplication};
 use crate::parameters::{GROUP_BYTES, MMA_ITEMS, SEGMENT, SPLITS};
 use crate::program::{Instruction, Program};
 use crate::step::Needs;
+use crate::tiles::Tile;
 use crate::tops;
 
 /// Buffers for what lives within one operation.
@@ -111,9 +112,12 @@ fn scratch_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec
     let is_gated = instruction.products.first().is_some_and(Multiplication::is_gated);
     match &instruction.op {
         Op::Attend { shape, .. } => {
-            let splits = bounds.limits.context.div_ceil(SEGMENT).min(SPLITS);
-            let parts = if instruction.flash.is_some() { bounds.parts } else { rows * splits };
-            vec![4 * parts * shape.heads * (shape.head_size + 2)]
+            let part = 4 * shape.heads * (shape.head_size + 2);
+            match instruction.flash {
+                // The second has the queries in 16 bits.
+                Some(_) => vec![bounds.parts * part, 2 * rows * shape.heads * shape.head_size],
+                None => vec![rows * bounds.limits.context.div_ceil(SEGMENT).min(SPLITS) * part],
+            }
         }
         Op::Gated { out, .. } => vec![if is_gated { 0 } else { 4 * rows * out.width() }],
         Op::Adapt { change, .. } => vec![4 * rows * change.down.rows()],
@@ -130,7 +134,7 @@ fn scratch_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec
                 4 * items,
                 4 * count * rows,
                 4 * count,
-                GROUP_BYTES * expert_groups(items, count, MMA_ITEMS),
+                GROUP_BYTES * expert_groups(items, count, Tile::SMALLEST.items()),
             ]
         }
         _ => Vec::new(),

@@ -98,6 +98,7 @@ CALL(cuMemsetD32Async, (unsigned* to, unsigned value, size_t count, Stream* stre
      return fill(to, value, count, stream))
 CALL(cuMemcpyHtoDAsync_v2, (char* to, const char* from, size_t bytes, Stream* stream), {
   check_range(to, bytes, current), check_host(from, bytes, stream);
+  note_upload(to);
   return enqueue(stream, [=] { memcpy(to, from, bytes), traffic.uploaded += bytes; });
 })
 CALL(cuMemcpyDtoHAsync_v2, (char* to, const char* from, size_t bytes, Stream* stream), {

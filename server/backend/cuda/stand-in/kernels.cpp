@@ -4,6 +4,7 @@
 
 #include "../kernels/parameters.cu"
 #include "../kernels/instructions.cu"
+#include "../kernels/hopper.cu"
 #include "../kernels/numbers.cu"
 #include "../kernels/weights.cu"
 #include "../kernels/products.cu"
@@ -23,9 +24,11 @@
 #include "../kernels/pipeline.cu"
 #include "../kernels/multiply_few.cu"
 #include "../kernels/multiply_tiles.cu"
+#include "../kernels/multiply_warpgroups.cu"
 #include "../kernels/top.cu"
 #include "../kernels/draw.cu"
 
 // For tests of the instructions, and of the stand-in itself.
 #include "../probes/instructions.cu"
+#include "../probes/wgmma.cu"
 #include "../probes/stand_in.cu"

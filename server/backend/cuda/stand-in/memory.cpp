@@ -16,6 +16,7 @@ struct Allocation {
   size_t bytes;
   // For each sector, the last kernel that read it and the last that wrote it.
   std::vector<unsigned> marks;
+  bool is_uploaded;
 
   bool holds(const char* first, size_t count) const { return first >= start && first + count <= start + bytes; }
 };
@@ -74,12 +75,18 @@ bool is_within(Gpu* gpu, const char* start, size_t bytes) {
   return memory && memory->gpu == gpu;
 }
 
+void note_upload(const char* start) {
+  if (Allocation* memory = find(start, 1)) memory->is_uploaded = true;
+}
+
 void start_kernel(Gpu* gpu) { traffic.kernels++, kernel_number++, launching = gpu; }
 
 bool touch(const char* start, size_t bytes, bool is_store) {
   Allocation* memory = find(start, bytes);
   if (!memory) return false;
   if (memory->gpu && memory->gpu != launching) misuse("a kernel touched another GPU's memory");
+  if (is_ahead() && is_store) misuse("a kernel writes before await_previous");
+  if (is_ahead() && !memory->is_uploaded) misuse("a kernel reads another's output before await_previous");
   if (!is_counting_traffic) return true;
   size_t& moved = memory->gpu ? traffic.touched : is_store ? traffic.downloaded : traffic.uploaded;
   memory->marks.resize(2 * (memory->bytes / SECTOR + 1));

@@ -28,6 +28,9 @@ char* allocate(Gpu* gpu, size_t bytes);
 void release(Gpu* gpu, char* start);
 bool is_within(Gpu* gpu, const char* start, size_t bytes);
 
+// Kernels that run ahead may read this allocation.
+void note_upload(const char* start);
+
 void start_kernel(Gpu* gpu);
 // Counts a kernel's access, and says whether it was to allocated memory.
 bool touch(const char* start, size_t bytes, bool is_store);

@@ -107,24 +107,55 @@ CALL(cuFuncSetAttribute, (Function* function, int attribute, int value), {
   if (attribute != MOST_DYNAMIC_SHARED || value < 0 || value > MOST_SHARED) return INVALID_VALUE;
   function->most_shared = value;
 })
-CALL(cuLaunchKernel,
-     (const Function* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
-      unsigned threads_z, unsigned shared_bytes, Stream* stream, char** parameters, void**), {
+
+namespace {
+
+struct LaunchAttribute {
+  int id, padding, value, rest[15];
+};
+
+struct Launch {
+  Index blocks, threads;
+  unsigned shared_bytes;
+  Stream* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+int launch(const Launch& how, const Function* function, char** parameters) {
+  constexpr int PROGRAMMATIC_SERIALIZATION = 6;
   const Module* module = function->module;
+  const Index blocks = how.blocks;
+  const unsigned threads = how.threads.x, shared_bytes = how.shared_bytes;
   if (module->gpu != current) return INVALID_HANDLE;
-  if (!x || !y || !z || x >> 31 || y > 65535 || z > 65535) return INVALID_VALUE;
+  if (!blocks.x || !blocks.y || !blocks.z || blocks.x >> 31 || blocks.y > 65535 || blocks.z > 65535) return INVALID_VALUE;
   module->specialize();
   if (!threads || threads > MOST_THREADS || int(threads) > function->kernel->most_threads()) return INVALID_VALUE;
   if (shared_bytes > unsigned(function->most_shared)) return INVALID_VALUE;
-  if (threads_y != 1 || threads_z != 1) misuse("a block of several dimensions is not emulated");
+  if (how.threads.y != 1 || how.threads.z != 1) misuse("a block of several dimensions is not emulated");
+  bool overlaps = false;
+  for (unsigned i = 0; i < how.attribute_count; i++) {
+    if (how.attributes[i].id != PROGRAMMATIC_SERIALIZATION) misuse("the attribute %d is not emulated", how.attributes[i].id);
+    overlaps = how.attributes[i].value;
+  }
+  if (overlaps && (CAPABILITY < 90 || (DRIVER_VERSION < 12030 && is_capturing(how.stream)))) return INVALID_VALUE;
   std::vector<char> copy(*parameters, *parameters + function->kernel->parameter_bytes);
-  return enqueue(stream, [=, is_direct = !is_capturing(stream)] {
+  return enqueue(how.stream, [=, is_direct = !is_capturing(how.stream)] {
     if (!module->is_loaded) misuse("%s runs after its module was unloaded", function->label.c_str());
     traffic.launches += is_direct;
     start_kernel(module->gpu), module->specialize(), set_dynamic_shared(shared_bytes);
     const char* label = function->label.c_str();
     auto on_convergence = is_finding_patterns ? group_accesses : nullptr;
-    run_grid({label, function->kernel->run, copy.data(), {x, y, z}, threads, reset_shared, on_convergence});
+    run_grid({label, function->kernel->run, copy.data(), blocks, threads, overlaps, reset_shared, on_convergence});
     if (is_finding_patterns) report_patterns(label);
   });
-})
+}
+
+}  // namespace
+
+CALL(cuLaunchKernelEx, (const Launch* how, const Function* function, char** parameters, void**),
+     return launch(*how, function, parameters))
+CALL(cuLaunchKernel,
+     (const Function* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
+      unsigned threads_z, unsigned shared_bytes, Stream* stream, char** parameters, void**),
+     return launch({{x, y, z}, {threads, threads_y, threads_z}, shared_bytes, stream}, function, parameters))

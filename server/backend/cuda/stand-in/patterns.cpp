@@ -93,6 +93,11 @@ void note_access(Access access, const void* code, const void* start, size_t byte
   site->instructions[visit][own_lane()] = uintptr_t(start);
 }
 
+void note_bulk_copy(const void* from, size_t bytes) {
+  counts.copied_bytes += bytes;
+  counts.copied_sectors += (uintptr_t(from) + bytes - 1) / SECTOR - uintptr_t(from) / SECTOR + 1;
+}
+
 void group_accesses() {
   for (const Site& site : sites) {
     for (const Addresses& addresses : site.instructions) count_instruction(site, addresses);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "instructions.h"
@@ -42,19 +43,9 @@ void check_bounds(const char* start, size_t bytes) {
 }
 
 void check_chunk(const void* start, const char* what) {
-  if (!is_shared((const char*)start)) misuse("%s is not in shared memory", what);
+  check_shared(start, CHUNK, what);
   if (uintptr_t(start) % CHUNK) misuse("%s is not aligned to 16 bytes", what);
-  check_bounds((const char*)start, CHUNK);
 }
-
-struct Copy {
-  void* to;
-  // Null for zeros.
-  const void* from;
-  unsigned group;
-
-  void run() const { from ? memcpy(to, from, CHUNK) : memset(to, 0, CHUNK); }
-};
 
 struct Copies {
   std::vector<Copy> pending;
@@ -62,7 +53,6 @@ struct Copies {
 };
 Copies* const copies = new Copies[MOST_THREADS]{};
 bool has_copied;
-const bool copies_early = getenv("STAND_IN_COPIES") && !strcmp(getenv("STAND_IN_COPIES"), "early");
 
 // `[matrix][row][column]`, as the lanes bring and take them.
 uint16_t brought[4][8][8], matrices[4][8][8];
@@ -93,12 +83,21 @@ const bool is_watching = is_counting_traffic || is_finding_patterns;
   if (is_shared(start)) {
     check_bounds(start, bytes);
     if (is_finding_patterns) note_access(is_store ? Access::Store : Access::Load, code, start, bytes);
-  } else if (is_counting_traffic) {
+  } else if (is_counting_traffic || is_ahead()) {
     touch(start, bytes, is_store);
   }
 }
 
 }  // namespace
+
+const bool copies_early = getenv("STAND_IN_COPIES") && !strcmp(getenv("STAND_IN_COPIES"), "early");
+
+void check_shared(const void* start, size_t bytes, const char* what) {
+  if (!is_shared((const char*)start)) misuse("%s is not in shared memory", what);
+  check_bounds((const char*)start, bytes);
+}
+
+std::vector<Copy> take_copies() { return std::exchange(copies[threadIdx.x].pending, {}); }
 
 void set_dynamic_shared(size_t bytes) {
   if (__asan_poison_memory_region) {
@@ -129,7 +128,7 @@ void copy_async(void* to, const void* from, bool is_present) {
     note_access(Access::CopySource, CALLER, is_present ? from : nullptr, CHUNK);
   }
   Copies& own = copies[threadIdx.x];
-  Copy copy{to, is_present ? from : nullptr, own.committed};
+  Copy copy{to, is_present ? from : nullptr, CHUNK, own.committed};
   if (copies_early) return copy.run();
   memset(to, 0xff, CHUNK);
   own.pending.push_back(copy), has_copied = true;
@@ -148,7 +147,7 @@ void wait_copies(int most_pending) {
 // In the counting build, GCC calls these before each load and store of the kernels.
 #define HOOK(name, bytes, is_store, ...)                                                    \
   extern "C" void __asan_##name##_noabort(const char* start __VA_ARGS__) {                  \
-    if (is_watching || is_in_arena(start)) watch(start, bytes, is_store, CALLER);           \
+    if (is_watching || is_in_arena(start) || is_ahead()) watch(start, bytes, is_store, CALLER); \
   }
 #define HOOKS(size, bytes, ...) \
   HOOK(load##size, bytes, false, __VA_ARGS__) HOOK(store##size, bytes, true, __VA_ARGS__)

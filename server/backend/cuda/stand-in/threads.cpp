@@ -6,8 +6,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
+
+#include "instructions.h"
 
 Index threadIdx, blockIdx, blockDim, gridDim;
+bool threads_ahead[MOST_THREADS];
 
 namespace {
 
@@ -37,7 +41,7 @@ void enter_new_context() { setcontext(&new_context); }
 }
 #endif
 
-const Meeting BARRIER{"a barrier"}, END{"the kernel's end"};
+const Meeting BARRIER{"a barrier"}, END{"the kernel's end"}, PAUSE{"a wait for another warp"};
 const bool is_reversed = getenv("STAND_IN_ORDER") && !strcmp(getenv("STAND_IN_ORDER"), "reverse");
 
 Place fibers[MOST_THREADS], host;
@@ -45,8 +49,12 @@ unsigned started;
 const Grid* running;
 // The running thread's place in the order of the block.
 unsigned turn;
-// Where this warp's first lane stopped, and where the block's first warp did.
-const Meeting *warp_stop, *block_stop;
+// Where this warp's first lane stopped.
+const Meeting* warp_stop;
+// For each warp in that order: BARRIER, END, or null if it can go on.
+const Meeting* held_at[MOST_THREADS / LANES];
+unsigned pauses;
+bool has_awaited;
 
 Place& take_turn(unsigned next) {
   turn = next;
@@ -57,13 +65,19 @@ Place& take_turn(unsigned next) {
 // Who runs after the last lane of a warp has stopped.
 Place& after_warp(const Meeting& stop) {
   if (running->on_convergence) running->on_convergence();
-  if (&stop != &BARRIER && &stop != &END) {
+  if (&stop != &BARRIER && &stop != &END && &stop != &PAUSE) {
     if (stop.complete) stop.complete();
     return take_turn(turn + 1 - LANES);
   }
-  if (turn < LANES) block_stop = &stop;
-  if (block_stop != &stop) misuse("only some warps of a block reached a barrier");
-  if (turn + 1 < blockDim.x) return take_turn(turn + 1);
+  const unsigned warps = blockDim.x / LANES, own = turn / LANES;
+  if (&stop != &PAUSE) held_at[own] = &stop, note_progress();
+  if (&stop == &PAUSE && ++pauses > 2 * warps) misuse("every warp of a block waits for another");
+  for (unsigned next = own + 1; next <= own + warps; next++) {
+    if (!held_at[next % warps]) return take_turn(next % warps * LANES);
+  }
+  for (unsigned warp = 0; warp < warps; warp++) {
+    if (std::exchange(held_at[warp], nullptr) != &stop) misuse("only some warps of a block reached a barrier");
+  }
   return &stop == &END ? host : take_turn(0);
 }
 
@@ -102,6 +116,11 @@ void meet(const Meeting& meeting) {
   switch_to(own, (turn + 1) % LANES ? take_turn(turn + 1) : after_warp(meeting));
 }
 
+void give_way() { meet(PAUSE); }
+void note_progress() { pauses = 0; }
+
+void await_previous() { threads_ahead[threadIdx.x] = false, has_awaited = true; }
+
 void __syncthreads() { meet(BARRIER); }
 
 void __syncwarp(unsigned mask) {
@@ -136,8 +155,10 @@ void run_grid(const Grid& grid) {
     size_t block = is_reversed ? blocks - 1 - done : done;
     blockIdx = {unsigned(block % x), unsigned(block / x % y), unsigned(block / x / y)};
     grid.before_block();
+    memset(threads_ahead, grid.overlaps, grid.threads);
     switch_to(host, take_turn(0));
   }
+  if (!std::exchange(has_awaited, false) && grid.overlaps) misuse("no thread called await_previous");
   running = nullptr;
 }
 

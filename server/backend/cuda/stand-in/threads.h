@@ -22,8 +22,15 @@ struct Meeting {
   // It runs once all have come, and before any goes on.
   void (*complete)();
 };
-// No other warp runs until this one reaches a barrier, so all meetings can share their buffers.
+// No other warp runs until this one reaches a barrier or gives way, so all meetings can share their buffers.
 void meet(const Meeting& meeting);
+// The whole warp lets the others run. If all do so with no progress in between, the block hangs.
+void give_way();
+void note_progress();
+
+// Whether earlier kernels might still run, as this thread has not called `await_previous`.
+extern bool threads_ahead[MOST_THREADS];
+inline bool is_ahead() { return threads_ahead[threadIdx.x]; }
 
 struct Grid {
   const char* name;
@@ -31,6 +38,8 @@ struct Grid {
   const void* parameters;
   Index blocks;
   unsigned threads;
+  // Whether a GPU might start it before earlier kernels end.
+  bool overlaps;
   void (*before_block)();
   // It runs whenever all lanes of a warp have reached a meeting, a barrier or the end.
   void (*on_convergence)();

@@ -34,6 +34,13 @@ pub fn random(rng: &mut Rng, dtype: DType, shape: [usize; 2]) -> Tensor {
             DType::F32 => bytes.extend(x.to_le_bytes()),
             DType::F16 => bytes.extend(f16::from_f32(x).to_le_bytes()),
             DType::BF16 => bytes.extend(bf16::from_f32(x).to_le_bytes()),
+            DType::Q4_K => {
+                // A scale and a minimum, each for multipliers of six bits.
+                bytes.extend(
+                    [x / 256.0, x / 32.0].map(|it| f16::from_f32(it).to_le_bytes()).concat(),
+                );
+                bytes.extend((4..size).map(|_| rng.u8(..)));
+            }
             _ => {
                 let largest_code = if dtype == DType::Q8_0 { 64.0 } else { 4.0 };
                 bytes.extend(f16::from_f32(x / largest_code).to_le_bytes());

@@ -11,6 +11,17 @@ use crate::nvml;
 /// An address on a GPU. Zero is null.
 pub type Address = u64;
 
+/// The compute capability of the H100 and H200.
+pub const HOPPER: i32 = 90;
+
+/// The newest CUDA that the driver takes, if there is a driver.
+pub fn driver_version() -> Option<(i32, i32)> {
+    let mut version = 0;
+    // SAFETY: loading NVIDIA's library runs only its own initializers, and the call writes one int.
+    unsafe { sys::is_culib_present().then(|| sys::cuDriverGetVersion(&raw mut version)) };
+    (version > 0).then_some((version / 1000, version % 1000 / 10))
+}
+
 pub fn describe(error: DriverError) -> String {
     let text = |text: Result<&CStr, _>| text.unwrap_or(c"?").to_string_lossy().into_owned();
     format!("{} ({})", text(error.error_string()), text(error.error_name()))
@@ -40,11 +51,17 @@ pub struct Traits {
 }
 
 impl Traits {
-    /// The shared memory of a block, if so many are to fit on a multiprocessor. It is never more than
-    /// consumer GPUs allow, so that one set of kernels is tested for all.
+    /// Whether it has the instructions of `kernels/hopper.cu`. Later GPUs lack some of them.
+    pub fn is_hopper(self) -> bool {
+        self.capability == HOPPER
+    }
+
+    /// The shared memory of a block, if so many are to fit on a multiprocessor. But for Hopper it is
+    /// never more than consumer GPUs allow, so that one set of kernels is tested for all others.
     pub fn shared_bytes_each(self, blocks: usize) -> usize {
         const DRIVERS_OWN: usize = 1 << 10;
-        (self.shared_bytes / blocks - DRIVERS_OWN).min(99 << 10)
+        let share = self.shared_bytes / blocks - DRIVERS_OWN;
+        if self.is_hopper() { share } else { share.min(99 << 10) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A stream, through which all of one stage's work goes.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::{result, sys};
@@ -41,11 +42,28 @@ impl Gpu {
         if grid.contains(&0) {
             return Ok(());
         }
-        let (Function { handle, shared_bytes }, [x, y, z]) = (function, grid.map(|it| it as u32));
-        let (block, arguments) = ((threads as u32, 1, 1), &mut [(&raw mut parameters).cast()]);
+        // SAFETY: zeros are a valid attribute.
+        let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        overlap.id =
+            sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        overlap.value.programmaticStreamSerializationAllowed = 1;
+        let launch = sys::CUlaunchConfig {
+            gridDimX: grid[0] as u32,
+            gridDimY: grid[1] as u32,
+            gridDimZ: grid[2] as u32,
+            blockDimX: threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: function.shared_bytes,
+            hStream: self.stream,
+            attrs: &raw mut overlap,
+            numAttrs: function.overlaps.into(),
+        };
+        let mut argument = (&raw mut parameters).cast();
         // SAFETY: the driver copies the parameters before it returns, and the caller vouches for them.
         self.context.call(|| unsafe {
-            result::launch_kernel(handle, (x, y, z), block, shared_bytes, self.stream, arguments)
+            sys::cuLaunchKernelEx(&raw const launch, function.handle, &raw mut argument, null_mut())
+                .result()
         })
     }
 
@@ -108,7 +126,7 @@ impl Gpu {
         use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
         // Without the first flag, a wait spins on a core that the HTTP threads could use.
         let flags = CU_EVENT_BLOCKING_SYNC as u32 | CU_EVENT_DISABLE_TIMING as u32;
-        let mut handle = std::ptr::null_mut();
+        let mut handle = null_mut();
         // SAFETY: the driver writes one handle.
         self.context.call(|| unsafe { sys::cuEventCreate(&raw mut handle, flags) }.result())?;
         let event = Event { gpu: self.clone(), handle };

@@ -25,13 +25,18 @@ impl Stage {
             query: self.address(query),
             key: self.address(key),
             value: self.address(value),
+            narrowed_query: if instruction.flash.is_some() {
+                self.scratch[1].holding(2 * rows * query.width())
+            } else {
+                0
+            },
             turns: self.table(step.turns(&shape.rope)),
             positions: self.table(step.positions),
             tables: self.table(step.tables),
             blocks: self.table(step.blocks),
             cache: self.cache.address() + layer.offset as u64,
             parts: self.scratch[0].holding(4 * parts * shape.heads * (shape.head_size + 2)),
-            out: self.output(out),
+            out: self.floats(instruction, out),
             quantized: feed.quantized,
             block_bytes: cache.block_bytes as u64,
             head_bytes: layer.head_bytes() as i32,
@@ -48,7 +53,8 @@ impl Stage {
             splits: splits as i32,
             scale: shape.scale,
         };
-        self.launch(Kernel::StoreKv, layer.store_grid(rows), THREADS, attention)?;
+        let queries = if instruction.flash.is_some() { group } else { 0 };
+        self.launch(Kernel::StoreKv, layer.store_grid(rows, queries), THREADS, attention)?;
         let Some(flash) = &instruction.flash else {
             let passes = shape.kv_heads * group.div_ceil(QUERIES);
             self.launch(Kernel::Attend, [rows, passes, splits], THREADS, attention)?;

@@ -8,9 +8,8 @@ use super::Stage;
 use super::operands::Source;
 use super::products::{Routing, Task, gate_of};
 use crate::kernels::Kernel;
-use crate::parameters::{Experts, Finish, GROUP_BYTES, MMA_ITEMS, THREADS, WARP};
+use crate::parameters::{Experts, Finish, GROUP_BYTES, THREADS, WARP};
 use crate::program::Instruction;
-use crate::tiles::Tile;
 use crate::workspace::expert_groups;
 
 impl Stage {
@@ -21,10 +20,8 @@ impl Stage {
         let [gates, downs] = &instruction.products[..] else { unreachable!() };
         let (rows, count, width) = (self.rows, mixture.experts.len(), residual.width());
         let (items, columns) = (rows * mixture.used, downs.columns);
-        let shape = gates.passes.iter().chain(&downs.passes).find_map(|pass| pass.method.shape());
-        let tile = shape
-            .map(|it| self.program.tuning.expert_tile(it.encoding, [rows, mixture.used, count]));
-        let group_items = tile.map_or(MMA_ITEMS, Tile::items);
+        let tile = self.program.tuning.expert_tile([rows, mixture.used, count]);
+        let group_items = tile.items();
         let groups = expert_groups(items, count, group_items);
         let experts = Experts {
             scores: self.address(scores),
@@ -49,7 +46,8 @@ impl Stage {
         let address = self.scratch[0].holding(4 * items * columns);
         let hidden = Source { value: None, address, rows: items, columns };
         let feeds = downs.operands().next().filter(|&operand| gates.narrows(operand));
-        let task = Task::new(self.source(input), &[], gate_of(mixture.activation));
+        let outs = [address];
+        let task = Task::new(self.source(input), &outs, gate_of(mixture.activation));
         self.multiply_gated(gates, Task { items, routing, feeds, ..task }, hidden, 1)?;
         self.multiply(
             downs,

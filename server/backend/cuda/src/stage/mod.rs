@@ -22,7 +22,7 @@ use crate::driver::{Address, Buffer, Captured, Context, Gpu};
 use crate::functions::Functions;
 use crate::kernels::{Kernel, Variant};
 use crate::parameters::THREADS;
-use crate::program::Program;
+use crate::program::{Instruction, Program};
 use crate::step::{Capture, Needs, Step, Table};
 use crate::workspace::Sizes;
 
@@ -60,7 +60,7 @@ impl Stage {
         needs: &mut Needs,
     ) -> Result<Self, Error> {
         let (gpu, sizes) = (Gpu::open(context)?, Sizes::of(graph, &program, needs));
-        let functions = Functions::load(context, program.variants())?;
+        let functions = Functions::load(context, program.variants(), program.tuning.overlaps())?;
         let work = |bytes: usize| Buffer::new(&gpu, "a step", bytes);
         let each = |sizes: &[usize]| sizes.iter().copied().map(work).collect::<Result<_, _>>();
         let cache_bytes = program.cache.block_bytes.saturating_mul(kv.blocks);
@@ -136,6 +136,11 @@ impl Stage {
         self.values[self.program.buffer_of[value.id()]].holding(4 * self.rows * value.width())
     }
 
+    /// Likewise, or null if it is wanted only in the form that `instruction` feeds.
+    fn floats(&self, instruction: &Instruction, value: Value) -> Address {
+        if instruction.only_feeds { 0 } else { self.output(value) }
+    }
+
     fn table(&self, table: Table) -> Address {
         self.tables.address() + table.offset
     }
@@ -160,6 +165,7 @@ impl Stage {
         parameters: P,
     ) -> Result<(), Error> {
         let function = self.functions.specialized(variant).with_share(threads, variant.threads);
+        let function = function.spread(grid.iter().product(), self.program.tuning.traits);
         // SAFETY: as above.
         unsafe { self.gpu.launch(function, grid, threads, parameters) }
     }
@@ -171,6 +177,11 @@ impl Stage {
         [rows, width]: [usize; 2],
         parameters: P,
     ) -> Result<(), Error> {
-        self.launch(kernel, [rows, width.div_ceil(THREADS), 1], THREADS, parameters)
+        let (grid, function) = ([rows, width.div_ceil(THREADS), 1], self.functions.common(kernel));
+        // Started early, many small blocks would crowd the first multiprocessors that are free.
+        let is_large = rows * grid[1] > self.program.tuning.traits.multiprocessors;
+        let function = if is_large { function.in_turn() } else { function };
+        // SAFETY: as above.
+        unsafe { self.gpu.launch(function, grid, THREADS, parameters) }
     }
 }

@@ -54,7 +54,10 @@ impl Operands {
             self.buffers[self.newest].holding(source.rows * operand.row_bytes(source.columns));
         match operand {
             Operand::Quantized => Feed { quantized: out, ..Feed::default() },
-            Operand::Narrowed(kind) => Feed { narrowed: Narrowed { out, kind }, ..Feed::default() },
+            Operand::Narrowed(kind) => Feed {
+                narrowed: Narrowed { out, kind, rows: source.rows as i32 },
+                ..Feed::default()
+            },
         }
     }
 

@@ -44,7 +44,8 @@ impl Stage {
                 self.multiply(&products[0], Task::new(self.source(input), &outs, Finish::Add))
             }
             Op::Gated { input, activation, out, .. } => {
-                let task = Task::new(self.source(input), &[], gate_of(activation));
+                let outs = [self.floats(instruction, out)];
+                let task = Task::new(self.source(input), &outs, gate_of(activation));
                 self.multiply_gated(&products[0], Task { feeds, ..task }, self.source(out), 0)
             }
             Op::Adapt { .. } => self.adapt(instruction, step),
@@ -104,7 +105,7 @@ impl Stage {
         let norm = Norm {
             input: self.address(input),
             weight: self.vector(instruction, 0),
-            out: self.output(out),
+            out: self.floats(instruction, out),
             quantized: feed.quantized,
             narrowed: feed.narrowed,
             width: width as i32,

@@ -12,7 +12,7 @@ use crate::parameters::{
     CHUNK, Combine, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, Narrowed, PANEL, Product,
     Quantize, TARGETS, THREADS, TILE, TILE_THREADS, Target, TensorProduct, WARP,
 };
-use crate::tiles::{Shape, Tile};
+use crate::tiles::{Shape, Tile, Tiling};
 
 /// With more rows than this, a simple product is tiled. The bits are the same either way.
 const MOST_UNTILED: usize = 24;
@@ -35,8 +35,8 @@ pub(super) struct Task<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Routing {
     pub experts: Experts,
-    /// Where any expert is on tensor cores, the tile that the groups were cut for.
-    pub tile: Option<Tile>,
+    /// The tile that the groups were cut for.
+    pub tile: Tile,
     pub groups: usize,
 }
 
@@ -59,7 +59,7 @@ impl Stage {
         product.passes.iter().try_for_each(|pass| self.run_pass(pass, task, None))
     }
 
-    /// Makes `out` of a gate and an up matrix. If no one kernel takes both, the up matrix's sums wait
+    /// Makes `out`, the task's one output, of a gate and an up matrix. If no one kernel takes both, the up matrix's sums wait
     /// in the `spare` scratch buffer.
     pub(super) fn multiply_gated(
         &mut self,
@@ -69,7 +69,6 @@ impl Stage {
         spare: usize,
     ) -> Result<(), Error> {
         if product.is_gated() {
-            let task = Task { outs: &[out.address], ..task };
             return product.passes.iter().try_for_each(|pass| self.run_pass(pass, task, Some(out)));
         }
         let ups = self.scratch[spare].holding(4 * out.rows * out.columns);
@@ -140,9 +139,10 @@ impl Stage {
         shape: Shape,
         product: TensorProduct,
     ) -> Result<(), Error> {
+        let tuning = self.program.tuning;
         let tiling = match task.routing {
-            Some(Routing { tile: Some(tile), groups, .. }) => tile.tiling(shape, groups, None),
-            _ => self.program.tuning.tiling(shape, task.items),
+            Some(Routing { tile, groups, .. }) => Tiling { tile, groups, splits: 1 },
+            None => tuning.tiling(shape, task.items),
         };
         let (mut targets, mut panels) =
             ([Target { first_panel: i32::MAX, ..Target::default() }; TARGETS], 0);
@@ -151,7 +151,7 @@ impl Stage {
             panels += width.div_ceil(MMA_ROWS);
         }
         let Experts { groups, members, .. } = task.routing.map(|it| it.experts).unwrap_or_default();
-        let is_split = tiling.grid[2] > 1;
+        let is_split = tiling.splits > 1;
         let product = TensorProduct {
             groups,
             members,
@@ -163,14 +163,16 @@ impl Stage {
             slice_chunks: shape.slice_chunks() as i32,
             items: task.items as i32,
             items_per_input: (task.items / task.source.rows) as i32,
+            input_rows: task.source.rows as i32,
+            group_count: tiling.groups as i32,
             finish: task.finish,
             scale: task.scale,
             ..product
         };
         self.launch_variant(
-            &tiling.tile.variant(shape.encoding, self.program.tuning.traits),
-            tiling.grid,
-            tiling.threads,
+            &tiling.tile.variant(shape.encoding, tuning.traits, task.routing.is_some()),
+            tiling.grid(shape, tuning.traits),
+            tiling.threads(shape),
             product,
         )?;
         let columns = if is_split { task.items.div_ceil(MMA_ITEMS) } else { 0 };

@@ -12,6 +12,7 @@ mod probe;
 mod stand_in;
 mod support;
 mod sweep;
+mod tiling;
 mod traffic;
 mod transfers;
 mod trial;

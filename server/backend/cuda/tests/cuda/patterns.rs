@@ -11,7 +11,7 @@ use penstock_suite::fixtures::{one_product, random};
 use penstock_suite::operations::every_type;
 
 use crate::probe::Card;
-use crate::support::{attention_alone, on_stand_in};
+use crate::support::{GPUS, attention_alone, on_stand_in};
 
 /// Two of floats, twelve of GGUF's blocks, and MLX's two with three kinds of scale.
 const ENCODINGS: usize = 20;
@@ -93,7 +93,7 @@ fn run_tuned_kernels() {
     let mut rng = Rng::with_seed(1);
     for weight in every_type(&mut rng, 32, 512) {
         let graph = one_product(random(&mut rng, DType::F32, [32, weight.columns()]), weight);
-        for tile in Tile::USUAL {
+        for tile in Tile::usual(GPUS[0].traits, false) {
             let subject = Subject::new(Cuda::new(&[0], None).unwrap().with_tile(tile));
             subject.load(&graph, KvType::F16).in_one_chunk(&[1; 5]);
         }
@@ -109,14 +109,21 @@ fn run_tuned_kernels() {
 
 #[test]
 fn the_tuned_kernels_have_no_bank_conflict_and_use_every_sector_that_they_fetch() {
-    let mut patterns = patterns_of("patterns::run_tuned_kernels", &[]);
-    let names = ["multiply_few ", "multiply_tiles ", "flash_attend "];
-    patterns.retain(|kernel, _| names.iter().any(|name| kernel.starts_with(name)));
-    assert_eq!(patterns.len(), ENCODINGS * Tile::USUAL.len() + 4);
-    for (kernel, counts) in patterns {
-        let conflicts = counts.iter().filter(|(name, _)| name.ends_with("_conflicts"));
-        assert!(conflicts.map(|(_, &count)| count).eq([0; 4]), "{kernel}: {counts:?}");
-        assert_eq!(32 * counts["copied_sectors"], counts["copied_bytes"], "{kernel}");
-        assert!(counts["matrix_loads"] > 0 && counts["copies"] + counts["stores"] > 0, "{kernel}");
+    for (capability, tiles) in [("80", 6), ("90", 9)] {
+        let mut patterns =
+            patterns_of("patterns::run_tuned_kernels", &[("STAND_IN_CAPABILITY", capability)]);
+        let names = ["multiply_few ", "multiply_tiles ", "multiply_warpgroups ", "flash_attend "];
+        patterns.retain(|kernel, _| names.iter().any(|name| kernel.starts_with(name)));
+        assert_eq!(patterns.len(), ENCODINGS * tiles + 4);
+        for (kernel, counts) in patterns {
+            let conflicts = counts.iter().filter(|(name, _)| name.ends_with("_conflicts"));
+            assert!(conflicts.map(|(_, &count)| count).eq([0; 4]), "{kernel}: {counts:?}");
+            assert_eq!(32 * counts["copied_sectors"], counts["copied_bytes"], "{kernel}");
+            // `wgmma` reads shared memory by itself.
+            let is_by_warpgroup =
+                kernel.contains("WARPGROUPS") || kernel.contains("BY_WARPGROUP=1");
+            assert_eq!(counts["matrix_loads"] == 0, is_by_warpgroup, "{kernel}");
+            assert!(counts["copied_bytes"] > 0, "{kernel}");
+        }
     }
 }

@@ -42,10 +42,6 @@ impl Card {
             + self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
     }
 
-    pub fn multiprocessors(&self) -> usize {
-        self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) as usize
-    }
-
     /// A probe, with constants such as `PROBE_CASE=1`.
     pub fn kernel(&self, name: &str, constants: &[String]) -> Kernel {
         let options: Vec<_> = constants.iter().map(|constant| format!("-D{constant}")).collect();
@@ -78,10 +74,15 @@ impl Kernel {
     }
 
     /// Memory that is never freed.
+    pub fn allocate(words: usize) -> u64 {
+        // SAFETY: the host never reads it as a Rust value.
+        unsafe { result::malloc_sync(4 * words) }.unwrap()
+    }
+
     pub fn upload(&self, words: &[u32]) -> u64 {
+        let address = Self::allocate(words.len());
         // SAFETY: the memory has room for the words, which outlive the wait.
         unsafe {
-            let address = result::malloc_sync(size_of_val(words)).unwrap();
             result::memcpy_htod_async(address, words, self.stream).unwrap();
             result::stream::synchronize(self.stream).unwrap();
             address
@@ -105,6 +106,28 @@ impl Kernel {
         // SAFETY: every probe takes these two addresses, and touches only device memory.
         unsafe {
             result::launch_kernel(self.function, blocks, threads, shared, self.stream, arguments)
+        }
+    }
+
+    /// Likewise, but it may start before earlier kernels end.
+    pub fn launch_overlapping(
+        &self,
+        grid: [usize; 2],
+        probe: &mut [u64; 2],
+    ) -> Result<(), DriverError> {
+        // SAFETY: zeros are valid for both, and the rest is as above.
+        unsafe {
+            let (mut overlap, mut launch): (sys::CUlaunchAttribute, sys::CUlaunchConfig) =
+                std::mem::zeroed();
+            overlap.id =
+                sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+            overlap.value.programmaticStreamSerializationAllowed = 1;
+            (launch.gridDimX, launch.gridDimY, launch.gridDimZ) = (grid[0] as u32, 1, 1);
+            (launch.blockDimX, launch.blockDimY, launch.blockDimZ) = (grid[1] as u32, 1, 1);
+            (launch.hStream, launch.attrs, launch.numAttrs) = (self.stream, &raw mut overlap, 1);
+            let mut argument = probe.as_mut_ptr().cast();
+            sys::cuLaunchKernelEx(&raw const launch, self.function, &raw mut argument, null_mut())
+                .result()
         }
     }
 

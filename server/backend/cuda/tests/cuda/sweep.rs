@@ -7,14 +7,14 @@ use fastrand::Rng;
 use penstock_backend::{
     DType, Device, Graph, GraphBuilder, KvCapacity, KvType, StepLimits, Tensor, Want,
 };
-use penstock_cuda::Cuda;
-use penstock_cuda::plan::{Encoding, Shape, Tile};
+use penstock_cuda::plan::{Encoding, Shape, Tile, Tuning};
+use penstock_cuda::{Cuda, KernelSet};
 use penstock_suite::fixtures::{random, tensor};
 
 use crate::support::{GPUS, chunk, step};
 
 /// Copies of a matrix take turns, so that none is found in the GPU's cache.
-const ROTATED_BYTES: usize = 256 << 20;
+const ROTATED_BYTES: usize = 192 << 20;
 const MOST_COPIES: usize = 32;
 /// The products in one step, so that its fixed costs count for little.
 const PRODUCTS: usize = 64;
@@ -53,11 +53,13 @@ fn tiles() {
     // On the stand-in the point is only that it runs.
     let products = if gpu.model.contains("Stand-in") { 2 } else { PRODUCTS };
     for &[outputs, inputs] in numbers("SWEEP_SHAPES").as_chunks().0 {
-        for dtype in [DType::BF16, DType::Q4_0] {
+        for dtype in [DType::BF16, DType::Q4_K] {
             let copies = copies(dtype, [outputs, inputs]);
             let (graph, encoding) = (graph(&copies, products), Encoding::of(&copies[0]).unwrap());
             let shape = Shape::of(encoding, outputs, inputs);
-            for tile in Tile::USUAL.into_iter().chain(Tile::OTHERS) {
+            let tuning = Tuning { kernels: KernelSet::Tuned, traits: gpu.traits, tile: None };
+            let is_hopper = gpu.traits.is_hopper();
+            for tile in if is_hopper { tuning.tiles(encoding) } else { Tile::every(gpu.traits) } {
                 let (device, kv) = (
                     Cuda::new(&[0], None).unwrap(),
                     KvCapacity::new(most, KvType::F16, KvType::F16),
@@ -74,8 +76,7 @@ fn tiles() {
                     });
                     // The first warms up.
                     times[1..].sort_by(f64::total_cmp);
-                    let (seconds, is_chosen) =
-                        (times[2], Tile::choose(shape, rows, gpu.traits.multiprocessors) == tile);
+                    let (seconds, is_chosen) = (times[2], tuning.tiling(shape, rows).tile == tile);
                     println!(
                         r#"{{"shape":"{outputs}x{inputs}","type":"{dtype}","rows":{rows},"tile":"{tile}","is_chosen":{is_chosen},"seconds":{seconds:e}}}"#
                     );

@@ -11,6 +11,7 @@ use penstock_suite::fixtures::{
 };
 
 use super::{every_gpu, subject, tuned_subject, twin};
+use crate::support::GPUS;
 
 /// Three matrices in one launch, a gate with its up matrix, and a sum onto the stream.
 fn block(dtype: DType, [width, hidden]: [usize; 2]) -> Graph {
@@ -35,11 +36,13 @@ fn every_tile_gives_the_same_bits() {
     for (graph, rows) in [
         (block(DType::BF16, [300, 64]), 131),
         (block(DType::Q4_0, [32, 2080]), 9),
+        // Slices of five chunks, so that a stage of several ends early and crosses a span of factors.
+        (block(DType::Q4_K, [256, 2304]), 3),
         (variant_decoder(&[DType::Q8_0]), 33),
     ] {
         let tokens = tokens(1, rows);
         let expected = subject().load(&graph, KvType::F16).in_one_chunk(&tokens);
-        for tile in Tile::USUAL.into_iter().chain(Tile::OTHERS) {
+        for tile in Tile::every(GPUS[0].traits) {
             let mut model = tuned_subject(every_gpu().with_tile(tile)).load(&graph, KvType::F16);
             assert_same_bits(
                 &model.in_one_chunk(&tokens),

@@ -1,4 +1,4 @@
-//! Each instruction of `kernels/instructions.cu`, on whichever driver is loaded. Every test checks
+//! Each instruction of `kernels/instructions.cu`, and `wgmma`, on whichever driver is loaded. Every test checks
 //! its outputs by itself, and [`recording`] also compares them with the stand-in's.
 
 mod halves;

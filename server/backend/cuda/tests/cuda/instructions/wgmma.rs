@@ -1,72 +1,63 @@
-//! Whether Hopper's `wgmma` gives the bits of `mma.sync`, and how much faster it is. No kernel uses
-//! it, so this only informs.
+//! Hopper's `wgmma` must give the bits of `mma.sync`, since a row meets either as its batch grows.
 
 use fastrand::Rng;
 
 use super::numbers::{BF16, F16, F32, Family, Format};
-use crate::probe::{Card, Kernel, SOURCE};
+use super::recording::{assert_same, record_or_compare};
+use crate::probe::{Card, SOURCE};
 
 const THREADS: usize = 128;
-const CASES: usize = 64;
-const TIMED_ROUNDS: usize = 1 << 14;
+const CASES: usize = 16;
+const SUMS: usize = 64;
+/// After `mma.sync`, each form with the sums that it has for a thread.
+const FORMS: [(&str, usize); 6] = [
+    ("32 items", 16),
+    ("64 items", 32),
+    ("128 items", 64),
+    ("64 transposed", 32),
+    ("128 transposed", 64),
+    ("both in shared memory", 32),
+];
 
-pub fn image(format: Format, rounds: usize) -> Vec<u8> {
-    let source = [SOURCE, include_str!("../../../probes/wgmma.cu")].concat();
-    let options = [format!("-DIS_BF16={}", u8::from(format == BF16)), format!("-DROUNDS={rounds}")];
-    penstock_cuda::compile("sm_90a", &source, &options).unwrap()
-}
-
-fn kernels(card: &Card, format: Format, rounds: usize) -> [Kernel; 2] {
-    let image = image(format, rounds);
-    ["probe_wgmma", "probe_wide_mma"].map(|name| card.load(&image, name))
-}
-
-fn input(format: Format, families: impl Iterator<Item = Family>) -> Vec<u32> {
-    let (mut rng, mut words) = (Rng::with_seed(1), Vec::new());
-    for family in families.flat_map(|family| [family; THREADS]) {
-        let mut half = || format.draw(family, &mut rng);
-        words.extend((0..8).map(|_| half() | half() << 16));
-        words.extend((0..32).map(|_| F32.draw_addend(family, &mut rng)));
-    }
-    words
-}
-
-/// For each case, whether any of its bits differ.
-fn differences(card: &Card, format: Format) -> Vec<bool> {
-    let input = input(format, (0..CASES).map(Family::of_case));
-    let [wide, narrow] = kernels(card, format, 1).map(|kernel| {
-        let words = kernel.run([CASES, THREADS], &input, CASES * THREADS * 32);
-        words.into_iter().map(|bits| F32.without_payload(bits)).collect::<Vec<_>>()
-    });
-    wide.chunks(THREADS * 32).zip(narrow.chunks(THREADS * 32)).map(|(a, b)| a != b).collect()
+pub fn image(format: Format) -> Vec<u8> {
+    let own =
+        [include_str!("../../../kernels/hopper.cu"), include_str!("../../../probes/wgmma.cu")];
+    let options = [format!("-DPROBE_IS_BF16={}", u8::from(format == BF16))];
+    penstock_cuda::compile("sm_90a", &[SOURCE, &own.concat()].concat(), &options).unwrap()
 }
 
 #[test]
 #[ignore = "needs a driver"]
-fn beside_mma() {
-    let card = Card::open();
-    if card.is_stand_in() || card.capability() != 90 {
-        let reason =
-            if card.is_stand_in() { "the stand-in has no twin" } else { "it needs Hopper" };
-        println!("\n{{\"instruction\":\"wgmma\",\"ran\":false,\"reason\":\"{reason}\"}}");
+fn gives_the_bits_of_mma() {
+    let (card, mut rng) = (Card::open(), Rng::with_seed(1));
+    // No other GPU has the instruction, or kernels that use it.
+    if card.capability() != 90 {
         return;
     }
-    let differences = [F16, BF16].map(|format| differences(&card, format)).concat();
-    let differing = || (0..differences.len()).filter(|&case| differences[case]);
-    // Their sums are exact, so a difference there is a fault in the probe's layouts.
-    let integers = differing().filter(|&case| Family::of_case(case) == Family::Integers).count();
-
-    let blocks = 4 * card.multiprocessors();
-    let input = input(BF16, std::iter::repeat_n(Family::Ordinary, blocks));
-    let [wide, narrow] = kernels(&card, BF16, TIMED_ROUNDS).map(|kernel| {
-        let mut probe = [(); 2].map(|()| kernel.upload(&input));
-        let operations = 2 * 64 * 64 * 16 * TIMED_ROUNDS * blocks;
-        operations as f64 / kernel.seconds([blocks, THREADS], &mut probe) / 1e12
-    });
-    println!(
-        "\n{{\"instruction\":\"wgmma\",\"ran\":true,\"cases\":{},\"differing\":{},\
-         \"differing_integers\":{integers},\"wgmma_tflops\":{wide:.1},\"mma_tflops\":{narrow:.1}}}",
-        differences.len(),
-        differing().count(),
-    );
+    for format in [F16, BF16] {
+        let mut input = Vec::new();
+        for family in (0..CASES).flat_map(|case| [Family::of_case(case); THREADS]) {
+            let mut half = || format.draw(family, &mut rng);
+            input.extend((0..12).map(|_| half() | half() << 16));
+            input.extend((0..SUMS).map(|_| F32.draw_addend(family, &mut rng)));
+        }
+        let kernel = card.load(&image(format), "probe_wgmma").with_shared(40 << 10).unwrap();
+        let words =
+            kernel.run([CASES, THREADS], &input, CASES * THREADS * (1 + FORMS.len()) * SUMS);
+        let words: Vec<_> = words.into_iter().map(|bits| F32.without_payload(bits)).collect();
+        let of = |form: usize, count: usize| -> Vec<u32> {
+            let threads = words.chunks(SUMS).skip(form).step_by(1 + FORMS.len());
+            threads.flat_map(|sums| &sums[..count]).copied().collect()
+        };
+        let name = format!("wgmma_{}", format.name);
+        for (form, (what, count)) in (1..).zip(FORMS) {
+            assert_same(
+                &format!("{name}, {what}"),
+                &of(form, count),
+                &of(0, count),
+                THREADS * count,
+            );
+        }
+        record_or_compare(&card, &name, &of(3, SUMS), THREADS * SUMS);
+    }
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use penstock_backend::DType;
 use penstock_cuda::KernelSet;
 use penstock_cuda::plan::{
-    COMMON_SOURCE, CacheType, Encoding, Flash, Kernel, Shape, Tile, Traits, Tuning, Variant,
+    COMMON_SOURCE, CacheType, Encoding, Flash, Kernel, Tile, Traits, Tuning, Variant,
     embedding_variant,
 };
 use penstock_suite::operations::every_type;
@@ -24,9 +24,6 @@ const CARDS: [(Traits, f64); 3] = [
 const H100: Traits = CARDS[1].0;
 /// How long a load from a GPU's memory takes, in seconds.
 const LATENCY: f64 = 0.7e-6;
-/// Llama 3.1 8B's matrices: queries with keys and values, their output, gate with up, down, logits.
-const LLAMA: [[usize; 2]; 5] =
-    [[6144, 4096], [4096, 4096], [28672, 4096], [4096, 14336], [128_256, 4096]];
 /// The types that every tile is compiled for on every card. The others get two tiles on one.
 const COMMONEST: [DType; 3] = [DType::BF16, DType::Q8_0, DType::Q4_K];
 
@@ -51,56 +48,84 @@ fn is_second_compiler() -> bool {
     std::env::var("LD_LIBRARY_PATH").unwrap().ends_with("cu13/lib")
 }
 
+fn constant(variant: &Variant, name: &str) -> usize {
+    variant.constants.iter().find(|it| it.0 == name).map_or(0, |it| it.1 as usize)
+}
+
 /// Checks what holds for every kernel with a pipeline. Returns its main loop and its resident blocks.
 fn check_pipeline(variant: &Variant, traits: Traits, case: &str) -> (Vec<String>, usize) {
     let cubin = Cubin::of(variant, traits);
     let usage = &cubin.usage()[variant.kernel.name().to_str().unwrap()];
     assert_eq!(usage.local, 0, "{case} uses local memory");
-    assert!(variant.shared_bytes <= 99 << 10, "{case}");
-    let code = cubin.main_loop();
-    assert!(count(&code, "HMMA.16816.F32") > 0 && count(&code, "LDSM") > 0, "{case}: {code:?}");
+    assert!(!cubin.compares_in_a_minimum(), "{case}");
+    assert!(variant.shared_bytes <= if traits == H100 { 227 << 10 } else { 99 << 10 }, "{case}");
+    let (code, warpgroups) = (cubin.main_loop(), constant(variant, "WARPGROUPS"));
+    if warpgroups + constant(variant, "BY_WARPGROUP") > 0 {
+        // Where the compiler doubts the registers, it waits after every one.
+        assert!(count(&code, "HGMMA") >= 4, "{case}: {code:?}");
+        assert_eq!(count(&code, "WARPGROUP.DEPBAR"), 2, "{case}: {code:?}");
+    } else {
+        assert!(count(&code, "HMMA.16816.F32") > 0 && count(&code, "LDSM") > 0, "{case}: {code:?}");
+    }
+    // A warpgroup would wait for ever for registers that its block was not given.
+    let shared_out = constant(variant, "COPIER_REGISTERS")
+        + warpgroups * constant(variant, "MULTIPLIER_REGISTERS");
+    assert!(warpgroups < 2 || shared_out <= (warpgroups + 1) * usage.registers, "{case}");
     (code, resident_blocks(variant, usage, traits))
+}
+
+fn check_product(
+    (traits, bandwidth): (Traits, f64),
+    (dtype, encoding): (DType, Encoding),
+    tile: Tile,
+    for_experts: bool,
+) {
+    let variant = tile.variant(encoding, traits, for_experts);
+    let case = format!("{dtype}, {tile}, sm_{}, for experts: {for_experts}", traits.capability);
+    let (code, blocks) = check_pipeline(&variant, traits, &case);
+    assert!(blocks >= constant(&variant, "BLOCKS"), "{case} has {blocks} resident blocks");
+    assert!(blocks * variant.threads >= 8 * 32, "{case} has {blocks} resident blocks");
+    // Another warpgroup copies for those that multiply.
+    let copies = !matches!(tile, Tile::Warpgroups { .. });
+    assert_eq!(count(&code, "LDGSTS.E.BYPASS.128") > 0, copies, "{case}: {code:?}");
+    assert_eq!(count(&code, "LDG."), 0, "{case} waits for a load: {code:?}");
+    if dtype == DType::BF16 && matches!(tile, Tile::Many { items: 128, .. }) {
+        let products = count(&code, "HMMA");
+        assert!(code.len() - products <= 4 * products, "{case}: {code:?}");
+    }
+    if tile == Tile::SMALLEST && encoding.bits() >= 4 {
+        // Each of eight warps has all its stages but one in flight, at twice what would just
+        // cover the latency. On an H100 that is 32 KiB.
+        let chunks = (constant(&variant, "STAGES") - 1) * constant(&variant, "DEPTH");
+        let in_flight = blocks * 8 * chunks * encoding.panel_bytes(64)[0];
+        let needed = 2.0 * bandwidth * LATENCY / traits.multiprocessors as f64;
+        assert!(in_flight >= (needed as usize).next_multiple_of(1024), "{case}: {in_flight}");
+    }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_products() {
-    for ((traits, bandwidth), (dtype, encoding)) in
+    for (card @ (traits, _), kind @ (dtype, encoding)) in
         cards().flat_map(|card| encodings().into_iter().map(move |it| (card, it)))
     {
-        let [smallest, .., largest] = Tile::USUAL;
+        let tuning = Tuning { kernels: KernelSet::Tuned, traits, tile: None };
+        let (dense, experts) = (tuning.tiles(encoding), tuning.expert_tiles());
+        let is_common = is_exhaustive() || COMMONEST.contains(&dtype);
         let tiles = match () {
-            () if is_exhaustive() || COMMONEST.contains(&dtype) => Tile::USUAL.to_vec(),
-            () if traits == H100 && !is_second_compiler() => vec![smallest, largest],
+            () if is_common => dense,
+            () if traits == H100 && !is_second_compiler() => vec![dense[0], dense[dense.len() - 1]],
             () => continue,
         };
         let embedding = Cubin::of(&embedding_variant(encoding), traits).usage();
         assert_eq!(embedding["embed_fragments"].local, 0, "{dtype}");
         for tile in tiles {
-            let (variant, case) = (
-                tile.variant(encoding, traits),
-                format!("{dtype}, {tile}, sm_{}", traits.capability),
-            );
-            let (code, blocks) = check_pipeline(&variant, traits, &case);
-            assert!(blocks * variant.threads >= 8 * 32, "{case} has {blocks} resident blocks");
-            assert!(count(&code, "LDGSTS.E.BYPASS.128") > 0, "{case}: {code:?}");
-            assert_eq!(count(&code, "LDG."), 0, "{case} waits for a load: {code:?}");
-            if dtype == DType::BF16 && tile == largest {
-                let products = count(&code, "HMMA");
-                assert!(code.len() - products <= 4 * products, "{case}: {code:?}");
-            }
-            if tile == Tile::holding(1, encoding) && encoding.bits() >= 4 {
-                // Each of eight warps has all its stages but one in flight, at twice what would just
-                // cover the latency. On an H100 that is 32 KiB.
-                let stages =
-                    variant.constants.iter().find(|it| it.0 == "STAGES").unwrap().1 as usize;
-                let in_flight = blocks * 8 * (stages - 1) * encoding.panel_bytes(64)[0];
-                let needed = 2.0 * bandwidth * LATENCY / traits.multiprocessors as f64;
-                assert!(
-                    in_flight >= (needed as usize).next_multiple_of(1024),
-                    "{case}: {in_flight}"
-                );
-            }
+            check_product(card, kind, tile, false);
+        }
+        for tile in
+            experts.into_iter().filter(|it| is_common && matches!(it, Tile::Warpgroups { .. }))
+        {
+            check_product(card, kind, tile, true);
         }
     }
 }
@@ -137,7 +162,9 @@ fn nvrtc_attention() {
 #[ignore = "needs NVRTC"]
 fn nvrtc_common_kernels() {
     for (traits, _) in cards() {
-        let usage = Cubin::new(traits.capability, COMMON_SOURCE, &[]).usage();
+        let cubin = Cubin::new(traits.capability, COMMON_SOURCE, &[]);
+        assert!(!cubin.compares_in_a_minimum(), "sm_{}", traits.capability);
+        let usage = cubin.usage();
         for name in Kernel::ALL.iter().map(|kernel| kernel.name().to_str().unwrap()) {
             assert_eq!(usage[name].local, 0, "{name} on sm_{}", traits.capability);
         }
@@ -148,20 +175,26 @@ fn nvrtc_common_kernels() {
 #[ignore = "needs NVRTC"]
 fn nvrtc_has_no_reason_to_give_other_bits_in_another_run() {
     let (_, encoding) = encodings().pop().unwrap();
-    let flash = Flash::of(128, [CacheType::F16, CacheType::Q4_0], H100).variant;
-    let variants = Tile::USUAL.map(|tile| tile.variant(encoding, H100));
-    let sources = variants.iter().chain([&flash]).map(|it| (it.kernel.source(), it.options()));
-    for (source, options) in sources.chain([(COMMON_SOURCE, Vec::new())]) {
+    let variants = [(CARDS[0].0, "compute_80"), (H100, "compute_90a")].into_iter().flat_map(
+        |(traits, target)| {
+            let flash = Flash::of(128, [CacheType::F16, CacheType::Q4_0], traits).variant;
+            // The smallest and the largest are the two kernels.
+            let tiles = Tile::usual(traits, false);
+            let [few, many] = [tiles[0], tiles[tiles.len() - 1]]
+                .map(|tile| tile.variant(encoding, traits, false));
+            [few, many, flash].map(|it| (target, it.kernel.source(), it.options()))
+        },
+    );
+    for (target, source, options) in variants.chain([("compute_80", COMMON_SOURCE, Vec::new())]) {
         let ptx =
-            String::from_utf8(penstock_cuda::compile("compute_80", source, &options).unwrap())
-                .unwrap();
+            String::from_utf8(penstock_cuda::compile(target, source, &options).unwrap()).unwrap();
         for instruction in ["\tatom.", "\tred.", ".approx", ".ftz"] {
             assert!(!ptx.contains(instruction), "{instruction} under {options:?}");
         }
         let wanted = if options.is_empty() {
             ["dp4a.s32.s32", "ld.global.nc.v4"]
         } else {
-            ["mma.sync", "cp.async"]
+            ["mma", "cp.async"]
         };
         assert!(wanted.iter().all(|instruction| ptx.contains(instruction)), "{options:?}");
     }
@@ -184,21 +217,4 @@ fn nvidias_compiler_12_gives_tensor_core_loops_with_no_spills() {
 #[test]
 fn nvidias_compiler_13_gives_tensor_core_loops_with_no_spills() {
     with_nvrtc("cu13/lib");
-}
-
-#[test]
-fn llamas_products_and_attention_have_a_block_for_nearly_every_multiprocessor_of_an_h100() {
-    let tuning = Tuning { kernels: KernelSet::Tuned, traits: H100, tile: None };
-    for (_, encoding) in encodings() {
-        for (rows, [outputs, inputs]) in (1..=4096).flat_map(|rows| LLAMA.map(|it| (rows, it))) {
-            let tiling = tuning.tiling(Shape::of(encoding, outputs, inputs), rows);
-            let blocks: usize = tiling.grid.iter().product();
-            assert!(blocks >= 128 && tiling.threads == 8 * 32, "{rows} x {outputs}: {tiling:?}");
-        }
-    }
-    // One stream at 4,096 positions, 16 at 1,024, and a prompt of 256.
-    let flash = Flash::of(128, [CacheType::F16; 2], H100);
-    for (tiles, segments) in [(1, 16), (16, 4), (16, 0)] {
-        assert!(flash.grid(8, tiles, segments, H100).iter().product::<usize>() >= 128);
-    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use penstock_cuda::architecture_of;
 use penstock_cuda::plan::{Traits, Variant};
 use tempfile::NamedTempFile;
 
@@ -19,7 +20,7 @@ pub struct Usage {
 
 impl Cubin {
     pub fn new(capability: i32, source: &str, options: &[String]) -> Self {
-        let (file, architecture) = (NamedTempFile::new().unwrap(), format!("sm_{capability}"));
+        let (file, architecture) = (NamedTempFile::new().unwrap(), architecture_of(capability));
         std::fs::write(&file, penstock_cuda::compile(&architecture, source, options).unwrap())
             .unwrap();
         Self(file)
@@ -34,6 +35,19 @@ impl Cubin {
         let [text, _] =
             run(Command::new(format!("{folder}/{tool}")).arg(option).arg(self.0.path()));
         text
+    }
+
+    pub fn code(&self) -> String {
+        self.read("nvdisasm", "--print-code")
+    }
+
+    /// NVRTC 13.0 turns `max(min(x, 4), 0) == 4` into one `VIMNMX` with a predicate for its answer,
+    /// and on an H100 that answer was wrong.
+    pub fn compares_in_a_minimum(&self) -> bool {
+        let compares = |(_, operands): (_, &str)| {
+            operands.split(", ").nth(1).is_some_and(|it| it.starts_with('P') && it != "PT")
+        };
+        self.code().lines().filter_map(|line| line.split_once(" VIMNMX")).any(compares)
     }
 
     /// By the kernel's name.
@@ -54,10 +68,10 @@ impl Cubin {
             .collect()
     }
 
-    /// The instructions of the shortest loop that has every `HMMA`, without their operands.
+    /// The instructions of the shortest loop that has every product, without their operands.
     pub fn main_loop(&self) -> Vec<String> {
         let (mut labels, mut loops, mut names) = (BTreeMap::new(), Vec::new(), Vec::new());
-        let code = self.read("nvdisasm", "--print-code");
+        let code = self.code();
         for line in code.lines().map(str::trim) {
             if let Some(label) = line.strip_suffix(':') {
                 labels.insert(label, names.len());
@@ -74,10 +88,14 @@ impl Cubin {
                 );
             }
         }
-        let products = count(&names, "HMMA");
-        let whole = loops.into_iter().filter(|it| count(&names[it.clone()], "HMMA") == products);
+        let products = products_in(&names);
+        let whole = loops.into_iter().filter(|it| products_in(&names[it.clone()]) == products);
         names[whole.min_by_key(ExactSizeIterator::len).expect("no loop has the products")].to_vec()
     }
+}
+
+pub fn products_in(instructions: &[String]) -> usize {
+    count(instructions, "HMMA") + count(instructions, "HGMMA")
 }
 
 pub fn count(instructions: &[String], start: &str) -> usize {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::probe::Card;
+use crate::probe::{Card, Kernel};
 use crate::support::{failure_of, on_stand_in, prepared, run};
 
 #[test]
@@ -26,11 +26,41 @@ fn each_fault_stops_the_process_with_its_cause() {
         ("PROBE_CASE=7", "the source of cp.async is not allocated"),
         ("PROBE_CASE=8", "shared memory (probe_fault PROBE_CASE=8, block 0,0,0, thread 63)"),
         ("PROBE_CASE=9", "only some warps of a block reached a barrier"),
+        ("PROBE_CASE=10", "an mbarrier is not initialized"),
+        ("PROBE_CASE=11", "every warp of a block waits for another"),
+        ("PROBE_CASE=12", "a bulk copy is not of aligned pieces"),
+        ("PROBE_CASE=13", "more arrive at an mbarrier than it counts"),
+        ("PROBE_CASE=14", "an operand of wgmma does not start a swizzle"),
+        ("PROBE_CASE=15", "byte 0 is outside the 512 of dynamic shared memory"),
         ("PROBE_CASE=ONE", "-DPROBE_CASE=ONE does not give an integer"),
         ("PROBE_CAES=0", "PROBE_CAES is not listed in CONSTANTS"),
     ] {
         let variables = [("LD_LIBRARY_PATH", &libraries[..]), ("CONSTANT", constant)];
         let error = failure_of("faults::run_one", &variables);
+        assert!(error.contains(cause), "{constant}: {error}");
+    }
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
+fn run_overlapping() {
+    let kernel = Card::open().kernel("probe_overlap", &[std::env::var("CONSTANT").unwrap()]);
+    let mut probe = [kernel.upload(&[1]), Kernel::allocate(1)];
+    kernel.launch_overlapping([1, 32], &mut probe).unwrap();
+    kernel.download(probe[1], 1);
+}
+
+#[test]
+fn a_kernel_that_starts_early_may_only_read_uploads_until_it_waits() {
+    on_stand_in("faults::run_overlapping", &[("CONSTANT", "PROBE_CASE=0")]);
+    let libraries = prepared("stand-in.sh", &["counting"]);
+    for (constant, cause) in [
+        ("PROBE_CASE=1", "a kernel reads another's output before await_previous"),
+        ("PROBE_CASE=2", "a kernel writes before await_previous"),
+        ("PROBE_CASE=3", "no thread called await_previous"),
+    ] {
+        let variables = [("LD_LIBRARY_PATH", &libraries[..]), ("CONSTANT", constant)];
+        let error = failure_of("faults::run_overlapping", &variables);
         assert!(error.contains(cause), "{constant}: {error}");
     }
 }

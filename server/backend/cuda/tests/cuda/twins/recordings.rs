@@ -13,13 +13,12 @@ fn a_card_is_held_to_the_recording_for_its_rounding_where_that_is_known() {
     let path = folder.path().to_str().unwrap();
     for capability in ["90", "80"] {
         let card = ("STAND_IN_CAPABILITY", capability);
-        let out = on_stand_in("instructions::", &[card, ("PENSTOCK_RECORD", path)]);
-        assert!(out.contains(r#"{"instruction":"wgmma","ran":false,"#), "{out}");
+        on_stand_in("instructions::", &[card, ("PENSTOCK_RECORD", path)]);
     }
     let expect = ("PENSTOCK_EXPECT", path);
     let otherwise = [expect, ("STAND_IN_ORDER", "reverse"), ("STAND_IN_COPIES", "early")];
     let out = on_stand_in("instructions::", &otherwise);
-    assert_eq!(out.matches(r#""rounding":"hopper","compared":true,"differing":0}"#).count(), 8);
+    assert_eq!(out.matches(r#""rounding":"hopper","compared":true,"differing":0}"#).count(), 10);
 
     let [hopper, ampere] = ["hopper", "ampere"].map(|it| format!("{path}/{it}/mma_bf16.bin"));
     std::fs::copy(ampere, hopper).unwrap();
@@ -35,8 +34,8 @@ fn a_card_is_held_to_the_recording_for_its_rounding_where_that_is_known() {
 fn write_probes() {
     let images = [
         ("sm_80", penstock_cuda::compile("sm_80", SOURCE, &[]).unwrap()),
-        ("f16", wgmma::image(F16, 1)),
-        ("bf16", wgmma::image(BF16, 64)),
+        ("f16", wgmma::image(F16)),
+        ("bf16", wgmma::image(BF16)),
     ];
     for (name, image) in images {
         std::fs::write(format!("{}/{name}", std::env::var("FOLDER").unwrap()), image).unwrap();

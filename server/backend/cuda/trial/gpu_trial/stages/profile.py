@@ -7,7 +7,8 @@ from .. import machine, programs
 from ..context import Context, NotRun, Problem
 from .models import fitting
 
-KERNELS = ("multiply_few", "multiply_tiles", "flash_attend")
+# Hopper has its own for many rows.
+KERNELS = ("multiply_few", "multiply_(tiles|warpgroups)", "flash_attend")
 SECTIONS = (
     "SpeedOfLight",
     "LaunchStats",
@@ -41,7 +42,7 @@ def measure(context: Context) -> None:
     finished.require()
     if context.is_stand_in:
         raise NotRun("ncu needs a GPU, so only its workload ran")
-    if missing := [kernel for kernel in KERNELS if kernel not in finished.output]:
+    if missing := [kernel for kernel in KERNELS if not re.search(kernel, finished.output)]:
         raise Problem(f"ncu saw no launch of {', '.join(missing)}")
     context.note("see profile.txt")
 

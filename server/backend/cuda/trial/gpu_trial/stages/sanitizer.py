@@ -10,10 +10,12 @@ TOOLS = ("memcheck", "racecheck")
 TESTS = (
     "tuned::whole_decoders_equal_the_twin",
     "tuned::attention_equals_the_twin",
+    "tuned::experts_equal_the_twin",
     "tuned::every_type_of_product_equals_the_twin",
     "tuned::a_row_gets_the_same_logits_in_any_company",
     "tuned::the_top_is_exact_with_ties_by_id_and_nan_first",
     "flash::a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone",
+    "tiles::a_row_of_weights_gives_the_same_bits_in_a_tall_matrix_as_in_a_short_one",
 )
 # A race within a warp is only a warning to it.
 FINDING = re.compile(

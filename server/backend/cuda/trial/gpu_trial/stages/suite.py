@@ -4,38 +4,18 @@ from collections import defaultdict
 from pathlib import Path
 
 from .. import programs
-from ..context import HOME, Context, Problem, passed_if
+from ..context import HOME, Context, passed_if
 from ..journal import Outcome, objects_in
 
 KERNEL_SETS = ("gpu::tuned::", "gpu::simple::")
-TUNED_ONLY = ("gpu::flash::", "gpu::tiles::")
-WGMMA = "instructions::wgmma::beside_mma"
+TUNED_ONLY = ("gpu::flash::", "gpu::tiles::", "instructions::wgmma::")
 
 
 def instructions(context: Context) -> None:
-    names = programs.tests_under(context, "instructions::")
-    if WGMMA not in names:
-        raise Problem(f"there is no test {WGMMA}")
-    names.remove(WGMMA)
-    programs.in_parallel(lambda name: run_test(context, name, ""), names)
+    run_outside_the_sets(context, programs.tests_under(context, "instructions::"))
     printed = [it["value"] for it in context.recall("printed", stage=context.stage)]
     same = [it for it in printed if it.get("compared") and not it["differing"]]
     context.note(f"{len(same)} of {len(printed)} comparisons give the twin's bits")
-    context.note(f"wgmma {describe_wgmma(context)}")
-
-
-def describe_wgmma(context: Context) -> str:
-    """No kernel of Penstock's uses it, so it cannot fail the trial."""
-    finished = programs.run(context, programs.test(WGMMA))
-    for it in objects_in(finished.output):
-        context.record("printed", test=WGMMA, value=it)
-        if not it["ran"]:
-            return "was not run"
-        if it["differing_integers"]:
-            return "was probed with a wrong layout"
-        rates = f"{it['wgmma_tflops']:.0f} TFLOP/s to its {it['mma_tflops']:.0f}"
-        return f"differs from mma in {it['differing']} of {it['cases']} cases, at {rates}"
-    return f"gave no result: {finished.complaint()}"
 
 
 def kernel_set(context: Context, kernels: str) -> None:
@@ -46,7 +26,10 @@ def kernel_set(context: Context, kernels: str) -> None:
 
 def rest(context: Context) -> None:
     names = [it for it in programs.tests_under(context, "gpu::") if not it.startswith(KERNEL_SETS)]
+    run_outside_the_sets(context, names)
 
+
+def run_outside_the_sets(context: Context, names: list[str]) -> None:
     def run(name: str) -> None:
         run_test(context, name, "tuned" if name.startswith(TUNED_ONLY) else "")
 
