@@ -36,20 +36,34 @@ KERNEL(THREADS) route(Experts p) {
 // all of theirs, so that no expert needs another's count.
 INLINE int first_group(const Experts& p, int expert, int items) { return min(items, items / p.group_items + expert); }
 
-// A warp lists one expert's items by a prefix sum, and cuts them into groups. Grid: experts.
-KERNEL(WARP) list_members(Experts p) {
+// A block lists one expert's items, and cuts them into groups. Each warp counts a part of the items,
+// and then lists its own after those of the warps before it. Grid: experts.
+KERNEL(MOST_LISTERS) list_members(Experts p) {
+  __shared__ int2 counts[MOST_LISTERS / WARP];
   await_previous();
-  int expert = blockIdx.x, lane = threadIdx.x, items = p.rows * p.used, count = 0, before = 0;
+  const int expert = blockIdx.x, warp = threadIdx.x / WARP, warps = blockDim.x / WARP, lane = threadIdx.x % WARP, items = p.rows * p.used;
+  const int part = (items + warps - 1) / warps, start = warp * part, end = min(start + part, items);
+  auto pick_at = [&](int item) { return item < end ? p.picks[item] : p.count; };
+  int own = 0, earlier = 0;
 #pragma unroll 4
-  for (int first = 0; first < items; first += WARP) {
-    int pick = first + lane < items ? p.picks[first + lane] : p.count;
-    unsigned own = __ballot_sync(~0u, pick == expert);
-    if (pick == expert) p.members[expert * p.rows + count + __popc(own & ((1u << lane) - 1))] = first + lane;
-    count += __popc(own), before += __popc(__ballot_sync(~0u, pick < expert));
+  for (int first = start; first < end; first += WARP) {
+    int pick = pick_at(first + lane);
+    own += __popc(__ballot_sync(~0u, pick == expert)), earlier += __popc(__ballot_sync(~0u, pick < expert));
   }
-  if (lane == 0) p.counts[expert] = count;
-  int first = first_group(p, expert, before), end = first_group(p, expert + 1, before + count);
-  for (int group = first + lane; group < end; group += WARP) {
+  if (lane == 0) counts[warp] = {own, earlier};
+  __syncthreads();
+  int listed = 0, count = 0, before = 0;
+  for (int other = 0; other < warps; other++) listed += other < warp ? counts[other].x : 0, count += counts[other].x, before += counts[other].y;
+#pragma unroll 4
+  for (int first = start; first < end; first += WARP) {
+    bool is_member = pick_at(first + lane) == expert;
+    unsigned members = __ballot_sync(~0u, is_member);
+    if (is_member) p.members[expert * p.rows + listed + __popc(members & ((1u << lane) - 1))] = first + lane;
+    listed += __popc(members);
+  }
+  if (threadIdx.x == 0) p.counts[expert] = count;
+  const int first = first_group(p, expert, before), last = first_group(p, expert + 1, before + count);
+  for (int group = first + threadIdx.x; group < last; group += blockDim.x) {
     int skipped = (group - first) * p.group_items;
     p.groups[group] = {expert, expert * p.rows + skipped, min(max(count - skipped, 0), p.group_items)};
   }

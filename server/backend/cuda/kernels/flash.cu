@@ -11,6 +11,7 @@
 CONSTANTS(HEAD_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES, BY_WARPGROUP)
 
 constexpr int SEGMENT_TILES = FLASH_SEGMENT / KEY_TILE, TILE_BLOCKS = KEY_TILE / BLOCK_TOKENS;
+static_assert(KEY_TILE == 64, "`weigh` and `wgmma_shared` count on it");
 
 INLINE int rounded_up(int number, int unit) { return (number + unit - 1) / unit * unit; }
 INLINE int key_width() { return rounded_up(HEAD_SIZE, 16); }
@@ -47,27 +48,30 @@ INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& b
   const int first_slot = threadIdx.x / pieces, piece = from / 8 + threadIdx.x % pieces;
   if (keys_at_once * pieces < THREADS && first_slot >= keys_at_once) return;
   bool has_piece = pieces * 8 * (is_keys ? 1 : halves()) == HEAD_SIZE || piece < HEAD_SIZE / 8;
+  auto copy = [&](int block, int slot, bool is_seen) {
+    const int key = block * BLOCK_TOKENS + slot;
+    char* side = side_in(p, blocks.ids[block], seen.kv_head, is_keys).start;
+    char* to = stage + place(first_slot + key % 8, threadIdx.x % pieces) + key / 8 * 8 * LINE_BYTES;
+    if (type < CACHE_Q8_0) return copy_async(to, side + unsigned(first_slot * 2 * HEAD_SIZE + piece * 16) + slot * 2 * HEAD_SIZE, has_piece && is_seen);
+    float x[8] = {};
+    if (has_piece && is_seen) read_piece({side, type, HEAD_SIZE / 8}, first_slot + slot, piece, x);
+    auto pair = [&](int i) { return narrow_pair(F16, x[i], x[i + 1]); };
+    *(uint4*)to = make_uint4(pair(0), pair(2), pair(4), pair(6));
+  };
+  const int start = tile * KEY_TILE;
+  const bool is_all_seen = start >= seen.first && start + KEY_TILE - 1 <= seen.last;
+  auto is_seen = [&](int block, int slot) {
+    return unsigned(start + block * BLOCK_TOKENS + first_slot + slot - seen.first) <= unsigned(seen.last - seen.first);
+  };
+  if (type < CACHE_Q8_0 && is_all_seen) {
 #pragma unroll
-  for (int block = 0; block < KEY_TILE; block += BLOCK_TOKENS) {
-    int start = tile * KEY_TILE + block;
-    char* stored = side_in(p, blocks.ids[block / BLOCK_TOKENS], seen.kv_head, is_keys).start;
-    const char* floats = stored + (first_slot * 2 * HEAD_SIZE + piece * 16);
-    auto copy = [&](int slot) {
-      bool is_present = has_piece && unsigned(start + first_slot - seen.first + slot) <= unsigned(seen.last - seen.first);
-      char* to = stage + place(first_slot + slot % 8, threadIdx.x % pieces) + (block + slot / 8 * 8) * LINE_BYTES;
-      if (type < CACHE_Q8_0) return copy_async(to, floats + slot * 2 * HEAD_SIZE, is_present);
-      float x[8] = {};
-      if (is_present) read_piece({stored, type, HEAD_SIZE / 8}, first_slot + slot, piece, x);
-      auto pair = [&](int i) { return narrow_pair(F16, x[i], x[i + 1]); };
-      *(uint4*)to = make_uint4(pair(0), pair(2), pair(4), pair(6));
-    };
-    if (type < CACHE_Q8_0) {
+    for (int key = 0; key < KEY_TILE; key += keys_at_once) copy(key / BLOCK_TOKENS, key % BLOCK_TOKENS, true);
+    return;
+  }
 #pragma unroll
-      for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
-    } else {
+  for (int block = 0; block < TILE_BLOCKS; block++) {
 #pragma unroll 2
-      for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
-    }
+    for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(block, slot, is_seen(block, slot));
   }
 }
 
@@ -140,15 +144,20 @@ struct Softmax {
 
   // Replaces a tile's scores with their weights, for a warp that has so many lines.
   __device__ __forceinline__ void weigh(Scores& scores, int lines) {
+    // In short chains, and for both lines at once, since each step waits for the one before.
+    float tile_maximum[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      auto of_two = [&](int n) { return fmaxf(scores[n][2 * half], scores[n][2 * half + 1]); };
+      auto of_eight = [&](int n) { return fmaxf(fmaxf(of_two(n), of_two(n + 1)), fmaxf(of_two(n + 2), of_two(n + 3))); };
+      tile_maximum[half] = fmaxf(of_eight(0), of_eight(4));
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++) tile_maximum[i % 2] = fmaxf(tile_maximum[i % 2], __shfl_xor_sync(~0u, tile_maximum[i % 2], 1 + i / 2));
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       if (8 * half >= lines) break;
-      float highest = maximum[half];
-#pragma unroll
-      for (int i = 0; i < KEY_TILE / 4; i++) highest = fmaxf(highest, scores[i / 2][2 * half + i % 2]);
-      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 1));
-      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 2));
-      float rescale = weight_for(maximum[half] - origin(highest));
+      float highest = fmaxf(maximum[half], tile_maximum[half]), rescale = weight_for(maximum[half] - origin(highest));
       maximum[half] = highest, total[half] *= rescale;
 #pragma unroll
       for (int i = 0; i < KEY_TILE / 4; i++) {

@@ -18,7 +18,7 @@ constexpr int QUERIES = 4;
 // Changing either changes the bits.
 constexpr int SEGMENT = THREADS;
 constexpr int SPLITS = 16;
-constexpr int MOST_EXPERTS = 1024;
+constexpr int MOST_EXPERTS = 1024, MOST_LISTERS = 1024;
 
 // For tensor cores: the rows of a panel, the items of one `mma`, and the columns of a chunk.
 constexpr int MMA_ROWS = 16, MMA_ITEMS = 8, CHUNK = 64;
@@ -136,7 +136,8 @@ struct Norm {
   float* out;
   Inputs* quantized;
   Narrowed narrowed;
-  int width;
+  // So many vectors of this width, with `heads` of them in each row.
+  int width, count, heads;
   float epsilon;
 };
 

@@ -17,6 +17,7 @@ pub const QUERIES: usize = 4;
 pub const SEGMENT: usize = 128;
 pub const SPLITS: usize = 16;
 pub const MOST_EXPERTS: usize = 1024;
+pub const MOST_LISTERS: usize = 1024;
 /// The size of `Inputs`.
 pub const QUANTIZED_UNIT_BYTES: usize = 48;
 /// The size of `Matrix`, which `packing.rs` writes.
@@ -181,6 +182,8 @@ pub struct Norm {
     pub quantized: Address,
     pub narrowed: Narrowed,
     pub width: i32,
+    pub count: i32,
+    pub heads: i32,
     pub epsilon: f32,
 }
 

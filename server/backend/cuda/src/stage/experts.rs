@@ -8,7 +8,7 @@ use super::Stage;
 use super::operands::Source;
 use super::products::{Routing, Task, gate_of};
 use crate::kernels::Kernel;
-use crate::parameters::{Experts, Finish, GROUP_BYTES, THREADS, WARP};
+use crate::parameters::{Experts, Finish, GROUP_BYTES, MOST_LISTERS, THREADS, WARP};
 use crate::program::Instruction;
 use crate::workspace::expert_groups;
 
@@ -40,7 +40,8 @@ impl Stage {
             group_items: group_items as i32,
         };
         self.launch(Kernel::Route, [rows, 1, 1], THREADS, experts)?;
-        self.launch(Kernel::ListMembers, [count, 1, 1], WARP, experts)?;
+        let listers = (items.div_ceil(2 * WARP) * WARP).min(MOST_LISTERS);
+        self.launch(Kernel::ListMembers, [count, 1, 1], listers, experts)?;
 
         let routing = Some(Routing { experts, tile, groups });
         let address = self.scratch[0].holding(4 * items * columns);

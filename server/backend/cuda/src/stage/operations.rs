@@ -102,6 +102,7 @@ impl Stage {
         };
         let (width, feed) =
             (weight.columns(), self.operands.feed(self.source(out), instruction.feeds));
+        let (heads, count) = (input.width() / width, self.rows * input.width() / width);
         let norm = Norm {
             input: self.address(input),
             weight: self.vector(instruction, 0),
@@ -109,10 +110,12 @@ impl Stage {
             quantized: feed.quantized,
             narrowed: feed.narrowed,
             width: width as i32,
+            count: count as i32,
+            heads: heads as i32,
             epsilon,
         };
-        let threads = if width > NORM_THREADS { NORM_THREADS } else { WARP };
-        self.launch(Kernel::RmsNorm, [self.rows * input.width() / width, 1, 1], threads, norm)
+        let teams = if width > NORM_THREADS { 1 } else { NORM_THREADS / WARP };
+        self.launch(Kernel::RmsNorm, [count.div_ceil(teams), 1, 1], NORM_THREADS, norm)
     }
 
     fn adapt(&mut self, instruction: &Instruction, step: &Step) -> Result<(), Error> {

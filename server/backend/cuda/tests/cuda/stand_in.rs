@@ -10,7 +10,7 @@ fn one_gpu_passes_with_threads_in_order() {
 }
 
 /// The tests of the kernels that Hopper has for itself, and of the others' counterparts.
-const BY_GENERATION: [&str; 3] = ["gpu::tiles::", "gpu::flash::", "gpu::tuned::experts"];
+const BY_GENERATION: [&str; 3] = ["gpu::tiles::", "gpu::flash::", "gpu::rows::"];
 
 #[test]
 fn amperes_own_kernels_pass_with_threads_in_order() {

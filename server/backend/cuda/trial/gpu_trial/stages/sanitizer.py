@@ -10,7 +10,7 @@ TOOLS = ("memcheck", "racecheck")
 TESTS = (
     "tuned::whole_decoders_equal_the_twin",
     "tuned::attention_equals_the_twin",
-    "tuned::experts_equal_the_twin",
+    "rows::a_row_among_hundreds_gets_from_its_experts_what_it_gets_alone",
     "tuned::every_type_of_product_equals_the_twin",
     "tuned::a_row_gets_the_same_logits_in_any_company",
     "tuned::the_top_is_exact_with_ties_by_id_and_nan_first",

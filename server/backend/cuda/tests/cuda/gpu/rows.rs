@@ -1,0 +1,59 @@
+//! Rows that are wider, or more, than the suite's twin has time for.
+
+use fastrand::Rng;
+use penstock_backend::{Activation, DType, Expert, Graph, GraphBuilder, KvType, Mixture, Value};
+use penstock_cpu::CpuOptions;
+use penstock_suite::fixtures::{VOCABULARY, assert_same_bits, random, tokens};
+use penstock_suite::{Subject, assert_near};
+
+use super::subject;
+
+/// Its logits are a product in F16 of what `body` makes of a token's row.
+fn graph_of(width: usize, body: impl FnOnce(&mut GraphBuilder, Value, &mut Rng) -> Value) -> Graph {
+    let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(1));
+    let embedded = graph.embed(random(&mut rng, DType::F32, [VOCABULARY, width]));
+    let made = body(&mut graph, embedded, &mut rng);
+    let [logits] =
+        graph.project(made, [random(&mut rng, DType::F16, [VOCABULARY, width])]).unwrap();
+    let kept = graph.keep_output_rows(logits).unwrap();
+    graph.finish(kept).unwrap()
+}
+
+/// A norm hands its output to the product in 16 bits, and writes no floats.
+#[test]
+#[ignore = "needs a driver"]
+fn a_norm_of_a_long_row_or_of_each_head_equals_the_cpu() {
+    for (width, head) in [(4224, 4224), (640, 320), (128, 32), (192, 3)] {
+        let graph = graph_of(width, |graph, row, rng| {
+            graph.rms_norm_heads(row, random(rng, DType::F32, [1, head]), 1e-5).unwrap()
+        });
+        let [found, expected] = [subject(), Subject::new(CpuOptions::default())]
+            .map(|it| it.load(&graph, KvType::F16).in_one_chunk(&tokens(1, 11)));
+        assert_near(&found, &expected, 2e-3, &format!("heads of {head} in {width}"));
+    }
+}
+
+/// Several warps list each expert's items, which then fill more than one group.
+#[test]
+#[ignore = "needs a driver"]
+fn a_row_among_hundreds_gets_from_its_experts_what_it_gets_alone() {
+    const WIDTH: usize = 64;
+    let graph = graph_of(WIDTH, |graph, row, rng| {
+        let normed = graph.rms_norm(row, random(rng, DType::F32, [1, WIDTH]), 1e-5).unwrap();
+        let [scores] = graph.project(normed, [random(rng, DType::F32, [3, WIDTH])]).unwrap();
+        let expert = |_| {
+            let [gate, up, down] = [(); 3].map(|()| random(rng, DType::Q4_0, [WIDTH; 2]));
+            Expert { gate, up, down }
+        };
+        let (experts, activation) = ((0..3).map(expert).collect(), Activation::Silu);
+        let mixture = Mixture { experts, activation, used: 2, renormalize: true };
+        graph.mix_onto(row, normed, scores, mixture).unwrap();
+        row
+    });
+    let (tokens, mut model) = (tokens(1, 230), subject().load(&graph, KvType::F16));
+    let together = model.in_one_chunk(&tokens);
+    for at in (0..tokens.len()).step_by(23).chain([tokens.len() - 1]) {
+        let alone = model.in_one_chunk(&tokens[at..=at]);
+        assert_same_bits(&alone, &together[at..=at], &format!("row {at}"));
+    }
+}
