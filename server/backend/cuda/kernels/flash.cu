@@ -48,30 +48,27 @@ INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& b
   const int first_slot = threadIdx.x / pieces, piece = from / 8 + threadIdx.x % pieces;
   if (keys_at_once * pieces < THREADS && first_slot >= keys_at_once) return;
   bool has_piece = pieces * 8 * (is_keys ? 1 : halves()) == HEAD_SIZE || piece < HEAD_SIZE / 8;
-  auto copy = [&](int block, int slot, bool is_seen) {
-    const int key = block * BLOCK_TOKENS + slot;
-    char* side = side_in(p, blocks.ids[block], seen.kv_head, is_keys).start;
-    char* to = stage + place(first_slot + key % 8, threadIdx.x % pieces) + key / 8 * 8 * LINE_BYTES;
-    if (type < CACHE_Q8_0) return copy_async(to, side + unsigned(first_slot * 2 * HEAD_SIZE + piece * 16) + slot * 2 * HEAD_SIZE, has_piece && is_seen);
-    float x[8] = {};
-    if (has_piece && is_seen) read_piece({side, type, HEAD_SIZE / 8}, first_slot + slot, piece, x);
-    auto pair = [&](int i) { return narrow_pair(F16, x[i], x[i + 1]); };
-    *(uint4*)to = make_uint4(pair(0), pair(2), pair(4), pair(6));
-  };
-  const int start = tile * KEY_TILE;
-  const bool is_all_seen = start >= seen.first && start + KEY_TILE - 1 <= seen.last;
-  auto is_seen = [&](int block, int slot) {
-    return unsigned(start + block * BLOCK_TOKENS + first_slot + slot - seen.first) <= unsigned(seen.last - seen.first);
-  };
-  if (type < CACHE_Q8_0 && is_all_seen) {
 #pragma unroll
-    for (int key = 0; key < KEY_TILE; key += keys_at_once) copy(key / BLOCK_TOKENS, key % BLOCK_TOKENS, true);
-    return;
-  }
+  for (int block = 0; block < KEY_TILE; block += BLOCK_TOKENS) {
+    int start = tile * KEY_TILE + block;
+    char* stored = side_in(p, blocks.ids[block / BLOCK_TOKENS], seen.kv_head, is_keys).start;
+    const char* floats = stored + (first_slot * 2 * HEAD_SIZE + piece * 16);
+    auto copy = [&](int slot) {
+      bool is_present = has_piece && unsigned(start + first_slot - seen.first + slot) <= unsigned(seen.last - seen.first);
+      char* to = stage + place(first_slot + slot % 8, threadIdx.x % pieces) + (block + slot / 8 * 8) * LINE_BYTES;
+      if (type < CACHE_Q8_0) return copy_async(to, floats + slot * 2 * HEAD_SIZE, is_present);
+      float x[8] = {};
+      if (is_present) read_piece({stored, type, HEAD_SIZE / 8}, first_slot + slot, piece, x);
+      auto pair = [&](int i) { return narrow_pair(F16, x[i], x[i + 1]); };
+      *(uint4*)to = make_uint4(pair(0), pair(2), pair(4), pair(6));
+    };
+    if (type < CACHE_Q8_0) {
 #pragma unroll
-  for (int block = 0; block < TILE_BLOCKS; block++) {
+      for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
+    } else {
 #pragma unroll 2
-    for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(block, slot, is_seen(block, slot));
+      for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
+    }
   }
 }
 

@@ -147,7 +147,7 @@ INLINE void multiply_slice(Ring& ring, int warp, int first, int end, Sums& sums)
       // Levels of a byte take so many registers that each half reads its own.
       if (half > 0 && has_byte_levels()) codes = read_operand(staged + within * record_bytes(), factors, lane);
       wait_wgmma(1);
-      if (half > 0 && within == 0 && chunk > first && lane == 0) arrive(finished);
+      if (half > 0 && within == 0 && chunk > first) arrive(finished);
 #pragma unroll
       for (int step = half; step < half + 2; step++) widen_step(codes, step, a[step]), hold(a[step]);
       open_wgmma();
@@ -161,7 +161,7 @@ INLINE void multiply_slice(Ring& ring, int warp, int first, int end, Sums& sums)
   }
   wait_wgmma(0);
   hold(columns, sums);
-  if (lane == 0) arrive(finished);
+  arrive(finished);
 }
 
 // All blocks finish at about the same time, and would otherwise all wait for memory then.
@@ -207,7 +207,8 @@ KERNEL((WARPGROUPS + 1) * WARPGROUP, BLOCKS) multiply_warpgroups(TensorProduct p
   if (!GATHERS) p.groups = nullptr;
   if (threadIdx.x < STAGES) {
     init_barrier(Ring::full_of(threadIdx.x), WARPGROUPS + (GATHERS ? GATHERING_THREADS : 1));
-    init_barrier(Ring::full_of(STAGES + threadIdx.x), tile_panels());
+    // Every lane reads a stage, so every lane says when it is done.
+    init_barrier(Ring::full_of(STAGES + threadIdx.x), WARPGROUPS * WARPGROUP);
     fence_async();
   }
   __syncthreads();
