@@ -100,7 +100,7 @@ INLINE void stage_queries(const Attention& p, const Lines& lines, char* queries)
 // The first eight columns, with a key for each item.
 using Scores = Sums;
 
-// `meanwhile` is work that the tensor cores do not wait for.
+// `meanwhile` runs beside `wgmma`, and before `mma`.
 template <class Work>
 INLINE void score_tile(const char* queries, const char* keys, bool is_busy, Scores& scores, Work meanwhile) {
   const unsigned lane = threadIdx.x % WARP, own_line = threadIdx.x / WARP * 16, kind = operand_for(KEY_TYPE);
@@ -172,6 +172,7 @@ struct Softmax {
     const unsigned lane = threadIdx.x % WARP, kind = operand_for(VALUE_TYPE);
     const int steps = KEY_TILE / 16, columns = value_width() / 8;
     unsigned a[steps][4], b[4];
+    if (!BY_WARPGROUP) meanwhile();
 #pragma unroll
     for (int i = 0; i < 4 * steps; i++) {
       const float* pair = weights[i / 2] + i % 2 * 2;
@@ -186,7 +187,6 @@ struct Softmax {
       commit_wgmma(), meanwhile();
       return wait_wgmma(0), hold(columns, sums);
     }
-    meanwhile();
     if (!is_busy) return;
 #pragma unroll
     for (int step = 0; step < steps; step++) {

@@ -9,7 +9,7 @@
 //   `[stage][chunk][item][64 numbers]`, `[stage][panel][records, factors]`, `[full, empty][stage]`
 
 // GATHERS is for experts, whose items do not lie together. The registers are each thread's, once
-// they are shared out. Two warpgroups in all have enough without that.
+// they are shared out. With one multiplying warpgroup, there are enough without that.
 CONSTANTS(WARPGROUPS, GATHERS, COPIER_REGISTERS, MULTIPLIER_REGISTERS)
 
 // Groups of items that go through all panels together, so that their inputs stay in the L2 cache.
