@@ -15,7 +15,7 @@ static_assert(KEY_TILE == 64, "`weigh` and `wgmma_shared` count on it");
 
 INLINE int rounded_up(int number, int unit) { return (number + unit - 1) / unit * unit; }
 INLINE int key_width() { return rounded_up(HEAD_SIZE, 16); }
-// A wider head's sums would not fit the registers, so two blocks take half of its values each.
+// A wider head's sums would not fit the registers, so two blocks share its values.
 INLINE int halves() { return (HEAD_SIZE + WIDEST_VALUES - 1) / WIDEST_VALUES; }
 INLINE int value_width() { return rounded_up(key_width() / halves(), BY_WARPGROUP ? LINE_NUMBERS : 16); }
 INLINE int place(unsigned line, unsigned piece) { return piece / 8 * KEY_TILE * LINE_BYTES + swizzled(line, piece % 8); }
@@ -281,11 +281,11 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
   char *queries = dynamic_shared(), *stages = queries + stage_bytes;
   int wanted = tile, stage = KEY_STAGES - 1, spare = 0;
   // A load returns only after the copies that came before it, so the blocks are read a tile ahead.
-  // Widening a cache waits for its loads anyway, and needs the registers.
+  // With two stages, or a cache to widen, no copy is in flight then, and the registers are needed.
   TileBlocks blocks = {}, next_blocks = blocks_of(seen, wanted);
   auto start = [&](int copy, int stage) {
     bool is_keys = copy % 2 == 0;
-    if (max(KEY_TYPE, VALUE_TYPE) >= CACHE_Q8_0) {
+    if (KEY_STAGES == 2 || max(KEY_TYPE, VALUE_TYPE) >= CACHE_Q8_0) {
       blocks = blocks_of(seen, wanted);
     } else if (is_keys) {
       blocks = next_blocks, next_blocks = blocks_of(seen, after(wanted));

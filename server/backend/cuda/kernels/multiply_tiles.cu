@@ -12,7 +12,7 @@ KERNEL(TILE_PANELS* WARP, BLOCKS) multiply_tiles(TensorProduct p) {
   Fragments matrix = matrix_of(p, group);
   if (!matrix.records) return;
   const int columns = TILE_ITEMS / MMA_ITEMS / WARP_PANELS, stage_bytes = input_bytes() + TILE_PANELS * staged_bytes();
-  int warp = threadIdx.x / WARP, first_panel = blockIdx.y * TILE_PANELS;
+  int warp = uniform(threadIdx.x / WARP), first_panel = blockIdx.y * TILE_PANELS;
   int own_panel = warp / WARP_PANELS * WARP_PANELS, own_item = warp % WARP_PANELS * columns * MMA_ITEMS;
   bool is_split = p.partials, is_busy = first_panel + own_panel < p.panels && own_item < group.count;
   int chunk = blockIdx.z * p.slice_chunks, end = is_split ? min(chunk + p.slice_chunks, p.chunks) : p.chunks;
@@ -20,7 +20,7 @@ KERNEL(TILE_PANELS* WARP, BLOCKS) multiply_tiles(TensorProduct p) {
 
   WeightCopier weights(panel_of(matrix, min(first_panel + warp, p.panels - 1), p.chunks), chunk, end);
   InputCopier<TILE_PANELS * WARP> inputs(p, group);
-  // It has no branch, so that its instructions can lie among the products.
+  // Its instructions lie among the products.
   auto start = [&](int stage, int chunk) {
     weights.start(stages + stage * stage_bytes + input_bytes() + warp * staged_bytes());
     inputs.start(stages + stage * stage_bytes, chunk, chunk < end);

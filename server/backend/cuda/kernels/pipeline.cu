@@ -23,16 +23,17 @@ struct InputCopier {
   const uint4* input;
   // In pieces, which take half the registers that addresses would.
   unsigned chunk_pieces, sources[MOST_COPIES];
-  // An item beyond them is zeros.
-  int count;
+  // An item that the group lacks is zeros.
+  bool is_present[MOST_COPIES];
 
   INLINE int index(int copy) { return copy * ITEMS + threadIdx.x % TEAM / LINE_PIECES; }
 
   __device__ __forceinline__ InputCopier(const TensorProduct& p, const Group& group)
-      : input(p.input), chunk_pieces(p.input_rows * LINE_PIECES), count(group.count) {
+      : input(p.input), chunk_pieces(p.input_rows * LINE_PIECES) {
 #pragma unroll
     for (int copy = 0; copy * ITEMS < TILE_ITEMS; copy++) {
-      int source = index(copy) < count ? item_of(p, group, index(copy)) : 0;
+      is_present[copy] = index(copy) < group.count;
+      int source = is_present[copy] ? item_of(p, group, index(copy)) : 0;
       if (p.groups) source /= p.items_per_input;
       sources[copy] = swizzled(source, threadIdx.x % LINE_PIECES) / 16;
     }
@@ -43,7 +44,7 @@ struct InputCopier {
     for (int copy = 0; copy * ITEMS < TILE_ITEMS; copy++) {
       if (TILE_ITEMS < ITEMS && index(copy) >= TILE_ITEMS) continue;
       char* to = stage + swizzled(index(copy), threadIdx.x % LINE_PIECES);
-      copy_async(to, input + (sources[copy] + chunk * chunk_pieces), is_wanted && index(copy) < count);
+      copy_async(to, input + (sources[copy] + chunk * chunk_pieces), is_wanted && is_present[copy]);
     }
   }
 };

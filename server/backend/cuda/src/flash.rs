@@ -45,7 +45,8 @@ impl Flash {
             ("BY_WARPGROUP", traits.is_hopper().into()),
         ];
         let (kernel, shared_bytes) = (Specialized::FlashAttend, (1 + stages) * tile);
-        let variant = Variant { kernel, constants, threads: THREADS, shared_bytes };
+        let variant =
+            Variant { kernel, constants, threads: THREADS, shared_bytes, least_registers: 0 };
         Self { variant, halves: head_size.div_ceil(WIDEST_VALUES) }
     }
 

@@ -31,11 +31,19 @@ impl Functions {
         let modules = images.iter().map(|image| unsafe { Module::load(context, image) });
         let modules = modules.collect::<Result<Vec<_>, _>>()?;
 
-        let common =
-            Kernel::ALL.iter().map(|kernel| modules[0].function(kernel.name(), 0, overlaps));
+        let common = Kernel::ALL
+            .iter()
+            .map(|kernel| modules[0].function(kernel.name(), 0, overlaps && !kernel.needs_cache()));
         let specialized = variants.into_iter().zip(&modules[1..]).map(|(variant, module)| {
             let function =
                 module.function(variant.kernel.name(), variant.shared_bytes, overlaps)?;
+            // A warpgroup would wait for ever for registers that its block was not given.
+            let (given, needed) = (module.registers(function)?, variant.least_registers);
+            if given < needed {
+                return Err(Error::Device(format!(
+                    "NVRTC gave a kernel {given} registers, and it needs {needed}; use NVRTC 12.9 or 13.0, or --cuda-kernels simple"
+                )));
+            }
             Ok((variant, function))
         });
         Ok(Self {

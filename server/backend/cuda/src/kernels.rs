@@ -103,6 +103,13 @@ kernels!(Kernel {
     Choose = c"choose",
 });
 
+impl Kernel {
+    /// Whether it runs long and reads through the L1 cache, most of which overlapping would take.
+    pub fn needs_cache(self) -> bool {
+        matches!(self, Self::MultiplyMany | Self::Attend | Self::AttendBothWays)
+    }
+}
+
 kernels!(Specialized {
     EmbedFragments = c"embed_fragments",
     MultiplyFew = c"multiply_few",
@@ -133,6 +140,8 @@ pub struct Variant {
     /// The most threads in a block, and the dynamic shared memory that such a block takes.
     pub threads: usize,
     pub shared_bytes: usize,
+    /// Those that each thread must start with, where warpgroups share them out.
+    pub least_registers: usize,
 }
 
 impl Variant {

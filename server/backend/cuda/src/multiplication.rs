@@ -71,6 +71,12 @@ impl Multiplication {
         self.passes.iter().filter_map(|pass| pass.method.operand())
     }
 
+    /// Whether its input in that form makes the floats needless.
+    pub fn takes_only(&self, fed: Option<Operand>) -> bool {
+        matches!(fed, Some(Operand::Narrowed(_)))
+            && self.passes.iter().all(|pass| pass.method.operand() == fed)
+    }
+
     /// Whether it makes one output of a gate and an up matrix.
     pub fn is_gated(&self) -> bool {
         self.passes[0].is_gated

@@ -11,7 +11,7 @@ use crate::cache::CacheLayout;
 use crate::flash::Flash;
 use crate::fragments::Encoding;
 use crate::kernels::{Specialized, Variant};
-use crate::multiplication::{Multiplication, Operand, Pass, Planner};
+use crate::multiplication::{Multiplication, Operand, Planner};
 use crate::parameters::{CHUNK, MOST_EXPERTS, WARP};
 use crate::split::crossing;
 use crate::tuning::Tuning;
@@ -52,7 +52,7 @@ fn refuse(what: &str) -> Error {
 
 pub fn embedding_variant(encoding: Encoding) -> Variant {
     let (kernel, constants) = (Specialized::EmbedFragments, encoding.constants());
-    Variant { kernel, constants, threads: WARP, shared_bytes: 0 }
+    Variant { kernel, constants, threads: WARP, shared_bytes: 0, least_registers: 0 }
 }
 
 impl Program {
@@ -169,10 +169,8 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
 
 impl Instruction {
     fn feeds_all_of(&self, next: &Self) -> bool {
-        let is_fed = |pass: &Pass| pass.method.operand() == self.feeds;
-        matches!(self.feeds, Some(Operand::Narrowed(_)))
-            && matches!(next.op, Op::Project { .. } | Op::ProjectOnto { .. } | Op::Gated { .. })
-            && next.products[0].passes.iter().all(is_fed)
+        matches!(next.op, Op::Project { .. } | Op::ProjectOnto { .. } | Op::Gated { .. })
+            && next.products[0].takes_only(self.feeds)
     }
 
     fn can_feed(&self, next: &Self) -> Option<Operand> {

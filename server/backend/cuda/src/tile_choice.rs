@@ -4,6 +4,9 @@ use crate::driver::Traits;
 use crate::parameters::{MMA_ITEMS, MMA_ROWS};
 use crate::tiles::{Shape, Tile, Tiling};
 
+/// More would leave Hopper's L2 cache, and their buffer would take from the KV cache.
+const MOST_PARTIAL_BYTES: usize = 32 << 20;
+
 /// The smallest that holds `items`, or else the largest.
 pub fn holding(tiles: &[Tile], items: usize) -> Tile {
     tiles.iter().copied().find(|tile| tile.items() >= items).unwrap_or(tiles[tiles.len() - 1])
@@ -24,6 +27,7 @@ pub fn choose(tiles: &[Tile], shape: Shape, items: usize, traits: Traits) -> Til
         Tile::Warpgroups { .. } => {
             let items = items.next_multiple_of(MMA_ITEMS);
             let all = tiles.iter().flat_map(|&tile| [whole(tile), split(tile)]);
+            let all = all.filter(|it| it.partial_bytes(shape) <= MOST_PARTIAL_BYTES);
             let timed = all.filter_map(|it| Some((nanoseconds(it, shape, items, traits)?, it)));
             timed.min_by_key(|(time, _)| *time).expect("there is such a tile").1
         }

@@ -168,8 +168,29 @@ impl Tile {
         ];
         let mut constants = encoding.constants();
         constants.extend(all.into_iter().chain(own).map(|(name, value)| (name, value as i32)));
-        Variant { kernel, constants, threads: self.most_threads(), shared_bytes: stages * stage }
+        let least_registers = match self {
+            Self::Warpgroups { warpgroups: warpgroups @ 2.., blocks, .. } => {
+                registers_at_launch(warpgroups, blocks)
+            }
+            _ => 0,
+        };
+        Variant {
+            kernel,
+            constants,
+            threads: self.most_threads(),
+            shared_bytes: stages * stage,
+            least_registers,
+        }
     }
+}
+
+/// A thread's registers come in eights.
+fn share_of(registers: usize, among: usize) -> usize {
+    (registers / among / 8 * 8).min(248)
+}
+
+fn registers_at_launch(warpgroups: usize, blocks: usize) -> usize {
+    share_of(REGISTERS / WARPGROUP, blocks * (warpgroups + 1))
 }
 
 fn warpgroup_constants(
@@ -177,16 +198,14 @@ fn warpgroup_constants(
     blocks: usize,
     gathers: bool,
 ) -> Vec<(&'static str, usize)> {
-    // A thread's registers come in eights.
-    let share = |registers: usize, among: usize| (registers / among / 8 * 8).min(248);
-    let at_launch = share(REGISTERS / WARPGROUP, blocks * (warpgroups + 1));
+    let all = registers_at_launch(warpgroups, blocks) * (warpgroups + 1);
     let copier = if gathers { 72 } else { 32 };
     vec![
         ("WARP_PANELS", 1),
         ("WARPGROUPS", warpgroups),
         ("GATHERS", gathers.into()),
         ("COPIER_REGISTERS", copier),
-        ("MULTIPLIER_REGISTERS", share(at_launch * (warpgroups + 1) - copier, warpgroups)),
+        ("MULTIPLIER_REGISTERS", share_of(all - copier, warpgroups)),
     ]
 }
 

@@ -2,6 +2,7 @@
 //
 //   STAND_IN_CAPABILITY       the compute capability. Default: 90. Below 90, `mma` rounds as Ampere does.
 //   STAND_IN_MULTIPROCESSORS  default: 132.
+//   STAND_IN_REGISTERS        those that every kernel is said to have. Default: 255.
 //   STAND_IN_DRIVER           the newest CUDA that the driver takes. Default: 13000, for 13.0.
 #pragma once
 #include <cstdlib>
@@ -13,6 +14,7 @@ inline int setting(const char* name, int otherwise) {
 
 inline const int CAPABILITY = setting("STAND_IN_CAPABILITY", 90);
 inline const int MULTIPROCESSORS = setting("STAND_IN_MULTIPROCESSORS", 132);
+inline const int REGISTERS = setting("STAND_IN_REGISTERS", 255);
 inline const int DRIVER_VERSION = setting("STAND_IN_DRIVER", 13000);
 
 // Bytes of shared memory. A block can have more than the default only by asking.

@@ -101,6 +101,11 @@ CALL(cuModuleGetFunction, (Function** function, Module* module, const char* name
   for (auto& [constant, value] : module->constants) label += " " + constant + "=" + std::to_string(value);
   *function = &module->functions.try_emplace(name, &kernels()[name], module, label).first->second;
 })
+CALL(cuFuncGetAttribute, (int* value, int attribute, Function*), {
+  constexpr int NUMBER_OF_REGISTERS = 4;
+  if (attribute != NUMBER_OF_REGISTERS) return INVALID_VALUE;
+  *value = REGISTERS;
+})
 CALL(cuFuncSetAttribute, (Function* function, int attribute, int value), {
   constexpr int MOST_DYNAMIC_SHARED = 8, PREFERRED_CARVEOUT = 9;
   if (attribute == PREFERRED_CARVEOUT) return value >= -1 && value <= 100 ? OK : INVALID_VALUE;

@@ -56,7 +56,7 @@ impl Traits {
         self.capability == HOPPER
     }
 
-    /// The shared memory of a block, if so many are to fit on a multiprocessor. But for Hopper it is
+    /// The shared memory of a block, if so many are to fit on a multiprocessor. Except on Hopper it is
     /// never more than consumer GPUs allow, so that one set of kernels is tested for all others.
     pub fn shared_bytes_each(self, blocks: usize) -> usize {
         const DRIVERS_OWN: usize = 1 << 10;

@@ -62,6 +62,16 @@ impl Module {
         Ok(Self { context: context.clone(), handle })
     }
 
+    /// Those that each thread starts with.
+    pub fn registers(&self, function: Function) -> Result<usize, Error> {
+        let (mut count, wanted) = (0, sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS);
+        // SAFETY: the module is loaded, and the driver writes one int.
+        self.context.call(|| unsafe {
+            sys::cuFuncGetAttribute(&raw mut count, wanted, function.handle).result()
+        })?;
+        Ok(count as usize)
+    }
+
     pub fn function(
         &self,
         name: &CStr,

@@ -40,14 +40,14 @@ impl Stage {
             group_items: group_items as i32,
         };
         self.launch(Kernel::Route, [rows, 1, 1], THREADS, experts)?;
-        let listers = (items.div_ceil(2 * WARP) * WARP).min(MOST_LISTERS);
+        let listers = (items.div_ceil(2 * WARP) * WARP).clamp(WARP, MOST_LISTERS);
         self.launch(Kernel::ListMembers, [count, 1, 1], listers, experts)?;
 
         let routing = Some(Routing { experts, tile, groups });
         let address = self.scratch[0].holding(4 * items * columns);
         let hidden = Source { value: None, address, rows: items, columns };
         let feeds = downs.operands().next().filter(|&operand| gates.narrows(operand));
-        let outs = [address];
+        let outs = [if downs.takes_only(feeds) { 0 } else { address }];
         let task = Task::new(self.source(input), &outs, gate_of(mixture.activation));
         self.multiply_gated(gates, Task { items, routing, feeds, ..task }, hidden, 1)?;
         self.multiply(

@@ -59,8 +59,8 @@ impl Stage {
         product.passes.iter().try_for_each(|pass| self.run_pass(pass, task, None))
     }
 
-    /// Makes `out`, the task's one output, of a gate and an up matrix. If no one kernel takes both, the up matrix's sums wait
-    /// in the `spare` scratch buffer.
+    /// Makes `out`, the task's one output, of a gate and an up matrix. If no one kernel takes both,
+    /// the up matrix's sums wait in the `spare` scratch buffer.
     pub(super) fn multiply_gated(
         &mut self,
         product: &Multiplication,

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{on_stand_in, prepared, run, run_ignored};
+use crate::support::{failure_of, on_stand_in, prepared, run, run_ignored};
 
 #[test]
 fn one_gpu_passes_with_threads_in_order() {
@@ -35,6 +35,14 @@ fn hoppers_own_kernels_pass_with_threads_reversed_under_address_sanitizer() {
 #[test]
 fn a_driver_that_cannot_record_overlapping_kernels_gets_them_in_turn() {
     on_stand_in("gpu::tuned::whole_decoders", &[("STAND_IN_DRIVER", "12020")]);
+}
+
+#[test]
+fn a_kernel_that_would_hang_for_want_of_registers_is_refused_at_the_start() {
+    let libraries = prepared("stand-in.sh", &["counting"]);
+    let variables = [("LD_LIBRARY_PATH", &libraries[..]), ("STAND_IN_REGISTERS", "160")];
+    let error = failure_of("gpu::rows::a_norm", &variables);
+    assert!(error.contains("gave a kernel 160 registers, and it needs 168"), "{error}");
 }
 
 fn run_reversed_and_sanitized(filter: &str, capability: &str) {

@@ -75,3 +75,10 @@ fn no_product_has_more_partial_sums_than_one_of_the_next_multiple_of_eight_rows(
         assert!((1..=1024).all(|rows| bytes(rows) <= bytes(rows.next_multiple_of(8))), "{shape:?}");
     }
 }
+
+#[test]
+fn partial_sums_take_at_most_32_mib_of_an_h100() {
+    let shape = shape(DType::Q4_K, [5120, 25_600]);
+    let most = (1..=4096).map(|rows| tuning(H100).tiling(shape, rows).partial_bytes(shape)).max();
+    assert!((1..=32 << 20).contains(&most.unwrap()), "{most:?}");
+}

@@ -3,10 +3,12 @@
 use fastrand::Rng;
 use penstock_backend::{Activation, DType, Expert, Graph, GraphBuilder, KvType, Mixture, Value};
 use penstock_cpu::CpuOptions;
-use penstock_suite::fixtures::{VOCABULARY, assert_same_bits, random, tokens};
+use penstock_suite::fixtures::{VOCABULARY, assert_same_bits, batch, chunk, random, tokens};
 use penstock_suite::{Subject, assert_near};
 
 use super::subject;
+
+const WIDTH: usize = 64;
 
 /// Its logits are a product in F16 of what `body` makes of a token's row.
 fn graph_of(width: usize, body: impl FnOnce(&mut GraphBuilder, Value, &mut Rng) -> Value) -> Graph {
@@ -33,23 +35,41 @@ fn a_norm_of_a_long_row_or_of_each_head_equals_the_cpu() {
     }
 }
 
+fn mix(graph: &mut GraphBuilder, row: Value, rng: &mut Rng) -> Value {
+    let normed = graph.rms_norm(row, random(rng, DType::F32, [1, WIDTH]), 1e-5).unwrap();
+    let [scores] = graph.project(normed, [random(rng, DType::F32, [3, WIDTH])]).unwrap();
+    let expert = |_| {
+        let [gate, up, down] = [(); 3].map(|()| random(rng, DType::Q4_0, [WIDTH; 2]));
+        Expert { gate, up, down }
+    };
+    let (experts, activation) = ((0..3).map(expert).collect(), Activation::Silu);
+    let mixture = Mixture { experts, activation, used: 2, renormalize: true };
+    graph.mix_onto(row, normed, scores, mixture).unwrap();
+    row
+}
+
+#[test]
+#[ignore = "needs a driver"]
+fn experts_can_be_left_with_no_row() {
+    let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(1));
+    let embedded = graph.embed(random(&mut rng, DType::F32, [WIDTH; 2]));
+    let kept = graph.keep_output_rows(embedded).unwrap();
+    let mixed = mix(&mut graph, kept, &mut rng);
+    let mut unwanted = chunk(0, &[1], &[0]);
+    unwanted.rows[0].want = None;
+    assert!(
+        subject()
+            .load(&graph.finish(mixed).unwrap(), KvType::F16)
+            .run(batch([unwanted]))
+            .is_empty()
+    );
+}
+
 /// Several warps list each expert's items, which then fill more than one group.
 #[test]
 #[ignore = "needs a driver"]
 fn a_row_among_hundreds_gets_from_its_experts_what_it_gets_alone() {
-    const WIDTH: usize = 64;
-    let graph = graph_of(WIDTH, |graph, row, rng| {
-        let normed = graph.rms_norm(row, random(rng, DType::F32, [1, WIDTH]), 1e-5).unwrap();
-        let [scores] = graph.project(normed, [random(rng, DType::F32, [3, WIDTH])]).unwrap();
-        let expert = |_| {
-            let [gate, up, down] = [(); 3].map(|()| random(rng, DType::Q4_0, [WIDTH; 2]));
-            Expert { gate, up, down }
-        };
-        let (experts, activation) = ((0..3).map(expert).collect(), Activation::Silu);
-        let mixture = Mixture { experts, activation, used: 2, renormalize: true };
-        graph.mix_onto(row, normed, scores, mixture).unwrap();
-        row
-    });
+    let graph = graph_of(WIDTH, mix);
     let (tokens, mut model) = (tokens(1, 230), subject().load(&graph, KvType::F16));
     let together = model.in_one_chunk(&tokens);
     for at in (0..tokens.len()).step_by(23).chain([tokens.len() - 1]) {

@@ -25,7 +25,7 @@ const H100: Traits = CARDS[1].0;
 /// How long a load from a GPU's memory takes, in seconds.
 const LATENCY: f64 = 0.7e-6;
 /// The types that every tile is compiled for on every card. The others get two tiles on one.
-const COMMONEST: [DType; 3] = [DType::BF16, DType::Q8_0, DType::Q4_K];
+const COMMONEST: [DType; 4] = [DType::BF16, DType::Q8_0, DType::Q4_K, DType::Q6_K];
 
 fn encodings() -> Vec<(DType, Encoding)> {
     let tensors = every_type(&mut Rng::with_seed(1), 1, 256);
@@ -67,10 +67,10 @@ fn check_pipeline(variant: &Variant, traits: Traits, case: &str) -> (Vec<String>
     } else {
         assert!(count(&code, "HMMA.16816.F32") > 0 && count(&code, "LDSM") > 0, "{case}: {code:?}");
     }
-    // A warpgroup would wait for ever for registers that its block was not given.
+    assert!(usage.registers >= variant.least_registers, "{case}");
     let shared_out = constant(variant, "COPIER_REGISTERS")
         + warpgroups * constant(variant, "MULTIPLIER_REGISTERS");
-    assert!(warpgroups < 2 || shared_out <= (warpgroups + 1) * usage.registers, "{case}");
+    assert!(warpgroups < 2 || shared_out <= (warpgroups + 1) * variant.least_registers, "{case}");
     (code, resident_blocks(variant, usage, traits))
 }
 
