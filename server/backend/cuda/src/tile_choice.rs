@@ -40,6 +40,7 @@ fn nanoseconds(tiling: Tiling, shape: Shape, items: usize, traits: Traits) -> Op
     const WEIGHT_BYTES_EACH: usize = 2800;
     const PARTIAL_BYTES_EACH: usize = 1500;
     const JOINING: usize = 4500;
+    const LONG_ROUNDS: usize = 4;
     let Tile::Warpgroups { items: tile_items, warpgroups, blocks } = tiling.tile else {
         return None;
     };
@@ -54,7 +55,10 @@ fn nanoseconds(tiling: Tiling, shape: Shape, items: usize, traits: Traits) -> Op
         (shape.slice_chunks() * each_chunk, JOINING + partial_bytes / PARTIAL_BYTES_EACH)
     } else {
         let finishing = 2000 + 15 * tile_items * warpgroups;
-        (shape.chunks * each_chunk + rounds * finishing, 0)
+        let all = shape.chunks * each_chunk + rounds * finishing;
+        // A long product is held back by the card's power, which idle multiprocessors leave to others.
+        let places = rounds * traits.multiprocessors;
+        (if rounds > LONG_ROUNDS { all * tiling.tasks(shape) / places } else { all }, 0)
     };
     Some([busy.max(shape.bytes() / WEIGHT_BYTES_EACH) + joining, busy])
 }

@@ -55,6 +55,7 @@ fn an_h100_gets_the_tiles_that_were_fastest_on_one() {
         (BF16, LLAMA[3], 256, "64x128 by wgmma", 1),
         (BF16, LLAMA[1], 512, "128x128 by wgmma", 1),
         (BF16, LLAMA[0], 512, "192x128 by wgmma", 1),
+        (BF16, LLAMA[3], 4096, "192x128 by wgmma", 1),
         (Q4_K, LLAMA[2], 64, "128x64 by wgmma, paired", 1),
         (Q4_K, LLAMA[3], 128, "128x128 by wgmma", 8),
     ] {

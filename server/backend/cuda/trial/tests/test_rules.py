@@ -50,6 +50,9 @@ class Rules(unittest.TestCase):
             (None, "========= Error: Race reported between Write access at", Outcome.FAILED),
             (None, "========= Warning: Race reported between Read access", Outcome.FAILED),
             (None, "========= COMPUTE-SANITIZER", Outcome.NOT_RUN),
+            (9, "========= RACECHECK SUMMARY: 0 hazards displayed", Outcome.NOT_RUN),
+            (9, "========= Error: Race reported between Write access at", Outcome.FAILED),
+            (11, "========= Error: process didn't terminate successfully", Outcome.FAILED),
             (101, "========= Error: Device not supported.", Outcome.NOT_RUN),
         ]:
             self.assertEqual(interpret(Finished(status, output))[0], outcome, output)
