@@ -1,6 +1,7 @@
 """Some of the suite under compute-sanitizer, which watches for bad addresses and races."""
 
 import re
+import shutil
 import signal
 
 from .. import machine, programs
@@ -13,13 +14,11 @@ TESTS = (
     "tuned::attention_equals_the_twin",
     "rows::a_row_among_hundreds_gets_from_its_experts_what_it_gets_alone",
     "tuned::every_type_of_product_equals_the_twin",
+    "tuned::a_row_gets_the_same_logits_in_any_company",
     "tuned::the_top_is_exact_with_ties_by_id_and_nan_first",
     "flash::a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone",
     "tiles::a_row_of_weights_gives_the_same_bits_in_a_tall_matrix_as_in_a_short_one",
 )
-# Racecheck's memory grows with each launch, and this one has too many for it.
-MEMCHECK_ONLY = "tuned::a_row_gets_the_same_logits_in_any_company"
-RUNS = (*((name, tool) for name in TESTS for tool in TOOLS), (MEMCHECK_ONLY, "memcheck"))
 # A race within a warp is only a warning to it.
 FINDING = re.compile(
     r"^=+ (?:Error: |Warning: )?((?:Invalid|Race reported|.* hazard detected).*)",
@@ -33,8 +32,10 @@ UNUSABLE = re.compile(
 
 
 def check(context: Context) -> None:
+    # No stage needs them now. They may be in memory, and racecheck has been killed beside them.
+    shutil.rmtree(context.scratch / "models", ignore_errors=True)
     known = programs.tests_under(context, "gpu::")
-    if missing := [name for name, _ in RUNS if f"gpu::{name}" not in known]:
+    if missing := [name for name in TESTS if f"gpu::{name}" not in known]:
         raise Problem(f"the suite has no test {missing[0]}")
     if context.is_stand_in:
         raise NotRun("compute-sanitizer needs a GPU")
@@ -50,9 +51,9 @@ def check(context: Context) -> None:
         outcome, detail = interpret(programs.run(context, command))
         context.check(f"{tool} of {name}", outcome, detail, "tuned")
 
-    programs.in_parallel(watch, RUNS)
+    programs.in_parallel(watch, [(name, tool) for name in TESTS for tool in TOOLS])
     unfinished = context.recall("check", stage=context.stage, outcome=Outcome.NOT_RUN)
-    if len(unfinished) == len(RUNS):
+    if len(unfinished) == len(TESTS) * len(TOOLS):
         raise NotRun(unfinished[0]["detail"])
     if unfinished:
         context.note(f"{len(unfinished)} more found nothing, but {unfinished[0]['detail']}")
@@ -65,7 +66,7 @@ def interpret(finished: programs.Finished) -> tuple[Outcome, str]:
         return Outcome.NOT_RUN, f"compute-sanitizer does not work here: {unusable[0]}"
     if finished.outcome() == Outcome.TIMED_OUT:
         return Outcome.NOT_RUN, "compute-sanitizer ran out of time"
-    # No kernel can cause that. The status is the watched program's, or the sanitizer's own.
+    # No CUDA kernel can cause that. The status is the watched program's, or the sanitizer's own.
     if finished.status in (signal.SIGKILL, -signal.SIGKILL):
         return Outcome.NOT_RUN, "compute-sanitizer was killed, as happens when memory runs out"
     return finished.outcome(), finished.complaint()
