@@ -217,15 +217,20 @@ fn has_rolled_out(world: &World, plan: &Plan) -> bool {
 
 /// What keeps a resource whose servers are ready from being so.
 pub fn delay(world: &World, declared: &Declared, plan: &Plan) -> Option<State> {
-    needed(world, declared)?;
+    let telling = (plan.actions.iter().any(|action| matches!(action, Action::Assign { .. })))
+        .then(|| State::progressing(UPDATING, "The gateway is being told its servers.".into()));
+    if needed(world, declared).is_none() {
+        // One that was dropped takes requests for as long as it shares the Service.
+        return telling.filter(|_| plan.status.gateway_stops_at.is_some());
+    }
     if let Some(state) = absence(world).or_else(|| trouble(world)) {
         return Some(state);
     }
     if !has_rolled_out(world, plan) {
         return Some(State::progressing(UPDATING, "The gateway's pods are being replaced.".into()));
     }
-    if plan.actions.iter().any(|action| matches!(action, Action::Assign { .. })) {
-        return Some(State::progressing(UPDATING, "The gateway is being told its servers.".into()));
+    if telling.is_some() {
+        return telling;
     }
     let wanted =
         declared.spec.prefill.as_ref().filter(|_| world.replicas > 0)?.replicas.unwrap_or(1);

@@ -7,6 +7,7 @@ use super::gateways::selects_the_gateway;
 use super::sim::Sim;
 use crate::names::pod_hash_in;
 use crate::objects::{is_ready, is_selected, named};
+use crate::plan::Action;
 
 fn budget(sim: &Sim) -> Value {
     json!(named(&sim.world.budgets, "chat-penstock").unwrap().spec)
@@ -58,6 +59,25 @@ fn a_new_gateway_shares_the_service_before_it_takes_it() {
     assert_eq!(sim.wait(), Some(30));
     sim.reconcile();
     assert!(selects_the_gateway(&sim.world));
+}
+
+/// The status is written before a plan's actions run.
+#[test]
+fn no_resource_is_ready_while_a_dropped_gateway_still_routes_to_the_old_revision() {
+    let (mut sim, _) = Sim::settled(&json!({"gateway": {}}));
+    sim.edit(&json!({"gateway": null, "model": {"uri": "hf://owner/other"}}));
+    sim.run_until(|sim| sim.state().0 != "Ready");
+    let mut told = 0;
+    while sim.state().0 != "Ready" {
+        let plan = sim.plan();
+        if plan.actions.iter().any(|it| matches!(it, Action::Assign { .. })) {
+            let ready = plan.status.conditions.iter().find(|it| it.type_ == "Ready").unwrap();
+            assert_eq!(ready.status, "False", "{}", ready.message);
+            told += 1;
+        }
+        assert!(sim.reconcile() | sim.run_cluster(), "it stands still");
+    }
+    assert!(told > 0 && sim.world.gateways().any(is_selected));
 }
 
 #[test]
