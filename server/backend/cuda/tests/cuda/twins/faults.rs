@@ -5,6 +5,16 @@ use std::process::Command;
 use crate::probe::{Card, Kernel};
 use crate::support::{failure_of, on_stand_in, prepared, run};
 
+/// Case 0 of `test` passes, and each constant of `faults` stops it with its cause.
+fn assert_faults(test: &str, faults: &[(&str, &str)]) {
+    on_stand_in(test, &[("CONSTANT", "PROBE_CASE=0")]);
+    let libraries = prepared("stand-in.sh", &["counting"]);
+    for &(constant, cause) in faults {
+        let error = failure_of(test, &[("LD_LIBRARY_PATH", &libraries), ("CONSTANT", constant)]);
+        assert!(error.contains(cause), "{constant}: {error}");
+    }
+}
+
 #[test]
 #[ignore = "needs the stand-in"]
 fn run_one() {
@@ -14,9 +24,7 @@ fn run_one() {
 
 #[test]
 fn each_fault_stops_the_process_with_its_cause() {
-    on_stand_in("faults::run_one", &[("CONSTANT", "PROBE_CASE=0")]);
-    let libraries = prepared("stand-in.sh", &["counting"]);
-    for (constant, cause) in [
+    let faults = [
         ("PROBE_CASE=1", "some lanes of a warp reached mma_f16, and others the kernel's end"),
         ("PROBE_CASE=2", "a row of ldmatrix is not aligned"),
         ("PROBE_CASE=3", "a row of ldmatrix is not in shared memory"),
@@ -34,11 +42,8 @@ fn each_fault_stops_the_process_with_its_cause() {
         ("PROBE_CASE=15", "byte 0 is outside the 512 of dynamic shared memory"),
         ("PROBE_CASE=ONE", "-DPROBE_CASE=ONE does not give an integer"),
         ("PROBE_CAES=0", "PROBE_CAES is not listed in CONSTANTS"),
-    ] {
-        let variables = [("LD_LIBRARY_PATH", &libraries[..]), ("CONSTANT", constant)];
-        let error = failure_of("faults::run_one", &variables);
-        assert!(error.contains(cause), "{constant}: {error}");
-    }
+    ];
+    assert_faults("faults::run_one", &faults);
 }
 
 #[test]
@@ -52,17 +57,12 @@ fn run_overlapping() {
 
 #[test]
 fn a_kernel_that_starts_early_may_only_read_uploads_until_it_waits() {
-    on_stand_in("faults::run_overlapping", &[("CONSTANT", "PROBE_CASE=0")]);
-    let libraries = prepared("stand-in.sh", &["counting"]);
-    for (constant, cause) in [
+    let faults = [
         ("PROBE_CASE=1", "a kernel reads another's output before await_previous"),
         ("PROBE_CASE=2", "a kernel writes before await_previous"),
         ("PROBE_CASE=3", "no thread called await_previous"),
-    ] {
-        let variables = [("LD_LIBRARY_PATH", &libraries[..]), ("CONSTANT", constant)];
-        let error = failure_of("faults::run_overlapping", &variables);
-        assert!(error.contains(cause), "{constant}: {error}");
-    }
+    ];
+    assert_faults("faults::run_overlapping", &faults);
 }
 
 #[test]
