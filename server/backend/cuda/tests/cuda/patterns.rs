@@ -124,6 +124,9 @@ fn the_tuned_kernels_have_no_bank_conflict_and_use_every_sector_that_they_fetch(
                 kernel.contains("WARPGROUPS") || kernel.contains("BY_WARPGROUP=1");
             assert_eq!(counts["matrix_loads"] == 0, is_by_warpgroup, "{kernel}");
             assert!(counts["copied_bytes"] > 0, "{kernel}");
+            // A bulk copy is no lane's access, so it has no pattern.
+            let is_all_bulk = kernel.contains("WARPGROUPS") && kernel.contains("GATHERS=0");
+            assert!(is_all_bulk || counts["copies"] + counts["stores"] > 0, "{kernel}");
         }
     }
 }

@@ -193,8 +193,13 @@ fn nvrtc_has_no_reason_to_give_other_bits_in_another_run() {
         }
         let wanted = if options.is_empty() {
             ["dp4a.s32.s32", "ld.global.nc.v4"]
+        } else if options
+            .iter()
+            .any(|it| it.contains("WARPGROUPS") || it.contains("BY_WARPGROUP=1"))
+        {
+            ["wgmma.mma_async", "cp.async"]
         } else {
-            ["mma", "cp.async"]
+            ["mma.sync", "cp.async"]
         };
         assert!(wanted.iter().all(|instruction| ptx.contains(instruction)), "{options:?}");
     }
