@@ -3,6 +3,7 @@
 mod conversation;
 mod options;
 mod prompt;
+mod retrieval;
 mod sampling;
 
 use serde_json::value::RawValue;
@@ -13,6 +14,7 @@ pub use self::conversation::{
 pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit};
 pub(crate) use self::prompt::Prompts;
 pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
+pub use self::retrieval::{EmbeddingRequest, RerankRequest};
 pub use self::sampling::Sampling;
 
 pub struct Request {
@@ -59,28 +61,4 @@ pub struct Repeated {
     pub parallel_tool_calls: Box<RawValue>,
     pub tool_choice: Box<RawValue>,
     pub tools: Box<RawValue>,
-}
-
-pub struct EmbeddingRequest {
-    /// `input` or `content`.
-    pub field: &'static str,
-    pub inputs: Vec<Prompt>,
-    /// Whether the reply is in `OpenAI`'s form.
-    pub is_openai: bool,
-    pub base64: bool,
-    /// `embd_normalize`.
-    pub norm: Option<i32>,
-    /// How many leading numbers of each embedding to keep.
-    pub dimensions: Option<usize>,
-    pub model: Option<String>,
-}
-
-pub struct RerankRequest {
-    pub query: String,
-    pub documents: Vec<String>,
-    pub top_n: usize,
-    /// Whether it has `texts`, as a request to Text Embeddings Inference does.
-    pub is_tei: bool,
-    pub return_text: bool,
-    pub model: Option<String>,
 }
