@@ -54,6 +54,8 @@ object! {
         /// The paths to keep of a native result.
         response_fields: Option<Vec<String>>,
         return_tokens: bool,
+        /// List the token ids of the prompt and of the answer.
+        return_token_ids: bool,
         return_progress: bool,
         timings_per_token: bool,
         verbose: bool,
@@ -118,6 +120,7 @@ pub fn read(
         stream: given.stream,
         include_usage: given.stream_options.is_some_and(|options| options.include_usage),
         return_tokens: given.return_tokens,
+        return_token_ids: given.return_token_ids,
         timings_per_token: given.timings_per_token,
         verbose: given.verbose,
         backend_sampling: given.backend_sampling,

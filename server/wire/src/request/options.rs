@@ -13,6 +13,8 @@ pub struct GenerationOptions {
     pub stream: bool,
     pub include_usage: bool,
     pub return_tokens: bool,
+    /// Whether a reply lists the ids of its prompt and of its answer, as vLLM's does.
+    pub return_token_ids: bool,
     pub timings_per_token: bool,
     pub verbose: bool,
     /// It is only echoed.
