@@ -141,6 +141,12 @@ impl Parser {
         std::mem::take(&mut self.pieces)
     }
 
+    /// Whether the newest call's arguments are unfinished. After [`Self::finish`], that call was cut
+    /// short. No other call can be.
+    pub fn is_inside_call(&self) -> bool {
+        matches!(self.state, State::Arguments(_) | State::Tags(..))
+    }
+
     fn read(&mut self) {
         self.has_read = true;
         while let Some(state) = self.step() {
