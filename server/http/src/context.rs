@@ -3,6 +3,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use penstock_wire::Bounds;
+
 use crate::access::Caller;
 use crate::relay::Relay;
 use crate::service::Service;
@@ -16,6 +18,15 @@ pub struct Context {
 }
 
 impl Context {
+    pub fn bounds(&self) -> Bounds {
+        Bounds {
+            choices: self.engine.info().slots,
+            embedding_width: self.model.embedding_width,
+            prefills: self.config.chat.prefill_assistant,
+            time: self.relay.created(),
+        }
+    }
+
     /// The model's name, as this caller is told it.
     pub fn name(&self) -> &str {
         if self.caller.sees_paths() { self.full_name() } else { self.short_name() }

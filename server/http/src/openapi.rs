@@ -19,7 +19,8 @@ fn document() -> Value {
     let mut paths = json!({});
     for route in ROUTES {
         let method = &route.method.name().to_lowercase();
-        for &path in route.paths {
+        for path in route.paths {
+            let path = &path.replace('*', "");
             let id = path.replace(['{', '}'], "").replace(['/', '.', '-'], "_");
             paths[path][method] = operation(route, &format!("{method}{id}"));
         }
@@ -84,6 +85,7 @@ fn parameters(operation: Operation) -> Vec<Value> {
             parameter("path", "id", true, count()),
             parameter("query", "action", true, json!({"enum": ["save", "restore", "erase"]})),
         ],
+        Operation::Model => vec![parameter("path", "id", true, text())],
         Operation::Slots => vec![parameter("query", "fail_on_no_slot", false, text())],
         Operation::FollowStream => vec![stream(), parameter("query", "from", false, count())],
         Operation::CancelStream => vec![stream()],

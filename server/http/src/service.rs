@@ -7,8 +7,8 @@ use penstock_chat::{ChatDefaults, ChatFormat};
 use penstock_engine::{Engine, Normalization, Pooling, RequestError};
 use penstock_model::{ChatTemplate, Model, ModelInfo, Tokenizer};
 use penstock_policy::{AdapterUse, ServerLayers};
+use penstock_wire::Keep;
 use penstock_wire::reply::Vocabulary;
-use penstock_wire::{Bounds, Keep};
 use serde_json::Value;
 
 use crate::controls::Controls;
@@ -159,14 +159,6 @@ impl Service {
         };
         let completion = (!self.model.is_encoder).then_some("completion");
         completion.into_iter().chain(self.config.embeddings.map(pooled)).collect()
-    }
-
-    pub(crate) fn bounds(&self) -> Bounds {
-        Bounds {
-            choices: self.engine.info().slots,
-            embedding_width: self.model.embedding_width,
-            prefills: self.config.chat.prefill_assistant,
-        }
     }
 
     pub(crate) fn vocabulary(&self) -> Arc<dyn Vocabulary> {

@@ -32,6 +32,7 @@ pub enum Operation {
     CountMessages,
     Health,
     Models,
+    Model,
     Props,
     SetProps,
     Metrics,
@@ -56,7 +57,7 @@ pub enum WorkKind {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Route {
     pub method: Method,
-    /// `{id}` stands for one segment.
+    /// `{id}` stands for one segment, and `{*id}` for all that are left.
     pub paths: &'static [&'static str],
     pub operation: Operation,
     pub summary: &'static str,
@@ -82,7 +83,7 @@ pub const ROUTES: &[Route] = &[
     route(Post, &["/v1/chat/completions/control"], Operation::Control, "End the reasoning of an answer in progress"),
     route(Post, &["/v1/embeddings"], Operation::OpenAiEmbeddings, "Embed texts, as OpenAI does; needs --embeddings"),
     route(Post, &["/embeddings", "/embedding"], Operation::Embeddings, "Embed texts, as llama-server does; needs --embeddings"),
-    route(Post, &["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"], Operation::Rerank, "Rank documents; needs --rerank"),
+    route(Post, &["/v1/rerank", "/v2/rerank", "/v1/reranking", "/rerank", "/reranking"], Operation::Rerank, "Rank documents; needs --rerank"),
     route(Post, &["/tokenize"], Operation::Tokenize, "Turn text into token ids"),
     route(Post, &["/detokenize"], Operation::Detokenize, "Turn token ids into text"),
     route(Post, &["/apply-template"], Operation::ApplyTemplate, "Show a conversation's prompt"),
@@ -92,6 +93,7 @@ pub const ROUTES: &[Route] = &[
     route(Post, &["/v1/messages/count_tokens"], Operation::CountMessages, "Count a prompt's tokens"),
     route(Get, &["/health", "/v1/health"], Operation::Health, "200 once the model is loaded"),
     route(Get, &["/v1/models", "/models"], Operation::Models, "Describe the model"),
+    route(Get, &["/v1/models/{*id}"], Operation::Model, "Describe the model, or an adapter, by its name"),
     route(Get, &["/props"], Operation::Props, "The caller's effective settings, and the server's properties"),
     route(Post, &["/props"], Operation::SetProps, "Change nothing, as llama-server does; needs --props"),
     route(Get, &["/metrics"], Operation::Metrics, "Prometheus series; needs --metrics"),
@@ -110,6 +112,13 @@ pub fn paths() -> impl Iterator<Item = &'static str> {
     ROUTES.iter().flat_map(|route| route.paths).copied()
 }
 
+fn matches(pattern: &str, path: &str) -> bool {
+    let Some((before, rest)) = pattern.split_once('{') else { return pattern == path };
+    let (name, after) = rest.split_once('}').unwrap_or_default();
+    let id = path.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
+    id.is_some_and(|id| !id.is_empty() && (name.starts_with('*') || !id.contains('/')))
+}
+
 impl Method {
     pub fn name(self) -> &'static str {
         match self {
@@ -124,12 +133,7 @@ impl Operation {
     /// What a request asks for. `HEAD` counts as `GET`.
     pub fn find(method: &str, path: &str) -> Option<Self> {
         let method = if method == "HEAD" { "GET" } else { method };
-        let spells = |pattern: &&str| match pattern.strip_suffix("{id}") {
-            Some(parent) => {
-                path.strip_prefix(parent).is_some_and(|id| !id.is_empty() && !id.contains('/'))
-            }
-            None => *pattern == path,
-        };
+        let spells = |pattern: &&str| matches(pattern, path);
         let fits = |route: &&Route| route.method.name() == method && route.paths.iter().any(spells);
         ROUTES.iter().find(fits).map(|route| route.operation)
     }

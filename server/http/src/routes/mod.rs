@@ -41,7 +41,7 @@ fn handler(route: &Route) -> MethodRouter {
     };
     match route.operation {
         Operation::Health => on(method, info::health),
-        Operation::Models => on(method, info::models),
+        Operation::Models | Operation::Model => on(method, info::models),
         Operation::Props => on(method, info::props),
         Operation::SetProps => on(method, info::set_props),
         Operation::Metrics => on(method, info::metrics),

@@ -100,7 +100,7 @@ async fn generate(
             let dialect = Text::new(&job);
             respond(job, dialect).await
         }
-        (Style::Chat { hides_prefill }, parsers) => {
+        (Style::Chat { hides_prefill, .. }, parsers) => {
             let dialect = Chat::new(&job, parsers, hides_prefill);
             respond(job, dialect).await
         }

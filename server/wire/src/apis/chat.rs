@@ -10,7 +10,7 @@ use crate::read::{
     AtLeast, Either, Fields, FromFields, Ignored, Json, Kind, Read, Reading, any_of, insert,
     object, refuse,
 };
-use crate::request::{ChatMessage, EarlierCall, ToolChoice};
+use crate::request::{ChatMessage, ToolChoice};
 
 const DEFAULT_TOP_LOGPROBS: usize = 20;
 
@@ -86,7 +86,7 @@ pub fn read(fields: &Fields) -> Reading<Draft> {
             Either::Long(tagged) => ToolChoice::Named(tagged.function.name),
         }),
         settings: OwnSettings {
-            n_probs: body.logprobs.then_some(alternatives),
+            logprobs: body.logprobs.then_some(alternatives),
             ..OwnSettings::default()
         },
         echoes_prefill: body.echo,
@@ -102,7 +102,7 @@ impl Read for ChatMessage {
         for Tagged { id, function: Called { name, arguments }, .. } in
             tool_calls.unwrap_or_default()
         {
-            let call = EarlierCall { id: id.unwrap_or_default(), name, arguments: arguments.0 };
+            let call = arguments.of_call(id.unwrap_or_default(), name);
             json.push(&mut message.tool_calls, call)?;
         }
         if message.tool_calls.is_empty() && fields.entry("content").is_none() {

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use penstock_policy::Budget;
 use serde_json::{Value, json};
 
+use super::format::{self, AskedSchema, ResponseFormat};
 use super::generation::{self, FormatName};
-use super::parts::{ASSISTANT, FormatKind, any_object, required};
+use super::parts::ASSISTANT;
 use crate::read::{
     Deferred, FieldError, Fields, FromFields, Json, Kind, Object, Read, Reading, any_of, excerpt,
     insert, object, refuse,
@@ -32,23 +33,6 @@ object! {
         response_format: Option<Deferred<ResponseFormat>>,
     }
 }
-
-object! {
-    struct Format {
-        kind as "type": Option<FormatKind>,
-        schema: Option<Value>,
-        json_schema: Option<NamedSchema>,
-    }
-}
-
-object! {
-    struct NamedSchema {
-        schema: Value,
-    }
-}
-
-/// The schema that `response_format` asks for.
-pub struct ResponseFormat(Option<Value>);
 
 /// What `continue_final_message` names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,10 +62,10 @@ pub struct Draft {
 /// Settings that an API spells in its own way.
 #[derive(Default)]
 pub struct OwnSettings {
-    /// The inner one is absent if plain text is asked for.
-    pub schema: Option<Result<Option<Value>, FieldError>>,
+    pub schema: Option<AskedSchema>,
     pub stop: Option<Vec<String>>,
-    pub n_probs: Option<usize>,
+    /// The alternatives to list beside the log-probability of each token.
+    pub logprobs: Option<usize>,
     pub reasoning_budget: Option<usize>,
     pub limit: Option<usize>,
     pub default_limit: Option<usize>,
@@ -118,9 +102,7 @@ impl Conversation {
         if variables.get(ENABLE_THINKING).is_some_and(|it| !it.is_boolean() && !it.is_null()) {
             return refuse("chat_template_kwargs.enable_thinking", "must be a boolean");
         }
-        settings.schema = settings.schema.or(options.response_format.map(|Deferred(format)| {
-            format.map(|format| format.0).map_err(|fault| fault.within("response_format"))
-        }));
+        settings.schema = settings.schema.or(options.response_format.map(format::asked_by));
         let hides_prefill = !draft.echoes_prefill && continued != Continued::Nothing;
         let chat = ChatRequest {
             messages,
@@ -133,9 +115,14 @@ impl Conversation {
             parallel_tool_calls: draft.parallel_tool_calls.or(options.parallel_tool_calls),
             parse_tool_calls: options.parse_tool_calls.unwrap_or(true),
             reasoning_format: options.reasoning_format.map(|format| format.0),
+            time: 0,
             bytes: 0,
         };
-        Ok(Self { chat, settings, style: draft.style.unwrap_or(Style::Chat { hides_prefill }) })
+        Ok(Self {
+            chat,
+            settings,
+            style: draft.style.unwrap_or(Style::Chat { hides_prefill, uses_functions: false }),
+        })
     }
 
     pub fn request(self, fields: &Fields, max_choices: usize) -> Reading<Request> {
@@ -145,28 +132,20 @@ impl Conversation {
         options.scores = super::scores::of_prompt(fields, options.stream)?;
 
         let mut sampling = Sampling::read(fields, |name| name != "logprobs")?;
-        let has_grammar = sampling.layer.grammar.is_some();
-        let mut conflict = |field| {
-            sampling.refuse("grammar", FieldError::new(field, "cannot be combined with grammar"));
-        };
-        if has_grammar && chat.tools.iter().any(|tool| chat.tool_choice.allows(&tool.name)) {
-            conflict("tools");
+        let may_call = chat.tools.iter().any(|tool| chat.tool_choice.allows(&tool.name));
+        if may_call && sampling.layer.grammar.is_some() {
+            sampling.refuse("grammar", FieldError::new("tools", "cannot be combined with grammar"));
         }
-        match settings.schema {
-            Some(Ok(Some(_))) if has_grammar => conflict("response_format"),
-            Some(Ok(Some(schema))) => {
-                sampling.set("json_schema", "json_schema", &schema, chat.bytes, fields.tally)?;
-                sampling.bytes += chat.bytes;
-            }
-            Some(Err(fault)) => sampling.refuse("json_schema", fault),
-            Some(Ok(None)) | None => {}
+        if let Some(schema) = settings.schema {
+            format::apply(schema, &mut sampling, chat.bytes, fields.tally)?;
         }
         if let Some(mut stop) = settings.stop.filter(|stop| !stop.is_empty()) {
             stop.retain(|text| !text.is_empty());
             sampling.layer.stop = Some(stop);
         }
         let layer = &mut sampling.layer;
-        layer.n_probs = settings.n_probs.or(layer.n_probs);
+        options.scores.logprobs = settings.logprobs;
+        layer.n_probs = settings.logprobs.map(|count| count.max(1)).or(layer.n_probs);
         if let budget @ Some(_) = settings.reasoning_budget {
             layer.reasoning_budget_tokens = Some(Budget(budget));
         }
@@ -215,27 +194,6 @@ fn check_tools(tools: &[Tool], choice: &ToolChoice) -> Reading<()> {
             format!("names {:?}, which is not among the tools", excerpt(name)),
         ),
         _ => Ok(()),
-    }
-}
-
-impl Read for ResponseFormat {
-    fn read(json: Json) -> Reading<Self> {
-        let Format { kind, schema, json_schema } = Format::read(json)?;
-        Ok(Self(match kind {
-            None | Some(FormatKind::Text) => None,
-            Some(FormatKind::JsonObject) => {
-                Some(schema.filter(|schema| *schema != json!({})).unwrap_or_else(any_object))
-            }
-            Some(FormatKind::JsonSchema) => {
-                Some(required(json_schema, "json_schema.schema")?.schema)
-            }
-        }))
-    }
-
-    fn schema() -> Value {
-        let mut schema = Format::schema();
-        schema["properties"]["json_schema"]["properties"]["schema"] = Object::schema();
-        schema
     }
 }
 

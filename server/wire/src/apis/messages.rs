@@ -3,14 +3,13 @@
 use serde_json::Value;
 
 use super::conversation::{Draft, OwnSettings};
-use super::parts::{
-    Arguments, FlatFormat, Parameters, PlainKind, Text, ToolName, required, tool, tool_result,
-};
+use super::format::FlatFormat;
+use super::parts::{Arguments, Parameters, PlainKind, Text, ToolName, required, tool, tool_result};
 use super::unimplemented::{self as refused, ONE_ANSWER, Table};
 use crate::read::{
     AtLeast, Either, Fields, FromFields, Json, Read, Reading, insert, object, unimplemented, words,
 };
-use crate::request::{ChatMessage, EarlierCall, Style, ToolChoice};
+use crate::request::{ChatMessage, Style, ToolChoice};
 
 const DEFAULT_MAX_TOKENS: usize = 4096;
 const HOSTED: Table = &[("container", &["null"]), ("mcp_servers", &["[]"])];
@@ -178,7 +177,7 @@ impl Read for Turn {
                 }
                 BlockKind::Use => {
                     let (id, name) = (need(block.id, "id")?, need(block.name, "name")?);
-                    let call = EarlierCall { id, name, arguments: block.input.0 };
+                    let call = block.input.of_call(id, name);
                     json.push(&mut message.tool_calls, call)?;
                 }
                 BlockKind::Result => {

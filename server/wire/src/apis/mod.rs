@@ -3,6 +3,7 @@
 mod chat;
 mod conversation;
 mod embeddings;
+mod format;
 mod generation;
 mod messages;
 mod others;
@@ -29,6 +30,8 @@ pub struct Bounds {
     pub embedding_width: usize,
     /// Whether a final assistant message is continued, unless the request says so itself.
     pub prefills: bool,
+    /// When the request was first made, in seconds of Unix time.
+    pub time: u64,
 }
 
 impl Request {
@@ -90,6 +93,7 @@ fn read_conversation(
         _ => return Err(ReadError::Body(format!("{operation:?} takes no conversation"))),
     };
     let mut conversation = Conversation::new(draft, fields, bounds.prefills)?;
+    conversation.chat.time = bounds.time;
     conversation.chat.bytes = fields.tally.charged() - before;
     Ok(conversation)
 }

@@ -6,7 +6,7 @@ use crate::read::{
     Json, Kind, Object, Read, ReadError, Reading, any_of, insert, object, refuse, unimplemented,
     words,
 };
-use crate::request::{ChatMessage, Tool, ToolChoice};
+use crate::request::{ChatMessage, EarlierCall, Tool, ToolChoice};
 
 const MAX_NAME_BYTES: usize = 256;
 pub const ASSISTANT: &str = "assistant";
@@ -22,11 +22,6 @@ words! {
 }
 
 words! {
-    pub enum FormatKind { Text = "text", JsonObject = "json_object", JsonSchema = "json_schema", }
-    else |word, known| format!("must be {known}, but is {word:?}")
-}
-
-words! {
     pub enum ChoiceWord { Auto = "auto", None = "none", Required = "required", }
     else |_, _| "must be auto, none, required or a function".into()
 }
@@ -36,14 +31,6 @@ object! {
     struct Part<K> {
         kind as "type": K,
         text: String,
-    }
-}
-
-object! {
-    /// A format with its schema beside its type.
-    pub struct FlatFormat {
-        kind as "type": FormatKind,
-        schema: Option<Object>,
     }
 }
 
@@ -122,20 +109,39 @@ pub fn tool(
     Tool { name, description: description.unwrap_or_default(), parameters, strict }
 }
 
-/// A call's arguments, as JSON or as a string that holds JSON.
-pub struct Arguments(pub Value);
+/// A call's arguments, as JSON or as a string that holds JSON. A model may have written anything.
+pub struct Arguments {
+    value: Value,
+    text: String,
+}
+
+impl Arguments {
+    pub fn of_call(self, id: String, name: String) -> EarlierCall {
+        EarlierCall { id, name, arguments: self.value, text: self.text }
+    }
+
+    fn none() -> Self {
+        Self { value: json!({}), text: "{}".into() }
+    }
+}
 
 impl Read for Arguments {
     fn read(json: Json) -> Reading<Self> {
-        if json.kind() != Kind::String {
-            return json.opaque().map(Self);
+        let text = if json.kind() == Kind::String { json.string()? } else { json.text.into() };
+        if matches!(text.trim(), "" | "null") {
+            return Ok(Self::none());
         }
-        let text = json.string()?;
-        match (Json { text: &text, ..json }).opaque() {
-            _ if text.trim().is_empty() => Ok(Self(json!({}))),
-            Err(ReadError::Syntax(cause)) => refuse("", format!("is not JSON: {cause}")),
-            outcome => outcome.map(Self),
-        }
+        json.tally.charge(text.len())?;
+        let value = match (Json { text: &text, ..json }).opaque() {
+            Ok(object @ Value::Object(_)) => object,
+            Ok(_) | Err(ReadError::Syntax(_)) => {
+                // Six bytes for each that a later copy escapes.
+                json.tally.charge(6 * text.len())?;
+                text.as_ref().into()
+            }
+            Err(other) => return Err(other),
+        };
+        Ok(Self { value, text: text.into_owned() })
     }
 
     fn schema() -> Value {
@@ -143,23 +149,8 @@ impl Read for Arguments {
     }
 
     fn absent() -> Option<Self> {
-        Some(Self(json!({})))
+        Some(Self::none())
     }
-}
-
-impl FlatFormat {
-    /// The schema that it asks for.
-    pub fn into_schema(self) -> Reading<Option<Value>> {
-        match (self.kind, self.schema) {
-            (FormatKind::Text, _) => Ok(None),
-            (FormatKind::JsonObject, _) => Ok(Some(any_object())),
-            (FormatKind::JsonSchema, schema) => Ok(Some(required(schema, "schema")?.into())),
-        }
-    }
-}
-
-pub fn any_object() -> Value {
-    json!({"type": "object"})
 }
 
 /// For a field that only some kinds of an object need.

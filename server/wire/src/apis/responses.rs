@@ -4,16 +4,17 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::conversation::{Draft, OwnSettings};
+use super::format::FlatFormat;
 use super::parts::{
-    ASSISTANT, Arguments, ChoiceWord, FlatFormat, FunctionKind, Parameters, Text, ToolName,
-    required, tool, tool_result,
+    ASSISTANT, Arguments, ChoiceWord, FunctionKind, Parameters, Text, ToolName, required, tool,
+    tool_result,
 };
 use super::unimplemented::{self as refused, ONE_ANSWER, Table};
 use crate::read::{
     AtLeast, Either, Fields, FromFields, Json, Read, ReadError, Reading, insert, list_of, object,
     unimplemented, words,
 };
-use crate::request::{ChatMessage, EarlierCall, Repeated, Style, ToolChoice};
+use crate::request::{ChatMessage, Repeated, Style, ToolChoice};
 
 const HOSTED: Table = &[
     ("background", &["false"]),
@@ -164,7 +165,7 @@ impl Items {
             }
             ItemKind::Call => {
                 let (id, name) = (required(item.call_id, "call_id")?, required(item.name, "name")?);
-                let call = EarlierCall { id, name, arguments: item.arguments.0 };
+                let call = item.arguments.of_call(id, name);
                 return Ok(json.push(&mut self.answer(json)?.tool_calls, call)?);
             }
             ItemKind::Output => {

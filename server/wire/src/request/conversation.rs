@@ -24,6 +24,8 @@ pub struct ChatRequest {
     /// Whether calls are taken out of the answer's text.
     pub parse_tool_calls: bool,
     pub reasoning_format: Option<ReasoningFormat>,
+    /// The only clock that a template sees, in seconds of Unix time. A resumed request keeps it.
+    pub time: u64,
     /// The memory that all this was charged.
     pub bytes: usize,
 }
@@ -45,7 +47,10 @@ pub struct ChatMessage {
 pub struct EarlierCall {
     pub id: String,
     pub name: String,
+    /// An object, or else a string with `text`, which is then no JSON object.
     pub arguments: Value,
+    /// The arguments as they were sent, so with every digit of their numbers.
+    pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

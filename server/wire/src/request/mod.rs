@@ -51,6 +51,8 @@ pub enum Style {
     Chat {
         /// Whether a stream leaves out the message that the client asked to continue.
         hides_prefill: bool,
+        /// Whether the tools came as `functions`, so that a call is a `function_call`.
+        uses_functions: bool,
     },
     Messages,
     Responses(Repeated),
