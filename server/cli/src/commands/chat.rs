@@ -76,7 +76,11 @@ impl Conversation<'_> {
             let remembered = self.turns[forgotten..].iter().flatten();
             let messages: Vec<_> =
                 self.system.iter().chain(remembered).chain([question]).cloned().collect();
-            match self.session.submit(&self.template.render(&Chat::new(&messages))?) {
+            let text = self.template.render(&Chat::new(&messages))?;
+            match self
+                .session
+                .submit(self.session.loaded.model.tokenizer().encode_conversation(&text))
+            {
                 Err(RequestError::ContextExceeded { .. }) if forgotten < self.turns.len() => {
                     forgotten += 1;
                 }

@@ -9,7 +9,8 @@ use crate::args::Options;
 pub fn run(options: &Options) -> Result<()> {
     let prompt = offline::prompt(options)?.context("give a prompt with -p or -f")?;
     let session = Session::start(options)?;
-    let text = session.stream(session.submit(&prompt)?, Interrupt::EndsProgram)?;
+    let prompt = session.loaded.model.tokenizer().encode(&prompt, true, true);
+    let text = session.stream(session.submit(prompt)?, Interrupt::EndsProgram)?;
     if std::io::stdout().is_terminal() && !text.ends_with('\n') {
         print("\n")?;
     }

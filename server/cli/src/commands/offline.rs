@@ -42,8 +42,8 @@ impl<'a> Session<'a> {
         Ok(Self { options, loaded, settings, share, runtime })
     }
 
-    pub fn submit(&self, prompt: &str) -> Result<Events, RequestError> {
-        let Loaded { model, engine, .. } = &self.loaded;
+    pub fn submit(&self, prompt: Vec<u32>) -> Result<Events, RequestError> {
+        let engine = &self.loaded.engine;
         let work = match self.options.max_tokens.map(NonZeroUsize::new) {
             Some(None) => Work::Read { exports: false },
             limit => Work::Generate(Generate {
@@ -52,7 +52,6 @@ impl<'a> Session<'a> {
                 ..Generate::new(self.settings.clone())
             }),
         };
-        let prompt = model.tokenizer().encode(prompt, true, true);
         engine.submit(Request::new(vec![prompt.into()], work), self.share.reservation())
     }
 

@@ -12,6 +12,15 @@ use super::{end_tokens, wordpiece};
 use crate::error::{Result, excerpt};
 use crate::metadata::Metadata;
 
+/// Special tokens, by their names in transformers and in GGUF.
+const NAMED: [(&str, &str); 5] = [
+    ("unk_token", "unknown"),
+    ("sep_token", "seperator"),
+    ("pad_token", "padding"),
+    ("cls_token", "cls"),
+    ("mask_token", "mask"),
+];
+
 pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
     let kind = match metadata.require("tokenizer.ggml.model")? {
         "gpt2" => VocabularyKind::ByteLevelBpe,
@@ -96,7 +105,13 @@ fn roles(metadata: &Metadata, tokens: &mut [Token], defaults: &Roles) -> Result<
         repository: id("fim_rep")?,
         file_separator: id("fim_sep")?,
     };
+    // These only name a text, so a stray id does no harm.
+    let named = NAMED.into_iter().filter_map(|(name, role)| {
+        let token = &tokens[id(role).ok()?? as usize];
+        Some((name.into(), String::from_utf8_lossy(&token.bytes).into()))
+    });
     Ok(Roles {
+        named: named.collect(),
         infill,
         bos,
         eos,

@@ -17,6 +17,7 @@ mod windows;
 mod wordpiece;
 mod words;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
@@ -88,6 +89,11 @@ impl Tokenizer {
         ids
     }
 
+    /// A rendered conversation. It gains no end token, after which a model would say nothing.
+    pub fn encode_conversation(&self, text: &str) -> Vec<TokenId> {
+        self.added_bos().into_iter().chain(self.encode(text, false, true)).collect()
+    }
+
     /// The most that [`Self::encode`] allocates for any text of this length, its result included.
     pub fn encode_cost(&self, text_bytes: usize) -> usize {
         let per_byte = MEMORY_PER_BYTE * self.encoder.growth();
@@ -142,6 +148,14 @@ impl Tokenizer {
     /// The token that `add_special` puts last.
     pub fn added_eos(&self) -> Option<TokenId> {
         self.roles.eos.filter(|_| self.roles.adds_eos)
+    }
+
+    /// The texts of the special tokens, under the names by which a chat template knows them.
+    /// `bos_token` and `eos_token` are always among them, and are empty if there is no such token.
+    pub fn named_tokens(&self) -> BTreeMap<String, String> {
+        let ends = [("bos_token", self.bos()), ("eos_token", self.eos())];
+        let ends = ends.map(|(name, id)| (name.into(), self.decode(id.as_slice(), true)));
+        ends.into_iter().chain(self.roles.named.clone()).collect()
     }
 
     /// Every token that ends a generation, in order of id.

@@ -1,5 +1,7 @@
 //! The tokens that have a job.
 
+use std::collections::BTreeMap;
+
 use super::token::TokenId;
 
 #[derive(Default)]
@@ -11,6 +13,8 @@ pub(super) struct Roles {
     pub ends: Vec<TokenId>,
     pub suppressed: Vec<TokenId>,
     pub infill: InfillTokens,
+    /// The texts of special tokens, under transformers' names, such as `pad_token`.
+    pub named: BTreeMap<String, String>,
 }
 
 /// The tokens that lay out a fill-in-the-middle prompt. Each is absent from a model that
