@@ -21,8 +21,11 @@ pub enum EngineError {
 pub enum RequestError {
     #[error("the prompt has no tokens")]
     EmptyPrompt,
+    /// Clients know an overflow by one of these two phrases, and read the numbers beside it.
     #[error(
-        "the prompt has {prompt_tokens} tokens, which leaves no room in a context of {context_size}"
+        "prompt is too long: {prompt_tokens} tokens > {} maximum; the request ({prompt_tokens} \
+         tokens) exceeds the available context size ({context_size} tokens)",
+        prompt_tokens.saturating_sub(1).min(*context_size)
     )]
     ContextExceeded { prompt_tokens: usize, context_size: usize },
     #[error(transparent)]

@@ -58,6 +58,12 @@ impl<'a> Tokens<'a> {
         longer
     }
 
+    /// A rendered conversation. It gains no end token, after which a model would say nothing.
+    pub fn conversation(self, text: &str) -> Result<Self, ApiError> {
+        let start = self.service.tokenizer.added_bos();
+        self.ids(start.as_slice())?.text(text, Special::PARSED)
+    }
+
     /// Special tokens are added only around a first part that is text.
     pub fn prompt(self, field: &str, prompt: &Prompt, special: Special) -> Result<Self, ApiError> {
         let size = self.service.tokenizer.vocabulary_size();

@@ -69,7 +69,7 @@ pub fn generation(
             settings_bytes += added;
             // Each answer's parser holds the lead, and hands it on.
             tally.charge(added + 4 * lead * (options.choices.get() + 1))?;
-            vec![tokens().text(turn.prompt(), Special::ALL)?.finish()]
+            vec![tokens().conversation(turn.prompt())?.finish()]
         }
     };
     let echoed = match &input {

@@ -18,6 +18,7 @@ mod layer;
 mod lists;
 mod locks;
 mod mapping;
+mod markup;
 mod metrics_access;
 mod owner_check;
 mod parameter;
@@ -46,6 +47,7 @@ pub use kinds::{
     Seed, Stage, TokenBias, Tokenize, Window,
 };
 pub use locks::Lock;
+pub use markup::Markup;
 pub use metrics_access::MetricsAccess;
 pub use owner_check::{CheckMessage, CheckRole, OwnerCheck};
 pub use parameter::{Limits, Parameter};

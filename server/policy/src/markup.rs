@@ -1,0 +1,15 @@
+//! What a chat template marks in an answer, beside the answer proper.
+
+/// The server takes it from the template. No request field can change it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Markup {
+    /// The tags that open and end a reasoning block.
+    pub reasoning: Option<(&'static str, &'static str)>,
+    /// A call begins with one of these and a name. A space stands for any white space, or none.
+    pub call_openings: &'static [&'static str],
+    /// The functions that may be called.
+    pub names: Vec<String>,
+    /// If not, a call counts only at the start of the answer proper. If so, the first opening also
+    /// ends a reasoning block.
+    pub calls_anywhere: bool,
+}
