@@ -147,7 +147,10 @@ impl<'a> Turn<'a> {
         let tools = calls.map(|calls| calls.tools).unwrap_or_default();
         let keeps_thoughts = self.reasoning_format() == ReasoningFormat::None;
         let tags = self.format.tags.filter(|_| !self.is_locked);
-        Parser::new(self.format.syntax(), &tools, tags, keeps_thoughts, &self.lead)
+        let mut parser =
+            Parser::new(self.format.syntax(), &tools, tags, keeps_thoughts, &self.lead);
+        parser.is_prefilled = self.request.prefill.is_some() && !self.is_locked;
+        parser
     }
 
     /// Adds what the turn needs to a request's settings, which lie over `defaults`. If a grammar was

@@ -56,6 +56,7 @@ enum State {
 
 /// Reads one answer. Its clones share the tools.
 #[derive(Debug, Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Parser {
     syntax: &'static CallSyntax,
     /// The functions that may be called.
@@ -70,6 +71,7 @@ pub struct Parser {
     credit: usize,
     /// Whether `held` has been read at all, or is still the start that the prompt gave.
     has_read: bool,
+    pub(crate) is_prefilled: bool,
     follows_markup: bool,
     pieces: Vec<Piece>,
     /// Where the ids of calls come from, if they must be repeatable.
@@ -97,6 +99,7 @@ impl Parser {
             held: Held::new(lead),
             credit: 0,
             has_read: false,
+            is_prefilled: false,
             follows_markup: false,
             pieces: Vec::new(),
             ids: None,
@@ -139,6 +142,16 @@ impl Parser {
             _ => self.release(self.held.len(), Piece::Content),
         }
         std::mem::take(&mut self.pieces)
+    }
+
+    /// Whether what comes next is reasoning, whatever the format makes of it.
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self.state, State::Thinking(_))
+    }
+
+    /// Whether it began with a final assistant message, and not only with what the template opened.
+    pub fn is_prefilled(&self) -> bool {
+        self.is_prefilled
     }
 
     /// Whether the newest call's arguments are unfinished. After [`Self::finish`], that call was cut
