@@ -32,6 +32,49 @@ pub enum GrammarTrigger {
 
 pub(super) const REQUEST_ONLY: &str = "only a request can set this";
 
+/// The line that begins a grammar in Lark, as in llama.cpp.
+const LARK: &str = "%llguidance";
+/// Says that nothing comes before the grammar's text. A chat turn puts its reasoning block there.
+const ANSWER_ONLY: &str = "%before \"\"\n";
+
+impl Gbnf {
+    /// An answer that `pattern` matches from its start to its end.
+    pub fn regex(pattern: &str) -> Self {
+        Self(Some(format!("{ANSWER_ONLY}root ::= %regex {}", json!(pattern))))
+    }
+
+    /// An answer that is one of `choices`.
+    pub fn choice<'a>(choices: impl IntoIterator<Item = &'a str>) -> Self {
+        let literal =
+            |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""));
+        let literals: Vec<_> = choices.into_iter().map(literal).collect();
+        Self(Some(format!("{ANSWER_ONLY}root ::= {}", literals.join(" | "))))
+    }
+
+    /// An answer that fits `text`, which is GBNF if a line begins with `name ::=`, and else Lark.
+    pub fn gbnf_or_lark(text: &str) -> Self {
+        let is_name = |it: char| it.is_ascii_alphanumeric() || "-_ \t".contains(it);
+        let is_gbnf = text.lines().any(|line| line.trim_start_matches(is_name).starts_with("::="));
+        let mark = if is_gbnf || Self::is_lark(text) { "" } else { "%llguidance {}\n" };
+        Self(Some(format!("{ANSWER_ONLY}{mark}{text}")))
+    }
+
+    pub fn is_lark(text: &str) -> bool {
+        text.trim_start().starts_with(LARK)
+    }
+
+    /// `text` after whatever the regular expression `before` matches, if it is for the answer only.
+    pub fn after(before: &str, text: &str) -> Option<Self> {
+        let rules = text.strip_prefix(ANSWER_ONLY)?;
+        Some(Self(Some(format!("%before {}\n{rules}", json!(before)))))
+    }
+
+    /// `text`, for an answer that has begun with `prefill`.
+    pub fn continuing(prefill: &str, text: &str) -> Self {
+        Self(Some(format!("%prefill {}\n{text}", json!(prefill))))
+    }
+}
+
 impl Setting for Gbnf {
     const KIND: Kind = Kind::Grammar;
 
