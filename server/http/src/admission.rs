@@ -11,13 +11,13 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use penstock_policy::presented_key;
 use penstock_process::{Claim, ClaimError};
-use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::relay::{METER_PATH, PROBE_HEADER};
 use penstock_wire::routes::Operation;
+use penstock_wire::{ErrorShape, MAX_BODY_BYTES};
 
 use crate::access::{Access, Policies, RecentCallers};
 use crate::context::Context;
-use crate::error::ApiError;
+use crate::error::{ApiError, SHAPE};
 use crate::metrics::page_of_load;
 use crate::network::{Cors, NetworkConfig, PathPrefix};
 use crate::relay::Relay;
@@ -110,9 +110,16 @@ fn refuse_connection(refusal: &ClaimError) -> ApiError {
 
 pub(crate) async fn admit(
     State(admission): State<Arc<Admission>>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Response {
+    let uri = admission.prefix.strip(request.uri());
+    let path = uri.as_ref().unwrap_or(request.uri()).path();
+    let shape = ErrorShape::of(path, |name| request.headers().contains_key(name));
+    SHAPE.scope(shape, answer(&admission, request, next)).await
+}
+
+async fn answer(admission: &Admission, mut request: Request, next: Next) -> Response {
     if request.headers_mut().remove(PROBE_HEADER).is_some() {
         (*request.method_mut(), *request.uri_mut()) = (Method::GET, admission.prefix.health());
     }

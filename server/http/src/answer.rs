@@ -61,6 +61,7 @@ pub struct Answer {
 struct Unsent {
     content: String,
     tokens: Vec<u32>,
+    released_bytes: Vec<u32>,
     probabilities: Vec<TokenProbabilities>,
     held_bytes: usize,
 }
@@ -73,7 +74,7 @@ pub fn held_bytes(event: &Event) -> usize {
             let listed = probabilities.as_ref().map_or(0, |reported| {
                 size_of_val(&reported.top[..]) + 3 * size_of::<TokenProbabilities>() + text + 64
             });
-            3 * (size_of::<u32>() + text) + listed
+            3 * (2 * size_of::<u32>() + text) + listed
         }
         Event::Scored(Score { top, named, .. }) => {
             size_of_val(&top[..]) + size_of_val(&named[..]) + 3 * size_of::<TokenScore>() + 64
@@ -142,12 +143,15 @@ impl Answer {
 
     fn record(&mut self, token: Token, common: &Common) -> Option<Update> {
         self.unsent.tokens.push(token.id);
+        self.unsent.released_bytes.push(token.text.as_ref().map_or(0, String::len) as u32);
+        // A sampler that is asked for no alternatives reports nothing, so it was asked for one.
+        let lists_alternatives = common.options.scores.logprobs != Some(0);
         self.unsent.probabilities.extend(token.probabilities.map(|reported| TokenProbabilities {
             id: token.id,
             released: token.text.as_deref().map(Into::into),
             chosen: reported.chosen,
             is_raw: reported.scale == ProbabilityScale::RawLog,
-            top: reported.top.into_boxed_slice().into(),
+            top: if lists_alternatives { reported.top.into_boxed_slice().into() } else { vec![] },
         }));
         // A token that ends inside a character travels with the one that completes it.
         self.release(&token.text?);
@@ -165,7 +169,9 @@ impl Answer {
         let progress =
             PromptProgress { total, cache, processed, time_ms: elapsed.as_millis() as u64 };
         let is_shown = common.options.stream && common.options.return_progress;
-        is_shown.then(|| self.send(0, None, Some(progress), common))
+        let timings =
+            Timings::new(cache, (processed.saturating_sub(cache), elapsed), (0, Duration::ZERO));
+        is_shown.then(|| self.send(0, Some(timings), Some(progress), common))
     }
 
     fn frame(
@@ -187,12 +193,14 @@ impl Answer {
     ) -> Update {
         let is_first = prompt_progress.is_none() && !std::mem::replace(&mut self.has_sent, true);
         let prompt_scores = self.shown_prompt.take_if(|_| is_first);
+        let prompt_token_ids = self.prompt_token_ids(is_first, common);
         let json_bytes = self.unsent.json_bytes()
+            + prompt_token_ids.as_deref().map_or(0, listed_bytes)
             + prompt_scores.as_ref().map_or(0, json_bytes)
             + if is_first { common.repeated_bytes } else { 0 };
         // Scores that are held back stay charged.
         let is_carried = is_first || self.shown_prompt.is_none();
-        let Unsent { content, tokens, probabilities, held_bytes } =
+        let Unsent { content, tokens, probabilities, held_bytes, .. } =
             if is_carried { take(&mut self.unsent) } else { Unsent::default() };
         let frame = CompletionFrame {
             index: self.index,
@@ -206,8 +214,14 @@ impl Answer {
             completion_probabilities: common.probabilities(probabilities),
             prompt_progress,
             prompt_scores,
+            prompt_token_ids,
+            cached_tokens: self.cached_tokens,
         };
         Update { kind: UpdateKind::Progress(frame.into()), held_bytes, json_bytes }
+    }
+
+    fn prompt_token_ids(&self, is_first: bool, common: &Common) -> Option<Arc<[u32]>> {
+        (is_first && common.options.return_token_ids).then(|| self.prompt.clone())
     }
 
     fn result(
@@ -217,14 +231,19 @@ impl Answer {
     ) -> Update {
         let prompt = common.echo.as_ref().map_or(0, |_| size_of_val(&*self.prompt));
         let prompt_scores = self.shown_prompt.take();
-        let prompt = prompt + prompt_scores.as_ref().map_or(0, json_bytes);
+        let prompt_token_ids = self.prompt_token_ids(!self.has_sent, common);
+        let prompt = prompt
+            + prompt_scores.as_ref().map_or(0, json_bytes)
+            + prompt_token_ids.as_deref().map_or(0, listed_bytes);
         let json_bytes =
             self.unsent.json_bytes() + common.repeated_bytes + prompt + self.text_bytes;
-        let Unsent { content, tokens, probabilities, held_bytes } = take(&mut self.unsent);
+        let Unsent { content, tokens, released_bytes, probabilities, held_bytes } =
+            take(&mut self.unsent);
         // One that its quota never let start has read nothing.
         let read = if reason == FinishReason::Quota { 0 } else { self.prompt.len() };
-        let truncated =
-            matches!(reason, FinishReason::ContextFull | FinishReason::Quota) || dropped_tokens > 0;
+        let is_context_full = reason == FinishReason::ContextFull;
+        let truncated = is_context_full || reason == FinishReason::Quota || dropped_tokens > 0;
+        let lists_tokens = common.options.return_tokens || common.options.return_token_ids;
         let (stop_type, stopping_word) = match reason {
             FinishReason::EndToken => (StopType::Eos, String::new()),
             FinishReason::StopString(word) => (StopType::Word, word),
@@ -233,7 +252,7 @@ impl Answer {
         let result = Completion {
             index: self.index,
             content,
-            tokens: if common.options.return_tokens { tokens } else { Vec::new() },
+            tokens: if lists_tokens { tokens } else { Vec::new() },
             id_slot: self.slot,
             model: common.model.clone(),
             tokens_predicted: timings.generated_tokens,
@@ -249,6 +268,11 @@ impl Answer {
             timings: on_the_wire(timings),
             completion_probabilities: common.probabilities(probabilities),
             prompt_scores,
+            prompt_token_ids,
+            released_bytes,
+            is_context_full,
+            reasoning_tokens: 0,
+            ends_inside_call: false,
         };
         Update { kind: UpdateKind::Done(result.into()), held_bytes, json_bytes }
     }
@@ -268,6 +292,11 @@ impl Unsent {
             + size_of_val(&self.tokens[..])
             + CANDIDATE_BYTES * candidates
     }
+}
+
+/// About what token ids take as JSON.
+fn listed_bytes(ids: &[u32]) -> usize {
+    2 * size_of_val(ids)
 }
 
 fn json_bytes(prompt: &PromptScores) -> usize {

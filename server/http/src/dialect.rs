@@ -8,16 +8,15 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use penstock_budget::Tally;
 use penstock_engine::RequestError;
-use penstock_wire::ErrorBody;
+use penstock_wire::ErrorShape;
 use penstock_wire::relay::Mark;
 use penstock_wire::reply::{Completion, CompletionFrame};
 use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::answer::UpdateKind;
-use crate::error::ApiError;
+use crate::error::{self, ApiError};
 use crate::job::Job;
-use crate::json::to_json;
 use crate::relay::replay::{Replay, Step};
 use crate::reply::Writer;
 use crate::{memory, threads};
@@ -29,17 +28,17 @@ const MAX_AWAITED_BYTES: usize = 16 << 20;
 
 pub trait Dialect: Send + 'static {
     /// The response to a request that is not streamed. `results` are in order of index.
-    fn whole(self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError>;
+    fn whole(self, results: &mut [Completion], tally: &Tally) -> Result<Response, ApiError>;
 
     /// Writes the events that carry some text.
     fn progress(&mut self, frame: &CompletionFrame, events: &mut Events);
 
     /// Writes the events that end one answer. `last` says that no other is still running.
-    fn finish(&mut self, result: &Completion, last: bool, events: &mut Events);
+    fn finish(&mut self, result: &mut Completion, last: bool, events: &mut Events);
 
-    /// The event that ends a stream that has failed.
-    fn failure(&mut self, error: ErrorBody) -> String {
-        format!("data: {}\n\n", to_json(&error))
+    /// The number of the next event, in an API that numbers them.
+    fn sequence_number(&self) -> usize {
+        0
     }
 }
 
@@ -97,7 +96,7 @@ pub async fn respond(mut job: Job, dialect: impl Dialect) -> Result<Response, Ap
             let stop_tokens = context.tokenizer.encode(&result.stopping_word, false, false).len();
             result.completion_probabilities.hide_last(stop_tokens);
         }
-        let response = dialect.whole(&results, &tally);
+        let response = dialect.whole(&mut results, &tally);
         drop(results);
         response
     };
@@ -108,6 +107,7 @@ struct Streaming<D> {
     replay: Replay,
     dialect: D,
     running: usize,
+    errors: ErrorShape,
     job: Job,
 }
 
@@ -120,8 +120,8 @@ fn streamed<D: Dialect>(job: Job, dialect: D) -> Response {
     ];
     let headers = (headers, relay.header());
     let ping_interval = job.common.options.ping_interval.filter(|interval| !interval.is_zero());
-    let first =
-        Some(Box::new(Streaming { replay: Replay::new(running, relay), dialect, running, job }));
+    let (replay, errors) = (Replay::new(running, relay), error::shape());
+    let first = Some(Box::new(Streaming { replay, dialect, running, errors, job }));
     let chunks =
         stream::unfold(first, |state| async move { state?.next().await }).flat_map(stream::iter);
     let chunks = with_pings(chunks, ping_interval.unwrap_or(Duration::MAX));
@@ -160,9 +160,9 @@ impl<D: Dialect> Streaming<D> {
         let mut events = Events((!is_repeat).then(|| Writer::new(&job.tally)));
         match update.kind {
             UpdateKind::Progress(frame) => dialect.progress(&frame, &mut events),
-            UpdateKind::Done(result) => {
+            UpdateKind::Done(mut result) => {
                 *running -= 1;
-                dialect.finish(&result, *running == 0, &mut events);
+                dialect.finish(&mut result, *running == 0, &mut events);
             }
         }
         if let Some(mark) = mark.filter(|_| events.0.as_ref().is_some_and(|it| !it.is_empty())) {
@@ -181,7 +181,8 @@ impl<D: Dialect> Streaming<D> {
 
     fn fail(&mut self, error: &ApiError) -> Written<D> {
         let mark = if self.replay.is_marked() { comment(Mark::Failed) } else { String::new() };
-        (vec![(self.dialect.failure(error.report()) + &mark).into()], None)
+        let event = self.errors.event(&error.report(), self.dialect.sequence_number());
+        (vec![(event + &mark).into()], None)
     }
 }
 

@@ -8,12 +8,22 @@ use penstock_chat::TurnError;
 use penstock_engine::{RequestError, SamplingError};
 use penstock_model::TemplateError;
 use penstock_policy::PolicyError;
-use penstock_wire::{ErrorBody, ErrorDetail, FieldError, MAX_BODY_BYTES, ReadError};
+use penstock_wire::{ErrorDetail, ErrorShape, FieldError, MAX_BODY_BYTES, OVERFLOW, ReadError};
 
 use crate::json::json_response;
 
 /// A message may quote the request, and its reply is not reserved for.
 const MAX_MESSAGE_BYTES: usize = 2048;
+
+tokio::task_local! {
+    /// That of the request being answered. Any layer or extractor may fail, and none need know it.
+    pub static SHAPE: ErrorShape;
+}
+
+/// The admin port sets none.
+pub fn shape() -> ErrorShape {
+    SHAPE.try_get().unwrap_or_default()
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -41,6 +51,9 @@ pub enum ApiError {
     TooManyRequests { cause: String, retry_after: u64 },
     #[error("File Not Found")]
     NotFound,
+    /// A route is there, and what it was asked for is not.
+    #[error("{0}")]
+    Missing(String),
     #[error("{0}")]
     NotSupported(String),
     #[error("Loading model")]
@@ -62,9 +75,7 @@ impl ApiError {
             Self::Engine(error) if error.refusal() == Some(penstock_budget::Refusal::Busy) => {
                 (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error")
             }
-            Self::Engine(ContextExceeded { .. }) => {
-                (StatusCode::BAD_REQUEST, "exceed_context_size_error")
-            }
+            Self::Engine(ContextExceeded { .. }) => (StatusCode::BAD_REQUEST, OVERFLOW),
             Self::Loading | Self::Busy(_) | Self::Engine(SlotBusy(_) | Sampling(Thread(_))) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error")
             }
@@ -93,12 +104,12 @@ impl ApiError {
             Self::TooManyRequests { .. } | Self::Memory(Refusal::Busy) => {
                 (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error")
             }
-            Self::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),
+            Self::NotFound | Self::Missing(_) => (StatusCode::NOT_FOUND, "not_found_error"),
         }
     }
 
     /// What the client is told. A fault of the server's own is logged as well.
-    pub fn report(&self) -> ErrorBody {
+    pub fn report(&self) -> ErrorDetail {
         let ((status, kind), mut message) = (self.status_and_type(), self.to_string());
         if message.len() > MAX_MESSAGE_BYTES {
             message = format!("{}...", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
@@ -112,10 +123,7 @@ impl ApiError {
             }
             _ => (None, None),
         };
-        let code = status.as_u16();
-        ErrorBody {
-            error: ErrorDetail { code, message, kind: kind.into(), n_prompt_tokens, n_ctx },
-        }
+        ErrorDetail { n_prompt_tokens, n_ctx, ..ErrorDetail::new(status.as_u16(), kind, message) }
     }
 }
 
@@ -147,7 +155,7 @@ impl From<ReadError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let mut response = json_response(&self.report());
+        let mut response = json_response(&shape().body(&self.report()));
         *response.status_mut() = self.status_and_type().0;
         let retry_after = match self {
             Self::TooManyRequests { retry_after, .. } => Some(retry_after),

@@ -1,5 +1,5 @@
-//! What a server offers besides its API: the playground, static files, Vertex AI's routes and a
-//! log of prompts.
+//! What a server offers besides its API: the playground, static files, Vertex AI's routes and
+//! aids to debugging.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,8 @@ pub struct Extras {
     pub static_folder: Option<PathBuf>,
     pub vertex: Option<VertexRoutes>,
     pub prompt_log: PromptLog,
+    /// The `verbose` of a request that does not say.
+    pub verbose: bool,
 }
 
 #[derive(Debug, Clone)]

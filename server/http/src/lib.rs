@@ -21,6 +21,7 @@ mod metrics;
 mod network;
 mod openapi;
 mod pooled;
+mod prefill;
 mod prompt_log;
 mod prompts;
 mod relay;
@@ -35,6 +36,7 @@ mod service;
 pub mod slot_file;
 mod template_origin;
 mod threads;
+mod transcriber;
 
 pub use access::{AccessConfig, PolicyCheck, PolicyRefusal, PolicySource};
 pub use extras::{Extras, VertexRoutes};

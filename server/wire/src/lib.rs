@@ -16,7 +16,7 @@ pub mod status;
 pub use apis::{
     Bounds, Control, Detokenize, Instance, Lookup, SlotFile, Tokenize, body_schema, schemas,
 };
-pub use error::{ErrorBody, ErrorDetail};
+pub use error::{ErrorBody, ErrorDetail, ErrorShape, OVERFLOW};
 pub use read::{FieldError, Fields, FromFields, Json, Object, ReadError};
 pub use request::{
     ChatMessage, ChatRequest, EarlierCall, EmbeddingRequest, Generation, GenerationOptions, Infill,

@@ -4,18 +4,19 @@ use axum::response::Response;
 use penstock_budget::Tally;
 use penstock_chat::{Block, Change, Parser, Piece, Transcript};
 use penstock_wire::reply::{Completion, CompletionFrame};
-use penstock_wire::{ErrorBody, ErrorDetail};
 use serde::Serialize;
 
 use crate::dialect::{Dialect, Events};
 use crate::error::ApiError;
-use crate::json::to_json;
 use crate::reply;
+use crate::transcriber::Transcriber;
 
 /// How one API words an answer.
 pub trait BlockApi: Send + 'static {
     /// Whether each event has a `sequence_number`.
     const NUMBERS_EVENTS: bool;
+    /// Whether an answer leaves out the message that it continues.
+    const HIDES_PREFILL: bool = false;
 
     fn whole<'a>(
         &'a self,
@@ -23,7 +24,10 @@ pub trait BlockApi: Send + 'static {
         result: &'a Completion,
     ) -> impl Serialize + 'a;
 
-    fn opening(&self, prompt_tokens: usize, out: &mut Named);
+    fn opening(&self, prompt_tokens: usize, cached_tokens: usize, out: &mut Named);
+
+    /// For each frame that has `prompt_progress`.
+    fn prompt_progressed(&self, _frame: &CompletionFrame, _out: &mut Named) {}
 
     fn block_opened(&self, index: usize, block: &Block, out: &mut Named);
 
@@ -58,7 +62,11 @@ struct Event<'a, T> {
     sequence_number: Option<usize>,
 }
 
-impl Named<'_, '_> {
+impl<'a, 'b> Named<'a, 'b> {
+    fn new<Api: BlockApi>(events: &'a mut Events<'b>, sent: &'a mut usize) -> Self {
+        Self { events, sent, is_numbered: Api::NUMBERS_EVENTS }
+    }
+
     pub fn send(&mut self, name: &str, fields: impl Serialize) {
         let sequence_number = self.is_numbered.then_some(*self.sent);
         self.events.named(name, &Event { name, fields, sequence_number });
@@ -68,7 +76,7 @@ impl Named<'_, '_> {
 
 pub struct Blocks<Api> {
     api: Api,
-    parser: Parser,
+    transcriber: Transcriber,
     transcript: Transcript,
     sent: usize,
 }
@@ -76,22 +84,22 @@ pub struct Blocks<Api> {
 impl<Api: BlockApi> Blocks<Api> {
     pub fn new(api: Api, mut parsers: Vec<Parser>) -> Self {
         let parser = parsers.pop().expect("a conversation's answer has a parser");
-        Self { api, parser, transcript: Transcript::default(), sent: 0 }
+        let hides_prefill = Api::HIDES_PREFILL && parser.is_prefilled();
+        let transcriber = Transcriber::new(parser, hides_prefill);
+        Self { api, transcriber, transcript: Transcript::default(), sent: 0 }
     }
 
-    fn send(
-        &mut self,
-        pieces: Vec<Piece>,
-        prompt_tokens: usize,
-        result: Option<&Completion>,
-        events: &mut Events,
-    ) {
-        let Self { api, transcript, sent, .. } = self;
-        let is_first = *sent == 0;
-        let out = &mut Named { events, sent, is_numbered: Api::NUMBERS_EVENTS };
-        if is_first {
-            api.opening(prompt_tokens, out);
+    /// Writes the events that a stream begins with, unless it has begun.
+    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, events: &mut Events) {
+        if self.sent == 0 {
+            let out = &mut Named::new::<Api>(events, &mut self.sent);
+            self.api.opening(prompt_tokens, cached_tokens, out);
         }
+    }
+
+    fn send(&mut self, pieces: Vec<Piece>, result: Option<&Completion>, events: &mut Events) {
+        let Self { api, transcript, sent, .. } = self;
+        let out = &mut Named::new::<Api>(events, sent);
         for piece in pieces {
             for change in transcript.push(piece) {
                 let blocks = &transcript.blocks;
@@ -110,34 +118,29 @@ impl<Api: BlockApi> Blocks<Api> {
     }
 }
 
-#[derive(Serialize)]
-struct Failure<'a> {
-    message: &'a str,
-    error: &'a ErrorDetail,
-}
-
 impl<Api: BlockApi> Dialect for Blocks<Api> {
-    fn whole(mut self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError> {
-        let transcript = self.parser.finish(&results[0].content).into_iter().collect();
+    fn whole(self, results: &mut [Completion], tally: &Tally) -> Result<Response, ApiError> {
+        let transcript = self.transcriber.whole(&mut results[0]);
         reply::json(tally, &self.api.whole(&transcript, &results[0]))
     }
 
     fn progress(&mut self, frame: &CompletionFrame, events: &mut Events) {
-        let pieces = self.parser.push(&frame.content);
-        self.send(pieces, frame.tokens_evaluated, None, events);
+        self.open(frame.tokens_evaluated, frame.cached_tokens, events);
+        if frame.prompt_progress.is_some() {
+            self.api.prompt_progressed(frame, &mut Named::new::<Api>(events, &mut self.sent));
+        } else {
+            let pieces = self.transcriber.frame(frame);
+            self.send(pieces, None, events);
+        }
     }
 
-    fn finish(&mut self, result: &Completion, _: bool, events: &mut Events) {
-        let pieces = self.parser.finish(&result.content);
-        self.send(pieces, result.tokens_evaluated, Some(result), events);
+    fn finish(&mut self, result: &mut Completion, _: bool, events: &mut Events) {
+        self.open(result.tokens_evaluated, result.timings.cache_n, events);
+        let pieces = self.transcriber.finish(result);
+        self.send(pieces, Some(result), events);
     }
 
-    fn failure(&mut self, ErrorBody { error }: ErrorBody) -> String {
-        let fields = Failure { message: &error.message, error: &error };
-        let sequence_number = Api::NUMBERS_EVENTS.then_some(self.sent);
-        format!(
-            "event: error\ndata: {}\n\n",
-            to_json(&Event { name: "error", fields, sequence_number })
-        )
+    fn sequence_number(&self) -> usize {
+        self.sent
     }
 }

@@ -4,8 +4,9 @@ use axum::response::Response;
 use penstock_budget::Tally;
 use penstock_chat::{BlockKind, Parser, Piece, Transcript};
 use penstock_wire::reply::{
-    CallDelta, ChatChoice, Completion, CompletionFrame, Delta, DeltaChoice, Envelope, FinishReason,
-    Logprobs, PromptLogprobs, Reply, StopType, ToolCall, Verbose,
+    CallDelta, CalledFunction, ChatChoice, Completion, CompletionFrame, CompletionTokensDetails,
+    Delta, DeltaChoice, Envelope, FinishReason, Logprobs, PromptLogprobs, Reply, StopType,
+    ToolCall, Verbose,
 };
 
 use super::openai::{DONE, Metadata};
@@ -13,6 +14,7 @@ use crate::dialect::{Dialect, Events};
 use crate::error::ApiError;
 use crate::job::Job;
 use crate::reply;
+use crate::transcriber::Transcriber;
 
 const ROLE: &str = "assistant";
 const CHUNK: &str = "chat.completion.chunk";
@@ -22,75 +24,109 @@ pub struct Chat {
     metadata: Metadata,
     include_usage: bool,
     prompt_logprobs: Option<usize>,
+    calling: Calling,
     answers: Vec<Progress>,
+}
+
+/// How a request offered its functions, and so how it is told of calls.
+#[derive(Clone, Copy)]
+enum Calling {
+    Tools,
+    /// `OpenAI`'s older way, in which an answer has one call at most.
+    Functions,
 }
 
 /// How far one answer has been streamed.
 struct Progress {
-    parser: Parser,
-    hides_prefill: bool,
+    transcriber: Transcriber,
     is_open: bool,
     calls: usize,
 }
 
 impl Progress {
-    /// The delta that an answer begins with, unless it has begun.
-    fn open(&mut self) -> Option<Delta> {
-        if std::mem::take(&mut self.hides_prefill) {
-            let prefill = self.parser.push("");
-            self.deltas(prefill);
-        }
-        (!std::mem::replace(&mut self.is_open, true)).then_some(START)
-    }
-
-    fn deltas(&mut self, pieces: Vec<Piece>) -> Vec<Delta> {
-        let delta = |piece| match piece {
-            Piece::Reasoning(reasoning_content) => Delta::Reasoning { reasoning_content },
-            Piece::Content(content) => Delta::Text { content },
-            Piece::Call { id, name } => {
-                self.calls += 1;
-                Delta::Calls { tool_calls: [CallDelta::opening(self.calls - 1, id, name)] }
-            }
-            Piece::Arguments(text) => {
-                Delta::Calls { tool_calls: [CallDelta::arguments(self.calls - 1, text)] }
-            }
+    fn deltas(&mut self, pieces: Vec<Piece>, calling: Calling) -> Vec<Delta> {
+        let function =
+            |name, arguments| Delta::Function { function_call: CalledFunction { name, arguments } };
+        let delta = |piece| {
+            self.calls += usize::from(matches!(piece, Piece::Call { .. }));
+            Some(match (piece, calling) {
+                (Piece::Reasoning(reasoning_content), _) => Delta::Reasoning { reasoning_content },
+                (Piece::Content(content), _) => Delta::Text { content },
+                (Piece::Call { id, name }, Calling::Tools) => {
+                    Delta::Calls { tool_calls: [CallDelta::opening(self.calls - 1, id, name)] }
+                }
+                (Piece::Arguments(text), Calling::Tools) => {
+                    Delta::Calls { tool_calls: [CallDelta::arguments(self.calls - 1, text)] }
+                }
+                (_, Calling::Functions) if self.calls > 1 => return None,
+                (Piece::Call { name, .. }, Calling::Functions) => function(name, String::new()),
+                (Piece::Arguments(text), Calling::Functions) => function(String::new(), text),
+            })
         };
-        pieces.into_iter().map(delta).collect()
+        pieces.into_iter().filter_map(delta).collect()
     }
 }
 
 impl Chat {
+    /// A reply that is not streamed always has the prefill, as llama-server's does.
     pub fn new(job: &Job, parsers: Vec<Parser>, hides_prefill: bool) -> Self {
-        let progress = |parser| Progress { parser, hides_prefill, is_open: false, calls: 0 };
+        let options = &job.common.options;
+        let progress = |parser| Progress {
+            transcriber: Transcriber::new(parser, hides_prefill && options.stream),
+            is_open: false,
+            calls: 0,
+        };
+        let mut metadata = Metadata::new(job);
+        metadata.usage.completion_tokens_details = Some(CompletionTokensDetails::default());
         Self {
-            metadata: Metadata::new(job),
-            include_usage: job.common.options.include_usage,
-            prompt_logprobs: job.common.options.scores.prompt_logprobs,
+            metadata,
+            include_usage: options.include_usage,
+            prompt_logprobs: options.scores.prompt_logprobs,
+            calling: Calling::Tools,
             answers: parsers.into_iter().map(progress).collect(),
         }
     }
 
+    pub fn with_functions(self, uses_functions: bool) -> Self {
+        Self { calling: if uses_functions { Calling::Functions } else { Calling::Tools }, ..self }
+    }
+
     fn chunk(&self, index: usize, delta: Delta) -> Envelope<'_, DeltaChoice<'_>> {
-        let choice = DeltaChoice { finish_reason: None, index, delta, logprobs: None };
+        let choice =
+            DeltaChoice { finish_reason: None, index, delta, logprobs: None, token_ids: None };
         self.metadata.envelope(CHUNK, vec![choice])
     }
-}
 
-fn finish_reason(stop: StopType, calls: usize) -> FinishReason {
-    match stop.into() {
-        FinishReason::Stop if calls > 0 => FinishReason::ToolCalls,
-        other => other,
+    /// Writes the chunk that an answer begins with, unless it has begun.
+    fn open(&mut self, index: usize, prompt_token_ids: Option<&[u32]>, events: &mut Events) {
+        if !std::mem::replace(&mut self.answers[index].is_open, true) {
+            events.data(&Envelope { prompt_token_ids, ..self.chunk(index, START) });
+        }
     }
 }
 
-fn message(transcript: Transcript) -> Reply {
+/// The reasons that name calls promise that each is whole.
+fn finish_reason(result: &Completion, has_calls: bool, calling: Calling) -> FinishReason {
+    match (result.stop_type, calling) {
+        (StopType::Word, _) if result.ends_inside_call => FinishReason::Stop,
+        _ if result.is_cut_short() => FinishReason::Length,
+        (_, Calling::Tools) if has_calls => FinishReason::ToolCalls,
+        (_, Calling::Functions) if has_calls => FinishReason::FunctionCall,
+        _ => FinishReason::Stop,
+    }
+}
+
+fn message(transcript: Transcript, calling: Calling) -> Reply {
     let mut reply = Reply { role: ROLE, ..Reply::default() };
     for block in transcript.blocks {
-        match block.kind {
-            BlockKind::Reasoning => reply.reasoning_content += &block.text,
-            BlockKind::Content => reply.content += &block.text,
-            BlockKind::Call { id, name } => {
+        match (block.kind, calling) {
+            (BlockKind::Reasoning, _) => reply.reasoning_content += &block.text,
+            (BlockKind::Content, _) => reply.content += &block.text,
+            (BlockKind::Call { id, name }, Calling::Tools) => {
                 reply.tool_calls.push(ToolCall::new(id, name, block.text));
+            }
+            (BlockKind::Call { name, .. }, Calling::Functions) => {
+                reply.function_call.get_or_insert(CalledFunction { name, arguments: block.text });
             }
         }
     }
@@ -98,48 +134,55 @@ fn message(transcript: Transcript) -> Reply {
 }
 
 impl Dialect for Chat {
-    fn whole(mut self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError> {
-        let choices = results.iter().zip(self.answers).map(|(result, mut answer)| {
-            let message = message(answer.parser.finish(&result.content).into_iter().collect());
-            ChatChoice {
-                finish_reason: finish_reason(result.stop_type, message.tool_calls.len()),
-                index: result.index,
-                message,
-                logprobs: Logprobs::of(&result.completion_probabilities),
-            }
+    fn whole(mut self, results: &mut [Completion], tally: &Tally) -> Result<Response, ApiError> {
+        let parsed = results.iter_mut().zip(self.answers);
+        let transcripts: Vec<_> =
+            parsed.map(|(result, answer)| answer.transcriber.whole(result)).collect();
+        let choices = results.iter().zip(transcripts).map(|(result, transcript)| ChatChoice {
+            finish_reason: finish_reason(result, transcript.calls() > 0, self.calling),
+            index: result.index,
+            message: message(transcript, self.calling),
+            logprobs: Logprobs::of(&result.completion_probabilities),
+            token_ids: self.metadata.token_ids(&result.tokens),
         });
-        let scores = results.first().and_then(|first| first.prompt_scores.as_ref());
+        let (choices, first) = (choices.collect(), results.first());
+        let scores = first.and_then(|first| first.prompt_scores.as_ref());
         let prompt_logprobs = scores.zip(self.prompt_logprobs).map(PromptLogprobs::new);
-        let whole = self.metadata.whole("chat.completion", results, choices.collect());
-        reply::json(tally, &Envelope { prompt_logprobs, ..whole })
+        let prompt_token_ids = first.and_then(|first| first.prompt_token_ids.as_deref());
+        let whole = self.metadata.whole("chat.completion", results, choices);
+        reply::json(tally, &Envelope { prompt_logprobs, prompt_token_ids, ..whole })
     }
 
     fn progress(&mut self, frame: &CompletionFrame, events: &mut Events) {
-        if let prompt_progress @ Some(_) = frame.prompt_progress {
-            return events.data(&Envelope { prompt_progress, ..self.chunk(frame.index, START) });
+        let &CompletionFrame { index, timings, prompt_progress, .. } = frame;
+        if prompt_progress.is_some() {
+            return events.data(&Envelope { timings, prompt_progress, ..self.chunk(index, START) });
         }
-        let answer = &mut self.answers[frame.index];
-        let (opening, pieces) = (answer.open(), answer.parser.push(&frame.content));
-        let (mut deltas, logprobs) =
-            (answer.deltas(pieces), Logprobs::of(&frame.completion_probabilities));
-        let empty = || logprobs.is_some().then(|| Delta::Text { content: String::new() });
+        self.open(index, frame.prompt_token_ids.as_deref(), events);
+        let answer = &mut self.answers[index];
+        let pieces = answer.transcriber.frame(frame);
+        let mut deltas = answer.deltas(pieces, self.calling);
+        let logprobs = Logprobs::of(&frame.completion_probabilities);
+        let token_ids = self.metadata.token_ids(&frame.tokens);
+        let lists_tokens = logprobs.is_some() || token_ids.is_some();
+        let empty = || lists_tokens.then(|| Delta::Text { content: String::new() });
         let last = deltas.pop().or_else(empty);
-        for delta in opening.into_iter().chain(deltas) {
-            events.data(&self.chunk(frame.index, delta));
+        for delta in deltas {
+            events.data(&self.chunk(index, delta));
         }
         if let Some(delta) = last {
-            let mut chunk = self.chunk(frame.index, delta);
-            (chunk.choices[0].logprobs, chunk.timings) = (logprobs, frame.timings);
-            events.data(&chunk);
+            let choice = DeltaChoice { finish_reason: None, index, delta, logprobs, token_ids };
+            events.data(&Envelope { timings, ..self.metadata.envelope(CHUNK, vec![choice]) });
         }
     }
 
-    fn finish(&mut self, result: &Completion, last: bool, events: &mut Events) {
-        self.metadata.count(result);
+    fn finish(&mut self, result: &mut Completion, last: bool, events: &mut Events) {
+        self.open(result.index, result.prompt_token_ids.as_deref(), events);
         let answer = &mut self.answers[result.index];
-        let (opening, pieces) = (answer.open(), answer.parser.finish(&result.content));
-        let deltas = opening.into_iter().chain(answer.deltas(pieces));
-        let reason = finish_reason(result.stop_type, answer.calls);
+        let pieces = answer.transcriber.finish(result);
+        let deltas = answer.deltas(pieces, self.calling);
+        let reason = finish_reason(result, answer.calls > 0, self.calling);
+        self.metadata.count(result);
         for delta in deltas {
             events.data(&self.chunk(result.index, delta));
         }

@@ -1,7 +1,7 @@
 //! The replies of `POST /v1/messages`: an answer in the words of Anthropic's API.
 
 use penstock_chat::{Block, BlockKind, Transcript};
-use penstock_wire::reply::{Completion, StopType};
+use penstock_wire::reply::{Completion, CompletionFrame, PromptProgress, StopType, Timings};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -53,11 +53,18 @@ struct Stop<'a> {
 }
 
 #[derive(Serialize)]
-#[expect(clippy::struct_field_names, reason = "they are the API's")]
 struct Usage {
+    /// Always 0, since the cache keeps any prompt unasked.
+    cache_creation_input_tokens: usize,
     cache_read_input_tokens: usize,
     input_tokens: usize,
     output_tokens: usize,
+    output_tokens_details: Thinking,
+}
+
+#[derive(Serialize)]
+struct Thinking {
+    thinking_tokens: usize,
 }
 
 /// What an event has besides its type.
@@ -65,6 +72,7 @@ struct Usage {
 #[serde(untagged)]
 enum Fields<'a> {
     Message { message: Message<'a> },
+    Progress { prompt_progress: Option<PromptProgress>, timings: Option<Timings> },
     Opened { index: usize, content_block: Content<'a> },
     Grew { index: usize, delta: Delta<'a> },
     Closed { index: usize },
@@ -90,6 +98,7 @@ impl Messages {
 
 impl BlockApi for Messages {
     const NUMBERS_EVENTS: bool = false;
+    const HIDES_PREFILL: bool = true;
 
     fn whole<'a>(
         &'a self,
@@ -100,9 +109,16 @@ impl BlockApi for Messages {
         self.message(blocks.collect(), stop(transcript, result), final_usage(result))
     }
 
-    fn opening(&self, prompt_tokens: usize, out: &mut Named) {
-        let message = self.message(Vec::new(), Stop::default(), usage(prompt_tokens, 0, 0));
+    fn opening(&self, prompt_tokens: usize, cached_tokens: usize, out: &mut Named) {
+        let usage = prompt_usage(prompt_tokens, cached_tokens);
+        let message = self.message(Vec::new(), Stop::default(), usage);
         out.send("message_start", Fields::Message { message });
+    }
+
+    /// Every client of this API lets a `ping` pass.
+    fn prompt_progressed(&self, frame: &CompletionFrame, out: &mut Named) {
+        let &CompletionFrame { prompt_progress, timings, .. } = frame;
+        out.send("ping", Fields::Progress { prompt_progress, timings });
     }
 
     fn block_opened(&self, index: usize, block: &Block, out: &mut Named) {
@@ -141,7 +157,7 @@ fn content<'a>(kind: &'a BlockKind, text: &'a str) -> Content<'a> {
         BlockKind::Reasoning => Content::Thinking { thinking: text, signature: "" },
         BlockKind::Content => Content::Text { text },
         BlockKind::Call { id, name } => {
-            // Arguments that a limit cut short are no object, and this API has no other form.
+            // Arguments that were cut short are no object, and this API has no other form.
             let object = |text| serde_json::from_str::<&RawValue>(text).ok();
             let input = object(text).filter(|json| json.get().starts_with('{')).or(object("{}"));
             Content::ToolUse { id, name, input: input.unwrap_or(RawValue::NULL) }
@@ -152,21 +168,28 @@ fn content<'a>(kind: &'a BlockKind, text: &'a str) -> Content<'a> {
 fn stop<'a>(transcript: &Transcript, result: &'a Completion) -> Stop<'a> {
     let (reason, stop_sequence) = match result.stop_type {
         StopType::Word => ("stop_sequence", Some(&*result.stopping_word)),
-        StopType::Eos if transcript.calls() > 0 => ("tool_use", None),
-        StopType::Eos => ("end_turn", None),
-        StopType::Limit => ("max_tokens", None),
+        _ if result.is_context_full => ("model_context_window_exceeded", None),
+        _ if result.is_cut_short() => ("max_tokens", None),
+        _ if transcript.calls() > 0 => ("tool_use", None),
+        _ => ("end_turn", None),
     };
     Stop { stop_reason: Some(reason), stop_sequence }
 }
 
 fn final_usage(result: &Completion) -> Usage {
-    usage(result.tokens_evaluated, result.timings.cache_n, result.tokens_predicted)
+    Usage {
+        output_tokens: result.tokens_predicted,
+        output_tokens_details: Thinking { thinking_tokens: result.reasoning_tokens },
+        ..prompt_usage(result.tokens_evaluated, result.timings.cache_n)
+    }
 }
 
-fn usage(prompt: usize, cached: usize, output_tokens: usize) -> Usage {
+fn prompt_usage(tokens: usize, cached: usize) -> Usage {
     Usage {
+        cache_creation_input_tokens: 0,
         cache_read_input_tokens: cached,
-        input_tokens: prompt.saturating_sub(cached),
-        output_tokens,
+        input_tokens: tokens.saturating_sub(cached),
+        output_tokens: 0,
+        output_tokens_details: Thinking { thinking_tokens: 0 },
     }
 }

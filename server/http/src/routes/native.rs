@@ -11,7 +11,7 @@ use crate::reply;
 pub struct Native(pub Selection);
 
 impl Dialect for Native {
-    fn whole(self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError> {
+    fn whole(self, results: &mut [Completion], tally: &Tally) -> Result<Response, ApiError> {
         match results {
             [only] => reply::json(tally, &self.0.of(only)),
             _ => {
@@ -24,7 +24,7 @@ impl Dialect for Native {
         events.data(frame);
     }
 
-    fn finish(&mut self, result: &Completion, _last: bool, events: &mut Events) {
+    fn finish(&mut self, result: &mut Completion, _last: bool, events: &mut Events) {
         events.data(&self.0.of(result));
     }
 }

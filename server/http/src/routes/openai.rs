@@ -17,6 +17,7 @@ pub struct Metadata {
     model: Arc<str>,
     choices_per_prompt: NonZeroUsize,
     verbose: bool,
+    lists_ids: bool,
     /// Of the answers counted so far.
     pub usage: Usage,
 }
@@ -33,7 +34,9 @@ impl Metadata {
             created: context.relay.created(),
             model: common.model.clone(),
             choices_per_prompt: common.options.choices,
-            verbose: common.options.verbose,
+            // On these routes, only `__verbose` shows the settings.
+            verbose: common.echo.is_some(),
+            lists_ids: common.options.return_token_ids,
             usage: Usage::default(),
         }
     }
@@ -54,6 +57,7 @@ impl Metadata {
             timings: None,
             prompt_progress: None,
             prompt_logprobs: None,
+            prompt_token_ids: None,
             verbose: None,
         }
     }
@@ -80,6 +84,10 @@ impl Metadata {
         self.verbose.then_some(native)
     }
 
+    pub fn token_ids<'a>(&self, tokens: &'a [u32]) -> Option<&'a [u32]> {
+        self.lists_ids.then_some(tokens)
+    }
+
     /// A prompt counts once, however many choices it has.
     pub fn count(&mut self, result: &Completion) {
         let usage = &mut self.usage;
@@ -88,6 +96,9 @@ impl Metadata {
             usage.prompt_tokens_details.cached_tokens += result.timings.cache_n;
         }
         usage.completion_tokens += result.tokens_predicted;
+        if let Some(details) = &mut usage.completion_tokens_details {
+            details.reasoning_tokens += result.reasoning_tokens;
+        }
         usage.total_tokens = usage.prompt_tokens + usage.completion_tokens;
     }
 }

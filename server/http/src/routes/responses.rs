@@ -2,7 +2,7 @@
 
 use penstock_chat::{Block, BlockKind, Transcript};
 use penstock_wire::Repeated;
-use penstock_wire::reply::{Completion, StopType, Timings};
+use penstock_wire::reply::{Completion, Timings};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -216,7 +216,7 @@ impl BlockApi for Responses {
         self.ended(transcript, result)
     }
 
-    fn opening(&self, _: usize, out: &mut Named) {
+    fn opening(&self, _: usize, _: usize, out: &mut Named) {
         for name in ["response.created", "response.in_progress"] {
             out.send(name, Fields::Opening { response: self.empty() });
         }
@@ -268,11 +268,7 @@ impl BlockApi for Responses {
 
 /// Of something that has ended, with the result if that is what ended it.
 fn status(result: Option<&Completion>) -> &'static str {
-    if result.is_some_and(|result| result.stop_type == StopType::Limit) {
-        INCOMPLETE
-    } else {
-        COMPLETED
-    }
+    if result.is_some_and(Completion::is_cut_short) { INCOMPLETE } else { COMPLETED }
 }
 
 fn part<'a>(block: &Block, text: &'a str) -> Option<Part<'a>> {

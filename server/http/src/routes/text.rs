@@ -54,23 +54,31 @@ impl Choices {
             logprobs: has_any.then_some(logprobs),
             finish_reason: None,
             prompt_logprobs: prompt.zip(prompt_logprobs).map(PromptLogprobs::new),
+            prompt_token_ids: None,
+            token_ids: None,
         }
     }
 
-    fn last<'a>(&mut self, result: &'a Completion) -> TextChoice<'a> {
+    fn last<'a>(&mut self, result: &'a Completion, metadata: &Metadata) -> TextChoice<'a> {
         let Completion { index, content, completion_probabilities, prompt_scores, .. } = result;
         let choice = self.next(*index, content, completion_probabilities, prompt_scores.as_ref());
-        TextChoice { finish_reason: Some(result.stop_type.into()), ..choice }
+        TextChoice {
+            finish_reason: Some(result.stop_type.into()),
+            prompt_token_ids: result.prompt_token_ids.as_deref(),
+            token_ids: metadata.token_ids(&result.tokens),
+            ..choice
+        }
     }
 }
 
 impl Dialect for Text {
-    fn whole(mut self, results: &[Completion], tally: &Tally) -> Result<Response, ApiError> {
+    fn whole(mut self, results: &mut [Completion], tally: &Tally) -> Result<Response, ApiError> {
         // An echoed text is copied, and so is the text of its tokens.
         let copied =
             |it: &Completion| Some(4 * it.prompt_scores.as_ref()?.text.len() + it.content.len());
         tally.charge(results.iter().filter_map(copied).sum())?;
-        let choices = results.iter().map(|result| self.choices.last(result)).collect();
+        let choices =
+            results.iter().map(|result| self.choices.last(result, &self.metadata)).collect();
         reply::json(tally, &self.metadata.whole(OBJECT, results, choices))
     }
 
@@ -78,6 +86,11 @@ impl Dialect for Text {
         let CompletionFrame { index, content, completion_probabilities, prompt_scores, .. } = frame;
         let choice =
             self.choices.next(*index, content, completion_probabilities, prompt_scores.as_ref());
+        let choice = TextChoice {
+            prompt_token_ids: frame.prompt_token_ids.as_deref(),
+            token_ids: self.metadata.token_ids(&frame.tokens),
+            ..choice
+        };
         events.data(&Envelope {
             timings: frame.timings,
             prompt_progress: frame.prompt_progress,
@@ -86,13 +99,13 @@ impl Dialect for Text {
         });
     }
 
-    fn finish(&mut self, result: &Completion, last: bool, events: &mut Events) {
+    fn finish(&mut self, result: &mut Completion, last: bool, events: &mut Events) {
         self.metadata.count(result);
         events.data(&Envelope {
             usage: Some(self.metadata.usage),
             timings: Some(result.timings),
             verbose: self.metadata.verbose(Verbose::Result(result)),
-            ..self.metadata.envelope(OBJECT, vec![self.choices.last(result)])
+            ..self.metadata.envelope(OBJECT, vec![self.choices.last(result, &self.metadata)])
         });
         if last {
             events.text(DONE);

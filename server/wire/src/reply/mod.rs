@@ -13,8 +13,8 @@ pub use self::native::{
     Completion, CompletionFrame, PromptProgress, Selected, Selection, StopType,
 };
 pub use self::openai::{
-    CallDelta, ChatChoice, Delta, DeltaChoice, Envelope, FinishReason, Logprobs, Reply, TextChoice,
-    ToolCall, Usage, Verbose,
+    CallDelta, CalledFunction, ChatChoice, CompletionTokensDetails, Delta, DeltaChoice, Envelope,
+    FinishReason, Logprobs, Reply, TextChoice, ToolCall, Usage, Verbose,
 };
 pub use self::probabilities::{Probabilities, TokenProbabilities};
 pub use self::scores::{PromptLogprobs, PromptScores, TextLogprobs, TokenScore};

@@ -35,6 +35,7 @@ const KEYS: [&str; 17] = [
 ];
 
 /// The whole result. As a stream's last frame, it has no `content` or `tokens`.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Completion {
     pub index: usize,
     pub content: String,
@@ -57,6 +58,16 @@ pub struct Completion {
     pub completion_probabilities: Probabilities,
     /// Present if the reply shows the prompt, and no frame has carried it.
     pub prompt_scores: Option<PromptScores>,
+    /// Likewise, if the reply lists token ids.
+    pub prompt_token_ids: Option<Arc<[u32]>>,
+    /// How much of `content` each token released. What is left came after the last.
+    pub released_bytes: Vec<u32>,
+    /// Whether the limit that ended it was the context's size.
+    pub is_context_full: bool,
+    /// Those of `tokens_predicted` that were reasoning. It is set once the text has been parsed.
+    pub reasoning_tokens: usize,
+    /// Whether the last call's arguments are unfinished. It is set at the same time.
+    pub ends_inside_call: bool,
 }
 
 /// Every frame of a stream but the last.
@@ -78,6 +89,12 @@ pub struct CompletionFrame {
     /// On an answer's first frame of text, if the reply shows the prompt.
     #[serde(skip)]
     pub prompt_scores: Option<PromptScores>,
+    /// Likewise, if the reply lists token ids.
+    #[serde(skip)]
+    pub prompt_token_ids: Option<Arc<[u32]>>,
+    /// Those of `tokens_evaluated` that came from the cache.
+    #[serde(skip)]
+    pub cached_tokens: usize,
 }
 
 /// How much of the prompt has been read, in tokens. `processed` includes `cache`.
@@ -131,6 +148,11 @@ impl Selection {
 }
 
 impl Completion {
+    /// Whether a limit ended it, or anything at all in the middle of a call.
+    pub fn is_cut_short(&self) -> bool {
+        self.stop_type == StopType::Limit || self.ends_inside_call
+    }
+
     fn write<M: SerializeMap>(&self, path: &str, map: &mut M) -> Result<(), M::Error> {
         let echo = self.echo.as_ref().map(|echo| Seeded { echo, seed: self.seed });
         match path.split_once('/') {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use super::native::{Completion, CompletionFrame, PromptProgress, StopType};
-use super::probabilities::Probabilities;
+use super::probabilities::{Probabilities, WithLogs};
 use super::scores::{PromptLogprobs, TextLogprobs};
 use super::timings::Timings;
 
@@ -29,6 +29,9 @@ pub struct Envelope<'a, Choice> {
     /// A chat's. Those of text completions are in their choices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_logprobs: Option<PromptLogprobs<'a>>,
+    /// Likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_token_ids: Option<&'a [u32]>,
     #[serde(rename = "__verbose", skip_serializing_if = "Option::is_none")]
     pub verbose: Option<Verbose<'a>>,
 }
@@ -49,6 +52,10 @@ pub struct TextChoice<'a> {
     pub finish_reason: Option<FinishReason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_logprobs: Option<PromptLogprobs<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_token_ids: Option<&'a [u32]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_ids: Option<&'a [u32]>,
 }
 
 #[derive(Serialize)]
@@ -58,6 +65,8 @@ pub struct ChatChoice<'a> {
     pub message: Reply,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logprobs: Option<Logprobs<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_ids: Option<&'a [u32]>,
 }
 
 #[derive(Default, Serialize)]
@@ -68,6 +77,9 @@ pub struct Reply {
     pub reasoning_content: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
+    /// In place of `tool_calls`, for a request that had `functions`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function_call: Option<CalledFunction>,
 }
 
 #[derive(Serialize)]
@@ -79,11 +91,11 @@ pub struct ToolCall {
 }
 
 #[derive(Serialize)]
-struct CalledFunction {
+pub struct CalledFunction {
     /// A stream gives it once.
     #[serde(skip_serializing_if = "String::is_empty")]
-    name: String,
-    arguments: String,
+    pub name: String,
+    pub arguments: String,
 }
 
 /// A part of a streamed call. Only the first has an id and a type.
@@ -122,6 +134,8 @@ pub struct DeltaChoice<'a> {
     pub delta: Delta,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logprobs: Option<Logprobs<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_ids: Option<&'a [u32]>,
 }
 
 #[derive(Serialize)]
@@ -131,17 +145,18 @@ pub enum Delta {
     Text { content: String },
     Reasoning { reasoning_content: String },
     Calls { tool_calls: [CallDelta; 1] },
+    Function { function_call: CalledFunction },
     End {},
 }
 
 #[derive(Serialize)]
 pub struct Logprobs<'a> {
-    content: &'a Probabilities,
+    content: WithLogs<'a>,
 }
 
 impl<'a> Logprobs<'a> {
     pub fn of(content: &'a Probabilities) -> Option<Self> {
-        (!content.is_empty()).then_some(Self { content })
+        (!content.is_empty()).then_some(Self { content: WithLogs(content) })
     }
 }
 
@@ -151,6 +166,7 @@ pub enum FinishReason {
     Stop,
     Length,
     ToolCalls,
+    FunctionCall,
 }
 
 impl From<StopType> for FinishReason {
@@ -169,6 +185,14 @@ pub struct Usage {
     pub prompt_tokens: usize,
     pub total_tokens: usize,
     pub prompt_tokens_details: PromptTokensDetails,
+    /// A chat's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_tokens_details: Option<CompletionTokensDetails>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct CompletionTokensDetails {
+    pub reasoning_tokens: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

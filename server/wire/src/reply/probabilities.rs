@@ -36,52 +36,80 @@ impl Probabilities {
         let listed = self.tokens.iter_mut().rev().filter(|token| token.released.is_some());
         listed.take(count).for_each(|token| token.released = None);
     }
+
+    fn listed(&self, with_logs: bool) -> impl Iterator<Item = Candidate<'_>> {
+        self.tokens.iter().filter_map(move |token| {
+            let scales: &[Scale] = match (token.is_raw, with_logs) {
+                (true, _) => &[Scale::Raw],
+                (false, false) => &[Scale::Sampled],
+                (false, true) => &[Scale::Sampled, Scale::SampledLog],
+            };
+            let (bytes, top) = (token.released.as_ref()?.as_bytes(), (token, &*self.vocabulary));
+            Some(Candidate { id: token.id, bytes, value: token.chosen, scales, top: Some(top) })
+        })
+    }
 }
 
 impl Serialize for Probabilities {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.tokens.iter().filter_map(|token| {
-            Some(Candidate {
-                id: token.id,
-                bytes: token.released.as_ref()?.as_bytes(),
-                value: token.chosen,
-                is_raw: token.is_raw,
-                top: Some(Top(token, &*self.vocabulary)),
-            })
-        }))
+        serializer.collect_seq(self.listed(false))
     }
+}
+
+/// Probabilities after sampling have their logarithms beside them, which `OpenAI`'s types require.
+pub(super) struct WithLogs<'a>(pub &'a Probabilities);
+
+impl Serialize for WithLogs<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.listed(true))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Scale {
+    Raw,
+    Sampled,
+    SampledLog,
 }
 
 struct Candidate<'a> {
     id: u32,
     bytes: &'a [u8],
     value: f32,
-    is_raw: bool,
-    top: Option<Top<'a>>,
+    scales: &'a [Scale],
+    top: Option<(&'a TokenProbabilities, &'a dyn Vocabulary)>,
 }
 
-struct Top<'a>(&'a TokenProbabilities, &'a dyn Vocabulary);
+struct Top<'a>(&'a TokenProbabilities, &'a dyn Vocabulary, Scale);
 
 impl Serialize for Candidate<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (value, top) =
-            if self.is_raw { ("logprob", "top_logprobs") } else { ("prob", "top_probs") };
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", &self.id)?;
         map.serialize_entry("token", &without_unfinished_end(self.bytes))?;
         map.serialize_entry("bytes", self.bytes)?;
-        map.serialize_entry(value, &f64::from(self.value))?;
-        self.top.iter().try_for_each(|listed| map.serialize_entry(top, listed))?;
+        for &scale in self.scales {
+            let (key, top_key, value) = match scale {
+                Scale::Raw => ("logprob", "top_logprobs", self.value),
+                Scale::Sampled => ("prob", "top_probs", self.value),
+                // JSON has no infinity.
+                Scale::SampledLog => ("logprob", "top_logprobs", self.value.ln().max(f32::MIN)),
+            };
+            map.serialize_entry(key, &f64::from(value))?;
+            if let Some((token, vocabulary)) = self.top {
+                map.serialize_entry(top_key, &Top(token, vocabulary, scale))?;
+            }
+        }
         map.end()
     }
 }
 
 impl Serialize for Top<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(token, vocabulary) = *self;
+        let Self(token, vocabulary, scale) = self;
         serializer.collect_seq(token.top.iter().map(|&(id, value)| {
             let bytes = if vocabulary.is_control(id) { &[] } else { vocabulary.token_bytes(id) };
-            Candidate { id, bytes, value, is_raw: token.is_raw, top: None }
+            Candidate { id, bytes, value, scales: std::slice::from_ref(scale), top: None }
         }))
     }
 }
