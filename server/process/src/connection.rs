@@ -104,8 +104,10 @@ impl Connection {
         let stall = StallTimer::new(timeouts.write);
         let transport =
             Transport { socket, unread: bytes.into(), progress: progress.clone(), stall };
-        let mut http = (http1::Builder::new().max_buf_size(MAX_HEAD_BYTES))
-            .serve_connection(TokioIo::new(transport), service);
+        // Some clients look a header up in llama-server's case, as `Content-Type`.
+        let mut http =
+            (http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).title_case_headers(true))
+                .serve_connection(TokioIo::new(transport), service);
 
         let mut draining = pin!(Some(begun(&mut self.draining)));
         let ending = poll_fn(|context| {

@@ -26,7 +26,9 @@ fn https_is_served_while_another_handshake_hangs() {
     #[expect(deprecated, reason = "ring is the one provider in the build")]
     let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     let client = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-    assert_mentions(&exchange(StreamOwned::new(client, server.connect()), "/health"), "\"ok\"");
+    let health = exchange(StreamOwned::new(client, server.connect()), "/health");
+    assert_mentions(&health, "\"ok\"");
+    assert_mentions(&health, "\r\nContent-Length: ");
 
     let (mut plain, mut answer) = (server.connect(), Vec::new());
     plain.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
