@@ -1,5 +1,7 @@
 //! What routing knows of a prompt.
 
+use penstock_text::replace_lone_surrogates;
+
 use crate::hash::{chain, stable_hash};
 use crate::prompt::Prompt;
 
@@ -29,13 +31,14 @@ pub struct Outline {
 
 impl Outline {
     /// The most memory that [`Self::read`] takes. Two bytes of JSON can be a token id of four, which
-    /// is held twice, in buffers that double.
+    /// is held twice, in buffers that double, beside a mended copy of the body.
     pub fn cost(body_bytes: usize) -> usize {
-        8 * body_bytes.min(MAX_PARSED_BYTES)
+        9 * body_bytes.min(MAX_PARSED_BYTES)
     }
 
     pub fn read(caller: &str, body: &[u8]) -> Self {
-        let read = (body.len() <= MAX_PARSED_BYTES).then(|| serde_json::from_slice::<Prompt>(body));
+        let text = (body.len() <= MAX_PARSED_BYTES).then(|| str::from_utf8(body).ok()).flatten();
+        let read = text.map(|text| serde_json::from_str::<Prompt>(&replace_lone_surrogates(text)));
         let Some(Ok(prompt)) = read else {
             let start = &body[..body.len().min(MAX_PARSED_BYTES)];
             return Self {

@@ -1,13 +1,23 @@
 //! The one place where a file's or a reply's bytes become text.
 
+mod cut;
+
 use std::borrow::Cow;
 use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
+
+pub use self::cut::{has_lone_surrogates, replace_lone_surrogates};
 
 /// UTF-8, or UTF-16 with a byte-order mark, as Windows PowerShell writes it. The mark is left out.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let (text, is_damaged) = decode_lossy(bytes);
     if is_damaged { Err(not_text()) } else { Ok(text) }
+}
+
+/// As [`decode`], with U+FFFD where UTF-8 was cut inside a character.
+pub fn decode_cut(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (text, is_damaged) = decode_lossy(bytes);
+    if is_damaged && !cut::was_utf8(bytes) { Err(not_text()) } else { Ok(text) }
 }
 
 /// As [`decode`], with U+FFFD for what is not text. For what is only quoted or searched, and for a

@@ -31,6 +31,15 @@ fn visit(router: &mut Router, prefix: &Prefix) -> u64 {
 }
 
 #[test]
+fn text_cut_inside_a_character_is_routed_as_the_server_reads_it() {
+    let read = |end: &str| {
+        Outline::read("", format!(r#"{{"prompt": "ok {end}", "stream": true}}"#).as_bytes())
+    };
+    let cut = read(r"\ud83d");
+    assert_eq!((cut.prefix, cut.is_streamed), (read("\u{fffd}").prefix, true));
+}
+
+#[test]
 fn the_hash_never_changes() {
     assert_eq!(stable_hash(b"http://10.0.0.1:8080"), 6_891_326_559_597_385_996);
 }

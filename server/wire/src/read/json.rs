@@ -40,7 +40,17 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Json<'a> {
-    /// Checks a whole body, in which no string may have more than `longest_text` bytes.
+    /// JSON text with U+FFFD for each half of a surrogate pair, which no string can hold.
+    pub fn mend(text: &'a str, tally: &Tally) -> Reading<Cow<'a, str>> {
+        if !penstock_text::has_lone_surrogates(text) {
+            return Ok(text.into());
+        }
+        tally.charge(text.len())?;
+        Ok(penstock_text::replace_lone_surrogates(text))
+    }
+
+    /// Checks a whole body that has been [mended](Self::mend). No string in it may have more than
+    /// `longest_text` bytes.
     pub fn of_body(text: &'a str, longest_text: usize, tally: &'a Tally) -> Reading<Self> {
         check_sizes(text.as_bytes(), longest_text)?;
         let value = serde_json::from_str::<&RawValue>(text);

@@ -19,12 +19,13 @@ const ENTRY_BYTES: usize = 280;
 const MAP_BYTES: usize = 160;
 
 impl Json<'_> {
-    /// The value as a tree. Its text need not have been checked.
+    /// The value as a tree. Its text need not have been checked or mended.
     pub fn opaque(self) -> Reading<Value> {
+        let text = Self::mend(self.text, self.tally)?;
         // The parser copies a string that has escapes into a buffer of its own.
         let buffer = if self.text.contains('\\') { 3 * self.text.len() } else { 0 };
         self.tally.charge(buffer)?;
-        let (refusal, mut parser) = (Cell::new(None), Deserializer::from_str(self.text));
+        let (refusal, mut parser) = (Cell::new(None), Deserializer::from_str(&text));
         let tree = Tree { json: self, refusal: &refusal }.deserialize(&mut parser);
         let tree = tree.and_then(|tree| parser.end().map(|()| tree));
         drop(parser);
