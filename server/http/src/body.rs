@@ -7,6 +7,7 @@ use axum::extract::{FromRequest, Request};
 use futures::StreamExt;
 use penstock_budget::{Share, Tally};
 use penstock_process::Buffer;
+use penstock_wire::routes::Operation;
 use penstock_wire::{Fields, Json, MAX_BODY_BYTES, ReadError};
 
 use crate::context::Context;
@@ -19,6 +20,8 @@ const BASE_BYTES: usize = 8 << 10;
 /// An admitted request's body. Any content type will do, since `curl -d` sends that of a form.
 pub struct Posted {
     pub context: Arc<Context>,
+    /// Absent for a path that the table of routes lacks.
+    pub operation: Option<Operation>,
     pub bytes: Bytes,
 }
 
@@ -27,10 +30,11 @@ impl<S: Send + Sync> FromRequest<S> for Posted {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let context: Arc<Context> = request.extensions().get().cloned().ok_or(ApiError::Loading)?;
+        let operation = Operation::find(request.method().as_str(), request.uri().path());
         let body: Body = request.into_body();
         let (declared, mut chunks) = (body.size_hint().lower() as usize, body.into_data_stream());
         match receive(&mut chunks, declared, context.caller.share()).await {
-            Ok(bytes) => Ok(Self { context, bytes }),
+            Ok(bytes) => Ok(Self { context, operation, bytes }),
             Err(refusal) => {
                 tokio::spawn(discard(chunks));
                 Err(refusal)
@@ -85,7 +89,15 @@ impl Posted {
         self,
         work: impl FnOnce(&Arc<Context>, &Fields, &Tally) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<(T, Tally), ApiError> {
-        self.read_any(|context, json, tally| work(context, &json.body_fields()?, tally)).await
+        let operation = self.operation;
+        let read = self.read_any(move |context, json, tally| {
+            let fields = json.body_fields()?;
+            if let Some(operation) = operation {
+                context.metrics.unknown_fields.observe(operation, &fields);
+            }
+            work(context, &fields, tally)
+        });
+        read.await
     }
 
     /// As [`Self::read`], for a body that need not be an object.
@@ -93,7 +105,7 @@ impl Posted {
         self,
         work: impl FnOnce(&Arc<Context>, Json, &Tally) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<(T, Tally), ApiError> {
-        let Self { context, bytes } = self;
+        let Self { context, bytes, .. } = self;
         let (size, caller) = (bytes.len(), context.caller.clone());
         let read = move || {
             let tally = Tally::new(context.caller.share());
@@ -102,8 +114,9 @@ impl Posted {
             // Decoding copies only what is not UTF-8.
             let copy = if str::from_utf8(&bytes).is_ok() { 0 } else { 4 * size };
             tally.charge(copy)?;
-            let text = penstock_text::decode(&bytes);
+            let text = penstock_text::decode_cut(&bytes);
             let text = text.map_err(|_| ReadError::Syntax("it is not UTF-8".into()))?;
+            let text = Json::mend(&text, &tally)?;
             let json = Json::of_body(&text, limits::longest_text(&context), &tally)?;
             let result = work(&context, json, &tally)?;
             tally.set_held_elsewhere(0);

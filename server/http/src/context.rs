@@ -27,6 +27,12 @@ impl Context {
         }
     }
 
+    /// The type of the model's weights, as llama-server words it.
+    pub fn file_type(&self) -> String {
+        let name = format!("{:?}", self.model.weight_type);
+        if name == "F32" { "all F32".into() } else { name }
+    }
+
     /// The model's name, as this caller is told it.
     pub fn name(&self) -> &str {
         if self.caller.sees_paths() { self.full_name() } else { self.short_name() }

@@ -11,6 +11,7 @@ mod dialect;
 mod echo;
 mod error;
 mod extras;
+mod foreign_ids;
 mod identity;
 mod infill;
 mod job;
@@ -37,6 +38,7 @@ pub mod slot_file;
 mod template_origin;
 mod threads;
 mod transcriber;
+mod unknown_fields;
 
 pub use access::{AccessConfig, PolicyCheck, PolicyRefusal, PolicySource};
 pub use extras::{Extras, VertexRoutes};

@@ -8,6 +8,8 @@ use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{Counter, Gauge, Histogram, HistogramOpts, TextEncoder, exponential_buckets};
 
+use crate::unknown_fields::UnknownFields;
+
 type Series = (&'static str, &'static str, fn(&Stats) -> f64);
 
 #[rustfmt::skip]
@@ -66,6 +68,7 @@ pub const VALID: &str = "the names and buckets of our series are valid";
 pub const FIRST_TOKEN_BUCKET: f64 = 0.005;
 
 pub struct Metrics {
+    pub unknown_fields: UnknownFields,
     duration: Histogram,
     first_token: Histogram,
     per_token: Histogram,
@@ -80,6 +83,7 @@ impl Metrics {
                 .expect(VALID)
         };
         Self {
+            unknown_fields: UnknownFields::new().expect(VALID),
             duration: histogram(
                 "gen_ai_server_request_duration_seconds",
                 "From a request's arrival to the end of an answer.",
@@ -137,6 +141,7 @@ impl Metrics {
             [&self.duration, &self.first_token, &self.per_token].map(Collector::collect);
         let families: Vec<_> = counters
             .chain(accepted_by_position(now))
+            .chain([self.unknown_fields.collect()])
             .chain(gauges)
             .chain(rates)
             .chain(histograms)

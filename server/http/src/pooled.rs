@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use penstock_budget::Tally;
 use penstock_engine::{Event, Events, Pooling, Prompt, Request, RequestError, Work};
-use penstock_wire::Sampling;
+use penstock_wire::{FieldError, InputLimit, Sampling};
+use serde::Serialize;
 
 use crate::context::Context;
 use crate::error::ApiError;
@@ -21,6 +22,40 @@ pub struct Pooled {
     inputs: usize,
     /// Of all inputs.
     pub tokens: usize,
+}
+
+/// How `OpenAI`'s lists begin.
+#[derive(Serialize)]
+pub struct Head<'a> {
+    model: &'a str,
+    object: &'a str,
+    usage: Usage,
+}
+
+#[derive(Serialize)]
+struct Usage {
+    prompt_tokens: usize,
+    total_tokens: usize,
+}
+
+impl<'a> Head<'a> {
+    pub fn new(context: &'a Context, model: Option<&'a str>, tokens: usize) -> Self {
+        let usage = Usage { prompt_tokens: tokens, total_tokens: tokens };
+        Self { model: model.unwrap_or(context.name()), object: "list", usage }
+    }
+}
+
+/// The tokens of text that `limit` allows beside this many special ones, which are never cut.
+pub fn room(context: &Context, limit: InputLimit, special: usize) -> Result<usize, FieldError> {
+    let tokens = limit.tokens.unwrap_or(context.engine.info().context_size);
+    let problem = || format!("must be -1, or more than the {special} special tokens of an input");
+    (tokens.checked_sub(special).filter(|&room| room > 0))
+        .ok_or_else(|| FieldError::new("truncate_prompt_tokens", problem()))
+}
+
+pub fn cut(ids: &[u32], most: usize, keeps_end: bool) -> &[u32] {
+    let kept = most.min(ids.len());
+    if keeps_end { &ids[ids.len() - kept..] } else { &ids[..kept] }
 }
 
 pub fn check_length(context: &Context, prompt_tokens: usize) -> Result<(), RequestError> {

@@ -14,14 +14,16 @@ pub mod routes;
 pub mod status;
 
 pub use apis::{
-    Bounds, Control, Detokenize, Instance, Lookup, SlotFile, Tokenize, body_schema, schemas,
+    Bounds, Control, DeclaredFields, Detokenize, Instance, Lookup, SlotFile, Tokenizable, Tokenize,
+    body_schema, schemas,
 };
 pub use error::{ErrorBody, ErrorDetail, ErrorShape, OVERFLOW};
 pub use read::{FieldError, Fields, FromFields, Json, Object, ReadError};
 pub use request::{
-    ChatMessage, ChatRequest, EarlierCall, EmbeddingRequest, Generation, GenerationOptions, Infill,
-    InfillFile, Input, Keep, Prompt, PromptPart, ReasoningFormat, Repeated, Request, RerankRequest,
-    Sampling, Scores, Style, TokenLimit, Tool, ToolChoice, Work,
+    ChatMessage, ChatRequest, Document, EarlierCall, EmbeddingRequest, Generation,
+    GenerationOptions, Infill, InfillFile, Input, InputLimit, Keep, Prompt, PromptPart,
+    ReasoningFormat, Repeated, Request, RerankRequest, Sampling, Scores, Style, TokenLimit, Tool,
+    ToolChoice, Work,
 };
 
 /// Of one request, in a server or in a gateway.

@@ -4,6 +4,7 @@ mod access;
 mod bodies;
 mod browsers;
 mod canary;
+mod clients;
 mod discovery;
 mod faults;
 mod framing;

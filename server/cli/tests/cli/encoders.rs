@@ -13,17 +13,17 @@ pub const EMBEDDER: &str = "hf://sentence-transformers/all-MiniLM-L6-v2";
 const RERANKER: &str = "hf://cross-encoder/ms-marco-MiniLM-L6-v2";
 
 /// Written by `compat/oracles/record_encoders.py`.
-fn recorded() -> Value {
+pub fn recorded() -> Value {
     serde_json::from_str(include_str!("../data/encoders.json")).unwrap()
 }
 
-fn pull(uri: &str) -> PathBuf {
+pub fn pull(uri: &str) -> PathBuf {
     let mut pull = penstock(&["pull", uri]);
     pull.envs(std::env::vars_os());
     output(pull, "").trim_end().into()
 }
 
-fn serve(model: &impl AsRef<Path>, flags: &[&str]) -> Server {
+pub fn serve(model: &impl AsRef<Path>, flags: &[&str]) -> Server {
     Server::start(penstock(&[&["serve", "-t", "1", "-m", text(model)], flags].concat()))
 }
 

@@ -15,6 +15,7 @@ mod embeddings;
 mod encoders;
 mod entry_points;
 mod errors;
+mod everyday_clients;
 mod files;
 mod gate;
 mod gpu;

@@ -1,4 +1,4 @@
-//! Embeddings and reranking.
+//! Embeddings.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,15 +7,16 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use penstock_budget::Tally;
 use penstock_engine::{Normalization, Pooling, Prompt, Work};
-use penstock_wire::{EmbeddingRequest, RerankRequest, Sampling};
+use penstock_wire::{EmbeddingRequest, InputLimit, Sampling};
 use serde::Serialize;
 
 use crate::context::Context;
 use crate::error::ApiError;
+use crate::foreign_ids;
 use crate::json::to_json;
-use crate::pooled::{self, Pooled};
+use crate::pooled::{self, Head, Pooled};
 use crate::prompts::{Special, Tokens};
-use crate::reply::{self, List, comma};
+use crate::reply::{List, comma};
 use crate::service::EmbeddingConfig;
 
 /// About what a number takes as JSON.
@@ -26,25 +27,6 @@ pub struct Embedding {
     /// Its inputs have been taken.
     request: EmbeddingRequest,
     normalization: Normalization,
-}
-
-pub struct Scoring {
-    pooled: Pooled,
-    request: RerankRequest,
-}
-
-/// How `OpenAI`'s lists begin.
-#[derive(Serialize)]
-struct Head<'a> {
-    model: &'a str,
-    object: &'a str,
-    usage: Usage,
-}
-
-#[derive(Serialize)]
-struct Usage {
-    prompt_tokens: usize,
-    total_tokens: usize,
 }
 
 #[derive(Serialize)]
@@ -61,21 +43,6 @@ struct Item {
 enum Numbers {
     Floats(Vec<f32>),
     Base64(String),
-}
-
-#[derive(Serialize)]
-struct Ranking<'a> {
-    #[serde(flatten)]
-    head: Head<'a>,
-    results: Vec<Score<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Score<'a> {
-    Usual { index: usize, relevance_score: f64 },
-    Tei { index: usize, score: f64 },
-    TeiWithText { index: usize, score: f64, text: &'a str },
 }
 
 pub fn config(context: &Context) -> Result<EmbeddingConfig, ApiError> {
@@ -102,9 +69,16 @@ impl Embedding {
                     .into(),
             ));
         }
+        foreign_ids::check(&context.tokenizer, &request, tally)?;
+        let special = Special { adds: request.adds_special, ..Special::ALL };
         let encode = |input| {
-            let tokens =
-                Tokens::new(context, tally).prompt(request.field, &input, Special::ALL)?.finish();
+            let mut tokens =
+                Tokens::new(context, tally).prompt(request.field, &input, special)?.finish();
+            if let Some(limit) = request.limit {
+                let whole = size_of_val(&*tokens);
+                tokens = truncate(context, &tokens, limit, tally)?;
+                tally.release(whole);
+            }
             pooled::check_length(context, tokens.len())?;
             Ok::<_, ApiError>(Prompt::from(tokens))
         };
@@ -112,9 +86,12 @@ impl Embedding {
             .into_iter()
             .map(encode)
             .collect::<Result<_, _>>()?;
-        let normalization = match request.norm {
-            _ if pooling == Pooling::None => Normalization::Off,
-            norm => norm.map_or(normalization, Normalization::from_number),
+        let normalization = match request.normalizes {
+            Some(true) => Normalization::Norm(2),
+            None if pooling != Pooling::None => {
+                request.norm.map_or(normalization, Normalization::from_number)
+            }
+            _ => Normalization::Off,
         };
         // The head of the reply has it, escaped.
         tally.charge(24 * request.model.as_ref().map_or(0, String::len))?;
@@ -125,7 +102,7 @@ impl Embedding {
     pub async fn reply(self, context: Arc<Context>, tally: Tally) -> Result<Response, ApiError> {
         let Self { pooled, mut request, normalization } = self;
         // The list takes the tally, so nothing that was charged to it may stay behind.
-        let head = to_json(&head(&context, request.model.take().as_deref(), &pooled));
+        let head = to_json(&Head::new(&context, request.model.take().as_deref(), pooled.tokens));
         let start = Some(head)
             .filter(|_| request.is_openai)
             .map(|head| format!(r#"{},"data":["#, head.strip_suffix('}').unwrap_or(&head)));
@@ -169,59 +146,18 @@ fn item(index: usize, row: Vec<f32>, base64: bool) -> Item {
     Item { index, embedding, object: "embedding", encoding_format: base64.then_some("base64") }
 }
 
-impl Scoring {
-    /// Each input is `[CLS] query [SEP] document [SEP]`.
-    pub fn submit(
-        context: &Context,
-        request: RerankRequest,
-        sampling: Sampling,
-        tally: &Tally,
-    ) -> Result<Self, ApiError> {
-        let new = || Tokens::new(context, tally);
-        let query = new().text(&request.query, Special::ALL)?.finish();
-        pooled::check_length(context, query.len())?;
-        let pair = |document: &String| {
-            let tokens = new().ids(&query)?.text(document, Special::PARSED)?;
-            let tokens = tokens.ids(context.tokenizer.added_eos().as_slice())?.finish();
-            pooled::check_length(context, tokens.len())?;
-            Ok::<_, ApiError>(Prompt { tokens, second_text: Some(query.len()) })
-        };
-        let inputs = request.documents.iter().map(pair).collect::<Result<_, _>>()?;
-        Ok(Self { pooled: Pooled::submit(context, inputs, Work::Score, sampling, tally)?, request })
-    }
-
-    pub async fn reply(self, context: &Arc<Context>, tally: Tally) -> Result<Response, ApiError> {
-        let (Self { pooled, request }, own) = (self, context.clone());
-        let usage = head(context, None, &pooled).usage;
-        let rows = pooled.results().await?;
-        let bytes = tally.charged();
-        let write = move || {
-            let mut ranking: Vec<_> =
-                rows.iter().map(|rows| f64::from(rows[0][0])).enumerate().collect();
-            ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
-            let score = |(index, score): (usize, f64)| match (request.is_tei, request.return_text) {
-                (false, _) => Score::Usual { index, relevance_score: score },
-                (true, false) => Score::Tei { index, score },
-                (true, true) => {
-                    Score::TeiWithText { index, score, text: &request.documents[index] }
-                }
-            };
-            let results: Vec<_> = ranking.into_iter().take(request.top_n).map(score).collect();
-            if request.is_tei {
-                return reply::json(&tally, &results);
-            }
-            let head = Head {
-                model: request.model.as_deref().unwrap_or(own.name()),
-                object: "list",
-                usage,
-            };
-            reply::json(&tally, &Ranking { head, results })
-        };
-        context.caller.work_queues().run(bytes, write).await
-    }
-}
-
-fn head<'a>(context: &'a Context, model: Option<&'a str>, pooled: &Pooled) -> Head<'a> {
-    let usage = Usage { prompt_tokens: pooled.tokens, total_tokens: pooled.tokens };
-    Head { model: model.unwrap_or(context.name()), object: "list", usage }
+/// An input within `limit`. The special tokens at its ends stay.
+fn truncate(
+    context: &Context,
+    ids: &[u32],
+    limit: InputLimit,
+    tally: &Tally,
+) -> Result<Arc<[u32]>, ApiError> {
+    let (bos, eos) = (context.tokenizer.added_bos(), context.tokenizer.added_eos());
+    let (start, rest) = ids.split_at(usize::from(bos.is_some_and(|id| ids.starts_with(&[id]))));
+    let (text, end) =
+        rest.split_at(rest.len() - usize::from(eos.is_some_and(|id| rest.ends_with(&[id]))));
+    let room = pooled::room(context, limit, start.len() + end.len())?;
+    let parts = [start, pooled::cut(text, room, limit.keeps_end), end];
+    Ok(parts.into_iter().try_fold(Tokens::new(context, tally), Tokens::ids)?.finish())
 }

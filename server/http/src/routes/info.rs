@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::response::{IntoResponse, Response};
 use penstock_engine::Pooling;
-use penstock_model::VocabularyKind;
 use serde_json::json;
 
 use crate::context::Context;
@@ -57,7 +56,7 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
             "total_slots": engine.slots,
             "kv_tokens": engine.kv_tokens(),
             "model_alias": context.short_name(),
-            "model_ftype": file_type(context),
+            "model_ftype": context.file_type(),
             "model_path": context.model.path.file_name().unwrap_or_default().to_string_lossy(),
             "modalities": {"vision": false, "video": false, "audio": false},
             "media_marker": "",
@@ -92,60 +91,6 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
     .await
 }
 
-pub async fn models(Extension(context): Loaded) -> Response {
-    let (name, model) = (context.name(), &context.model);
-    let aliases = &context.config.aliases;
-    let ollama = json!({
-        "name": name,
-        "model": name,
-        "modified_at": "",
-        "size": "",
-        "digest": "",
-        "type": "model",
-        "description": "",
-        "tags": [""],
-        "capabilities": context.tasks(),
-        "parameters": "",
-        "details": {
-            "parent_model": "",
-            "format": if model.path.is_dir() { "safetensors" } else { "gguf" },
-            "family": "",
-            "families": [""],
-            "parameter_size": "",
-            "quantization_level": "",
-        },
-    });
-    let openai = json!({
-        "id": name,
-        "aliases": if aliases.is_empty() { json!([name]) } else { json!(aliases) },
-        "tags": context.config.tags,
-        "object": "model",
-        "created": context.started,
-        // Clients read this to tell which dialect of the API a server speaks.
-        "owned_by": "llamacpp",
-        "meta": {
-            "vocab_type": match context.tokenizer.vocabulary_kind() {
-                VocabularyKind::SentencePiece => json!(1),
-                VocabularyKind::ByteLevelBpe => json!(2),
-                VocabularyKind::WordPiece => json!(3),
-            },
-            "n_vocab": model.vocabulary_size,
-            "n_ctx": context.engine.info().context_size,
-            "n_ctx_train": model.training_context,
-            "n_embd": model.embedding_width,
-            "n_params": model.parameters,
-            "size": model.weight_bytes,
-            "ftype": file_type(&context),
-        },
-    });
-    json_response(&json!({"models": [ollama], "object": "list", "data": [openai]}))
-}
-
 fn pooling_name(pooling: Pooling) -> String {
     format!("{pooling:?}").to_lowercase()
-}
-
-fn file_type(context: &Context) -> String {
-    let name = format!("{:?}", context.model.weight_type);
-    if name == "F32" { "all F32".into() } else { name }
 }

@@ -1,5 +1,6 @@
 mod adapters;
 mod blocks;
+mod catalog;
 mod chat;
 mod control;
 mod embeddings;
@@ -12,6 +13,7 @@ mod native;
 mod openai;
 pub(crate) mod playground;
 mod posts;
+mod rerank;
 mod responses;
 mod slots;
 mod text;
@@ -41,7 +43,8 @@ fn handler(route: &Route) -> MethodRouter {
     };
     match route.operation {
         Operation::Health => on(method, info::health),
-        Operation::Models | Operation::Model => on(method, info::models),
+        Operation::Models => on(method, catalog::list),
+        Operation::Model => on(method, catalog::retrieve),
         Operation::Props => on(method, info::props),
         Operation::SetProps => on(method, info::set_props),
         Operation::Metrics => on(method, info::metrics),

@@ -10,9 +10,10 @@ use penstock_wire::{Request, Style, Work};
 
 use super::blocks::Blocks;
 use super::chat::Chat;
-use super::embeddings::{self, Embedding, Scoring};
+use super::embeddings::{self, Embedding};
 use super::messages::Messages;
 use super::native::Native;
+use super::rerank::Scoring;
 use super::responses::Responses;
 use super::text::Text;
 use crate::body::Posted;

@@ -3,56 +3,94 @@
 use std::sync::Arc;
 
 use axum::response::Response;
+use penstock_budget::Tally;
 use penstock_model::Tokenizer;
 use penstock_wire::reply::Decoded;
 use penstock_wire::routes::Operation;
-use penstock_wire::{ChatRequest, Detokenize, FromFields, Tokenize};
+use penstock_wire::{ChatRequest, Detokenize, Fields, FromFields, Tokenizable, Tokenize};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::body::Posted;
+use crate::context::Context;
 use crate::error::ApiError;
 use crate::json::json_response;
 use crate::prompts::{Special, Tokens};
 use crate::reply::{self, List, comma};
 use crate::resolve;
 
-/// A token's id, with its piece if there is a tokenizer to tell it.
-struct Listed(u32, Option<Arc<Tokenizer>>);
+/// An item of a reply's lists.
+enum Listed {
+    Id(u32),
+    Piece(u32, Arc<Tokenizer>),
+    Text(u32, Arc<Tokenizer>),
+}
 
 #[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Text<'a> {
-    Content(Decoded),
-    Prompt(&'a str),
+struct Detokenized {
+    content: Decoded,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt: Option<Decoded>,
+}
+
+#[derive(Serialize)]
+struct Rendered<'a> {
+    prompt: &'a str,
 }
 
 pub async fn tokenize(posted: Posted) -> Result<Response, ApiError> {
     let context = posted.context.clone();
     let read = posted.read(|context, fields, tally| {
         let asked = Tokenize::from_fields(fields)?;
-        let special =
-            Special { adds: asked.add_special, parses: asked.parse_special.unwrap_or(true) };
-        let tokens = Tokens::new(context, tally).prompt(
-            "content",
-            &asked.content.unwrap_or_default(),
-            special,
-        )?;
-        Ok((tokens.finish(), asked.with_pieces))
+        let ids = encode(context, &asked, fields, tally)?;
+        let is_vllm = !matches!(asked.input, Tokenizable::Content(_));
+        Ok((ids, is_vllm, asked.with_pieces, asked.with_strings))
     });
-    let ((ids, with_pieces), tally) = read.await?;
-    let (bytes, tokenizer) = (32 * ids.len(), with_pieces.then(|| context.tokenizer.clone()));
-    let items =
-        (0..ids.len()).map(move |index| (comma(index), Listed(ids[index], tokenizer.clone())));
-    List::new(r#"{"tokens":["#.into(), items, "]}", tally).reply(context, bytes).await
+    let ((ids, is_vllm, with_pieces, with_strings), tally) = read.await?;
+    let (count, size) = (ids.len(), context.engine.info().context_size);
+    let counts = is_vllm.then(|| format!(r#""count":{count},"max_model_len":{size},"#));
+    let start = format!(r#"{{{}"tokens":["#, counts.unwrap_or_default());
+    let end = if with_strings && count == 0 { r#"],"token_strs":[]}"# } else { "]}" };
+    let (items, tokenizer) = (count * (1 + usize::from(with_strings)), context.tokenizer.clone());
+    let item = move |index: usize| match index.checked_sub(count) {
+        None if with_pieces => (comma(index), Listed::Piece(ids[index], tokenizer.clone())),
+        None => (comma(index), Listed::Id(ids[index])),
+        Some(0) => (r#"],"token_strs":["#.into(), Listed::Text(ids[0], tokenizer.clone())),
+        Some(index) => (comma(index), Listed::Text(ids[index], tokenizer.clone())),
+    };
+    List::new(start, (0..items).map(item), end, tally).reply(context, 32 * items).await
+}
+
+fn encode(
+    context: &Context,
+    asked: &Tokenize,
+    fields: &Fields,
+    tally: &Tally,
+) -> Result<Arc<[u32]>, ApiError> {
+    let special = Special { adds: asked.adds_special, parses: asked.parses_special };
+    let tokens = Tokens::new(context, tally);
+    let tokens = match &asked.input {
+        Tokenizable::Content(content) => tokens.prompt("content", content, special)?,
+        Tokenizable::Prompt(prompt) => tokens.prompt("prompt", prompt, special)?,
+        Tokenizable::Messages => {
+            let chat = ChatRequest::read(Operation::CountChat, fields, context.bounds())?;
+            let turn = resolve::turn(context, &chat, tally)?;
+            // As in vLLM, these come on top of those that a chat's prompt has.
+            let [start, end] = [context.tokenizer.added_bos(), context.tokenizer.added_eos()]
+                .map(|id| id.filter(|_| special.adds));
+            tokens.ids(start.as_slice())?.conversation(turn.prompt())?.ids(end.as_slice())?
+        }
+    };
+    Ok(tokens.finish())
 }
 
 pub async fn detokenize(posted: Posted) -> Result<Response, ApiError> {
     let written = posted.read(|context, fields, tally| {
-        let asked = Detokenize::from_fields(fields)?.tokens.0;
-        let tokens = Tokens::new(context, tally).prompt("tokens", &asked, Special::NONE)?.finish();
-        reply::json(tally, &Text::Content(Decoded { tokens, vocabulary: context.vocabulary() }))
+        let Detokenize { tokens, model } = Detokenize::from_fields(fields)?;
+        let ids = Tokens::new(context, tally).prompt("tokens", &tokens.0, Special::NONE)?.finish();
+        let text = || Decoded { tokens: ids.clone(), vocabulary: context.vocabulary() };
+        reply::json(tally, &Detokenized { content: text(), prompt: model.map(|_| text()) })
     });
     Ok(written.await?.0)
 }
@@ -63,9 +101,9 @@ pub async fn render(operation: Operation, posted: Posted) -> Result<Response, Ap
         let chat = ChatRequest::read(operation, fields, context.bounds())?;
         let turn = resolve::turn(context, &chat, tally)?;
         if operation == Operation::ApplyTemplate {
-            return reply::json(tally, &Text::Prompt(turn.prompt()));
+            return reply::json(tally, &Rendered { prompt: turn.prompt() });
         }
-        let count = Tokens::new(context, tally).text(turn.prompt(), Special::ALL)?.finish().len();
+        let count = Tokens::new(context, tally).conversation(turn.prompt())?.finish().len();
         Ok(json_response(&match operation {
             Operation::CountMessages => json!({"input_tokens": count}),
             _ => json!({"input_tokens": count, "object": "response.input_tokens"}),
@@ -76,7 +114,13 @@ pub async fn render(operation: Operation, posted: Posted) -> Result<Response, Ap
 
 impl Serialize for Listed {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(id, Some(tokenizer)) = self else { return self.0.serialize(serializer) };
+        let (id, tokenizer) = match self {
+            Self::Id(id) => return id.serialize(serializer),
+            Self::Text(id, tokenizer) => {
+                return tokenizer.decode(&[*id], true).serialize(serializer);
+            }
+            Self::Piece(id, tokenizer) => (id, tokenizer),
+        };
         let (mut map, bytes) = (serializer.serialize_map(None)?, tokenizer.token_bytes(*id));
         map.serialize_entry("id", id)?;
         match str::from_utf8(bytes) {

@@ -20,7 +20,7 @@ pub async fn predict(request: Request) -> Result<Response, ApiError> {
         let post = |Instance { operation, body }: Instance| {
             tally.charge(body.len())?;
             let bytes = Buffer::of(body.into(), tally.split_off(body.len())).freeze();
-            Ok((operation, Posted { context: context.clone(), bytes }))
+            Ok((operation, Posted { context: context.clone(), operation, bytes }))
         };
         Instance::all(fields)?.into_iter().map(post).collect::<Result<Vec<_>, ApiError>>()
     });

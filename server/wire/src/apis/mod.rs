@@ -2,6 +2,7 @@
 
 mod chat;
 mod conversation;
+mod documents;
 mod embeddings;
 mod format;
 mod generation;
@@ -11,12 +12,14 @@ mod parts;
 mod responses;
 mod scores;
 mod unimplemented;
+mod unknown;
 
 use serde_json::{Value, json};
 
 use self::conversation::{ChatOptions, Conversation};
 use self::generation::{Completion, Options};
-pub use self::others::{Control, Detokenize, Instance, Lookup, SlotFile, Tokenize};
+pub use self::others::{Control, Detokenize, Instance, Lookup, SlotFile, Tokenizable, Tokenize};
+pub use self::unknown::DeclaredFields;
 use crate::read::{Fields, FromFields, Object, Read, ReadError, Reading, reference};
 use crate::request::{
     ChatRequest, Generation, Infill, Input, Prompt, Request, Sampling, Style, Work,
@@ -140,9 +143,9 @@ pub fn schemas() -> Object {
         ("Chat", generating(&[options(), chat::Body::schema(), scored()])),
         ("Messages", generating(&[options(), one_answer(), joined(&messages)])),
         ("Responses", generating(&[options(), one_answer(), joined(&responses)])),
-        ("Embeddings", embeddings::Embeddings::schema()),
-        ("Rerank", embeddings::Rerank::schema()),
-        ("Tokenize", Tokenize::schema()),
+        ("Embeddings", joined(&embeddings::embeddings_schemas())),
+        ("Rerank", joined(&embeddings::rerank_schemas())),
+        ("Tokenize", joined(&Tokenize::schemas())),
         ("Detokenize", Detokenize::schema()),
         ("Control", Control::schema()),
         ("SlotFile", SlotFile::schema()),

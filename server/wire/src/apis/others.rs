@@ -1,26 +1,63 @@
 //! The bodies of the routes that run no model.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::read::{AtLeast, Fields, Json, Kind, Read, Reading, list_of, object, refuse, words};
-use crate::request::{Prompt, PromptPart};
+use super::unimplemented::{self as refused, Table};
+use crate::read::{
+    AtLeast, Fields, FromFields, Ignored, Json, Kind, Read, Reading, list_of, object, refuse, words,
+};
+use crate::request::{ChatMessage, Prompt, PromptPart};
 use crate::routes::{Method, Operation, ROUTES};
 
 const MAX_INSTANCES: usize = 128;
 
+const NOT_IN_TOKENIZE: Table = &[
+    ("chat_template", &["null"]),
+    ("inputs", &["null"]),
+    ("media_io_kwargs", &["{}"]),
+    ("mm_processor_kwargs", &["{}"]),
+    ("multimodal_data", &["[]"]),
+];
+
+/// A request to `/tokenize`, in llama-server's form or in vLLM's.
+#[expect(clippy::struct_excessive_bools, reason = "they mirror independent request fields")]
+pub struct Tokenize {
+    pub input: Tokenizable,
+    pub adds_special: bool,
+    pub parses_special: bool,
+    pub with_pieces: bool,
+    pub with_strings: bool,
+}
+
+pub enum Tokenizable {
+    Content(Prompt),
+    Prompt(Prompt),
+    /// The body is read again, as a chat's.
+    Messages,
+}
+
 object! {
-    pub struct Tokenize {
+    #[expect(dead_code, reason = "the model is only accepted")]
+    struct TokenizeBody {
         content: Option<Prompt>,
-        add_special: bool,
+        /// As `content`, with special tokens unless they are turned off, and vLLM's reply.
+        prompt: Option<Prompt>,
+        add_special as "add_special" | "add_special_tokens": Option<bool>,
         /// Read the text of a control token as that token. On unless it is false.
         parse_special: Option<bool>,
         with_pieces: bool,
+        /// List each token's text in `token_strs`.
+        return_token_strs: bool,
+        /// Has no effect.
+        model: Ignored,
     }
 }
 
 object! {
     pub struct Detokenize {
         tokens: TokenIds,
+        /// With any name, the text is also in `prompt`, where vLLM's clients read it.
+        model: Option<String>,
     }
 }
 
@@ -47,6 +84,42 @@ object! {
 words! {
     pub enum Action { EndReasoning = "reasoning_end", }
     else |_, known| format!("must be {known}")
+}
+
+impl Tokenize {
+    pub(super) fn schemas() -> [Value; 3] {
+        let mut messages = list_of(ChatMessage::schema());
+        messages["description"] = "A conversation. The other fields of a chat apply to it.".into();
+        let chat = json!({"properties": {"messages": messages}});
+        [TokenizeBody::schema(), chat, refused::schema(NOT_IN_TOKENIZE)]
+    }
+}
+
+impl FromFields for Tokenize {
+    fn from_fields(fields: &Fields) -> Reading<Self> {
+        refused::check(NOT_IN_TOKENIZE, fields)?;
+        let body = TokenizeBody::from_fields(fields)?;
+        let input = match (body.content, body.prompt, fields.get("messages")) {
+            (None, None, Some(_)) if body.parse_special == Some(false) => {
+                return refuse("parse_special", "cannot be false with messages");
+            }
+            (None, None, Some(_)) => Tokenizable::Messages,
+            (_, _, Some(_)) => return refuse("messages", "cannot go with content or prompt"),
+            (None, Some(prompt), None) => Tokenizable::Prompt(prompt),
+            // A client that suits both servers sends its text under both names.
+            (Some(content), Some(prompt), None) if content != prompt => {
+                return refuse("prompt", "differs from content; send one of them");
+            }
+            (content, _, None) => Tokenizable::Content(content.unwrap_or_default()),
+        };
+        Ok(Self {
+            adds_special: body.add_special.unwrap_or(matches!(input, Tokenizable::Prompt(_))),
+            input,
+            parses_special: body.parse_special.unwrap_or(true),
+            with_pieces: body.with_pieces,
+            with_strings: body.return_token_strs,
+        })
+    }
 }
 
 /// A prompt with no text in it.

@@ -12,9 +12,9 @@ pub use self::conversation::{
     ChatMessage, ChatRequest, EarlierCall, ReasoningFormat, Tool, ToolChoice,
 };
 pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit};
-pub(crate) use self::prompt::Prompts;
 pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
-pub use self::retrieval::{EmbeddingRequest, RerankRequest};
+pub(crate) use self::prompt::{Prompts, refuse_media};
+pub use self::retrieval::{Document, EmbeddingRequest, InputLimit, RerankRequest};
 pub use self::sampling::Sampling;
 
 pub struct Request {

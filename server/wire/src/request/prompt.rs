@@ -3,8 +3,11 @@
 use serde_json::Value;
 
 use crate::read::{
-    AtLeast, Json, Kind, Read, Reading, any_of, excerpt, list_of, object, reference, refuse,
+    AtLeast, Fields, Json, Kind, Read, Reading, any_of, excerpt, list_of, object, reference, refuse,
 };
+
+/// What llama-server, its older releases and vLLM call a prompt's images and sounds.
+const MEDIA: [&str; 3] = ["multimodal_data", "image_data", "multi_modal_data"];
 
 /// Text and token ids, in any mix.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,8 +59,27 @@ impl Prompt {
                 part.push(&mut ids, id)?;
                 Ok(part.push(&mut self.0, PromptPart::Tokens(ids))?)
             }
-            _ => part.wrong_type("made of strings and token ids"),
+            kind => {
+                if kind == Kind::Object {
+                    refuse_media(&part.fields()?)?;
+                }
+                part.wrong_type("made of strings and token ids")
+            }
         }
+    }
+}
+
+/// Refuses an object that has media, unless that is null or empty.
+pub fn refuse_media(fields: &Fields) -> Reading<()> {
+    let is_empty = |media: Json| match media.kind() {
+        Kind::Null => true,
+        Kind::String => media.text == r#""""#,
+        Kind::Array | Kind::Object => media.text[1..media.text.len() - 1].trim().is_empty(),
+        Kind::Boolean | Kind::Number => false,
+    };
+    match fields.iter().find(|&(name, media)| MEDIA.contains(&name) && !is_empty(media)) {
+        Some((name, _)) => refuse("", format!("{name} is not implemented")),
+        None => Ok(()),
     }
 }
 
@@ -70,11 +92,7 @@ impl Read for Prompt {
             Kind::Array => json.items(|part| prompt.add(part))?,
             Kind::Object => {
                 let fields = json.fields()?;
-                if let Some(media) =
-                    fields.get("multimodal_data").filter(|it| it.kind() == Kind::Array)
-                {
-                    media.items(|_| refuse("", "multimodal_data is not implemented"))?;
-                }
+                refuse_media(&fields)?;
                 match fields.get("prompt_string").filter(|text| text.kind() == Kind::String) {
                     Some(text) => prompt.add(text)?,
                     None => return refuse("", "an object needs a string in prompt_string"),

@@ -1,16 +1,24 @@
 //! Requests for embeddings and for reranking.
 
 use super::prompt::Prompt;
+use crate::read::Object;
 
+#[expect(clippy::struct_excessive_bools, reason = "they mirror independent request fields")]
 pub struct EmbeddingRequest {
     /// `input` or `content`.
     pub field: &'static str,
     pub inputs: Vec<Prompt>,
+    pub adds_special: bool,
+    pub limit: Option<InputLimit>,
     /// Whether the reply is in `OpenAI`'s form.
     pub is_openai: bool,
+    /// Whether it looks like a request of a client that tokenizes with tiktoken.
+    pub suggests_tiktoken: bool,
     pub base64: bool,
     /// `embd_normalize`.
     pub norm: Option<i32>,
+    /// `normalize`, which holds without pooling too.
+    pub normalizes: Option<bool>,
     /// How many leading numbers of each embedding to keep.
     pub dimensions: Option<usize>,
     pub model: Option<String>,
@@ -18,10 +26,32 @@ pub struct EmbeddingRequest {
 
 pub struct RerankRequest {
     pub query: String,
-    pub documents: Vec<String>,
+    pub documents: Vec<Document>,
     pub top_n: usize,
+    pub max_query_tokens: Option<usize>,
+    pub max_document_tokens: Option<usize>,
+    /// A document that does not fit is scored in up to this many parts. With none it is refused.
+    pub max_chunks: Option<usize>,
+    /// For a query and a document together.
+    pub limit: Option<InputLimit>,
+    /// Whether a score is the sigmoid of its logit.
+    pub activates: bool,
     /// Whether it has `texts`, as a request to Text Embeddings Inference does.
     pub is_tei: bool,
-    pub return_text: bool,
+    pub returns_documents: bool,
     pub model: Option<String>,
+}
+
+pub struct Document {
+    pub text: String,
+    /// As it was sent, with a `text` if it had none.
+    pub object: Option<Object>,
+}
+
+/// How an input that is too long is cut.
+#[derive(Clone, Copy)]
+pub struct InputLimit {
+    /// Special tokens included. Absent for the context's size.
+    pub tokens: Option<usize>,
+    pub keeps_end: bool,
 }
