@@ -3,9 +3,45 @@
 use penstock_wire::{ChatMessage, ChatRequest, EarlierCall, Tool};
 use serde_json::{Value, json};
 
+use crate::rules::{NativeCalls, Rules, Shape};
+use crate::verbatim::Verbatim;
+
+pub const REASONING: &str = "reasoning_content";
+pub const RESULT_TAG: &str = "<tool_response>";
 const COPIES: usize = 4;
 /// For the JSON objects around a message, or half of those around a call or a tool.
 const OBJECT_BYTES: usize = 1024;
+
+/// Where a template reads an earlier message's reasoning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReasoningPlace {
+    Field(&'static str),
+    /// At the start of the content, as Magistral's does.
+    Part,
+}
+
+impl ReasoningPlace {
+    pub const ALL: [Self; 4] =
+        [Self::Field(REASONING), Self::Field("thinking"), Self::Field("reasoning"), Self::Part];
+
+    /// The message, with its reasoning moved here.
+    pub fn given(self, mut message: Value) -> Value {
+        if self == Self::Field(REASONING) || message[REASONING].as_str().is_none_or(str::is_empty) {
+            return message;
+        }
+        let thought = message.as_object_mut().and_then(|fields| fields.shift_remove(REASONING));
+        match self {
+            Self::Field(name) => message[name] = thought.into(),
+            Self::Part => {
+                message["content"] = json!([
+                    {"type": "thinking", "thinking": thought},
+                    {"type": "text", "text": message["content"]},
+                ]);
+            }
+        }
+        message
+    }
+}
 
 pub fn tool(tool: &Tool) -> Value {
     let Tool { name, description, parameters, .. } = tool;
@@ -13,83 +49,92 @@ pub fn tool(tool: &Tool) -> Value {
     json!({"type": "function", "function": function})
 }
 
-/// The most memory that putting a request in order, and into a template's form, takes.
+/// The most memory that fitting a request, and putting it into a template's form, takes. A message
+/// may gain another, and a call a message and a result.
 pub fn cost(request: &ChatRequest) -> usize {
     let calls = request.messages.iter().map(|message| message.tool_calls.len()).sum::<usize>();
-    let objects = request.messages.len() + 2 * (calls + request.tools.len());
+    let objects = 2 * (request.messages.len() + request.tools.len()) + 5 * calls;
     COPIES * request.bytes + objects * OBJECT_BYTES
 }
 
-/// Moves a message's reasoning, if it has any, to the start of its content.
-pub fn with_thinking_part(mut message: Value) -> Value {
-    if let Some(thought) = message["reasoning_content"].as_str().filter(|it| !it.is_empty()) {
-        message["content"] = json!([
-            {"type": "thinking", "thinking": thought},
-            {"type": "text", "text": message["content"]},
-        ]);
-    }
-    message
-}
-
-/// For a template that shows calls and their results itself.
-pub fn native(messages: &[ChatMessage], takes_objects: bool) -> Vec<Value> {
-    let call = |EarlierCall { id, name, arguments, .. }: &EarlierCall| {
-        let arguments =
-            if takes_objects { arguments.clone() } else { arguments.to_string().into() };
-        json!({"type": "function", "function": {"name": name, "arguments": arguments}, "id": id})
-    };
-    let message = |message: &ChatMessage| {
-        let mut value = json!(message);
-        if !message.tool_calls.is_empty() {
-            value["tool_calls"] = message.tool_calls.iter().map(call).collect();
+pub fn values(messages: Vec<ChatMessage>, rules: &Rules, verbatim: &mut Verbatim) -> Vec<Value> {
+    let mut values = Vec::with_capacity(messages.len());
+    for mut message in messages {
+        if rules.compares_questions && message.role == "user" {
+            message.rest.insert("index".into(), values.len().into());
         }
-        value
-    };
-    messages.iter().map(message).collect()
+        let mut calls = std::mem::take(&mut message.tool_calls);
+        let (Some(native), Some(first)) = (rules.native, calls.first_mut()) else {
+            values.push(json!(message));
+            continue;
+        };
+        if !message.content.is_empty() && !rules.takes(Shape::TextBesideCalls) {
+            let mut text = std::mem::take(&mut message.content);
+            if let Some(markup) = native.syntax.markers.first() {
+                text.extend(markup.starts_with('<').then_some('\n'));
+                first.name = verbatim.name_after(text, markup, &first.name);
+            } else {
+                // A call that has no markup counts only at the start of a turn.
+                values.push(json!({"role": message.role, "content": text}));
+            }
+        }
+        let mut value = json!(message);
+        value["tool_calls"] = calls.into_iter().map(|it| call(it, native, verbatim)).collect();
+        values.push(value);
+    }
+    values
 }
 
-/// For any other template: tools, calls and results become text in the tagged syntax.
-pub fn as_text(messages: &[ChatMessage], tools: &[Tool], has_system_role: bool) -> Vec<Value> {
+fn call(call: EarlierCall, native: NativeCalls, verbatim: &mut Verbatim) -> Value {
+    let EarlierCall { id, name, arguments, text, .. } = call;
+    let mut value = json!({"type": "function", "function": {"name": name}, "id": id});
+    value["function"]["arguments"] = match arguments {
+        _ if !native.takes_objects => text.into(),
+        Value::Object(_) => verbatim.numbers(&text).unwrap_or(arguments),
+        _ if native.syntax.has_tags => json!({"arguments": text}),
+        _ => verbatim.arguments(text),
+    };
+    value
+}
+
+/// For a template that shows no calls: they and their results become text in the tagged syntax.
+pub fn as_text(messages: Vec<ChatMessage>) -> Vec<ChatMessage> {
     let mut turns: Vec<ChatMessage> = Vec::new();
     let mut follows_result = false;
-    for message in messages {
-        let mut turn = message.clone();
-        for EarlierCall { name, arguments, .. } in &message.tool_calls {
-            let call = format!(r#"{{"name": {}, "arguments": {arguments}}}"#, json!(name));
-            add_line(&mut turn.content, &format!("<tool_call>\n{call}\n</tool_call>"));
+    for mut turn in messages {
+        for EarlierCall { name, text, .. } in std::mem::take(&mut turn.tool_calls) {
+            let call = format!(r#"{{"name": {}, "arguments": {text}}}"#, json!(name));
+            append(&mut turn.content, "\n", &format!("<tool_call>\n{call}\n</tool_call>"));
         }
-        let is_result = message.role == "tool";
+        let is_result = turn.role == "tool";
         if is_result {
-            let result = format!("<tool_response>\n{}\n</tool_response>", message.content);
-            turn = ChatMessage::new("user", result);
+            turn = ChatMessage::new("user", result_as_text(&turn.content));
         }
         match turns.last_mut() {
-            // Many templates insist that the roles alternate.
             Some(last) if follows_result && turn.role == "user" => {
-                add_line(&mut last.content, &turn.content);
+                append(&mut last.content, "\n", &turn.content);
             }
             _ => turns.push(turn),
         }
         follows_result = is_result;
     }
-    if !tools.is_empty() {
-        let role = if has_system_role { "system" } else { "user" };
-        match turns.iter_mut().find(|turn| turn.role == role) {
-            Some(turn) => turn.content = format!("{}\n\n{}", instructions(tools), turn.content),
-            None => turns.insert(0, ChatMessage::new(role, instructions(tools))),
-        }
-    }
-    turns.iter().map(|turn| json!(turn)).collect()
+    turns
 }
 
-fn add_line(text: &mut String, line: &str) {
-    if !text.is_empty() {
-        text.push('\n');
-    }
-    text.push_str(line);
+pub fn result_as_text(result: &str) -> String {
+    format!("{RESULT_TAG}\n{result}\n</tool_response>")
 }
 
-fn instructions(tools: &[Tool]) -> String {
+/// The separator stands only between two texts.
+pub fn append(text: &mut String, separator: &str, more: &str) {
+    if !text.is_empty() && !more.is_empty() {
+        text.push_str(separator);
+    }
+    text.push_str(more);
+}
+
+/// What tells a model of its tools, if its template does not.
+pub fn instructions(tools: &[Tool]) -> String {
     let listed: Vec<_> = tools.iter().map(|each| tool(each)["function"].to_string()).collect();
     // Small models copy a placeholder word for word, so the example has a real name.
     let call = format!(r#"{{"name": "{}", "arguments": {{...}}}}"#, tools[0].name);

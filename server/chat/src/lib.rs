@@ -4,6 +4,7 @@
 //! prompt, the sampler fields that hold the model to the call syntax, and a [`Parser`] that splits
 //! the output into [`Piece`]s.
 
+mod fit;
 mod format;
 mod grammar;
 mod history;
@@ -11,10 +12,13 @@ mod order;
 mod parameters;
 mod parser;
 mod pattern;
+mod prompt;
+mod rules;
 mod schema;
 mod syntax;
 mod transcript;
 mod turn;
+mod verbatim;
 
 pub use format::ChatFormat;
 pub use parser::{Parser, Piece};

@@ -110,21 +110,28 @@ impl Form {
             || self == other
     }
 
-    /// The value that `text` spells.
-    pub fn read(&self, text: &str) -> Value {
+    /// The JSON that `text` spells. It is not parsed and printed, which would round its numbers.
+    pub fn read(&self, text: &str) -> String {
         // Templates show earlier calls in Python's spelling, which a model may copy.
         let spelled = [("True", "true"), ("False", "false"), ("None", "null")];
         let json =
             spelled.iter().find(|(python, _)| text == *python).map_or(text, |(_, json)| json);
-        let value = serde_json::from_str(json).ok().filter(|value: &Value| match self {
+        let json = serde_json::from_str(json).ok().map(serde_json::value::RawValue::get);
+        let has_type = |json: &str, name: &str| match json.as_bytes()[0] {
+            b'"' => false,
+            b'{' => name == "object",
+            b'[' => name == "array",
+            b'n' => name == "null",
+            b't' | b'f' => name == "boolean",
+            _ => name == "number" || name == "integer" && !json.contains(['.', 'e', 'E']),
+        };
+        let json = json.filter(|json| match self {
             Self::Text(_) => false,
-            Self::TextOr(types) => {
-                types.contains(&type_of(value)) || value.is_number() && types.contains(&"number")
-            }
+            Self::TextOr(types) => types.iter().any(|name| has_type(json, name)),
             Self::OneOf(values) => values.iter().all(|listed| listed != text),
             Self::Json(_) => true,
         });
-        value.unwrap_or_else(|| text.into())
+        json.map_or_else(|| Value::from(text).to_string(), String::from)
     }
 }
 

@@ -22,6 +22,13 @@ pub struct CallSyntax {
     pub id_length: usize,
 }
 
+impl CallSyntax {
+    /// The openings that count inside a reasoning block, where a model may also talk about its markup.
+    pub fn openings_in_thought(&self) -> &'static [&'static str] {
+        if self.triggers.is_empty() { &[] } else { &self.openings[..1] }
+    }
+}
+
 const ARGUMENTS: &str = r#"" , "arguments" : "#;
 
 /// Hermes and Qwen, and the syntax that is taught to a model whose template has none.
@@ -64,6 +71,8 @@ pub const LLAMA: CallSyntax = CallSyntax {
 };
 
 /// Mistral's templates refuse an id of any other length.
+pub const SHORT_ID: usize = 9;
+
 pub const MISTRAL_LIST: CallSyntax = CallSyntax {
     signs: &["[TOOL_CALLS][{"],
     openings: &[r#"[TOOL_CALLS] [ { "name" : ""#],
@@ -74,7 +83,7 @@ pub const MISTRAL_LIST: CallSyntax = CallSyntax {
     end: " ]",
     triggers: &["[TOOL_CALLS]"],
     markers: &["[TOOL_CALLS]"],
-    id_length: 9,
+    id_length: SHORT_ID,
 };
 
 /// Some of these templates show an id before the arguments, which the model need not write.
@@ -99,5 +108,19 @@ pub struct Tags {
     pub end: &'static str,
 }
 
-pub const REASONING_TAGS: [Tags; 2] =
-    [Tags { start: "<think>", end: "</think>" }, Tags { start: "[THINK]", end: "[/THINK]" }];
+impl Tags {
+    /// Markup that may be control tokens. Gemma 4's start is one of them and a word.
+    pub fn markers(self) -> [&'static str; 2] {
+        [self.start.split_inclusive('>').next().unwrap_or(self.start), self.end]
+    }
+}
+
+pub const REASONING_TAGS: [Tags; 7] = [
+    Tags { start: "<think>", end: "</think>" },
+    Tags { start: "[THINK]", end: "[/THINK]" },
+    Tags { start: "<|channel>thought", end: "<channel|>" },
+    Tags { start: "<|START_THINKING|>", end: "<|END_THINKING|>" },
+    Tags { start: "<|inner_prefix|>", end: "<|inner_suffix|>" },
+    Tags { start: "<seed:think>", end: "</seed:think>" },
+    Tags { start: "<mm:think>", end: "</mm:think>" },
+];

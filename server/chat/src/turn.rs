@@ -1,25 +1,17 @@
 //! One answer's prompt, sampler fields and parser.
 
 use penstock_budget::{Refusal, Tally};
-use penstock_model::{Chat, TemplateError};
-use penstock_policy::{Budget, Gbnf, GrammarTrigger, SamplingLayer, Settings};
+use penstock_model::TemplateError;
+use penstock_policy::{Budget, Gbnf, GrammarTrigger, Markup, SamplingLayer, Settings};
 use penstock_wire::{ChatMessage, ChatRequest, FieldError, Object, ReasoningFormat, ToolChoice};
-use serde_json::Value;
 
 use crate::grammar::{self, Calls, Preamble};
-use crate::order::{self, SystemRole};
+use crate::prompt::{self, ENABLE_THINKING, Prompt, Renderer};
+use crate::rules::{NativeCalls, syntax_of};
 use crate::{ChatFormat, Parser, history, schema};
 
-const ENABLE_THINKING: &str = "enable_thinking";
 /// Of the schemas of all parameters, in a syntax that has tags for them.
 const MAX_TAGGED_BYTES: usize = 4 << 20;
-/// The variables by which templates keep earlier reasoning, each with the value that keeps it.
-const PRESERVE_REASONING: [(&str, bool); 4] = [
-    ("preserve_thinking", true),
-    ("clear_thinking", false),
-    ("truncate_history_thinking", false),
-    ("drop_thinking", false),
-];
 
 /// What applies where a chat request is silent.
 #[derive(Debug, Clone)]
@@ -62,6 +54,7 @@ pub struct Turn<'a> {
     defaults: &'a ChatDefaults,
     request: &'a ChatRequest,
     prompt: String,
+    native: Option<NativeCalls>,
     /// The end of the prompt that is already part of the answer.
     lead: String,
     may_think: bool,
@@ -92,6 +85,7 @@ impl<'a> Turn<'a> {
             defaults,
             request,
             prompt,
+            native: None,
             lead,
             may_think: true,
             is_locked,
@@ -99,21 +93,16 @@ impl<'a> Turn<'a> {
             passing_bytes: 0,
         };
         turn.charge(history::cost(request))?;
-        let mut variables = defaults.template_arguments.clone();
-        variables.extend(request.template_arguments.clone());
-        if format.tags.is_some() && answer_is_locked {
+        let mut variables = prompt::variables(&defaults.template_arguments, request);
+        if answer_is_locked {
             variables.insert(ENABLE_THINKING.into(), false.into());
-        } else if format.tags.is_some() {
-            variables.entry(ENABLE_THINKING).or_insert(true.into());
-        }
-        if let Some(preserve) = variables.get("preserve_reasoning").and_then(Value::as_bool) {
-            for (name, preserving) in PRESERVE_REASONING {
-                variables.insert(name.into(), (preserving == preserve).into());
-            }
         }
         turn.may_think = variables.get(ENABLE_THINKING).is_none_or(|enabled| enabled != false);
         let offers_tools = !answer_is_locked && request.tool_choice != ToolChoice::None;
-        turn.prompt = render(format, request, &variables, offers_tools, tally)?;
+        let renderer = Renderer { format, request, variables: &variables, offers_tools, tally };
+        let rendered = renderer.render().map_err(TurnError::Memory)?;
+        Prompt { text: turn.prompt, native: turn.native } =
+            rendered.map_err(TurnError::Template)?;
         // It may double as the answer's start is added.
         turn.charge(2 * turn.prompt.len())?;
         if let Some(calls) = turn.calls().filter(|calls| calls.syntax.has_tags) {
@@ -142,15 +131,26 @@ impl<'a> Turn<'a> {
 
     /// A parser that has been given the part of the answer that the prompt holds.
     pub fn parser(&self) -> Parser {
-        let calls =
-            self.calls().filter(|_| self.request.parse_tool_calls && self.defaults.parses_output);
-        let tools = calls.map(|calls| calls.tools).unwrap_or_default();
+        let tools = self.calls().map(|calls| calls.tools).unwrap_or_default();
         let keeps_thoughts = self.reasoning_format() == ReasoningFormat::None;
         let tags = self.format.tags.filter(|_| !self.is_locked);
         let mut parser =
-            Parser::new(self.format.syntax(), &tools, tags, keeps_thoughts, &self.lead);
+            Parser::new(syntax_of(self.native), &tools, tags, keeps_thoughts, &self.lead);
         parser.is_prefilled = self.request.prefill.is_some() && !self.is_locked;
+        parser.takes_calls &= self.request.parse_tool_calls && self.defaults.parses_output;
         parser
+    }
+
+    /// What sets reasoning and calls apart from the answer proper.
+    pub fn markup(&self) -> Markup {
+        let syntax = syntax_of(self.native);
+        let tools = self.calls().map(|calls| calls.tools).unwrap_or_default();
+        Markup {
+            reasoning: self.format.tags.filter(|_| !self.is_locked).map(|it| (it.start, it.end)),
+            call_openings: syntax.openings,
+            names: tools.iter().map(|tool| tool.name.clone()).collect(),
+            calls_anywhere: !syntax.triggers.is_empty(),
+        }
     }
 
     /// Adds what the turn needs to a request's settings, which lie over `defaults`. If a grammar was
@@ -189,7 +189,7 @@ impl<'a> Turn<'a> {
         layer.reasoning_budget_message.get_or_insert_with(|| message.clone());
         layer.reasoning_budget_start_tag.get_or_insert_with(|| tags.start.into());
         layer.reasoning_budget_end_tags.get_or_insert_with(|| vec![tags.end.into()]);
-        preserve(layer, &[tags.start, tags.end]);
+        preserve(layer, &tags.markers());
     }
 
     pub fn reasoning_format(&self) -> ReasoningFormat {
@@ -201,10 +201,10 @@ impl<'a> Turn<'a> {
         let ChatRequest { tools, tool_choice, parallel_tool_calls, .. } = self.request;
         let tools: Vec<_> = tools.iter().filter(|tool| tool_choice.allows(&tool.name)).collect();
         // A model that was never trained on calls does not know when to stop making them.
-        let parallel = parallel_tool_calls.unwrap_or(self.format.native.is_some())
+        let parallel = parallel_tool_calls.unwrap_or(self.native.is_some())
             && !matches!(tool_choice, ToolChoice::Named(_));
         (!tools.is_empty() && !self.is_locked).then(|| Calls {
-            syntax: self.format.syntax(),
+            syntax: syntax_of(self.native),
             tools,
             parallel,
         })
@@ -255,34 +255,6 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         self.tally.release(self.passing_bytes);
     }
-}
-
-fn render(
-    format: &ChatFormat,
-    request: &ChatRequest,
-    variables: &Object,
-    offers_tools: bool,
-    tally: &Tally,
-) -> Result<String, TurnError> {
-    let (messages, tools) =
-        (&order::arranged(&request.messages, format.system_role), &request.tools);
-    // A model with a second template for tools may show no calls in its first.
-    let applies = !tools.is_empty() || format.template.tool_use_source().is_none();
-    let (mut messages, tools) = if let Some(native) = format.native.filter(|_| applies) {
-        (history::native(messages, native.takes_objects), tools.iter().map(history::tool).collect())
-    } else {
-        let offered = if offers_tools { &tools[..] } else { &[] };
-        (history::as_text(messages, offered, format.system_role != SystemRole::Nowhere), Vec::new())
-    };
-    if format.takes_thinking_parts {
-        messages = messages.into_iter().map(history::with_thinking_part).collect();
-    }
-    let mut chat = Chat::new(&messages);
-    chat.tools = &tools;
-    chat.add_generation_prompt = request.add_generation_prompt;
-    chat.variables = Some(variables);
-    tally.make_room(chat.memory()).map_err(TurnError::Memory)?;
-    format.template.render(&chat).map_err(TurnError::Template)
 }
 
 /// Lets `markers` appear in the output even if they are control tokens.

@@ -65,6 +65,8 @@ pub struct Parser {
     parameters: Arc<[Vec<Parameter>]>,
     /// Whether the reasoning block stays in the content, tags and all.
     keeps_thoughts: bool,
+    /// Whether calls are taken out of the content. One ends a reasoning block either way.
+    pub(crate) takes_calls: bool,
     state: State,
     held: Held,
     /// The bytes of `held` that may be read again.
@@ -95,6 +97,7 @@ impl Parser {
                 .map(|tool| Parameter::sets_of(tool).concat())
                 .collect(),
             keeps_thoughts,
+            takes_calls: !tools.is_empty(),
             state: tags.map_or(State::Answer, State::Start),
             held: Held::new(lead),
             credit: 0,
@@ -203,17 +206,28 @@ impl Parser {
     }
 
     fn think(&mut self, tags: Tags) -> Option<State> {
-        let (at, end) = find(&self.held, |text| after_literal(text, tags.end));
-        let (text, is_over) = (self.without_end_space(at), end.is_some());
+        let openings = if self.names.is_empty() { &[] } else { self.syntax.openings_in_thought() };
+        let (at, ending) = find(&self.held, |text| {
+            let tag = after_literal(text, tags.end).then(|_| Match::Yes(None));
+            Match::any([tag, self.header(text, openings).then(|call| Match::Yes(Some(call)))])
+        });
+        let text = self.without_end_space(at);
         self.release_thought(text);
-        is_over.then(|| self.pass_tag(at - text + tags.end.len(), State::Answer))
+        Some(match ending? {
+            Some(header) if self.takes_calls => self.open_call(header),
+            Some(_) => {
+                self.follows_markup = !self.keeps_thoughts;
+                State::Content
+            }
+            None => self.pass_tag(at - text + tags.end.len(), State::Answer),
+        })
     }
 
     fn content(&mut self) -> Option<State> {
         let opening = |text| self.header(text, self.syntax.openings);
-        let (at, header) = if !self.syntax.triggers.is_empty() && !self.names.is_empty() {
+        let (at, header) = if !self.syntax.triggers.is_empty() && self.takes_calls {
             find(&self.held, opening)
-        } else if matches!(self.state, State::Answer) && !self.names.is_empty() {
+        } else if matches!(self.state, State::Answer) && self.takes_calls {
             match opening(self.unspaced()) {
                 Match::Yes(header) => (0, Some(header)),
                 Match::Maybe => return None,

@@ -58,7 +58,7 @@ impl TagReader {
                         let part = quoted(&held[..at]);
                         json.push_str(&part[1..part.len() - usize::from(!is_whole)]);
                     } else if is_whole {
-                        json.push_str(&form(index).read(&held[..at]).to_string());
+                        json.push_str(&form(index).read(&held[..at]));
                     } else {
                         return false;
                     }

@@ -37,6 +37,7 @@ fn parse(syntax: &'static CallSyntax, keeps_thoughts: bool, parts: &[&str]) -> R
         "flag": {"type": "boolean"},
         "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
         "any": {},
+        "count": {"type": ["string", "integer"]},
     }});
     let parameters = parameters.as_object().unwrap();
     let tools = NAMES.map(|name| Tool {
@@ -88,19 +89,24 @@ fn tagged(key: &str, value: &str) -> String {
 /// An output in `syntax`, and the reply that it spells.
 fn output(random: &mut Rng, syntax: &CallSyntax) -> (String, Reply) {
     let (mut text, mut reply) = (String::new(), Reply::new());
+    let (calls, mut is_thinking) =
+        (random.usize(..if syntax.next.is_some() { 4 } else { 2 }), false);
     if random.bool() {
         let thought = prose(random) + syntax.openings[0] + "get";
-        text = spaced(random, " <think> ") + &thought + &spaced(random, " </think> ");
+        text = spaced(random, " <think> ") + &thought;
+        is_thinking = calls > 0 && !syntax.triggers.is_empty() && random.bool();
+        text += &spaced(random, if is_thinking { "" } else { " </think> " });
         reply.push(("Reasoning".into(), thought));
     }
-    let calls = random.usize(..if syntax.next.is_some() { 4 } else { 2 });
-    if calls == 0 || !syntax.triggers.is_empty() && random.bool() {
+    if calls == 0 || !syntax.triggers.is_empty() && !is_thinking && random.bool() {
         let content = prose(random);
         text += &content;
         reply.push(("Content".into(), content));
     }
     for call in 0..calls {
-        let opening = random.choice(syntax.openings).unwrap();
+        let opening = random
+            .choice(if is_thinking { &syntax.openings[..1] } else { syntax.openings })
+            .unwrap();
         let opening = syntax.next.filter(|_| call > 0).unwrap_or(opening);
         let name = random.choice(NAMES).unwrap();
         let data = json!({prose(random): [{"a": prose(random) + syntax.close}]});
@@ -185,10 +191,47 @@ fn a_tagged_value_has_the_type_that_its_schema_gives_it() {
 }
 
 #[test]
-fn a_kept_thought_is_content_and_holds_no_calls() {
-    let text =
-        "<think>\n<tool_call>{\"name\": \"get\", \"arguments\": {}}</tool_call>\n</think>\n\na";
-    assert_eq!(parse(&TAGGED, true, &[text]), [("Content".into(), text.into())]);
+fn numbers_in_arguments_keep_every_digit() {
+    const BIG: &str = "99999999999999999999";
+    for number in [BIG, "-0", "1.10", "0.12345678901234567890123", "1E400"] {
+        for (key, value) in [("any", number.into()), ("data", format!(r#"{{"a": [{number}]}}"#))] {
+            let arguments = format!(r#"{{"{key}": {value}}}"#);
+            for syntax in CALL_SYNTAXES {
+                let tags = tagged(key, &value) + "</function>";
+                let written = if syntax.has_tags { &tags } else { &arguments };
+                let parts = [syntax.openings[0], "get", syntax.middle, written];
+                let parts = parts
+                    .map(|part| if part == written { part.into() } else { part.replace(' ', "") });
+                assert_eq!(
+                    parse(syntax, false, &[&parts.concat()]),
+                    [("get".into(), arguments.clone())]
+                );
+            }
+        }
+    }
+    let call = format!("<function=get>{}</function>", tagged("count", BIG));
+    assert_eq!(parse(&FUNCTION_TAGS, false, &[&call])[0].1, format!(r#"{{"count": {BIG}}}"#));
+}
+
+#[test]
+fn a_kept_thought_is_content_up_to_its_end_or_a_call() {
+    let closed = "<think>\nUse <tool_call></tool_call>.\n</think>\n\na";
+    assert_eq!(parse(&TAGGED, true, &[closed]), [("Content".into(), closed.into())]);
+    let open = "<think>\na\n<tool_call>{\"name\": \"get\", \"arguments\": {}}</tool_call>";
+    let reply = [("Content".into(), "<think>\na".into()), ("get".into(), "{}".into())];
+    assert_eq!(parse(&TAGGED, true, &[open]), reply);
+}
+
+#[test]
+fn talk_of_calls_stays_in_the_thought() {
+    for (syntax, thought) in [
+        (&TAGGED, r#"As <tool_call>{"name": "other", "arguments": {}}</tool_call>"#),
+        (&FUNCTION_TAGS, "Put <function=get></function> in <tool_call></tool_call>"),
+        (&LLAMA, r#"{"name": "get", "parameters": {}}"#),
+    ] {
+        let reply = [("Reasoning".into(), thought.into()), ("Content".into(), "a".into())];
+        assert_eq!(parse(syntax, false, &["<think>", thought, "</think>a"]), reply);
+    }
 }
 
 #[test]

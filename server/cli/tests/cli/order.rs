@@ -28,6 +28,7 @@ fn results_follow_their_calls_in_the_order_of_the_calls() {
 
 #[test]
 fn every_system_message_reaches_the_model_where_its_template_takes_one() {
+    const FOLDED: &str = "system: s;user: u\n\n<system>\nd\n</system>;user: v;";
     let messages = json!([
         {"role": "system", "content": "s"}, {"role": "user", "content": "u"},
         {"role": "developer", "content": "d"}, {"role": "user", "content": "v"},
@@ -40,9 +41,9 @@ fn every_system_message_reaches_the_model_where_its_template_takes_one() {
     };
     for (template, expected) in [
         (showing("true", ""), "system: s;user: u;system: d;user: v;"),
-        (showing("loop.first", ""), "system: s\n\nd;user: u;user: v;"),
-        (showing("loop.first", "{{ raise_exception('no') }}"), "system: s\n\nd;user: u;user: v;"),
-        (showing("false", ""), "user: s\n\nd\nu;user: v;"),
+        (showing("loop.first", ""), FOLDED),
+        (showing("loop.first", "{{ raise_exception('no') }}"), FOLDED),
+        (showing("false", ""), "user: s\nu\n\n<system>\nd\n</system>;user: v;"),
     ] {
         assert_eq!(prompt(&template, &messages), expected, "{template}");
     }

@@ -85,8 +85,9 @@ fn tagged_parameters_are_held_to_their_types() {
         "tool_choice": "required", "parallel_tool_calls": false,
     });
     let answer = reply(&server, &with_tools(&fields));
-    let arguments = r#"{"text": "7", "count": 3, "list": [true], "code": "xy"}"#;
-    assert_eq!((&answer["calls"], &answer["content"]), (&json!([["f", arguments]]), &json!("")));
+    assert_eq!((&answer["calls"][0][0], &answer["content"]), (&json!("f"), &json!("")));
+    let arguments: Value = serde_json::from_str(answer["calls"][0][1].as_str().unwrap()).unwrap();
+    assert_eq!(arguments, json!({"text": "7", "count": 3, "list": [true], "code": "xy"}));
 }
 
 #[test]
@@ -249,7 +250,6 @@ fn bad_tools_are_refused_by_field() {
     let server = serve(TAGGED);
     let tools = |function: Value| json!({"tools": [{"type": "function", "function": function}]});
     let unique = json!({"properties": {"a": {"type": "array", "uniqueItems": true}}});
-    let call = json!({"function": {"name": "set", "arguments": "{"}});
     for (fields, expected) in [
         (json!({"tool_choice": "any"}), "'tool_choice': must be"),
         (json!({"tool_choice": "required", "tools": []}), "no tools"),
@@ -259,10 +259,6 @@ fn bad_tools_are_refused_by_field() {
         (tools(json!({"name": "a\"b"})), "'tools[0].function.name'"),
         (tools(json!({"name": "a", "parameters": {"type": "array"}})), "function.parameters'"),
         (tools(json!({"name": "a", "parameters": unique, "strict": true})), "'tools': "),
-        (
-            json!({"messages": [{"role": "assistant", "tool_calls": [call]}]}),
-            "'messages[0].tool_calls[0].function.arguments': is not JSON",
-        ),
     ] {
         assert_mentions(&server.post(CHAT, &with_tools(&fields)).refusal(), expected);
     }

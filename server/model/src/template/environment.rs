@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
 /// The most steps that one rendering may take. A step is an instruction, an item that is visited, or
 /// 64 bytes of text. A short message takes a few hundred.
@@ -15,7 +15,6 @@ pub(super) const GUARD: &str = "penstock_guard";
 /// A filter that changes nothing, but whose result the compiler does not take for a constant.
 pub(super) const OPAQUE: &str = "penstock_opaque";
 const MAX_MESSAGE_BYTES: usize = 4096;
-const MAX_DATE_FORMAT_BYTES: usize = 256;
 
 /// What a template passed to `raise_exception`.
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +30,10 @@ pub(super) fn new() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_syntax(syntax());
     environment.set_auto_escape_callback(|_| AutoEscape::None);
+    // As in llama-server, a part of what is undefined is undefined too.
+    environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+    // A model that can reason does, unless a conversation's variables say otherwise.
+    environment.add_global("enable_thinking", true);
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MAX_RECURSION);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -38,7 +41,7 @@ pub(super) fn new() -> Environment<'static> {
     // minijinja can loop over none, but templates use this test to tell whether there are tools.
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("raise_exception", raise_exception);
-    environment.add_function("strftime_now", strftime_now);
+    environment.add_function("strftime_now", super::date::strftime_now);
     environment.add_filter(OPAQUE, |value: Value| value);
     // Jinja has none of these, and nothing bounds what they make.
     environment.remove_global("debug");
@@ -66,15 +69,4 @@ fn raise_exception(message: &Value) -> Result<String, Error> {
     let length = MAX_MESSAGE_BYTES - rest.len();
     let message = penstock_text::lossy(&start[..length]);
     Err(Error::new(ErrorKind::InvalidOperation, "raise_exception").with_source(Raised(message)))
-}
-
-fn strftime_now(format: &str) -> Result<String, Error> {
-    if format.len() > MAX_DATE_FORMAT_BYTES {
-        return Err(Error::new(
-            ErrorKind::InvalidOperation,
-            "strftime_now: the format is too long",
-        ));
-    }
-    jiff::fmt::strtime::format(format, &jiff::Zoned::now())
-        .map_err(|cause| Error::new(ErrorKind::InvalidOperation, format!("strftime_now: {cause}")))
 }

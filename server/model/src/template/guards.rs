@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use minijinja::machinery::{Instruction, Instructions};
-use minijinja::value::{Object, ObjectRepr};
+use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
 use super::costs::{ESCAPED, Estimator, Operation, elements, flat};
@@ -71,6 +71,11 @@ impl Guard {
         let written = |bytes: usize| bytes.saturating_mul(TEXT_GROWTH);
         match &self.check {
             Check::Before(operation) => {
+                if matches!(operation, Operation::Add)
+                    && let Some(texts) = as_texts(operands)
+                {
+                    return self.check(meter, estimator, texts.into());
+                }
                 meter.ensure(estimator.peak(operation, operands).saturating_mul(self.expansion))?;
                 if matches!(operation, Operation::Method(_)) {
                     // `loop.changed` keeps its arguments.
@@ -114,6 +119,20 @@ impl Guard {
         }
         Ok(value)
     }
+}
+
+/// A text and a scalar, as two texts. Jinja refuses to add them, but llama-server does not, and
+/// templates have come to rely on it.
+fn as_texts(operands: &[Value]) -> Option<Vec<Value>> {
+    let is_text = |value: &Value| value.as_str().is_some();
+    let text = |value: &Value| match value.kind() {
+        ValueKind::String => Some(value.clone()),
+        ValueKind::Undefined | ValueKind::None => Some("".into()),
+        ValueKind::Number | ValueKind::Bool => Some(value.to_string().into()),
+        _ => None,
+    };
+    let [left, right] = operands else { return None };
+    (is_text(left) != is_text(right)).then(|| operands.iter().map(text).collect())?
 }
 
 /// `program`, with guards that keep it within `meter`.

@@ -2,6 +2,7 @@
 
 mod costs;
 mod counted;
+mod date;
 mod environment;
 mod guards;
 mod json;
@@ -9,6 +10,7 @@ mod meter;
 mod source;
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use minijinja::{AutoEscape, Environment, ErrorKind, machinery};
 use serde_json::{Map, Value};
@@ -16,7 +18,7 @@ use serde_json::{Map, Value};
 use self::environment::Raised;
 use self::meter::{Meter, OutOfMemory};
 use crate::metadata::TemplateSources;
-use crate::tokenizer::{TokenId, Tokenizer};
+use crate::tokenizer::Tokenizer;
 
 const CHATML: &str = "{% for message in messages %}\
     {{ '<|im_start|>' + message.role + '\\n' + (message.content or '') + '<|im_end|>\\n' }}\
@@ -54,12 +56,15 @@ pub struct Chat<'a> {
     pub add_generation_prompt: bool,
     /// More variables, such as a request's `chat_template_kwargs`. They never replace the above.
     pub variables: Option<&'a Map<String, Value>>,
+    /// What the template takes for the present, in seconds of Unix time.
+    pub time: u64,
 }
 
 impl<'a> Chat<'a> {
-    /// A conversation that the assistant is to answer.
+    /// A conversation that the assistant is to answer now.
     pub fn new(messages: &'a [Value]) -> Self {
-        Self { messages, tools: &[], add_generation_prompt: true, variables: None }
+        let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self { messages, tools: &[], add_generation_prompt: true, variables: None, time }
     }
 
     /// The most that rendering it allocates, the prompt included. A template that needs more fails.
@@ -100,9 +105,8 @@ struct Compiled {
     environment: Environment<'static>,
     source: String,
     tool_use_source: Option<String>,
-    /// The texts of the tokens that `add_special` puts around a prompt; empty for none.
+    /// The text of the token that encoding puts before a prompt; empty for none.
     added_bos: String,
-    added_eos: String,
 }
 
 impl ChatTemplate {
@@ -119,11 +123,11 @@ impl ChatTemplate {
         let TemplateSources { default, tool_use } = sources;
         let source = default.filter(|source| !matches!(source.as_str(), "" | "chatml"));
         let source = source.or_else(|| tool_use.clone()).unwrap_or_else(|| CHATML.into());
-        let text = |id: Option<TokenId>| tokenizer.decode(id.as_slice(), true);
         let mut environment = environment::new();
         environment.add_filter(environment::GUARD, guards::run);
-        environment.add_global("bos_token", text(tokenizer.bos()));
-        environment.add_global("eos_token", text(tokenizer.eos()));
+        for (name, text) in tokenizer.named_tokens() {
+            environment.add_global(name, text);
+        }
         for (name, source) in [(DEFAULT, &source), (TOOL_USE, tool_use.as_ref().unwrap_or(&source))]
         {
             environment
@@ -134,8 +138,7 @@ impl ChatTemplate {
             environment,
             source,
             tool_use_source: tool_use,
-            added_bos: text(tokenizer.added_bos()),
-            added_eos: text(tokenizer.added_eos()),
+            added_bos: tokenizer.decode(tokenizer.added_bos().as_slice(), true),
         })))
     }
 
@@ -155,22 +158,21 @@ impl ChatTemplate {
         input.saturating_add(LEAST_MEMORY).min(MOST_MEMORY)
     }
 
-    /// The prompt, to be encoded with `add_special` and `parse_special`. A BOS or EOS token that
-    /// encoding adds is left out here, so that the prompt does not get it twice.
+    /// The prompt, for [`Tokenizer::encode_conversation`]. A BOS token that encoding adds is left out
+    /// here, so that the prompt does not get it twice.
     pub fn render(&self, chat: &Chat) -> Result<String, TemplateError> {
-        let Compiled { added_bos, added_eos, .. } = &*self.0;
+        let added_bos = &self.0.added_bos;
         let mut text = self.run(chat).map_err(|cause| explain(&cause))?;
         if text.starts_with(added_bos) {
             text.drain(..added_bos.len());
         }
-        text.truncate(text.strip_suffix(added_eos).unwrap_or(&text).len());
         text.shrink_to_fit();
         Ok(text)
     }
 
     fn run(&self, chat: &Chat) -> Result<String, minijinja::Error> {
         let mut meter = Meter::new(chat.memory() - UNMETERED);
-        let mut context = Vec::new();
+        let mut context = date::variables(chat.time)?;
         for (name, value) in chat.variables.into_iter().flatten() {
             meter.hold(name.len() + MEMORY_PER_VALUE / 2)?;
             context.push((name.as_str(), meter.copy(value)?));
@@ -180,6 +182,7 @@ impl ChatTemplate {
             ("messages", meter.copy_all(chat.messages)?),
             ("tools", has_tools.then(|| meter.copy_all(chat.tools)).transpose()?.into()),
             ("add_generation_prompt", chat.add_generation_prompt.into()),
+            (date::TIME, chat.time.into()),
         ]);
         meter.work = 0;
 

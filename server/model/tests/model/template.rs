@@ -1,7 +1,7 @@
 use std::fs;
 
 use penstock_model::{Chat, ChatTemplate, Model, TemplateError, Tokenizer};
-use penstock_testkit::Encoding;
+use penstock_testkit::{Encoding, GgufValue, vocabulary};
 use serde_json::{Value, json};
 
 use crate::{assert_refused, smallest_model};
@@ -74,6 +74,7 @@ fn templates_are_read_in_the_dialect_of_transformers() {
         ),
         (r#"{{ {1: '"\\\n\x01', 'n': nothing} | tojson }}"#, r#"{"1": "\"\\\n\u0001", "n": null}"#),
         ("{{ strftime_now('%d %b %Y') | length }}", "11"),
+        ("{{ 'a' + nothing + none + 1 }}{{ nothing.at.all + 'b' }}{{ 1 + 2 }}", "a1b3"),
         ("{{ {'b': [1, none], 'a': '<é>'} | tojson }}", r#"{"b": [1, null], "a": "<é>"}"#),
         ("{{ {'a': [1], 'b': {} } | tojson(indent=1) }}", "{\n \"a\": [\n  1\n ],\n \"b\": {}\n}"),
         ("{{ '😀' | tojson(ensure_ascii=true) }}", r#""\ud83d\ude00""#),
@@ -94,6 +95,25 @@ fn variables_reach_the_template_but_cannot_replace_the_conversation() {
     chat.variables = variables.as_object();
     let template = compile("{{ mood }} {{ messages | length }}").unwrap();
     assert_eq!(template.render(&chat).unwrap(), "calm 2");
+}
+
+#[test]
+fn dates_come_from_the_conversations_time_unless_a_variable_gives_one() {
+    let template = compile("{{ strftime_now('%s') }} {{ date_string }}, {{ datetime }}").unwrap();
+    let (time, given) = (1_718_445_600, json!({"date_string": "today"}));
+    let mut chat = Chat { time, ..Chat::new(&[]) };
+    assert_eq!(template.render(&chat).unwrap(), "1718445600 15 Jun 2024, Jun 15 2024");
+    chat.variables = given.as_object();
+    assert_eq!(template.render(&chat).unwrap(), "1718445600 today, Jun 15 2024");
+}
+
+#[test]
+fn a_template_knows_the_padding_token() {
+    let mut gguf = smallest_model().gguf(Encoding::F32);
+    gguf.set("tokenizer.ggml.padding_token_id", GgufValue::U32(vocabulary::id("<|im_end|>")));
+    gguf.set("tokenizer.chat_template", "{{ pad_token }}a");
+    let template = Model::open(gguf.temp()).unwrap().chat_template().unwrap();
+    assert_eq!(template.render(&Chat::new(&[])).unwrap(), "<|im_end|>a");
 }
 
 #[test]

@@ -1,0 +1,127 @@
+//! Carries text past a template that would change it or drop it: the digits of a number, arguments
+//! that are no JSON, or what the assistant said before its calls.
+//!
+//! The template is given a stand-in, which is replaced in the prompt. That is a number, since a
+//! template prints one alike wherever it stands.
+
+use std::ops::Range;
+
+use penstock_budget::{Refusal, Tally};
+use serde_json::Value;
+
+/// What all stand-ins of a prompt start with. It is random, so that no request can hold one. It never
+/// reaches the prompt.
+const PREFIXES: Range<u64> = 10_u64.pow(11)..9 * 10_u64.pow(11);
+const INDEX_DIGITS: usize = 7;
+
+pub struct Verbatim {
+    prefix: u64,
+    texts: Vec<(String, Place)>,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    /// Where the stand-in is, if the template shows it.
+    Number,
+    Arguments,
+    /// Before the last of this markup that precedes the stand-in.
+    Before(&'static str),
+}
+
+impl Verbatim {
+    pub fn new() -> Self {
+        Self { prefix: fastrand::u64(PREFIXES), texts: Vec::new() }
+    }
+
+    pub fn arguments(&mut self, text: String) -> Value {
+        self.stand_in(text, Place::Arguments).into()
+    }
+
+    /// A name for the first call of a message, which brings `text` in before the call's `markup`.
+    pub fn name_after(&mut self, text: String, markup: &'static str, name: &str) -> String {
+        format!("{}{name}", self.stand_in(text, Place::Before(markup)))
+    }
+
+    /// `json` with stand-ins, if it has numbers that would be printed otherwise.
+    pub fn numbers(&mut self, json: &str) -> Option<Value> {
+        let (mut replaced, mut copied) = (String::new(), 0);
+        for number in numbers(json).filter(|number| !survives(&json[number.clone()])) {
+            let stand_in = self.stand_in(json[number.clone()].into(), Place::Number);
+            replaced.extend([&json[copied..number.start], &stand_in.to_string()]);
+            copied = number.end;
+        }
+        (copied > 0).then(|| serde_json::from_str(&(replaced + &json[copied..])).ok())?
+    }
+
+    fn stand_in(&mut self, text: String, place: Place) -> u64 {
+        self.texts.push((text, place));
+        self.prefix * 10_u64.pow(INDEX_DIGITS as u32) + (self.texts.len() - 1) as u64
+    }
+
+    /// Nothing if the template left no place for a text.
+    pub fn restore(self, prompt: String, tally: &Tally) -> Result<Option<String>, Refusal> {
+        if self.texts.is_empty() {
+            return Ok(Some(prompt));
+        }
+        let prefix = self.prefix.to_string();
+        let parts = || {
+            prompt.split(&prefix).skip(1).map(|part| {
+                let (index, rest) = part.split_at_checked(INDEX_DIGITS)?;
+                Some((index.parse().ok().filter(|&index| index < self.texts.len())?, rest))
+            })
+        };
+        let added = parts().flatten().map(|(index, _): (usize, _)| self.texts[index].0.len());
+        let length = prompt.len() + added.sum::<usize>();
+        tally.make_room(prompt.len() + length)?;
+
+        let mut restored = String::with_capacity(length);
+        restored.extend(prompt.split(&prefix).next());
+        let is_owed = |(_, place): &(String, Place)| !matches!(place, Place::Number);
+        let (mut owed, mut settled) = (self.texts.iter().map(is_owed).collect::<Vec<_>>(), 0);
+        for part in parts() {
+            let Some((index, rest)) = part else { return Ok(None) };
+            match (&self.texts[index], std::mem::take(&mut owed[index])) {
+                ((text, Place::Before(markup)), true) => {
+                    let Some(at) = restored[settled..].rfind(markup) else { return Ok(None) };
+                    restored.insert_str(settled + at, text);
+                    settled = restored.len();
+                }
+                ((_, Place::Before(_)), false) => {}
+                ((text, _), _) => restored.push_str(text),
+            }
+            restored.push_str(rest);
+        }
+        Ok((!owed.contains(&true)).then_some(restored))
+    }
+}
+
+fn survives(number: &str) -> bool {
+    let is_same = |printed: String| printed == number && !number.contains('e');
+    number.parse::<i64>().is_ok_and(|integer| is_same(integer.to_string()))
+        || number
+            .parse::<f64>()
+            .is_ok_and(|float| number.len() < 16 && is_same(format!("{float:?}")))
+}
+
+/// Where the numbers of a JSON text are.
+fn numbers(json: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut bytes = json.bytes().enumerate().peekable();
+    std::iter::from_fn(move || {
+        loop {
+            match bytes.next()? {
+                (_, b'"') => loop {
+                    match bytes.next()?.1 {
+                        b'"' => break,
+                        b'\\' => _ = bytes.next(),
+                        _ => {}
+                    }
+                },
+                (start, b'-' | b'0'..=b'9') => {
+                    while bytes.next_if(|(_, byte)| b"0123456789+-.eE".contains(byte)).is_some() {}
+                    return Some(start..bytes.peek().map_or(json.len(), |&(end, _)| end));
+                }
+                _ => {}
+            }
+        }
+    })
+}
