@@ -1,13 +1,11 @@
-//! The errors that the gateway makes itself, in the server's shapes.
+//! The errors that the gateway makes itself, in the shapes that the server uses.
 
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::response::{IntoResponse, Response};
 use penstock_policy::OverQuota;
 use penstock_process::{ClaimError, ForeignOrigin};
-use penstock_wire::MAX_BODY_BYTES;
-use penstock_wire::routes::Operation;
-use serde_json::{Value, json};
+use penstock_wire::{ErrorDetail, ErrorShape, MAX_BODY_BYTES};
 
 pub const JSON: &str = "application/json; charset=utf-8";
 
@@ -80,20 +78,16 @@ impl Refusal {
         }
     }
 
-    fn detail(&self) -> Value {
+    pub fn detail(&self) -> ErrorDetail {
         let (status, kind) = self.status_and_type();
-        json!({"code": status.as_u16(), "message": self.to_string(), "type": kind})
+        ErrorDetail::new(status.as_u16(), kind, self.to_string())
     }
 
-    /// The last event of a stream of this operation.
-    pub fn event(&self, operation: Option<Operation>) -> String {
-        let error = self.detail();
-        if operation.is_some_and(Operation::names_its_events) {
-            let event = json!({"type": "error", "message": error["message"], "error": error});
-            format!("event: error\ndata: {event}\n\n")
-        } else {
-            format!("data: {}\n\n", json!({"error": error}))
-        }
+    pub fn respond(&self, shape: ErrorShape) -> Response {
+        let headers = [(CONTENT_TYPE, JSON)];
+        let retry = self.retry_after().map(|seconds| [(RETRY_AFTER, seconds)]);
+        let body = shape.body(&self.detail()).to_string();
+        (self.status_and_type().0, headers, retry, body).into_response()
     }
 
     fn retry_after(&self) -> Option<u64> {
@@ -107,9 +101,6 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let headers = [(CONTENT_TYPE, JSON)];
-        let retry = self.retry_after().map(|seconds| [(RETRY_AFTER, seconds)]);
-        let body = json!({"error": self.detail()}).to_string();
-        (self.status_and_type().0, headers, retry, body).into_response()
+        self.respond(ErrorShape::default())
     }
 }

@@ -14,6 +14,9 @@ pub struct Events {
     /// Where the event that is not yet whole begins, in `pending`.
     event_start: usize,
     lines: Lines,
+    /// The events in `pending`, and those that have been let go. Comments are none.
+    unsent: usize,
+    pub sent: usize,
     pub delivered: Vec<Position>,
     /// Whether anything but comments has been let go.
     pub has_begun: bool,
@@ -26,7 +29,7 @@ impl Events {
     /// Forgets what the last connection left unfinished.
     pub fn connect(&mut self, is_marked: bool) {
         (self.is_marked, self.pending, self.event_start) = (is_marked, Vec::new(), 0);
-        (self.lines, self.last_mark) = (Lines::default(), None);
+        (self.lines, self.last_mark, self.unsent) = (Lines::default(), None, 0);
     }
 
     /// The memory that it needs to take in so many more bytes.
@@ -43,6 +46,7 @@ impl Events {
             self.pending.push(byte);
             let Some(has_fields) = self.lines.read(byte, chunk.get(index + 1)) else { continue };
             let (event, is_comment) = (&self.pending[self.event_start..], !has_fields);
+            self.unsent += usize::from(has_fields);
             if let Some(mark) = Mark::parse(event).filter(|_| self.is_marked) {
                 self.pending.truncate(self.event_start);
                 self.note(mark);
@@ -55,6 +59,7 @@ impl Events {
                 continue;
             }
             has_news |= !is_comment;
+            self.sent += std::mem::take(&mut self.unsent);
             self.advances += u64::from(!self.is_marked && !is_comment);
             if ready.is_empty() {
                 std::mem::swap(&mut ready, &mut self.pending);

@@ -10,9 +10,9 @@ use futures::StreamExt;
 use penstock_budget::{Reservation, Share};
 use penstock_process::Buffer;
 use penstock_traffic::{Digest, Outline, Prefix};
-use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::relay::HEADER_PREFIX;
 use penstock_wire::routes::{self, Operation, WorkKind};
+use penstock_wire::{ErrorShape, MAX_BODY_BYTES};
 use ring::digest::{Context, SHA256};
 use tokio::task::spawn_blocking;
 
@@ -111,6 +111,12 @@ impl Message {
 
     pub fn generates(&self) -> bool {
         self.work() == Some(WorkKind::Generate)
+    }
+
+    pub fn error_shape(&self) -> ErrorShape {
+        ErrorShape::of(self.target.path(), |wanted| {
+            self.headers.iter().any(|(name, _)| name == wanted)
+        })
     }
 
     /// Clients count the bytes of a recording, so it can have no marks.

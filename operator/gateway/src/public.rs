@@ -7,6 +7,7 @@ use axum::http::Method;
 use axum::http::header::{CONTENT_TYPE, ORIGIN};
 use axum::response::{IntoResponse, Response};
 use penstock_process::Claim;
+use penstock_wire::ErrorShape;
 use penstock_wire::relay::{HEADER_PREFIX, METER_PATH};
 use penstock_wire::routes::Operation;
 
@@ -33,12 +34,13 @@ pub async fn answer(State(Public { gateway, gate }): State<Public>, request: Req
     let as_gate = gate.admit(request.headers());
     let gateway = if as_gate.is_some() { gate.gateway.clone() } else { gateway };
     let origin = request.headers().get(ORIGIN).cloned();
+    let shape = ErrorShape::of(request.uri().path(), |name| request.headers().contains_key(name));
     let own = |response| cors::mark(&gateway, origin, response);
     if request.method() == Method::OPTIONS {
         return match ask_without_waking(&gateway, request).await {
             Ok(Some(answer)) => answer,
             Ok(None) => own(cors::preflight()),
-            Err(refusal) => own(refusal.into_response()),
+            Err(refusal) => own(refusal.respond(shape)),
         };
     }
     let answered = match as_gate.unwrap_or_else(|| gateway.admit(request.headers())) {
@@ -57,7 +59,7 @@ pub async fn answer(State(Public { gateway, gate }): State<Public>, request: Req
     };
     let response = answered.unwrap_or_else(|refusal| {
         gateway.metrics.count(&refusal);
-        own(refusal.into_response())
+        own(refusal.respond(shape))
     });
     gateway.metrics.answers.with_label_values(&[response.status().as_str()]).inc();
     response

@@ -145,7 +145,7 @@ impl Relay {
         self.source = None;
         warn!("a stream is lost: {refusal}");
         self.exchange.gateway.metrics.lost_streams.inc();
-        refusal.event(self.exchange.message.operation).into()
+        self.exchange.message.error_shape().event(&refusal.detail(), self.events.sent).into()
     }
 
     async fn recover(&mut self, fault: Fault) -> Result<(), Refusal> {

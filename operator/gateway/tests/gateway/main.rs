@@ -6,6 +6,7 @@ mod browsers;
 mod canary;
 mod clients;
 mod discovery;
+mod errors;
 mod faults;
 mod framing;
 mod gate;
