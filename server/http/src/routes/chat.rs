@@ -69,7 +69,7 @@ impl Progress {
 
 impl Chat {
     /// A reply that is not streamed always has the prefill, as llama-server's does.
-    pub fn new(job: &Job, parsers: Vec<Parser>, hides_prefill: bool) -> Self {
+    pub fn new(job: &Job, parsers: Vec<Parser>, hides_prefill: bool, uses_functions: bool) -> Self {
         let options = &job.common.options;
         let progress = |parser| Progress {
             transcriber: Transcriber::new(parser, hides_prefill && options.stream),
@@ -82,13 +82,9 @@ impl Chat {
             metadata,
             include_usage: options.include_usage,
             prompt_logprobs: options.scores.prompt_logprobs,
-            calling: Calling::Tools,
+            calling: if uses_functions { Calling::Functions } else { Calling::Tools },
             answers: parsers.into_iter().map(progress).collect(),
         }
-    }
-
-    pub fn with_functions(self, uses_functions: bool) -> Self {
-        Self { calling: if uses_functions { Calling::Functions } else { Calling::Tools }, ..self }
     }
 
     fn chunk(&self, index: usize, delta: Delta) -> Envelope<'_, DeltaChoice<'_>> {

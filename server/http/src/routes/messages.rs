@@ -1,16 +1,18 @@
 //! The replies of `POST /v1/messages`: an answer in the words of Anthropic's API.
 
+use std::sync::Arc;
+
 use penstock_chat::{Block, BlockKind, Transcript};
 use penstock_wire::reply::{Completion, CompletionFrame, PromptProgress, StopType, Timings};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::blocks::{BlockApi, Named};
-use crate::context::Context;
+use crate::job::Job;
 
 pub struct Messages {
     id: String,
-    model: String,
+    model: Arc<str>,
 }
 
 #[derive(Serialize)]
@@ -81,8 +83,8 @@ enum Fields<'a> {
 }
 
 impl Messages {
-    pub fn new(context: &Context) -> Self {
-        Self { id: format!("msg_{}", context.relay.id()), model: context.name().into() }
+    pub fn new(Job { context, common, .. }: &Job) -> Self {
+        Self { id: format!("msg_{}", context.relay.id()), model: common.model.clone() }
     }
 
     fn message<'a>(

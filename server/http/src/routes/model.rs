@@ -101,12 +101,13 @@ async fn generate(
             let dialect = Text::new(&job);
             respond(job, dialect).await
         }
-        (Style::Chat { hides_prefill, .. }, parsers) => {
-            let dialect = Chat::new(&job, parsers, hides_prefill);
+        (Style::Chat { hides_prefill, uses_functions }, parsers) => {
+            let dialect = Chat::new(&job, parsers, hides_prefill, uses_functions);
             respond(job, dialect).await
         }
         (Style::Messages, parsers) => {
-            respond(job, Blocks::new(Messages::new(context), parsers)).await
+            let dialect = Blocks::new(Messages::new(&job), parsers);
+            respond(job, dialect).await
         }
         (Style::Responses(repeated), parsers) => {
             respond(job, Blocks::new(Responses::new(context, repeated), parsers)).await
