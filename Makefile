@@ -106,6 +106,14 @@ test-upgrade: build ## Upgrade a serving cluster from a release that is built fr
 	release=$$(scripts/build-release.sh "$(or $(FROM),7087b6a)") && \
 		PENSTOCK_RELEASE="$$release" $(TEST) --test cluster day_two::upgrade -- --ignored --nocapture
 
+test-agents: ## Run Codex, opencode and Claude Code against the server, offline (see docs/agents.md)
+	agents=$$(scripts/agents.sh) && PENSTOCK_AGENTS="$$agents" $(TEST) --test cli \
+		--config 'target."cfg(unix)".runner = "$(abspath scripts/offline.sh)"' \
+		agents:: -- --ignored --nocapture
+
+templates: ## Render awkward conversations with every chat template in a folder, given TEMPLATES=path
+	PENSTOCK_TEMPLATES="$(abspath $(TEMPLATES))" $(TEST) --test conversations -- --ignored --nocapture
+
 test-gpu: ## Run the back ends' suite on this machine's NVIDIA GPUs (see docs/gpu.md)
 	$(WITH_NVRTC) $(TEST) --test cuda gpu:: -- --ignored
 

@@ -2,6 +2,8 @@
 
 mod access;
 mod adapters;
+#[cfg(target_os = "linux")]
+mod agents;
 mod changed_files;
 mod chat;
 mod clients;

@@ -1,6 +1,8 @@
 mod endless;
 pub mod replies;
 mod route;
+mod scripted;
+pub mod scripts;
 mod server;
 pub mod templates;
 
@@ -12,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use endless::{endless, read_until, roomy_server};
 use penstock_testkit::{Encoding, TempModel, TinyModel};
 pub use route::Route;
+pub use scripted::Scripted;
 use serde_json::Value;
 pub use server::{Reply, Server, exchange};
 use tempfile::NamedTempFile;
