@@ -1,7 +1,7 @@
 """What both clients' tests share.
 
-`server/cli/tests/cli/clients.rs` starts the server and runs them. Its model knows no language: it
-continues `COUNTING`, and grammars make the rest of its answers.
+`server/cli/tests/cli/clients.rs` starts the servers and runs them. The model at `URL` knows no
+language: it continues `COUNTING`, and grammars make the rest of its answers.
 """
 
 import os
@@ -10,6 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 URL = os.environ["PENSTOCK_URL"]
+SCRIPTED_URL = os.environ["PENSTOCK_SCRIPTED_URL"]
+EMBEDDING_URL = os.environ["PENSTOCK_EMBEDDING_URL"]
 KEY = os.environ["PENSTOCK_API_KEY"]
 MODEL = "tiny"
 COUNTING = " one two three four five six one"
