@@ -60,6 +60,7 @@ impl Fields {
             "mirostat": 0, "mirostat_tau": 5, "mirostat_eta": 0.1,
             "adaptive_target": -1, "adaptive_decay": 0.9,
             "logit_bias": [], "ignore_eos": false, "stop": [NEVER],
+            "min_tokens": 0, "bad_words": [""],
         }))
     }
 

@@ -10,13 +10,14 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use penstock_backend::{AdapterScales, BlockCopy, BlockId, KV_BLOCK_TOKENS};
 
-use crate::TenantId;
+use crate::{CacheSalt, TenantId};
 
 /// Sequences share blocks only within one scope.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CacheScope {
     pub tenant: TenantId,
     pub adapters: AdapterScales,
+    pub salt: Option<CacheSalt>,
 }
 
 /// Names the tokens from position 0 to the end of some block.

@@ -63,6 +63,7 @@ pub struct Finished {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FinishReason {
     EndToken,
+    /// Or the text of a stop token.
     StopString(String),
     MaxTokens,
     ContextFull,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use penstock_backend::Want;
 use penstock_backend::draw::LONGEST_TOP;
 use penstock_budget::Reservation;
-use penstock_sampling::{DeviceDraw, Release, Sample, Sampler, StopMatcher};
+use penstock_sampling::{DeviceDraw, Piece, Release, Sample, Sampler, StopMatcher};
 
 use crate::indentation::Indentation;
 use crate::sampling::SamplerRunner;
@@ -104,16 +104,18 @@ impl Generation {
         if generated % RESERVED_TOKENS == 1 {
             self.reserve(generated);
         }
-        let (text, cut) = self.release(id, &timings);
-        let hit_stop = matches!(cut, Some(FinishReason::StopString(_)));
-
-        // In llama-server's order of precedence.
+        let is_end = self.options.settings.vocabulary().is_end(id);
         let is_full = self.length(generated) >= self.context_size;
         let is_spent = self.options.max_tokens.is_some_and(|most| most.get() == generated);
         let shift = self.options.context_shift.filter(|_| is_full);
         let dropped = shift.and_then(|shift| shift.dropped(self.prompt_tokens, self.context_size));
+        let is_last = is_end || is_spent || is_full && dropped.is_none();
+        let (text, cut) = self.release(id, is_last, &timings);
+        let hit_stop = matches!(cut, Some(FinishReason::StopString(_)));
+
+        // In llama-server's order of precedence.
         let outcome = match (cut, dropped) {
-            _ if self.options.settings.vocabulary().is_end(id) => Err(FinishReason::EndToken),
+            _ if is_end => Err(FinishReason::EndToken),
             (Some(reason), _) => Err(reason),
             (_, None) if is_full => Err(FinishReason::ContextFull),
             _ if is_spent => Err(FinishReason::MaxTokens),
@@ -134,11 +136,27 @@ impl Generation {
     }
 
     /// The text that `token` lets go, and whatever in that text ends generation.
-    fn release(&mut self, token: u32, timings: &Timings) -> (Option<String>, Option<FinishReason>) {
-        let piece = self.options.settings.piece(token, self.options.render_special);
-        let (mut text, stop) = match self.stops.push(piece) {
-            Release::Incomplete => return (None, None),
-            Release::Text(text) => (text, None),
+    fn release(
+        &mut self,
+        token: u32,
+        is_last: bool,
+        timings: &Timings,
+    ) -> (Option<String>, Option<FinishReason>) {
+        let Generate { settings: compiled, render_special, hides_end, .. } = &self.options;
+        let (settings, vocabulary) = (compiled.settings(), compiled.vocabulary());
+        let (is_end, whole) = (vocabulary.is_end(token), vocabulary.piece(token));
+        let is_early = timings.generated_tokens <= settings.min_tokens;
+        let is_stop = !is_end && !is_early && compiled.is_stop_token(token);
+        let is_left_out = !settings.include_stop_str_in_output && (is_stop || is_end && *hides_end);
+        let shown = if is_left_out { &[] } else { compiled.piece(token, *render_special) };
+        let is_hidden = shown.is_empty() && compiled.is_named_by_a_stop(token);
+        let bytes = if is_hidden { whole } else { shown };
+        let piece = Piece { bytes, is_hidden, is_early, is_last: is_last || is_stop };
+        let by_token =
+            is_stop.then(|| FinishReason::StopString(String::from_utf8_lossy(whole).into_owned()));
+        let (mut text, stop) = match self.stops.push_piece(piece) {
+            Release::Incomplete => return (None, by_token),
+            Release::Text(text) => (text, by_token),
             Release::Stopped { text, word } => (text, Some(FinishReason::StopString(word))),
         };
         let outdented = self.indentation.cut(&mut text).then_some(FinishReason::Indentation);

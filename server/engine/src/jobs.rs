@@ -79,7 +79,7 @@ impl Job {
         let settings = generate.settings.settings();
         !self.queued.is_empty()
             || settings.is_constrained()
-            || settings.logit_bias.len() > FEW_BIASES
+            || settings.logit_bias.len() + 3 * settings.bad_words.len() > FEW_BIASES
     }
 }
 

@@ -54,4 +54,4 @@ pub use slots::SavedSlot;
 pub use speculation::{DraftModel, PromptLookup, Speculation};
 pub use stats::Stats;
 pub use task::SlotUse;
-pub use tenancy::{Tenancy, TenantId, TenantLoad};
+pub use tenancy::{CacheSalt, Tenancy, TenantId, TenantLoad};

@@ -205,7 +205,7 @@ impl Preparation<'_> {
         let most_tokens = generated + if task.pays_for_prompt { length } else { 0 };
 
         let mut sequence = Sequence::new(task, prompt.tokens.to_vec(), want, limit);
-        sequence.unscored = unscored;
+        (sequence.unscored, sequence.cache_salt) = (unscored, request.cache_salt);
         (sequence.request, sequence.tenant) = (self.id, request.tenant);
         (sequence.reuses_cache, sequence.required_slot) = (request.cache_prompt, request.slot);
         (sequence.adapters, sequence.second_text) = (self.adapters.clone(), prompt.second_text);

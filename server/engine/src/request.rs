@@ -10,7 +10,7 @@ use penstock_model::Pooling;
 use penstock_policy::AdapterUse;
 use penstock_sampling::CompiledSettings;
 
-use crate::{ContextShift, Scoring, Tenancy};
+use crate::{CacheSalt, ContextShift, Scoring, Tenancy};
 
 /// It has an answer for each choice of each prompt, numbered `prompt * choices + choice`.
 #[derive(Debug, Clone)]
@@ -26,6 +26,7 @@ pub struct Request {
     pub meter: Option<Arc<dyn Meter>>,
     /// Whether the prompts may reuse cached blocks. The tokens are the same either way.
     pub cache_prompt: bool,
+    pub cache_salt: Option<CacheSalt>,
     /// The slot to wait for. When absent, each answer takes the lowest free one.
     pub slot: Option<usize>,
 }
@@ -45,6 +46,7 @@ impl Request {
             tenant: Tenancy::default(),
             meter: None,
             cache_prompt: true,
+            cache_salt: None,
             slot: None,
         }
     }
@@ -100,6 +102,8 @@ pub struct Generate {
     pub ends_reasoning: Option<Arc<AtomicBool>>,
     /// Whether control tokens appear in the text.
     pub render_special: bool,
+    /// Whether an end token is left out even so, as a stop token is.
+    pub hides_end: bool,
     /// When present, a full context does not end an answer.
     pub context_shift: Option<ContextShift>,
     /// An answer ends at a later line that is indented by fewer spaces and tabs than this.
@@ -115,6 +119,7 @@ impl Generate {
             max_tokens: None,
             ends_reasoning: None,
             render_special: false,
+            hides_end: false,
             context_shift: None,
             min_indent: 0,
             time_limit: None,

@@ -12,13 +12,15 @@ use penstock_budget::Share;
 use crate::prepare::Carried;
 use crate::scheduler::Scheduler;
 use crate::task::Task;
-use crate::{Engine, Event, Request, RequestError, SlotUse, TenantId, Work};
+use crate::{CacheSalt, Engine, Event, Request, RequestError, SlotUse, TenantId, Work};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SavedSlot {
     pub tokens: Vec<u32>,
     /// Their keys and values: `[position][layer][KV head][key, value]`, in the KV types.
     pub kv: Vec<u8>,
+    /// That of the request which left them. They are restored under it.
+    pub salt: Option<CacheSalt>,
 }
 
 impl Engine {
@@ -51,17 +53,16 @@ impl Engine {
         share: &Share,
     ) -> Result<SavedSlot, RequestError> {
         let remembered = move |scheduler: &mut Scheduler<Task>| {
-            scheduler
-                .in_slot(slot, tenant)
-                .map_or(Vec::new(), |(last, _)| last.computed_tokens().to_vec())
+            let last = scheduler.in_slot(slot, tenant);
+            last.map(|(last, _)| (last.computed_tokens().to_vec(), last.cache_salt))
         };
-        let tokens = self.visit_idle(slot, tenant, remembered).await?;
+        let (tokens, salt) = self.visit_idle(slot, tenant, remembered).await?.unwrap_or_default();
         let kv = if tokens.is_empty() {
             Vec::new()
         } else {
-            self.read((slot, tenant, share), &tokens, None).await?
+            self.read((slot, tenant, salt, share), &tokens, None).await?
         };
-        Ok(SavedSlot { tokens, kv })
+        Ok(SavedSlot { tokens, kv, salt })
     }
 
     /// Puts saved tokens into the cache, once the slot is free.
@@ -75,16 +76,15 @@ impl Engine {
         saved: SavedSlot,
         share: &Share,
     ) -> Result<(), RequestError> {
-        let SavedSlot { tokens, kv } = saved;
+        let SavedSlot { tokens, kv, salt } = saved;
         if tokens.is_empty() {
             return self.erase_slot(slot, tenant).await.map(drop);
         }
-        let probe = self
-            .read((slot, tenant, share), &tokens[..tokens.len().min(KV_BLOCK_TOKENS)], None)
-            .await?;
+        let place = (slot, tenant, salt, share);
+        let probe = self.read(place, &tokens[..tokens.len().min(KV_BLOCK_TOKENS)], None).await?;
         let size = self.info().backend.kv_bytes_per_token;
         let is_ours = kv.len() == tokens.len() * size && kv.starts_with(&probe);
-        self.read((slot, tenant, share), &tokens, is_ours.then_some(kv)).await.map(drop)
+        self.read(place, &tokens, is_ours.then_some(kv)).await.map(drop)
     }
 
     async fn visit_idle<T: Send + 'static>(
@@ -104,13 +104,13 @@ impl Engine {
     /// Reads `tokens` into the cache. Returns their keys and values, unless it was given them.
     async fn read(
         &self,
-        (slot, tenant, share): (usize, TenantId, &Share),
+        (slot, tenant, salt, share): (usize, TenantId, Option<CacheSalt>, &Share),
         tokens: &[u32],
         import: Option<Vec<u8>>,
     ) -> Result<Vec<u8>, RequestError> {
         let exports = import.is_none();
         let mut request = Request::new(vec![tokens.into()], Work::Read { exports });
-        (request.slot, request.tenant.id) = (Some(slot), tenant);
+        (request.slot, request.tenant.id, request.cache_salt) = (Some(slot), tenant, salt);
         let carried = Carried { sampler: None, kv: import.unwrap_or_default() };
         let mut events = self.submit_with(request, vec![carried], share.reservation())?;
         let size = if exports { tokens.len() * self.info().backend.kv_bytes_per_token } else { 0 };

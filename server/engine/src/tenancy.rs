@@ -4,6 +4,10 @@
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TenantId(pub u64);
 
+/// Divides a tenant's cache: its requests share prefixes only under equal salts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CacheSalt(pub [u8; 32]);
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tenancy {
     pub id: TenantId,

@@ -20,7 +20,6 @@ pub struct Context {
 impl Context {
     pub fn bounds(&self) -> Bounds {
         Bounds {
-            choices: self.engine.info().slots,
             embedding_width: self.model.embedding_width,
             prefills: self.config.chat.prefill_assistant,
             time: self.relay.created(),

@@ -84,7 +84,9 @@ impl Job {
             settings_bytes,
             max_tokens,
             parser,
+            markup,
             grammar_source,
+            cache_salt,
             ..
         } = resolved;
         let selection = match (&mut style, &common.echo) {
@@ -96,10 +98,11 @@ impl Job {
 
         tally.trim();
         let vocabulary = service.engine.vocabulary();
-        let compiled = CompiledSettings::new(settings.into(), vocabulary, tally.beside());
+        let compiled =
+            CompiledSettings::with_markup(settings.into(), markup, vocabulary, tally.beside());
         let compiled = compiled.map_err(|error| match (error, grammar_source) {
             // The client never sent this grammar, so the error names what it was made from.
-            (SamplingError::Grammar { field: "grammar", reason }, Some(source)) => {
+            (SamplingError::Grammar { field: "grammar" | "json_schema", reason }, Some(source)) => {
                 FieldError::new(source, reason).into()
             }
             (error, _) => ApiError::from(RequestError::from(error)),
@@ -133,7 +136,7 @@ impl Job {
         request.scoring =
             scores.alternatives().map(|alternatives| Scoring { alternatives, named: scores.named });
         request.adapters.clone_from(&compiled.settings().lora);
-        request.tenant = caller.tenancy();
+        (request.tenant, request.cache_salt) = (caller.tenancy(), cache_salt);
         request.meter = Some(pass.clone());
         request.cache_prompt = common.options.cache_prompt.unwrap_or(service.config.cache_prompt);
         request.slot = common.options.slot.map(|slot| slot % service.engine.info().slots);
@@ -217,13 +220,13 @@ impl Job {
 
 fn common(context: &Context, resolved: &Resolved, tally: &Tally) -> Result<Common, ApiError> {
     let Resolved { settings, options, style, .. } = resolved;
-    let is_echoed = options.verbose || matches!(style, Style::Native { .. });
+    let is_echoed = options.verbose == Some(true) || matches!(style, Style::Native { .. });
     let echo = is_echoed.then(|| echo::of_request(context, resolved, tally)).transpose()?;
     let tools = if let Style::Responses(repeated) = style { repeated.tools.get().len() } else { 0 };
     let echoed = echo.as_ref().map_or(0, |(_, bytes)| *bytes);
     Ok(Common {
         options: options.clone(),
-        model: context.name().into(),
+        model: resolved.model.clone(),
         vocabulary: context.vocabulary(),
         echo: echo.map(|(echo, _)| echo.into()),
         repeated_bytes: echoed + 2 * tools + settings.generation_prompt.len(),
@@ -244,7 +247,8 @@ fn generate(
     };
     let shift = ContextShift { keep, discard: options.discard.try_into().ok() };
     Generate {
-        render_special: context.config.render_special,
+        render_special: options.shows_special.unwrap_or(context.config.render_special),
+        hides_end: options.shows_special.is_some(),
         context_shift: context.config.context_shift.then_some(shift),
         min_indent: options.min_indent,
         time_limit: options.time_limit,

@@ -1,6 +1,7 @@
 //! llama-server's routes, over the engine. They are tested through the `penstock` binary.
 
 mod access;
+mod adapter_names;
 mod admin;
 mod admission;
 mod answer;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use penstock_budget::Tally;
-use penstock_wire::{FieldError, Prompt, PromptPart, ReadError};
+use penstock_wire::{FieldError, Prompt, PromptPart, ReadError, Truncation};
 
 use crate::error::ApiError;
 use crate::limits;
@@ -81,9 +81,9 @@ impl<'a> Tokens<'a> {
         })
     }
 
-    /// A prompt's text as it was sent, or else that of its tokens, which are `ids`.
-    pub fn echo(&self, prompt: &Prompt, ids: &[u32]) -> Result<Arc<str>, ApiError> {
-        if let [PromptPart::Text(text)] = &prompt.0[..] {
+    /// A prompt's text as it was sent, if all of that is read, or else that of its tokens.
+    pub fn echo(&self, prompt: Option<&Prompt>, ids: &[u32]) -> Result<Arc<str>, ApiError> {
+        if let Some([PromptPart::Text(text)]) = prompt.map(|prompt| &prompt.0[..]) {
             self.tally.charge(text.len())?;
             return Ok(text.as_str().into());
         }
@@ -98,4 +98,22 @@ impl<'a> Tokens<'a> {
     pub fn finish(self) -> Arc<[u32]> {
         self.ids.into()
     }
+}
+
+/// Cuts a prompt that is too long, and says whether it was. An answer that could take the whole
+/// context is left room for one token.
+pub fn truncate(
+    prompt: &mut Arc<[u32]>,
+    Truncation { tokens, keeps_start }: Truncation,
+    (context_size, max_tokens): (usize, Option<usize>),
+    tally: &Tally,
+) -> Result<bool, ApiError> {
+    let answer = max_tokens.filter(|&most| most < context_size).unwrap_or(1).max(1);
+    let kept = tokens.map_or(context_size - answer, Into::into);
+    if prompt.len() <= kept {
+        return Ok(false);
+    }
+    tally.make_room(TOKEN_BYTES * kept)?;
+    *prompt = if keeps_start { &prompt[..kept] } else { &prompt[prompt.len() - kept..] }.into();
+    Ok(true)
 }

@@ -4,15 +4,20 @@ use std::sync::Arc;
 
 use penstock_budget::Tally;
 use penstock_chat::{Parser, Turn};
-use penstock_policy::{SamplingLayer, Settings};
+use penstock_engine::CacheSalt;
+use penstock_policy::{Markup, SamplingLayer, Settings};
 use penstock_wire::{
-    ChatRequest, Generation, GenerationOptions, Input, Sampling, Style, TokenLimit,
+    ChatRequest, FieldError, Generation, GenerationOptions, Input, Sampling, Style, TokenLimit,
 };
+use ring::digest::{SHA256, digest};
 
 use crate::context::Context;
 use crate::error::ApiError;
-use crate::prompts::{Special, Tokens};
+use crate::prompts::{self, Special, Tokens};
 use crate::{infill, limits};
+
+/// For a name in a list, beside its text.
+const NAME_BYTES: usize = 96;
 
 /// A request for text, with nothing left to decide.
 pub struct Resolved {
@@ -27,17 +32,31 @@ pub struct Resolved {
     pub style: Style,
     /// For any one answer of a conversation.
     pub parser: Option<Parser>,
+    pub markup: Markup,
     /// The request field that the grammar was made from, if the client never sent one.
     pub grammar_source: Option<&'static str>,
+    /// As the reply names it.
+    pub model: Arc<str>,
+    pub cache_salt: Option<CacheSalt>,
 }
 
 /// What is left of a request's sampler fields under the caller's locks.
 pub fn unlocked(context: &Context, sampling: Sampling) -> Result<SamplingLayer, ApiError> {
-    let effective = &context.caller.effective;
-    match sampling.faults.into_iter().find(|(row, _)| !effective.overrules(row)) {
-        Some((_, fault)) => Err(fault.into()),
-        None => Ok(effective.apply_locks(sampling.layer, context.tokenizer.end_tokens())?),
+    let (effective, tokenizer) = (&context.caller.effective, &context.tokenizer);
+    let Sampling { mut layer, faults, model, .. } = sampling;
+    if let Some((_, fault)) = faults.into_iter().find(|(row, _)| !effective.overrules(row)) {
+        return Err(fault.into());
     }
+    if let Some(model) = model {
+        context.choose_adapter(&model, &mut layer);
+    }
+    let tokenize = |text: &str, parse_special| tokenizer.encode(text, false, parse_special);
+    Ok(effective.apply_locks(layer, &tokenize, tokenizer.end_tokens())?)
+}
+
+pub fn cache_salt(sampling: &Sampling) -> Option<CacheSalt> {
+    let digest = digest(&SHA256, sampling.cache_salt.as_ref()?.as_bytes());
+    Some(CacheSalt(digest.as_ref().try_into().expect("SHA-256 has 32 bytes")))
 }
 
 pub fn generation(
@@ -47,22 +66,29 @@ pub fn generation(
     tally: &Tally,
 ) -> Result<Resolved, ApiError> {
     let (config, effective) = (&context.service.config, &context.caller.effective);
-    let mut settings_bytes = sampling.bytes;
+    let (mut settings_bytes, cache_salt) = (sampling.bytes, cache_salt(&sampling));
+    tally.charge(sampling.model.as_ref().map_or(0, String::len))?;
+    let (model, mut grammar_source) = (sampling.model.clone(), sampling.constraint_source);
     let mut layer = unlocked(context, sampling)?;
-    let (mut parser, mut grammar_source) = (None, None);
+    let max_tokens = max_tokens(context, options.limit, &layer)?;
+    let (mut parser, mut markup) = (None, Markup::default());
     let tokens = || Tokens::new(context, tally);
-    let prompts: Vec<_> = match &input {
+    let mut prompts: Vec<_> = match &input {
         Input::Prompts(prompts) => {
             limits::check_answers(prompts.len() * options.choices.get())?;
-            let encode = |prompt| Ok(tokens().prompt("prompt", prompt, Special::ALL)?.finish());
+            let special = Special { adds: options.adds_special, ..Special::ALL };
+            let encode = |prompt| Ok(tokens().prompt("prompt", prompt, special)?.finish());
             prompts.iter().map(encode).collect::<Result<_, ApiError>>()?
         }
         Input::Infill(parts) => vec![infill::prompt(context, parts, tally)?],
         Input::Conversation(chat) => {
             let turn = turn(context, chat, tally)?;
-            grammar_source = turn.steer(&mut layer, &effective.settings);
+            let written_for = turn.steer(&mut layer, &effective.settings);
+            grammar_source =
+                written_for.filter(|&it| it == "tools").or(grammar_source).or(written_for);
             options.reasoning_format = Some(turn.reasoning_format().name());
-            parser = Some(turn.parser());
+            tally.charge(chat.tools.iter().map(|tool| tool.name.len() + NAME_BYTES).sum())?;
+            (parser, markup) = (Some(turn.parser()), turn.markup());
             let written = layer.grammar.as_ref().and_then(|grammar| grammar.0.as_ref());
             let lead = layer.generation_prompt.as_ref().map_or(0, String::len);
             let added = 2 * written.map_or(0, String::len) + lead;
@@ -72,9 +98,17 @@ pub fn generation(
             vec![tokens().conversation(turn.prompt())?.finish()]
         }
     };
+    let mut is_cut = false;
+    if let Some(truncation) = options.truncation {
+        let context_size = context.engine.info().context_size;
+        for prompt in &mut prompts {
+            is_cut |= prompts::truncate(prompt, truncation, (context_size, max_tokens), tally)?;
+        }
+    }
     let echoed = match &input {
         Input::Prompts(given) if options.scores.echo => {
-            let texts = given.iter().zip(&prompts).map(|(given, ids)| tokens().echo(given, ids));
+            let given = given.iter().map(|prompt| Some(prompt).filter(|_| !is_cut));
+            let texts = given.zip(&prompts).map(|(given, ids)| tokens().echo(given, ids));
             texts.collect::<Result<_, _>>()?
         }
         _ => Vec::new(),
@@ -83,15 +117,13 @@ pub fn generation(
     let settings = effective.settings.with(&layer)?;
     limits::check_stops(&settings)?;
     if effective.locks_answer() {
-        (options.min_indent, options.time_limit) = (0, None);
+        (options.min_indent, options.time_limit, options.shows_special) = (0, None, None);
     }
+    options.verbose.get_or_insert(config.extras.verbose);
     options.keep.get_or_insert(config.keep);
     options.ping_interval.get_or_insert(config.ping_interval);
     options.reasoning_format.get_or_insert(config.chat.reasoning_format.name());
-    let max_tokens = effective.limits.cap(match options.limit {
-        TokenLimit::AtMost(limit) => Some(limit),
-        TokenLimit::ServerDefault => config.max_tokens,
-    });
+    let model = context.name_in_reply(model.as_deref(), &settings.lora).into();
     Ok(Resolved {
         prompts,
         echoed,
@@ -101,8 +133,27 @@ pub fn generation(
         options,
         style,
         parser,
+        markup,
         grammar_source,
+        model,
+        cache_salt,
     })
+}
+
+/// A limit of the server's or the tenant's cuts an answer short of `min_tokens`.
+fn max_tokens(
+    context: &Context,
+    limit: TokenLimit,
+    layer: &SamplingLayer,
+) -> Result<Option<usize>, FieldError> {
+    Ok(context.caller.effective.limits.cap(match (limit, layer.min_tokens) {
+        (TokenLimit::AtMost(limit), Some(least)) if least > limit => {
+            let problem = format!("is {least}, which is more than the limit of {limit} tokens");
+            return Err(FieldError::new("min_tokens", problem));
+        }
+        (TokenLimit::AtMost(limit), _) => Some(limit),
+        (TokenLimit::ServerDefault, _) => context.config.max_tokens,
+    }))
 }
 
 pub fn turn<'a>(

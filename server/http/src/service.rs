@@ -27,6 +27,8 @@ pub struct ServiceConfig {
     pub source: String,
     pub aliases: BTreeSet<String>,
     pub tags: BTreeSet<String>,
+    /// Where each adapter came from, which gives it its name.
+    pub adapter_sources: Vec<String>,
     pub accept_props: bool,
     pub extras: Extras,
     /// The tokens around the cursor that `/infill` keeps.
@@ -62,6 +64,7 @@ impl ServiceConfig {
             source,
             aliases: BTreeSet::new(),
             tags: BTreeSet::new(),
+            adapter_sources: Vec::new(),
             accept_props: false,
             extras: Extras::default(),
             infill_tokens: 2048,

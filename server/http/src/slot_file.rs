@@ -2,7 +2,8 @@
 //!
 //! | Bytes | Content |
 //! |---|---|
-//! | 4 | The count of tokens |
+//! | 4 | The count of tokens. Its top bit says that a salt follows. |
+//! | 32 or none | The digest of `cache_salt` |
 //! | 4 each | The tokens |
 //! | the rest | Their keys and values |
 
@@ -10,15 +11,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use penstock_engine::SavedSlot;
+use penstock_engine::{CacheSalt, SavedSlot};
 use tempfile::NamedTempFile;
 
 use crate::sealed::{DAMAGED, SEAL_BYTES, Seal};
 
 const SEAL: Seal =
     Seal { magic: b"PENSLOT\n", version: 1, foreign: "it is not a slot that Penstock saved" };
+const SALTED: u32 = 1 << 31;
 
-/// Of the file for this many tokens, in bytes.
+/// Of the file for this many tokens, in bytes, but for a salt.
 pub(crate) fn size(tokens: usize, kv_bytes_per_token: usize) -> u64 {
     (SEAL_BYTES + 4 + tokens * (4 + kv_bytes_per_token)) as u64
 }
@@ -32,12 +34,13 @@ pub(crate) fn is_one(path: &Path) -> bool {
 
 /// Replaces the file all at once, and returns its size.
 pub fn write(path: &Path, saved: &SavedSlot) -> io::Result<u64> {
-    let numbers = [saved.tokens.len() as u32].into_iter().chain(saved.tokens.clone());
-    let head: Vec<u8> = numbers.flat_map(u32::to_le_bytes).collect();
+    let count = saved.tokens.len() as u32 | saved.salt.map_or(0, |_| SALTED);
+    let salt = saved.salt.as_ref().map_or(&[][..], |salt| &salt.0);
+    let tokens: Vec<u8> = saved.tokens.iter().copied().flat_map(u32::to_le_bytes).collect();
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
-    SEAL.write(&[&head, &saved.kv], &mut file)?;
+    SEAL.write(&[&count.to_le_bytes(), salt, &tokens, &saved.kv], &mut file)?;
     file.as_file().sync_all()?;
     Ok(file.persist(path)?.metadata()?.len())
 }
@@ -54,9 +57,13 @@ pub(crate) fn read(path: &Path, length: u64) -> io::Result<SavedSlot> {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<SavedSlot, String> {
-    let (count, rest) = SEAL.open(bytes)?.split_first_chunk().ok_or(DAMAGED)?;
-    let (tokens, kv) =
-        rest.split_at_checked(4 * u32::from_le_bytes(*count) as usize).ok_or(DAMAGED)?;
+    let (count, mut rest) = SEAL.open(bytes)?.split_first_chunk().ok_or(DAMAGED)?;
+    let (count, mut salt) = (u32::from_le_bytes(*count), None);
+    if count & SALTED != 0 {
+        let (digest, after) = rest.split_first_chunk().ok_or(DAMAGED)?;
+        (salt, rest) = (Some(CacheSalt(*digest)), after);
+    }
+    let (tokens, kv) = rest.split_at_checked(4 * (count & !SALTED) as usize).ok_or(DAMAGED)?;
     let tokens = tokens.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-    Ok(SavedSlot { tokens, kv: kv.to_vec() })
+    Ok(SavedSlot { tokens, kv: kv.to_vec(), salt })
 }

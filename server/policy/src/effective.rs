@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     AdapterUse, AllowedAdapters, BiasTarget, Lock, LogitBias, Mode, PARAMETERS, Parameter, Policy,
-    PolicyError, SamplingLayer, Settings, Tenant, TenantLimits,
+    PolicyError, SamplingLayer, Settings, Tenant, TenantLimits, Tokenize,
 };
 
 /// The layers that a server has besides its policy. All are empty by default.
@@ -125,8 +125,12 @@ impl Effective {
     /// Whether what a request says of this setting is ignored, so that even a bad value does no harm.
     pub fn overrules(&self, row: &Parameter) -> bool {
         match row.field {
-            // A stop string could cut a locked answer short, and a preserved end token could add to it.
-            "stop" | "preserved_tokens" if self.locks_answer() => true,
+            // A stop or a ban could cut a locked answer short, and a token that is shown could add to it.
+            "stop" | "stop_token_ids" | "bad_words" | "allowed_token_ids" | "preserved_tokens"
+                if self.locks_answer() =>
+            {
+                true
+            }
             // Locked reverse prompts add to a request's.
             "stop" => false,
             _ => !self.lock(row).is_open(),
@@ -137,6 +141,7 @@ impl Effective {
     pub fn apply_locks(
         &self,
         mut layer: SamplingLayer,
+        tokenize: Tokenize,
         end_tokens: &[u32],
     ) -> Result<SamplingLayer, PolicyError> {
         PARAMETERS
@@ -150,12 +155,8 @@ impl Effective {
             stops.retain(|stop| !self.settings.stop.contains(stop));
             stops.extend(self.settings.stop.iter().cloned());
         }
-        // A bias against the end tokens is `ignore_eos` by another name.
-        let is_eos_locked = self.locked.iter().any(|row| row.field == "ignore_eos");
-        if let Some(biases) = layer.logit_bias.as_mut().filter(|_| is_eos_locked) {
-            biases.retain(|LogitBias { target, bias }| {
-                !matches!(target, BiasTarget::Token(id) if *bias < 0.0 && end_tokens.contains(id))
-            });
+        if self.locked.iter().any(|row| row.field == "ignore_eos") {
+            spare_end_tokens(&mut layer, tokenize, end_tokens);
         }
         Ok(layer)
     }
@@ -178,5 +179,21 @@ impl Effective {
 
     fn locks(&self, field: &str) -> bool {
         Parameter::by_field(field).is_some_and(|row| !self.lock(row).is_open())
+    }
+}
+
+/// Whatever keeps an end token from being drawn is `ignore_eos` by another name.
+fn spare_end_tokens(layer: &mut SamplingLayer, tokenize: Tokenize, end_tokens: &[u32]) {
+    if let Some(biases) = &mut layer.logit_bias {
+        biases.retain(|LogitBias { target, bias }| {
+            !matches!(target, BiasTarget::Token(id) if *bias < 0.0 && end_tokens.contains(id))
+        });
+    }
+    if let Some(words) = &mut layer.bad_words {
+        let bans_end = |tokens: &Vec<u32>| tokens.last().is_some_and(|id| end_tokens.contains(id));
+        words.retain(|word| !word.spellings(tokenize).iter().any(bans_end));
+    }
+    if let Some(allowed) = &mut layer.allowed_token_ids {
+        allowed.extend(end_tokens);
     }
 }

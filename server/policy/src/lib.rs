@@ -43,8 +43,8 @@ pub use keys::{
     presented_key,
 };
 pub use kinds::{
-    AdapterUse, BiasTarget, Budget, Gbnf, GrammarTrigger, Kind, LogitBias, Mirostat, OutputSchema,
-    Seed, Stage, TokenBias, Tokenize, Window,
+    AdapterUse, BadWord, BiasTarget, Budget, Gbnf, GrammarTrigger, Kind, LogitBias, Mirostat,
+    OutputSchema, Seed, Stage, TokenBias, Tokenize, Window,
 };
 pub use locks::Lock;
 pub use markup::Markup;

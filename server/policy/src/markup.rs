@@ -13,3 +13,11 @@ pub struct Markup {
     /// ends a reasoning block.
     pub calls_anywhere: bool,
 }
+
+impl Markup {
+    /// The start of a call that ends a reasoning block which is still open.
+    pub fn opening_in_reasoning(&self) -> Option<&'static str> {
+        let may_call = self.calls_anywhere && !self.names.is_empty();
+        self.call_openings.first().copied().filter(|_| may_call)
+    }
+}

@@ -51,6 +51,9 @@ pub struct Parameter {
     /// Whether a stage of the chain reads it.
     pub(crate) is_in_chain: bool,
     pub(crate) never_empty_in_requests: bool,
+    /// Whether stored and hashed settings leave it out until something sets it, so that those of a
+    /// service which does not use it stay the same from one version to the next.
+    pub(crate) is_sparse: bool,
     pub(crate) echo: Echo,
     pub(crate) slot: &'static dyn Slot,
 }
@@ -125,6 +128,7 @@ impl Parameter {
             held: &[],
             is_in_chain: true,
             never_empty_in_requests: false,
+            is_sparse: false,
             echo: Echo::Everywhere,
             slot,
         }
@@ -164,6 +168,10 @@ impl Parameter {
 
     pub(crate) const fn never_empty_in_requests(self) -> Self {
         Self { never_empty_in_requests: true, ..self }
+    }
+
+    pub(crate) const fn sparse(self) -> Self {
+        Self { is_sparse: true, echo: Echo::Nowhere, ..self }
     }
 
     pub(crate) const fn results_only(self) -> Self {

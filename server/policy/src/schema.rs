@@ -156,7 +156,9 @@ fn of_row(row: &Parameter) -> Schema {
             help.push_str(" Give it as JSON text, which keeps the order of its properties.");
             text(MAX_DECLARED_GRAMMAR)
         }
-        Kind::Triggers | Kind::Text => unreachable!("only a request sets these"),
+        Kind::Triggers | Kind::Text | Kind::Tokens | Kind::BadWords => {
+            unreachable!("only a request sets these")
+        }
     };
     match row.limits {
         Limits::Items(most) => schema.insert("maxItems".into(), most.into()),

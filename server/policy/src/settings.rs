@@ -118,7 +118,11 @@ impl Settings {
 
 impl Serialize for Settings {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(PARAMETERS.iter().map(|row| (row.field, row.request_value(self))))
+        let built_in = Self::default();
+        serializer.collect_map(PARAMETERS.iter().filter_map(|row| {
+            let value = row.request_value(self);
+            (!row.is_sparse || value != row.request_value(&built_in)).then_some((row.field, value))
+        }))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use crate::flags::Flag;
 use crate::kinds::{
-    AdapterUse, Budget, Gbnf, GrammarTrigger, LogitBias, MAX_COUNT, Mirostat, OutputSchema, Seed,
-    Stage, Window,
+    AdapterUse, BadWord, Budget, Gbnf, GrammarTrigger, LogitBias, MAX_COUNT, Mirostat,
+    OutputSchema, Seed, Stage, Window,
 };
 use crate::parameter::Limits::{Clamp, DefaultBelow, Items, Positive, Refuse};
 use crate::parameter::{Parameter, TypedSlot};
@@ -29,9 +29,23 @@ macro_rules! parameters {
 
         /// What one source sets. It serializes as the `sampling` part of a policy, so settings that
         /// only a request or `reversePrompts` can give are left out there.
-        #[derive(Debug, Clone, Default, PartialEq)]
+        #[derive(Clone, Default, PartialEq)]
         pub struct SamplingLayer {
             $($(#[doc = $help])+ pub $field: Option<$type>,)+
+        }
+
+        /// A server's identity has a digest of this text.
+        impl std::fmt::Debug for SamplingLayer {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let mut shown = formatter.debug_struct("SamplingLayer");
+                let values: &[&dyn std::fmt::Debug] = &[$(&self.$field),+];
+                for (row, value) in PARAMETERS.iter().zip(values) {
+                    if !row.is_sparse || row.slot.is_set(self) {
+                        shown.field(row.field, value);
+                    }
+                }
+                shown.finish()
+            }
         }
 
         /// Every sampler parameter.
@@ -171,18 +185,19 @@ parameters! {
     stop: Vec<String> = Vec::new() => .declared_beside_sampling("reversePrompts")
         .with_flags(const { &[Flag::value(&["--reverse-prompt", "-r"]).noted("Repeatable.")] })
         .limited(Items(1024)).results_only()
-        .outside_chain();
+        .outside_chain().lock_holds(&["min_tokens", "include_stop_str_in_output"]);
     /// Masks every token that ends generation, for as long as a grammar allows another.
     ignore_eos: bool = false => .declared("ignoreEos")
         .with_flags(const { &[Flag::switch(&["--ignore-eos"])] })
-        .outside_chain();
+        .outside_chain().lock_holds(&["min_tokens"]);
     /// Amounts added to the logits of given tokens, or of every token of a text.
     logit_bias: Vec<LogitBias> = Vec::new() => .declared("logitBias")
         .with_flags(const { &[Flag::value(&["--logit-bias", "-l"])
             .noted("Repeatable, as `15043+1.5` or `15043-inf`.")] })
         .results_only()
-        // That masks the end tokens whatever their bias.
-        .outside_chain().lock_holds(&["ignore_eos"]);
+        // These mask tokens whatever their bias.
+        .outside_chain()
+        .lock_holds(&["ignore_eos", "min_tokens", "bad_words", "allowed_token_ids"]);
     /// Reports each token's probability, and this many of the likeliest alternatives.
     n_probs: usize = 0 => .aliased(&["logprobs"]).limited(Clamp(0.0, MAX_COUNT));
     /// Typical, top-p, min-p and XTC leave at least this many candidates.
@@ -207,8 +222,8 @@ parameters! {
     /// Control tokens, by their text, that appear in the output and that a grammar may spell.
     preserved_tokens: Vec<String> = Vec::new() => .limited(Items(1024)).echoed_as_ids();
     /// The most tokens in a reasoning block, after which its end is forced. -1 is no limit.
-    reasoning_budget_tokens: Budget = Budget(None) => .aliased(&["thinking_budget_tokens"])
-        .never_echoed();
+    reasoning_budget_tokens: Budget = Budget(None) =>
+        .aliased(&["thinking_budget_tokens", "thinking_token_budget"]).never_echoed();
     /// The text that opens a reasoning block at the start of an answer.
     reasoning_budget_start_tag: String = String::new() => .never_echoed();
     /// The texts that end a reasoning block. The first is the one that is forced.
@@ -231,4 +246,14 @@ parameters! {
     /// scales. Those that are not listed are off. With no list, the server's own scales apply.
     lora: Vec<AdapterUse> = Vec::new() => .declared("lora").limited(Items(64))
         .outside_chain();
+    /// No end token, stop token or stop string ends an answer within its first this many tokens.
+    min_tokens: usize = 0 => .limited(Refuse(0.0, MAX_COUNT)).sparse();
+    /// More tokens that end generation. They are left out of the answer.
+    stop_token_ids: Vec<u32> = Vec::new() => .limited(Items(1024)).sparse();
+    /// Keeps the stop string or stop token that ended an answer in its text.
+    include_stop_str_in_output: bool = false => .aliased(&["no_stop_trim"]).sparse();
+    /// Texts or lists of token ids. The token that would complete one in the answer is masked.
+    bad_words: Vec<BadWord> = Vec::new() => .limited(Items(1024)).sparse();
+    /// Masks every token but these, end tokens included.
+    allowed_token_ids: Vec<u32> = Vec::new() => .never_empty_in_requests().sparse();
 }

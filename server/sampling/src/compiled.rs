@@ -1,15 +1,17 @@
 //! What all the answers of one request share. It is made once, within a reservation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use penstock_budget::{Reservation, Tally};
-use penstock_policy::{BiasTarget, GrammarTrigger, LogitBias, Seed, Settings};
+use penstock_policy::{BiasTarget, GrammarTrigger, LogitBias, Markup, Seed, Settings};
 
+use crate::bans::Bans;
 use crate::breakers::Breakers;
 use crate::candidate::MASKED;
 use crate::chain::uses_dry;
 use crate::grammar::CompiledGrammar;
+use crate::markup::MarkupReader;
 use crate::reasoning::Reasoning;
 use crate::stop::StopStrings;
 use crate::{SamplingError, StopMatcher, Vocabulary, json_size};
@@ -32,9 +34,15 @@ pub struct CompiledSettings {
     pub(crate) grammar: Option<Arc<CompiledGrammar>>,
     /// As it stands at the start of an answer.
     pub(crate) reasoning: Option<Reasoning>,
-    /// Sorted.
+    pub(crate) markup: Arc<Markup>,
+    pub(crate) bans: Bans,
+    /// These three are sorted.
     preserved_tokens: Vec<u32>,
-    stops: Arc<StopStrings>,
+    stop_tokens: Vec<u32>,
+    /// The control tokens that stop strings name.
+    named_tokens: Vec<u32>,
+    /// As it stands at the start of an answer.
+    stops: StopMatcher,
     memory: Reservation,
 }
 
@@ -53,10 +61,21 @@ impl CompiledSettings {
         vocabulary: &Arc<Vocabulary>,
         memory: impl Into<Tally>,
     ) -> Result<Arc<Self>, SamplingError> {
+        Self::with_markup(settings, Markup::default(), vocabulary, memory)
+    }
+
+    /// As [`Self::new`], for answers that may have reasoning or calls.
+    pub fn with_markup(
+        settings: Arc<Settings>,
+        markup: Markup,
+        vocabulary: &Arc<Vocabulary>,
+        memory: impl Into<Tally>,
+    ) -> Result<Arc<Self>, SamplingError> {
         settings.validate()?;
         let tally = memory.into();
         tally.release(tally.charged());
-        let tables = table_bytes(&settings, vocabulary);
+        let names: usize = markup.names.iter().map(|name| name.len() + ENTRY_BYTES).sum();
+        let tables = table_bytes(&settings, vocabulary) + names;
         tally.charge(tables)?;
         tally.make_room(tokenizing_bytes(&settings, vocabulary))?;
 
@@ -65,19 +84,28 @@ impl CompiledSettings {
             preserved.filter_map(|text| vocabulary.single_token(text)).collect();
         preserved_tokens.sort_unstable();
         let biases = biases(&settings, vocabulary)?;
+        let bans = Bans::new(&settings, vocabulary)?;
+        let mut stop_tokens = settings.stop_token_ids.clone();
+        stop_tokens.sort_unstable();
+        let markup = Arc::new(markup);
+        let reader = MarkupReader::new(&markup, &settings.generation_prompt);
         let reasoning = Reasoning::new(&settings, vocabulary)?;
         let breakers =
             uses_dry(&settings).then(|| vocabulary.breakers(&settings.dry_sequence_breakers));
         let grammar = CompiledGrammar::new(&settings, vocabulary, &preserved_tokens, &tally)?;
         Ok(Arc::new(Self {
-            stops: Arc::new(StopStrings::new(&settings.stop)),
+            stops: StopMatcher::new(&settings, reader),
+            named_tokens: named_tokens(&settings.stop, vocabulary),
             grammar: grammar.map(Arc::new),
             vocabulary: vocabulary.clone(),
             settings,
             biases,
             breakers,
             reasoning,
+            markup,
+            bans,
             preserved_tokens,
+            stop_tokens,
             memory: tally.split_off(tables),
         }))
     }
@@ -98,7 +126,16 @@ impl CompiledSettings {
 
     /// For one answer.
     pub fn stop_matcher(&self) -> StopMatcher {
-        StopMatcher::sharing(self.stops.clone())
+        self.stops.clone()
+    }
+
+    pub fn is_stop_token(&self, token: u32) -> bool {
+        self.stop_tokens.binary_search(&token).is_ok()
+    }
+
+    /// Whether it is a control token that a stop string must be able to match, shown or not.
+    pub fn is_named_by_a_stop(&self, token: u32) -> bool {
+        self.named_tokens.binary_search(&token).is_ok()
     }
 
     /// What `token` adds to the output. A control token adds nothing, unless `render_special` is
@@ -143,7 +180,13 @@ fn table_bytes(settings: &Settings, vocabulary: &Vocabulary) -> usize {
     let biases = (tokens.sum::<usize>() + masked).min(vocabulary.size()) * BIASED_TOKEN_BYTES;
     let dry = if uses_dry(settings) { Breakers::cost(breakers, vocabulary.size()) } else { 0 };
     let forced = 2 * size_of::<u32>() * settings.reasoning_budget_message.len();
-    BASE_BYTES + own + biases + dry + forced + StopStrings::cost(stop)
+    BASE_BYTES
+        + own
+        + biases
+        + dry
+        + forced
+        + StopStrings::cost(stop)
+        + Bans::cost(settings, vocabulary)
 }
 
 /// Texts are tokenized one at a time, so the longest decides.
@@ -152,8 +195,16 @@ fn tokenizing_bytes(settings: &Settings, vocabulary: &Vocabulary) -> usize {
     let words = triggers.filter(|trigger| matches!(trigger, GrammarTrigger::Word(_)));
     let texts = (settings.logit_bias.iter().filter_map(biased_text))
         .chain(words.map(GrammarTrigger::text))
+        .chain(settings.stop.iter().map(String::as_str))
         .chain([settings.reasoning_budget_message.as_str()]);
     vocabulary.tokenizing_bytes(texts.map(str::len).max().unwrap_or(0))
+}
+
+/// An end token is left out, as it ends the answer anyway.
+fn named_tokens(stops: &[String], vocabulary: &Vocabulary) -> Vec<u32> {
+    let tokens = stops.iter().flat_map(|stop| vocabulary.tokenize(stop, true));
+    let named = tokens.filter(|&token| vocabulary.is_control(token) && !vocabulary.is_end(token));
+    named.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn biased_text(bias: &LogitBias) -> Option<&str> {

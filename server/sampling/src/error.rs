@@ -12,7 +12,9 @@ pub enum SamplingError {
     TooFewLogits { logits: usize, size: usize },
     #[error("the model gave token {token} the logit {logit}; its weights may be damaged")]
     BadLogit { token: u32, logit: f32 },
-    #[error("every token is masked; loosen logit_bias or the grammar")]
+    #[error(
+        "every token is masked; loosen logit_bias, allowed_token_ids, bad_words or the grammar"
+    )]
     AllMasked,
     /// `field` is `grammar`, `json_schema`, `grammar_triggers` or that of a reasoning tag.
     #[error("Field '{field}': {reason}")]

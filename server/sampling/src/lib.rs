@@ -4,6 +4,8 @@
 //! answers. It owns its history and records each token that it draws, so no loop can sample against
 //! a stale one.
 
+mod bans;
+mod block;
 mod breakers;
 mod candidate;
 mod candidates;
@@ -17,6 +19,7 @@ mod frame;
 mod grammar;
 mod infill;
 mod json_size;
+mod markup;
 mod math;
 mod penalties;
 mod probabilities;
@@ -35,5 +38,5 @@ pub use frame::SamplerFrame;
 pub use grammar::check_grammar;
 pub use probabilities::{Probabilities, ProbabilityScale, Score};
 pub use sampler::{Sample, Sampler};
-pub use stop::{Release, StopMatcher};
+pub use stop::{Piece, Release, StopMatcher};
 pub use vocabulary::{Vocabulary, VocabularyData};

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use penstock_policy::Settings;
 
+use crate::block::{Block, MAX_TAG_BYTES, Stage};
+use crate::markup::{Match, after};
 use crate::stop::ends_inside_character;
 use crate::{SamplingError, Vocabulary};
-
-const MAX_TAG_BYTES: usize = 256;
 
 /// Where a token stands to the block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,21 +18,10 @@ pub(crate) enum Place {
     Ends(usize),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Before,
-    Inside,
-    Over,
-}
-
 /// Its clones share the tags and the forced ending.
 #[derive(Clone)]
 pub(crate) struct Reasoning {
-    start: Arc<[u8]>,
-    ends: Arc<[Vec<u8>]>,
-    stage: Stage,
-    /// The part of the start tag so far, and then the end of the block's text.
-    text: Vec<u8>,
+    block: Block,
     /// Tokens that the block may still take.
     budget: Option<usize>,
     /// The message and the end tag, and how many of their tokens have been forced.
@@ -60,17 +49,9 @@ impl Reasoning {
         }
         let mut ending = vocabulary.tokenize(&settings.reasoning_budget_message, false);
         ending.extend(vocabulary.tokenize(end, true));
-        let mut reasoning = Self {
-            start: start.trim_ascii_start().as_bytes().into(),
-            ends: ends.iter().map(|tag| tag.as_bytes().to_vec()).collect(),
-            stage: Stage::Before,
-            text: Vec::new(),
-            budget: settings.reasoning_budget_tokens.0,
-            ending: ending.into(),
-            forced: 0,
-        };
-        reasoning.read(settings.generation_prompt.as_bytes());
-        Ok(Some(reasoning))
+        let (mut block, budget) = (Block::new(start, ends), settings.reasoning_budget_tokens.0);
+        block.read(settings.generation_prompt.as_bytes());
+        Ok(Some(Self { block, budget, ending: ending.into(), forced: 0 }))
     }
 
     pub fn spend_budget(&mut self) {
@@ -83,8 +64,8 @@ impl Reasoning {
 
     /// The token that must come next. A character that has begun is finished first.
     pub fn forced(&self) -> Option<u32> {
-        let is_due = self.stage == Stage::Inside && self.budget == Some(0);
-        let may_speak = || self.forced > 0 || !ends_inside_character(&self.text);
+        let is_due = self.is_open() && self.budget == Some(0);
+        let may_speak = || self.forced > 0 || !ends_inside_character(&self.block.text);
         self.ending.get(self.forced).copied().filter(|_| is_due && may_speak())
     }
 
@@ -92,38 +73,33 @@ impl Reasoning {
         if self.forced() == Some(token) {
             self.forced += 1;
         }
-        if self.stage == Stage::Inside {
+        if self.is_open() {
             self.budget = self.budget.map(|left| left.saturating_sub(1));
         }
-        self.read(piece)
+        match self.block.read(piece) {
+            Some(offset) => Place::Ends(offset),
+            None if self.is_open() => Place::Inside,
+            None => Place::Outside,
+        }
     }
 
-    fn read(&mut self, bytes: &[u8]) -> Place {
-        for (offset, &byte) in bytes.iter().enumerate() {
-            match self.stage {
-                Stage::Over => break,
-                Stage::Before if self.text.is_empty() && byte.is_ascii_whitespace() => {}
-                Stage::Before => {
-                    self.text.push(byte);
-                    if self.text == *self.start {
-                        self.text.clear();
-                        self.stage = Stage::Inside;
-                    } else if !self.start.starts_with(&self.text) {
-                        self.stage = Stage::Over;
-                    }
-                }
-                Stage::Inside => {
-                    if self.text.len() == 2 * MAX_TAG_BYTES {
-                        self.text.drain(..MAX_TAG_BYTES);
-                    }
-                    self.text.push(byte);
-                    if self.ends.iter().any(|tag| self.text.ends_with(tag)) {
-                        self.stage = Stage::Over;
-                        return Place::Ends(offset + 1);
-                    }
-                }
-            }
+    /// The offset in `piece` at which the model completes a call's `opening` in the open block.
+    pub fn call_in(&self, piece: &[u8], opening: &str) -> Option<usize> {
+        if !self.is_open() || self.forced > 0 {
+            return None;
         }
-        if self.stage == Stage::Inside { Place::Inside } else { Place::Outside }
+        let text = [&self.block.text[..], piece].concat();
+        (0..text.len()).find_map(|at| match after(&text[at..], opening) {
+            Match::Yes(rest) if rest.len() < piece.len() => Some(piece.len() - rest.len()),
+            _ => None,
+        })
+    }
+
+    pub fn close(&mut self) {
+        self.block.stage = Stage::Over;
+    }
+
+    fn is_open(&self) -> bool {
+        self.block.stage == Stage::Inside
     }
 }

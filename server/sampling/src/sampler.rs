@@ -15,8 +15,8 @@ use crate::{CompiledSettings, Probabilities, SamplingError, Vocabulary};
 
 /// Handling this many candidates takes about as long as waking another thread.
 const QUICK_WORK: usize = 2048;
-/// The end of a reasoning block's text.
-const REASONING_BYTES: usize = 1024;
+/// The end of a reasoning block's text, here and for stop strings.
+const REASONING_BYTES: usize = 2560;
 
 /// A token that was drawn and recorded.
 #[derive(Debug, Clone, PartialEq)]
@@ -96,7 +96,8 @@ impl Sampler {
             count => size + 4 * count.min(size),
         };
         let forces = self.reasoning.as_ref().is_some_and(|block| block.forced().is_some());
-        let work = chain + selector + reported + if forces { size } else { 0 };
+        let work =
+            chain + selector + reported + self.compiled.bans.work() + if forces { size } else { 0 };
         self.compiled.grammar.is_none() && work <= QUICK_WORK + size / 32
     }
 
@@ -106,18 +107,20 @@ impl Sampler {
         let size = self.vocabulary.size();
         let too_few = SamplingError::TooFewLogits { logits: logits.len(), size };
         let logits = logits.get(..size).ok_or(too_few)?;
-        let forced = self.forced(logits)?;
+        let narrowed = self.forced(logits)?.or_else(|| self.without_banned(logits));
         // The chain runs unconstrained first. Masking first would give other seeded output.
-        let (mut draw, mut candidates) = self.pass(forced.as_deref().unwrap_or(logits))?;
-        let masked;
+        let (mut draw, mut candidates) = self.pass(narrowed.as_deref().unwrap_or(logits))?;
+        let (masked, unbanned);
         if let Some(grammar) = self.grammar()?
             && !grammar.allows(draw.token)?
         {
             masked = grammar.mask(logits)?;
-            if let Some(end) = self.only_way_on(&masked) {
+            unbanned = self.without_banned(&masked);
+            let left = unbanned.as_deref().unwrap_or(&masked);
+            if let Some(end) = self.only_way_on(&masked, left) {
                 return self.end_with(end, logits);
             }
-            (draw, candidates) = self.pass(&masked)?;
+            (draw, candidates) = self.pass(left)?;
         }
         let token = draw.token;
         let probabilities = match (self.settings.n_probs, self.settings.post_sampling_probs) {
@@ -130,9 +133,13 @@ impl Sampler {
         Ok(Sample { token, probabilities })
     }
 
-    /// The likeliest end token, if the grammar allows those and biases ban all that it allows. So
-    /// `ignore_eos` lets a text end where its grammar has nothing more.
-    fn only_way_on(&self, allowed: &[f32]) -> Option<u32> {
+    fn without_banned(&self, logits: &[f32]) -> Option<Vec<f32>> {
+        self.compiled.bans.apply(logits, &self.history[self.prompt_length..])
+    }
+
+    /// The likeliest end token, if the grammar allows those and biases ban all that is `left` of what
+    /// it allows. So `ignore_eos` and `min_tokens` let a text end where its grammar has nothing more.
+    fn only_way_on(&self, allowed: &[f32], left: &[f32]) -> Option<u32> {
         let biases = &self.compiled.biases;
         let is_banned = |id: u32| {
             biases.binary_search_by_key(&id, |bias| bias.0).is_ok_and(|at| biases[at].1 == MASKED)
@@ -140,7 +147,7 @@ impl Sampler {
         let ends = self.vocabulary.end_tokens().iter().copied();
         let end = (ends.filter(|&id| allowed[id as usize] > MASKED))
             .max_by(|&a, &b| allowed[a as usize].total_cmp(&allowed[b as usize]))?;
-        (0..).zip(allowed).all(|(id, &logit)| logit == MASKED || is_banned(id)).then_some(end)
+        (0..).zip(left).all(|(id, &logit)| logit == MASKED || is_banned(id)).then_some(end)
     }
 
     fn end_with(&mut self, token: u32, logits: &[f32]) -> Result<Sample, SamplingError> {
@@ -171,6 +178,7 @@ impl Sampler {
         self.compiled.grammar.is_none()
             && !self.reasoning.as_ref().is_some_and(Reasoning::may_force)
             && self.settings.n_probs == 0
+            && self.compiled.bans.bans_nothing(self.history.len() - self.prompt_length)
     }
 
     /// Draws and records the token that [`Self::sample`] would. Ids past the end of the vocabulary
@@ -247,10 +255,29 @@ impl Sampler {
     pub(crate) fn record(&mut self, token: u32) -> Result<(), SamplingError> {
         self.history.push(token);
         self.chain.advance(&self.history);
+        if self.ends_reasoning_with_call(token)? {
+            return Ok(());
+        }
         let piece = self.vocabulary.piece(token);
         let place =
             self.reasoning.as_mut().map_or(Place::Outside, |block| block.accept(token, piece));
         self.grammar()?.map_or(Ok(()), |grammar| grammar.accept(token, place))
+    }
+
+    /// Takes `token` if it begins a call in the open block, and says whether it did.
+    fn ends_reasoning_with_call(&mut self, token: u32) -> Result<bool, SamplingError> {
+        let (markup, piece) = (&self.compiled.markup, self.vocabulary.piece(token));
+        let (Some(block), Some((_, end)), Some(opening)) =
+            (&self.reasoning, markup.reasoning, markup.opening_in_reasoning())
+        else {
+            return Ok(false);
+        };
+        let Some(offset) = block.call_in(piece, opening) else { return Ok(false) };
+        let thought = [&piece[..offset], end.as_bytes()].concat();
+        let call = [opening.replace(' ', "").as_bytes(), &piece[offset..]].concat();
+        let fits = self.grammar()?.map_or(Ok(true), |it| it.begin_call(&thought, &call))?;
+        self.reasoning.iter_mut().filter(|_| fits).for_each(Reasoning::close);
+        Ok(fits)
     }
 }
 

@@ -23,7 +23,7 @@ pub use request::{
     ChatMessage, ChatRequest, Document, EarlierCall, EmbeddingRequest, Generation,
     GenerationOptions, Infill, InfillFile, Input, InputLimit, Keep, Prompt, PromptPart,
     ReasoningFormat, Repeated, Request, RerankRequest, Sampling, Scores, Style, TokenLimit, Tool,
-    ToolChoice, Work,
+    ToolChoice, Truncation, Work,
 };
 
 /// Of one request, in a server or in a gateway.

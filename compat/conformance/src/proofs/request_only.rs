@@ -17,6 +17,10 @@ pub(crate) fn checks() -> Vec<Check<'static>> {
             "n_probs" | "post_sampling_probs" => probabilities,
             "grammar_lazy" | "grammar_triggers" => lazy_grammar,
             "preserved_tokens" => preserved_tokens,
+            "min_tokens" => min_tokens,
+            "stop_token_ids" | "include_stop_str_in_output" => stop_token,
+            "bad_words" => bad_words,
+            "allowed_token_ids" => allowed_tokens,
             "generation_prompt" => reasoning_budget,
             field if field.starts_with("reasoning_budget_") => reasoning_budget,
             _ => |_: &Subject| {
@@ -79,4 +83,36 @@ fn reasoning_budget(subject: &Subject) -> Outcome {
         return Err(answer.exchange.fail(expected, format!("{:?}", answer.text)));
     }
     Ok("the message and the end tag are forced once the budget is spent".into())
+}
+
+fn min_tokens(subject: &Subject) -> Outcome {
+    let piece = &subject.plain[0];
+    let fields = subject.neutral().preferring(&[subject.end_token()?, piece.id]);
+    let answer = complete(subject, fields.with(json!({"n_predict": 5, "min_tokens": 2})))?;
+    answer.expect_text(&piece.text.repeat(2))?;
+    Ok("a forced end token waits for two others".into())
+}
+
+fn stop_token(subject: &Subject) -> Outcome {
+    let piece = &subject.plain[0];
+    let fields = subject.neutral().preferring(&[piece.id]);
+    let fields = fields.with(json!({"n_predict": 3, "stop_token_ids": [piece.id]}));
+    complete(subject, fields.clone())?.expect_text("")?;
+    complete(subject, fields.set("include_stop_str_in_output", true))?.expect_text(&piece.text)?;
+    Ok("a forced stop token ends the text, and shows in it only on request".into())
+}
+
+fn bad_words(subject: &Subject) -> Outcome {
+    let [first, second] = [0, 1].map(|index| &subject.plain[index]);
+    let fields = subject.neutral().preferring(&[first.id, second.id]);
+    let fields = fields.with(json!({"n_predict": 3, "bad_words": [[first.id, first.id]]}));
+    complete(subject, fields)?.expect_text(&[first, second, first].map(|it| &*it.text).concat())?;
+    Ok("the token that would complete a bad word gives way to the next best".into())
+}
+
+fn allowed_tokens(subject: &Subject) -> Outcome {
+    let [first, second] = [0, 1].map(|index| &subject.plain[index]);
+    let fields = subject.neutral().preferring(&[first.id]).set("allowed_token_ids", [second.id]);
+    complete(subject, fields)?.expect_text(&second.text)?;
+    Ok("a forced token gives way to the only one that is allowed".into())
 }

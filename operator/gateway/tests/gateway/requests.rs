@@ -29,9 +29,13 @@ fn samplers() -> Vec<Value> {
     let list = json!({"type": "array", "minItems": 30, "items": {"enum": ["up", "down", "left"]}});
     vec![
         json!({"temperature": 0}),
-        json!({"temperature": 1.3, "top_k": 0, "top_p": 0.9, "min_p": 0.01}),
+        json!({"temperature": 1.3, "top_k": 0, "top_p": 0.9, "min_p": 0.01, "cache_salt": "a"}),
         json!({"repeat_penalty": 1.4, "presence_penalty": 0.6, "frequency_penalty": 0.4}),
-        json!({"dry_multiplier": 2, "dry_allowed_length": 1, "top_k": 3}),
+        json!({
+            "dry_multiplier": 2, "dry_allowed_length": 1, "top_k": 3, "min_tokens": 90,
+            "allowed_token_ids": [70, 71, 72, 73, 74], "stop_token_ids": [70],
+            "bad_words": [[71, 72], [73, 73]], "truncate_prompt_tokens": 5,
+        }),
         json!({"mirostat": 1, "mirostat_tau": 3}),
         json!({"mirostat": 2, "mirostat_eta": 0.5}),
         json!({"xtc_probability": 0.5, "xtc_threshold": 0.02, "typical_p": 0.8}),

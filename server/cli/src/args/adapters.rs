@@ -69,6 +69,11 @@ fn scaled(item: &str) -> Result<Scaled> {
 }
 
 impl AdapterOptions {
+    /// Those of the adapters alone.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.sources.iter().map(|(source, _)| source.as_str())
+    }
+
     pub fn sources_mut(&mut self) -> impl Iterator<Item = &mut String> {
         self.sources.iter_mut().chain(&mut self.vectors).map(|(source, _)| source)
     }

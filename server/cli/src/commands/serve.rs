@@ -87,6 +87,8 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     config.chat.clone_from(&options.chat);
     config.embeddings = options.embeddings.config(loaded.model.info())?;
     config.aliases.clone_from(&options.aliases);
+    config.adapter_sources =
+        options.adapters.sources().map(penstock_fetch::without_secrets).collect();
     config.tags.clone_from(&options.tags);
     config.extras.clone_from(&options.extras);
     config.accept_props = options.accept_props;

@@ -22,7 +22,7 @@ fn bad_settings_fail_their_own_request_alone() {
             (json!({"temperature": "NaN"}), "temperature"),
             (json!({"repeat_last_n": -1}), "repeat_last_n"),
             (json!({"n_predict": -2}), "n_predict"),
-            (json!({"n": 5}), "1 <= value <= 4"),
+            (json!({"n": 1025}), "1 <= value <= 1024"),
             (json!({"stream": 1}), "stream"),
             (json!({"grammar": "root ::= missing"}), "missing"),
             (json!({"json_schema": {"type": "tuple"}}), "tuple"),

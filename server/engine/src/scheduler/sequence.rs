@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use penstock_backend::{AdapterScales, KvBytes, Want};
 
-use crate::Tenancy;
 use crate::blocks::{BlockPool, BlockTable, CacheScope};
+use crate::{CacheSalt, Tenancy};
 
 /// How far a sequence's export has come, in positions.
 #[derive(Clone, Copy, Default)]
@@ -39,6 +39,7 @@ pub struct Sequence<T> {
     /// The length at which it ends, or shifts.
     pub limit: usize,
     pub reuses_cache: bool,
+    pub cache_salt: Option<CacheSalt>,
     pub required_slot: Option<usize>,
     /// The slot that it has, or last had.
     pub slot: Option<usize>,
@@ -81,6 +82,7 @@ impl<T> Sequence<T> {
             adapters: AdapterScales::default(),
             limit,
             reuses_cache: true,
+            cache_salt: None,
             required_slot: None,
             slot: None,
             import: None,
@@ -132,7 +134,11 @@ impl<T> Sequence<T> {
     }
 
     pub(super) fn scope(&self) -> CacheScope {
-        CacheScope { tenant: self.tenant.id, adapters: self.adapters.clone() }
+        CacheScope {
+            tenant: self.tenant.id,
+            adapters: self.adapters.clone(),
+            salt: self.cache_salt,
+        }
     }
 
     pub fn computed_tokens(&self) -> &[u32] {

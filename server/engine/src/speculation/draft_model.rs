@@ -103,7 +103,7 @@ impl DraftRunner {
                 let mut drafting =
                     Sequence::new((index, length), tokens.clone(), CANDIDATES, limit);
                 // A hit in the draft model's cache would show in the time that an answer takes.
-                drafting.tenant = sequence.tenant;
+                (drafting.tenant, drafting.cache_salt) = (sequence.tenant, sequence.cache_salt);
                 self.scheduler.add(drafting);
             }
         }

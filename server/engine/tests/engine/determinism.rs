@@ -23,11 +23,13 @@ fn requests(rng: &mut Rng, greedy: bool) -> Vec<Case> {
         json!({"n_probs": 2, "dry_multiplier": 0.8, "xtc_probability": 0.5}),
         json!({"n_probs": 2, "mirostat": 2}),
         json!({"temperature": 0}),
+        json!({"min_tokens": 9, "stop_token_ids": words[..2], "logit_bias": [[words[0], 6]]}),
+        json!({"allowed_token_ids": words, "bad_words": [" of", " the and", " to to"]}),
     ];
     let one = |index: usize| {
         let (common, own) = (rng.usize(..=80), rng.usize(1..30));
         let prompt = [&shared[..common], &text(rng, own)].concat();
-        let mut fields = samplers[if greedy { 5 } else { index % 6 }].clone();
+        let mut fields = samplers[if greedy { 5 } else { index % samplers.len() }].clone();
         fields["seed"] = rng.u16(..).into();
         let mut request = request(&prompt, &fields, rng.usize(1..40));
         request.cache_prompt = rng.u8(..4) > 0;

@@ -7,6 +7,7 @@ mod grammar;
 mod number;
 mod reasoning;
 mod simple;
+mod tokens;
 
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ pub(crate) use self::number::declared_bounds;
 pub use self::number::{Mirostat, Window};
 pub use self::reasoning::Budget;
 pub use self::simple::Seed;
+pub use self::tokens::BadWord;
 use crate::flags::FlagValue;
 use crate::{Limits, Parameter};
 
@@ -52,6 +54,8 @@ pub enum Kind {
     Triggers,
     Text,
     Adapters,
+    Tokens,
+    BadWords,
 }
 
 /// A type that a row can have. A reader that returns `None` leaves the lower layers' value.

@@ -1,4 +1,4 @@
-use penstock_policy::{Effective, PARAMETERS, SamplingLayer, ServerLayers, Settings};
+use penstock_policy::{BadWord, Effective, PARAMETERS, SamplingLayer, ServerLayers, Settings};
 use serde_json::{Value, json};
 
 use crate::policy;
@@ -12,7 +12,11 @@ fn locking(name: &str) -> Effective {
 
 fn asking(effective: &Effective, body: &Value) -> Settings {
     let layer = SamplingLayer::from_request(body.as_object().unwrap()).unwrap();
-    effective.settings.with(&effective.apply_locks(layer, &[END_TOKEN]).unwrap()).unwrap()
+    let tokenize = |text: &str, _| vec![if text.ends_with("<end>") { END_TOKEN } else { 7 }];
+    effective
+        .settings
+        .with(&effective.apply_locks(layer, &tokenize, &[END_TOKEN]).unwrap())
+        .unwrap()
 }
 
 #[test]
@@ -50,6 +54,9 @@ fn a_lock_cannot_be_undone_through_another_field() {
         ("jsonSchema", json!({"grammar": "root ::= [a]"})),
         ("grammar", json!({"json_schema": {}})),
         ("grammar", lazy),
+        ("logitBias", json!({"bad_words": ["a"], "allowed_token_ids": [1], "min_tokens": 9})),
+        ("ignoreEos", json!({"min_tokens": 9, "bad_words": ["a<end>", [5, END_TOKEN]]})),
+        ("reversePrompts", json!({"min_tokens": 9, "no_stop_trim": true})),
     ] {
         let (locked, open) = (locking(name), locking(""));
         assert_eq!(asking(&locked, &dodge), locked.settings, "{name}: {dodge}");
@@ -79,4 +86,12 @@ fn locked_reverse_prompts_add_to_the_stops() {
     assert_eq!(stops(json!(["a", "b"])), ["b", "a"]);
     assert_eq!(stops(json!([""])), ["a"]);
     assert_eq!(stops(json!(null)), ["a"]);
+}
+
+#[test]
+fn a_lock_on_ignore_eos_leaves_the_bans_that_spare_the_end_tokens() {
+    let fields = json!({"allowed_token_ids": [5], "bad_words": ["a", "<end>"]});
+    let settings = asking(&locking("ignoreEos"), &fields);
+    assert_eq!(settings.allowed_token_ids, [5, END_TOKEN]);
+    assert_eq!(settings.bad_words, [BadWord::Text("a".into())]);
 }

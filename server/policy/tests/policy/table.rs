@@ -53,6 +53,21 @@ fn a_request_can_state_that_there_are_no_breakers() {
 }
 
 #[test]
+fn what_is_stored_or_hashed_has_the_fields_of_vllm_only_if_they_are_set() {
+    let fields = json!({
+        "min_tokens": 3, "stop_token_ids": [1], "include_stop_str_in_output": true,
+        "bad_words": ["a", [2, 3]], "allowed_token_ids": [4],
+    });
+    let (plain, set) = (Settings::default(), requested(&fields));
+    let (stored, layer) = (json!(set), format!("{:?}", policy("sampling: {topK: 1}").layer()));
+    for (field, value) in fields.as_object().unwrap() {
+        assert!(json!(plain).get(field).is_none() && !layer.contains(field), "{field}");
+        assert_eq!(stored[field], *value);
+    }
+    assert_eq!(serde_json::from_value::<Settings>(stored).unwrap(), set);
+}
+
+#[test]
 fn no_two_parameters_share_a_name() {
     let mut seen = HashSet::new();
     for row in PARAMETERS {

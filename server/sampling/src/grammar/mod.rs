@@ -1,5 +1,6 @@
 //! Grammars and JSON schemas, matched by llguidance.
 
+mod call;
 mod classes;
 mod compiled;
 pub(crate) mod compiler;

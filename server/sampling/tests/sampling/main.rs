@@ -1,8 +1,10 @@
+mod bans;
 mod device;
 mod draws;
 mod errors;
 mod frames;
 mod grammars;
+mod markup;
 mod properties;
 mod reasoning;
 mod reference;

@@ -125,9 +125,9 @@ impl Conversation {
         })
     }
 
-    pub fn request(self, fields: &Fields, max_choices: usize) -> Reading<Request> {
+    pub fn request(self, fields: &Fields) -> Reading<Request> {
         let Self { chat, settings, style } = self;
-        let (mut options, _) = generation::read(fields, max_choices, settings.default_limit)?;
+        let (mut options, _) = generation::read(fields, settings.default_limit)?;
         options.limit = settings.limit.map_or(options.limit, TokenLimit::AtMost);
         options.scores = super::scores::of_prompt(fields, options.stream)?;
 

@@ -1,11 +1,14 @@
 //! `response_format`, and how an API's own spelling of a schema joins the sampler's fields.
 
 use penstock_budget::Tally;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::parts::required;
-use crate::read::{Deferred, FieldError, Json, Object, Read, Reading, object, words};
+use crate::read::{
+    Deferred, FieldError, Fields, FromFields, Json, Kind, Object, Read, Reading, object, refuse,
+    words,
+};
 use crate::request::Sampling;
+use crate::request::structured::{self, any_object};
 
 words! {
     pub enum FormatKind { Text = "text", JsonObject = "json_object", JsonSchema = "json_schema", }
@@ -15,14 +18,8 @@ words! {
 object! {
     struct Format {
         kind as "type": Option<FormatKind>,
-        schema: Option<Value>,
+        schema: Option<Schema>,
         json_schema: Option<NamedSchema>,
-    }
-}
-
-object! {
-    struct NamedSchema {
-        schema: Value,
     }
 }
 
@@ -34,10 +31,21 @@ object! {
     }
 }
 
+object! {
+    pub struct Formatted {
+        response_format: Option<Deferred<ResponseFormat>>,
+    }
+}
+
+struct Schema(Value);
+
+/// Absent if it has only a name.
+struct NamedSchema(Option<Value>);
+
 /// The schema that `response_format` asks for.
 pub struct ResponseFormat(Option<Value>);
 
-/// The inner one is absent if plain text is asked for.
+/// The inner one is absent if plain text is asked for, and null if another field must have the schema.
 pub type AskedSchema = Result<Option<Value>, FieldError>;
 
 impl FlatFormat {
@@ -45,8 +53,9 @@ impl FlatFormat {
     pub fn into_schema(self) -> Reading<Option<Value>> {
         match (self.kind, self.schema) {
             (FormatKind::Text, _) => Ok(None),
-            (FormatKind::JsonObject, _) => Ok(Some(any_object())),
-            (FormatKind::JsonSchema, schema) => Ok(Some(required(schema, "schema")?.into())),
+            (_, Some(schema)) => Ok(Some(schema.into())),
+            (FormatKind::JsonObject, None) => Ok(Some(any_object())),
+            (FormatKind::JsonSchema, None) => refuse("schema", "is required"),
         }
     }
 }
@@ -55,49 +64,102 @@ pub fn asked_by(Deferred(format): Deferred<ResponseFormat>) -> AskedSchema {
     format.map(|format| format.0).map_err(|fault| fault.within("response_format"))
 }
 
-/// `bytes` is the most that the schema takes.
+/// For a route that has no other way to ask for a format.
+pub fn read(fields: &Fields, sampling: &mut Sampling) -> Reading<()> {
+    let before = fields.tally.charged();
+    let Some(format) = Formatted::from_fields(fields)?.response_format else { return Ok(()) };
+    apply(asked_by(format), sampling, fields.tally.charged() - before, fields.tally)
+}
+
+/// A format that only asks for JSON leaves the schema of another field in force. `bytes` is the most
+/// that the schema takes.
 pub fn apply(
     schema: AskedSchema,
     sampling: &mut Sampling,
     bytes: usize,
     tally: &Tally,
 ) -> Reading<()> {
-    match schema {
-        Ok(Some(_)) if sampling.layer.grammar.is_some() => {
-            let conflict = FieldError::new("response_format", "cannot be combined with grammar");
-            sampling.refuse("grammar", conflict);
+    let schema = match schema {
+        Ok(Some(schema)) => schema,
+        Ok(None) => return Ok(()),
+        Err(fault) => {
+            sampling.refuse("json_schema", fault);
+            return Ok(());
         }
-        Ok(Some(schema)) => {
+    };
+    let is_vague = schema.is_null()
+        || schema == any_object()
+        || schema.as_object().is_some_and(Object::is_empty);
+    let given = sampling.layer.json_schema.as_ref().and_then(|given| given.0.as_ref());
+    let agrees = sampling.layer.grammar.is_none() && (is_vague || given == Some(&schema));
+    match sampling.constraint_field() {
+        Some(_) if agrees => {}
+        None if schema.is_null() => {
+            let fault = FieldError::new("response_format.json_schema.schema", "is required");
+            sampling.refuse("json_schema", fault);
+        }
+        // As in llama-server, it replaces the sampler's own.
+        None | Some("json_schema") if sampling.layer.grammar.is_none() => {
             sampling.set("json_schema", "json_schema", &schema, bytes, tally)?;
             sampling.bytes += bytes;
         }
-        Err(fault) => sampling.refuse("json_schema", fault),
-        Ok(None) => {}
+        other => {
+            let problem = format!("cannot be combined with {}", other.unwrap_or("grammar"));
+            sampling.refuse("grammar", FieldError::new("response_format", problem));
+        }
     }
     Ok(())
-}
-
-fn any_object() -> Value {
-    json!({"type": "object"})
 }
 
 impl Read for ResponseFormat {
     fn read(json: Json) -> Reading<Self> {
         let Format { kind, schema, json_schema } = Format::read(json)?;
+        let mut given = [json_schema.and_then(|it| it.0), schema.map(|it| it.0)];
+        if kind == Some(FormatKind::JsonObject) {
+            given.reverse();
+        }
+        let says_nothing = |schema: &Value| schema.as_object().is_some_and(Object::is_empty);
+        let schema = given.into_iter().flatten().min_by_key(says_nothing);
         Ok(Self(match kind {
-            None | Some(FormatKind::Text) => None,
-            Some(FormatKind::JsonObject) => {
-                Some(schema.filter(|schema| *schema != json!({})).unwrap_or_else(any_object))
-            }
-            Some(FormatKind::JsonSchema) => {
-                Some(required(json_schema, "json_schema.schema")?.schema)
-            }
+            None => schema,
+            Some(FormatKind::Text) => None,
+            Some(FormatKind::JsonObject) => Some(schema.unwrap_or_else(any_object)),
+            Some(FormatKind::JsonSchema) => Some(schema.unwrap_or_default()),
         }))
     }
 
     fn schema() -> Value {
-        let mut schema = Format::schema();
-        schema["properties"]["json_schema"]["properties"]["schema"] = Object::schema();
-        schema
+        Format::schema()
+    }
+}
+
+impl Read for Schema {
+    fn read(json: Json) -> Reading<Self> {
+        structured::schema(json).map(Self)
+    }
+
+    fn schema() -> Value {
+        Object::schema()
+    }
+}
+
+impl Read for NamedSchema {
+    fn read(json: Json) -> Reading<Self> {
+        if json.kind() != Kind::Object {
+            return Schema::read(json).map(|schema| Self(Some(schema.0)));
+        }
+        let fields = json.fields()?;
+        let is_label = |(key, _)| ["name", "description", "strict", "schema"].contains(&key);
+        let schema = match fields.get("schema") {
+            Some(inner) => Some(Schema::read(inner).map_err(|error| error.within("schema"))?.0),
+            None if fields.iter().all(is_label) => None,
+            // Some clients leave out the wrapper.
+            None => Some(json.opaque()?),
+        };
+        Ok(Self(schema))
+    }
+
+    fn schema() -> Value {
+        serde_json::json!({"type": "object", "properties": {"schema": Object::schema()}})
     }
 }

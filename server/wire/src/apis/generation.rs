@@ -8,8 +8,19 @@ use serde_json::{Value, json};
 use super::unimplemented;
 use crate::read::{
     AtLeast, Bounded, Fields, FromFields, Ignored, Json, Read, Reading, excerpt, object, refuse,
+    words,
 };
-use crate::request::{GenerationOptions, Keep, Prompts, ReasoningFormat, Scores, TokenLimit};
+use crate::request::{
+    GenerationOptions, Keep, Prompts, ReasoningFormat, Scores, TokenLimit, Truncation,
+};
+
+/// Those that find no slot wait their turn.
+const MAX_CHOICES: usize = 1024;
+
+words! {
+    pub enum Side { Left = "left", Right = "right", }
+    else |word, known| format!("must be {known}, but is {word:?}")
+}
 
 object! {
     #[expect(dead_code, reason = "the parameter table reads logprobs")]
@@ -18,6 +29,8 @@ object! {
         prompt: Prompts,
         /// As `n_probs`.
         logprobs: Option<Count>,
+        /// False adds no BOS or EOS token to a text.
+        add_special_tokens: Option<bool>,
     }
 }
 
@@ -25,11 +38,11 @@ object! {
     #[expect(clippy::struct_field_names, reason = "they are the request's own names")]
     #[expect(dead_code, reason = "some fields are only accepted")]
     pub struct Options {
-        /// Ignored, as a server has one model.
+        /// An adapter's name chooses that adapter. Any other name is the model.
         model: Ignored,
         /// The most tokens in an answer. -1 is the server's limit.
         limit as "n_predict" | "max_completion_tokens" | "max_tokens": Option<AtLeast<-1>>,
-        /// Answers for each prompt, up to the count of slots.
+        /// Answers for each prompt, up to 1024.
         choices as "n_cmpl" | "n": Option<Bounded<1>>,
         /// Answer in server-sent events.
         stream: bool,
@@ -58,11 +71,30 @@ object! {
         return_token_ids: bool,
         return_progress: bool,
         timings_per_token: bool,
-        verbose: bool,
+        verbose: Option<bool>,
+        /// Keep only this many tokens of a longer prompt. -1 leaves room for the answer.
+        truncate_prompt_tokens: Option<AtLeast<-1>>,
+        /// The end of the prompt that is cut off. The default is left.
+        truncation_side: Option<Side>,
+        /// False shows control tokens in the text.
+        skip_special_tokens: Option<bool>,
+        /// Has no effect: tokens are joined as they are.
+        spaces_between_special_tokens: bool,
+        /// Has no effect: there is one back end for grammars.
+        guided_decoding_backend: Ignored,
+        /// Has no effect.
+        user: Ignored,
         /// Only echoed.
         backend_sampling: bool,
         /// Has no effect.
         n_cache_reuse: Option<AtLeast<0>>,
+    }
+}
+
+object! {
+    pub struct Salted {
+        /// Reuse only the cached prefixes of requests that had the same salt.
+        cache_salt: Option<String>,
     }
 }
 
@@ -104,16 +136,22 @@ impl Read for FormatName {
 /// The options, and `response_fields`. `default_limit` is an API's own, where the request gives none.
 pub fn read(
     fields: &Fields,
-    max_choices: usize,
     default_limit: Option<usize>,
 ) -> Reading<(GenerationOptions, Vec<String>)> {
     unimplemented::check(unimplemented::EVERYWHERE, fields)?;
     let given = Options::from_fields(fields)?;
     let name = if fields.get("n_cmpl").is_some() { "n_cmpl" } else { "n" };
-    let choices = given.choices.map_or(Ok(1), |choices| choices.up_to(name, max_choices))?;
+    let choices = given.choices.map_or(Ok(1), |choices| choices.up_to(name, MAX_CHOICES))?;
     let count = |number: Option<AtLeast<0>>| number.and_then(AtLeast::count).unwrap_or(0);
     let millis = given.t_max_predict_ms.and_then(AtLeast::count).filter(|&millis| millis > 0);
     let limit = given.limit.map_or(default_limit, AtLeast::count);
+    let truncation = match given.truncate_prompt_tokens.map(AtLeast::count) {
+        Some(Some(0)) => return refuse("truncate_prompt_tokens", "must be 1 or more, or -1"),
+        asked => asked.map(|tokens| Truncation {
+            tokens: tokens.and_then(NonZeroUsize::new),
+            keeps_start: given.truncation_side == Some(Side::Right),
+        }),
+    };
     let options = GenerationOptions {
         limit: limit.map_or(TokenLimit::ServerDefault, TokenLimit::AtMost),
         choices: NonZeroUsize::new(choices as usize).unwrap_or(NonZeroUsize::MIN),
@@ -136,6 +174,9 @@ pub fn read(
         min_indent: count(given.n_indent),
         time_limit: millis.map(|millis| Duration::from_millis(millis as u64)),
         scores: Scores::default(),
+        truncation,
+        adds_special: true,
+        shows_special: given.skip_special_tokens.map(|skips| !skips),
     };
     Ok((options, given.response_fields.unwrap_or_default()))
 }

@@ -17,10 +17,10 @@ mod unknown;
 use serde_json::{Value, json};
 
 use self::conversation::{ChatOptions, Conversation};
-use self::generation::{Completion, Options};
+use self::generation::{Completion, Options, Salted};
 pub use self::others::{Control, Detokenize, Instance, Lookup, SlotFile, Tokenizable, Tokenize};
 pub use self::unknown::DeclaredFields;
-use crate::read::{Fields, FromFields, Object, Read, ReadError, Reading, reference};
+use crate::read::{Fields, FromFields, Kind, Object, Read, ReadError, Reading, reference, refuse};
 use crate::request::{
     ChatRequest, Generation, Infill, Input, Prompt, Request, Sampling, Style, Work,
 };
@@ -29,7 +29,6 @@ use crate::routes::Operation;
 /// What reading must know of the server.
 #[derive(Clone, Copy)]
 pub struct Bounds {
-    pub choices: usize,
     pub embedding_width: usize,
     /// Whether a final assistant message is continued, unless the request says so itself.
     pub prefills: bool,
@@ -40,6 +39,19 @@ pub struct Bounds {
 impl Request {
     /// Reads the body of an operation that has [`Operation::work`].
     pub fn read(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Self> {
+        let mut request = Self::of_operation(operation, fields, bounds)?;
+        let sampling = &mut request.sampling;
+        sampling.finish_schema(fields.tally)?;
+        let model = fields.get("model").filter(|model| model.kind() == Kind::String);
+        sampling.model = model.map(String::read).transpose()?;
+        sampling.cache_salt = Salted::from_fields(fields)?.cache_salt;
+        if sampling.cache_salt.as_deref() == Some("") {
+            return refuse("cache_salt", "is empty; fill it in or leave it out");
+        }
+        Ok(request)
+    }
+
+    fn of_operation(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Self> {
         let work = match operation {
             Operation::OpenAiEmbeddings | Operation::Embeddings => {
                 let is_v1 = operation == Operation::OpenAiEmbeddings;
@@ -47,11 +59,11 @@ impl Request {
             }
             Operation::Rerank => Work::Score(embeddings::read_rerank(fields)?),
             Operation::Completion | Operation::TextCompletion | Operation::Infill => {
-                return completion(operation, fields, bounds);
+                return completion(operation, fields);
             }
             _ => {
-                return read_conversation(operation, fields, bounds)?
-                    .request(fields, bounds.choices);
+                unimplemented::check(unimplemented::WITH_CONVERSATION, fields)?;
+                return read_conversation(operation, fields, bounds)?.request(fields);
             }
         };
         Ok(Self { sampling: Sampling::read(fields, |name| name == "lora")?, work })
@@ -65,14 +77,19 @@ impl ChatRequest {
     }
 }
 
-fn completion(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Request> {
-    let input = match operation {
-        Operation::Infill => Input::Infill(Infill::from_fields(fields)?),
-        _ => Input::Prompts(Completion::from_fields(fields)?.prompt.0),
+fn completion(operation: Operation, fields: &Fields) -> Reading<Request> {
+    let (input, adds_special) = if operation == Operation::Infill {
+        unimplemented::check(unimplemented::INFILL, fields)?;
+        (Input::Infill(Infill::from_fields(fields)?), None)
+    } else {
+        let Completion { prompt, add_special_tokens, .. } = Completion::from_fields(fields)?;
+        (Input::Prompts(prompt.0), add_special_tokens)
     };
     unimplemented::check(unimplemented::WITHOUT_CONVERSATION, fields)?;
-    let (mut options, response_fields) = generation::read(fields, bounds.choices, None)?;
+    let (mut options, response_fields) = generation::read(fields, None)?;
+    options.adds_special = adds_special.unwrap_or(true);
     let mut sampling = Sampling::read(fields, |_| true)?;
+    format::read(fields, &mut sampling)?;
     let style = if operation == Operation::TextCompletion {
         options.scores = scores::of_text(fields, options.stream, &mut sampling.layer)?;
         Style::Text
@@ -127,19 +144,34 @@ pub fn body_schema(operation: Operation) -> Option<&'static str> {
 pub fn schemas() -> Object {
     use unimplemented::{NATIVE, ONE_ANSWER, WITHOUT_CONVERSATION, schema as refused};
     let generating = |own: &[Value]| json!({"allOf": [joined(own), reference("Generation"), reference("Sampling")]});
-    let (options, one_answer) = (ChatOptions::schema, || refused(ONE_ANSWER));
-    let (plain, scored) = (|| refused(WITHOUT_CONVERSATION), scores::PromptLogprobs::schema);
+    let (options, one_answer) = (
+        || joined(&[ChatOptions::schema(), refused(unimplemented::WITH_CONVERSATION)]),
+        || refused(ONE_ANSWER),
+    );
+    let plain = || joined(&[refused(WITHOUT_CONVERSATION), format::Formatted::schema()]);
+    let scored = scores::PromptLogprobs::schema;
     let (messages, responses) = (messages::schemas(), responses::schemas());
     let schemas = [
         ("Sampling", Sampling::schema()),
         ("Prompt", Prompt::definition()),
-        ("Generation", joined(&[Options::schema(), refused(unimplemented::EVERYWHERE)])),
+        (
+            "Generation",
+            joined(&[Options::schema(), Salted::schema(), refused(unimplemented::EVERYWHERE)]),
+        ),
         ("Completion", generating(&[Completion::schema(), plain(), refused(NATIVE)])),
         (
             "TextCompletion",
             generating(&[Completion::schema(), plain(), scores::Echo::schema(), scored()]),
         ),
-        ("Infill", generating(&[Infill::schema(), plain(), refused(NATIVE)])),
+        (
+            "Infill",
+            generating(&[
+                Infill::schema(),
+                plain(),
+                refused(NATIVE),
+                refused(unimplemented::INFILL),
+            ]),
+        ),
         ("Chat", generating(&[options(), chat::Body::schema(), scored()])),
         ("Messages", generating(&[options(), one_answer(), joined(&messages)])),
         ("Responses", generating(&[options(), one_answer(), joined(&responses)])),

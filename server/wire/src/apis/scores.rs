@@ -53,6 +53,10 @@ pub fn of_prompt(fields: &Fields, is_streamed: bool) -> Reading<Scores> {
 pub fn of_text(fields: &Fields, is_streamed: bool, layer: &mut SamplingLayer) -> Reading<Scores> {
     let (Echo { echo }, is_raw) =
         (Echo::from_fields(fields)?, layer.post_sampling_probs != Some(true));
+    // To vLLM that is every token, and the table would read it as 0.
+    if fields.get("logprobs").is_some_and(|json| json.text.starts_with('-')) {
+        return refuse("logprobs", "must be 0 or more");
+    }
     // To OpenAI, 0 asks for the chosen token alone. To llama-server, an `n_probs` of 0 is off.
     let asked = layer.n_probs.filter(|&count| count > 0 || fields.get("n_probs").is_none());
     match asked.filter(|_| echo) {

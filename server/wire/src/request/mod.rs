@@ -5,13 +5,14 @@ mod options;
 mod prompt;
 mod retrieval;
 mod sampling;
+pub(crate) mod structured;
 
 use serde_json::value::RawValue;
 
 pub use self::conversation::{
     ChatMessage, ChatRequest, EarlierCall, ReasoningFormat, Tool, ToolChoice,
 };
-pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit};
+pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit, Truncation};
 pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
 pub(crate) use self::prompt::{Prompts, refuse_media};
 pub use self::retrieval::{Document, EmbeddingRequest, InputLimit, RerankRequest};

@@ -16,7 +16,7 @@ pub struct GenerationOptions {
     /// Whether a reply lists the ids of its prompt and of its answer, as vLLM's does.
     pub return_token_ids: bool,
     pub timings_per_token: bool,
-    pub verbose: bool,
+    pub verbose: Option<bool>,
     /// It is only echoed.
     pub backend_sampling: bool,
     /// As it was spelled, for the echo.
@@ -35,6 +35,19 @@ pub struct GenerationOptions {
     pub min_indent: usize,
     pub time_limit: Option<Duration>,
     pub scores: Scores,
+    pub truncation: Option<Truncation>,
+    /// Whether a text prompt gains the tokens that the model puts around one.
+    pub adds_special: bool,
+    /// Whether control tokens appear in the text, if the request says.
+    pub shows_special: Option<bool>,
+}
+
+/// What is kept of a prompt that is longer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Truncation {
+    /// When absent, as many as leave room for the answer.
+    pub tokens: Option<NonZeroUsize>,
+    pub keeps_start: bool,
 }
 
 /// What a reply shows of its prompt, and how it lists probabilities.
@@ -42,7 +55,7 @@ pub struct GenerationOptions {
 pub struct Scores {
     /// Whether a text completion begins with its prompt.
     pub echo: bool,
-    /// The alternatives that a text completion's `logprobs` lists for each token.
+    /// The alternatives that `logprobs` lists for each token.
     pub logprobs: Option<usize>,
     /// Likewise for `prompt_logprobs`.
     pub prompt_logprobs: Option<usize>,

@@ -4,7 +4,8 @@ use penstock_budget::Tally;
 use penstock_policy::{Kind, Limits, PARAMETERS, Parameter, SamplingLayer, Stage};
 use serde_json::{Value, json};
 
-use crate::read::{FieldError, Fields, Object, Read, Reading, any_of, list_of};
+use super::structured::{self, Constraint, Structured};
+use crate::read::{FieldError, Fields, Object, Read, ReadError, Reading, any_of, list_of};
 
 #[derive(Default)]
 pub struct Sampling {
@@ -13,6 +14,13 @@ pub struct Sampling {
     pub faults: Vec<(&'static Parameter, FieldError)>,
     /// The most memory that a copy of the layer takes, as settings or as JSON.
     pub bytes: usize,
+    /// The field that the grammar or schema came from, if that is not its own.
+    pub constraint_source: Option<&'static str>,
+    /// It may name an adapter.
+    pub model: Option<String>,
+    pub cache_salt: Option<String>,
+    /// Options for the white space of a schema, which a later field may yet give.
+    guidance: Option<Value>,
 }
 
 impl Sampling {
@@ -23,13 +31,65 @@ impl Sampling {
             let mut names = row.fields().filter(|name| is_read(name));
             if let Some((name, json)) = names.find_map(|name| Some((name, fields.get(name)?))) {
                 let before = fields.tally.charged();
-                let value = json.opaque()?;
-                let bytes = fields.tally.charged() - before;
-                sampling.set(row.field, name, &value, bytes, fields.tally)?;
-                sampling.bytes += bytes;
+                let is_schema = row.kind() == Kind::JsonSchema;
+                match if is_schema { structured::schema(json) } else { json.opaque() } {
+                    Err(ReadError::Field(fault)) => sampling.refuse(row.field, fault.within(name)),
+                    value => {
+                        let (value, bytes) = (value?, fields.tally.charged() - before);
+                        sampling.set(row.field, name, &value, bytes, fields.tally)?;
+                        sampling.bytes += bytes;
+                    }
+                }
             }
         }
+        if is_read("grammar") {
+            sampling.read_structured(fields)?;
+        }
         Ok(sampling)
+    }
+
+    fn read_structured(&mut self, fields: &Fields) -> Reading<()> {
+        let before = fields.tally.charged();
+        let Structured { constraint, guidance } = match Structured::read(fields) {
+            Err(ReadError::Field(fault)) => {
+                self.refuse("grammar", fault);
+                return Ok(());
+            }
+            asked => asked?,
+        };
+        let bytes = fields.tally.charged() - before;
+        (self.guidance, self.bytes) = (guidance, self.bytes + bytes);
+        match (constraint, self.constraint_field()) {
+            (Some(Constraint { path, .. }), Some(other)) => {
+                self.refuse(
+                    "grammar",
+                    FieldError::new(path, format!("cannot be combined with {other}")),
+                );
+            }
+            (Some(Constraint { path, row, value }), None) => {
+                self.set(row, path, &value, bytes, fields.tally)?;
+                self.constraint_source = Some(path);
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// The field that has asked for a grammar or a schema, with or without success.
+    pub(crate) fn constraint_field(&self) -> Option<&'static str> {
+        let is_asked = |row: &&str| {
+            self.faults.iter().any(|(faulty, _)| faulty.field == *row)
+                || *row == "grammar" && self.layer.grammar.is_some()
+                || *row == "json_schema" && self.layer.json_schema.is_some()
+        };
+        self.constraint_source.or(["grammar", "json_schema"].into_iter().find(is_asked))
+    }
+
+    /// Call it once every field that can give a schema has been read.
+    pub(crate) fn finish_schema(&mut self, tally: &Tally) -> Reading<()> {
+        let schema = self.layer.json_schema.as_mut().and_then(|schema| schema.0.as_mut());
+        let guided = schema.zip(self.guidance.take());
+        guided.map_or(Ok(()), |(schema, guidance)| structured::guide(schema, guidance, tally))
     }
 
     /// Sets a row from the field `name`, whose value takes at most `bytes`.
@@ -64,6 +124,7 @@ impl Sampling {
         }
         // Chat has a switch of this name, so each route describes it.
         properties.shift_remove("logprobs");
+        properties.extend(Structured::properties());
         json!({"type": "object", "properties": properties})
     }
 
@@ -105,6 +166,8 @@ fn schema_of(row: &Parameter, help: &str) -> Value {
             )
         }
         Kind::Adapters => Sampling::adapters_schema(),
+        Kind::Tokens => list_of(of_type("integer")),
+        Kind::BadWords => list_of(any_of([text, list_of(of_type("integer"))])),
     };
     // A value past any other limit is moved, and so is valid.
     match row.limits {

@@ -5,6 +5,7 @@ mod admin;
 #[cfg(target_os = "linux")]
 mod budget;
 mod disk;
+mod fields;
 mod isolation;
 mod keys;
 mod limits;

@@ -7,7 +7,7 @@ use crate::support::{COUNTED, COUNTING, merged, templates};
 
 /// Holds each way to generate to one text.
 #[track_caller]
-fn assert_all_give(site: &Site, who: &str, fields: &Value, expected: &str) {
+pub(super) fn assert_all_give(site: &Site, who: &str, fields: &Value, expected: &str) {
     let messages = json!({"messages": [{"role": "user", "content": COUNTING}]});
     // The infill prompt ends with the mark for the middle, which is " one".
     let infill = json!({"input_prefix": COUNTING.strip_suffix(" one"), "input_suffix": ""});
