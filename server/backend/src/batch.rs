@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use penstock_draw::Draw;
 
+use crate::graph::AdaptedRows;
 use crate::{
     AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS, KvImport, KvRange, transfer_tokens,
 };
@@ -135,6 +136,22 @@ impl Batch {
     /// What each output of the step will hold.
     pub fn wants(&self) -> impl Iterator<Item = Want> {
         self.rows().filter_map(|row| row.want)
+    }
+
+    /// How much of an adapter each of `rows` takes, if any.
+    pub fn adapter_scales(
+        &self,
+        adapter: usize,
+        rows: AdaptedRows,
+    ) -> impl Iterator<Item = Option<f32>> {
+        let has_logits = |row: &&Row| row.want.is_some_and(|want| want != Want::Hidden);
+        self.chunks.iter().flat_map(move |chunk| {
+            let count = match rows {
+                AdaptedRows::All => chunk.rows.len(),
+                AdaptedRows::WithLogits => chunk.rows.iter().filter(has_logits).count(),
+            };
+            std::iter::repeat_n(chunk.adapters.get(adapter), count)
+        })
     }
 
     /// Checks every index, given what the step before it wants. Back ends call this in `submit`.

@@ -7,20 +7,26 @@ use super::products::{Finish, Products, Target};
 use super::shared::scratch;
 use super::simd::Cpu;
 use super::weights::{Matrix, WeightsBuilder};
+use penstock_backend::graph::AdaptedRows;
 use penstock_backend::{Batch, LowRank};
 
 /// A [`LowRank`] in the CPU's terms.
 pub struct Change {
     adapter: usize,
+    rows: AdaptedRows,
     down: Matrix,
     up: Matrix,
     scale: f32,
 }
 
 impl Change {
-    pub fn place<'a>(change: &'a LowRank, weights: &mut WeightsBuilder<'a>) -> Self {
+    pub fn place<'a>(
+        change: &'a LowRank,
+        rows: AdaptedRows,
+        weights: &mut WeightsBuilder<'a>,
+    ) -> Self {
         let [down, up] = [&change.down, &change.up].map(|weight| weights.place(weight));
-        Self { adapter: change.adapter, down, up, scale: change.scale }
+        Self { adapter: change.adapter, rows, down, up, scale: change.scale }
     }
 }
 
@@ -41,13 +47,11 @@ impl Adapting {
     pub fn pick(&mut self, change: &Change, batch: &Batch, input: &[f32]) {
         self.picks.clear();
         self.inputs.clear();
-        let (mut first, width) = (0, change.down.columns);
-        for chunk in &batch.chunks {
-            let rows = first..first + chunk.rows.len();
-            first = rows.end;
-            if let Some(scale) = chunk.adapters.get(change.adapter) {
-                self.inputs.extend_from_slice(&input[rows.start * width..rows.end * width]);
-                self.picks.extend(rows.map(|row| (row, scale * change.scale)));
+        let width = change.down.columns;
+        for (row, scale) in batch.adapter_scales(change.adapter, change.rows).enumerate() {
+            if let Some(scale) = scale {
+                self.inputs.extend_from_slice(&input[row * width..][..width]);
+                self.picks.push((row, scale * change.scale));
             }
         }
     }

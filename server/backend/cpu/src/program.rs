@@ -127,9 +127,9 @@ impl Program {
             Op::Apply { value, function } => {
                 Instruction::Apply { value: slot(value), function: *function }
             }
-            Op::Adapt { input, change, onto } => Instruction::Adapt {
+            Op::Adapt { input, change, onto, rows } => Instruction::Adapt {
                 input: slot(input),
-                change: Change::place(change, weights),
+                change: Change::place(change, *rows, weights),
                 onto: slot(onto),
             },
             Op::Gate { activation, up, gate } => {

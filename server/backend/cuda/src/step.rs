@@ -5,7 +5,7 @@
 
 use std::iter::repeat_n;
 
-use penstock_backend::graph::Op;
+use penstock_backend::graph::{AdaptedRows, Op};
 use penstock_backend::{Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, Rope, Want};
 
 use crate::bounds::Bounds;
@@ -22,7 +22,8 @@ const NONE: u32 = -1_i32 as u32;
 pub struct Needs {
     pub bounds: Bounds,
     turns: Vec<Turns>,
-    adapters: Vec<usize>,
+    /// Each has a table of scales.
+    adapters: Vec<(usize, AdaptedRows)>,
     /// The numbers of query heads that share a KV head.
     groups: Vec<usize>,
     vocabulary: usize,
@@ -41,8 +42,13 @@ fn distinct<T: PartialEq>(all: impl Iterator<Item = T>) -> Vec<T> {
 
 impl Needs {
     pub fn of(graph: &Graph, bounds: Bounds) -> Self {
-        let adapter =
-            |op: &Op| if let Op::Adapt { change, .. } = op { Some(change.adapter) } else { None };
+        let adapter = |op: &Op| {
+            if let Op::Adapt { change, rows, .. } = op {
+                Some((change.adapter, *rows))
+            } else {
+                None
+            }
+        };
         let ropes = distinct(graph.attention_layers().map(|shape| &shape.rope));
         Self {
             bounds,
@@ -123,14 +129,15 @@ pub struct Step<'a> {
     /// No row has a later one.
     pub last_position: usize,
     turns: Vec<(&'a Rope, Table)>,
-    scales: Vec<(usize, Table)>,
+    scales: Vec<((usize, AdaptedRows), Table)>,
     query_tiles: Vec<(usize, Table)>,
 }
 
 impl<'a> Step<'a> {
     pub fn new(batch: &Batch, needs: &'a mut Needs) -> Self {
-        let is_taken =
-            |&&it: &&usize| batch.chunks.iter().any(|chunk| chunk.adapters.get(it).is_some());
+        let is_taken = |&&(it, _): &&(usize, _)| {
+            batch.chunks.iter().any(|chunk| chunk.adapters.get(it).is_some())
+        };
         let taken = needs.adapters.iter().filter(is_taken).count();
         // Launching a few adapters directly is quicker than a graph that runs them all.
         let rows =
@@ -159,7 +166,7 @@ impl<'a> Step<'a> {
         });
         step.tokens = step.add(1, 0, tokens);
         let edits = step.add_outputs(batch, needs.vocabulary);
-        step.add_adapters(&chunks, &needs.adapters);
+        step.add_adapters(batch, &needs.adapters);
         step.add_query_tiles(&chunks, needs);
         for turns in &mut needs.turns {
             let mut words = Vec::new();
@@ -191,15 +198,13 @@ impl<'a> Step<'a> {
         edits
     }
 
-    fn add_adapters(&mut self, chunks: &[&Chunk], adapters: &[usize]) {
-        for &adapter in adapters {
-            let is_taken = chunks.iter().any(|chunk| chunk.adapters.get(adapter).is_some());
+    fn add_adapters(&mut self, batch: &Batch, adapters: &[(usize, AdaptedRows)]) {
+        for &(adapter, rows) in adapters {
+            let scales = || batch.adapter_scales(adapter, rows);
+            let is_taken = scales().any(|scale| scale.is_some());
             if self.capture.map_or(is_taken, |capture| capture.is_adapted) {
-                let scales = chunks.iter().flat_map(|chunk| {
-                    repeat_n(chunk.adapters.get(adapter).unwrap_or(0.0).to_bits(), chunk.rows.len())
-                });
-                let table = self.add(1, 0, scales);
-                self.scales.push((adapter, table));
+                let table = self.add(1, 0, scales().map(|scale| scale.unwrap_or(0.0).to_bits()));
+                self.scales.push(((adapter, rows), table));
             }
         }
     }
@@ -259,8 +264,8 @@ impl<'a> Step<'a> {
     }
 
     /// Each row's scale for an adapter, unless the step does not run it.
-    pub fn scales(&self, adapter: usize) -> Option<Table> {
-        self.scales.iter().find(|(known, _)| *known == adapter).map(|(_, table)| *table)
+    pub fn scales(&self, adapter: usize, rows: AdaptedRows) -> Option<Table> {
+        self.scales.iter().find(|(known, _)| *known == (adapter, rows)).map(|(_, table)| *table)
     }
 
     pub fn query_tiles(&self, group: usize) -> Table {

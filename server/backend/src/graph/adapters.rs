@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Graph, Op, Value};
-use crate::{Error, Tensor};
+use crate::{DType, Error, Tensor};
 
 /// What one adapter adds to a matrix: `scale * up · down`, times the chunk's own scale for it.
 #[derive(Debug, Clone)]
@@ -13,6 +13,13 @@ pub struct LowRank {
     pub down: Tensor,
     pub up: Tensor,
     pub scale: f32,
+}
+
+/// The rows of a step that an adapted product has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AdaptedRows {
+    All,
+    WithLogits,
 }
 
 /// How much of each adapter a sequence takes. Two values are equal if they give the same bits.
@@ -37,14 +44,86 @@ impl Graph {
     /// order. It is asked about the matrices that see every row, but for those of experts. A row
     /// that takes no adapter keeps its bits.
     pub fn adapted(&self, changes: impl FnMut(&Tensor) -> Vec<LowRank>) -> Result<Self, Error> {
-        let values = self.ops.iter().flat_map(Op::values).map(|value| value.id + 1).max();
-        let mut rewrite = Rewrite { ops: Vec::new(), values: values.unwrap_or(0), changes };
+        let mut rewrite = Rewrite { ops: Vec::new(), values: self.value_count(), changes };
         let narrowed = self.ops.iter().position(|op| matches!(op, Op::KeepOutputRows { .. }));
         let (body, head) = self.ops.split_at(narrowed.unwrap_or(self.ops.len()));
         body.iter().try_for_each(|op| rewrite.push(op))?;
         rewrite.ops.extend_from_slice(head);
         Ok(Self { ops: rewrite.ops, ..self.clone() })
     }
+
+    /// Likewise for the embedding. Here `down` has a row for each token.
+    pub fn with_adapted_embedding(mut self, change: LowRank) -> Result<Self, Error> {
+        let (rank, id) = (change.up.columns(), self.value_count());
+        let Some(Op::Embed { table, out: onto }) = self.ops.first() else {
+            return Err(Error::shape("the adapter", "finds no embedding".into()));
+        };
+        let LowRank { down, up, .. } = &change;
+        if [down.rows(), down.columns(), up.rows()] != [table.rows(), rank, table.columns()] {
+            return Err(misfit(&change, table));
+        }
+        // Each token's row of `down` is looked up, and passes unchanged to the product with `up`.
+        let ones = (0..rank * rank).map(|at| f32::from(at % (rank + 1) == 0));
+        let ones: Vec<u8> = ones.flat_map(f32::to_le_bytes).collect();
+        let identity = Tensor::new(down.name(), DType::F32, [rank; 2], Arc::new(ones), 0)?;
+        let (input, onto) = (Value { id, width: rank }, *onto);
+        let look_up = Op::Embed { table: down.clone(), out: input };
+        let change = LowRank { down: identity, ..change };
+        self.ops.splice(1..1, [look_up, Op::Adapt { input, change, onto, rows: AdaptedRows::All }]);
+        Ok(self)
+    }
+
+    /// Likewise for the output matrix.
+    pub fn with_adapted_output(mut self, change: LowRank) -> Result<Self, Error> {
+        let Some((input, weight)) = self.output_product() else {
+            return Err(Error::shape(change.up.name(), "finds no output matrix".into()));
+        };
+        check(&change, weight)?;
+        self.ops.push(Op::Adapt {
+            input,
+            change,
+            onto: self.logits,
+            rows: AdaptedRows::WithLogits,
+        });
+        Ok(self)
+    }
+
+    pub fn embedding(&self) -> Option<&Tensor> {
+        self.ops.iter().find_map(|op| match op {
+            Op::Embed { table, .. } => Some(table),
+            _ => None,
+        })
+    }
+
+    /// The matrix that makes a decoder's logits.
+    pub fn output(&self) -> Option<&Tensor> {
+        self.output_product().map(|(_, weight)| weight)
+    }
+
+    fn output_product(&self) -> Option<(Value, &Tensor)> {
+        let product = self.ops.iter().find_map(|op| match op {
+            Op::Project { input, products } => {
+                products.iter().find(|(_, out)| *out == self.logits).map(|it| (*input, &it.0))
+            }
+            _ => None,
+        });
+        product.filter(|_| !self.is_encoder())
+    }
+
+    fn value_count(&self) -> usize {
+        self.ops.iter().flat_map(Op::values).map(|value| value.id + 1).max().unwrap_or(0)
+    }
+}
+
+fn check(change: &LowRank, weight: &Tensor) -> Result<(), Error> {
+    let LowRank { down, up, .. } = change;
+    let fits =
+        [up.rows(), up.columns(), down.columns()] == [weight.rows(), down.rows(), weight.columns()];
+    if fits { Ok(()) } else { Err(misfit(change, weight)) }
+}
+
+fn misfit(LowRank { down, up, .. }: &LowRank, weight: &Tensor) -> Error {
+    Error::shape("the adapter", format!("{up:?} times {down:?} does not fit {weight:?}"))
 }
 
 struct Rewrite<F> {
@@ -85,13 +164,8 @@ impl<F: FnMut(&Tensor) -> Vec<LowRank>> Rewrite<F> {
         let mut additions = Vec::new();
         for (weight, onto) in products {
             for change in (self.changes)(weight) {
-                let LowRank { down, up, .. } = &change;
-                let wanted = [weight.rows(), down.rows(), weight.columns()];
-                if [up.rows(), up.columns(), down.columns()] != wanted {
-                    let problem = format!("{up:?} times {down:?} does not fit {weight:?}");
-                    return Err(Error::shape("the adapter", problem));
-                }
-                additions.push(Op::Adapt { input, change, onto: *onto });
+                check(&change, weight)?;
+                additions.push(Op::Adapt { input, change, onto: *onto, rows: AdaptedRows::All });
             }
         }
         Ok(additions)

@@ -10,7 +10,7 @@ mod builder;
 mod encoder;
 mod steering;
 
-pub use self::adapters::{AdapterScales, LowRank};
+pub use self::adapters::{AdaptedRows, AdapterScales, LowRank};
 pub use self::attention::{Attention, Rope, RopePairs};
 pub use self::builder::GraphBuilder;
 pub use self::encoder::Function;
@@ -80,7 +80,7 @@ pub enum Op {
     Apply { value: Value, function: Function },
     AttendBothWays { inputs: [Value; 3], heads: usize, out: Value },
     // `Graph::adapted` adds these two. `Gate` replaces `gate` with `activation(gate) * up`.
-    Adapt { input: Value, change: LowRank, onto: Value },
+    Adapt { input: Value, change: LowRank, onto: Value, rows: AdaptedRows },
     Gate { activation: Activation, up: Value, gate: Value },
 }
 
@@ -130,9 +130,7 @@ impl Graph {
 
     /// How many tokens can be inputs. Unless the graph is an encoder, each has a logit.
     pub fn vocabulary_size(&self) -> usize {
-        let rows =
-            |op: &Op| if let Op::Embed { table, .. } = op { Some(table.rows()) } else { None };
-        self.ops.iter().find_map(rows).unwrap_or(self.logits.width)
+        self.embedding().map_or(self.logits.width, Tensor::rows)
     }
 
     /// The shape of each attention operation, in order.

@@ -80,3 +80,62 @@ pub fn adapters_change_only_the_rows_that_take_them(subject: &Subject) {
         model.assert_same(&found[length..2 * length], &plain, "beside adapted rows");
     }
 }
+
+pub fn adapters_reach_the_embedding_and_the_output_matrix(subject: &Subject) {
+    const WIDTH: usize = 24;
+    const RANK: usize = 3;
+    let mut rng = Rng::with_seed(2);
+    let shapes = [[VOCABULARY, WIDTH], [VOCABULARY, RANK], [WIDTH, RANK], [RANK, WIDTH]];
+    let [table, by_token, widening, narrowing] = shapes.map(|it| random(&mut rng, DType::F32, it));
+    let graph_with = |table: &Tensor, output: &Tensor| {
+        let mut graph = GraphBuilder::default();
+        let stream = graph.embed(table.clone());
+        let kept = graph.keep_output_rows(stream).unwrap();
+        let [logits] = graph.project(kept, [output.clone()]).unwrap();
+        graph.finish(logits).unwrap()
+    };
+    // The two are tied, and each takes a change of its own.
+    let merged = |scale: f32| {
+        let [table, by_token, widening, narrowing] =
+            [&table, &by_token, &widening, &narrowing].map(Tensor::to_f32);
+        let plus = |factor: &dyn Fn(usize, usize) -> f32| {
+            let change = |at: usize| {
+                (0..RANK)
+                    .map(|k| by_token[at / WIDTH * RANK + k] * factor(k, at % WIDTH))
+                    .sum::<f32>()
+            };
+            let sums: Vec<f32> =
+                (0..table.len()).map(|at| table[at] + scale * change(at)).collect();
+            floats([VOCABULARY, WIDTH], &sums)
+        };
+        graph_with(
+            &plus(&|k, at| widening[at * RANK + k]),
+            &plus(&|k, at| narrowing[k * WIDTH + at]),
+        )
+    };
+    let change = |down: &Tensor, up: &Tensor| LowRank {
+        adapter: 0,
+        down: down.clone(),
+        up: up.clone(),
+        scale: 2.0,
+    };
+    let adapted = graph_with(&table, &table).with_adapted_embedding(change(&by_token, &widening));
+    let adapted = adapted.unwrap().with_adapted_output(change(&narrowing, &by_token)).unwrap();
+    let mut model = subject.load(&adapted, KvType::F16);
+
+    // A chunk's first rows want nothing, so the rows of logits are not those of the step.
+    for (length, silent) in [(1, 0), (20, 13)] {
+        let (tokens, scales) = (tokens(1, length), [1.0, 0.0, -0.5]);
+        let chunks = scales.map(|scale| {
+            let mut chunk = chunk(0, &tokens, &[0]);
+            chunk.rows[..silent].iter_mut().for_each(|row| row.want = None);
+            chunk.adapters = AdapterScales::new(&[scale]);
+            chunk
+        });
+        let (found, wanted) = (model.run(batch(chunks)), &tokens[silent..]);
+        let expected = scales.map(|scale| twin::logits(&merged(2.0 * scale), KvType::F16, wanted));
+        assert_near(&found, &expected.concat(), subject.tolerance.float.max(1e-5), "adapted");
+        let plain = subject.load(&graph_with(&table, &table), KvType::F16).in_one_chunk(wanted);
+        model.assert_same(&found[wanted.len()..][..wanted.len()], &plain, "beside adapted rows");
+    }
+}

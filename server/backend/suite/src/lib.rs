@@ -29,6 +29,7 @@ macro_rules! suite {
         $crate::suite!(@each [$(#[$attribute])*] $subject;
             company::a_row_gets_the_same_logits_in_any_company,
             company::adapters_change_only_the_rows_that_take_them,
+            company::adapters_reach_the_embedding_and_the_output_matrix,
             contract::a_bad_step_is_refused_and_the_back_end_goes_on,
             contract::a_copied_block_continues_as_its_source_would,
             contract::a_step_can_take_its_input_from_one_that_nobody_has_read,

@@ -119,8 +119,8 @@ impl Stage {
     }
 
     fn adapt(&mut self, instruction: &Instruction, step: &Step) -> Result<(), Error> {
-        let Op::Adapt { input, ref change, onto } = instruction.op else { unreachable!() };
-        let Some(scales) = step.scales(change.adapter) else { return Ok(()) };
+        let Op::Adapt { input, ref change, onto, rows } = instruction.op else { unreachable!() };
+        let Some(scales) = step.scales(change.adapter, rows) else { return Ok(()) };
         let (rows, columns) = (self.rows, change.down.rows());
         let (address, outs) = (self.scratch[0].holding(4 * rows * columns), [self.address(onto)]);
         self.multiply(

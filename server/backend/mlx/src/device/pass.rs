@@ -8,7 +8,7 @@ use mlx_rs::error::Result;
 use mlx_rs::fast::{layer_norm, rms_norm};
 use mlx_rs::ops::indexing::{argmax_axis, scatter_add_single};
 use mlx_rs::ops::{erf, tanh};
-use penstock_backend::graph::{Function, Op};
+use penstock_backend::graph::{AdaptedRows, Function, Op};
 use penstock_backend::{Batch, Graph, LowRank, Tensor, Value, Want};
 
 use super::arrays::{floats, indices, not_implemented};
@@ -121,7 +121,9 @@ impl Pass<'_> {
                 let Some(kept) = kept else { return Ok(false) };
                 (out, kept)
             }
-            Op::Adapt { input, change, onto } => (onto, self.adapt(*input, change, *onto)?),
+            Op::Adapt { input, change, onto, rows } => {
+                (onto, self.adapt(*input, change, *onto, *rows)?)
+            }
             Op::AddPlaces { value, positions, types } => {
                 let typed =
                     self.get(*value).add(weights.matrix(types).rows(&self.texts(types))?)?;
@@ -142,10 +144,14 @@ impl Pass<'_> {
     }
 
     /// Only the rows that take the adapter are multiplied.
-    fn adapt(&self, input: Value, change: &LowRank, onto: Value) -> Result<Array> {
-        let scales = self.batch.chunks.iter().flat_map(|chunk| {
-            std::iter::repeat_n(chunk.adapters.get(change.adapter), chunk.rows.len())
-        });
+    fn adapt(
+        &self,
+        input: Value,
+        change: &LowRank,
+        onto: Value,
+        rows: AdaptedRows,
+    ) -> Result<Array> {
+        let scales = self.batch.adapter_scales(change.adapter, rows);
         let picks = scales.enumerate().filter_map(|(row, it)| Some((row, it? * change.scale)));
         let (rows, scales): (Vec<_>, Vec<_>) = picks.unzip();
         if rows.is_empty() {
