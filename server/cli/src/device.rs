@@ -15,6 +15,8 @@ pub struct DeviceOptions {
     pub shares: Option<Vec<f64>>,
     pub main_gpu: Option<usize>,
     pub kernels: Option<KernelSet>,
+    /// The option that places tensors on the CPU, if one was given.
+    pub keeps_tensors_on_cpu: Option<String>,
 }
 
 #[derive(PartialEq)]
@@ -116,6 +118,11 @@ impl DeviceOptions {
 
     /// For a model of so many layers that is to run on a GPU.
     pub fn check_layers(&self, layers: usize) -> Result<()> {
+        if let Some(flag) = &self.keeps_tensors_on_cpu {
+            bail!(
+                "{flag}: dividing a model between CPU and GPU is not implemented; leave it out, or give --device cpu"
+            );
+        }
         let Some(Layers::Count(count)) = self.layers else { return Ok(()) };
         ensure!(
             count >= layers,

@@ -7,10 +7,13 @@ use anyhow::Result;
 use penstock_fetch::Fetcher;
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they mirror independent flags")]
 pub struct HubOptions {
     pub token: Option<String>,
     pub offline: bool,
     pub like_llama_server: bool,
+    /// Under its own name, the binary leaves another program's variables alone.
+    pub reads_llama_variables: bool,
     pub model_url: Option<String>,
     pub docker_repo: Option<String>,
     pub pin_only: bool,
@@ -34,7 +37,9 @@ impl HubOptions {
     }
 
     pub fn fetcher(&self) -> Fetcher {
-        let fetcher = Fetcher::from_env().like_llama_server(self.like_llama_server);
+        let fetcher = Fetcher::from_env()
+            .like_llama_server(self.like_llama_server)
+            .with_llama_variables(self.reads_llama_variables);
         let fetcher = if self.offline { fetcher.with("HF_HUB_OFFLINE", "1") } else { fetcher };
         match self.token.as_deref().filter(|token| !token.is_empty()) {
             Some(token) => fetcher.with("HF_TOKEN", token),
@@ -44,8 +49,8 @@ impl HubOptions {
 }
 
 /// It lists URIs for `-m`, or as llama-server does, the names that `-hf` takes.
-pub fn cache_listing(as_names: bool) -> Result<String> {
-    let mut models = Fetcher::from_env().cached_models()?;
+pub fn cache_listing(hub: &HubOptions, as_names: bool) -> Result<String> {
+    let mut models = hub.fetcher().cached_models()?;
     if as_names {
         models = models.iter().filter_map(|uri| hub_name(uri)).collect();
     }

@@ -7,6 +7,7 @@ mod device;
 mod hub;
 mod log;
 mod memory;
+mod model_defaults;
 mod placement;
 mod preflight;
 mod self_check;
@@ -82,7 +83,9 @@ fn run(command: Command, words: &[String]) -> Result<ExitCode> {
     match (options.printout, command) {
         (Some(Printout::Help), _) => print(&help::of(command))?,
         (Some(Printout::Version), _) => print(help::VERSION)?,
-        (Some(Printout::CachedModels), _) => print(&hub::cache_listing(options.is_linked)?)?,
+        (Some(Printout::CachedModels), _) => {
+            print(&hub::cache_listing(&options.hub, options.is_linked)?)?
+        }
         (Some(Printout::Devices), _) => print(&device::listing())?,
         (Some(Printout::Completion), _) => print(&completions::bash())?,
         (None, Command::Serve) => commands::serve::run(options)?,

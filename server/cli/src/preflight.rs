@@ -63,7 +63,7 @@ impl Preflight {
         let mut paths = paths.iter().map(|path| path.to_string_lossy().into_owned());
         served.model = paths.next();
         served.side_files().zip(paths).for_each(|(source, path)| *source = path);
-        served.reading.check_tensors = false;
+        (served.reading.check_tensors, served.reading.has_only_headers) = (false, true);
         let encoding = served.reading.conversion.take().map(|it| it.encoding());
 
         let checked = Checked::on_the_cpu(&served, Mode::Server)?;

@@ -12,6 +12,7 @@ use penstock_policy::{FlagReader, Mode, Policy, SamplingLayer, ServerLayers, Set
 use crate::args::{Options, SpeculationOptions};
 use crate::cache_size;
 use crate::hub::HubOptions;
+use crate::model_defaults;
 
 const DEFAULT_BATCH: usize = 2048;
 
@@ -29,6 +30,7 @@ pub struct Loaded {
     pub engine: Engine,
     pub settings: Settings,
     pub layers: ServerLayers,
+    pub max_tokens: Option<usize>,
 }
 
 impl Checked {
@@ -63,16 +65,22 @@ impl Checked {
         let engine = options.placement.around(|| Ok(Engine::start(&model, config)?))?;
         engine.adapters().set(&layers.adapters)?;
         engine.adapters().check(&settings.lora)?;
-        Ok(Loaded { model, engine, settings, layers })
+        let max_tokens = if options.gives_max_tokens {
+            options.max_tokens
+        } else {
+            model_defaults::max_tokens(&model)
+        };
+        Ok(Loaded { model, engine, settings, layers, max_tokens })
     }
 
     /// Fetches the model if need be, and reads all of it but its weights.
     pub fn open(&self, options: &Options) -> Result<(Model, Settings, ServerLayers)> {
         let mut reading = options.reading.clone();
+        reading.may_lack_output = options.embeddings.is_on();
         reading.adapters = options.adapters.locate(&options.hub)?;
         reading.steering = options.adapters.steering(&options.hub)?;
         let model = Model::open_with(options.hub.locate(&self.source)?, &reading)?;
-        let suggested = SamplingLayer::from_metadata(&model.info().sampling);
+        let suggested = model_defaults::layer(&model)?;
         let settings =
             Settings::resolve(self.mode, [&suggested, &self.policy.layer(), &self.flags])?;
         let adapters = options.adapters.uses();

@@ -54,6 +54,7 @@ impl Engine {
             context_size: config.context_for(model),
             slots: config.slots.get(),
             embedding_width: model.info().embedding_width.max(model.info().classes),
+            generates: model.info().generates,
             longest_draft: config.speculation.longest_draft(),
         });
         let (shared, (inbox, arrivals)) = (SharedStats::default(), mpsc::channel());

@@ -30,7 +30,10 @@ pub enum RequestError {
     ContextExceeded { prompt_tokens: usize, context_size: usize },
     #[error(transparent)]
     Sampling(#[from] SamplingError),
-    #[error("this model is an encoder: it can embed or rerank, and cannot generate text")]
+    #[error(
+        "this model is an encoder, or has no output matrix: it can embed or rerank, and cannot \
+         generate text"
+    )]
     CannotGenerate,
     #[error("the model gave an embedding that is not finite")]
     BadEmbedding,

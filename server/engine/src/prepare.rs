@@ -33,6 +33,7 @@ pub struct EngineInfo {
     pub context_size: usize,
     pub slots: usize,
     pub(crate) embedding_width: usize,
+    pub(crate) generates: bool,
     pub(crate) longest_draft: usize,
 }
 
@@ -123,7 +124,7 @@ impl Preparation<'_> {
         for named in self.request.scoring.iter().flat_map(|scoring| &*scoring.named) {
             self.vocabulary.check("prompt_logprob_ids", named)?;
         }
-        let cannot = self.info.backend.encoder_positions.is_some() && !is_pooled;
+        let cannot = !self.info.generates && !is_pooled;
         if cannot { Err(RequestError::CannotGenerate) } else { Ok(()) }
     }
 

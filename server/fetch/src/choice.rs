@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use penstock_model::layout::{
-    ADAPTER_FILES, CONFIG, OPTIONAL_FILES, TOKENIZER, WEIGHTS, WEIGHTS_INDEX, shard_names,
+    ADAPTER_FILES, CONFIG, TOKEN_LISTS, TOKENIZER, TOKENIZER_CONFIG, VOCABULARIES, WEIGHTS,
+    WEIGHTS_INDEX, lists_added_tokens, optional_files, shard_names,
 };
 
 use crate::failure::{Failure, permanent};
@@ -62,7 +63,8 @@ impl Choice {
         };
         let listed = ggufs.join(", ");
         let weights = [WEIGHTS, WEIGHTS_INDEX].into_iter().find(has);
-        let choice = match (selector, weights) {
+        let vocabulary = VOCABULARIES.into_iter().find(|files| files.iter().all(has));
+        let choice = match (selector, weights.zip(vocabulary)) {
             (Selector::File(file), _) if has(&file) => Ok(Self::file(file)),
             (Selector::File(file), _) if ggufs.is_empty() => {
                 Err(format!("has no {file}, nor any GGUF file"))
@@ -78,8 +80,9 @@ impl Choice {
                     format!("no GGUF file is {}; name one of [{listed}]", tag.unwrap_or("a model"))
                 })
             }
-            (Selector::Any(_), Some(weights)) if [CONFIG, TOKENIZER].iter().all(has) => {
-                let small = [CONFIG, TOKENIZER].into_iter().chain(OPTIONAL_FILES).filter(has);
+            (Selector::Any(_), Some((weights, vocabulary))) if has(&CONFIG) => {
+                let optional = optional_files().chain(TOKEN_LISTS).filter(has);
+                let small = [CONFIG].iter().chain(vocabulary).copied().chain(optional);
                 Ok(Self { entry: None, files: small.chain([weights]).map(Into::into).collect() })
             }
             (Selector::Any(_), _) if ADAPTER_FILES.iter().all(has) => {
@@ -99,13 +102,19 @@ impl Choice {
         }
     }
 
-    /// Every file of the model. A sharded folder's index is got through `obtain`, to be read.
+    /// Every file of the model. Those that say which others belong to it are got through `obtain`.
     pub fn files(
         &self,
-        obtain: impl FnOnce(&str) -> Result<PathBuf, Failure>,
+        obtain: impl Fn(&str) -> Result<PathBuf, Failure>,
     ) -> Result<Vec<String>, Failure> {
         let mut files = self.files.clone();
-        if self.entry.is_none() && files.iter().any(|file| file == WEIGHTS_INDEX) {
+        if TOKEN_LISTS.iter().any(|name| self.has(name))
+            && self.has(TOKENIZER_CONFIG)
+            && lists_added_tokens(&obtain(TOKENIZER_CONFIG)?)
+        {
+            files.retain(|file| !TOKEN_LISTS.contains(&file.as_str()));
+        }
+        if self.entry.is_none() && self.has(WEIGHTS_INDEX) {
             files.extend(shard_names(&obtain(WEIGHTS_INDEX)?).map_err(permanent)?);
         }
         Ok(files)

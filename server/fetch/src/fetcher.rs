@@ -52,6 +52,13 @@ impl Fetcher {
         Self { like_llama_server, ..self }
     }
 
+    /// Whether to read `LLAMA_CACHE` and `MODEL_ENDPOINT`, which then beat the hub's own variables.
+    #[must_use]
+    pub fn with_llama_variables(mut self, reads: bool) -> Self {
+        self.settings.is_llama_servers = reads;
+        self
+    }
+
     pub fn progress(&self) -> Arc<Progress> {
         self.progress.clone()
     }

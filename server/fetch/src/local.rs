@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use penstock_model::layout::{
-    ADAPTER_FILES, CONFIG, OPTIONAL_FILES, TOKENIZER, WEIGHTS, WEIGHTS_INDEX,
+    ADAPTER_FILES, CONFIG, TOKEN_LISTS, TOKENIZER, VOCABULARIES, WEIGHTS, WEIGHTS_INDEX,
+    optional_files,
 };
 
 use crate::choice::{Choice, Selector};
@@ -18,8 +19,8 @@ use crate::source::pinned;
 pub(crate) fn pin(place: &str, progress: &Progress) -> Result<Pinned, Failure> {
     let path = Path::new(place);
     let (folder, files) = if path.metadata().map_err(permanent)?.is_dir() {
-        let known = [CONFIG, TOKENIZER, WEIGHTS, WEIGHTS_INDEX].into_iter().chain(OPTIONAL_FILES);
-        let known = known.chain(ADAPTER_FILES);
+        let known = [CONFIG, WEIGHTS, WEIGHTS_INDEX].into_iter().chain(VOCABULARIES.concat());
+        let known = known.chain(optional_files()).chain(TOKEN_LISTS).chain(ADAPTER_FILES);
         let present: Vec<_> = known.filter(|it| path.join(it).exists()).map(Into::into).collect();
         let choice = Choice::among(&present, Selector::Any("")).map_err(|_| {
             permanent(format!(

@@ -6,21 +6,25 @@ use std::path::{Path, PathBuf};
 use crate::failure::{Failure, permanent};
 
 #[derive(Clone)]
-pub(crate) struct Settings(HashMap<String, String>);
+pub(crate) struct Settings {
+    variables: HashMap<String, String>,
+    /// Whether llama.cpp's own variables count too.
+    pub is_llama_servers: bool,
+}
 
 impl Settings {
     pub fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
         let text = |(name, value)| (name, penstock_text::lossy(value));
-        Self(variables.into_iter().map(text).collect())
+        Self { variables: variables.into_iter().map(text).collect(), is_llama_servers: false }
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
-        self.0.insert(name.into(), penstock_text::lossy(value));
+        self.variables.insert(name.into(), penstock_text::lossy(value));
     }
 
     /// A Secret's value often ends in a line break, and an empty variable sets nothing.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
     /// The first of `names` that is set, and its value.
@@ -58,10 +62,21 @@ impl Settings {
 
     /// For what other Hugging Face clients have no place for.
     pub fn own_cache(&self) -> Result<PathBuf, Failure> {
-        Ok(self.home()?.join("penstock"))
+        Ok(self.llama_cache().map_or_else(|| self.home(), Ok)?.join("penstock"))
     }
 
     pub fn hub_cache(&self) -> Result<PathBuf, Failure> {
-        self.path("HF_HUB_CACHE").map_or_else(|| Ok(self.home()?.join("hub")), Ok)
+        let named = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"].iter().find_map(|it| self.path(it));
+        self.llama_cache().or(named).map_or_else(|| Ok(self.home()?.join("hub")), Ok)
+    }
+
+    /// The variable that names a mirror of the hub, and its value.
+    pub fn hub_endpoint(&self) -> Option<(&'static str, &str)> {
+        let own = self.first(&["MODEL_ENDPOINT"]).filter(|_| self.is_llama_servers);
+        own.or_else(|| self.first(&["HF_ENDPOINT"]))
+    }
+
+    fn llama_cache(&self) -> Option<PathBuf> {
+        self.path("LLAMA_CACHE").filter(|_| self.is_llama_servers)
     }
 }

@@ -8,22 +8,65 @@ use crate::metadata::Metadata;
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub const WEIGHTS: &str = "model.safetensors";
 pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
-pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub(crate) const SENTENCEPIECE: &str = "tokenizer.model";
+pub(crate) const VOCABULARY: &str = "vocab.json";
+pub(crate) const MERGES: &str = "merges.txt";
+pub(crate) const WORD_PIECES: &str = "vocab.txt";
+pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+pub(crate) const ADDED_TOKENS: &str = "added_tokens.json";
 pub(crate) const TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const NAMED_TEMPLATES: &str = "additional_chat_templates";
+pub(crate) const DEFAULT_TEMPLATE: &str = "additional_chat_templates/default.jinja";
 pub(crate) const TOOL_USE_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
-/// With the next, where sentence-transformers keeps a model's last steps.
+pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+pub(crate) const PROCESSOR_CONFIG: &str = "processor_config.json";
+/// With the next three, where sentence-transformers keeps a model's first and last steps.
 pub(crate) const MODULES: &str = "modules.json";
 pub(crate) const POOLING_CONFIG: &str = "1_Pooling/config.json";
+pub(crate) const SENTENCE_CONFIG: &str = "config_sentence_transformers.json";
+/// The first of these that exists counts.
+pub(crate) const INPUT_CONFIGS: [&str; 7] = [
+    "sentence_bert_config.json",
+    "sentence_roberta_config.json",
+    "sentence_distilbert_config.json",
+    "sentence_camembert_config.json",
+    "sentence_albert_config.json",
+    "sentence_xlm-roberta_config.json",
+    "sentence_xlnet_config.json",
+];
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub(crate) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 
-/// The files of a folder that are read if they exist.
-pub const OPTIONAL_FILES: [&str; 6] =
-    [GENERATION_CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOOL_USE_TEMPLATE, MODULES, POOLING_CONFIG];
+/// The forms of a vocabulary. The first whose files all exist counts.
+pub const VOCABULARIES: [&[&str]; 4] =
+    [&[TOKENIZER], &[SENTENCEPIECE], &[VOCABULARY, MERGES], &[WORD_PIECES]];
+/// They are read if they exist, unless [`lists_added_tokens`].
+pub const TOKEN_LISTS: [&str; 2] = [SPECIAL_TOKENS, ADDED_TOKENS];
 pub const ADAPTER_FILES: [&str; 2] = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
+
+/// The files of a folder that are read if they exist.
+pub fn optional_files() -> impl Iterator<Item = &'static str> {
+    [GENERATION_CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOOL_USE_TEMPLATE, MODULES, POOLING_CONFIG]
+        .into_iter()
+        .chain(rarer_files())
+}
+
+/// The optional files that seldom change anything, and that a cache may lack.
+pub fn rarer_files() -> impl Iterator<Item = &'static str> {
+    [DEFAULT_TEMPLATE, PROCESSOR_TEMPLATE, PROCESSOR_CONFIG, SENTENCE_CONFIG]
+        .into_iter()
+        .chain(INPUT_CONFIGS)
+}
+
+/// Whether this `tokenizer_config.json` has taken the place of the [`TOKEN_LISTS`].
+pub fn lists_added_tokens(tokenizer_config: &Path) -> bool {
+    Metadata::read(tokenizer_config)
+        .is_ok_and(|it| it.values().contains_key("added_tokens_decoder"))
+}
 
 /// The files that an index refers to, all of them in the index's own folder.
 pub fn shard_names(index: &Path) -> Result<BTreeSet<String>> {

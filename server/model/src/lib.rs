@@ -23,6 +23,7 @@ pub use architectures::{RopeOptions, RopeScaling};
 pub use conversion::Conversion;
 pub use digests::Digests;
 pub use error::{Error, excerpt};
+pub use folder::GenerationConfig;
 pub use gguf::ranges_read_on_opening;
 pub use model::{Model, ModelInfo, ModelOptions};
 pub use penstock_backend::tensor::Encoding;

@@ -85,6 +85,10 @@ impl Metadata {
         self.values.extend(values.clone());
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn values(&self) -> &Map<String, Value> {
         &self.values
     }

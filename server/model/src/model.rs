@@ -9,6 +9,7 @@ use crate::architectures::{self, RopeOptions};
 use crate::conversion::Conversion;
 use crate::digests::{self, Digests, Files};
 use crate::error::Error;
+use crate::folder::{GenerationConfig, Templates};
 use crate::mapping::MappedFile;
 use crate::metadata::TemplateSources;
 use crate::pooling::Pooling;
@@ -23,7 +24,7 @@ pub struct Model {
     graph: Graph,
     short_graph: Option<(usize, Graph)>,
     tokenizer: Arc<Tokenizer>,
-    templates: TemplateSources,
+    templates: Templates,
     info: ModelInfo,
     /// Those that the graph's tensors lie in, or were made from.
     weights: Files,
@@ -36,10 +37,15 @@ pub struct Model {
 #[derive(Debug, Clone, Default)]
 pub struct ModelOptions {
     pub rope: RopeOptions,
-    /// Values that replace a GGUF file's own, or add to them.
+    /// Values that replace a GGUF file's own, or add to them. A folder's go by their file, as in
+    /// `generation_config.top_k`.
     pub metadata: Map<String, Value>,
     /// Whether to read every weight, and refuse any that is not finite.
     pub check_tensors: bool,
+    /// Whether a decoder will do without its output matrix, which embeddings do not need.
+    pub may_lack_output: bool,
+    /// Whether the files may hold zeros in place of weights, which are then not compared.
+    pub has_only_headers: bool,
     pub conversion: Option<Conversion>,
     /// `LoRA` adapters, as GGUF files or PEFT folders. The graph numbers them in this order.
     pub adapters: Vec<PathBuf>,
@@ -59,6 +65,10 @@ pub struct ModelInfo {
     pub alterations: String,
     /// An encoder can embed or rerank, and cannot generate.
     pub is_encoder: bool,
+    /// Neither an encoder does, nor a decoder that has no output matrix.
+    pub generates: bool,
+    /// Why its embeddings would not be those that its folder declares.
+    pub embedding_refusal: Option<Error>,
     /// How many scores its classifier gives, if it has one.
     pub classes: usize,
     /// The model's own way to pool.
@@ -68,8 +78,10 @@ pub struct ModelInfo {
     pub weight_bytes: u64,
     /// The type that most of the parameters are stored in.
     pub weight_type: DType,
-    /// Suggested sampler settings, under their whole GGUF keys (`general.sampling.temp`).
+    /// A GGUF file's sampler settings, under their whole keys (`general.sampling.temp`).
     pub sampling: Map<String, Value>,
+    /// A folder's.
+    pub generation: GenerationConfig,
 }
 
 impl Model {
@@ -84,8 +96,15 @@ impl Model {
         source.override_metadata(&options.metadata)?;
         source.convert(options.conversion.clone());
         let (architecture, mut network) = architectures::load(&source, &options.rope)?;
+        let generates = match network.missing_output.take() {
+            Some(error) if !options.may_lack_output => return Err(error),
+            missing => missing.is_none() && !network.graph.is_encoder(),
+        };
         let adapters = options.adapters.iter().map(|path| Adapter::open(path, architecture));
         let adapters: Vec<_> = adapters.collect::<Result<_, _>>()?;
+        if !options.has_only_headers {
+            adapters.iter().try_for_each(|adapter| adapter.check_base(&network.graph))?;
+        }
         let short = network.short_graph.iter_mut().map(|(_, graph)| graph);
         for graph in short.chain([&mut network.graph]) {
             options.steering.apply(graph, network.embedding_width)?;
@@ -104,9 +123,14 @@ impl Model {
         let vocabulary_size = network.graph.vocabulary_size();
         let tokenizer = Tokenizer::load(&source)?.padded_to(vocabulary_size);
         let tokenizer = tokenizer.map_err(|problem| Error::new(path, problem))?;
-        let (templates, sampling) = match &source {
-            Source::Gguf(gguf) => (gguf.templates()?, gguf.sampling()),
-            Source::Folder(folder) => (folder.templates()?, folder.sampling()),
+        let (templates, sampling, generation, embedding_refusal) = match &source {
+            Source::Gguf(gguf) => {
+                (Ok(gguf.templates()?), gguf.sampling(), GenerationConfig::default(), None)
+            }
+            Source::Folder(folder) => {
+                let generation = (&folder.generation_config).into();
+                (folder.templates()?, Map::new(), generation, folder.check_embedding().err())
+            }
         };
         let (tensors, classes) = (&network.weights.tensors, network.graph.classes());
         let info = ModelInfo {
@@ -117,6 +141,8 @@ impl Model {
             adapters: options.adapters.clone(),
             alterations: format!("{:?} {:?}", options.rope, options.metadata),
             is_encoder: network.graph.is_encoder(),
+            generates,
+            embedding_refusal,
             classes,
             pooling: Pooling::declared(&source, architecture)?,
             vocabulary_size,
@@ -124,6 +150,7 @@ impl Model {
             weight_bytes: tensors.iter().map(|tensor| tensor.size() as u64).sum(),
             weight_type: commonest_type(tensors),
             sampling,
+            generation,
         };
         let adapters = options.adapters.iter().zip(adapters);
         let model = Self {
@@ -135,7 +162,9 @@ impl Model {
             templates,
             info,
             weights: Files::new(path, network.weights.files),
-            adapters: adapters.map(|(path, adapter)| Files::new(path, adapter.files)).collect(),
+            adapters: adapters
+                .map(|(path, adapter)| Files::new(path, adapter.into_files()))
+                .collect(),
         };
         model.files().try_for_each(MappedFile::check_unwritten)?;
         Ok(model)
@@ -188,14 +217,19 @@ impl Model {
         self.tokenizer.clone()
     }
 
-    /// Compiles the model's template, or `ChatML` if it has none. A template that does not compile
-    /// fails here and not in [`Self::open`], so that it can be overridden.
+    /// Compiles the model's template, or `ChatML` if it has none. A template that cannot be chosen
+    /// or compiled fails here and not in [`Self::open`], so that it can be overridden.
     pub fn chat_template(&self) -> Result<ChatTemplate, TemplateError> {
-        ChatTemplate::compile(self.templates.clone(), &self.tokenizer)
+        let sources = self.templates.clone().map_err(|name| {
+            TemplateError::Invalid(format!(
+                "the model has one named {name:?}, but none named default"
+            ))
+        });
+        ChatTemplate::compile(sources?, &self.tokenizer)
     }
 
     pub fn has_chat_template(&self) -> bool {
-        let TemplateSources { default, tool_use } = &self.templates;
+        let Ok(TemplateSources { default, tool_use }) = &self.templates else { return false };
         default.iter().chain(tool_use).any(|source| !source.is_empty())
     }
 

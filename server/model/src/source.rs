@@ -3,7 +3,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use crate::conversion::Conversion;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::folder::Folder;
 use crate::gguf::Gguf;
 use crate::weights::Weights;
@@ -24,13 +24,11 @@ impl Source {
     }
 
     pub fn override_metadata(&mut self, values: &Map<String, Value>) -> Result<()> {
-        match (self, values.keys().next()) {
-            (Self::Gguf(gguf), _) => gguf.metadata.replace(values),
-            (Self::Folder(folder), Some(key)) => {
-                let problem = format!("is a folder, so it has no GGUF key {key} to override");
-                return Err(Error::new(&folder.path, problem));
+        match self {
+            Self::Gguf(gguf) => gguf.metadata.replace(values),
+            Self::Folder(folder) => {
+                values.iter().try_for_each(|(key, value)| folder.replace(key, value))?;
             }
-            (Self::Folder(_), None) => {}
         }
         Ok(())
     }

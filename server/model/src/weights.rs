@@ -113,8 +113,20 @@ impl Weights {
         self.entries.is_empty()
     }
 
-    pub fn discard_under(&mut self, prefix: &str) {
-        self.entries.retain(|name, _| !name.starts_with(prefix));
+    pub fn discard_if(&mut self, is_unused: impl Fn(&str) -> bool) {
+        self.entries.retain(|name, _| !is_unused(name));
+    }
+
+    /// Gives each tensor the name that `new_name` has for it, unless another has that name.
+    pub fn rename(&mut self, new_name: impl Fn(&str) -> Option<String>) {
+        let names = self.entries.keys().filter_map(|old| Some((old.clone(), new_name(old)?)));
+        for (old, new) in names.collect::<Vec<_>>() {
+            if !self.contains(&new)
+                && let Some(entry) = self.entries.remove(&old)
+            {
+                self.entries.insert(new, entry);
+            }
+        }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Entry)> {
@@ -143,6 +155,12 @@ impl Weights {
         let tensor = entry.tensor(name, found)?;
         self.taken.tensors.push(tensor.clone());
         Ok(tensor)
+    }
+
+    /// The matrix `name`, whatever its shape.
+    pub fn take_any(&mut self, name: &str) -> Result<Tensor> {
+        let columns = self.entries.get(name).map_or(0, |entry| entry.matrix()[1]);
+        self.take(name, None, columns.max(1))
     }
 
     /// The `count` matrices of one shape that the tensor `name` holds.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use penstock_model::Steering;
 use penstock_policy::AdapterUse;
 
-use super::flag::{Flag, comma_separated};
+use super::flag::{Empty, Flag, comma_separated};
 use crate::hub::HubOptions;
 
 #[derive(Default)]
@@ -24,19 +24,19 @@ pub struct AdapterOptions {
 pub const ADAPTERS: &[Flag] = &[
     Flag::value(&["--lora"], "ADAPTERS",
         "LoRA adapters, separated by commas: GGUF files, PEFT folders or URIs. Repeatable.",
-        |o, text| add(&mut o.adapters.sources, text, |it| Ok((it.into(), 1.0)))),
+        |o, text| add(&mut o.adapters.sources, text, |it| Ok((it.into(), 1.0)))).empty(Empty::Unset),
     Flag::value(&["--lora-scaled"], "ADAPTER:SCALE,...",
         "As --lora, each with a scale other than 1.",
-        |o, text| add(&mut o.adapters.sources, text, scaled)),
+        |o, text| add(&mut o.adapters.sources, text, scaled)).empty(Empty::Unset),
     Flag::switch(&["--lora-init-without-apply"],
         "Start with every scale at 0, so that only a request, a policy or POST /lora-adapters applies one.",
         |o| o.adapters.start_off = true),
     Flag::value(&["--control-vector"], "VECTORS",
         "Control vectors, separated by commas: GGUF files or URIs. Repeatable.",
-        |o, text| add(&mut o.adapters.vectors, text, |it| Ok((it.into(), 1.0)))),
+        |o, text| add(&mut o.adapters.vectors, text, |it| Ok((it.into(), 1.0)))).empty(Empty::Unset),
     Flag::value(&["--control-vector-scaled"], "VECTOR:SCALE,...",
         "As --control-vector, each with a scale other than 1.",
-        |o, text| add(&mut o.adapters.vectors, text, scaled)),
+        |o, text| add(&mut o.adapters.vectors, text, scaled)).empty(Empty::Unset),
     Flag::value(&["--control-vector-layer-range"], "FIRST LAST",
         "The layers that control vectors steer. 0 or less leaves an end open. Default: all.",
         |o, text| { o.adapters.steered_layers = Some(layers(text)?); Ok(()) }),

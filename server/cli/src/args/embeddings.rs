@@ -37,10 +37,15 @@ pub const EMBEDDINGS: &[Flag] = &[
 ];
 
 impl EmbeddingOptions {
+    pub fn is_on(&self) -> bool {
+        self.embeds || self.reranks
+    }
+
     /// Refuses flags that would have no effect, unless the binary stands in for llama-server.
     pub fn check(&self, is_linked: bool) -> Result<()> {
-        let is_tuned = self.pooling.is_some() || self.normalization.is_some();
-        if is_tuned && !self.embeds && !self.reranks {
+        let is_tuned =
+            self.pooling.is_some_and(|it| it != Pooling::None) || self.normalization.is_some();
+        if is_tuned && !self.is_on() {
             let problem = "--pooling and --embd-normalize need --embedding";
             ensure!(is_linked, problem);
             tracing::warn!("{problem}, and are skipped");
@@ -53,11 +58,14 @@ impl EmbeddingOptions {
     }
 
     pub fn config(&self, model: &ModelInfo) -> Result<Option<EmbeddingConfig>> {
-        if !self.embeds && !self.reranks {
+        if !self.is_on() {
             if model.is_encoder {
                 tracing::warn!("this model cannot generate text; add --embedding or --rerank");
             }
             return Ok(None);
+        }
+        if let Some(refusal) = &model.embedding_refusal {
+            return Err(refusal.clone().into());
         }
         let asked = if self.reranks { Some(Pooling::Rank) } else { self.pooling };
         let pooling = asked.or(model.pooling).unwrap_or(Pooling::None);

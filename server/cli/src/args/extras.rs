@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use penstock_http::VertexRoutes;
 
-use super::flag::{Flag, mebibytes, number_unless, parsed};
+use super::flag::{Empty, Flag, mebibytes, number_unless, parsed};
 use super::network::set_port;
 use super::variables::Environment;
 use super::{Options, Printout};
@@ -26,7 +26,7 @@ pub const HUB_DRAFT: &[Flag] = &[
             o.speculation.draft_is_repository = true;
             parsed(&mut o.speculation.draft_model, &format!("hf://{repo}"))
         })
-        .env("LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
+        .env("LLAMA_ARG_SPEC_DRAFT_HF_REPO").empty(Empty::Unset),
 ];
 
 #[rustfmt::skip]
@@ -58,7 +58,7 @@ pub const SERVICE: &[Flag] = &[
         set_static_folder).env("LLAMA_ARG_STATIC_PATH"),
     Flag::value(&["--log-prompts-dir"], "FOLDER",
         "Write each prompt to a file in this folder, which is made if need be.",
-        set_prompt_folder),
+        set_prompt_folder).empty(Empty::Unset),
     Flag::value(&["--log-prompts-limit"], "MIB",
         "The most that the prompts in that folder may take; past it, none is logged. Default: 1024.",
         |o, text| mebibytes(&mut o.extras.prompt_log.limit, text)),
@@ -82,7 +82,6 @@ fn set_static_folder(options: &mut Options, path: &str) -> Result<()> {
 }
 
 fn set_prompt_folder(options: &mut Options, path: &str) -> Result<()> {
-    ensure!(!path.is_empty(), "expected a folder");
     std::fs::create_dir_all(path).with_context(|| format!("cannot make {path:?}"))?;
     options.extras.prompt_log.folder = Some(path.into());
     Ok(())

@@ -18,6 +18,17 @@ pub struct Flag {
     pub action: Action,
     /// Its action only checks the value, and its help says why that is enough.
     pub is_no_op: bool,
+    pub empty: Empty,
+}
+
+/// What an empty value means. Deployments leave a value empty to give none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Empty {
+    /// One of llama-server's variables is then unset. An argument is read as any other.
+    UnsetVariable,
+    Unset,
+    /// It is read wherever it comes from, since the default would let more callers in.
+    Read,
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +49,15 @@ pub enum Action {
 
 impl Flag {
     const fn new(names: &'static [&'static str], help: &'static str, action: Action) -> Self {
-        Self { names, env: None, help, note: "", action, is_no_op: false }
+        Self {
+            names,
+            env: None,
+            help,
+            note: "",
+            action,
+            is_no_op: false,
+            empty: Empty::UnsetVariable,
+        }
     }
 
     pub const fn switch(
@@ -71,6 +90,10 @@ impl Flag {
         Self { env: Some(variable), ..self }
     }
 
+    pub const fn empty(self, empty: Empty) -> Self {
+        Self { empty, ..self }
+    }
+
     pub fn samplers() -> impl Iterator<Item = Self> {
         PARAMETERS.iter().flat_map(|row| {
             row.flags.iter().map(|flag| Self {
@@ -80,6 +103,7 @@ impl Flag {
                 note: flag.note,
                 action: Action::Sampler(flag.input),
                 is_no_op: false,
+                empty: Empty::UnsetVariable,
             })
         })
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tracing::level_filters::LevelFilter;
 
 use super::Options;
-use super::flag::{Flag, parsed, whole};
+use super::flag::{Empty, Flag, parsed, whole};
 use super::tables::store;
 use super::variables::truth;
 
@@ -16,6 +16,8 @@ const LEVELS: [LevelFilter; 5] = [
     LevelFilter::INFO,
     LevelFilter::DEBUG,
 ];
+/// From this verbosity on, replies have `__verbose`.
+const VERBOSE_REPLIES: usize = 10;
 
 #[derive(Default)]
 pub struct LogOptions {
@@ -35,12 +37,13 @@ pub const LOGGING: &[Flag] = &[
          Default: 3.",
         set_verbosity).env("LLAMA_ARG_LOG_VERBOSITY"),
     Flag::switch(&["-v", "--verbose", "--log-verbose"],
-        "Log everything.", |o| o.log.level = Some(LevelFilter::TRACE)),
+        "Log everything, and add __verbose to OpenAI's replies.",
+        |o| (o.log.level, o.extras.verbose) = (Some(LevelFilter::TRACE), true)),
     Flag::switch(&["--log-disable"],
         "Log nothing. A fatal error is still printed.", |o| o.log.disabled = true),
     Flag::value(&["--log-file"], "FILE",
         "Write the log to this file too, in place of what it held.",
-        |o, path| parsed(&mut o.log.file, path)).env("LLAMA_ARG_LOG_FILE"),
+        |o, path| parsed(&mut o.log.file, path)).env("LLAMA_ARG_LOG_FILE").empty(Empty::Unset),
     Flag::value(&["--log-format"], "FORMAT",
         "text, or json for one object a line. Default: text.",
         |o, text| parsed(&mut o.log.format, text)).env("PENSTOCK_LOG_FORMAT"),
@@ -56,8 +59,9 @@ pub const LOGGING: &[Flag] = &[
 ];
 
 fn set_verbosity(options: &mut Options, text: &str) -> Result<()> {
-    let level = LEVELS.get(whole(text, 0, i32::MAX as usize)?);
-    store(&mut options.log.level, *level.unwrap_or(&LevelFilter::TRACE))
+    let verbosity = whole(text, 0, i32::MAX as usize)?;
+    options.extras.verbose = verbosity >= VERBOSE_REPLIES;
+    store(&mut options.log.level, *LEVELS.get(verbosity).unwrap_or(&LevelFilter::TRACE))
 }
 
 fn set_colors(options: &mut Options, text: &str) -> Result<()> {

@@ -1,7 +1,6 @@
 //! The flags that fit a model into memory.
 
 use anyhow::{Context, Result};
-use penstock_fetch::Fetcher;
 use penstock_model::Conversion;
 
 use super::Options;
@@ -32,7 +31,7 @@ pub const QUANTIZE: &[Flag] = &[
 ];
 
 fn set_conversion(options: &mut Options, text: &str) -> Result<()> {
-    let cache = Fetcher::from_env().conversion_cache()?;
+    let cache = options.hub.fetcher().conversion_cache()?;
     options.reading.conversion = Some(Conversion::new(text.parse()?, cache));
     Ok(())
 }

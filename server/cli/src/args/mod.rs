@@ -87,6 +87,8 @@ pub struct Options {
     pub sampler_flags: Vec<(String, String)>,
     pub escape: Option<bool>,
     pub max_tokens: Option<usize>,
+    /// Whether `-n` was given, be it as -1.
+    pub gives_max_tokens: bool,
     pub special: bool,
 
     pub network: NetworkOptions,

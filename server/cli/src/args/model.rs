@@ -44,7 +44,8 @@ pub const READING: &[Flag] = &[
         |o, text| { o.reading.rope.beta_slow = unless_negative(text)?; Ok(()) })
         .env("LLAMA_ARG_YARN_BETA_SLOW"),
     Flag::value(&["--override-kv"], "KEY=TYPE:VALUE,...",
-        "Replace metadata of a GGUF file. The types are int, float, bool and str.",
+        "Replace metadata of a GGUF file, or a folder's setting such as generation_config.top_k. \
+         The types are int, float, bool and str. KEY=null removes one.",
         |o, text| comma_separated(text).try_for_each(|item| add_override(o, &item))),
     Flag::switch(&["--check-tensors"],
         "Refuse a model with a weight that is not a finite number.",
@@ -77,6 +78,10 @@ fn fraction(text: &str) -> Result<Option<f32>> {
 }
 
 fn add_override(options: &mut Options, item: &str) -> Result<()> {
+    if let Some((key, "null")) = item.split_once('=').filter(|(key, _)| !key.is_empty()) {
+        options.reading.metadata.insert(key.into(), Value::Null);
+        return Ok(());
+    }
     let parts = item.split_once('=').and_then(|(key, rest)| Some((key, rest.split_once(':')?)));
     let Some((key, (kind, text))) = parts.filter(|(key, _)| !key.is_empty()) else {
         bail!("expected KEY=TYPE:VALUE, but got {item:?}");

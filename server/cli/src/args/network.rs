@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use penstock_http::{NetworkConfig, Tls};
 
 use super::Options;
-use super::flag::{Flag, number_unless, whole};
+use super::flag::{Empty, Flag, number_unless, whole};
 use super::tables::MAX_THREADS;
 use crate::text_file;
 
@@ -63,13 +63,13 @@ pub const NETWORK: &[Flag] = &[
     Flag::value(&["--cors-origins"], "ORIGINS",
         "The origins whose pages may call, separated by commas; localhost stands for any on this \
          machine. Default: * if the server needs a key, and otherwise localhost.",
-        |o, text| Ok(o.network.config.cors.set_origins(text)?)).env("LLAMA_ARG_CORS_ORIGINS"),
+        |o, text| Ok(o.network.config.cors.set_origins(text)?)).env("LLAMA_ARG_CORS_ORIGINS").empty(Empty::Read),
     Flag::value(&["--cors-methods"], "METHODS",
         "The methods that they may use. Default: GET, POST, DELETE, OPTIONS.",
-        |o, text| Ok(o.network.config.cors.set_methods(text)?)).env("LLAMA_ARG_CORS_METHODS"),
+        |o, text| Ok(o.network.config.cors.set_methods(text)?)).env("LLAMA_ARG_CORS_METHODS").empty(Empty::Read),
     Flag::value(&["--cors-headers"], "HEADERS",
         "The headers that they may send. Default: *.",
-        |o, text| Ok(o.network.config.cors.set_headers(text)?)).env("LLAMA_ARG_CORS_HEADERS"),
+        |o, text| Ok(o.network.config.cors.set_headers(text)?)).env("LLAMA_ARG_CORS_HEADERS").empty(Empty::Read),
     Flag::toggle(&["--cors-credentials"], &["--no-cors-credentials"],
         "Whether a preflight allows credentials. Default: on.",
         |o, on| { o.network.config.cors.set_credentials(on); Ok(()) })

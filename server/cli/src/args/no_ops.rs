@@ -25,7 +25,7 @@ const TABLE: &[Flag] = &[
     Flag::value(&["--spec-draft-ngl", "-ngld", "--gpu-layers-draft", "--n-gpu-layers-draft"], "N",
         ONE_DEVICE, layers).env("LLAMA_ARG_N_GPU_LAYERS_DRAFT"),
     Flag::value(&["--spec-draft-device", "-devd", "--device-draft"], "none", ONE_DEVICE,
-        |_, text| one_of(text, &["none", "cpu"])),
+        |_, text| one_of(&text.to_lowercase(), &["none", "cpu"])),
     Flag::toggle(&["-kvo", "--kv-offload"], &["-nkvo", "--no-kv-offload"], ONE_DEVICE, either)
         .env("LLAMA_ARG_KV_OFFLOAD"),
     Flag::toggle(&["--op-offload"], &["--no-op-offload"], ONE_DEVICE, either),

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use penstock_policy::FlagInput;
 
 use super::config_file::Setting;
-use super::flag::{Action, Flag};
+use super::flag::{Action, Empty, Flag};
 use super::variables::{Environment, OFF, ON, negated, truth};
 use super::{Command, Options, extras, unimplemented};
 use crate::text_file;
@@ -19,6 +19,7 @@ pub fn parse(
 ) -> Result<Options> {
     let flags: Vec<_> = command.groups().into_iter().flat_map(|group| group.flags).collect();
     let mut options = Options { is_linked: configured.is_some(), ..Options::default() };
+    options.hub.reads_llama_variables = options.is_linked;
     for setting in configured.unwrap_or_default() {
         apply_setting(&flags, setting, &mut options).with_context(|| setting.place.clone())?;
     }
@@ -36,7 +37,14 @@ pub fn parse(
                 (options.model, model_named) = (Some(word.clone()), true);
                 continue;
             }
-            bail!(refusal(command, &flags, &name));
+            match unimplemented::given(&flags, |known| known == name).pop() {
+                Some((_, entry)) if command == Command::Serve => {
+                    let value = words.by_ref().take(entry.values).last().map(String::as_str);
+                    unimplemented::apply(&name, entry, value, &mut options)?;
+                    continue;
+                }
+                _ => bail!(refusal(command, &flags, &name)),
+            }
         };
         // A flag takes a word for each in its placeholder.
         let placeholder = flag.placeholder().unwrap_or_default();
@@ -53,8 +61,8 @@ pub fn parse(
 
     options.hub.like_llama_server = options.hf_repo.is_some();
     if command == Command::Serve {
-        if let Some(refusal) = unimplemented::refusal(&flags, |name| environment(name).is_some()) {
-            bail!(refusal);
+        for (name, entry) in unimplemented::given(&flags, |name| environment(name).is_some()) {
+            unimplemented::apply(&name, entry, environment(&name).as_deref(), &mut options)?;
         }
         extras::read_vertex_variables(&mut options, environment)?;
     }
@@ -75,8 +83,8 @@ fn apply_setting(flags: &[Flag], setting: &Setting, options: &mut Options) -> Re
         .iter()
         .find_map(|flag| Some((flag, flag.spellings().chain(flag.env).find(|name| is_key(name))?)));
     let Some((flag, name)) = found else {
-        if let Some(refusal) = unimplemented::refusal(flags, is_key) {
-            bail!(refusal);
+        if let Some((name, entry)) = unimplemented::given(flags, is_key).pop() {
+            return unimplemented::apply(&name, entry, Some(value), options);
         }
         // llama.cpp's other programs share the file.
         options.remarks.push(format!("{place}: skipped {key:?}, which is no option of the server"));
@@ -101,21 +109,27 @@ fn apply_variable(flag: &Flag, environment: Environment, options: &mut Options) 
         return apply(flag, &twin, "", false, options);
     }
     let Some(value) = environment(variable) else { return Ok(()) };
-    let on = ON.contains(&value.as_str());
-    if flag.placeholder().is_none() && !on && !OFF.contains(&value.as_str()) && !value.is_empty() {
-        bail!(
-            "{variable}: expected one of {} or {}, but got {value:?}",
-            ON.join(", "),
-            OFF.join(", ")
-        );
+    if value.is_empty() && flag.empty != Empty::Read && variable.starts_with("LLAMA_ARG_") {
+        return Ok(());
     }
-    if flag.placeholder().is_some() || on || is_toggle && !value.is_empty() {
+    let on = ON.contains(&value.as_str());
+    if flag.placeholder().is_none() && !on && !OFF.contains(&value.as_str()) {
+        let (on, off) = (ON.join(", "), OFF.join(", "));
+        let problem = format!("{variable}: expected one of {on} or {off}, but got {value:?}");
+        // To llama-server, any other word leaves a switch off.
+        ensure!(options.is_linked && !is_toggle, problem);
+        options.remarks.push(format!("{problem}, so it is off"));
+    }
+    if flag.placeholder().is_some() || on || is_toggle {
         apply(flag, variable, &value, on, options)?;
     }
     Ok(())
 }
 
 fn apply(flag: &Flag, name: &str, value: &str, on: bool, options: &mut Options) -> Result<()> {
+    if value.is_empty() && flag.empty == Empty::Unset {
+        return Ok(());
+    }
     let named = || name.to_owned();
     if flag.is_no_op {
         options.remarks.push(format!("{name} has no effect. {}", flag.help));
@@ -138,8 +152,8 @@ fn refusal(command: Command, flags: &[Flag], word: &str) -> String {
     let help = format!("see `penstock {} --help`", command.name());
     let served: Vec<_> =
         Command::Serve.groups().into_iter().flat_map(|group| group.flags).collect();
-    if let Some(refusal) = unimplemented::refusal(&served, |known| known == word) {
-        return refusal;
+    if let Some((name, entry)) = unimplemented::given(&served, |known| known == word).pop() {
+        return unimplemented::refusal(&name, entry);
     }
     // Only the name is shown, since the value may be a key.
     let (name, joined_value) = word.split_once('=').map_or((word, false), |(name, _)| (name, true));

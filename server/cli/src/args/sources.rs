@@ -3,16 +3,16 @@
 use anyhow::{Context, Result, ensure};
 
 use super::Options;
-use super::flag::{Flag, comma_separated, parsed};
+use super::flag::{Empty, Flag, comma_separated, parsed};
 
 #[rustfmt::skip]
 pub const SOURCES: &[Flag] = &[
     Flag::value(&["-mu", "--model-url"], "URL",
         "The URL of a GGUF file, to fetch into the cache.",
-        set_model_url).env("LLAMA_ARG_MODEL_URL"),
+        set_model_url).env("LLAMA_ARG_MODEL_URL").empty(Empty::Unset),
     Flag::value(&["-dr", "--docker-repo"], "[REPO/]MODEL[:TAG]",
         "A model on Docker Hub, to fetch into the cache. Default: the repo ai, and the tag latest.",
-        |o, text| parsed(&mut o.hub.docker_repo, text)).env("LLAMA_ARG_DOCKER_REPO"),
+        |o, text| parsed(&mut o.hub.docker_repo, text)).env("LLAMA_ARG_DOCKER_REPO").empty(Empty::Unset),
 ];
 
 #[rustfmt::skip]

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use penstock_engine::KvType;
 
 use super::Options;
-use super::flag::{Flag, number, number_unless, parsed};
+use super::flag::{Empty, Flag, number, number_unless, parsed};
 use super::tables::{MAX_THREADS, store};
 
 const MAX_DRAFT: usize = 1024;
@@ -75,7 +75,7 @@ impl SpeculationOptions {
         self.draft_max.take_if(|_| self.draft_model.is_none()).is_some()
     }
 
-    /// Why a flag that was given can have no effect.
+    /// Why a flag that was given can have no effect, unless it asks for nothing.
     pub(super) fn idle_flag(&self) -> Option<String> {
         let is_tuned = |kind: &Lookup| self.sizes[*kind as usize] != LookupSizes::default();
         if let Some(kind) =
@@ -83,13 +83,17 @@ impl SpeculationOptions {
         {
             return Some(format!("the --spec-{0}-* flags need --spec-type {0}", kind.name()));
         }
+        let is_unusual = |kind: Option<KvType>| kind.unwrap_or_default() != KvType::default();
         let needs_model = [
             (self.wants_draft_model, "--spec-type draft-simple"),
-            (self.draft_max.is_some() && self.lookup.is_none(), "--spec-draft-n-max"),
-            (self.draft_min.is_some(), "--spec-draft-n-min"),
-            (self.draft_probability.is_some(), "--spec-draft-p-min"),
-            (self.draft_key_type.is_some(), "--spec-draft-type-k"),
-            (self.draft_value_type.is_some(), "--spec-draft-type-v"),
+            (
+                self.draft_max.is_some_and(|it| it > 0) && self.lookup.is_none(),
+                "--spec-draft-n-max",
+            ),
+            (self.draft_min.is_some_and(|it| it > 0), "--spec-draft-n-min"),
+            (self.draft_probability.is_some_and(|it| it > 0.0), "--spec-draft-p-min"),
+            (is_unusual(self.draft_key_type), "--spec-draft-type-k"),
+            (is_unusual(self.draft_value_type), "--spec-draft-type-v"),
             (self.draft_threads.is_some(), "--spec-draft-threads"),
             (self.draft_batch_threads.is_some(), "--spec-draft-threads-batch"),
         ];
@@ -135,7 +139,7 @@ pub const SPECULATION: &[Flag] = &[
     size!("--spec-ngram-mod-n-min", Mod, shortest, 0, "A shorter draft from it is dropped. Default: 48."),
     Flag::value(&["-md", "--spec-draft-model", "--model-draft"], "MODEL",
         "A smaller model with the same vocabulary. It implies draft-simple.",
-        |o, text| parsed(&mut o.speculation.draft_model, text)).env("LLAMA_ARG_SPEC_DRAFT_MODEL"),
+        |o, text| parsed(&mut o.speculation.draft_model, text)).env("LLAMA_ARG_SPEC_DRAFT_MODEL").empty(Empty::Unset),
     Flag::value(&["--spec-draft-n-max"], "N",
         "The longest draft from that model, or without one from a lookup. Default: 3.",
         |o, text| number(&mut o.speculation.draft_max, text, 0, MAX_DRAFT))

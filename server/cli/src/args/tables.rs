@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use penstock_http::Keep;
 
-use super::flag::{Flag, comma_separated, number, number_unless, parsed};
+use super::flag::{Empty, Flag, comma_separated, number, number_unless, parsed};
 use super::{Options, Printout, Prompt};
 use crate::text_file;
 
@@ -22,13 +22,13 @@ pub const MODEL: &[Flag] = &[
     Flag::value(&["-m", "--model"], "MODEL",
         "A GGUF file, a Hugging Face folder, hf://owner/repo[@revision][/file.gguf], or an \
          https://, s3:// or oci:// URI. With #sha256=DIGEST after it, no other bytes will do.",
-        |o, text| parsed(&mut o.model, text)).env("LLAMA_ARG_MODEL"),
+        |o, text| parsed(&mut o.model, text)).env("LLAMA_ARG_MODEL").empty(Empty::Unset),
     Flag::value(&["-hf", "-hfr", "--hf-repo"], "OWNER/REPO[:QUANT]",
         "A Hugging Face repository to fetch the model from, and a quantization such as Q8_0.",
-        |o, text| parsed(&mut o.hf_repo, text)).env("LLAMA_ARG_HF_REPO"),
+        |o, text| parsed(&mut o.hf_repo, text)).env("LLAMA_ARG_HF_REPO").empty(Empty::Unset),
     Flag::value(&["-hff", "--hf-file"], "FILE",
         "The GGUF file to take from that repository.",
-        |o, text| parsed(&mut o.hf_file, text)).env("LLAMA_ARG_HF_FILE"),
+        |o, text| parsed(&mut o.hf_file, text)).env("LLAMA_ARG_HF_FILE").empty(Empty::Unset),
 ];
 
 #[rustfmt::skip]
@@ -37,7 +37,7 @@ pub const TEMPLATE: &[Flag] = &[
         "A chat template to use in place of the model's: Jinja source, or a name such as chatml, \
          llama3, gemma or phi3.",
         |o, text| store(&mut o.chat_template, super::templates::source(text)?))
-        .env("LLAMA_ARG_CHAT_TEMPLATE"),
+        .env("LLAMA_ARG_CHAT_TEMPLATE").empty(Empty::Unset),
     Flag::value(&["--chat-template-file"], "FILE",
         "A Jinja chat template to use in place of the model's.",
         |o, path| parsed(&mut o.chat_template, &text_file::read_filled(path)?))
@@ -48,13 +48,13 @@ pub const TEMPLATE: &[Flag] = &[
 pub const HTTP: &[Flag] = &[
     Flag::value(&["-a", "--alias"], "NAMES",
         "Names for the model, separated by commas. Responses use the one that sorts first.",
-        add_aliases).env("LLAMA_ARG_ALIAS"),
+        add_aliases).env("LLAMA_ARG_ALIAS").empty(Empty::Unset),
     Flag::value(&["--api-key"], "KEYS",
         "Keys, separated by commas. Every route but /health then needs one.",
         |o, text| add_keys(o, comma_separated(text))).env("LLAMA_API_KEY"),
     Flag::value(&["--api-key-file"], "FILE",
         "More keys, one a line. Lines that start with # are skipped.",
-        add_key_file).env("LLAMA_ARG_API_KEY_FILE"),
+        add_key_file).env("LLAMA_ARG_API_KEY_FILE").empty(Empty::Read),
     Flag::switch(&["--metrics"],
         "Serve Prometheus metrics at /metrics.",
         |o| o.metrics = true).env("LLAMA_ARG_ENDPOINT_METRICS"),
@@ -133,8 +133,9 @@ pub const ENGINE: &[Flag] = &[
 #[rustfmt::skip]
 pub const GENERATION: &[Flag] = &[
     Flag::value(&["-n", "--predict", "--n-predict"], "N",
-        "The most tokens in an answer. Default: -1, until it stops or the context is full.",
-        |o, text| number_unless(&["-1"], &mut o.max_tokens, text, 0, MAX_TOKENS))
+        "The most tokens in an answer; with -1 it runs until it stops or the context is full. \
+         Default: a folder's max_new_tokens, or else -1.",
+        |o, text| { o.gives_max_tokens = true; number_unless(&["-1"], &mut o.max_tokens, text, 0, MAX_TOKENS) })
         .env("LLAMA_ARG_N_PREDICT"),
     Flag::value(&["--policy"], "FILE",
         "Sampler defaults, reverse prompts and tenants, as YAML. Sampler flags override the defaults.",

@@ -1,10 +1,14 @@
-//! llama-server's options that the parser lacks. They are refused by name and never ignored.
+//! llama-server's options that the parser lacks. They are refused by name and never ignored, unless
+//! they ask for what is already so.
 
-use anyhow::bail;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
 use penstock_conformance::manifest::{Entry, Kind, entries};
 
+use super::Options;
 use super::flag::Flag;
-use super::variables::negated;
+use super::variables::{OFF, negated};
 
 /// The manifest's options that none of the server's `flags` spells.
 fn missing(flags: &[Flag]) -> impl Iterator<Item = &'static Entry> {
@@ -14,14 +18,50 @@ fn missing(flags: &[Flag]) -> impl Iterator<Item = &'static Entry> {
     })
 }
 
-/// The refusal of the first flag or variable that `is_given`, which starts with its name.
-pub fn refusal(flags: &[Flag], is_given: impl Fn(&str) -> bool) -> Option<String> {
-    missing(flags).find_map(|entry| {
+/// Each flag or variable that `is_given`, with its option.
+pub fn given(flags: &[Flag], is_given: impl Fn(&str) -> bool) -> Vec<(String, &'static Entry)> {
+    let names = missing(flags).flat_map(|entry| {
         let variables = entry.env.iter().flat_map(|name| [name.clone(), negated(name)]);
-        let name = entry.spellings().map(String::from).chain(variables).find(|n| is_given(n))?;
-        let note = entry.note.as_deref().unwrap_or_default();
-        Some(format!("{name}: this llama-server option is not implemented. {note}"))
-    })
+        entry.spellings().map(String::from).chain(variables).map(move |name| (name, entry))
+    });
+    names.filter(|(name, _)| is_given(name)).collect()
+}
+
+pub fn refusal(name: &str, entry: &Entry) -> String {
+    let note = entry.note.as_deref().unwrap_or_default();
+    format!("{name}: this llama-server option is not implemented. {note}")
+}
+
+/// Accepts an option only if it asks for what is already so. A switch may come with no `value`.
+pub fn apply(name: &str, entry: &Entry, value: Option<&str>, options: &mut Options) -> Result<()> {
+    let is_negation = name.starts_with("--no-") || name.starts_with("LLAMA_ARG_NO_");
+    let is_already_so = match (entry.id.as_str(), value) {
+        (_, Some("")) => true,
+        _ if is_negation => true,
+        (_, None) => false,
+        (_, Some(word)) if entry.values == 0 => OFF.contains(&word),
+        ("--override-tensor" | "--spec-draft-override-tensor", Some(rules)) => {
+            options.device.keeps_tensors_on_cpu = Some(name.into());
+            rules.split(',').all(|rule| rule.ends_with("=CPU"))
+        }
+        ("--numa", Some("numactl")) | ("--mmproj-device", Some("none")) => true,
+        ("--numa", Some("distribute" | "isolate")) => {
+            !Path::new("/sys/devices/system/node/node1").exists()
+        }
+        // They bound images, of which there are none, and models, of which there is one.
+        (
+            "--image-min-tokens"
+            | "--image-max-tokens"
+            | "--mtmd-batch-max-tokens"
+            | "--models-max",
+            Some(count),
+        ) => count.parse::<i32>().is_ok(),
+        ("--ui-config" | "--mcp-servers-json", Some(json)) => json.trim() == "{}",
+        _ => false,
+    };
+    ensure!(is_already_so, refusal(name, entry));
+    options.remarks.push(format!("{name} has no effect. It asks for what is already so."));
+    Ok(())
 }
 
 const GONE: &str = "Removed from llama-server, and refused.";

@@ -44,7 +44,7 @@ impl<'a> Session<'a> {
 
     pub fn submit(&self, prompt: Vec<u32>) -> Result<Events, RequestError> {
         let engine = &self.loaded.engine;
-        let work = match self.options.max_tokens.map(NonZeroUsize::new) {
+        let work = match self.loaded.max_tokens.map(NonZeroUsize::new) {
             Some(None) => Work::Read { exports: false },
             limit => Work::Generate(Generate {
                 max_tokens: limit.flatten(),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use axum::routing::get;
 use axum::{Json, Router};
 use penstock_fetch::{FetchError, Pinned, Progress};
-use penstock_model::Model;
+use penstock_model::{Model, ModelOptions};
 use penstock_wire::estimate::{Needs, Rejection};
 use serde_json::json;
 
@@ -92,7 +92,7 @@ fn pull(options: &Options) -> Result<Pinned> {
     }
     let pinned = fetcher.pull(&source)?;
     if let Some(path) = pinned.path.as_ref().filter(|_| converts) {
-        Model::open_with(path, &options.reading)?;
+        Model::open_with(path, &ModelOptions { may_lack_output: true, ..options.reading.clone() })?;
     }
     Ok(pinned)
 }

@@ -94,7 +94,7 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     config.accept_props = options.accept_props;
     config.infill_tokens = options.batch.unwrap_or(config.infill_tokens);
     config.infill_suffix_first = options.infill_suffix_first;
-    config.max_tokens = options.max_tokens;
+    config.max_tokens = loaded.max_tokens;
     config.cache_prompt = options.cache_prompt.unwrap_or(config.cache_prompt);
     config.ping_interval = options.network.ping_interval.unwrap_or(config.ping_interval);
     config.render_special = options.special;

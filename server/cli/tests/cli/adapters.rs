@@ -174,7 +174,8 @@ fn an_adapter_that_cannot_be_applied_whole_fails_the_start() {
         (model.temp_folder(Encoding::F32), "adapter_config.json"),
         (configured("use_dora", true.into()), "DoRA"),
         (configured("peft_type", "IA3".into()), "IA3"),
-        (with_tensor("lm_head.lora_A"), "lm_head"),
+        (with_tensor("lm_head.lora_A"), "lm_head.lora_B.weight is missing"),
+        (with_tensor("model.layers.0.mlp.gate.lora_A"), "adapts base_model.model.model.layers.0"),
         (with_tensor("model.norm"), "model.norm.weight would go unused"),
     ] {
         assert_mentions(&start(&["--lora", text(&adapter)]), expected);

@@ -1,1 +1,4 @@
-//! To come.
+//! Ordinary ways to start a server, and what a model's files then make it do.
+
+mod folders;
+mod options;

@@ -70,7 +70,7 @@ fn flags_and_the_policy_are_checked_before_the_model_is_opened() {
 fn a_bad_variable_is_refused_by_name() {
     for (name, value) in [
         ("LLAMA_ARG_RPC", "2"),
-        ("LLAMA_ARG_NO_MODELS_AUTOLOAD", "1"),
+        ("LLAMA_ARG_MODELS_AUTOLOAD", "1"),
         ("LLAMA_ARG_CACHE_PROMPT", "perhaps"),
         ("LLAMA_ARG_TOP_K", "many"),
         ("PENSTOCK_CPU_ISA", "sse2"),

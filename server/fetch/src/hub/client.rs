@@ -28,11 +28,12 @@ pub(super) struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(settings: &'a Settings, uri: &'a HubUri) -> Result<Self, Failure> {
-        let endpoint = settings.get("HF_ENDPOINT").unwrap_or("https://huggingface.co");
+        let (variable, endpoint) =
+            settings.hub_endpoint().unwrap_or(("HF_ENDPOINT", "https://huggingface.co"));
         let token = settings.get("HF_TOKEN").map(Into::into).or_else(|| stored_token(settings));
         Ok(Self {
             web: Web::new(settings)?,
-            endpoint: web::endpoint("HF_ENDPOINT", endpoint)?,
+            endpoint: web::endpoint(variable, endpoint)?,
             uri,
             authorization: token.map(|token| format!("Bearer {token}")),
         })

@@ -8,6 +8,8 @@ mod uri;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use penstock_model::layout::{TOKEN_LISTS, rarer_files};
+
 use self::cache::RepoCache;
 use self::client::{Client, Listing};
 pub(super) use self::inventory::models;
@@ -76,10 +78,25 @@ fn find(job: &Job) -> Result<(HubUri, RepoCache, Snapshot), Failure> {
                 let will_do = |it: &Snapshot| job.like_llama_server || it.choice.entry.is_none();
                 found.filter(will_do).ok_or(failure)?
             }
+            (Err(Failure::Transient(cause)), None) => {
+                let listing = cache.saved_listing().map(|it| without_absent_extras(&cache, it));
+                match listing.and_then(|listing| cached(&cache, selector, listing)) {
+                    Some(found) => stale(found, &cause),
+                    None => return Err(Failure::Transient(cause)),
+                }
+            }
             (result, _) => result?,
         },
     };
     Ok((uri, cache, found))
+}
+
+/// A cache that an earlier release filled has none of the files that it did not read.
+fn without_absent_extras(cache: &RepoCache, mut listing: Listing) -> Listing {
+    let folder = cache.snapshot(&listing.commit);
+    let is_extra = |file: &str| rarer_files().chain(TOKEN_LISTS).any(|name| name == file);
+    listing.files.retain(|file| !is_extra(file) || folder.join(file).is_file());
+    listing
 }
 
 fn cached(cache: &RepoCache, selector: Selector, listing: Listing) -> Option<Snapshot> {

@@ -305,3 +305,41 @@ fn a_stored_token_is_found_and_read_as_an_editor_saves_it() {
     user.with("HOME", home.to_str().unwrap()).with("HF_TOKEN_PATH", "~/moved").pull(REPO);
     user.with("HF_TOKEN", "\u{feff}right\r\n").pull(REPO);
 }
+
+/// The names of the files that a fetch brings, besides the tiny model's own.
+fn extras_fetched(world: &World, files: &[&str]) -> Vec<String> {
+    world.mock.state().files.extend(files.iter().map(|&name| (name.into(), b"{}".to_vec())));
+    let path = world.fetch(REPO).unwrap();
+    files.iter().filter(|name| path.join(name).exists()).map(|&name| name.into()).collect()
+}
+
+#[test]
+fn a_folder_comes_with_every_file_that_declares_something_and_serves_offline_without_the_rarer() {
+    let world = World::with_folder();
+    let declaring = [
+        "sentence_bert_config.json",
+        "config_sentence_transformers.json",
+        "chat_template.json",
+        "processor_config.json",
+        "additional_chat_templates/default.jinja",
+        "special_tokens_map.json",
+        "added_tokens.json",
+    ];
+    assert_eq!(extras_fetched(&world, &[&declaring[..], &["vocab.txt"]].concat()), declaring);
+
+    let (path, offline) = (world.fetch(REPO).unwrap(), world.user.with("HF_HUB_OFFLINE", "1"));
+    declaring.iter().for_each(|name| fs::remove_file(path.join(name)).unwrap());
+    assert_eq!(offline.fetcher.locate(REPO).unwrap(), path);
+    fs::remove_file(path.join("tokenizer_config.json")).unwrap();
+    offline.fetcher.locate(REPO).unwrap_err();
+}
+
+#[test]
+fn older_tokenizer_files_come_only_where_no_newer_file_replaces_them() {
+    let world = World::with_folder();
+    let config = br#"{"added_tokens_decoder": {}}"#.to_vec();
+    world.mock.state().files.insert("tokenizer_config.json".into(), config);
+    world.mock.state().files.remove("tokenizer.json");
+    let files = ["vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json"];
+    assert_eq!(extras_fetched(&world, &files), files[..2]);
+}

@@ -2,8 +2,10 @@
 
 use penstock_backend::graph::Function;
 use penstock_backend::{Graph, GraphBuilder, Tensor, Value};
+use serde_json::Map;
 
-use super::{Network, RopeOptions};
+use super::heads::is_of_head;
+use super::{Network, RopeOptions, RopeScaling};
 use crate::error::Result;
 use crate::metadata::Metadata;
 use crate::source::Source;
@@ -16,21 +18,40 @@ pub(super) fn load(source: &Source, rope: &RopeOptions) -> Result<Network> {
             (folder.weights()?, Shape::from_config(&folder.config)?, &FOLDER_NAMES)
         }
     };
-    if *rope != RopeOptions::default() {
+    let (scaling, factor) =
+        (rope.scaling.filter(|&it| it != RopeScaling::None), rope.factor.filter(|&it| it != 1.0));
+    if (RopeOptions { scaling, factor, ..*rope }) != RopeOptions::default() {
         return Err(weights.error("BERT has no RoPE; leave out the --rope-* and --yarn-* flags"));
     }
     // A checkpoint with a head keeps the encoder under this name.
-    let is_nested = weights.contains(&format!("bert.{}.weight", names.words));
+    let is_nested = weights.entries().any(|(name, _)| name.starts_with("bert."));
     let root = if is_nested { "bert." } else { "" };
+    if let Source::Folder(_) = source {
+        weights.rename(|name| current_name(name, root));
+    }
     let bert = Bert::take(&mut Parts { weights: &mut weights, root }, &shape, names)?;
+    weights.discard_if(|name| is_of_head(name) || name.starts_with("lm_head."));
     let training_context = bert.positions.rows();
     Ok(Network {
         graph: bert.graph(&shape).map_err(|cause| weights.error(cause))?,
         short_graph: None,
+        missing_output: None,
         weights: weights.finish()?,
         training_context,
         embedding_width: shape.width,
     })
+}
+
+/// Norms once had TensorFlow's names, and a tied pair may be stored under its output's name.
+fn current_name(name: &str, root: &str) -> Option<String> {
+    match name.rsplit_once('.')? {
+        (norm, "gamma") => Some(format!("{norm}.weight")),
+        (norm, "beta") => Some(format!("{norm}.bias")),
+        ("cls.predictions.decoder", "weight") => {
+            Some(format!("{root}{}.weight", FOLDER_NAMES.words))
+        }
+        _ => None,
+    }
 }
 
 /// A weight and its bias.
@@ -87,8 +108,10 @@ impl Bert {
 
     fn take(parts: &mut Parts, shape: &Shape, names: &Names) -> Result<Self> {
         let width = shape.width;
-        // Old checkpoints store the list of positions, which counts from 0.
-        parts.weights.discard(&format!("{}embeddings.position_ids", parts.root));
+        // Old checkpoints store the positions, which count from 0, and the types, which are 0.
+        for list in ["position_ids", "token_type_ids"] {
+            parts.weights.discard(&format!("{}embeddings.{list}", parts.root));
+        }
         let layers = (0..shape.layers).map(|index| Layer::take(parts, shape, names, index));
         let layers = layers.collect::<Result<_>>()?;
         let pooler = parts.optional(names.pooler, width)?;
@@ -196,6 +219,8 @@ impl Shape {
 
     fn from_config(config: &Metadata) -> Result<Self> {
         config.refuse_unless("is_decoder", &false, "a causal BERT")?;
+        config.refuse_unless("is_causal", &false, "a causal BERT")?;
+        config.refuse_unless("per_layer_config", &Map::new(), "a setting for one layer")?;
         config.refuse_unless("hidden_act", &"gelu".to_owned(), "an activation other than gelu")?;
         let relative = "an embedding of relative positions";
         config.refuse_unless("position_embedding_type", &"absolute".to_owned(), relative)?;

@@ -29,11 +29,8 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
         "tie_word_embeddings": true,
     });
     let config = Config::new(source, defaults)?;
-    config.refuse_unless("use_bidirectional_attention", &false, "attention to later tokens")?;
     let mut decoder = Decoder::read(source, &config)?;
-    for prefix in VISION {
-        decoder.weights.discard_under(prefix);
-    }
+    decoder.weights.discard_if(|name| VISION.iter().any(|prefix| name.starts_with(prefix)));
     decoder.embedding_scale = Some((decoder.width as f32).sqrt());
     decoder.norms = Norms { heads: true, outputs: true, stored_less_one: !config.is_gguf() };
 

@@ -3,6 +3,7 @@
 mod bert;
 mod decoder;
 mod gemma3;
+mod heads;
 mod llama;
 mod mistral;
 mod phi3;
@@ -14,7 +15,7 @@ mod rope;
 use penstock_backend::Graph;
 
 pub use self::rope::{RopeOptions, RopeScaling};
-use crate::error::{Result, excerpt};
+use crate::error::{Error, Result, excerpt};
 use crate::source::Source;
 use crate::weights::Taken;
 
@@ -24,6 +25,8 @@ pub(crate) struct Network {
     /// A graph that serves better where no sequence is longer than this.
     pub short_graph: Option<(usize, Graph)>,
     pub weights: Taken,
+    /// Why a decoder's logits mean nothing: its embedding only stands in for the output matrix.
+    pub missing_output: Option<Error>,
     pub training_context: usize,
     pub embedding_width: usize,
 }

@@ -1,23 +1,25 @@
 //! Hugging Face folders: JSON files beside one or more safetensors files.
 
+mod generation;
 mod mlx;
+mod sentence_transformers;
 mod shards;
+mod templates;
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub use self::generation::GenerationConfig;
 pub(crate) use self::shards::open_safetensors;
+pub(crate) use self::templates::Templates;
 use crate::conversion::Conversion;
-use crate::error::Result;
-use crate::layout::{CONFIG, GENERATION_CONFIG, TEMPLATE, TOKENIZER_CONFIG, TOOL_USE_TEMPLATE};
-use crate::metadata::{Metadata, TemplateSources, is_present, read_text};
+use crate::error::{Error, Result};
+use crate::layout::{
+    CONFIG, SENTENCE_CONFIG, SPECIAL_TOKENS, TOKENIZER_CONFIG, lists_added_tokens,
+};
+use crate::metadata::{Metadata, is_present};
 use crate::weights::Weights;
-
-/// Sampler settings that have one name in `generation_config.json` and in a GGUF file.
-const SAMPLING_KEYS: &str = "top_k top_p min_p xtc_probability xtc_threshold penalty_last_n \
-    penalty_repeat mirostat mirostat_tau mirostat_eta sequence";
 
 pub(crate) struct Folder {
     pub path: PathBuf,
@@ -25,32 +27,50 @@ pub(crate) struct Folder {
     pub config: Metadata,
     pub generation_config: Metadata,
     pub tokenizer_config: Metadata,
+    sentence_config: Metadata,
+    /// Whether sentence-transformers puts a text in lower case, whatever the tokenizer does.
+    pub lowers_case: bool,
     pub conversion: Option<Conversion>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a template, or a list of names and templates")]
-enum ConfiguredTemplates {
-    One(String),
-    Named(Vec<NamedTemplate>),
-}
-
-#[derive(Deserialize)]
-struct NamedTemplate {
-    name: String,
-    template: String,
 }
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         let read = |name| Metadata::read_optional(&path.join(name));
+        let (mut config, mut tokenizer_config) = (read(CONFIG)?, read(TOKENIZER_CONFIG)?);
+        if !lists_added_tokens(&path.join(TOKENIZER_CONFIG)) {
+            tokenizer_config.replace(read(SPECIAL_TOKENS)?.values());
+        }
+        let lowers_case = sentence_transformers::apply(path, &mut config, &mut tokenizer_config)?;
         Ok(Self {
             path: path.to_owned(),
-            config: read(CONFIG)?,
-            generation_config: read(GENERATION_CONFIG)?,
-            tokenizer_config: read(TOKENIZER_CONFIG)?,
+            generation_config: generation::read(path, &config)?,
+            config,
+            tokenizer_config,
+            sentence_config: read(SENTENCE_CONFIG)?,
+            lowers_case,
             conversion: None,
         })
+    }
+
+    /// `key` is a file's name without `.json`, a dot, and the name of one of its settings.
+    pub fn replace(&mut self, key: &str, value: &Value) -> Result<()> {
+        let (file, name) = key.split_once('.').unwrap_or_default();
+        let file = match file {
+            "config" => &mut self.config,
+            "generation_config" => &mut self.generation_config,
+            "tokenizer_config" => &mut self.tokenizer_config,
+            "config_sentence_transformers" => &mut self.sentence_config,
+            _ => {
+                let problem = format!(
+                    "is a folder, so it has no GGUF key {key} to override; name a setting of \
+                     config, generation_config, tokenizer_config or config_sentence_transformers, \
+                     as in generation_config.top_k"
+                );
+                return Err(Error::new(&self.path, problem));
+            }
+        };
+        file.replace(&Map::from_iter([(name.to_owned(), value.clone())]));
+        Ok(())
     }
 
     pub fn model_type(&self) -> Result<&str> {
@@ -76,35 +96,12 @@ impl Folder {
         Ok(weights)
     }
 
-    /// Template files come before `tokenizer_config.json`, as in transformers.
-    pub fn templates(&self) -> Result<TemplateSources> {
-        let configured = self.tokenizer_config.get("chat_template")?;
-        let named = |wanted: &str| match configured.as_ref()? {
-            ConfiguredTemplates::One(source) => (wanted == "default").then(|| source.clone()),
-            ConfiguredTemplates::Named(all) => {
-                all.iter().find(|one| one.name == wanted).map(|one| one.template.clone())
-            }
-        };
-        Ok(TemplateSources {
-            default: self.text(TEMPLATE)?.or_else(|| named("default")),
-            tool_use: self.text(TOOL_USE_TEMPLATE)?.or_else(|| named("tool_use")),
-        })
+    pub fn templates(&self) -> Result<Templates> {
+        templates::read(&self.path, &self.config, &self.tokenizer_config)
     }
 
-    /// The suggested sampler settings, under the keys that they get in a GGUF file.
-    pub fn sampling(&self) -> Map<String, Value> {
-        let renamed = [("temperature", "temp"), ("repetition_penalty", "penalty_repeat")];
-        let names =
-            renamed.into_iter().chain(SAMPLING_KEYS.split_whitespace().map(|key| (key, key)));
-        let setting = |(name, key): (&str, &str)| {
-            let value = self.generation_config.values().get(name).filter(|v| !v.is_null())?;
-            Some((format!("general.sampling.{key}"), value.clone()))
-        };
-        names.filter_map(setting).collect()
-    }
-
-    fn text(&self, name: &str) -> Result<Option<String>> {
-        let path = self.path.join(name);
-        is_present(&path).then(|| read_text(&path)).transpose()
+    /// Refuses what sentence-transformers would do to an embedding, and we do not.
+    pub fn check_embedding(&self) -> Result<()> {
+        sentence_transformers::check(&self.sentence_config)
     }
 }

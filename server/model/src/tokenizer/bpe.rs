@@ -54,7 +54,7 @@ impl Bpe {
             let tokens = tokens.expect("only an unknown-token setting fails, and we use none");
             tokens.iter().map(|token| (token.id, token.offsets.0)).collect()
         };
-        self.pre_tokenizer.for_each_word(&self.normalizer.apply(text), is_first, &mut |word| {
+        self.pre_tokenizer.for_each_word(text, is_first, &mut |word| {
             word.split(&self.holes[..]).for_each(|part| windows::encode(part, ids, merge));
         });
     }

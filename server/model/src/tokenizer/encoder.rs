@@ -1,5 +1,7 @@
 //! The three ways to turn text into tokens.
 
+use std::borrow::Cow;
+
 use super::bpe::Bpe;
 use super::markers::Markers;
 use super::roles::Roles;
@@ -13,6 +15,8 @@ pub(super) struct Parts {
     pub kind: VocabularyKind,
     pub tokens: Vec<Token>,
     pub markers: Markers,
+    /// Those that are matched only once the text is normalized, in any case for example.
+    pub normalized_markers: Markers,
     pub encoder: Encoder,
     pub roles: Roles,
 }
@@ -25,7 +29,15 @@ pub(super) enum Encoder {
 }
 
 impl Encoder {
-    /// `is_first` says that no special token comes before `text`.
+    pub fn normalize<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self {
+            Self::Bpe(bpe) => bpe.normalizer.apply(text),
+            Self::SentencePiece(_) => text.into(),
+            Self::WordPiece(pieces) => pieces.normalizer.apply(text),
+        }
+    }
+
+    /// `text` is normalized. `is_first` says that no special token comes before it.
     pub fn encode(&self, text: &str, is_first: bool, ids: &mut Vec<TokenId>) {
         match self {
             Self::Bpe(bpe) => bpe.encode(text, is_first, ids),

@@ -45,8 +45,8 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
     let mut tokens = tokens(metadata, kind, &spellings)?;
     let roles = roles(metadata, &mut tokens, &defaults)?;
     let absorbs = absorbs(metadata)?;
-    let markers = Markers::new(&tokens, |id| absorbs(spellings[id as usize]));
-    Ok(Parts { kind, tokens, markers, encoder, roles })
+    let markers = Markers::new((0..).zip(&tokens), |id| absorbs(spellings[id as usize]));
+    Ok(Parts { kind, tokens, markers, normalized_markers: Markers::default(), encoder, roles })
 }
 
 fn tokens(metadata: &Metadata, kind: VocabularyKind, spellings: &[&str]) -> Result<Vec<Token>> {

@@ -23,6 +23,7 @@ pub(super) struct Absorbs {
 }
 
 /// Longest first: of two that overlap in a text, the longer wins, wherever it starts.
+#[derive(Default)]
 pub(super) struct Markers(Vec<Group>);
 
 /// The markers of one length. Gemma has thousands of markers, but only a few dozen lengths, so a
@@ -35,9 +36,12 @@ struct Group {
 }
 
 impl Markers {
-    pub fn new(tokens: &[Token], absorbs: impl Fn(TokenId) -> Absorbs) -> Self {
+    pub fn new<'a>(
+        tokens: impl Iterator<Item = (TokenId, &'a Token)>,
+        absorbs: impl Fn(TokenId) -> Absorbs,
+    ) -> Self {
         let mut groups = BTreeMap::new();
-        for (id, Token { bytes, kind }) in (0..).zip(tokens) {
+        for (id, Token { bytes, kind }) in tokens {
             let is_control = *kind == TokenKind::Control;
             if (is_control || *kind == TokenKind::UserDefined) && !bytes.is_empty() {
                 let length = bytes.len();

@@ -39,6 +39,7 @@ pub struct Tokenizer {
     kind: VocabularyKind,
     tokens: Vec<Token>,
     markers: Markers,
+    normalized_markers: Markers,
     encoder: Encoder,
     roles: Roles,
 }
@@ -50,26 +51,26 @@ impl Tokenizer {
     }
 
     pub(crate) fn load(source: &Source) -> Result<Self, Error> {
-        let Parts { kind, tokens, markers, encoder, roles } = match source {
+        let Parts { kind, tokens, markers, normalized_markers, encoder, roles } = match source {
             Source::Gguf(gguf) => from_gguf::load(&gguf.metadata)?,
             Source::Folder(folder) => from_folder::load(folder)?,
         };
-        Ok(Self { kind, tokens, markers, encoder, roles })
+        Ok(Self { kind, tokens, markers, normalized_markers, encoder, roles })
     }
 
     /// Adds unused tokens for the rows of an embedding table that is longer than the vocabulary.
     /// Added tokens that have no row, such as one for images in a text model, are dropped.
     pub(crate) fn padded_to(mut self, rows: usize) -> Result<Self, String> {
-        let size = self.tokens.len();
-        let Roles { bos, eos, ends, suppressed, .. } = &self.roles;
-        let has_job =
-            |id| bos.iter().chain(eos).chain(ends).chain(suppressed).any(|&job| job == id);
-        if (rows as TokenId..size as TokenId)
-            .any(|id| self.token_kind(id) == TokenKind::Text || has_job(id))
+        let (size, end) = (self.tokens.len(), rows as TokenId);
+        let mut added = self.added_bos().into_iter().chain(self.added_eos());
+        if added.any(|id| id >= end)
+            || (end..size as TokenId).any(|id| self.token_kind(id) == TokenKind::Text)
         {
             return Err(format!("the tokenizer has {size} tokens, but the weights only {rows}"));
         }
-        self.markers.keep_below(rows as TokenId);
+        self.roles.keep_below(end);
+        self.markers.keep_below(end);
+        self.normalized_markers.keep_below(end);
         self.tokens.resize(rows, Token::UNUSED);
         Ok(self)
     }
@@ -82,11 +83,21 @@ impl Tokenizer {
         for (index, fragment) in self.markers.split(text, parse_special).enumerate() {
             match fragment {
                 Fragment::Token(id) => ids.push(id),
-                Fragment::Text(text) => self.encoder.encode(text, index == 0, &mut ids),
+                Fragment::Text(text) => self.encode_text(text, index == 0, &mut ids),
             }
         }
         ids.extend(self.added_eos().filter(|_| add_special));
         ids
+    }
+
+    fn encode_text(&self, text: &str, is_first: bool, ids: &mut Vec<TokenId>) {
+        let text = self.encoder.normalize(text);
+        for (index, fragment) in self.normalized_markers.split(&text, false).enumerate() {
+            match fragment {
+                Fragment::Token(id) => ids.push(id),
+                Fragment::Text(text) => self.encoder.encode(text, is_first && index == 0, ids),
+            }
+        }
     }
 
     /// A rendered conversation. It gains no end token, after which a model would say nothing.

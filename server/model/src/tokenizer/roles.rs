@@ -17,6 +17,20 @@ pub(super) struct Roles {
     pub named: BTreeMap<String, String>,
 }
 
+impl Roles {
+    /// Takes its job from each token from `end` on.
+    pub fn keep_below(&mut self, end: TokenId) {
+        let InfillTokens { prefix, suffix, middle, repository, file_separator } = &mut self.infill;
+        for role in
+            [&mut self.bos, &mut self.eos, prefix, suffix, middle, repository, file_separator]
+        {
+            role.take_if(|id| *id >= end);
+        }
+        self.ends.retain(|&id| id < end);
+        self.suppressed.retain(|&id| id < end);
+    }
+}
+
 /// The tokens that lay out a fill-in-the-middle prompt. Each is absent from a model that
 /// was not trained with it.
 #[derive(Debug, Clone, Copy, Default)]

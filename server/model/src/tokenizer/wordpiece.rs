@@ -41,7 +41,7 @@ impl WordPiece {
     }
 
     pub fn encode(&self, text: &str, ids: &mut Vec<TokenId>) {
-        self.pre_tokenizer.for_each_word(&self.normalizer.apply(text), true, &mut |word| {
+        self.pre_tokenizer.for_each_word(text, true, &mut |word| {
             let tokens = self.pieces.tokenize(word);
             let tokens = tokens.expect("only a missing unknown token fails, and we have one");
             ids.extend(tokens.iter().map(|token| token.id));

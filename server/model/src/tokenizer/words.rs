@@ -21,7 +21,7 @@ const LLAMA3: &str = then_spaces!(
     r"'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+",
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
 );
-const QWEN2: &str = then_spaces!(
+pub(super) const QWEN2: &str = then_spaces!(
     r"'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
 );

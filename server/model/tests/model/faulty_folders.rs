@@ -55,6 +55,11 @@ fn a_configuration_that_we_cannot_honour_is_refused_by_name() {
         ("hidden_size", json!(-32), "hidden_size is not valid"),
         ("hidden_act", json!("gelu"), r#"hidden_act is "gelu""#),
         ("attention_bias", json!(true), "tensor model.layers.0.self_attn.q_proj.bias is missing"),
+        ("is_causal", json!(false), "is_causal is false, but attention to later tokens"),
+        ("text_config", json!({"is_causal": false}), "is_causal is false"),
+        ("use_bidirectional_attention", json!(true), "use_bidirectional_attention is true"),
+        ("architectures", json!(["LlamaBidirectionalModel"]), "LlamaBidirectionalModel"),
+        ("per_layer_config", json!({"0": {"sliding_window": 4}}), "per_layer_config"),
         ("mlp_bias", json!(true), "mlp_bias is true"),
         ("final_logit_softcapping", json!(30), "a soft cap"),
         ("quantization_config", json!({"quant_method": "awq"}), "awq"),
@@ -95,7 +100,7 @@ fn an_untied_model_needs_its_output_matrix() {
 }
 
 #[test]
-fn a_stored_rope_table_is_the_only_tensor_that_may_go_unused() {
+fn a_stored_rope_table_may_go_unused_and_a_bias_may_not() {
     let mut folder = folder();
     let vector = (vec![16], vec![1.0; 16]);
     folder.tensors.insert("model.layers.0.self_attn.rotary_emb.inv_freq".into(), vector.clone());

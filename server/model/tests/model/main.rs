@@ -1,8 +1,12 @@
+mod adapters;
 mod changed_files;
+mod checkpoints;
 mod digests;
 mod families;
 mod faulty_folders;
 mod faulty_ggufs;
+mod folder_templates;
+mod folder_tokenizers;
 mod forward;
 mod long_texts;
 mod opening;

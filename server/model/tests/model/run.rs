@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use penstock_backend::{
-    Backend, Batch, Chunk, Graph, Input, KvCapacity, KvType, Output, Outputs, Row, Want,
+    AdapterScales, Backend, Batch, Chunk, Graph, Input, KvCapacity, KvType, Output, Outputs, Row,
+    Want,
 };
 use penstock_cpu::{CpuBackend, CpuOptions, Isa};
 use penstock_model::Model;
@@ -17,11 +18,18 @@ pub struct Schedule {
     pub chunks: &'static [usize],
     /// Whether another sequence shares each step.
     pub in_company: bool,
+    pub adapters: AdapterScales,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { isa: Isa::best(), threads: 1, chunks: &[usize::MAX], in_company: false }
+        Self {
+            isa: Isa::best(),
+            threads: 1,
+            chunks: &[usize::MAX],
+            in_company: false,
+            adapters: AdapterScales::default(),
+        }
     }
 }
 
@@ -50,11 +58,8 @@ impl Schedule {
             if self.in_company {
                 batch.chunks.push(Chunk::new(start, rows(1, None), (blocks..2 * blocks).collect()));
             }
-            batch.chunks.push(Chunk::new(
-                start,
-                rows(0, Some(Want::Logits)),
-                (0..blocks).collect(),
-            ));
+            let own = Chunk::new(start, rows(0, Some(Want::Logits)), (0..blocks).collect());
+            batch.chunks.push(Chunk { adapters: self.adapters.clone(), ..own });
             backend.submit(batch).unwrap();
             backend.wait(&mut outputs).unwrap();
             logits.extend((0..part.len()).map(|row| match outputs.get(row) {

@@ -22,7 +22,7 @@ fn both_formats() -> [Tokenizer; 2] {
 }
 
 /// The text of each token, with bars between.
-fn cut(tokenizer: &Tokenizer, text: &str, add_special: bool, parse_special: bool) -> String {
+pub fn cut(tokenizer: &Tokenizer, text: &str, add_special: bool, parse_special: bool) -> String {
     let ids = tokenizer.encode(text, add_special, parse_special);
     let piece = |&id| tokenizer.token_bytes(id).escape_ascii().to_string();
     ids.iter().map(piece).collect::<Vec<_>>().join("|")
@@ -74,18 +74,18 @@ fn a_model_declares_end_tokens_suppressed_tokens_and_sampler_settings() {
     gguf.set("tokenizer.ggml.suppress_tokens", vec![7, -1, 9000]);
     gguf.set("general.sampling.temp", 0.5);
     let mut folder = smallest_model().folder(Encoding::F32);
-    folder.generation_config =
-        json!({"eos_token_id": [2, 50], "suppress_tokens": [7, 9000], "temperature": 0.5});
+    folder.generation_config = json!({"eos_token_id": [2, 50], "suppress_tokens": [7, 9000]});
     for file in [gguf.temp(), folder.temp()] {
         let model = Model::open(file).unwrap();
         assert_eq!(model.tokenizer().end_tokens(), [END_OF_TEXT, IM_END, 50]);
         assert_eq!(model.tokenizer().suppressed_tokens(), [7]);
-        assert_eq!(json!(model.info().sampling), json!({"general.sampling.temp": 0.5}));
     }
+    let sampling = json!(Model::open(gguf.temp()).unwrap().info().sampling);
+    assert_eq!(sampling, json!({"general.sampling.temp": 0.5}));
 }
 
 #[test]
-fn a_folder_adds_what_its_post_processor_says_unless_its_configuration_overrules_it() {
+fn a_folder_adds_what_its_post_processor_says_whatever_its_configuration_says() {
     let mut folder = smallest_model().folder(Encoding::F32);
     let single = json!([{"SpecialToken": {"id": "<|endoftext|>"}}, {"Sequence": {"id": "A"}}]);
     let template = json!({"type": "TemplateProcessing", "single": single});
@@ -96,7 +96,12 @@ fn a_folder_adds_what_its_post_processor_says_unless_its_configuration_overrules
 
     folder.tokenizer_config["add_bos_token"] = false.into();
     folder.tokenizer_config["add_eos_token"] = true.into();
-    assert_eq!(Tokenizer::open(folder.temp()).unwrap().encode("a", true, false), [id("a"), IM_END]);
+    assert_eq!(
+        Tokenizer::open(folder.temp()).unwrap().encode("a", true, false),
+        [END_OF_TEXT, id("a")]
+    );
+    folder.tokenizer["post_processor"] = Value::Null;
+    assert_eq!(Tokenizer::open(folder.temp()).unwrap().encode("a", true, false), [id("a")]);
 }
 
 #[test]
@@ -124,7 +129,7 @@ const PIECES: [(&str, f32); 9] = [
     ("▁▁▁", -4.0),
 ];
 
-fn sentencepiece_spellings() -> Vec<String> {
+pub fn sentencepiece_spellings() -> Vec<String> {
     let control = ["<unk>", "<s>", "</s>"].map(String::from).into_iter();
     let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
     control.chain(bytes).chain(PIECES.map(|(piece, _)| piece.into())).collect()

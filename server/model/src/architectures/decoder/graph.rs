@@ -15,7 +15,7 @@ struct Pass<'a> {
 impl Decoder {
     pub(super) fn graph(&self, tensors: Tensors, rope: &Rope) -> Result<Graph, Error> {
         let mut graph = GraphBuilder::default();
-        let stream = graph.embed(tensors.embedding);
+        let stream = graph.embed(tensors.embedding.clone());
         if let Some(factor) = self.embedding_scale {
             graph.scale(stream, factor)?;
         }
@@ -27,7 +27,7 @@ impl Decoder {
         let stream = pass.graph.keep_output_rows(stream)?;
         let input = pass.norm(stream, tensors.output_norm)?;
         let input = pass.graph.read_hidden(input)?;
-        let [logits] = pass.graph.project(input, [tensors.output])?;
+        let [logits] = pass.graph.project(input, [tensors.output.unwrap_or(tensors.embedding)])?;
         pass.graph.finish(logits)
     }
 }

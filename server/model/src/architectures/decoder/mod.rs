@@ -7,9 +7,11 @@ mod names;
 mod tensors;
 
 use penstock_backend::{Activation, Attention, Rope};
+use serde_json::Map;
 
 pub(super) use self::config::{Config, Window, WindowedLayers};
 use self::names::Names;
+use super::heads::is_of_head;
 use super::rope::RopeConfig;
 use super::{Network, RopeOptions};
 use crate::error::Result;
@@ -121,6 +123,14 @@ impl Decoder {
     pub fn build(mut self, options: &RopeOptions) -> Result<Network> {
         self.rope.apply(options);
         let tensors = self.take_tensors()?;
+        // Old checkpoints store the table of frequencies, which follows from the configuration.
+        self.weights.discard_if(|name| is_of_head(name) || name.ends_with("rotary_emb.inv_freq"));
+        let missing_output = (tensors.output.is_none() && !self.may_tie_output).then(|| {
+            self.weights.error(format!(
+                "tensor {}.weight is missing; without it the model can only embed, with --embedding",
+                self.names.output
+            ))
+        });
         let graph = |rope: Rope| {
             let graph = self.graph(tensors.clone(), &rope);
             graph.map_err(|cause| self.weights.error(cause))
@@ -134,6 +144,7 @@ impl Decoder {
             training_context: self.training_context.max(self.rope.extended_context()),
             embedding_width: self.width,
             weights: self.weights.finish()?,
+            missing_output,
         })
     }
 
@@ -151,7 +162,15 @@ impl Decoder {
 /// Settings that no family here has, and that would otherwise go silently wrong.
 fn refuse_other_features(config: &Config, head_size: usize) -> Result<()> {
     let key = |name| config.gguf_key(name);
-    config.refuse_unless(&key("attention.causal"), &true, "attention to later tokens")?;
+    let both_ways = "attention to later tokens";
+    config.refuse_unless(&config.key("attention.causal", "is_causal"), &true, both_ways)?;
+    config.refuse_unless("use_bidirectional_attention", &false, both_ways)?;
+    // Models with code of their own may say so only by the name of their class.
+    let classes: Vec<&str> = config.get("architectures")?.unwrap_or_default();
+    if classes.iter().any(|class| class.contains("Bidirectional") || class.contains("BiModel")) {
+        config.refuse_unless("architectures", &Vec::<String>::new(), both_ways)?;
+    }
+    config.refuse_unless("per_layer_config", &Map::new(), "a setting for one layer")?;
     config.refuse_unless(&key("attention.scale"), &0.0, "a custom attention scale")?;
     let uneven = "a value size other than the key size";
     config.refuse_unless(&key("attention.value_length"), &head_size, uneven)?;

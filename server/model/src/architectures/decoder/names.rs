@@ -59,12 +59,14 @@ const FOLDER: LayerNames = LayerNames {
     stacked_gate_up_down: None,
 };
 
-/// Where a folder keeps the body and the output matrix: a text model, the two layouts of one that
-/// also sees images, and a body saved alone.
-const FOLDER_PREFIXES: [(&str, &str); 4] = [
+/// Where a folder keeps the body and the output matrix: a text model, the layouts of one that also
+/// sees images, one that answers questions, and a body saved alone.
+const FOLDER_PREFIXES: [(&str, &str); 6] = [
     ("model.", ""),
     ("language_model.model.", "language_model."),
     ("model.language_model.", ""),
+    ("language_model.", ""),
+    ("transformer.", ""),
     ("", ""),
 ];
 
@@ -80,8 +82,11 @@ impl Names {
     }
 
     pub fn folder(weights: &Weights) -> Self {
-        let is_used =
-            |(body, _): &(&str, &str)| weights.contains(&format!("{body}embed_tokens.weight"));
+        let is_used = |(body, _): &(&str, &str)| {
+            ["embed_tokens", "norm"]
+                .iter()
+                .any(|it| weights.contains(&format!("{body}{it}.weight")))
+        };
         let (body, head) = FOLDER_PREFIXES.into_iter().find(is_used).unwrap_or(FOLDER_PREFIXES[0]);
         Self {
             embedding: format!("{body}embed_tokens"),

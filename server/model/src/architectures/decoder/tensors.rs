@@ -12,7 +12,8 @@ pub struct Tensors {
     pub embedding: Tensor,
     pub layers: Vec<(AttentionTensors, FeedForwardTensors)>,
     pub output_norm: Tensor,
-    pub output: Tensor,
+    /// Absent where the embedding takes its place.
+    pub output: Option<Tensor>,
 }
 
 #[derive(Clone)]
@@ -34,30 +35,25 @@ pub enum FeedForwardTensors {
 
 impl Decoder {
     pub(super) fn take_tensors(&mut self) -> Result<Tensors> {
-        let embedding = format!("{}.weight", self.names.embedding);
-        let embedding = self.weights.take(&embedding, None, self.width)?;
+        let (input, output) = (self.names.embedding.clone(), self.names.output.clone());
+        // A tied pair is stored under either of its names.
+        let is_under_output = self.may_tie_output && !self.has(&input) && self.has(&output);
+        let stored = if is_under_output { &output } else { &input };
+        let embedding = self.weights.take(&format!("{stored}.weight"), None, self.width)?;
         let layers = (0..self.layers).map(|index| {
             let layer = format!("{}.{index}", self.names.layers);
             Ok((self.take_attention(&layer)?, self.take_feed_forward(&layer)?))
         });
         let layers = layers.collect::<Result<_>>()?;
         let output_norm = self.norm(&self.names.output_norm.clone(), self.width)?;
-        let output = self.names.output.clone();
-        let output = if self.may_tie_output && !self.has(&output) {
-            embedding.clone()
-        } else {
-            self.matrix(&output, embedding.rows(), self.width)?
-        };
-        Ok(Tensors { embedding, layers, output_norm, output })
+        let output = self.has(&output).then(|| self.matrix(&output, embedding.rows(), self.width));
+        Ok(Tensors { embedding, layers, output_norm, output: output.transpose()? })
     }
 
     fn take_attention(&mut self, layer: &str) -> Result<AttentionTensors> {
         let (names, width, head_size) = (self.names.layer, self.width, self.head_size);
         let at = |name: &str| format!("{layer}.{name}");
         let rows = [self.heads, self.kv_heads, self.kv_heads].map(|heads| heads * head_size);
-        // Old checkpoints store this table, which follows from the configuration.
-        self.weights.discard(&at("self_attn.rotary_emb.inv_freq"));
-
         let norm = self.norm(&at(names.attention_norm), width)?;
         let fused = at(names.fused_query_key_value);
         let inputs = if self.has(&fused) {

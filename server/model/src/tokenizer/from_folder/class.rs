@@ -1,0 +1,145 @@
+//! The tokenizer classes of transformers. Each builds some steps from `tokenizer_config.json`,
+//! whatever `tokenizer.json` says of them.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::description::{Description, steps_of_type};
+use crate::error::Result;
+use crate::folder::Folder;
+use crate::metadata::Metadata;
+
+const END_OF_TEXT: &str = "<|endoftext|>";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    Bert,
+    Gpt2,
+    Qwen2,
+    Llama,
+    /// It takes the files as they are.
+    Other,
+}
+
+impl Class {
+    pub fn of(Folder { config, tokenizer_config, .. }: &Folder) -> Result<Self> {
+        let key = "tokenizer_class";
+        let named: Option<&str> = tokenizer_config.get(key)?.or(config.get(key)?);
+        let named = named.map(|it| it.trim_end_matches("Fast").trim_end_matches("Tokenizer"));
+        Ok(match (config.get("model_type")?, named) {
+            // For these and for Qwen2, transformers passes over the class that the folder names.
+            (Some("mistral" | "phi3"), _) => Self::Other,
+            (Some("qwen2"), _) | (Some("qwen3" | "qwen3_moe"), None) | (_, Some("Qwen2")) => {
+                Self::Qwen2
+            }
+            (Some("bert"), None) | (_, Some("Bert" | "DistilBert" | "Electra" | "MobileBert")) => {
+                Self::Bert
+            }
+            (_, Some("GPT2")) => Self::Gpt2,
+            (_, Some("Llama")) => Self::Llama,
+            _ => Self::Other,
+        })
+    }
+
+    /// The special tokens that it has unless the folder names others.
+    pub fn usual_tokens(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Bert => &[
+                ("unk_token", "[UNK]"),
+                ("sep_token", "[SEP]"),
+                ("pad_token", "[PAD]"),
+                ("cls_token", "[CLS]"),
+                ("mask_token", "[MASK]"),
+            ],
+            Self::Gpt2 => &[
+                ("unk_token", END_OF_TEXT),
+                ("bos_token", END_OF_TEXT),
+                ("eos_token", END_OF_TEXT),
+            ],
+            Self::Qwen2 => &[
+                ("unk_token", END_OF_TEXT),
+                ("pad_token", END_OF_TEXT),
+                ("eos_token", END_OF_TEXT),
+            ],
+            Self::Llama => &[("unk_token", "<unk>"), ("bos_token", "<s>"), ("eos_token", "</s>")],
+            Self::Other => &[],
+        }
+    }
+
+    pub fn apply(
+        self,
+        folder: &Folder,
+        named: &BTreeMap<String, String>,
+        description: &mut Description,
+    ) -> Result<()> {
+        let config = &folder.tokenizer_config;
+        config.refuse_unless("split_special_tokens", &false, "spelling out special tokens")?;
+        let is_on_bytes =
+            !steps_of_type(&description.steps, "pre_tokenizer", "ByteLevel").is_empty();
+        match self {
+            Self::Bert if description.is_word_piece() => bert(config, named, description)?,
+            Self::Llama if !is_on_bytes && !description.is_word_piece() => {
+                llama(config, description)?;
+            }
+            Self::Gpt2 | Self::Qwen2 if is_on_bytes => {
+                let mut words = description.steps.values()["pre_tokenizer"].clone();
+                set_prefix_space(&mut words, config.get("add_prefix_space")?.unwrap_or(false));
+                description.set_step("pre_tokenizer", words);
+            }
+            _ => {}
+        }
+        if folder.lowers_case {
+            let own = description.steps.values().get("normalizer").filter(|it| !it.is_null());
+            let all: Vec<_> =
+                [json!({"type": "Lowercase"})].into_iter().chain(own.cloned()).collect();
+            description.set_step("normalizer", json!({"type": "Sequence", "normalizers": all}));
+        }
+        Ok(())
+    }
+}
+
+fn bert(
+    config: &Metadata,
+    named: &BTreeMap<String, String>,
+    description: &mut Description,
+) -> Result<()> {
+    let normalizer = json!({
+        "type": "BertNormalizer",
+        "clean_text": true,
+        "handle_chinese_chars": config.get("tokenize_chinese_chars")?.unwrap_or(true),
+        "strip_accents": config.get::<bool>("strip_accents")?,
+        "lowercase": config.get("do_lower_case")?.unwrap_or(true),
+    });
+    description.set_step("normalizer", normalizer);
+    description.set_step("pre_tokenizer", json!({"type": "BertPreTokenizer"}));
+    if let (Some(cls), Some(sep)) = (named.get("cls_token"), named.get("sep_token")) {
+        let around = json!({"type": "BertProcessing", "cls": [cls], "sep": [sep]});
+        description.set_step("post_processor", around);
+    }
+    Ok(())
+}
+
+fn llama(config: &Metadata, description: &mut Description) -> Result<()> {
+    let scheme = match (config.get("add_prefix_space")?, config.get("legacy")?) {
+        (Some(false), _) => "never",
+        (_, Some(true)) => "always",
+        _ => "first",
+    };
+    description.set_step("normalizer", Value::Null);
+    description.set_step("pre_tokenizer", metaspace(scheme));
+    Ok(())
+}
+
+/// Marks each space, and those texts between special tokens that `scheme` says.
+pub(super) fn metaspace(scheme: &str) -> Value {
+    json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false})
+}
+
+fn set_prefix_space(step: &mut Value, adds: bool) {
+    if step["type"] == "ByteLevel" {
+        step["add_prefix_space"] = adds.into();
+    } else if let Some(Value::Array(steps)) = step.get_mut("pretokenizers") {
+        steps.iter_mut().for_each(|step| set_prefix_space(step, adds));
+    }
+}
