@@ -17,6 +17,8 @@ pub struct ChatFormat {
     /// Absent if the template cannot show tools. They are then written into the messages' text.
     with_tools: Option<Rules>,
     pub(crate) tags: Option<Tags>,
+    /// What opens an answer that has no reasoning, if the template writes a block for that.
+    pub(crate) empty_block: String,
     pub(crate) reasoning_place: ReasoningPlace,
 }
 
@@ -25,10 +27,12 @@ impl ChatFormat {
         let has_tag =
             |tags: &Tags| [tags.start, tags.end].iter().any(|tag| template.source().contains(tag));
         let with_tools = Rules::with_tools(&template);
+        let tags = REASONING_TAGS.into_iter().find(has_tag);
         Self {
             without_tools: Rules::without_tools(&template, with_tools.is_some()),
             with_tools,
-            tags: REASONING_TAGS.into_iter().find(has_tag),
+            tags,
+            empty_block: tags.and_then(|tags| empty_block(&template, tags)).unwrap_or_default(),
             reasoning_place: reasoning_place(&template),
             template,
         }
@@ -72,6 +76,13 @@ fn reasoned() -> Value {
 
 fn shows_mark(template: &ChatTemplate, chat: &Chat) -> bool {
     template.render(chat).is_ok_and(|prompt| prompt.contains(MARK))
+}
+
+fn empty_block(template: &ChatTemplate, tags: Tags) -> Option<String> {
+    let (asked, off) = ([question()], json!({"enable_thinking": false}));
+    let prompt = template.render(&Chat { variables: off.as_object(), ..Chat::new(&asked) }).ok()?;
+    let block = &prompt[prompt.rfind(tags.start)?..];
+    (block[tags.start.len()..].trim() == tags.end).then(|| block.into())
 }
 
 fn reasoning_place(template: &ChatTemplate) -> ReasoningPlace {

@@ -115,12 +115,11 @@ impl Tags {
     }
 }
 
-pub const REASONING_TAGS: [Tags; 7] = [
+pub const REASONING_TAGS: [Tags; 6] = [
     Tags { start: "<think>", end: "</think>" },
     Tags { start: "[THINK]", end: "[/THINK]" },
     Tags { start: "<|channel>thought", end: "<channel|>" },
     Tags { start: "<|START_THINKING|>", end: "<|END_THINKING|>" },
-    Tags { start: "<|inner_prefix|>", end: "<|inner_suffix|>" },
     Tags { start: "<seed:think>", end: "</seed:think>" },
     Tags { start: "<mm:think>", end: "</mm:think>" },
 ];

@@ -96,6 +96,8 @@ impl<'a> Turn<'a> {
         let mut variables = prompt::variables(&defaults.template_arguments, request);
         if answer_is_locked {
             variables.insert(ENABLE_THINKING.into(), false.into());
+        } else if format.tags.is_some() {
+            variables.entry(ENABLE_THINKING).or_insert(true.into());
         }
         turn.may_think = variables.get(ENABLE_THINKING).is_none_or(|enabled| enabled != false);
         let offers_tools = !answer_is_locked && request.tool_choice != ToolChoice::None;
@@ -223,7 +225,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Appends the prefill, and closes a block that the template opened if the answer is past it.
+    /// Appends the prefill, and closes the reasoning block if the answer is past it.
     fn begin_answer(&mut self) {
         let prefill = self.request.prefill.as_ref().filter(|_| !self.is_locked);
         let content = prefill.map_or("", |message| &message.content);
@@ -242,6 +244,9 @@ impl<'a> Turn<'a> {
                 if !(self.may_think && content.is_empty()) || self.request.continues_content {
                     self.prompt.extend(["\n", tags.end, "\n\n"]);
                 }
+            } else if !content.is_empty() && !self.prompt.trim_end().ends_with(tags.end) {
+                self.prompt.push_str(&self.format.empty_block);
+                start = self.prompt.len();
             }
         }
         self.prompt.push_str(content);

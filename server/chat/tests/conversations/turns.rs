@@ -34,6 +34,21 @@ fn a_model_reasons_unless_it_is_told_not_to_whatever_its_tags() {
 }
 
 #[test]
+fn a_prefill_follows_the_empty_block_of_a_template_that_has_one() {
+    let format = format("Answer:{{ '<think>\n</think>\n' if not enable_thinking }}");
+    for enabled in [true, false] {
+        let body = json!({
+            "messages": [says("user", "u"), says("assistant", "Ni")], "continue_final_message": true,
+            "add_generation_prompt": false, "chat_template_kwargs": {"enable_thinking": enabled},
+        });
+        let seen =
+            with_turn(&format, &body, |it| (it.prompt().to_owned(), it.parser().finish("le")));
+        let expected = ("Answer:<think>\n</think>\nNi".into(), vec![Piece::Content("Nile".into())]);
+        assert_eq!(seen.unwrap(), expected);
+    }
+}
+
+#[test]
 fn earlier_reasoning_is_given_under_the_name_that_the_template_reads() {
     let answer = json!({"role": "assistant", "content": "a", "reasoning_content": "r"});
     for name in ["reasoning_content", "thinking", "reasoning"] {

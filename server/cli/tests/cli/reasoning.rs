@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use crate::support::replies::{CHAT, assert_sets_a_gate, reply, with_tools};
-use crate::support::templates::{MAY_THINK, THINKING};
+use crate::support::scripted::Scripted;
+use crate::support::templates::{FUNCTION_TAGS, MAY_THINK, MISTRAL_ARGS, TAGGED, THINKING};
 use crate::support::{COUNTING, Copier, Route, Server, assert_mentions, failure, merged};
 
 fn serve(template: &str, flags: &[&str]) -> Server {
@@ -63,6 +64,43 @@ fn a_demanded_call_or_a_schema_waits_for_the_reasoning_to_end() {
     assert_eq!(parts(&server, &schema), ["", "null"]);
     let pensive = merged(&schema, &json!({"logit_bias": {"<": 100, "n": 50}}));
     assert_eq!(parts(&server, &merged(&forced, &pensive)), ["<</th {", "null"]);
+}
+
+#[test]
+fn a_call_that_begins_in_unclosed_reasoning_ends_it_and_is_held_to_its_schema() {
+    let format = json!({"type": "json_object", "schema": {"const": null}});
+    // Each would give its tool a value that the schema forbids.
+    for (template, start, words) in [
+        (
+            TAGGED,
+            "<think>",
+            ["\n<tool_call>\n", r#"{"name": ""#, r#"set", "arguments": {"#, r#""state": "ajar"}"#],
+        ),
+        (
+            FUNCTION_TAGS,
+            "<think>",
+            ["\n<tool_call>\n", "<function=", "set>\n<parameter=state>\n", "ajar"],
+        ),
+        (MISTRAL_ARGS, "[THINK]", ["\n ", "[TOOL_CALLS]", "set[ARGS]{", r#""state": "ajar"}"#]),
+    ] {
+        let words = [&["Look it up."], &words[..]].concat();
+        let model = Scripted::new(&[("", &words)]);
+        let server = model.serve(&["--chat-template", &format!("{template}{start}")]);
+        for fields in [
+            json!({}),
+            json!({"tool_choice": "required"}),
+            json!({"response_format": format}),
+            json!({"reasoning_budget_tokens": 5}),
+        ] {
+            let once = merged(&fields, &json!({"parallel_tool_calls": false}));
+            let mut answer = reply(&server, &with_tools(&once));
+            assert_sets_a_gate(&answer["calls"][0][1].take());
+            let expected = json!({
+                "content": "", "reasoning": "Look it up.", "calls": [["set", null]], "finish": "tool_calls",
+            });
+            assert_eq!(answer, expected, "{start} {words:?} {fields}");
+        }
+    }
 }
 
 #[test]

@@ -32,8 +32,6 @@ pub(super) fn new() -> Environment<'static> {
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     // As in llama-server, a part of what is undefined is undefined too.
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
-    // A model that can reason does, unless a conversation's variables say otherwise.
-    environment.add_global("enable_thinking", true);
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MAX_RECURSION);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
