@@ -52,9 +52,10 @@ pub fn tool(tool: &Tool) -> Value {
 /// The most memory that fitting a request, and putting it into a template's form, takes. A message
 /// may gain another, and a call a message and a result.
 pub fn cost(request: &ChatRequest) -> usize {
-    let calls = request.messages.iter().map(|message| message.tool_calls.len()).sum::<usize>();
-    let objects = 2 * (request.messages.len() + request.tools.len()) + 5 * calls;
-    COPIES * request.bytes + objects * OBJECT_BYTES
+    let calls = || request.messages.iter().flat_map(|message| &message.tool_calls);
+    let objects = 2 * (request.messages.len() + request.tools.len()) + 5 * calls().count();
+    let stand_ins: usize = calls().map(|call| Verbatim::cost(&call.text)).sum();
+    COPIES * request.bytes + objects * OBJECT_BYTES + stand_ins
 }
 
 pub fn values(messages: Vec<ChatMessage>, rules: &Rules, verbatim: &mut Verbatim) -> Vec<Value> {

@@ -12,7 +12,9 @@ use serde_json::Value;
 /// What all stand-ins of a prompt start with. It is random, so that no request can hold one. It never
 /// reaches the prompt.
 const PREFIXES: Range<u64> = 10_u64.pow(11)..9 * 10_u64.pow(11);
+/// A template's memory holds fewer values than that counts.
 const INDEX_DIGITS: usize = 7;
+const STAND_IN_BYTES: usize = 256;
 
 pub struct Verbatim {
     prefix: u64,
@@ -33,6 +35,11 @@ impl Verbatim {
         Self { prefix: fastrand::u64(PREFIXES), texts: Vec::new() }
     }
 
+    /// What [`Self::numbers`] takes, beside a copy of the value and of its text.
+    pub fn cost(json: &str) -> usize {
+        fragile_numbers(json).count() * STAND_IN_BYTES
+    }
+
     pub fn arguments(&mut self, text: String) -> Value {
         self.stand_in(text, Place::Arguments).into()
     }
@@ -45,7 +52,7 @@ impl Verbatim {
     /// `json` with stand-ins, if it has numbers that would be printed otherwise.
     pub fn numbers(&mut self, json: &str) -> Option<Value> {
         let (mut replaced, mut copied) = (String::new(), 0);
-        for number in numbers(json).filter(|number| !survives(&json[number.clone()])) {
+        for number in fragile_numbers(json) {
             let stand_in = self.stand_in(json[number.clone()].into(), Place::Number);
             replaced.extend([&json[copied..number.start], &stand_in.to_string()]);
             copied = number.end;
@@ -93,6 +100,10 @@ impl Verbatim {
         }
         Ok((!owed.contains(&true)).then_some(restored))
     }
+}
+
+fn fragile_numbers(json: &str) -> impl Iterator<Item = Range<usize>> {
+    numbers(json).filter(|number| !survives(&json[number.clone()]))
 }
 
 fn survives(number: &str) -> bool {
