@@ -31,7 +31,7 @@ fn with_turn<T>(
 ) -> Result<T, TurnError> {
     let (body, tally) = (body.to_string(), Tally::new(&Budget::unlimited().share()));
     let fields = Json::of_body(&body, usize::MAX, &tally).and_then(Json::body_fields).unwrap();
-    let bounds = Bounds { choices: 1, embedding_width: 0, prefills: false, time: TIME };
+    let bounds = Bounds { embedding_width: 0, prefills: false, time: TIME };
     let request = ChatRequest::read(Operation::Chat, &fields, bounds).unwrap();
     Turn::new(format, &ChatDefaults::default(), &request, false, &tally).map(|turn| read(&turn))
 }

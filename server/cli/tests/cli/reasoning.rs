@@ -92,7 +92,7 @@ fn a_call_that_begins_in_unclosed_reasoning_ends_it_and_is_held_to_its_schema() 
             json!({"response_format": format}),
             json!({"reasoning_budget_tokens": 5}),
         ] {
-            let once = merged(&fields, &json!({"parallel_tool_calls": false}));
+            let once = merged(&fields, &json!({"parallel_tool_calls": false, "seed": 1}));
             let mut answer = reply(&server, &with_tools(&once));
             assert_sets_a_gate(&answer["calls"][0][1].take());
             let expected = json!({

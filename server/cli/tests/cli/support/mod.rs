@@ -1,7 +1,7 @@
 mod endless;
 pub mod replies;
 mod route;
-mod scripted;
+pub mod scripted;
 pub mod scripts;
 mod server;
 pub mod templates;
