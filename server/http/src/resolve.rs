@@ -98,16 +98,17 @@ pub fn generation(
             vec![tokens().conversation(turn.prompt())?.finish()]
         }
     };
-    let mut is_cut = false;
+    let mut is_cut = vec![false; prompts.len()];
     if let Some(truncation) = options.truncation {
         let context_size = context.engine.info().context_size;
-        for prompt in &mut prompts {
-            is_cut |= prompts::truncate(prompt, truncation, (context_size, max_tokens), tally)?;
+        for (prompt, is_cut) in prompts.iter_mut().zip(&mut is_cut) {
+            *is_cut = prompts::truncate(prompt, truncation, (context_size, max_tokens), tally)?;
         }
     }
     let echoed = match &input {
         Input::Prompts(given) if options.scores.echo => {
-            let given = given.iter().map(|prompt| Some(prompt).filter(|_| !is_cut));
+            let given =
+                given.iter().zip(is_cut).map(|(prompt, is_cut)| (!is_cut).then_some(prompt));
             let texts = given.zip(&prompts).map(|(given, ids)| tokens().echo(given, ids));
             texts.collect::<Result<_, _>>()?
         }

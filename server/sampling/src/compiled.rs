@@ -13,7 +13,7 @@ use crate::chain::uses_dry;
 use crate::grammar::CompiledGrammar;
 use crate::markup::MarkupReader;
 use crate::reasoning::Reasoning;
-use crate::stop::StopStrings;
+use crate::stop_strings::StopStrings;
 use crate::{SamplingError, StopMatcher, Vocabulary, json_size};
 
 /// The settings' numbers and the smallest tables.

@@ -29,6 +29,7 @@ mod sampler;
 mod scan;
 mod selector;
 mod stop;
+mod stop_strings;
 mod vocabulary;
 
 pub use compiled::CompiledSettings;

@@ -1,6 +1,5 @@
 //! Decides which generated text may be sent, and where a stop string cuts it.
 
-use std::collections::VecDeque;
 use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,8 +7,7 @@ use std::sync::Arc;
 use penstock_policy::Settings;
 
 use crate::markup::{Decided, MarkupReader};
-
-const ROOT: usize = 0;
+use crate::stop_strings::{ROOT, StopStrings};
 
 /// What one token's bytes let go.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,13 +38,25 @@ pub struct StopMatcher {
     stops: Arc<StopStrings>,
     keeps_stop: bool,
     markup: Option<MarkupReader>,
-    /// The longest start of a stop string that what was searched ends with.
-    node: usize,
+    /// The longest start of a stop string that what was searched ends with: as it is shown, and with
+    /// its hidden pieces.
+    shown_node: usize,
+    whole_node: usize,
     held: Vec<u8>,
     /// Of `held`: how much is known to be text or markup, how much came early, and what is hidden.
     searched: usize,
     early: usize,
     hidden: Vec<Range<usize>>,
+}
+
+/// A stop string in the held text. The least is the earliest, and among those the first listed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Found {
+    start: usize,
+    word: u16,
+    end: usize,
+    /// Whether the hidden pieces in it are part of the stop string.
+    spells_hidden: bool,
 }
 
 impl StopMatcher {
@@ -55,7 +65,8 @@ impl StopMatcher {
             stops: Arc::new(StopStrings::new(&settings.stop)),
             keeps_stop: settings.include_stop_str_in_output,
             markup: markup.filter(|_| !settings.stop.is_empty()),
-            node: ROOT,
+            shown_node: ROOT,
+            whole_node: ROOT,
             held: Vec::new(),
             searched: 0,
             early: 0,
@@ -84,45 +95,68 @@ impl StopMatcher {
         {
             self.search(&rest, &mut found);
         }
-        if let Some((position, word)) = found {
-            let word = self.stops.words[word].clone();
-            self.hidden.retain(|range| range.start < position);
-            self.held.truncate(position + if self.keeps_stop { word.len() } else { 0 });
+        if let Some(Found { start, word, end, spells_hidden }) = found {
+            let kept = if self.keeps_stop { end } else { start };
+            self.hidden.retain(|range| range.start < if spells_hidden { start } else { kept });
+            self.held.truncate(kept);
+            let word = self.stops.words[usize::from(word)].clone();
             return Release::Stopped { word, text: self.finish() };
         }
         if ends_inside_character(&self.held) {
             return Release::Incomplete;
         }
         // As in llama-server, all unsent text waits, not just the part that might begin a stop.
-        let is_clear = self.node == ROOT && self.searched == self.held.len();
+        let is_clear =
+            (self.shown_node, self.whole_node) == (ROOT, ROOT) && self.searched == self.held.len();
         Release::Text(if is_clear { self.finish() } else { String::new() })
     }
 
-    /// `found` is the position of the earliest stop, and among those there the first listed.
-    fn search(&mut self, decided: &Decided, found: &mut Option<(usize, usize)>) {
-        for end in self.searched + 1..=self.searched + decided.text {
-            self.node = self.stops.after(self.node, self.held[end - 1]);
-            if let Some(word) = self.stops.nodes[self.node].word.filter(|_| end > self.early) {
-                let stop = (end - self.stops.words[usize::from(word)].len(), word.into());
-                if !self.splits_hidden(stop.0) && !self.splits_hidden(end) {
-                    *found = Some(found.map_or(stop, |earlier| earlier.min(stop)));
-                }
+    fn search(&mut self, decided: &Decided, found: &mut Option<Found>) {
+        for at in self.searched..self.searched + decided.text {
+            let (byte, is_shown) = (self.held[at], self.hidden_at(at).is_none());
+            self.whole_node = self.stops.after(self.whole_node, byte);
+            if is_shown {
+                self.shown_node = self.stops.after(self.shown_node, byte);
             }
+            let shown = is_shown.then(|| self.shown_stop(at + 1)).flatten();
+            let stops = [shown, self.whole_stop(at + 1)].into_iter().filter(|_| at >= self.early);
+            *found = stops.chain([*found]).flatten().min();
         }
         self.searched += decided.text + decided.markup;
         if decided.markup > 0 {
-            self.node = ROOT;
+            (self.shown_node, self.whole_node) = (ROOT, ROOT);
         }
     }
 
-    fn splits_hidden(&self, position: usize) -> bool {
-        let before = self.hidden.partition_point(|range| range.start < position);
-        self.hidden[..before].last().is_some_and(|range| position < range.end)
+    /// The stop string that ends at `end`, if hidden pieces are passed over.
+    fn shown_stop(&self, end: usize) -> Option<Found> {
+        let word = self.stops.word_at(self.shown_node)?;
+        let mut start = end - self.stops.words[usize::from(word)].len();
+        for range in self.hidden.iter().rev().skip_while(|range| range.start >= end) {
+            if range.end <= start {
+                break;
+            }
+            start -= range.len();
+        }
+        Some(Found { start, word, end, spells_hidden: false })
+    }
+
+    /// The stop string that ends at `end`, if it has hidden pieces whole or not at all.
+    fn whole_stop(&self, end: usize) -> Option<Found> {
+        let word = self.stops.word_at(self.whole_node)?;
+        let start = end - self.stops.words[usize::from(word)].len();
+        let splits = |position| self.hidden_at(position).is_some_and(|it| it.start < position);
+        (!splits(start) && !splits(end)).then_some(Found { start, word, end, spells_hidden: true })
+    }
+
+    fn hidden_at(&self, position: usize) -> Option<&Range<usize>> {
+        let next = self.hidden.get(self.hidden.partition_point(|range| range.end <= position));
+        next.filter(|range| range.contains(&position))
     }
 
     /// Releases what is held. Call it when generation ends for any reason but a stop string.
     pub fn finish(&mut self) -> String {
-        (self.node, self.searched, self.early) = (ROOT, 0, 0);
+        (self.shown_node, self.whole_node, self.searched, self.early) = (ROOT, ROOT, 0, 0);
         let (held, mut shown, mut next) = (take(&mut self.held), Vec::new(), 0);
         for hidden in take(&mut self.hidden) {
             shown.extend_from_slice(&held[next..hidden.start]);
@@ -134,74 +168,6 @@ impl StopMatcher {
 
     pub fn held_bytes(&self) -> usize {
         self.held.capacity() + self.hidden.capacity() * size_of::<Range<usize>>()
-    }
-}
-
-/// Aho and Corasick's automaton. A step waits for it, so a byte of output must cost the same however
-/// many the strings are. A node keeps only its longest match: the library's keeps all, and so takes
-/// memory by the square where strings end with one another.
-#[derive(Debug)]
-pub(crate) struct StopStrings {
-    /// The table of parameters keeps their count within a `u16`.
-    words: Vec<String>,
-    /// Breadth first, so a node's children are neighbours, in the order of their bytes.
-    nodes: Vec<Node>,
-}
-
-/// One start of a stop string.
-#[derive(Debug, Clone, Copy, Default)]
-struct Node {
-    byte: u8,
-    first_child: u32,
-    children: u16,
-    /// The longest shorter start that this one ends with.
-    fallback: u32,
-    /// The longest stop string that it ends with.
-    word: Option<u16>,
-}
-
-impl StopStrings {
-    pub fn cost(words: &[String]) -> usize {
-        words.iter().map(|word| word.len() * (size_of::<Node>() + 1) + 128).sum()
-    }
-
-    pub fn new(words: &[String]) -> Self {
-        let mut sorted: Vec<_> = (0..).zip(words).filter(|(_, word)| !word.is_empty()).collect();
-        sorted.sort_by_key(|&(_, word)| word);
-        let mut nodes = Vec::with_capacity(1 + words.iter().map(String::len).sum::<usize>());
-        nodes.push(Node::default());
-        let mut stops = Self { words: words.to_vec(), nodes };
-        // Each node that has no children yet: its depth, and the longer words that start with it.
-        let mut unvisited = VecDeque::from([(ROOT, 0, &sorted[..])]);
-        while let Some((parent, depth, longer)) = unvisited.pop_front() {
-            stops.nodes[parent].first_child = stops.nodes.len() as u32;
-            for group in longer.chunk_by(|a, b| a.1.as_bytes()[depth] == b.1.as_bytes()[depth]) {
-                let byte = group[0].1.as_bytes()[depth];
-                let fallback = match parent {
-                    ROOT => ROOT,
-                    _ => stops.after(stops.nodes[parent].fallback as usize, byte),
-                };
-                let (whole, longer) =
-                    group.split_at(group.partition_point(|(_, word)| word.len() == depth + 1));
-                let word = whole.first().map(|&(index, _)| index).or(stops.nodes[fallback].word);
-                unvisited.push_back((stops.nodes.len(), depth + 1, longer));
-                stops.nodes.push(Node { byte, fallback: fallback as u32, word, ..Node::default() });
-                stops.nodes[parent].children += 1;
-            }
-        }
-        stops
-    }
-
-    fn after(&self, mut node: usize, byte: u8) -> usize {
-        loop {
-            let Node { first_child, children, fallback, .. } = self.nodes[node];
-            let children = &self.nodes[first_child as usize..][..children.into()];
-            match children.binary_search_by_key(&byte, |child| child.byte) {
-                Ok(index) => return first_child as usize + index,
-                Err(_) if node == ROOT => return ROOT,
-                Err(_) => node = fallback as usize,
-            }
-        }
     }
 }
 

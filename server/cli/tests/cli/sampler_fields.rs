@@ -105,6 +105,8 @@ fn a_stop_may_name_a_control_token_and_a_request_may_see_those() {
         (json!({"stop": ["<|im_start|>"]}), "a"),
         (json!({"stop": ["<|im_start|>c"]}), "ab"),
         (json!({"stop": ["<|im_start|>d", "im"]}), "abc"),
+        (json!({"stop": ["<|im_start|>d", "bc"]}), "a"),
+        (json!({"stop": ["<|im_start|>d", "ab"], "no_stop_trim": true}), "ab"),
         (json!({"stop_token_ids": [IM_START]}), "a"),
         (json!({"skip_special_tokens": false}), "a<|im_start|>b<|im_start|>c"),
     ] {

@@ -134,7 +134,7 @@ impl Request {
         server.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         let whole = std::io::read_to_string(server).unwrap();
         let (head, body) = whole.split_once("\r\n\r\n").unwrap();
-        let kept = head.lines().filter(|line| !line.starts_with("content-length"));
+        let kept = head.lines().filter(|line| !line.to_lowercase().starts_with("content-length"));
         Response { head: kept.flat_map(|line| [line, "\r\n"]).collect(), body: body.into() }
     }
 }
