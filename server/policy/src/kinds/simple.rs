@@ -11,6 +11,9 @@ use crate::flags::FlagValue;
 use crate::parameter::Echo;
 use crate::{Parameter, unescape};
 
+/// A longer text is no single token, and tokenizing it would take memory that nobody reserved.
+const LONGEST_TOKEN_BYTES: usize = 1024;
+
 /// Where the random number generators start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Seed {
@@ -151,7 +154,8 @@ impl Setting for Vec<String> {
         if row.echo != Echo::ResultsAsIds {
             return json!(self);
         }
-        let tokenized = self.iter().map(|text| tokenize(text, true));
+        let short = self.iter().filter(|text| text.len() <= LONGEST_TOKEN_BYTES);
+        let tokenized = short.map(|text| tokenize(text, true));
         let ids: std::collections::BTreeSet<_> =
             tokenized.filter(|ids| ids.len() == 1).flatten().collect();
         json!(ids)
