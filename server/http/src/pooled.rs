@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use penstock_budget::Tally;
 use penstock_engine::{Event, Events, Pooling, Prompt, Request, RequestError, Work};
-use penstock_wire::{FieldError, InputLimit, Sampling};
+use penstock_wire::{FieldError, Sampling, Truncation};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -46,16 +46,16 @@ impl<'a> Head<'a> {
 }
 
 /// The tokens of text that `limit` allows beside this many special ones, which are never cut.
-pub fn room(context: &Context, limit: InputLimit, special: usize) -> Result<usize, FieldError> {
-    let tokens = limit.tokens.unwrap_or(context.engine.info().context_size);
+pub fn room(context: &Context, limit: Truncation, special: usize) -> Result<usize, FieldError> {
+    let tokens = limit.tokens.map_or(context.engine.info().context_size, usize::from);
     let problem = || format!("must be -1, or more than the {special} special tokens of an input");
     (tokens.checked_sub(special).filter(|&room| room > 0))
         .ok_or_else(|| FieldError::new("truncate_prompt_tokens", problem()))
 }
 
-pub fn cut(ids: &[u32], most: usize, keeps_end: bool) -> &[u32] {
+pub fn cut(ids: &[u32], most: usize, keeps_start: bool) -> &[u32] {
     let kept = most.min(ids.len());
-    if keeps_end { &ids[ids.len() - kept..] } else { &ids[..kept] }
+    if keeps_start { &ids[..kept] } else { &ids[ids.len() - kept..] }
 }
 
 pub fn check_length(context: &Context, prompt_tokens: usize) -> Result<(), RequestError> {
@@ -81,13 +81,14 @@ impl Pooled {
         let rows = if matches!(work, Work::Embed(Pooling::None)) { tokens } else { inputs };
         let row_bytes = context.model.embedding_width * size_of::<f32>() + ROW_BYTES;
         tally.charge(inputs * INPUT_BYTES + rows * row_bytes)?;
+        let cache_salt = resolve::cache_salt(&sampling);
         // Of the caller's settings, only the adapters bear on an embedding.
         let adapters = caller.effective.settings.with(&resolve::unlocked(context, sampling)?)?.lora;
         let pass =
             Arc::new(caller.admit_batch(tokens, inputs, context.engine.info().context_size)?);
         let mut request = Request::new(prompts, work);
         (request.adapters, request.cache_prompt) = (adapters, context.config.cache_prompt);
-        request.tenant = caller.tenancy();
+        (request.tenant, request.cache_salt) = (caller.tenancy(), cache_salt);
         request.meter = Some(pass.clone());
         let queued =
             memory::reserve_to_queue(caller.share(), tally, context.engine.cost(&request))?;

@@ -21,9 +21,9 @@ pub use error::{ErrorBody, ErrorDetail, ErrorShape, OVERFLOW};
 pub use read::{FieldError, Fields, FromFields, Json, Object, ReadError};
 pub use request::{
     ChatMessage, ChatRequest, Document, EarlierCall, EmbeddingRequest, Generation,
-    GenerationOptions, Infill, InfillFile, Input, InputLimit, Keep, Prompt, PromptPart,
-    ReasoningFormat, Repeated, Request, RerankRequest, Sampling, Scores, Style, TokenLimit, Tool,
-    ToolChoice, Truncation, Work,
+    GenerationOptions, Infill, InfillFile, Input, Keep, Prompt, PromptPart, ReasoningFormat,
+    Repeated, Request, RerankRequest, Sampling, Scores, Style, TokenLimit, Tool, ToolChoice,
+    Truncation, Work,
 };
 
 /// Of one request, in a server or in a gateway.

@@ -198,3 +198,40 @@ fn header_names_have_llama_servers_case() {
         }
     }
 }
+
+#[test]
+fn a_caller_is_shown_the_adapters_that_it_can_name() {
+    let (model, folder) = (TinyModel::random(1), tempfile::tempdir().unwrap());
+    let (base, adapter) = (model.temp_gguf(Encoding::F32), model.adapter(2).gguf().temp());
+    let policy = "apiKeysDir: keys\ntenants: [{name: a, adapters: [1]}, {name: b, adapters: []}]";
+    std::fs::create_dir(folder.path().join("keys")).unwrap();
+    for (name, content) in [("policy.yaml", policy), ("keys/a", "a-key"), ("keys/b", "b-key")] {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    for name in ["legal.gguf", "sales.gguf"] {
+        std::fs::copy(&adapter, folder.path().join(name)).unwrap();
+    }
+    let mut command = penstock(&["serve", "-m", text(&base), "--policy", "policy.yaml"]);
+    command.args(["--lora", "legal.gguf,sales.gguf", "--lora-init-without-apply"]);
+    command.args(["--embedding", "--pooling", "last"]).current_dir(&folder);
+    let server = Server::start(command);
+    let call = |key: &str, route: &str, body: &str| server.send(route, &[("x-api-key", key)], body);
+    let get = |key: &str, id: &str| call(key, &format!("GET /v1/models{id}"), "");
+
+    let (listed, others) = (get("a-key", "").json(), get("b-key", "").json());
+    let [own, sales] = &listed["data"].as_array().unwrap()[..] else { panic!("{listed}") };
+    assert_eq!((&sales["id"], &sales["parent"]), (&json!("sales"), &own["id"]));
+    assert_eq!(get("a-key", "/sales").json(), *sales);
+    assert_eq!(others["data"], json!([own]));
+    // Nor can a tenant try out where the model's file lies.
+    for (key, id) in [("b-key", "/sales"), ("a-key", "/legal"), ("a-key", text(&base))] {
+        get(key, id).error(404, "not_found_error");
+    }
+    let embed = |fields: Value| {
+        let body = merged(&json!({"input": " one"}), &fields).to_string();
+        call("a-key", "POST /v1/embeddings", &body).json()["data"].take()
+    };
+    let named = embed(json!({"model": "sales"}));
+    assert_eq!(named, embed(json!({"lora": [{"id": 1, "scale": 1}]})));
+    assert_ne!(named, embed(json!({})));
+}

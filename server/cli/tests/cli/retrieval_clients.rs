@@ -123,6 +123,7 @@ fn an_input_is_cut_as_asked_and_keeps_its_special_tokens() {
     }
     for (field, value) in [
         ("truncate_prompt_tokens", json!(2)),
+        ("truncate_prompt_tokens", json!(0)),
         ("truncate_prompt_tokens", json!(-2)),
         ("truncate", json!("MIDDLE")),
         ("truncation_side", json!("up")),
@@ -131,11 +132,11 @@ fn an_input_is_cut_as_asked_and_keeps_its_special_tokens() {
         ("input_type", json!("query")),
         ("task", json!("retrieval.query")),
         ("late_chunking", json!(true)),
-        ("messages", json!([])),
         ("priority", json!(1)),
     ] {
         assert_mentions(&post(&short, &json!({field: value})).refusal(), &format!("'{field}'"));
     }
+    assert_mentions(&post(&Value::Null, &json!({"messages": []})).refusal(), "'messages'");
 }
 
 #[test]
@@ -239,4 +240,17 @@ fn documents_may_be_objects_and_come_back_on_request() {
         let refusal = post("/v2/rerank", &merged(&json!({"documents": texts}), &fields)).refusal();
         assert_mentions(&refusal, expected);
     }
+}
+
+#[test]
+fn an_embedding_shares_its_prefix_only_under_its_salt() {
+    let server = Copier::new().serve(&["--embedding", "--pooling", "last"]);
+    let cached = |text: &str, salt: Value| {
+        let input = COUNTING.replace(" one", text);
+        server.post("/v1/embeddings", &json!({"input": input, "cache_salt": "a"})).json();
+        let body = json!({"prompt": input, "n_predict": 1, "cache_salt": salt});
+        server.post("/completion", &body).json()["timings"]["cache_n"].take()
+    };
+    assert_eq!(cached(" red", json!("a")), 6);
+    assert_eq!(cached(" blue", json!(null)), 0);
 }

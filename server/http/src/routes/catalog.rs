@@ -17,7 +17,7 @@ use crate::json::json_response;
 const ANTHROPIC_HEADER: &str = "anthropic-version";
 
 pub async fn list(Extension(context): Extension<Arc<Context>>, headers: HeaderMap) -> Response {
-    let names = [context.name()];
+    let names: Vec<_> = [context.name()].into_iter().chain(adapters(&context)).collect();
     let models: Value = names.iter().map(|name| for_ollama(&context, name)).collect();
     let data: Value = names.iter().map(|name| describe(&context, name, &headers)).collect();
     let mut list = json!({"models": models, "object": "list", "data": data});
@@ -35,8 +35,7 @@ pub async fn retrieve(
 ) -> Result<Response, ApiError> {
     let asked = uri.path().split_once("/models/").unwrap_or_default().1;
     let asked = percent_decode_str(asked).decode_utf8_lossy();
-    let aliases = context.config.aliases.iter().map(String::as_str);
-    let mut names = [context.name(), context.short_name()].into_iter().chain(aliases);
+    let mut names = own_names(&context).chain(adapters(&context));
     // A path's first slash is lost where a client or a proxy merges slashes.
     let name = names.find(|name| name.trim_start_matches('/') == asked.trim_start_matches('/'));
     let missing =
@@ -48,11 +47,21 @@ pub async fn retrieve(
     )))
 }
 
+fn own_names(context: &Context) -> impl Iterator<Item = &str> {
+    let aliases = context.config.aliases.iter().map(String::as_str);
+    [context.name(), context.short_name()].into_iter().chain(aliases)
+}
+
+fn adapters(context: &Context) -> impl Iterator<Item = &str> {
+    context.named_adapters().map(|(_, name)| name)
+}
+
 fn describe(context: &Context, name: &str, headers: &HeaderMap) -> Value {
     let (model, aliases) = (&context.model, &context.config.aliases);
+    let is_adapter = own_names(context).all(|own| own != name);
     let mut entry = json!({
         "id": name,
-        "aliases": if aliases.is_empty() { json!([name]) } else { json!(aliases) },
+        "aliases": if is_adapter || aliases.is_empty() { json!([name]) } else { json!(aliases) },
         "tags": context.config.tags,
         "object": "model",
         "created": context.started,
@@ -73,6 +82,9 @@ fn describe(context: &Context, name: &str, headers: &HeaderMap) -> Value {
             "ftype": context.file_type(),
         },
     });
+    if is_adapter {
+        entry["parent"] = context.name().into();
+    }
     if headers.contains_key(ANTHROPIC_HEADER) {
         let created = jiff::Timestamp::from_second(context.started as i64).unwrap_or_default();
         entry["type"] = "model".into();

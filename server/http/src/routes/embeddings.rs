@@ -7,7 +7,7 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use penstock_budget::Tally;
 use penstock_engine::{Normalization, Pooling, Prompt, Work};
-use penstock_wire::{EmbeddingRequest, InputLimit, Sampling};
+use penstock_wire::{EmbeddingRequest, Sampling, Truncation};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -150,7 +150,7 @@ fn item(index: usize, row: Vec<f32>, base64: bool) -> Item {
 fn truncate(
     context: &Context,
     ids: &[u32],
-    limit: InputLimit,
+    limit: Truncation,
     tally: &Tally,
 ) -> Result<Arc<[u32]>, ApiError> {
     let (bos, eos) = (context.tokenizer.added_bos(), context.tokenizer.added_eos());
@@ -158,6 +158,6 @@ fn truncate(
     let (text, end) =
         rest.split_at(rest.len() - usize::from(eos.is_some_and(|id| rest.ends_with(&[id]))));
     let room = pooled::room(context, limit, start.len() + end.len())?;
-    let parts = [start, pooled::cut(text, room, limit.keeps_end), end];
+    let parts = [start, pooled::cut(text, room, limit.keeps_start), end];
     Ok(parts.into_iter().try_fold(Tokens::new(context, tally), Tokens::ids)?.finish())
 }

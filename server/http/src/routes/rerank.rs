@@ -70,7 +70,7 @@ impl Scoring {
         let (start, end) = (start.as_slice(), end.as_slice());
         let special = start.len() + 2 * end.len();
         let room = request.limit.map(|limit| pooled::room(context, limit, special)).transpose()?;
-        let keeps_end = request.limit.is_some_and(|limit| limit.keeps_end);
+        let keeps_start = request.limit.is_none_or(|limit| limit.keeps_start);
         let whole_query = new().text(&request.query, Special::PARSED)?.finish();
         let (mut pairs, mut owners) = (Vec::new(), Vec::new());
         for (index, document) in request.documents.iter().enumerate() {
@@ -79,8 +79,8 @@ impl Scoring {
             let mut document = first(&whole, request.max_document_tokens);
             if let Some(room) = room {
                 let kept = share(room, query.len(), document.len());
-                query = pooled::cut(query, kept.0, keeps_end);
-                document = pooled::cut(document, kept.1, keeps_end);
+                query = pooled::cut(query, kept.0, keeps_start);
+                document = pooled::cut(document, kept.1, keeps_start);
             }
             let left = context.engine.info().context_size.saturating_sub(special + query.len());
             for chunk in chunks(document, left, request.max_chunks) {
@@ -128,7 +128,7 @@ impl Scoring {
 }
 
 fn first(ids: &[u32], most: Option<usize>) -> &[u32] {
-    pooled::cut(ids, most.unwrap_or(usize::MAX), false)
+    pooled::cut(ids, most.unwrap_or(usize::MAX), true)
 }
 
 /// The tokens that a query and a document keep. As in transformers, the longer is cut first.

@@ -1,15 +1,18 @@
 //! Requests for embeddings and for reranking, in the words of llama-server, `OpenAI`, vLLM, Cohere,
 //! Jina and Text Embeddings Inference.
 
+use std::num::NonZeroUsize;
+
 use serde_json::{Value, json};
 
 use super::documents::choose_texts;
+use super::generation::Salted;
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
     AtLeast, Bounded, Fields, FromFields, Ignored, Json, Kind, Read, Reading, any_of, object,
     refuse, words,
 };
-use crate::request::{Document, EmbeddingRequest, InputLimit, Prompts, RerankRequest, Sampling};
+use crate::request::{Document, EmbeddingRequest, Prompts, RerankRequest, Sampling, Truncation};
 
 /// The clients that split long lists do so at this length.
 const MAX_INPUTS: usize = 2048;
@@ -22,6 +25,7 @@ const IN_NEITHER: Table = &[
     ("image_data", &["[]"]),
     ("instruction", &[r#""""#]),
     ("mm_processor_kwargs", &["{}"]),
+    ("multi_modal_data", &["null"]),
     ("multimodal_data", &["[]"]),
     ("priority", &["0"]),
 ];
@@ -32,7 +36,6 @@ const NOT_IN_EMBEDDINGS: Table = &[
     ("endianness", &[r#""little""#, r#""native""#]),
     ("input_type", &["null"]),
     ("late_chunking", &["false"]),
-    ("messages", &["null"]),
     ("output_dtype", &[r#""float""#]),
     ("prompt_name", &["null"]),
     ("return_multivector", &["false"]),
@@ -127,16 +130,19 @@ pub fn rerank_schemas() -> Vec<Value> {
 }
 
 fn with_shared(own: Value, lacking: Table) -> Vec<Value> {
-    let (lora, cache_salt) = (Sampling::adapters_schema(), String::schema());
-    let sampling = json!({"properties": {"lora": lora, "cache_salt": cache_salt}});
-    vec![own, Shared::schema(), sampling, refused::schema(lacking), refused::schema(IN_NEITHER)]
+    let adapters = json!({"properties": {"lora": Sampling::adapters_schema()}});
+    let refusals = [lacking, IN_NEITHER].map(refused::schema);
+    [own, Shared::schema(), Salted::schema(), adapters].into_iter().chain(refusals).collect()
 }
 
 /// `width` is that of the model's embeddings.
 pub fn read(fields: &Fields, is_v1: bool, width: usize) -> Reading<EmbeddingRequest> {
     let (model, limit) = read_shared(fields, NOT_IN_EMBEDDINGS)?;
-    let body = Embeddings::from_fields(fields)?;
     let field = if fields.get("input").is_some() { "input" } else { "content" };
+    if fields.get(field).is_none() && fields.get("messages").is_some() {
+        return refuse("messages", "is not implemented; send the text as input");
+    }
+    let body = Embeddings::from_fields(fields)?;
     check_count(field, body.input.0.len())?;
     if body.normalize.is_some() && body.embd_normalize.is_some() {
         return refuse("embd_normalize", "cannot be combined with normalize");
@@ -197,14 +203,18 @@ pub fn read_rerank(fields: &Fields) -> Reading<RerankRequest> {
 }
 
 /// The model's name, and how inputs are cut.
-fn read_shared(fields: &Fields, lacking: Table) -> Reading<(Option<String>, Option<InputLimit>)> {
+fn read_shared(fields: &Fields, lacking: Table) -> Reading<(Option<String>, Option<Truncation>)> {
     refused::check(IN_NEITHER, fields)?;
     refused::check(lacking, fields)?;
     let given = Shared::from_fields(fields)?;
     let cut = given.truncate.map_or(Truncated::Nothing, |truncate| truncate.0);
-    let limit = InputLimit {
-        tokens: given.truncate_prompt_tokens.and_then(AtLeast::count),
-        keeps_end: given.side.map_or(cut == Truncated::Start, |side| side == Side::Left),
+    let tokens = given.truncate_prompt_tokens.and_then(AtLeast::count);
+    if tokens == Some(0) {
+        return refuse("truncate_prompt_tokens", "must be -1, or 1 or more");
+    }
+    let limit = Truncation {
+        tokens: tokens.and_then(NonZeroUsize::new),
+        keeps_start: given.side.map_or(cut != Truncated::Start, |side| side == Side::Right),
     };
     let is_asked = given.truncate_prompt_tokens.is_some() || cut != Truncated::Nothing;
     Ok((given.model, is_asked.then_some(limit)))

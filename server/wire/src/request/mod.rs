@@ -15,7 +15,7 @@ pub use self::conversation::{
 pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit, Truncation};
 pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
 pub(crate) use self::prompt::{Prompts, refuse_media};
-pub use self::retrieval::{Document, EmbeddingRequest, InputLimit, RerankRequest};
+pub use self::retrieval::{Document, EmbeddingRequest, RerankRequest};
 pub use self::sampling::Sampling;
 
 pub struct Request {

@@ -1,5 +1,6 @@
 //! Requests for embeddings and for reranking.
 
+use super::options::Truncation;
 use super::prompt::Prompt;
 use crate::read::Object;
 
@@ -9,7 +10,8 @@ pub struct EmbeddingRequest {
     pub field: &'static str,
     pub inputs: Vec<Prompt>,
     pub adds_special: bool,
-    pub limit: Option<InputLimit>,
+    /// It counts the special tokens, and spares them.
+    pub limit: Option<Truncation>,
     /// Whether the reply is in `OpenAI`'s form.
     pub is_openai: bool,
     /// Whether it looks like a request of a client that tokenizes with tiktoken.
@@ -33,7 +35,7 @@ pub struct RerankRequest {
     /// A document that does not fit is scored in up to this many parts. With none it is refused.
     pub max_chunks: Option<usize>,
     /// For a query and a document together.
-    pub limit: Option<InputLimit>,
+    pub limit: Option<Truncation>,
     /// Whether a score is the sigmoid of its logit.
     pub activates: bool,
     /// Whether it has `texts`, as a request to Text Embeddings Inference does.
@@ -46,12 +48,4 @@ pub struct Document {
     pub text: String,
     /// As it was sent, with a `text` if it had none.
     pub object: Option<Object>,
-}
-
-/// How an input that is too long is cut.
-#[derive(Clone, Copy)]
-pub struct InputLimit {
-    /// Special tokens included. Absent for the context's size.
-    pub tokens: Option<usize>,
-    pub keeps_end: bool,
 }
