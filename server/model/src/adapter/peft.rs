@@ -99,8 +99,9 @@ fn transposed(matrix: &Tensor) -> Tensor {
 struct Rules {
     targets: Option<Regex>,
     excluded: Option<Regex>,
-    /// Empty for all.
+    /// Empty for all. Otherwise a module outside them must be among the `listed` by its whole name.
     layers: Vec<usize>,
+    listed: Vec<String>,
     /// Whether the embedding and the output matrix are adapted together, whichever is named.
     is_tied: bool,
     alpha: f32,
@@ -139,6 +140,7 @@ impl Rules {
                 Some(only) => vec![only as usize],
                 None => config.get(layers)?.unwrap_or_default(),
             },
+            listed: config.get("target_modules").ok().flatten().unwrap_or_default(),
             is_tied: config.get("ensure_weight_tying")?.unwrap_or(false),
             alpha: config.get("lora_alpha")?.unwrap_or(8.0),
             alphas: alphas.collect::<Result<_>>()?,
@@ -148,11 +150,11 @@ impl Rules {
 
     fn targets(&self, module: &str, place: Place) -> bool {
         let is_in_layers = match place {
-            Place::Layer(layer, _) => self.layers.is_empty() || self.layers.contains(&layer),
+            Place::Layer(layer, _) => self.layers.contains(&layer),
             _ if self.is_tied => return true,
-            _ => true,
+            _ => false,
         };
-        is_in_layers
+        (is_in_layers || self.layers.is_empty() || self.listed.iter().any(|it| it == module))
             && self.targets.as_ref().is_none_or(|it| matches(it, module))
             && !self.excluded.as_ref().is_some_and(|it| matches(it, module))
     }

@@ -128,6 +128,10 @@ fn the_configuration_says_which_modules_are_adapted_and_how_strongly() {
             [[3.0, 8.0], [2.0, 8.0]],
         ),
         (json!({"layers_to_transform": 1}), [[0.0; 2], [8.0; 2]]),
+        (
+            json!({"layers_to_transform": [1], "target_modules": ["model.layers.0.self_attn.q_proj", "v_proj"]}),
+            [[8.0, 0.0], [0.0, 8.0]],
+        ),
         (json!({"exclude_modules": ["v_proj"], "modules_to_save": ["score"]}), [[8.0, 0.0]; 2]),
         (json!({"target_modules": r".*\.0\..*v_proj"}), [[0.0, 8.0], [0.0; 2]]),
     ] {
