@@ -49,7 +49,7 @@ async fn large_bodies_count_until_their_answers_end_and_keep_no_small_one_out() 
         forwarded(open.len()).await;
     }
     let refusal = answer(&gateway, 1 << 20).await;
-    assert!(refusal.starts_with("HTTP/1.1 429") && refusal.contains("retry-after"), "{refusal}");
+    assert!(refusal.starts_with("HTTP/1.1 429") && refusal.contains("Retry-After"), "{refusal}");
     for _ in 0..5 {
         open.push(post(&gateway, SMALL).await);
         forwarded(open.len()).await;
