@@ -1,12 +1,14 @@
-//! Requests about a recorded or running stream. Any server may have it, so all are asked.
+//! Requests about a stream or a stored response. Any server may have it, so all are asked.
 
 use axum::body::{Body, Bytes};
+use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures::future::join_all;
 use futures::stream;
-use penstock_budget::Share;
+use hyper::body::Incoming;
+use penstock_budget::{Reservation, Share};
 use penstock_wire::routes::Operation;
 use serde::Deserialize;
 
@@ -18,6 +20,8 @@ use crate::reply::{Collected, collect, head_of, pass_on};
 
 const NO_SERVER: &str = r#"{"success":false,"message":"no server is running"}"#;
 
+type Answer = (Lease, Response<Incoming>);
+
 #[derive(Deserialize)]
 struct Controlled {
     success: bool,
@@ -26,17 +30,11 @@ struct Controlled {
 /// It wakes nothing: a server that is not running has no recording.
 pub async fn ask_all(
     gateway: &Gateway,
-    mut message: Message,
+    message: Message,
     share: &Share,
 ) -> Result<Response, Refusal> {
-    let (servers, each) = (gateway.pools.serving(), message.memory.bytes());
-    message.memory.try_grow(each * servers.len().saturating_sub(1))?;
-    let answers = join_all(servers.into_iter().map(async |server| {
-        let mut lease = Lease::on(server, message.probe_path());
-        let answer = lease.send(message.request()).await.ok()?;
-        Some((lease, answer))
-    }));
-    let mut answers: Vec<_> = answers.await.into_iter().flatten().collect();
+    let mut connections = share.reservation();
+    let mut answers = ask_each(gateway, &message, || message.request(), &mut connections).await?;
     answers.sort_by_key(|(_, answer)| (answer.status() == StatusCode::NOT_FOUND, answer.status()));
 
     let operation = message.operation;
@@ -44,13 +42,37 @@ pub async fn ask_all(
     let mut head = answers.first().map(|(_, best)| head_of(best));
     if let Some(head) = head.take_if(|best| !is_merged || best.status() != StatusCode::OK) {
         let (lease, best) = answers.swap_remove(0);
-        message.memory.shrink_to(each);
         return Ok(head.map(|_| pass_on(lease, best.into_body(), message.memory)));
     }
     if !is_merged {
         let is_cancel = operation == Some(Operation::CancelStream);
         return is_cancel.then(|| StatusCode::NO_CONTENT.into_response()).ok_or(Refusal::NotFound);
     }
+    let bodies = bodies(answers, share).await?;
+    let merged = if operation == Some(Operation::Control) { best(bodies) } else { join(&bodies) };
+    let head = head.unwrap_or_else(|| [(CONTENT_TYPE, JSON)].into_response());
+    Ok(head.map(|_| merged))
+}
+
+/// `connections` grows to hold all but the one that the message has reserved.
+pub async fn ask_each(
+    gateway: &Gateway,
+    message: &Message,
+    request: impl Fn() -> Request,
+    connections: &mut Reservation,
+) -> Result<Vec<Answer>, Refusal> {
+    let servers = gateway.pools.serving();
+    connections.try_grow(message.memory.bytes() * servers.len().saturating_sub(1))?;
+    let answers = join_all(servers.into_iter().map(async |server| {
+        let mut lease = Lease::on(server, message.probe_path());
+        let answer = lease.send(request()).await.ok()?;
+        Some((lease, answer))
+    }));
+    Ok(answers.await.into_iter().flatten().collect())
+}
+
+/// Of the answers that succeeded.
+pub async fn bodies(answers: Vec<Answer>, share: &Share) -> Result<Vec<Bytes>, Refusal> {
     let mut bodies = Vec::new();
     for (mut lease, answer) in answers.into_iter().filter(|(_, it)| it.status() == StatusCode::OK) {
         match collect(&mut lease, &mut answer.into_body(), share).await {
@@ -59,9 +81,7 @@ pub async fn ask_all(
             Err(_) => {}
         }
     }
-    let merged = if operation == Some(Operation::Control) { best(bodies) } else { join(&bodies) };
-    let head = head.unwrap_or_else(|| [(CONTENT_TYPE, JSON)].into_response());
-    Ok(head.map(|_| merged))
+    Ok(bodies)
 }
 
 fn best(bodies: Vec<Bytes>) -> Body {

@@ -14,15 +14,13 @@ use penstock_wire::relay::HEADER_PREFIX;
 use penstock_wire::routes::{self, Operation, WorkKind};
 use penstock_wire::{ErrorShape, MAX_BODY_BYTES};
 use ring::digest::{Context, SHA256};
-use tokio::task::spawn_blocking;
 
 use crate::caller::Account;
 use crate::error::Refusal;
+use crate::parsing;
 use crate::upstream::CONNECTION_BYTES;
 
 const MAX_TARGET_BYTES: usize = 32 << 10;
-/// A body up to this size takes less time to read than to hand to another thread.
-const INLINE_BYTES: usize = 8 << 10;
 const SMALL_BODY_BYTES: usize = 256 << 10;
 /// They describe one connection or one framing, and not the message.
 const NOT_FORWARDED: [&str; 11] = [
@@ -91,16 +89,8 @@ impl Message {
             let digest = digest.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
             Summary { outline, digest }
         };
-        let summary = if length <= INLINE_BYTES {
-            summarize()
-        } else {
-            let turn = account.parsers.clone().acquire_owned().await;
-            let mut memory = account.share.reservation();
-            memory.try_grow(if generates { Outline::cost(length) } else { 0 })?;
-            // Both move to the thread, which goes on even if the client leaves.
-            let parsing = spawn_blocking(move || (summarize(), drop((turn, memory))).0);
-            parsing.await.map_err(|cause| Refusal::Busy(cause.to_string()))?
-        };
+        let cost = if generates { Outline::cost(length) } else { 0 };
+        let summary = parsing::run(account, length, cost, summarize).await?;
         self.memory.try_grow(summary.outline.prefix.heap_bytes())?;
         Ok(summary)
     }

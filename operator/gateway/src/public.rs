@@ -18,7 +18,7 @@ use crate::gate::Gate;
 use crate::gateway::Gateway;
 use crate::lease::Lease;
 use crate::message::Message;
-use crate::{broadcast, cors, reply};
+use crate::{broadcast, cors, reply, stored};
 
 #[derive(Clone)]
 pub struct Public {
@@ -79,7 +79,7 @@ async fn forward(
     request: Request,
 ) -> Result<Response, Refusal> {
     let mut message = receive(gateway, &account, request).await?;
-    if message.operation.is_some_and(Operation::is_about_a_stream) {
+    if message.operation.is_some_and(Operation::is_about_one_server) {
         return Box::pin(broadcast::ask_all(gateway, message, &account.share)).await;
     }
     let ticket = match identity {
@@ -88,6 +88,9 @@ async fn forward(
         }
         _ => None,
     };
+    if message.operation.is_some_and(Operation::may_refer) {
+        Box::pin(stored::add_items(gateway, &mut message, &account)).await?;
+    }
     let summary = message.summarize(&account).await?;
     reply::answer(Exchange::new(gateway.clone(), account, (message, summary), ticket)).await
 }

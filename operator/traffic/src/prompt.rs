@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use penstock_wire::around_stamps;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
@@ -14,6 +15,7 @@ pub(crate) struct Prompt {
     instructions: Text,
     input_extra: Text,
     messages: Text,
+    stored_items: StoredItems,
     input: Text,
     input_prefix: Text,
     #[serde(rename = "prompt")]
@@ -21,14 +23,28 @@ pub(crate) struct Prompt {
     pub stream: Option<bool>,
 }
 
+/// What a gateway has added to a request of the Responses API.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredItems {
+    previous: Text,
+}
+
 impl Prompt {
     /// All the text, and the length of its opening: up to `bytes` into the first user message, or
     /// else into the turns.
-    pub fn flatten(self, bytes: usize) -> (Vec<u8>, usize) {
+    pub fn flatten(mut self, bytes: usize) -> (Vec<u8>, usize) {
+        if self.input.is_string {
+            // It is stored as a user's message, and the next turn begins with that.
+            self.input.bytes.splice(..0, *b"user");
+            self.input.first_user = Some((0, self.input.bytes.len()));
+        }
         let preamble = [self.tools, self.system, self.instructions, self.input_extra];
         let mut text = preamble.map(|field| field.bytes).concat();
         let (start, mut opening) = (text.len(), None);
-        for turns in [self.messages, self.input, self.input_prefix, self.plain] {
+        for turns in
+            [self.messages, self.stored_items.previous, self.input, self.input_prefix, self.plain]
+        {
             let user = turns.first_user.map(|(start, end)| text.len() + end.min(start + bytes));
             opening = opening.or(user);
             text.extend(turns.bytes);
@@ -41,6 +57,7 @@ impl Prompt {
 #[derive(Default)]
 struct Text {
     bytes: Vec<u8>,
+    is_string: bool,
     /// Where the first of its items with the role `user` starts and ends.
     first_user: Option<(usize, usize)>,
 }
@@ -91,7 +108,8 @@ impl<'de> Visitor<'de> for Append<'_> {
     }
 
     fn visit_str<E>(self, string: &str) -> Result<bool, E> {
-        self.text.bytes.extend_from_slice(string.as_bytes());
+        self.text.is_string = self.is_field;
+        around_stamps(string).for_each(|part| self.text.bytes.extend_from_slice(part.as_bytes()));
         Ok(false)
     }
 

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use penstock_budget::{Share, Tally};
 use penstock_process::Buffer;
 use penstock_wire::routes::Operation;
-use penstock_wire::{Fields, Json, MAX_BODY_BYTES, ReadError};
+use penstock_wire::{Fields, Json, MAX_BODY_BYTES};
 
 use crate::context::Context;
 use crate::error::ApiError;
@@ -111,12 +111,7 @@ impl Posted {
             let tally = Tally::new(context.caller.share());
             tally.set_held_elsewhere(size);
             tally.charge(BASE_BYTES)?;
-            // Decoding copies only what is not UTF-8.
-            let copy = if str::from_utf8(&bytes).is_ok() { 0 } else { 4 * size };
-            tally.charge(copy)?;
-            let text = penstock_text::decode_cut(&bytes);
-            let text = text.map_err(|_| ReadError::Syntax("it is not UTF-8".into()))?;
-            let text = Json::mend(&text, &tally)?;
+            let text = Json::decode(&bytes, &tally)?;
             let json = Json::of_body(&text, limits::longest_text(&context), &tally)?;
             let result = work(&context, json, &tally)?;
             tally.set_held_elsewhere(0);

@@ -37,6 +37,8 @@ pub struct Job {
     ready: VecDeque<Update>,
     /// Whether parsers keep copies of the text.
     is_parsed: bool,
+    /// Whether the dialect keeps copies of the tokens' probabilities.
+    keeps_tokens: bool,
     arrived: Instant,
     pass: Arc<Pass>,
     /// For the keys and values of a hand-off. An import's is held until every answer has a token.
@@ -160,6 +162,7 @@ impl Job {
             answers,
             ready: VecDeque::new(),
             is_parsed: parser.is_some(),
+            keeps_tokens: matches!(wording.style, Style::Responses(_)),
             arrived,
             pass,
             transfer,
@@ -207,6 +210,7 @@ impl Job {
                 }
                 // The parser's pieces, and the blocks and calls that are made of them, stay to the end.
                 let text = token.text.as_ref().map_or(0, String::len);
+                bytes *= if self.keeps_tokens { 3 } else { 1 };
                 bytes += if self.is_parsed { 64 + 8 * text } else { 0 };
             }
             _ => {}
@@ -222,14 +226,14 @@ fn common(context: &Context, resolved: &Resolved, tally: &Tally) -> Result<Commo
     let Resolved { settings, options, style, .. } = resolved;
     let is_echoed = options.verbose == Some(true) || matches!(style, Style::Native { .. });
     let echo = is_echoed.then(|| echo::of_request(context, resolved, tally)).transpose()?;
-    let tools = if let Style::Responses(repeated) = style { repeated.tools.get().len() } else { 0 };
+    let repeated = if let Style::Responses(options) = style { options.repeated_bytes() } else { 0 };
     let echoed = echo.as_ref().map_or(0, |(_, bytes)| *bytes);
     Ok(Common {
         options: options.clone(),
         model: resolved.model.clone(),
         vocabulary: context.vocabulary(),
         echo: echo.map(|(echo, _)| echo.into()),
-        repeated_bytes: echoed + 2 * tools + settings.generation_prompt.len(),
+        repeated_bytes: echoed + 2 * repeated + settings.generation_prompt.len(),
     })
 }
 

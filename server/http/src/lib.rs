@@ -36,9 +36,11 @@ mod sealed;
 mod server;
 mod service;
 pub mod slot_file;
+mod stored;
 mod template_origin;
 mod threads;
 mod transcriber;
+mod truncation;
 mod unknown_fields;
 
 pub use access::{AccessConfig, PolicyCheck, PolicyRefusal, PolicySource};

@@ -85,7 +85,9 @@ fn parameters(operation: Operation) -> Vec<Value> {
             parameter("path", "id", true, count()),
             parameter("query", "action", true, json!({"enum": ["save", "restore", "erase"]})),
         ],
-        Operation::Model => vec![parameter("path", "id", true, text())],
+        Operation::Model | Operation::GetResponse | Operation::DeleteResponse => {
+            vec![parameter("path", "id", true, text())]
+        }
         Operation::Slots => vec![parameter("query", "fail_on_no_slot", false, text())],
         Operation::FollowStream => vec![stream(), parameter("query", "from", false, count())],
         Operation::CancelStream => vec![stream()],

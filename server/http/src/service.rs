@@ -16,6 +16,7 @@ use crate::error::ApiError;
 use crate::extras::Extras;
 use crate::identity::Identity;
 use crate::metrics::Metrics;
+use crate::stored::Store;
 use crate::template_origin::TemplateOrigin;
 
 pub(crate) const BUILD: &str = concat!("penstock-", env!("CARGO_PKG_VERSION"));
@@ -50,6 +51,8 @@ pub struct ServiceConfig {
     pub slot_folder: Option<PathBuf>,
     /// The bytes that one caller's saved slots may take.
     pub slot_limit: Option<u64>,
+    /// How long a response of the Responses API is stored. Zero stores none.
+    pub response_lifetime: Duration,
     pub context_shift: bool,
     pub keep: Keep,
     /// The kinds of speculation in use, as `--spec-type` spells them. It is only shown.
@@ -80,6 +83,7 @@ impl ServiceConfig {
             serve_slots: true,
             slot_folder: None,
             slot_limit: None,
+            response_lifetime: Duration::from_hours(1),
             context_shift: false,
             keep: Keep::Tokens(0),
             speculation: "none".into(),
@@ -115,6 +119,7 @@ pub struct Service {
     pub(crate) template_origin: TemplateOrigin,
     pub(crate) metrics: Metrics,
     pub(crate) controls: Controls,
+    pub(crate) responses: Store,
     pub(crate) started: u64,
 }
 
@@ -136,6 +141,7 @@ impl Service {
         let templates = (template.source(), template.tool_use_source());
         let settings = format!("{templates:?} {}", config.of_answers());
         Ok(Self {
+            responses: Store::new(config.response_lifetime),
             config,
             identity: Identity::new(model, engine.info().context_size, &pooling, &settings)?,
             template_origin: TemplateOrigin::of(&template, model),
@@ -160,7 +166,7 @@ impl Service {
             Pooling::Rank => "rerank",
             _ => "embedding",
         };
-        let completion = (!self.model.is_encoder).then_some("completion");
+        let completion = self.model.generates.then_some("completion");
         completion.into_iter().chain(self.config.embeddings.map(pooled)).collect()
     }
 

@@ -11,20 +11,23 @@ pub mod relay;
 pub mod reply;
 mod request;
 pub mod routes;
+mod stamp;
 pub mod status;
+pub mod stored;
 
 pub use apis::{
-    Bounds, Control, DeclaredFields, Detokenize, Instance, Lookup, SlotFile, Tokenizable, Tokenize,
-    body_schema, schemas,
+    Bounds, CUSTOM_INPUT, Control, DeclaredFields, Detokenize, Instance, Lookup, SlotFile,
+    Tokenizable, Tokenize, body_schema, schemas,
 };
 pub use error::{ErrorBody, ErrorDetail, ErrorShape, OVERFLOW};
 pub use read::{FieldError, Fields, FromFields, Json, Object, ReadError};
 pub use request::{
     ChatMessage, ChatRequest, Document, EarlierCall, EmbeddingRequest, Generation,
     GenerationOptions, Infill, InfillFile, Input, Keep, Prompt, PromptPart, ReasoningFormat,
-    Repeated, Request, RerankRequest, Sampling, Scores, Style, TokenLimit, Tool, ToolChoice,
-    Truncation, Work,
+    Request, RerankRequest, ResponseOptions, Sampling, Scores, Style, TokenLimit, Tool, ToolChoice,
+    ToolOrigin, ToolOrigins, Truncation, Work,
 };
+pub use stamp::around_stamps;
 
 /// Of one request, in a server or in a gateway.
 pub const MAX_BODY_BYTES: usize = 32 << 20;

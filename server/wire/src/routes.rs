@@ -16,6 +16,8 @@ pub enum Operation {
     Chat,
     TextCompletion,
     Responses,
+    GetResponse,
+    DeleteResponse,
     Messages,
     Completion,
     Infill,
@@ -77,6 +79,8 @@ pub const ROUTES: &[Route] = &[
     route(Post, &["/v1/chat/completions", "/chat/completions"], Operation::Chat, "Answer a conversation, as OpenAI does"),
     route(Post, &["/v1/completions"], Operation::TextCompletion, "Continue a prompt, as OpenAI does"),
     route(Post, &["/v1/responses", "/responses"], Operation::Responses, "Answer, as OpenAI's Responses API does"),
+    route(Get, &["/v1/responses/{id}", "/responses/{id}"], Operation::GetResponse, "Get a stored response"),
+    route(Delete, &["/v1/responses/{id}", "/responses/{id}"], Operation::DeleteResponse, "Delete a stored response"),
     route(Post, &["/v1/messages"], Operation::Messages, "Answer a conversation, as Anthropic does"),
     route(Post, &["/completion", "/completions"], Operation::Completion, "Continue a prompt, as llama-server does"),
     route(Post, &["/infill"], Operation::Infill, "Fill in between a prefix and a suffix"),
@@ -157,16 +161,21 @@ impl Operation {
         self != Self::Health
     }
 
-    /// Whether it is about an answer or a recording that only one of a service's servers has.
-    pub fn is_about_a_stream(self) -> bool {
+    /// Whether it is about an answer, a recording or a response that only one of a service's servers has.
+    pub fn is_about_one_server(self) -> bool {
         matches!(
             self,
-            Self::Control | Self::FollowStream | Self::CancelStream | Self::LookUpStreams
+            Self::Control
+                | Self::FollowStream
+                | Self::CancelStream
+                | Self::LookUpStreams
+                | Self::GetResponse
+                | Self::DeleteResponse
         )
     }
 
-    /// Whether each event of its stream has an `event:` line.
-    pub fn names_its_events(self) -> bool {
-        matches!(self, Self::Messages | Self::Responses)
+    /// Whether its body may refer to [stored](crate::stored) responses.
+    pub fn may_refer(self) -> bool {
+        matches!(self, Self::Responses | Self::CountResponses)
     }
 }

@@ -18,4 +18,5 @@ mod resume;
 mod routing;
 mod sharing;
 mod startup;
+mod stored;
 mod support;

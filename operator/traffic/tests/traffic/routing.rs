@@ -101,6 +101,19 @@ fn a_prefix_is_the_prompts_text_however_the_body_is_spelled() {
 }
 
 #[test]
+fn a_billing_stamp_and_the_place_of_earlier_turns_change_no_prefix() {
+    let of = |body: &str| prefix_of("t", body.as_bytes());
+    let stamped = |sum| {
+        format!(r#"{{"system": "x-anthropic-billing-header: cch={sum}; s", "messages": []}}"#)
+    };
+    assert_eq!(of(&stamped("aaaaa")), of(&stamped("12345")));
+    let said = r#"[{"role": "user", "content": "hi"}]"#;
+    let listed = of(&format!(r#"{{"input": {said}}}"#));
+    assert_eq!(of(r#"{"input": "hi"}"#), listed);
+    assert_eq!(of(&format!(r#"{{"input": [], "stored_items": {{"previous": {said}}}}}"#)), listed);
+}
+
+#[test]
 fn a_long_conversation_is_still_followed_and_its_prefix_stays_small() {
     let (mut router, text) = (router(4), "word ".repeat(200_000));
     let turn = |length| Prefix::of_text("", &text.as_bytes()[..length], length);

@@ -21,6 +21,7 @@ pub struct NetworkOptions {
     pub threads: Option<usize>,
     /// Zero sends none.
     pub ping_interval: Option<Duration>,
+    pub response_ttl: Option<Duration>,
 }
 
 impl NetworkOptions {
@@ -81,6 +82,9 @@ pub const NETWORK: &[Flag] = &[
     Flag::value(&["--sse-ping-interval"], "SECONDS",
         "Send a comment on a stream that has been silent for this long; -1 sends none. Default: 30.",
         set_ping_interval).env("LLAMA_ARG_SSE_PING_INTERVAL"),
+    Flag::value(&["--response-ttl"], "SECONDS",
+        "Keep each response of the Responses API in memory for this long; 0 keeps none. Default: 3600.",
+        |o, text| set(&mut o.network.response_ttl, Some(seconds(text, 0)?))),
     Flag::value(&["--threads-http"], "N",
         "Threads that move bytes. They do not limit connections. Default: -1, which is 2.",
         |o, text| number_unless(&["-1", "0"], &mut o.network.threads, text, 1, MAX_THREADS))

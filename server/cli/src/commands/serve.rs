@@ -97,6 +97,7 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
     config.max_tokens = loaded.max_tokens;
     config.cache_prompt = options.cache_prompt.unwrap_or(config.cache_prompt);
     config.ping_interval = options.network.ping_interval.unwrap_or(config.ping_interval);
+    config.response_lifetime = options.network.response_ttl.unwrap_or(config.response_lifetime);
     config.render_special = options.special;
     config.serve_metrics = options.metrics;
     config.serve_slots = options.serve_slots.unwrap_or(config.serve_slots);

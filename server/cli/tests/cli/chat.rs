@@ -116,14 +116,12 @@ fn a_template_gets_the_requests_variables_and_may_refuse_it() {
 #[test]
 fn a_malformed_conversation_is_refused_by_field() {
     let server = Copier::new().serve(&[]);
-    let assistant = json!({"role": "assistant", "content": "a"});
     let image = json!([{"type": "image_url", "image_url": {"url": "data:,"}}]);
     for (fields, expected) in [
         (json!({"messages": null}), "'messages': is required"),
         (json!({"messages": "hello"}), "'messages': must be an array"),
         (json!({"messages": [{"role": "user"}]}), "'messages[0].content': is required"),
         (json!({"messages": [{"role": "user", "content": image}]}), "image_url"),
-        (json!({"messages": [assistant, assistant]}), "one assistant message"),
         (json!({"continue_final_message": true}), "'continue_final_message'"),
         (json!({"top_logprobs": 2}), "'top_logprobs'"),
         (json!({"response_format": {"type": "yaml"}}), "'response_format.type'"),

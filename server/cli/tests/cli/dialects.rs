@@ -134,8 +134,8 @@ fn what_these_apis_cannot_do_here_is_refused_by_field() {
         (MESSAGES, said(json!([{"type": "image"}])), "'messages[0].content[0].type'"),
         (MESSAGES, merged(&said(json!("go")), &json!({"n": 2})), "'n'"),
         (RESPONSES, json!({}), "'input': is required"),
-        (RESPONSES, json!({"input": [{"type": "item_reference"}]}), "'input[0].type'"),
-        (RESPONSES, asked(json!({"tools": [{"type": "web_search"}]})), "'tools[0].type'"),
+        (RESPONSES, json!({"input": [{"type": "input_image"}]}), "'input[0].type'"),
+        (RESPONSES, asked(json!({"background": true})), "'background'"),
         (RESPONSES, asked(json!({"previous_response_id": "a"})), "'previous_response_id'"),
     ] {
         assert_mentions(&server.post(path, &body).refusal(), expected);

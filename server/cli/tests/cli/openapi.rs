@@ -20,8 +20,9 @@ fn it_lists_exactly_what_the_router_has() {
     let listed = names(paths).flat_map(|path| {
         names(&paths[&path]).map(move |method| format!("{} {path}", method.to_uppercase()))
     });
-    let candidates = penstock_http::routed_paths()
-        .flat_map(|path| ["GET", "POST", "PUT", "DELETE"].map(|method| format!("{method} {path}")));
+    let candidates = penstock_http::routed_paths().flat_map(|path| {
+        ["GET", "POST", "PUT", "DELETE"].map(|method| format!("{method} {}", path.replace('*', "")))
+    });
     let routed = candidates.filter(|route| {
         let text = server.send(&route.replace("{id}", "0"), &[], "{}").text;
         !text.contains("File Not Found") && !text.contains(&format!("{route} is not"))

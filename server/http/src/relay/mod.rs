@@ -11,12 +11,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use penstock_budget::{Reservation, Tally};
-use penstock_chat::{Parser, random_id};
+use penstock_chat::Parser;
 use penstock_engine::{CompiledSettings, Engine, Events, Request, RequestError};
 use penstock_policy::{Seed, Settings};
 use penstock_process::Buffer;
 use penstock_sampling::Sampler;
 use penstock_wire::relay::{FINGERPRINT_HEADER, Handoff, Pin};
+use ring::rand::{SystemRandom, generate};
 
 pub use self::frame::Frame;
 use self::frame::Part;
@@ -24,7 +25,7 @@ use crate::error::ApiError;
 use crate::service::Service;
 use crate::service::unix_time;
 
-const ID_LENGTH: usize = 32;
+const ID_BYTES: usize = 16;
 /// For a sampler's numbers, as they are and as JSON.
 const EXPORTED_ANSWER_BYTES: usize = 16 << 10;
 const MISMATCH: &str = "This server has another model, policy, version or numerics id";
@@ -51,7 +52,7 @@ impl Relay {
     }
 
     pub fn id(&self) -> String {
-        self.pin().map_or_else(|| random_id(ID_LENGTH), |pin| pin.id.clone())
+        self.pin().map_or_else(unguessable_id, |pin| pin.id.clone())
     }
 
     pub fn created(&self) -> u64 {
@@ -182,6 +183,13 @@ impl Pinned {
     fn frame(&self) -> MutexGuard<'_, Frame> {
         self.frame.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Whoever has a stored response's id can read it, if the server has no keys.
+fn unguessable_id() -> String {
+    let random = generate::<[u8; ID_BYTES]>(&SystemRandom::new());
+    let random = random.expect("the system has a source of random numbers").expose();
+    format!("{:032x}", u128::from_le_bytes(random))
 }
 
 /// FNV-1a. It guards against accident: whoever chooses the text also receives it.

@@ -3,7 +3,7 @@
 use axum::response::Response;
 use penstock_budget::Tally;
 use penstock_chat::{Block, Change, Parser, Piece, Transcript};
-use penstock_wire::reply::{Completion, CompletionFrame};
+use penstock_wire::reply::{Completion, CompletionFrame, Probabilities, Timings};
 use serde::Serialize;
 
 use crate::dialect::{Dialect, Events};
@@ -17,6 +17,13 @@ pub trait BlockApi: Send + 'static {
     const NUMBERS_EVENTS: bool;
     /// Whether an answer leaves out the message that it continues.
     const HIDES_PREFILL: bool = false;
+
+    /// For an API that keeps something of the answer. Each comes before the events about it.
+    fn note_tokens(&mut self, _tokens: &Probabilities, _timings: Option<Timings>) {}
+
+    fn note_text(&mut self, _index: usize, _block: &Block, _text: &str) {}
+
+    fn note_end(&mut self, _transcript: &Transcript, _result: &Completion) {}
 
     fn whole<'a>(
         &'a self,
@@ -105,12 +112,16 @@ impl<Api: BlockApi> Blocks<Api> {
                 let blocks = &transcript.blocks;
                 match change {
                     Change::Opened(index) => api.block_opened(index, &blocks[index], out),
-                    Change::Grew(index, text) => api.block_grew(index, &blocks[index], &text, out),
+                    Change::Grew(index, text) => {
+                        api.note_text(index, &blocks[index], &text);
+                        api.block_grew(index, &blocks[index], &text, out);
+                    }
                     Change::Closed(index) => api.block_closed(index, &blocks[index], None, out),
                 }
             }
         }
         let Some(result) = result else { return };
+        api.note_end(transcript, result);
         if let Some((index, last)) = transcript.blocks.iter().enumerate().next_back() {
             api.block_closed(index, last, Some(result), out);
         }
@@ -119,8 +130,13 @@ impl<Api: BlockApi> Blocks<Api> {
 }
 
 impl<Api: BlockApi> Dialect for Blocks<Api> {
-    fn whole(self, results: &mut [Completion], tally: &Tally) -> Result<Response, ApiError> {
+    fn whole(mut self, results: &mut [Completion], tally: &Tally) -> Result<Response, ApiError> {
         let transcript = self.transcriber.whole(&mut results[0]);
+        self.api.note_tokens(&results[0].completion_probabilities, None);
+        for (index, block) in transcript.blocks.iter().enumerate() {
+            self.api.note_text(index, block, &block.text);
+        }
+        self.api.note_end(&transcript, &results[0]);
         reply::json(tally, &self.api.whole(&transcript, &results[0]))
     }
 
@@ -129,6 +145,7 @@ impl<Api: BlockApi> Dialect for Blocks<Api> {
         if frame.prompt_progress.is_some() {
             self.api.prompt_progressed(frame, &mut Named::new::<Api>(events, &mut self.sent));
         } else {
+            self.api.note_tokens(&frame.completion_probabilities, frame.timings);
             let pieces = self.transcriber.frame(frame);
             self.send(pieces, None, events);
         }

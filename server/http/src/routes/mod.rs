@@ -16,6 +16,7 @@ mod posts;
 mod rerank;
 mod responses;
 mod slots;
+mod stored;
 mod text;
 mod tokens;
 mod vertex;
@@ -23,6 +24,7 @@ mod vertex;
 use axum::Router;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use penstock_wire::routes::{Method, Operation, ROUTES, Route};
+use penstock_wire::stored::LOOKUP_PATH;
 
 use crate::{openapi, resumable};
 
@@ -30,6 +32,7 @@ pub fn router() -> Router {
     let spellings = ROUTES.iter().flat_map(|route| route.paths.iter().map(move |&at| (at, route)));
     let router = spellings
         .fold(Router::new(), |router, (path, route)| router.route(path, handler(route)))
+        .route(LOOKUP_PATH, on(MethodFilter::POST, stored::look_up))
         .fallback(fallback::answer)
         .method_not_allowed_fallback(fallback::answer);
     resumable::around(router)
@@ -49,6 +52,8 @@ fn handler(route: &Route) -> MethodRouter {
         Operation::SetProps => on(method, info::set_props),
         Operation::Metrics => on(method, info::metrics),
         Operation::OpenApi => on(method, openapi::serve),
+        Operation::GetResponse => on(method, stored::get),
+        Operation::DeleteResponse => on(method, stored::delete),
         Operation::Slots => on(method, slots::list),
         Operation::SlotAction => on(method, slots::act),
         Operation::Adapters => on(method, adapters::list),

@@ -6,7 +6,7 @@ use axum::response::Response;
 use penstock_budget::Tally;
 use penstock_engine::Pooling;
 use penstock_wire::routes::{Operation, WorkKind};
-use penstock_wire::{Request, Style, Work};
+use penstock_wire::{Input, Request, Style, Work};
 
 use super::blocks::Blocks;
 use super::chat::Chat;
@@ -22,7 +22,7 @@ use crate::dialect::respond;
 use crate::error::ApiError;
 use crate::job::Job;
 use crate::resolve::{self, Resolved};
-use crate::{infill, memory, threads};
+use crate::{infill, memory, threads, truncation};
 
 enum Prepared {
     Generate(Box<Resolved>),
@@ -43,6 +43,9 @@ pub async fn run(
         Ok(match work {
             Work::Generate(mut generation) => {
                 generation.options.stream &= may_stream;
+                if let Input::Conversation(chat) = &mut generation.input {
+                    truncation::fit(context, chat, generation.options.limit, tally)?;
+                }
                 Prepared::Generate(
                     resolve::generation(context, *generation, sampling, tally)?.into(),
                 )
@@ -109,8 +112,9 @@ async fn generate(
             let dialect = Blocks::new(Messages::new(&job), parsers);
             respond(job, dialect).await
         }
-        (Style::Responses(repeated), parsers) => {
-            respond(job, Blocks::new(Responses::new(context, repeated), parsers)).await
+        (Style::Responses(options), parsers) => {
+            let dialect = Blocks::new(Responses::new(&job, *options), parsers);
+            respond(job, dialect).await
         }
     }
 }

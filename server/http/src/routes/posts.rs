@@ -4,7 +4,7 @@ use axum::response::Response;
 use penstock_wire::FieldError;
 use penstock_wire::routes::Operation;
 
-use super::{control, model, playground, tokens};
+use super::{control, model, playground, stored, tokens};
 use crate::body::Posted;
 use crate::error::ApiError;
 
@@ -14,6 +14,11 @@ pub async fn answer(
     posted: Posted,
     may_stream: bool,
 ) -> Result<Response, ApiError> {
+    let posted = if operation.is_some_and(Operation::may_refer) {
+        stored::with_items(posted).await?
+    } else {
+        posted
+    };
     match operation {
         Some(operation) if operation.work().is_some() => {
             model::run(operation, posted, may_stream).await

@@ -7,7 +7,9 @@ use penstock_budget::Tally;
 use penstock_model::Tokenizer;
 use penstock_wire::reply::Decoded;
 use penstock_wire::routes::Operation;
-use penstock_wire::{ChatRequest, Detokenize, Fields, FromFields, Tokenizable, Tokenize};
+use penstock_wire::{
+    ChatRequest, Detokenize, Fields, FromFields, TokenLimit, Tokenizable, Tokenize,
+};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
@@ -18,7 +20,7 @@ use crate::error::ApiError;
 use crate::json::json_response;
 use crate::prompts::{Special, Tokens};
 use crate::reply::{self, List, comma};
-use crate::resolve;
+use crate::{resolve, truncation};
 
 /// An item of a reply's lists.
 enum Listed {
@@ -98,7 +100,8 @@ pub async fn detokenize(posted: Posted) -> Result<Response, ApiError> {
 /// Shows a conversation's prompt, or counts its tokens.
 pub async fn render(operation: Operation, posted: Posted) -> Result<Response, ApiError> {
     let written = posted.read(move |context, fields, tally| {
-        let chat = ChatRequest::read(operation, fields, context.bounds())?;
+        let mut chat = ChatRequest::read(operation, fields, context.bounds())?;
+        truncation::fit(context, &mut chat, TokenLimit::ServerDefault, tally)?;
         let turn = resolve::turn(context, &chat, tally)?;
         if operation == Operation::ApplyTemplate {
             return reply::json(tally, &Rendered { prompt: turn.prompt() });

@@ -1,36 +1,57 @@
 //! What the three conversation APIs share: some fields, and the rules that a conversation must keep.
 
-use std::collections::HashSet;
-
 use penstock_policy::Budget;
 use serde_json::{Value, json};
 
 use super::format::{self, AskedSchema, ResponseFormat};
 use super::generation::{self, FormatName};
-use super::parts::ASSISTANT;
+use super::parts::{ASSISTANT, add_line, add_reasoning};
+use super::thinking::ThinkingOptions;
+use super::tools::{Choice, Toolbox};
+use super::unimplemented::{self as refused, Table};
 use crate::read::{
-    Deferred, FieldError, Fields, FromFields, Json, Kind, Object, Read, Reading, any_of, excerpt,
+    Deferred, FieldError, Fields, FromFields, Ignored, Json, Kind, Object, Read, Reading, any_of,
     insert, object, refuse,
 };
 use crate::request::{
-    ChatMessage, ChatRequest, Generation, Input, Request, Sampling, Style, TokenLimit, Tool,
-    ToolChoice, Work,
+    ChatMessage, ChatRequest, Generation, Input, Request, Sampling, Style, TokenLimit, Work,
 };
+use crate::stamp::around_stamps;
 
-const MAX_TOOLS: usize = 1024;
+const SYSTEM: &str = "system";
+const UNIMPLEMENTED: Table = &[("chat_template", &["null"]), ("moderation", &["null"])];
 const ENABLE_THINKING: &str = "enable_thinking";
 
 object! {
-    pub struct ChatOptions {
+    struct ChatOptions {
         add_generation_prompt: Option<bool>,
         continue_final_message: Continued,
         /// Variables for the chat template.
         chat_template_kwargs: Option<Object>,
-        reasoning_effort: Option<String>,
+        /// For a template that grounds its answer in them.
+        documents: Option<Vec<Value>>,
+        /// Passed to the template.
+        verbosity: Option<String>,
         reasoning_format: Option<FormatName>,
         parallel_tool_calls: Option<bool>,
         parse_tool_calls: Option<bool>,
         response_format: Option<Deferred<ResponseFormat>>,
+    }
+}
+
+object! {
+    /// They tell a hosted service how to file, bill or cache a request, and change no answer.
+    #[expect(dead_code, reason = "they are only accepted")]
+    struct Labels {
+        cache_control: Ignored,
+        client_metadata: Ignored,
+        metadata: Ignored,
+        prompt_cache_key: Ignored,
+        prompt_cache_options: Ignored,
+        prompt_cache_retention: Ignored,
+        safety_identifier: Ignored,
+        service_tier: Ignored,
+        user: Ignored,
     }
 }
 
@@ -48,15 +69,17 @@ pub enum Continued {
 #[derive(Default)]
 pub struct Draft {
     pub messages: Vec<ChatMessage>,
-    pub tools: Vec<Tool>,
-    pub tool_choice: Option<ToolChoice>,
+    pub toolbox: Toolbox,
+    pub tool_choice: Option<Choice>,
     pub parallel_tool_calls: Option<bool>,
-    pub enable_thinking: Option<bool>,
+    pub verbosity: Option<String>,
+    pub truncates: bool,
     pub reasoning_effort: Option<String>,
     pub settings: OwnSettings,
     /// Absent for the chat API, whose style has to wait for `continue_final_message`.
     pub style: Option<Style>,
     pub echoes_prefill: bool,
+    pub uses_functions: bool,
 }
 
 /// Settings that an API spells in its own way.
@@ -77,27 +100,36 @@ pub struct Conversation {
     style: Style,
 }
 
+pub fn schemas() -> [Value; 4] {
+    let mut labels = Labels::schema();
+    for (_, schema) in labels["properties"].as_object_mut().into_iter().flatten() {
+        *schema = json!({"description": "Has no effect."});
+    }
+    [ChatOptions::schema(), ThinkingOptions::schema(), labels, refused::schema(UNIMPLEMENTED)]
+}
+
 impl Conversation {
     pub fn new(draft: Draft, fields: &Fields, prefills: bool) -> Reading<Self> {
-        let Draft { mut messages, tools, mut settings, .. } = draft;
+        let Draft { mut messages, toolbox, mut settings, uses_functions, .. } = draft;
+        refused::check(UNIMPLEMENTED, fields)?;
         let options = ChatOptions::from_fields(fields)?;
-        // OpenAI's newer name for it, which templates do not know.
-        for message in messages.iter_mut().filter(|message| message.role == "developer") {
-            "system".clone_into(&mut message.role);
-        }
+        tidy_instructions(&mut messages, fields)?;
         let continued = options.continue_final_message;
         let add_generation_prompt = options.add_generation_prompt.unwrap_or(true);
-        let prefill = take_prefill(&mut messages, continued, prefills, add_generation_prompt)?;
-        let tool_choice = draft.tool_choice.unwrap_or(ToolChoice::Auto);
-        check_tools(&tools, &tool_choice)?;
+        let prefill =
+            take_prefill(&mut messages, continued, prefills, add_generation_prompt, fields)?;
+        let tool_choice = toolbox.choose(draft.tool_choice)?;
 
+        let thinking = ThinkingOptions::from_fields(fields)?.asked(draft.reasoning_effort);
+        settings.reasoning_budget = thinking.budget;
         let mut variables = options.chat_template_kwargs.unwrap_or_default();
-        let mut set = |name, value: Value| insert(fields.tally, &mut variables, name, value);
-        draft.enable_thinking.map(|enabled| set(ENABLE_THINKING, enabled.into())).transpose()?;
-        match draft.reasoning_effort.or(options.reasoning_effort) {
-            Some(effort) if effort == "none" => set(ENABLE_THINKING, false.into())?,
-            Some(effort) => set("reasoning_effort", effort.into())?,
-            None => {}
+        for (name, value) in [
+            (ENABLE_THINKING, thinking.is_enabled.map(Value::from)),
+            ("reasoning_effort", thinking.effort.map(Value::from)),
+            ("verbosity", draft.verbosity.or(options.verbosity).map(Value::from)),
+            ("documents", options.documents.map(Value::from)),
+        ] {
+            value.map(|value| insert(fields.tally, &mut variables, name, value)).transpose()?;
         }
         if variables.get(ENABLE_THINKING).is_some_and(|it| !it.is_boolean() && !it.is_null()) {
             return refuse("chat_template_kwargs.enable_thinking", "must be a boolean");
@@ -110,7 +142,8 @@ impl Conversation {
             prefill,
             continues_content: continued == Continued::Content,
             template_arguments: variables,
-            tools,
+            tools: toolbox.tools,
+            truncates: draft.truncates,
             tool_choice,
             parallel_tool_calls: draft.parallel_tool_calls.or(options.parallel_tool_calls),
             parse_tool_calls: options.parse_tool_calls.unwrap_or(true),
@@ -121,7 +154,7 @@ impl Conversation {
         Ok(Self {
             chat,
             settings,
-            style: draft.style.unwrap_or(Style::Chat { hides_prefill, uses_functions: false }),
+            style: draft.style.unwrap_or(Style::Chat { hides_prefill, uses_functions }),
         })
     }
 
@@ -154,18 +187,43 @@ impl Conversation {
     }
 }
 
+/// Gives them the role that templates know, and takes billing stamps out of them.
+fn tidy_instructions(messages: &mut Vec<ChatMessage>, fields: &Fields) -> Reading<()> {
+    let lengths = messages.iter().map(|message| message.content.len());
+    fields.tally.make_room(2 * lengths.max().unwrap_or(0))?;
+    messages.retain_mut(|message| {
+        if message.role == "developer" {
+            SYSTEM.clone_into(&mut message.role);
+        }
+        if message.role != SYSTEM || around_stamps(&message.content).nth(1).is_none() {
+            return true;
+        }
+        message.content = around_stamps(&message.content).collect();
+        !message.content.is_empty()
+    });
+    Ok(())
+}
+
+/// Several final assistant messages are one answer.
 fn take_prefill(
     messages: &mut Vec<ChatMessage>,
     continued: Continued,
     prefills: bool,
     add_generation_prompt: bool,
+    fields: &Fields,
 ) -> Reading<Option<ChatMessage>> {
     let is_asked = continued != Continued::Nothing;
-    let mut prefill = messages.pop_if(|last| {
+    let is_begun = |last: &&ChatMessage| {
         (prefills || is_asked) && last.role == ASSISTANT && last.tool_calls.is_empty()
-    });
-    if prefill.is_some() && messages.last().is_some_and(|last| last.role == ASSISTANT) {
-        return refuse("messages", "may end with one assistant message, not two");
+    };
+    let mut parts =
+        messages.drain(messages.len() - messages.iter().rev().take_while(is_begun).count()..);
+    let mut prefill = parts.next();
+    for part in parts {
+        let whole = prefill.as_mut().expect("the first part made it");
+        fields.tally.charge(3 * (part.content.len() + part.reasoning().len()))?;
+        add_line(&mut whole.content, &part.content);
+        add_reasoning(fields.tally, whole, part.reasoning().into())?;
     }
     if is_asked && (add_generation_prompt || prefill.is_none()) {
         let problem = "needs a final assistant message, and add_generation_prompt set to false";
@@ -175,26 +233,6 @@ fn take_prefill(
         last.content.clear();
     }
     Ok(prefill)
-}
-
-fn check_tools(tools: &[Tool], choice: &ToolChoice) -> Reading<()> {
-    if tools.len() > MAX_TOOLS {
-        return refuse("tools", format!("may have {MAX_TOOLS} entries at most"));
-    }
-    let mut names = HashSet::new();
-    if let Some(Tool { name, .. }) = tools.iter().find(|tool| !names.insert(&tool.name)) {
-        return refuse("tools", format!("has two functions named {name:?}"));
-    }
-    match choice {
-        ToolChoice::Required if tools.is_empty() => {
-            refuse("tool_choice", "asks for a call, but there are no tools")
-        }
-        ToolChoice::Named(name) if !names.contains(name) => refuse(
-            "tool_choice",
-            format!("names {:?}, which is not among the tools", excerpt(name)),
-        ),
-        _ => Ok(()),
-    }
 }
 
 impl Read for Continued {

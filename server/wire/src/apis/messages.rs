@@ -1,75 +1,53 @@
 //! Anthropic's Messages API.
 
-use serde_json::Value;
+use std::mem::take;
 
+use serde_json::{Value, json};
+
+use super::content::{Content, Media, Output, Text, each, part_schema};
 use super::conversation::{Draft, OwnSettings};
 use super::format::FlatFormat;
-use super::parts::{Arguments, Parameters, PlainKind, Text, ToolName, required, tool, tool_result};
+use super::parts::{ASSISTANT, Arguments, add_reasoning, tool_result};
+use super::tools::{Choice, Tools};
 use super::unimplemented::{self as refused, ONE_ANSWER, Table};
-use crate::read::{
-    AtLeast, Either, Fields, FromFields, Json, Read, Reading, insert, object, unimplemented, words,
-};
-use crate::request::{ChatMessage, Style, ToolChoice};
+use crate::read::{Fields, FromFields, Json, Kind, Read, Reading, any_of, list_of, object, refuse};
+use crate::request::{ChatMessage, EarlierCall, Style};
 
 const DEFAULT_MAX_TOKENS: usize = 4096;
-const HOSTED: Table = &[("container", &["null"]), ("mcp_servers", &["[]"])];
+const UNIMPLEMENTED: Table =
+    &[("container", &["null"]), ("mcp_servers", &["[]"]), ("top_logprobs", &["0"])];
 
 object! {
     struct Body {
         messages: Vec<Turn>,
-        system: Option<Text<PlainKind>>,
+        system: Option<Text>,
         stop_sequences: Option<Vec<String>>,
-        tools: Option<Vec<CustomTool>>,
+        tools: Tools,
         tool_choice: Option<Choice>,
-        thinking: Option<Thinking>,
         output_format: Option<FlatFormat>,
         output_config: Option<OutputConfig>,
     }
 }
 
 object! {
-    struct Message {
-        role: String,
-        content: Either<String, Vec<Block>>,
-    }
-}
-
-object! {
-    struct Block {
-        kind as "type": BlockKind,
-        text: Option<String>,
-        thinking: Option<String>,
-        id: Option<String>,
-        name: Option<String>,
+    struct Call {
+        id: String,
+        name: String,
         input: Arguments,
-        tool_use_id: Option<String>,
-        content: Option<Text<PlainKind>>,
     }
 }
 
 object! {
-    #[expect(dead_code, reason = "the type is only checked")]
-    struct CustomTool {
-        kind as "type": Option<ToolKind>,
-        name: ToolName,
-        description: Option<String>,
-        input_schema: Option<Parameters>,
-        strict: bool,
+    struct CallResult {
+        tool_use_id: String,
+        content: Output,
+        is_error: bool,
     }
 }
 
 object! {
-    struct Choice {
-        kind as "type": ChoiceKind,
-        name: Option<String>,
+    struct Parallelism {
         disable_parallel_tool_use: Option<bool>,
-    }
-}
-
-object! {
-    struct Thinking {
-        kind as "type": ThinkingKind,
-        budget_tokens: Option<AtLeast<0>>,
     }
 }
 
@@ -80,127 +58,124 @@ object! {
     }
 }
 
-words! {
-    enum BlockKind { Text = "text", Thinking = "thinking", Use = "tool_use", Result = "tool_result", }
-    else unimplemented
+/// One message. Its tool results become messages of their own.
+#[derive(Default)]
+struct Turn {
+    messages: Vec<ChatMessage>,
+    /// What has come since the last of those.
+    content: Content,
+    calls: Vec<EarlierCall>,
 }
-
-words! {
-    enum ToolKind { Custom = "custom", }
-    else unimplemented
-}
-
-words! {
-    enum ChoiceKind { Auto = "auto", Any = "any", Tool = "tool", None = "none", }
-    else unimplemented
-}
-
-words! {
-    enum ThinkingKind { Enabled = "enabled" | "adaptive", Disabled = "disabled", }
-    else unimplemented
-}
-
-/// A message's tool results become messages of their own, ahead of the rest of it.
-struct Turn(Vec<ChatMessage>);
 
 pub fn schemas() -> [Value; 2] {
-    [Body::schema(), refused::schema(HOSTED)]
+    let mut body = Body::schema();
+    let choice = &mut body["properties"]["tool_choice"]["anyOf"][1]["properties"];
+    choice["disable_parallel_tool_use"] = bool::schema();
+    [body, refused::schema(UNIMPLEMENTED)]
 }
 
 pub fn read(fields: &Fields) -> Reading<Draft> {
     refused::check(ONE_ANSWER, fields)?;
-    refused::check(HOSTED, fields)?;
+    refused::check(UNIMPLEMENTED, fields)?;
     let body = Body::from_fields(fields)?;
     let system = Some(Text::or_empty(body.system)).filter(|text| !text.is_empty());
-    let count = 1 + body.messages.iter().map(|turn| turn.0.len()).sum::<usize>();
+    let count = 1 + body.messages.iter().map(|turn| turn.messages.len()).sum::<usize>();
     fields.tally.charge(count * size_of::<ChatMessage>())?;
     let mut messages = Vec::with_capacity(count);
     messages.extend(system.map(|text| ChatMessage::new("system", text)));
-    messages.extend(body.messages.into_iter().flat_map(|turn| turn.0));
+    messages.extend(body.messages.into_iter().flat_map(|turn| turn.messages));
 
     let (format, effort) = body.output_config.map_or((None, None), |it| (it.format, it.effort));
     let format = format.map(|format| (format, "output_config.format"));
     let format = format.or(body.output_format.map(|format| (format, "output_format")));
     let schema = format.map(|(format, field)| format.into_schema().map_err(|it| it.within(field)));
-    let is_serial = body.tool_choice.as_ref().and_then(|choice| choice.disable_parallel_tool_use);
-    let tools = body.tools.unwrap_or_default().into_iter();
+    let choice = fields.get("tool_choice").filter(|choice| choice.kind() == Kind::Object);
+    let choice =
+        choice.map(Parallelism::read).transpose().map_err(|it| it.within("tool_choice"))?;
     Ok(Draft {
         messages,
-        tools: tools.map(|it| tool(it.name, it.description, it.input_schema, it.strict)).collect(),
-        tool_choice: body.tool_choice.map(tool_choice).transpose()?,
-        parallel_tool_calls: is_serial.map(|is_serial| !is_serial),
-        enable_thinking: body.thinking.as_ref().map(|it| it.kind == ThinkingKind::Enabled),
+        toolbox: body.tools.schemas_optional().named()?,
+        tool_choice: body.tool_choice,
+        parallel_tool_calls: choice.and_then(|it| Some(!it.disable_parallel_tool_use?)),
         reasoning_effort: effort,
         settings: OwnSettings {
             schema: schema.transpose()?.map(Ok),
             stop: body.stop_sequences,
-            reasoning_budget: body.thinking.and_then(|thinking| thinking.budget_tokens?.count()),
             default_limit: Some(DEFAULT_MAX_TOKENS),
             ..OwnSettings::default()
         },
         style: Some(Style::Messages),
-        echoes_prefill: false,
+        ..Draft::default()
     })
 }
 
-fn tool_choice(choice: Choice) -> Reading<ToolChoice> {
-    Ok(match choice.kind {
-        ChoiceKind::Auto => ToolChoice::Auto,
-        ChoiceKind::Any => ToolChoice::Required,
-        ChoiceKind::Tool => ToolChoice::Named(required(choice.name, "tool_choice.name")?),
-        ChoiceKind::None => ToolChoice::None,
-    })
+impl Turn {
+    /// A hosted tool's use and result, such as `server_tool_use`, are history like any other's.
+    fn add(&mut self, role: &str, block: Json) -> Reading<()> {
+        let fields = (block.kind() == Kind::Object).then(|| block.fields()).transpose()?;
+        let kind = fields.as_ref().and_then(|fields| fields.get("type")?.string().ok());
+        match kind.zip(fields) {
+            Some((kind, fields)) if kind.ends_with("tool_use") => {
+                let Call { id, name, input } = Call::from_fields(&fields)?;
+                Ok(block.push(&mut self.calls, input.of_call(id, name))?)
+            }
+            Some((kind, fields)) if kind.ends_with("tool_result") => {
+                let CallResult { tool_use_id, content, is_error } =
+                    CallResult::from_fields(&fields)?;
+                // A user's own words follow all results, which must follow their calls.
+                if role == ASSISTANT && !self.is_drained() {
+                    self.drain(role, block)?;
+                }
+                let result = tool_result(block, tool_use_id, content.0, is_error)?;
+                Ok(block.push(&mut self.messages, result)?)
+            }
+            _ => self.content.add_part(block, Media::Refuse),
+        }
+    }
+
+    fn is_drained(&self) -> bool {
+        self.content.text.is_empty() && self.content.reasoning.is_empty() && self.calls.is_empty()
+    }
+
+    fn drain(&mut self, role: &str, json: Json) -> Reading<()> {
+        json.tally.charge(role.len() + 32)?;
+        let Content { text, reasoning } = take(&mut self.content);
+        let mut message = ChatMessage::new(role, text.finish());
+        message.tool_calls = take(&mut self.calls);
+        add_reasoning(json.tally, &mut message, reasoning.finish())?;
+        Ok(json.push(&mut self.messages, message)?)
+    }
 }
 
 impl Read for Turn {
     fn read(json: Json) -> Reading<Self> {
-        let Message { role, content } = Message::read(json)?;
-        let (mut message, mut turns) = (ChatMessage::new(&role, String::new()), Vec::new());
-        let (mut texts, mut thoughts) = (Vec::new(), Vec::new());
-        // For the joined texts, and the copy of the role.
-        json.tally.charge(json.text.len())?;
-        let blocks = match content {
-            Either::Short(text) => {
-                texts.push(text);
-                Vec::new()
-            }
-            Either::Long(blocks) => blocks,
+        let (fields, mut turn) = (json.fields()?, Self::default());
+        let role = String::field(&fields, &["role"])?;
+        let Some(content) = fields.get("content") else { return refuse("content", "is required") };
+        let read = match content.kind() {
+            Kind::Array => each(content, |block| turn.add(&role, block)),
+            _ => Text::read(content).map(|text| turn.content = text.0),
         };
-        for (index, block) in blocks.into_iter().enumerate() {
-            let need = |text, name| {
-                required(text, name).map_err(|error| error.within(&format!("content[{index}]")))
-            };
-            match block.kind {
-                BlockKind::Text => json.push(&mut texts, need(block.text, "text")?)?,
-                BlockKind::Thinking => {
-                    json.push(&mut thoughts, need(block.thinking, "thinking")?)?;
-                }
-                BlockKind::Use => {
-                    let (id, name) = (need(block.id, "id")?, need(block.name, "name")?);
-                    let call = block.input.of_call(id, name);
-                    json.push(&mut message.tool_calls, call)?;
-                }
-                BlockKind::Result => {
-                    let id = need(block.tool_use_id, "tool_use_id")?;
-                    json.push(&mut turns, tool_result(json, id, Text::or_empty(block.content))?)?;
-                }
-            }
+        read.map_err(|error| error.within("content"))?;
+        if turn.messages.is_empty() || !turn.is_drained() {
+            turn.drain(&role, json)?;
         }
-        let is_empty = texts.is_empty() && thoughts.is_empty() && message.tool_calls.is_empty();
-        if turns.is_empty() || !is_empty {
-            message.content = texts.join("\n");
-            if !thoughts.is_empty() {
-                let reasoning = thoughts.join("\n").into();
-                insert(json.tally, &mut message.rest, "reasoning_content", reasoning)?;
-            }
-            json.push(&mut turns, message)?;
-        }
-        Ok(Self(turns))
+        Ok(turn)
     }
 
     fn schema() -> Value {
-        let mut schema = Message::schema();
-        schema["properties"]["role"]["enum"] = ["user", "assistant"].into();
-        schema
+        let typed = |mut schema: Value, kind: &str| {
+            schema["properties"]["type"] = json!({"enum": [kind]});
+            schema
+        };
+        let blocks = [
+            part_schema(),
+            typed(Call::schema(), "tool_use"),
+            typed(CallResult::schema(), "tool_result"),
+        ];
+        let content = any_of([String::schema(), list_of(any_of(blocks))]);
+        let role = json!({"enum": ["user", ASSISTANT, "system"]});
+        let properties = json!({"role": role, "content": content});
+        json!({"type": "object", "required": ["role", "content"], "properties": properties})
     }
 }

@@ -1,24 +1,29 @@
 //! Each API's body, and how it becomes a [`Request`].
 
 mod chat;
+mod content;
 mod conversation;
 mod documents;
 mod embeddings;
 mod format;
 mod generation;
+mod items;
 mod messages;
 mod others;
 mod parts;
 mod responses;
 mod scores;
+mod thinking;
+mod tools;
 mod unimplemented;
 mod unknown;
 
 use serde_json::{Value, json};
 
-use self::conversation::{ChatOptions, Conversation};
+use self::conversation::Conversation;
 use self::generation::{Completion, Options, Salted};
 pub use self::others::{Control, Detokenize, Instance, Lookup, SlotFile, Tokenizable, Tokenize};
+pub use self::tools::CUSTOM_INPUT;
 pub use self::unknown::DeclaredFields;
 use crate::read::{Fields, FromFields, Kind, Object, Read, ReadError, Reading, reference, refuse};
 use crate::request::{
@@ -109,7 +114,9 @@ fn read_conversation(
     let draft = match operation {
         Operation::Chat | Operation::CountChat | Operation::ApplyTemplate => chat::read(fields)?,
         Operation::Messages | Operation::CountMessages => messages::read(fields)?,
-        Operation::Responses | Operation::CountResponses => responses::read(fields)?,
+        Operation::Responses | Operation::CountResponses => {
+            responses::read(fields, bounds.prefills)?
+        }
         _ => return Err(ReadError::Body(format!("{operation:?} takes no conversation"))),
     };
     let mut conversation = Conversation::new(draft, fields, bounds.prefills)?;
@@ -145,7 +152,7 @@ pub fn schemas() -> Object {
     use unimplemented::{NATIVE, ONE_ANSWER, WITHOUT_CONVERSATION, schema as refused};
     let generating = |own: &[Value]| json!({"allOf": [joined(own), reference("Generation"), reference("Sampling")]});
     let (options, one_answer) = (
-        || joined(&[ChatOptions::schema(), refused(unimplemented::WITH_CONVERSATION)]),
+        || joined(&[joined(&conversation::schemas()), refused(unimplemented::WITH_CONVERSATION)]),
         || refused(ONE_ANSWER),
     );
     let plain = || joined(&[refused(WITHOUT_CONVERSATION), format::Formatted::schema()]);
@@ -172,7 +179,7 @@ pub fn schemas() -> Object {
                 refused(unimplemented::INFILL),
             ]),
         ),
-        ("Chat", generating(&[options(), chat::Body::schema(), scored()])),
+        ("Chat", generating(&[options(), joined(&chat::schemas()), scored()])),
         ("Messages", generating(&[options(), one_answer(), joined(&messages)])),
         ("Responses", generating(&[options(), one_answer(), joined(&responses)])),
         ("Embeddings", joined(&embeddings::embeddings_schemas())),

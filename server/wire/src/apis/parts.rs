@@ -1,113 +1,14 @@
-//! The parts that the conversation APIs have in common.
+//! The parts of a conversation's history that the APIs have in common.
 
+use penstock_budget::Tally;
 use serde_json::{Value, json};
 
-use crate::read::{
-    Json, Kind, Object, Read, ReadError, Reading, any_of, insert, object, refuse, unimplemented,
-    words,
-};
-use crate::request::{ChatMessage, EarlierCall, Tool, ToolChoice};
+use crate::read::{Json, Kind, Read, ReadError, Reading, insert, refuse};
+use crate::request::{ChatMessage, EarlierCall};
 
-const MAX_NAME_BYTES: usize = 256;
 pub const ASSISTANT: &str = "assistant";
-
-words! {
-    pub enum FunctionKind { Function = "function", }
-    else unimplemented
-}
-
-words! {
-    pub enum PlainKind { Text = "text", }
-    else unimplemented
-}
-
-words! {
-    pub enum ChoiceWord { Auto = "auto", None = "none", Required = "required", }
-    else |_, _| "must be auto, none, required or a function".into()
-}
-
-object! {
-    #[expect(dead_code, reason = "the type is only checked")]
-    struct Part<K> {
-        kind as "type": K,
-        text: String,
-    }
-}
-
-/// A string, or an array of parts whose type is one of `K`, a line each.
-pub struct Text<K>(pub String, std::marker::PhantomData<K>);
-
-impl<K: Read> Read for Text<K> {
-    fn read(json: Json) -> Reading<Self> {
-        let text = match json.kind() {
-            Kind::String => String::read(json)?,
-            Kind::Array => {
-                let parts = Vec::<Part<K>>::read(json)?;
-                json.tally.charge(parts.iter().map(|part| part.text.len() + 17).sum())?;
-                parts.iter().map(|part| &*part.text).collect::<Vec<_>>().join("\n")
-            }
-            _ => return json.wrong_type("a string or an array"),
-        };
-        Ok(Self(text, std::marker::PhantomData))
-    }
-
-    fn schema() -> Value {
-        any_of([String::schema(), Vec::<Part<K>>::schema()])
-    }
-}
-
-impl<K> Text<K> {
-    pub fn or_empty(text: Option<Self>) -> String {
-        text.map(|text| text.0).unwrap_or_default()
-    }
-}
-
-pub struct ToolName(pub String);
-
-impl Read for ToolName {
-    fn read(json: Json) -> Reading<Self> {
-        let name = String::read(json)?;
-        let needs_escape = |letter: char| letter.is_control() || matches!(letter, '"' | '\\');
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(needs_escape) {
-            let problem = format!(
-                "must have 1 to {MAX_NAME_BYTES} bytes, and no quote, backslash or control character"
-            );
-            return refuse("", problem);
-        }
-        Ok(Self(name))
-    }
-
-    fn schema() -> Value {
-        String::schema()
-    }
-}
-
-/// The JSON schema of a tool's arguments.
-pub struct Parameters(Object);
-
-impl Read for Parameters {
-    fn read(json: Json) -> Reading<Self> {
-        let schema = Object::read(json)?;
-        if schema.get("type").is_some_and(|kind| !kind.is_null() && kind != "object") {
-            return refuse("", "must be the schema of an object");
-        }
-        Ok(Self(schema))
-    }
-
-    fn schema() -> Value {
-        Object::schema()
-    }
-}
-
-pub fn tool(
-    ToolName(name): ToolName,
-    description: Option<String>,
-    parameters: Option<Parameters>,
-    strict: bool,
-) -> Tool {
-    let parameters = parameters.map(|schema| schema.0).unwrap_or_default();
-    Tool { name, description: description.unwrap_or_default(), parameters, strict }
-}
+/// No template has a place for a result's status, so the text says it.
+const FAILED: &str = "Tool error: ";
 
 /// A call's arguments, as JSON or as a string that holds JSON. A model may have written anything.
 pub struct Arguments {
@@ -118,6 +19,14 @@ pub struct Arguments {
 impl Arguments {
     pub fn of_call(self, id: String, name: String) -> EarlierCall {
         EarlierCall { id, name, arguments: self.value, text: self.text }
+    }
+
+    /// For a call whose one argument is a text.
+    pub fn of_text(json: Json, name: &str, text: &str) -> Reading<Self> {
+        // Six bytes for each that is escaped, in a buffer that doubles.
+        json.tally.charge(1024 + 13 * text.len())?;
+        let value = json!({name: text});
+        Ok(Self { text: value.to_string(), value })
     }
 
     fn none() -> Self {
@@ -158,18 +67,31 @@ pub fn required<T>(value: Option<T>, field: &str) -> Reading<T> {
     value.map_or_else(|| refuse(field, "is required"), Ok)
 }
 
-pub fn tool_result(json: Json, id: String, content: String) -> Reading<ChatMessage> {
+pub fn tool_result(
+    json: Json,
+    id: String,
+    mut content: String,
+    has_failed: bool,
+) -> Reading<ChatMessage> {
+    if has_failed {
+        json.tally.make_room(content.len())?;
+        content = [FAILED, &content].concat();
+    }
     let mut result = ChatMessage::new("tool", content);
     insert(json.tally, &mut result.rest, "tool_call_id", id.into())?;
     Ok(result)
 }
 
-impl From<ChoiceWord> for ToolChoice {
-    fn from(word: ChoiceWord) -> Self {
-        match word {
-            ChoiceWord::Auto => Self::Auto,
-            ChoiceWord::None => Self::None,
-            ChoiceWord::Required => Self::Required,
-        }
+/// Adds a line to a message's reasoning.
+pub fn add_reasoning(tally: &Tally, message: &mut ChatMessage, text: String) -> Reading<()> {
+    match message.rest.get_mut("reasoning_content") {
+        _ if text.is_empty() => {}
+        Some(Value::String(earlier)) => add_line(earlier, &text),
+        _ => insert(tally, &mut message.rest, "reasoning_content", text.into())?,
     }
+    Ok(())
+}
+
+pub fn add_line(text: &mut String, line: &str) {
+    text.extend([if text.is_empty() || line.is_empty() { "" } else { "\n" }, line]);
 }

@@ -1,203 +1,179 @@
-//! `OpenAI`'s Responses API, without the state that a hosted service keeps.
+//! `OpenAI`'s Responses API.
 
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::conversation::{Draft, OwnSettings};
 use super::format::FlatFormat;
-use super::parts::{
-    ASSISTANT, Arguments, ChoiceWord, FunctionKind, Parameters, Text, ToolName, required, tool,
-    tool_result,
-};
+use super::items::Items;
+use super::tools::{Choice, Tools};
 use super::unimplemented::{self as refused, ONE_ANSWER, Table};
 use crate::read::{
-    AtLeast, Either, Fields, FromFields, Json, Read, ReadError, Reading, insert, list_of, object,
-    unimplemented, words,
+    AtLeast, Fields, FromFields, Json, Kind, Read, ReadError, Reading, any_of, excerpt, object,
+    refuse, words,
 };
-use crate::request::{ChatMessage, Repeated, Style, ToolChoice};
+use crate::request::{ChatMessage, ResponseOptions, Style};
+use crate::stored;
 
-const HOSTED: Table = &[
-    ("background", &["false"]),
-    ("conversation", &["null"]),
-    ("previous_response_id", &["null", r#""""#]),
-    ("prompt", &["null"]),
-    ("truncation", &[r#""disabled""#]),
+const HOSTED: Table =
+    &[("background", &["false"]), ("conversation", &["null"]), ("prompt", &["null"])];
+/// The fields that a response repeats as they came, each with its value where it did not.
+const REPEATED: [(&str, &str); 8] = [
+    ("instructions", "null"),
+    ("max_output_tokens", "null"),
+    ("metadata", "{}"),
+    ("parallel_tool_calls", "true"),
+    ("previous_response_id", "null"),
+    ("tool_choice", r#""auto""#),
+    ("tools", "[]"),
+    ("truncation", r#""disabled""#),
 ];
 
 object! {
+    #[expect(dead_code, reason = "the last field is only accepted")]
     struct Body {
-        input: Either<String, Items>,
         instructions: Option<String>,
+        /// A stored response, whose conversation comes before `input`.
+        previous_response_id: Option<String>,
+        /// Keep the response for a while. On unless it is false.
+        store: Option<bool>,
+        /// With `auto`, the oldest turns are dropped until the conversation fits the context.
+        truncation: Option<Truncation>,
+        include: Option<Vec<Included>>,
+        top_logprobs: Option<AtLeast<0>>,
         max_output_tokens: Option<AtLeast<0>>,
-        tools: Option<Vec<Function>>,
-        tool_choice: Option<Either<ChoiceWord, Function>>,
+        tools: Tools,
+        tool_choice: Option<Choice>,
         text: Option<TextOptions>,
-        reasoning: Option<Reasoning>,
-    }
-}
-
-object! {
-    struct Item {
-        kind as "type": Option<ItemKind>,
-        role: Option<String>,
-        content: Option<Text<PartKind>>,
-        call_id: Option<String>,
-        name: Option<String>,
-        arguments: Arguments,
-        output: Option<Text<PartKind>>,
-    }
-}
-
-object! {
-    #[expect(dead_code, reason = "the type is only checked")]
-    struct Function {
-        kind as "type": FunctionKind,
-        name: ToolName,
-        description: Option<String>,
-        parameters: Option<Parameters>,
-        strict: bool,
+        /// It bounds the calls of hosted tools, and none runs here.
+        max_tool_calls: Option<AtLeast<0>>,
     }
 }
 
 object! {
     struct TextOptions {
         format: Option<FlatFormat>,
-    }
-}
-
-object! {
-    struct Reasoning {
-        effort: Option<String>,
+        verbosity: Option<String>,
     }
 }
 
 words! {
-    enum ItemKind {
-        Message = "message",
-        Reasoning = "reasoning",
-        Call = "function_call",
-        Output = "function_call_output",
-    }
-    else unimplemented
+    enum Truncation { Auto = "auto", Disabled = "disabled", }
+    else |_, known| format!("must be {known}")
 }
 
 words! {
-    enum PartKind { Text = "input_text" | "output_text" | "reasoning_text", }
-    else unimplemented
+    enum Included {
+        Logprobs = "message.output_text.logprobs",
+        Reasoning = "reasoning.encrypted_content",
+        OfAbsentItems = "code_interpreter_call.outputs" | "computer_call_output.output.image_url"
+            | "file_search_call.results" | "message.input_image.image_url"
+            | "web_search_call.action.sources" | "web_search_call.results",
+    }
+    else |word, _| format!("{word:?} is not implemented")
 }
 
-/// The items of one answer make one message.
-struct Items(Vec<ChatMessage>);
-
-pub fn schemas() -> [Value; 2] {
-    [Body::schema(), refused::schema(HOSTED)]
+pub fn schemas() -> [Value; 3] {
+    let stored =
+        json!({"type": "object", "description": "What a gateway found stored for the request"});
+    let input = any_of([String::schema(), Items::schema()]);
+    let own = json!({"required": ["input"], "properties": {"input": input, stored::FIELD: stored}});
+    [own, Body::schema(), refused::schema(HOSTED)]
 }
 
-pub fn read(fields: &Fields) -> Reading<Draft> {
+/// `prefills` says whether a final assistant message is continued.
+pub fn read(fields: &Fields, prefills: bool) -> Reading<Draft> {
     refused::check(ONE_ANSWER, fields)?;
     refused::check(HOSTED, fields)?;
     let body = Body::from_fields(fields)?;
-    let mut messages = match body.input {
-        Either::Short(text) => vec![ChatMessage::new("user", text)],
-        Either::Long(Items(messages)) => messages,
+    let previous = body.previous_response_id.filter(|id| !id.is_empty());
+    let mut items = earlier_items(fields, previous.as_deref())?;
+    let plain = match fields.get("input") {
+        Some(text) if text.kind() == Kind::String => {
+            fields.tally.charge(2 * text.text.len())?;
+            format!(r#"[{{"role":"user","content":{}}}]"#, text.text)
+        }
+        None if previous.is_none() => return refuse("input", "is required"),
+        _ => "[]".into(),
     };
+    let listed = fields.get("input").filter(|input| input.kind() != Kind::String);
+    let input = listed.unwrap_or(Json { text: &plain, tally: fields.tally });
+    items.add_all(input).map_err(|error| error.within("input"))?;
+
+    let toolbox = body.tools.join(std::mem::take(&mut items.tools)).named()?;
+    items.name_calls(&toolbox);
+    let included = body.include.unwrap_or_default();
+    let alternatives = body.top_logprobs.and_then(AtLeast::count).unwrap_or(0);
+    // The response repeats an answer that it continues, so that is stored once.
+    let is_continued =
+        prefills && items.messages.last().is_some_and(|last| last.tool_calls.is_empty());
+    items.texts.truncate(items.last_answer.filter(|_| is_continued).unwrap_or(usize::MAX));
+    let options = ResponseOptions {
+        repeated: REPEATED.iter().map(|it| as_sent(fields, it)).collect::<Reading<_>>()?,
+        tools: toolbox.origins.clone(),
+        packs_reasoning: included.contains(&Included::Reasoning),
+        items: body.store.unwrap_or(true).then(|| copied(fields, &items.texts)).transpose()?,
+    };
+    let mut messages = items.messages;
     if let Some(text) = body.instructions {
         fields.tally.make_room(2 * size_of_val(&messages[..]))?;
         messages.reserve_exact(1);
         messages.insert(0, ChatMessage::new("system", text));
     }
-    let schema = body.text.and_then(|text| text.format).map(FlatFormat::into_schema).transpose();
-    let repeated = Repeated {
-        parallel_tool_calls: as_sent(fields, "parallel_tool_calls", "true")?,
-        tool_choice: as_sent(fields, "tool_choice", r#""auto""#)?,
-        tools: as_sent(fields, "tools", "[]")?,
-    };
-    let tools = body.tools.unwrap_or_default().into_iter();
+    let (format, verbosity) = body.text.map_or((None, None), |it| (it.format, it.verbosity));
+    let schema = format.map(FlatFormat::into_schema).transpose();
     Ok(Draft {
         messages,
-        tools: tools.map(|it| tool(it.name, it.description, it.parameters, it.strict)).collect(),
-        tool_choice: body.tool_choice.map(|choice| match choice {
-            Either::Short(word) => word.into(),
-            Either::Long(function) => ToolChoice::Named(function.name.0),
-        }),
-        reasoning_effort: body.reasoning.and_then(|reasoning| reasoning.effort),
+        toolbox,
+        tool_choice: body.tool_choice,
+        verbosity,
+        truncates: body.truncation == Some(Truncation::Auto),
         settings: OwnSettings {
             schema: schema.map_err(|error| error.within("text.format"))?.map(Ok),
             limit: body.max_output_tokens.and_then(AtLeast::count),
+            logprobs: (alternatives > 0 || included.contains(&Included::Logprobs))
+                .then_some(alternatives),
             ..OwnSettings::default()
         },
-        style: Some(Style::Responses(repeated)),
+        style: Some(Style::Responses(options.into())),
         ..Draft::default()
     })
 }
 
+/// The conversation of the previous response, and the items that `input` may refer to.
+fn earlier_items<'a>(fields: &Fields<'a>, previous: Option<&str>) -> Reading<Items<'a>> {
+    let (mut items, within) = (Items::default(), |error: ReadError| error.within(stored::FIELD));
+    let found = fields.get(stored::FIELD).map(Json::fields).transpose().map_err(within)?;
+    let part = |name| found.as_ref()?.get(name);
+    match (previous, part("previous")) {
+        (Some(_), Some(conversation)) => items.add_all(conversation).map_err(within)?,
+        (Some(id), None) => {
+            let problem = format!(
+                "Previous response with id {:?} not found. It has expired, or was not stored; \
+                 send the whole conversation as input",
+                excerpt(id)
+            );
+            return refuse("previous_response_id", problem);
+        }
+        (None, _) => {}
+    }
+    part("referenced").map(|list| items.offer(list)).transpose().map_err(within)?;
+    Ok(items)
+}
+
+fn copied(fields: &Fields, texts: &[&str]) -> Reading<Vec<Box<str>>> {
+    fields.tally.charge(texts.iter().map(|text| text.len() + 64).sum())?;
+    Ok(texts.iter().map(|&text| text.into()).collect())
+}
+
 /// A field's text on one line, as an event needs it. JSON has no line break inside a string.
-fn as_sent(fields: &Fields, name: &str, default: &str) -> Reading<Box<RawValue>> {
+fn as_sent(
+    fields: &Fields,
+    &(name, default): &(&'static str, &str),
+) -> Reading<(&'static str, Box<RawValue>)> {
     let text = fields.get(name).map_or(default, |json| json.text);
     fields.tally.charge(text.len())?;
     fields.tally.make_room(2 * text.len())?;
     let line = RawValue::from_string(text.replace(['\r', '\n'], " "));
-    line.map_err(|cause| ReadError::Syntax(cause.to_string()))
-}
-
-impl Items {
-    fn add(&mut self, json: Json) -> Reading<()> {
-        let item = Item::read(json)?;
-        // For a text that grows by doubling.
-        json.tally.charge(2 * json.text.len())?;
-        let message = match item.kind.unwrap_or(ItemKind::Message) {
-            ItemKind::Message => {
-                match (required(item.content, "content")?.0, required(item.role, "role")?) {
-                    (text, role) if role == ASSISTANT => {
-                        add_line(&mut self.answer(json)?.content, &text);
-                        return Ok(());
-                    }
-                    (text, role) => ChatMessage::new(&role, text),
-                }
-            }
-            ItemKind::Reasoning => {
-                let (text, rest) = (Text::or_empty(item.content), &mut self.answer(json)?.rest);
-                match rest.get_mut("reasoning_content") {
-                    Some(Value::String(earlier)) => add_line(earlier, &text),
-                    _ => insert(json.tally, rest, "reasoning_content", text.into())?,
-                }
-                return Ok(());
-            }
-            ItemKind::Call => {
-                let (id, name) = (required(item.call_id, "call_id")?, required(item.name, "name")?);
-                let call = item.arguments.of_call(id, name);
-                return Ok(json.push(&mut self.answer(json)?.tool_calls, call)?);
-            }
-            ItemKind::Output => {
-                tool_result(json, required(item.call_id, "call_id")?, Text::or_empty(item.output))?
-            }
-        };
-        Ok(json.push(&mut self.0, message)?)
-    }
-
-    fn answer(&mut self, json: Json) -> Reading<&mut ChatMessage> {
-        if self.0.last().is_none_or(|last| last.role != ASSISTANT) {
-            json.push(&mut self.0, ChatMessage::new(ASSISTANT, String::new()))?;
-        }
-        Ok(self.0.last_mut().expect("there is one now"))
-    }
-}
-
-fn add_line(text: &mut String, line: &str) {
-    text.extend([if text.is_empty() { "" } else { "\n" }, line]);
-}
-
-impl Read for Items {
-    fn read(json: Json) -> Reading<Self> {
-        let (mut items, mut index) = (Self(Vec::new()), 0);
-        json.items(|item| {
-            index += 1;
-            items.add(item).map_err(|error| error.within(&format!("[{}]", index - 1)))
-        })?;
-        Ok(items)
-    }
-
-    fn schema() -> Value {
-        list_of(Item::schema())
-    }
+    Ok((name, line.map_err(|cause| ReadError::Syntax(cause.to_string()))?))
 }

@@ -53,15 +53,13 @@ pub const WITHOUT_CONVERSATION: Table = &[
 /// For `/completion` and `/infill`.
 pub const NATIVE: Table = &[("echo", &["false"]), ("prompt_logprobs", &["null"])];
 
-/// For the APIs that have one answer, and no place for probabilities or progress.
+/// For the APIs that have one answer, and list probabilities in their own way or not at all.
 pub const ONE_ANSWER: Table = &[
     ("logprobs", &["false"]),
     ("n", &["1"]),
     ("n_cmpl", &["1"]),
     ("n_probs", &["0"]),
     ("prompt_logprobs", &["null"]),
-    ("return_progress", &["false"]),
-    ("top_logprobs", &["0"]),
     ("return_token_ids", &["false"]),
 ];
 

@@ -49,7 +49,18 @@ impl<'a> Json<'a> {
         Ok(penstock_text::replace_lone_surrogates(text))
     }
 
-    /// Checks a whole body that has been [mended](Self::mend). No string in it may have more than
+    /// The text of a body, [mended](Self::mend).
+    pub fn decode(bytes: &'a [u8], tally: &Tally) -> Reading<Cow<'a, str>> {
+        // Decoding copies only what is not UTF-8.
+        tally.charge(if str::from_utf8(bytes).is_ok() { 0 } else { 4 * bytes.len() })?;
+        match penstock_text::decode_cut(bytes) {
+            Ok(Cow::Borrowed(text)) => Self::mend(text, tally),
+            Ok(Cow::Owned(text)) => Ok(Json::mend(&text, tally)?.into_owned().into()),
+            Err(_) => Err(ReadError::Syntax("it is not UTF-8".into())),
+        }
+    }
+
+    /// Checks a whole body that has been [decoded](Self::decode). No string in it may have more than
     /// `longest_text` bytes.
     pub fn of_body(text: &'a str, longest_text: usize, tally: &'a Tally) -> Reading<Self> {
         check_sizes(text.as_bytes(), longest_text)?;

@@ -9,6 +9,7 @@ use serde::{Serialize, Serializer};
 use super::text::Vocabulary;
 
 /// One generated token, and the likeliest tokens at its position.
+#[derive(Clone)]
 pub struct TokenProbabilities {
     pub id: u32,
     /// The text that was released at this step, which need not be the token's own. Without any,

@@ -1,5 +1,6 @@
 //! A conversation, whichever API it came through.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -24,6 +25,8 @@ pub struct ChatRequest {
     /// Whether calls are taken out of the answer's text.
     pub parse_tool_calls: bool,
     pub reasoning_format: Option<ReasoningFormat>,
+    /// Whether its oldest turns may be dropped, so that it fits the context.
+    pub truncates: bool,
     /// The only clock that a template sees, in seconds of Unix time. A resumed request keeps it.
     pub time: u64,
     /// The memory that all this was charged.
@@ -69,6 +72,11 @@ pub enum ToolChoice {
     None,
     Required,
     Named(String),
+    /// All tools are shown, and only these can be called.
+    Among {
+        names: BTreeSet<String>,
+        is_required: bool,
+    },
 }
 
 /// Where a model's reasoning goes.
@@ -105,11 +113,12 @@ impl ToolChoice {
             Self::Auto | Self::Required => true,
             Self::None => false,
             Self::Named(name) => name == function,
+            Self::Among { names, .. } => names.contains(function),
         }
     }
 
     pub fn demands_a_call(&self) -> bool {
-        matches!(self, Self::Required | Self::Named(_))
+        matches!(self, Self::Required | Self::Named(_) | Self::Among { is_required: true, .. })
     }
 }
 

@@ -3,11 +3,10 @@
 mod conversation;
 mod options;
 mod prompt;
+mod response;
 mod retrieval;
 mod sampling;
 pub(crate) mod structured;
-
-use serde_json::value::RawValue;
 
 pub use self::conversation::{
     ChatMessage, ChatRequest, EarlierCall, ReasoningFormat, Tool, ToolChoice,
@@ -15,6 +14,7 @@ pub use self::conversation::{
 pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit, Truncation};
 pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
 pub(crate) use self::prompt::{Prompts, refuse_media};
+pub use self::response::{ResponseOptions, ToolOrigin, ToolOrigins};
 pub use self::retrieval::{Document, EmbeddingRequest, RerankRequest};
 pub use self::sampling::Sampling;
 
@@ -56,12 +56,5 @@ pub enum Style {
         uses_functions: bool,
     },
     Messages,
-    Responses(Repeated),
-}
-
-/// The fields of a request that the Responses API sends back as they came.
-pub struct Repeated {
-    pub parallel_tool_calls: Box<RawValue>,
-    pub tool_choice: Box<RawValue>,
-    pub tools: Box<RawValue>,
+    Responses(Box<ResponseOptions>),
 }

@@ -1,0 +1,33 @@
+//! What only the Responses API asks of its reply.
+
+use std::collections::HashMap;
+
+use serde_json::value::RawValue;
+
+pub struct ResponseOptions {
+    /// The fields of the request that go back as they came.
+    pub repeated: Vec<(&'static str, Box<RawValue>)>,
+    pub tools: ToolOrigins,
+    /// Whether reasoning comes as `encrypted_content` too.
+    pub packs_reasoning: bool,
+    /// The JSON of the conversation's items, if the response is to be stored.
+    pub items: Option<Vec<Box<str>>>,
+}
+
+/// By the name that the model knows each tool by.
+pub type ToolOrigins = HashMap<String, ToolOrigin>;
+
+/// A tool as the client knows it.
+#[derive(Clone)]
+pub struct ToolOrigin {
+    pub name: String,
+    pub group: Option<String>,
+    /// Whether it takes free text, which the model writes as a function's one argument.
+    pub is_custom: bool,
+}
+
+impl ResponseOptions {
+    pub fn repeated_bytes(&self) -> usize {
+        self.repeated.iter().map(|(_, json)| json.get().len()).sum()
+    }
+}
