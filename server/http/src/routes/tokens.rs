@@ -73,8 +73,8 @@ fn encode(
     let special = Special { adds: asked.adds_special, parses: asked.parses_special };
     let tokens = Tokens::new(context, tally);
     let tokens = match &asked.input {
-        Tokenizable::Content(content) => tokens.prompt("content", content, special)?,
-        Tokenizable::Prompt(prompt) => tokens.prompt("prompt", prompt, special)?,
+        Tokenizable::Content(given) => tokens.prompt("content", given, special)?,
+        Tokenizable::Prompt(given) => tokens.prompt("prompt", given, special)?,
         Tokenizable::Messages => {
             let chat = ChatRequest::read(Operation::CountChat, fields, context.bounds())?;
             let turn = resolve::turn(context, &chat, tally)?;
