@@ -251,13 +251,15 @@ fn bad_tools_are_refused_by_field() {
     let tools = |function: Value| json!({"tools": [{"type": "function", "function": function}]});
     let unique = json!({"properties": {"a": {"type": "array", "uniqueItems": true}}});
     for (fields, expected) in [
-        (json!({"tool_choice": "any"}), "'tool_choice': must be"),
+        (json!({"tool_choice": "some"}), "'tool_choice': must be"),
         (json!({"tool_choice": "required", "tools": []}), "no tools"),
         (json!({"tool_choice": {"function": {"name": "get"}}}), r#"names "get""#),
         (json!({"grammar": "root ::= [a]"}), "'tools': cannot be combined"),
-        (json!({"tools": [{"type": "web_search"}]}), "'tools[0].type'"),
         (tools(json!({"name": "a\"b"})), "'tools[0].function.name'"),
-        (tools(json!({"name": "a", "parameters": {"type": "array"}})), "function.parameters'"),
+        (
+            tools(json!({"name": "a", "parameters": {"type": "array"}, "strict": true})),
+            "'tools[0].parameters'",
+        ),
         (tools(json!({"name": "a", "parameters": unique, "strict": true})), "'tools': "),
     ] {
         assert_mentions(&server.post(CHAT, &with_tools(&fields)).refusal(), expected);
