@@ -102,9 +102,8 @@ impl<'a> Turn<'a> {
         turn.may_think = variables.get(ENABLE_THINKING).is_none_or(|enabled| enabled != false);
         let offers_tools = !answer_is_locked && request.tool_choice != ToolChoice::None;
         let renderer = Renderer { format, request, variables: &variables, offers_tools, tally };
-        let rendered = renderer.render().map_err(TurnError::Memory)?;
-        Prompt { text: turn.prompt, native: turn.native } =
-            rendered.map_err(TurnError::Template)?;
+        let outcome = renderer.render().map_err(TurnError::Memory)?;
+        Prompt { text: turn.prompt, native: turn.native } = outcome.map_err(TurnError::Template)?;
         // It may double as the answer's start is added.
         turn.charge(2 * turn.prompt.len())?;
         if let Some(calls) = turn.calls().filter(|calls| calls.syntax.has_tags) {
