@@ -84,7 +84,7 @@ fn run(command: Command, words: &[String]) -> Result<ExitCode> {
         (Some(Printout::Help), _) => print(&help::of(command))?,
         (Some(Printout::Version), _) => print(help::VERSION)?,
         (Some(Printout::CachedModels), _) => {
-            print(&hub::cache_listing(&options.hub, options.is_linked)?)?
+            print(&hub::cache_listing(&options.hub, options.is_linked)?)?;
         }
         (Some(Printout::Devices), _) => print(&device::listing())?,
         (Some(Printout::Completion), _) => print(&completions::bash())?,

@@ -38,7 +38,6 @@ pub fn apply(name: &str, entry: &Entry, value: Option<&str>, options: &mut Optio
     let is_already_so = match (entry.id.as_str(), value) {
         (_, Some("")) => true,
         _ if is_negation => true,
-        (_, None) => false,
         (_, Some(word)) if entry.values == 0 => OFF.contains(&word),
         ("--override-tensor" | "--spec-draft-override-tensor", Some(rules)) => {
             options.device.keeps_tensors_on_cpu = Some(name.into());

@@ -328,7 +328,9 @@ fn a_folder_comes_with_every_file_that_declares_something_and_serves_offline_wit
     assert_eq!(extras_fetched(&world, &[&declaring[..], &["vocab.txt"]].concat()), declaring);
 
     let (path, offline) = (world.fetch(REPO).unwrap(), world.user.with("HF_HUB_OFFLINE", "1"));
-    declaring.iter().for_each(|name| fs::remove_file(path.join(name)).unwrap());
+    for name in declaring {
+        fs::remove_file(path.join(name)).unwrap();
+    }
     assert_eq!(offline.fetcher.locate(REPO).unwrap(), path);
     fs::remove_file(path.join("tokenizer_config.json")).unwrap();
     offline.fetcher.locate(REPO).unwrap_err();

@@ -23,7 +23,9 @@ fn open_with(files: &Value, model: Option<&[u8]>) -> Result<Tokenizer, String> {
         let text = file.as_str().map_or_else(|| file.to_string(), Into::into);
         fs::write(folder.path().join(name), text).unwrap();
     }
-    model.iter().for_each(|bytes| fs::write(folder.path().join("tokenizer.model"), bytes).unwrap());
+    if let Some(bytes) = model {
+        fs::write(folder.path().join("tokenizer.model"), bytes).unwrap();
+    }
     Tokenizer::open(&folder).map_err(|error| error.to_string())
 }
 

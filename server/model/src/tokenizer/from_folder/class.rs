@@ -140,6 +140,8 @@ fn set_prefix_space(step: &mut Value, adds: bool) {
     if step["type"] == "ByteLevel" {
         step["add_prefix_space"] = adds.into();
     } else if let Some(Value::Array(steps)) = step.get_mut("pretokenizers") {
-        steps.iter_mut().for_each(|step| set_prefix_space(step, adds));
+        for step in steps {
+            set_prefix_space(step, adds);
+        }
     }
 }
