@@ -3,6 +3,7 @@ import unittest
 
 import anthropic
 from anthropic.types import Message, MessageTokensCount, ModelInfo, RawMessageStreamEvent
+from anthropic.types.beta import BetaMessage, BetaRawMessageStreamEvent
 from anthropic.types.shared import ErrorResponse
 
 from common import EMBEDDING_URL, KEY, MODEL, SCRIPTED_URL
@@ -22,13 +23,16 @@ def ask(said: str, fields: Json) -> Json:
 
 
 def streamed(body: Json) -> list[Json]:
-    """The SDK has no type for a ping, which it skips."""
-    every = events(send(client, MESSAGES, body | {"stream": True}))
-    return [
-        check(ErrorResponse if kind == "error" else RawMessageStreamEvent, event)
-        for event in every
-        if (kind := json.loads(event)["type"]) != "ping"
-    ]
+    """The SDK has no type for a ping, which it skips. Agents use its beta types."""
+    checked = []
+    for event in events(send(client, MESSAGES, body | {"stream": True})):
+        kind = json.loads(event)["type"]
+        if kind == "error":
+            checked.append(check(ErrorResponse, event))
+        elif kind != "ping":
+            check(BetaRawMessageStreamEvent, event)
+            checked.append(check(RawMessageStreamEvent, event))
+    return checked
 
 
 class Types(unittest.TestCase):
@@ -37,7 +41,9 @@ class Types(unittest.TestCase):
         for said, fields in ANSWERS + [(said, fields | TOOLS) for said, fields in CALLS]:
             with self.subTest(said=said[:20], fields=fields):
                 body = ask(said, fields)
-                reasons.add(check(Message, send(client, MESSAGES, body).text)["stop_reason"])
+                whole = send(client, MESSAGES, body).text
+                check(BetaMessage, whole)
+                reasons.add(check(Message, whole)["stop_reason"])
                 stream = streamed(body)
                 self.assertEqual(stream[-1]["type"], "message_stop")
                 deltas |= {e["delta"]["type"] for e in stream if e["type"] == "content_block_delta"}
