@@ -95,6 +95,13 @@ class Responses(unittest.TestCase):
         count = client.responses.input_tokens.count(model=MODEL, input=COUNTING)
         self.assertEqual(count.input_tokens, 7)
 
-    def test_stored_state_is_refused(self) -> None:
-        with self.assertRaisesRegex(openai.BadRequestError, "previous_response_id"):
-            client.responses.create(model=MODEL, input="Go", previous_response_id="resp_1")
+    def test_a_stored_response_is_continued_until_it_is_deleted(self) -> None:
+        first = client.responses.create(model=MODEL, input=COUNTING, max_output_tokens=2)
+        self.assertEqual(client.responses.retrieve(first.id).output_text, " two three")
+        second = client.responses.create(
+            model=MODEL, input=" four", previous_response_id=first.id, max_output_tokens=2
+        )
+        self.assertEqual(second.output_text, " five six")
+        client.responses.delete(first.id)
+        with self.assertRaises(openai.NotFoundError):
+            client.responses.retrieve(first.id)

@@ -87,17 +87,49 @@ class Types(unittest.TestCase):
                     check_text(chunk, is_chunk=True)
 
     def test_responses_and_their_events(self) -> None:
-        tools: Json = {"tools": [{"type": "function"} | FUNCTION]}
-        kinds = set()
-        for said, fields in ANSWERS + [(said, fields | tools) for said, fields in CALLS]:
-            with self.subTest(said=said[:20], fields=fields):
-                body = ask(RESPONSES, said, fields)
-                check(Response, send(client, RESPONSES, body).text)
+        function: Json = {"type": "function"} | FUNCTION
+        group = {"type": "namespace", "name": "maths", "description": "Sums", "tools": [function]}
+        cases = ANSWERS + [(said, fields | {"tools": [function]}) for said, fields in CALLS]
+        cases += [
+            ("[call]", {"tools": [group, {"type": "web_search"}]}),
+            ("[patch]", {"tools": [{"type": "custom", "name": "patch"}]}),
+            ("[json]", {"text": {"format": {"type": "json_object"}}, "metadata": {"a": "b"}}),
+            ("Go", {"instructions": "Be brief", "truncation": "auto", "store": False}),
+            ("Go", {"tools": None, "tool_choice": None, "parallel_tool_calls": None}),
+            ("Go", {"top_logprobs": 2, "post_sampling_probs": True}),
+        ]
+        included = ["message.output_text.logprobs", "reasoning.encrypted_content"]
+        extras: list[Json] = [{}, {"include": included, "top_logprobs": 2}]
+        kinds, items = set(), []
+        for (said, fields), extra in ((case, extra) for case in cases for extra in extras):
+            with self.subTest(said=said[:20], fields=fields, extra=extra):
+                body = ask(RESPONSES, said, fields | extra)
+                items += check(Response, send(client, RESPONSES, body).text)["output"]
                 stream = [check(ResponseStreamEvent, event) for event in streamed(RESPONSES, body)]
                 self.assertEqual([e["sequence_number"] for e in stream], list(range(len(stream))))
                 kinds |= {event["type"].removeprefix("response.") for event in stream}
-        texts = {"output_text.done", "reasoning_text.done", "function_call_arguments.done"}
-        self.assertLessEqual(texts | {"created", "completed", "incomplete"}, kinds)
+        texts = [
+            "output_text",
+            "reasoning_text",
+            "function_call_arguments",
+            "custom_tool_call_input",
+        ]
+        self.assertLessEqual(
+            {f"{text}.done" for text in texts} | {"completed", "incomplete"}, kinds
+        )
+        self.assertIn("maths", [item.get("namespace") for item in items])
+        self.assertTrue(any(item.get("encrypted_content") for item in items))
+        self.assertTrue(any(part.get("logprobs") for it in items for part in it.get("content", [])))
+
+    def test_stored_responses(self) -> None:
+        first = send(client, RESPONSES, ask(RESPONSES, "[think]", {})).json()
+        path = f"/responses/{first['id']}"
+        self.assertEqual(check(Response, send(client, f"GET {path}").text), first)
+        following = ask(RESPONSES, "Go", {"previous_response_id": first["id"]})
+        check(Response, send(client, RESPONSES, following).text)
+        self.assertTrue(send(client, f"DELETE {path}").json()["deleted"])
+        for gone in send(client, f"GET {path}"), send(client, RESPONSES, following):
+            self.assertIn(first["id"], check_error(gone.text)["message"])
 
     def test_a_count_of_tokens(self) -> None:
         count = send(client, f"{RESPONSES}/input_tokens", ask(RESPONSES, "Go", {}))

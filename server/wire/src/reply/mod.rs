@@ -16,7 +16,7 @@ pub use self::openai::{
     CallDelta, CalledFunction, ChatChoice, CompletionTokensDetails, Delta, DeltaChoice, Envelope,
     FinishReason, Logprobs, Reply, TextChoice, ToolCall, Usage, Verbose,
 };
-pub use self::probabilities::{Probabilities, TokenProbabilities};
+pub use self::probabilities::{Probabilities, TokenProbabilities, WithLogs};
 pub use self::scores::{PromptLogprobs, PromptScores, TextLogprobs, TokenScore};
 pub use self::text::{Decoded, Vocabulary};
 pub use self::timings::Timings;

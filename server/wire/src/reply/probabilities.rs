@@ -58,7 +58,7 @@ impl Serialize for Probabilities {
 }
 
 /// Probabilities after sampling have their logarithms beside them, which `OpenAI`'s types require.
-pub(super) struct WithLogs<'a>(pub &'a Probabilities);
+pub struct WithLogs<'a>(pub &'a Probabilities);
 
 impl Serialize for WithLogs<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

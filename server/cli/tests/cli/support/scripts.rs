@@ -25,6 +25,7 @@ pub fn model() -> Scripted {
             r#"<tool_call>{"name": "count", "arguments": {"n": 1}}</tool_call>"#,
             r#"<tool_call>{"name": "count", "arguments": {"n": 2}}</tool_call>"#,
         ]),
+        ("[patch]", &[r#"<tool_call>{"name": "patch", "arguments": {"input": "+a"}}</tool_call>"#]),
         (JSON, &["{", r#""km": 7"#, "}"]),
         (SENTENCE, &["The river ", "is <", "b>high"]),
     ])
