@@ -1,9 +1,11 @@
 //! The GBNF that holds a model to its call syntax, or to a schema once it has reasoned.
 
+use penstock_policy::{Gbnf, SamplingLayer, Settings};
 use penstock_wire::Tool;
 use serde_json::{Value, json};
 
-use crate::parameters::{CLOSE, END, Form, OPEN, Parameter, spelling};
+use crate::arguments;
+use crate::parameters::CLOSE;
 use crate::pattern::{BOUNDED_SPACE, gbnf, gbnf_literal, regex, regex_literal};
 use crate::syntax::{CallSyntax, Tags};
 
@@ -34,14 +36,81 @@ pub fn write(preamble: Preamble, calls: Option<&Calls>, schema: Option<&Value>) 
         }
         Preamble::RestOfBlock(tags) => format!("{} space", through(tags.end)),
     };
-    let json = schema.map(|schema| format!("%json {schema}"));
+    let json = schema.map(json_answer);
     let answers: Vec<_> = calls.map(Calls::sequence).into_iter().chain(json).collect();
     let call = calls.map(Calls::call_rule).unwrap_or_default();
     format!("root ::= {preamble} ({})\nspace ::= {BOUNDED_SPACE}\n{call}", answers.join(" | "))
 }
 
+/// A schema has the same layout here as it has alone.
+fn json_answer(schema: &Value) -> String {
+    let (mut schema, mut options) = (schema.clone(), json!({"long_numbers": false}));
+    for (name, value) in schema["x-guidance"].as_object().into_iter().flatten() {
+        options[name] = value.clone();
+    }
+    schema["x-guidance"] = options;
+    format!("%json {schema}")
+}
+
+/// The part of `lead` that belongs to the answer proper.
+pub fn answer_in(lead: &str, tags: Option<Tags>) -> &str {
+    match tags.filter(|tags| lead.trim_start().starts_with(tags.start)) {
+        Some(tags) => lead.split_once(tags.end).map_or("", |(_, rest)| rest.trim_start()),
+        None => lead,
+    }
+}
+
+/// Makes the grammar or schema in force count the `prefill`, and wait for reasoning if it is for the
+/// answer only. If a grammar was written for a schema, the result is that request field.
+pub fn fit_to_lead(
+    layer: &mut SamplingLayer,
+    defaults: &Settings,
+    preamble: Preamble,
+    prefill: &str,
+) -> Option<&'static str> {
+    let (grammar, schema) = match (&layer.grammar, &layer.json_schema) {
+        _ if layer.grammar_lazy.unwrap_or(defaults.grammar_lazy) => return None,
+        (None, None) => (defaults.grammar.0.as_ref(), defaults.json_schema.0.as_ref()),
+        (grammar, schema) => (
+            grammar.as_ref().and_then(|it| it.0.as_ref()),
+            schema.as_ref().and_then(|it| it.0.as_ref()),
+        ),
+    };
+    let fitted = match (grammar, schema) {
+        (Some(text), None) if prefill.is_empty() => Gbnf::after(&preamble.pattern()?, text)?,
+        (Some(text), None) => Gbnf::continuing(prefill, text),
+        (None, Some(schema)) if !prefill.is_empty() => {
+            Gbnf::continuing(prefill, &write(Preamble::Nothing, None, Some(schema)))
+        }
+        _ => return None,
+    };
+    let source = schema.map(|_| "json_schema");
+    (layer.json_schema, layer.grammar) = (None, Some(fitted));
+    source
+}
+
+impl Preamble {
+    fn pattern(self) -> Option<String> {
+        let rest = |end| {
+            format!("{}{}{BOUNDED_SPACE}", short_of(end).replace(' ', ""), regex_literal(end))
+        };
+        match self {
+            Self::Nothing => None,
+            Self::OptionalBlock(Tags { start, end, .. }) => {
+                Some(format!("(?:{BOUNDED_SPACE}{}{})?", regex_literal(start), rest(end)))
+            }
+            Self::RestOfBlock(tags) => Some(rest(tags.end)),
+        }
+    }
+}
+
 /// Any text, up to and including the first `tag`.
 fn through(tag: &str) -> String {
+    format!("{} {}", short_of(tag), gbnf_literal(tag))
+}
+
+/// Any text that has no `tag`. Without its spaces, this is also a regular expression.
+fn short_of(tag: &str) -> String {
     let code = |character: char| format!(r"\x{:02x}", character as u32);
     let mut characters = tag.chars().map(code);
     let first = characters.next().unwrap_or_default();
@@ -50,7 +119,7 @@ fn through(tag: &str) -> String {
         let further = if longer.is_empty() { longer } else { format!(" | [{next}] {longer}") };
         format!("([^{first}{next}] [^{first}]*{further})?")
     });
-    format!("[^{first}]* ([{first}] {stray})* {}", gbnf_literal(tag))
+    format!("[^{first}]* ([{first}] {stray})*")
 }
 
 impl Calls<'_> {
@@ -74,54 +143,17 @@ impl Calls<'_> {
     }
 
     fn call_rule(&self) -> String {
-        let each = |tool: &&Tool| {
-            let arguments = if self.syntax.has_tags {
-                tags(tool)
-            } else {
-                format!("%json {}", arguments_schema(tool))
-            };
-            format!("{} middle {arguments}", gbnf_literal(&tool.name))
+        let each = |(index, tool): (usize, &&Tool)| {
+            format!("{} middle arguments-{index}", gbnf_literal(&tool.name))
         };
-        let tools: Vec<_> = self.tools.iter().map(each).collect();
+        let tools = self.tools.iter().enumerate().map(each).collect::<Vec<_>>().join(" | ");
+        let arguments = arguments::rules(&self.tools, self.syntax.has_tags);
         let (middle, close) = (gbnf(self.syntax.middle), gbnf(self.syntax.close));
         let text = if self.syntax.has_tags {
             format!("text ::= {}\n", through(CLOSE))
         } else {
             String::new()
         };
-        format!("call ::= ({}) {close}\nmiddle ::= {middle}\n{text}", tools.join(" | "))
+        format!("call ::= ({tools}) {close}\nmiddle ::= {middle}\n{text}{arguments}")
     }
-}
-
-/// A tool's parameters as tags, in a grammar whose rule `text` is any value and its closing tag.
-fn tags(tool: &Tool) -> String {
-    let on_its_lines = |value: String| format!(r#""\n" ({value}) {}"#, gbnf_literal(CLOSE));
-    let one_of = |choices: Vec<String>| {
-        let literals: Vec<_> = choices.iter().map(|choice| gbnf_literal(choice)).collect();
-        on_its_lines(literals.join(" | "))
-    };
-    let each = |Parameter { name, is_required, form }| {
-        let value = match form {
-            Form::Text(choices) if !choices.is_empty() => one_of(choices),
-            Form::OneOf(values) => one_of(values.iter().map(spelling).collect()),
-            Form::Text(_) | Form::TextOr(_) => "text".into(),
-            Form::Json(schema) => on_its_lines(format!("%json {schema}")),
-        };
-        let (key, count) = (gbnf_literal(&format!("{name}>")), if is_required { "" } else { "?" });
-        format!("({} {key} {value}){count} ", gbnf(OPEN))
-    };
-    let set = |set: Vec<Parameter>| set.into_iter().map(each).chain([gbnf(END)]).collect();
-    let sets: Vec<String> = Parameter::sets_of(tool).into_iter().map(set).collect();
-    format!("({})", sets.join(" | "))
-}
-
-/// Real tools use keywords that no grammar can hold. Only a strict tool is refused for them.
-fn arguments_schema(tool: &Tool) -> Value {
-    let mut schema = tool.parameters.clone();
-    if schema.is_empty() {
-        schema.insert("properties".into(), json!({}));
-    }
-    schema.insert("type".into(), "object".into());
-    schema.insert("x-guidance".into(), json!({"lenient": !tool.strict}));
-    schema.into()
 }

@@ -4,11 +4,13 @@
 //! prompt, the sampler fields that hold the model to the call syntax, and a [`Parser`] that splits
 //! the output into [`Piece`]s.
 
+mod arguments;
 mod fit;
 mod format;
 mod grammar;
 mod history;
 mod order;
+mod outline;
 mod parameters;
 mod parser;
 mod pattern;

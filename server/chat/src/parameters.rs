@@ -6,22 +6,27 @@ use std::collections::HashMap;
 use penstock_wire::Tool;
 use serde_json::{Value, json};
 
-use crate::schema::{Property, alternatives, objects, standing_alone};
+use crate::outline::Outline;
+use crate::schema::{kinds, list, memory_of};
 
 pub const OPEN: &str = " <parameter=";
 /// The first character occurs in it only once, and in no JSON value.
 pub const CLOSE: &str = "\n</parameter>";
 pub const END: &str = " </function>";
 
-const TYPES: [&str; 7] = ["string", "null", "boolean", "integer", "number", "array", "object"];
-/// Keywords that text without quotes is not held to.
-const STRING_LIMITS: [&str; 4] = ["pattern", "format", "minLength", "maxLength"];
+/// Beside these, an `enum` of strings says all that there is to say.
+const PLAIN_KEYWORDS: [&str; 5] = ["enum", "type", "title", "description", "default"];
+const MAX_CHOICES: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Parameter {
     pub name: String,
     pub is_required: bool,
+    /// It stands for every name that the others do not have.
+    pub is_other: bool,
     pub form: Form,
+    /// What the value must fit, where its form does not say it all.
+    pub schema: Option<Value>,
 }
 
 /// How a value is written.
@@ -31,83 +36,71 @@ pub enum Form {
     Text(Vec<String>),
     /// Any text. It is a string unless it is JSON of one of these other types.
     TextOr(Vec<&'static str>),
-    /// One of these values, of which only some are strings.
+    /// A listed value. It is a string if it is no JSON, or is one of these.
     OneOf(Vec<Value>),
-    /// JSON that fits this schema.
-    Json(Value),
+    Json,
 }
 
 impl Parameter {
-    /// Each set of parameters that the tool takes, with the required ones first.
+    /// Each set of parameters that the tool takes.
     pub fn sets_of(tool: &Tool) -> Vec<Vec<Self>> {
         let root = Value::from(tool.parameters.clone());
-        let objects = objects(&root);
-        let form = |schema: &Value| Form::of(schema, &root, tool.strict);
+        // Parameters can share a large definition, and each looks through it.
+        let mut steps = memory_of(&root);
+        let mut parameter = |name: Option<&str>, is_required, schemas: &[&Value]| {
+            let (form, needs_schema) =
+                Form::of(schemas, &Outline::of(schemas, &root, &mut steps), tool.strict);
+            let (name, is_other) = (name.unwrap_or_default().into(), name.is_none());
+            (
+                Self { name, is_required, is_other, form, schema: Some(json!({"allOf": schemas})) },
+                needs_schema,
+            )
+        };
+        let each = kinds(&root, tool.strict).into_iter().map(|kind| {
+            let named =
+                kind.properties.iter().map(|it| (Some(it.name), it.is_required, &it.schemas));
+            let all = named.chain(kind.others.iter().map(|schemas| (None, false, schemas)));
+            all.map(|(name, is_required, schemas)| parameter(name, is_required, schemas)).collect()
+        });
+        let sets: Vec<Vec<_>> = each.collect();
         // The parser does not know which set a call is from, so a name must be read in one way.
         let mut readings = HashMap::new();
-        for property in objects.iter().flatten() {
-            let form = form(&property.schema);
-            let first = readings.entry(property.name).or_insert_with(|| Some(form.clone()));
-            first.take_if(|first| !first.reads_as(&form));
+        for (Self { name, is_other, form, .. }, _) in sets.iter().flatten() {
+            let first =
+                readings.entry((name.clone(), *is_other)).or_insert_with(|| Some(form.clone()));
+            first.take_if(|first| !first.reads_as(form));
         }
-        let set = |properties: &Vec<Property>| {
-            let parameter = |Property { name, schema, is_required }: &Property| Self {
-                name: (*name).into(),
-                is_required: *is_required,
-                form: match readings[name] {
-                    Some(_) => form(schema),
-                    None => Form::Json(standing_alone(schema, &root, tool.strict)),
-                },
-            };
-            let mut set: Vec<_> = properties.iter().map(parameter).collect();
-            set.sort_by_key(|parameter| !parameter.is_required);
-            set
+        let finish = |(parameter, needs_schema): (Self, bool)| match readings
+            [&(parameter.name.clone(), parameter.is_other)]
+        {
+            Some(_) => Self { schema: parameter.schema.filter(|_| needs_schema), ..parameter },
+            None => Self { form: Form::Json, ..parameter },
         };
-        objects.iter().map(set).collect()
+        sets.into_iter().map(|set| set.into_iter().map(finish).collect()).collect()
     }
 }
 
 impl Form {
-    fn of(schema: &Value, root: &Value, is_strict: bool) -> Self {
-        // The values that the schema lists, and the types of which it allows more.
-        let (mut listed, mut open, mut is_limited) = (Vec::new(), Vec::new(), false);
-        let mut is_combined = false;
-        for node in alternatives(schema, root) {
-            let values = node["enum"].as_array().map(Vec::as_slice);
-            if let Some(values) = values.or(node.get("const").map(std::slice::from_ref)) {
-                listed.extend_from_slice(values);
-                continue;
-            }
-            is_combined |= node.get("allOf").is_some();
-            is_limited |= STRING_LIMITS.iter().any(|keyword| node.get(keyword).is_some());
-            for name in types_of(node) {
-                match name {
-                    "null" => listed.push(Value::Null),
-                    "boolean" => listed.extend([json!(true), json!(false)]),
-                    _ => open.push(name),
-                }
-            }
-        }
-        let all_types = listed.iter().map(type_of).chain(open.iter().copied());
-        let others: Vec<_> = all_types.filter(|&name| name != "string").collect();
-        let is_free = open.contains(&"string") && !is_combined && !(is_strict && is_limited);
-        let is_choice = open.is_empty() && listed.iter().any(Value::is_string);
-        if is_free && others.is_empty() {
-            Self::Text(Vec::new())
-        } else if is_free && (!is_strict || others == ["null"]) {
-            Self::TextOr(others)
-        } else if is_choice && others.is_empty() {
-            Self::Text(listed.iter().map(spelling).collect())
-        } else if is_choice {
-            Self::OneOf(listed)
+    /// With whether the schemas say more than the form does.
+    fn of(schemas: &[&Value], outline: &Outline, is_strict: bool) -> (Self, bool) {
+        let (others, is_limited) = (outline.others(), outline.limits_strings);
+        if let Some(choices) = plain_choices(schemas).filter(|_| others.is_empty()) {
+            (Self::Text(choices), false)
+        } else if others.is_empty() {
+            (Self::Text(Vec::new()), is_limited)
+        } else if !outline.has_strings() {
+            (Self::Json, true)
+        } else if !outline.has_open_strings && !outline.has_containers() {
+            (Self::OneOf(outline.lookalikes.iter().copied().cloned().collect()), true)
+        } else if !is_strict || others == ["null"] {
+            (Self::TextOr(others), is_limited && !outline.has_containers())
         } else {
-            Self::Json(standing_alone(schema, root, is_strict))
+            (Self::Json, true)
         }
     }
 
     fn reads_as(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Text(_), Self::Text(_)) | (Self::Json(_), Self::Json(_)))
-            || self == other
+        matches!((self, other), (Self::Text(_), Self::Text(_))) || self == other
     }
 
     /// The JSON that `text` spells. It is not parsed and printed, which would round its numbers.
@@ -129,36 +122,16 @@ impl Form {
             Self::Text(_) => false,
             Self::TextOr(types) => types.iter().any(|name| has_type(json, name)),
             Self::OneOf(values) => values.iter().all(|listed| listed != text),
-            Self::Json(_) => true,
+            Self::Json => true,
         });
         json.map_or_else(|| Value::from(text).to_string(), String::from)
     }
 }
 
-/// A value as it stands between its tags.
-pub fn spelling(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
-fn types_of(node: &Value) -> Vec<&'static str> {
-    let is_allowed = |name: &&str| match &node["type"] {
-        Value::String(only) => only == name,
-        Value::Array(list) => list.iter().any(|listed| listed == name),
-        _ if node.get("properties").is_some() => *name == "object",
-        _ if node.get("items").is_some() => *name == "array",
-        _ => true,
-    };
-    TYPES.into_iter().filter(is_allowed).collect()
-}
-
-fn type_of(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(number) if number.is_f64() => "number",
-        Value::Number(_) => "integer",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
-    }
+fn plain_choices(schemas: &[&Value]) -> Option<Vec<String>> {
+    let [schema] = schemas else { return None };
+    let listed = list(schema, "enum");
+    let is_plain = schema.as_object()?.keys().all(|key| PLAIN_KEYWORDS.contains(&key.as_str()));
+    let choices = listed.iter().map(|choice| choice.as_str().map(String::from));
+    (is_plain && (1..=MAX_CHOICES).contains(&listed.len())).then(|| choices.collect())?
 }

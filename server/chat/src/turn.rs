@@ -10,9 +10,6 @@ use crate::prompt::{self, ENABLE_THINKING, Prompt, Renderer};
 use crate::rules::{NativeCalls, syntax_of};
 use crate::{ChatFormat, Parser, history, schema};
 
-/// Of the schemas of all parameters, in a syntax that has tags for them.
-const MAX_TAGGED_BYTES: usize = 4 << 20;
-
 /// What applies where a chat request is silent.
 #[derive(Debug, Clone)]
 pub struct ChatDefaults {
@@ -107,13 +104,7 @@ impl<'a> Turn<'a> {
         // It may double as the answer's start is added.
         turn.charge(2 * turn.prompt.len())?;
         if let Some(calls) = turn.calls().filter(|calls| calls.syntax.has_tags) {
-            let bytes = schema::memory_alone(&calls.tools, MAX_TAGGED_BYTES).ok_or_else(|| {
-                let problem = format!(
-                    "their parameters may take {} MiB, each counted with all that it refers to",
-                    MAX_TAGGED_BYTES >> 20
-                );
-                TurnError::Field(FieldError::new("tools", problem))
-            })?;
+            let bytes = schema::memory(&calls.tools);
             // The parser keeps one copy.
             tally.charge(bytes).map_err(TurnError::Memory)?;
             turn.charge(2 * bytes)?;
@@ -157,6 +148,16 @@ impl<'a> Turn<'a> {
     /// Adds what the turn needs to a request's settings, which lie over `defaults`. If a grammar was
     /// written, the result is the request field that it came from.
     pub fn steer(&self, layer: &mut SamplingLayer, defaults: &Settings) -> Option<&'static str> {
+        let source = self.write_grammar(layer, defaults);
+        let prefill = grammar::answer_in(&self.lead, self.format.tags);
+        source.or(grammar::fit_to_lead(layer, defaults, self.preamble(), prefill))
+    }
+
+    fn write_grammar(
+        &self,
+        layer: &mut SamplingLayer,
+        defaults: &Settings,
+    ) -> Option<&'static str> {
         layer.generation_prompt = Some(self.lead.clone());
         self.set_budget(layer);
         let (calls, has_grammar) = (self.calls(), layer.grammar.is_some());

@@ -6,19 +6,11 @@ use serde_json::Value;
 const VALUE_BYTES: usize = 256;
 
 pub(crate) fn in_memory(value: &Value) -> usize {
-    weighted(value, VALUE_BYTES, 1)
-}
-
-/// With so much for each value in it, and for each byte of its keys and texts.
-pub(crate) fn weighted(value: &Value, per_value: usize, per_byte: usize) -> usize {
-    let inner = |value| weighted(value, per_value, per_byte);
-    per_value
+    VALUE_BYTES
         + match value {
-            Value::String(text) => text.len() * per_byte,
-            Value::Array(list) => list.iter().map(inner).sum(),
-            Value::Object(node) => {
-                node.iter().map(|(key, it)| key.len() * per_byte + inner(it)).sum()
-            }
+            Value::String(text) => text.len(),
+            Value::Array(list) => list.iter().map(in_memory).sum(),
+            Value::Object(node) => node.iter().map(|(key, it)| key.len() + in_memory(it)).sum(),
             _ => 0,
         }
 }

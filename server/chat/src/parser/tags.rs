@@ -34,7 +34,9 @@ impl TagReader {
             match self.place {
                 Place::Between => match after(held, OPEN).then(|rest| key(parameters, rest)) {
                     Match::Yes((name, rest)) => {
-                        let index = parameters.iter().position(|parameter| parameter.name == name);
+                        let named =
+                            parameters.iter().position(|it| !it.is_other && it.name == name);
+                        let index = named.or_else(|| parameters.iter().position(|it| it.is_other));
                         json.extend([if self.has_begun { ", " } else { "{" }, &quoted(name), ": "]);
                         json.extend(matches!(form(index), Form::Text(_)).then_some('"'));
                         held.take(held.len() - rest.len());

@@ -121,13 +121,16 @@ fn tagged_parameters_are_found_behind_references_and_combinations() {
         (object(json!({"u": optional})), json!([{"u": "c"}, {"u": null}])),
         (object(json!({"x>y": {"const": "c"}})), json!([{"x>y": "c"}])),
     ] {
-        let tool = json!({"type": "function", "function": {"name": "f", "parameters": parameters}});
+        // An open tool that is not strict would let the leaning spell a name of its own.
+        let strict = parameters["additionalProperties"].is_object();
+        let function = json!({"name": "f", "parameters": parameters, "strict": strict});
+        let tool = json!({"type": "function", "function": function});
         // Each leaning picks another of the allowed answers, where there is a choice.
         let mut found = Vec::new();
         for leaning in [json!({"a": 50, "c": 50}), json!({"b": 50, "n": 50})] {
             let fields = json!({
                 "tools": [tool], "tool_choice": "required", "parallel_tool_calls": false,
-                "logit_bias": leaning, "max_tokens": 200,
+                "logit_bias": merged(&leaning, &json!({"k": 50})), "max_tokens": 200,
             });
             let answer = reply(&server, &with_tools(&fields));
             let arguments = answer["calls"][0][1].as_str().unwrap();
@@ -136,28 +139,6 @@ fn tagged_parameters_are_found_behind_references_and_combinations() {
         found.dedup();
         assert_eq!(Value::from(found), allowed, "{parameters}");
     }
-}
-
-#[test]
-fn a_tagged_parameter_counts_with_the_definitions_that_it_refers_to_and_no_others() {
-    let server = serve(&FUNCTION_TAGS.replace("tools | tojson", "tools[0].function.description"));
-    // 64 copies of the large definition pass the limit.
-    let definitions = json!({
-        "list": {"type": "array", "items": {"$ref": "#/$defs/small"}},
-        "small": {"const": 7},
-        "large": {"const": 7, "description": "a".repeat(64 << 10)},
-    });
-    let ask = |name: &str| {
-        let each = (0..64).map(|n| (format!("p{n}"), json!({"$ref": format!("#/$defs/{name}")})));
-        let parameters = json!({"properties": each.collect::<Value>(), "$defs": definitions});
-        let tool = json!({"type": "function", "function": {"name": "f", "parameters": parameters}});
-        let fields = json!({"tools": [tool], "tool_choice": "required", "max_tokens": 1});
-        server.post(CHAT, &with_tools(&merged(&fields, &json!({"verbose": true}))))
-    };
-    let answer = ask("list").json();
-    let grammar = answer["__verbose"]["generation_settings"]["grammar"].as_str().unwrap();
-    assert!(grammar.contains("small") && !grammar.contains("large"));
-    assert_mentions(&ask("large").refusal(), "may take 4 MiB");
 }
 
 #[test]
@@ -249,7 +230,7 @@ fn earlier_reasoning_is_a_part_of_the_content_for_a_template_that_wants_it_so() 
 fn bad_tools_are_refused_by_field() {
     let server = serve(TAGGED);
     let tools = |function: Value| json!({"tools": [{"type": "function", "function": function}]});
-    let unique = json!({"properties": {"a": {"type": "array", "uniqueItems": true}}});
+    let doubled = json!({"properties": {"a": {"pattern": r"(a+)\1"}}});
     for (fields, expected) in [
         (json!({"tool_choice": "some"}), "'tool_choice': must be"),
         (json!({"tool_choice": "required", "tools": []}), "no tools"),
@@ -260,11 +241,11 @@ fn bad_tools_are_refused_by_field() {
             tools(json!({"name": "a", "parameters": {"type": "array"}, "strict": true})),
             "'tools[0].parameters'",
         ),
-        (tools(json!({"name": "a", "parameters": unique, "strict": true})), "'tools': "),
+        (tools(json!({"name": "a", "parameters": doubled, "strict": true})), "'tools': "),
     ] {
         assert_mentions(&server.post(CHAT, &with_tools(&fields)).refusal(), expected);
     }
-    for lax in [json!({"name": "a", "parameters": unique}), json!({"name": "a"})] {
+    for lax in [json!({"name": "a", "parameters": doubled}), json!({"name": "a"})] {
         server.post(CHAT, &with_tools(&merged(&tools(lax), &json!({"max_tokens": 1})))).json();
     }
 }

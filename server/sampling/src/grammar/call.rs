@@ -11,11 +11,11 @@ impl Grammar {
         let text = [if self.search.is_some() { &[] } else { thought }, call].concat();
         let vocabulary = &self.compiled.vocabulary;
         let tokens: Vec<_> = text.iter().map(|&byte| vocabulary.byte_token(byte)).collect();
-        if self.matcher.is_stopped() || !self.matcher.allows(&tokens)? {
+        let matcher = &mut self.position.matcher;
+        if self.has_given_way || matcher.is_stopped() || !matcher.allows(&tokens)? {
             return Ok(false);
         }
         self.search = None;
-        self.bytes += text.len();
         for (token, byte) in tokens.into_iter().zip(text) {
             self.consume(token, &[byte])?;
         }

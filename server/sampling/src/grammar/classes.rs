@@ -8,13 +8,21 @@ const FOLDED_BYTES: usize = 1 << 20;
 
 /// `escapes` are the letters that name a large class after a backslash.
 pub(super) fn bytes(pattern: &str, escapes: &[u8]) -> usize {
-    let is_named = |pair: &&[u8]| pair[0] == b'\\' && escapes.contains(&pair[1]);
-    let named = pattern.as_bytes().windows(2).filter(is_named).count();
     if may_set_flag(pattern, 'i') {
-        (named + pattern.matches('[').count()) * FOLDED_BYTES
+        folded_bytes(pattern, escapes)
     } else {
-        named * CLASS_BYTES
+        named(pattern, escapes) * CLASS_BYTES
     }
+}
+
+/// As [`bytes`], where case is ignored.
+pub(super) fn folded_bytes(pattern: &str, escapes: &[u8]) -> usize {
+    (named(pattern, escapes) + pattern.matches('[').count()) * FOLDED_BYTES
+}
+
+fn named(pattern: &str, escapes: &[u8]) -> usize {
+    let is_named = |pair: &&[u8]| pair[0] == b'\\' && escapes.contains(&pair[1]);
+    pattern.as_bytes().windows(2).filter(is_named).count()
 }
 
 /// It errs towards yes.

@@ -1,27 +1,31 @@
 //! A request's grammar or schema, compiled once for all its answers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use llguidance::api::TopLevelGrammar;
 use penstock_budget::{Refusal, Reservation, Tally};
 use penstock_policy::Settings;
 
-use super::compiler::Source;
-use super::gbnf::Rules;
-use super::layout::Layout;
-use super::matcher::Start;
+use super::compiler::{Compiled, Input};
+use super::lowering::Attempt;
+use super::matcher::{Lexer, Matcher};
+use super::meter::{Fault, Meter};
+use super::position::Position;
+use super::prefill;
+use super::source::Source;
 use super::triggers::Triggers;
-use super::{lark, schema};
 use crate::{SamplingError, Vocabulary, json_size};
 
 /// What compiling most small grammars takes.
 const USUAL_BYTES: usize = 3 << 20;
+/// The work that each lenient schema may take. It falls until they all fit together.
+const ALLOWANCES: [usize; 5] = [32 << 20, 2 << 20, 256 << 10, 32 << 10, 0];
 
 pub(crate) struct CompiledGrammar {
     pub(super) vocabulary: Arc<Vocabulary>,
-    pub(super) start: Arc<Start>,
-    /// Present under a schema.
-    pub(super) layout: Option<Layout>,
+    pub(super) lexer: Arc<Lexer>,
+    start: Mutex<Position>,
+    /// Whether all its schemas are lenient, so that it gives way where it cannot go on.
+    pub(super) is_lenient: bool,
     /// Control tokens that the output would not show, so that they cannot stand for their text.
     pub(super) hidden: Vec<u32>,
     /// Present if the grammar is lazy.
@@ -59,52 +63,118 @@ impl CompiledGrammar {
         })
     }
 
+    /// Where each answer begins.
+    pub(super) fn start(&self) -> Position {
+        self.start.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn start_bytes(&self) -> usize {
+        self.start.lock().unwrap_or_else(PoisonError::into_inner).memory()
+    }
+
     fn compile(
         settings: &Settings,
         vocabulary: &Arc<Vocabulary>,
         preserved_tokens: &[u32],
         tally: &Tally,
     ) -> Result<Option<Self>, SamplingError> {
-        let (before, mut shown) = (tally.charged(), preserved_tokens.to_vec());
-        let source = match (&settings.grammar.0, &settings.json_schema.0) {
-            (Some(text), _) => {
-                let rules = Rules::parse(text, Some(vocabulary), tally)?;
-                shown.extend(rules.named_tokens());
-                let grammar = TopLevelGrammar::from_lark(lark::write(&rules));
-                Source { field: "grammar", grammar, size: rules.size() }
-            }
-            (None, Some(given)) => {
-                let field = "json_schema";
-                let schema::Prepared { schema, size } = schema::prepare(given, field, tally)?;
-                Source { field, grammar: TopLevelGrammar::from_json_schema(schema), size }
-            }
-            (None, None) => return Ok(None),
+        let before = tally.charged();
+        let Some(source) = Source::read(settings, Some(vocabulary), tally)? else {
+            return Ok(None);
         };
-        let (field, for_source) = (source.field, tally.charged() - before);
-        let compiler = vocabulary.compiler();
-        let compiler = compiler.map_err(|reason| SamplingError::Grammar { field, reason })?;
-        let parser = compiler.compile(&source, tally)?;
+        let for_source = tally.charged() - before;
+        let start = begin(&source, vocabulary, tally)?;
+        let (mut shown, leniency) = (source.named_tokens(), source.leniency());
         drop(source);
-        // Its names and constants live on in the grammar.
-        tally.release(for_source - for_source / 4);
+        tally.release(for_source);
 
-        let lexer = Start::lexer_bytes(&parser);
-        tally.charge(lexer)?;
-        let start = Arc::new(Start::new(field, parser, tally.split_off(lexer)));
         let triggers = (settings.grammar_lazy)
             .then(|| Triggers::new(&settings.grammar_triggers, vocabulary, tally))
             .transpose()?;
         tally.charge(2 * size_of_val(vocabulary.control_tokens()))?;
+        shown.extend(preserved_tokens);
         shown.sort_unstable();
-        let control = vocabulary.control_tokens().iter().copied();
+        let (control, lexer) = (vocabulary.control_tokens().iter().copied(), start.matcher.lexer());
         Ok(Some(Self {
             vocabulary: vocabulary.clone(),
-            start,
-            layout: settings.json_schema.0.as_ref().map(Layout::new),
+            is_lenient: !leniency.is_empty() && !leniency.contains(&false),
             hidden: control.filter(|token| shown.binary_search(token).is_err()).collect(),
             triggers,
-            bytes: lexer + tally.charged() - before,
+            bytes: lexer.bytes() + tally.charged() - before,
+            lexer,
+            start: start.into(),
             _memory: tally.split_off(tally.charged() - before),
         }))
     }
+}
+
+/// The place after the prefill. That may be any JSON, though the model's has a layout and an order.
+fn begin(
+    source: &Source,
+    vocabulary: &Vocabulary,
+    tally: &Tally,
+) -> Result<Position, SamplingError> {
+    let (before, has_schemas) = (tally.charged(), !source.leniency().is_empty());
+    let read = |start: &Position, text: &str| {
+        let mut position = start.clone();
+        let length =
+            position.read(text.as_bytes(), vocabulary, |bytes| Ok(tally.make_room(bytes)?))?;
+        if length < text.len() {
+            return Err(prefill::refusal(source.field, text, length));
+        }
+        Ok(tally.charge(position.memory()).map(|()| position)?)
+    };
+    let is_misfit =
+        |it: &Result<_, _>| has_schemas && matches!(it, Err(SamplingError::Grammar { .. }));
+    let read_either = |start: Position| match read(&start, &source.prefill) {
+        misfit if is_misfit(&misfit) => read(&start, &prefill::compact(&source.prefill)),
+        outcome => outcome,
+    };
+    let outcome = read_either(build(source, false, vocabulary, tally)?);
+    if !is_misfit(&outcome) {
+        return outcome;
+    }
+    tally.release(tally.charged() - before);
+    read_either(build(source, true, vocabulary, tally)?)
+}
+
+fn build(
+    source: &Source,
+    is_relaxed: bool,
+    vocabulary: &Vocabulary,
+    tally: &Tally,
+) -> Result<Position, SamplingError> {
+    let (field, before) = (source.field, tally.charged());
+    let refuse = |reason| SamplingError::Grammar { field, reason };
+    let compiler = vocabulary.compiler().map_err(refuse)?;
+    let tries = if source.leniency().contains(&true) { ALLOWANCES.len() } else { 1 };
+    let mut failure = refuse(String::new());
+    for &allowance in &ALLOWANCES[..tries] {
+        tally.release(tally.charged() - before);
+        let built = match source.lower(Attempt { allowance, is_relaxed }, &Meter::new(tally)) {
+            Ok(input) => {
+                compiler.compile(&input, field, tally).and_then(|Compiled { parser, bytes }| {
+                    let has_marks = matches!(&input, Input::Cfg(cfg) if cfg.has_marks);
+                    drop(input);
+                    tally.release(tally.charged() - before);
+                    tally.charge(bytes)?;
+                    let mut matcher = Matcher::new(field, parser, tally)?;
+                    matcher.settle().map(|()| Position::new(matcher, has_marks))
+                })
+            }
+            Err(Fault::Invalid(reason)) => return Err(refuse(reason)),
+            Err(Fault::TooLarge(reason)) => Err(refuse(reason.into())),
+            Err(Fault::Memory(refusal)) => Err(refusal.into()),
+        };
+        match built {
+            Err(
+                error @ (SamplingError::Grammar { .. }
+                | SamplingError::Memory(Refusal::TooLarge { .. })),
+            ) => {
+                failure = error;
+            }
+            outcome => return outcome,
+        }
+    }
+    Err(failure)
 }

@@ -8,16 +8,19 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::anyhow;
-use llguidance::api::{GrammarInit, ParserLimits, TopLevelGrammar};
+use llguidance::api::{GrammarInit, ParserLimits};
 use llguidance::panic_utils::catch_unwind;
 use llguidance::toktrie::{ApproximateTokEnv, InferenceCapabilities, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Logger, ParserFactory, TokenParser};
 use penstock_budget::Tally;
 
-use super::size::Size;
+use super::cfg::Cfg;
+use super::lark::Lark;
+use super::library;
+use super::regex::FUEL_BYTES;
 use crate::SamplingError;
 
-/// The library recurses along chains of rules and references, and takes this much for each link.
+/// The library recurses along Lark's chains of rules, and takes this much for each link.
 const STACK_BYTES_PER_LEVEL: usize = 12_800;
 /// What it takes of its stack with no chain, and what it is given beyond that for safety.
 const STACK_BYTES: usize = 256 << 10;
@@ -30,7 +33,6 @@ const MAX_ITEMS_PER_MASK: usize = 20_000_000;
 const FIRST_SYMBOLS: usize = 512;
 const FIRST_FUEL: usize = 16 << 10;
 const SYMBOL_BYTES: usize = 1280;
-const FUEL_BYTES: usize = 32;
 /// What stays of a symbol once it is compiled.
 const KEPT_SYMBOL_BYTES: usize = 512;
 
@@ -39,12 +41,16 @@ pub(crate) const END_BYTE: u8 = TokTrie::SPECIAL_TOKEN_MARKER;
 
 pub(crate) struct Compiler(ParserFactory);
 
-/// A grammar as the library reads it.
-pub(super) struct Source {
-    /// The request field that errors name.
-    pub field: &'static str,
-    pub grammar: TopLevelGrammar,
-    pub size: Size,
+/// A grammar as the library is given it.
+pub(super) enum Input {
+    Cfg(Box<Cfg>),
+    Lark(Lark),
+}
+
+pub(super) struct Compiled {
+    pub parser: TokenParser,
+    /// What it keeps, beside its lexer.
+    pub bytes: usize,
 }
 
 impl Compiler {
@@ -59,31 +65,34 @@ impl Compiler {
         ParserFactory::new_simple(&tokens).map(Self).map_err(|error| summary(&error))
     }
 
-    /// What the grammar's symbols keep stays charged to `tally`.
     pub(super) fn compile(
         &self,
-        source: &Source,
+        input: &Input,
+        field: &'static str,
         tally: &Tally,
-    ) -> Result<TokenParser, SamplingError> {
+    ) -> Result<Compiled, SamplingError> {
         let most = ParserLimits::default();
-        let stack = STACK_BYTES + source.size.depth * STACK_BYTES_PER_LEVEL;
-        let mut symbols = FIRST_SYMBOLS + source.size.symbols.min(u16::MAX.into());
-        let mut fuel = FIRST_FUEL + 4 * symbols;
-        // The library has further copies of the schema that it is working on.
-        let passing = stack + 3 * source.size.largest_schema;
+        // Ours have been charged for as they were made.
+        let (depth, own_symbols) = match input {
+            Input::Cfg(cfg) => (0, cfg.definitions.len()),
+            Input::Lark(lark) => (lark.depth, 0),
+        };
+        let stack = STACK_BYTES + depth * STACK_BYTES_PER_LEVEL;
+        let (mut symbols, mut fuel) = (FIRST_SYMBOLS, FIRST_FUEL + 16 * own_symbols);
         loop {
-            tally.make_room(passing + symbols * SYMBOL_BYTES + fuel * FUEL_BYTES)?;
+            tally.make_room(stack + symbols * SYMBOL_BYTES + fuel * FUEL_BYTES)?;
             let limits = ParserLimits {
-                max_grammar_size: symbols,
+                max_grammar_size: own_symbols + symbols,
                 initial_lexer_fuel: fuel as u64,
                 step_max_items: MAX_ITEMS_PER_MASK,
                 verbose_errors: false,
                 ..ParserLimits::default()
             };
-            let cause = match on_stack(stack, || self.attempt(source, limits))? {
+            let cause = match on_stack(stack, || self.attempt(input, limits))? {
                 Ok(parser) => {
-                    tally.charge((symbols - FIRST_SYMBOLS / 2) * KEPT_SYMBOL_BYTES)?;
-                    return Ok(parser);
+                    let own = if let Input::Cfg(cfg) = input { cfg.kept_bytes() } else { 0 };
+                    let bytes = own + (symbols - FIRST_SYMBOLS / 2) * KEPT_SYMBOL_BYTES;
+                    return Ok(Compiled { parser, bytes });
                 }
                 Err(cause) => cause,
             };
@@ -94,14 +103,20 @@ impl Compiler {
             } else if lacks_fuel && (fuel as u64) < most.initial_lexer_fuel {
                 fuel = (3 * fuel).min(most.initial_lexer_fuel as usize);
             } else {
-                return Err(SamplingError::Grammar { field: source.field, reason: cause });
+                return Err(SamplingError::Grammar { field, reason: cause });
             }
         }
     }
 
-    fn attempt(&self, source: &Source, limits: ParserLimits) -> Result<TokenParser, String> {
+    fn attempt(&self, input: &Input, limits: ParserLimits) -> Result<TokenParser, String> {
         let compile = || {
-            let grammar = GrammarInit::Serialized(source.grammar.clone());
+            let tokens = self.0.tok_env().tok_trie().vocab_size() as u32;
+            let grammar = match input {
+                Input::Cfg(cfg) => {
+                    library::translate(cfg, tokens, limits.initial_lexer_fuel as usize)?
+                }
+                Input::Lark(lark) => GrammarInit::Serialized(lark.grammar.clone()),
+            };
             let (silent, plain) = (Logger::new(0, 0), InferenceCapabilities::default());
             let mut parser = self.0.create_parser_from_init_ext(grammar, silent, plain, limits)?;
             parser.start_without_prompt();

@@ -1,75 +1,49 @@
-//! Writes GBNF rules in the Lark syntax that llguidance reads, with the same language.
-//!
-//! llguidance splits text into lexemes greedily and never goes back, which GBNF does not: as two
-//! lexemes, `[a-z]+ "s"` would match nothing. Two splits are always safe. A grammar without
-//! recursion is one lexeme. In any other, each character is one.
+//! A grammar in Lark, which llguidance reads itself.
 
-use std::fmt::Write;
+use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
+use llguidance::regex_to_lark;
 
-use super::gbnf::{Atom, Item, ROOT, Rules};
+use super::classes;
+use super::meter::{Fault, Meter};
 
-/// Bounds on a grammar that becomes one regular expression, with its rules written out in place.
-const MAX_REGULAR_DEPTH: usize = 64;
-const MAX_REGULAR_ITEMS: usize = 50_000;
+/// For each byte of the text: its lexemes, its tree, and the trees of its patterns.
+const TEXT_BYTES: usize = 512;
+/// Nothing bounds what the library makes of the first two. The others break a token-by-token check.
+const REFUSED: [&str; 5] = ["%json", "%regex", "max_tokens", "temperature", "stop"];
 
-pub(super) fn write(rules: &Rules) -> String {
-    let sizes = regular_sizes(rules);
-    let regular = sizes[ROOT].is_some();
-    // Lark takes a name in capitals as a part of a lexeme.
-    let prefix = if regular { "R" } else { "r" };
-    let mut lark = format!("start: {prefix}{ROOT}\n");
-    for (index, rule) in rules.0.iter().enumerate() {
-        if regular && sizes[index].is_none() {
-            continue;
-        }
-        let sequence = |items: &Vec<Item>| match items.as_slice() {
-            [] => "\"\"".to_owned(),
-            _ => items.iter().map(|item| write_item(item, prefix)).collect::<Vec<_>>().join(" "),
-        };
-        let alternatives: Vec<_> = rule.iter().map(sequence).collect();
-        let _ = writeln!(lark, "{prefix}{index}: {}", alternatives.join(" | "));
-    }
-    lark
+pub(super) struct Lark {
+    pub grammar: TopLevelGrammar,
+    /// At least the longest chain of rules, along which the library recurses.
+    pub depth: usize,
 }
 
-/// The written-out size of each rule that can be a regular expression within the bounds.
-fn regular_sizes(rules: &Rules) -> Vec<Option<usize>> {
-    let mut sizes = vec![None; rules.0.len()];
-    for _ in 0..MAX_REGULAR_DEPTH {
-        let size = |item: &Item| match item.atom {
-            Atom::Character { .. } => Some(1),
-            Atom::Token { .. } | Atom::Json(_) => None,
-            Atom::Rule(rule) => sizes[rule],
-        };
-        let totals =
-            rules.0.iter().map(|rule| rule.iter().flatten().map(size).sum::<Option<usize>>());
-        let next: Vec<_> = totals.map(|sum| sum.filter(|&sum| sum <= MAX_REGULAR_ITEMS)).collect();
-        if next == sizes {
-            break;
-        }
-        sizes = next;
-    }
-    sizes
-}
-
-fn write_item(item: &Item, prefix: &str) -> String {
-    let caret = |negated: bool| if negated { "^" } else { "" };
-    let atom = match &item.atom {
-        Atom::Character { ranges, negated } => {
-            let mut class = format!("/[{}", caret(*negated));
-            for range in ranges {
-                let (low, high) = (u32::from(*range.start()), u32::from(*range.end()));
-                let _ = write!(class, "\\x{{{low:x}}}-\\x{{{high:x}}}");
-            }
-            class + "]/"
-        }
-        Atom::Token { id, negated } => format!("<[{}{id}]>", caret(*negated)),
-        Atom::Rule(rule) => format!("{prefix}{rule}"),
-        Atom::Json(json) => format!("%json {}", json.schema),
+/// `before` is a regular expression for the text that comes first.
+pub(super) fn read(text: &str, before: &str, meter: &Meter) -> Result<Lark, Fault> {
+    let is_used = |name: &&str| {
+        let mut places =
+            text.match_indices(*name).map(|(at, _)| (&text[..at], &text[at + name.len()..]));
+        places.any(|(before, after)| match name.starts_with('%') {
+            true => after.trim_start().starts_with(|next| !matches!(next, '"' | '/')),
+            false => before.trim_end().ends_with(['[', ',']) && after.trim_start().starts_with('='),
+        })
     };
-    match item.most {
-        _ if item.is_once() => atom,
-        Some(most) => format!("{atom}{{{},{most}}}", item.least),
-        None => format!("{atom}{{{},}}", item.least),
+    if let Some(name) = REFUSED.into_iter().find(is_used) {
+        return Err(Fault::Invalid(format!(
+            "{name} is not implemented in Lark; use GBNF or a schema"
+        )));
     }
+    let ignores_case = text.contains("/i") || text.contains("\"i");
+    let folded = if ignores_case { classes::folded_bytes(text, b"pPwWdD") } else { 0 };
+    meter.keep(
+        (text.len() + before.len()) * TEXT_BYTES + classes::bytes(text, b"pPwWdD").max(folded),
+    )?;
+    let mut grammar = TopLevelGrammar::from_lark(text.into());
+    if !before.is_empty() {
+        let whole = format!("start: /{}/ @lark_grammar", regex_to_lark(before, ""));
+        meter.keep(classes::bytes(before, b"pPwWdD"))?;
+        grammar
+            .grammars
+            .insert(0, GrammarWithLexer { name: None, ..GrammarWithLexer::from_lark(whole) });
+    }
+    Ok(Lark { grammar, depth: text.matches([':', '(', '[']).count() })
 }

@@ -3,13 +3,13 @@
 //! A request's answers share one lexer, which builds its states as they are reached.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use llguidance::TokenParser;
 use llguidance::earley::{BiasComputer, ParserRecognizer};
 use llguidance::panic_utils::catch_unwind;
-use llguidance::toktrie::{SimpleVob, TokTrie};
-use penstock_budget::Reservation;
+use llguidance::toktrie::{Recognizer, SimpleVob, TokTrie};
+use penstock_budget::{Reservation, Tally};
 
 use super::compiler::summary;
 use crate::SamplingError;
@@ -18,26 +18,26 @@ use crate::SamplingError;
 const SLACK: usize = 2;
 const ITEM_BYTES: usize = 16;
 
-/// A grammar at the start of an answer.
-pub(super) struct Start {
-    field: &'static str,
-    parser: Mutex<TokenParser>,
-    lexer_memory: Mutex<Reservation>,
-}
+/// The memory of the lexer that a request's answers share.
+pub(super) struct Lexer(Mutex<Reservation>);
 
-impl Start {
-    pub fn lexer_bytes(parser: &TokenParser) -> usize {
-        SLACK * parser.parser.lexer_stats().num_bytes
-    }
-
-    pub fn new(field: &'static str, parser: TokenParser, lexer_memory: Reservation) -> Self {
-        Self { field, parser: parser.into(), lexer_memory: lexer_memory.into() }
+impl Lexer {
+    pub fn bytes(&self) -> usize {
+        self.memory().bytes()
     }
 
     /// An empty one, of the same caller.
     pub fn reservation(&self) -> Reservation {
-        self.lexer_memory.lock().unwrap_or_else(PoisonError::into_inner).split_off(0)
+        self.memory().split_off(0)
     }
+
+    fn memory(&self) -> MutexGuard<'_, Reservation> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn lexer_bytes(parser: &TokenParser) -> usize {
+    SLACK * parser.parser.lexer_stats().num_bytes
 }
 
 /// The library gives its lexer fuel only for a mask. An answer that never needs one would run dry, so
@@ -54,8 +54,11 @@ impl BiasComputer for EmptyMask<'_> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Matcher {
-    start: Arc<Start>,
+    /// The request field that errors name.
+    field: &'static str,
+    lexer: Arc<Lexer>,
     parser: TokenParser,
     /// The parser's items for the text so far, which it keeps.
     items: usize,
@@ -64,9 +67,20 @@ pub(super) struct Matcher {
 }
 
 impl Matcher {
-    pub fn new(start: &Arc<Start>) -> Self {
-        let parser = start.parser.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        Self { start: start.clone(), items: parser.parser_stats().all_items, parser, failure: None }
+    /// It takes the memory of the lexer from `tally`.
+    pub fn new(
+        field: &'static str,
+        parser: TokenParser,
+        tally: &Tally,
+    ) -> Result<Self, SamplingError> {
+        let (bytes, items) = (lexer_bytes(&parser), parser.parser_stats().all_items);
+        tally.charge(bytes)?;
+        let lexer = Arc::new(Lexer(tally.split_off(bytes).into()));
+        Ok(Self { field, lexer, parser, items, failure: None })
+    }
+
+    pub fn lexer(&self) -> Arc<Lexer> {
+        self.lexer.clone()
     }
 
     pub fn item_bytes(&self) -> usize {
@@ -77,10 +91,9 @@ impl Matcher {
     pub fn settle(&mut self) -> Result<(), SamplingError> {
         let bytes = self.run(|parser| {
             parser.parser.compute_bias(&EmptyMask(parser.token_env.tok_trie()), &[0]);
-            Ok(Start::lexer_bytes(parser))
+            Ok(lexer_bytes(parser))
         })?;
-        let memory = &self.start.lexer_memory;
-        Ok(memory.lock().unwrap_or_else(PoisonError::into_inner).try_grow_to(bytes)?)
+        Ok(self.lexer.memory().try_grow_to(bytes)?)
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -94,6 +107,21 @@ impl Matcher {
     /// Whether all of `tokens` may come next.
     pub fn allows(&mut self, tokens: &[u32]) -> Result<bool, SamplingError> {
         self.run(|parser| Ok(parser.validate_tokens_raw(tokens)? == tokens.len()))
+    }
+
+    /// Lets `trial` push bytes, which are all taken back afterwards.
+    pub fn try_bytes<T>(
+        &mut self,
+        trial: impl FnOnce(&mut ParserRecognizer) -> T,
+    ) -> Result<T, SamplingError> {
+        self.run(|parser| {
+            Ok(parser.parser.with_recognizer(|recognizer| {
+                recognizer.trie_started("trial");
+                let outcome = trial(recognizer);
+                recognizer.trie_finished();
+                outcome
+            }))
+        })
     }
 
     /// The tokens that may come next, unless the grammar is at its end.
@@ -114,8 +142,7 @@ impl Matcher {
     ) -> Result<T, SamplingError> {
         self.failure.clone().map_or(Ok(()), Err)?;
         catch_unwind(AssertUnwindSafe(|| work(&mut self.parser))).map_err(|error| {
-            let failure =
-                SamplingError::Grammar { field: self.start.field, reason: summary(&error) };
+            let failure = SamplingError::Grammar { field: self.field, reason: summary(&error) };
             self.failure.insert(failure).clone()
         })
     }

@@ -1,7 +1,8 @@
-//! The characters of a GBNF text: names, escapes, spaces and comments.
+//! The characters of a grammar or a pattern: names, escapes, spaces and comments.
 
 use serde::de::IgnoredAny;
 
+#[derive(Clone)]
 pub(super) struct Scanner<'a> {
     whole: &'a str,
     rest: &'a str,
@@ -42,10 +43,10 @@ impl<'a> Scanner<'a> {
     }
 
     /// Skips blanks and comments, and gives the character that follows.
-    pub fn skip_space(&mut self, newlines_too: bool) -> Option<char> {
+    pub fn skip_space(&mut self) -> Option<char> {
         let ends_line = |next| matches!(next, '\r' | '\n');
         loop {
-            self.take_while(|next| matches!(next, ' ' | '\t') || newlines_too && ends_line(next));
+            self.take_while(char::is_whitespace);
             if !self.eat("#") {
                 return self.peek();
             }
@@ -62,6 +63,16 @@ impl<'a> Scanner<'a> {
         Some(text)
     }
 
+    /// The JSON string that comes next.
+    pub fn string(&mut self) -> Result<String, String> {
+        let text = self.json().and_then(|text| serde_json::from_str(text).ok());
+        text.ok_or_else(|| "expected a JSON string".into())
+    }
+
+    pub fn rest(&self) -> &'a str {
+        self.rest
+    }
+
     pub fn name(&mut self) -> Option<&'a str> {
         let name =
             self.take_while(|next| next.is_ascii_alphanumeric() || matches!(next, '-' | '_'));
@@ -76,30 +87,33 @@ impl<'a> Scanner<'a> {
                 'n' => Ok('\n'),
                 'r' => Ok('\r'),
                 't' => Ok('\t'),
-                'x' => self.hexadecimal(2),
-                'u' => self.hexadecimal(4),
-                'U' => self.hexadecimal(8),
-                quoted @ ('\\' | '"' | '[' | ']' | '-') => Ok(quoted),
+                'x' => self.hexadecimal(2).map(nearest_character),
+                'u' => self.hexadecimal(4).map(nearest_character),
+                'U' => self.hexadecimal(8).map(nearest_character),
+                quoted if quoted.is_ascii_punctuation() => Ok(quoted),
                 other => Err(format!("unknown escape \\{other}")),
             },
             plain => Ok(plain),
         }
     }
 
-    fn next(&mut self) -> Option<char> {
+    pub fn next(&mut self) -> Option<char> {
         self.peek().inspect(|next| self.rest = &self.rest[next.len_utf8()..])
     }
 
-    fn hexadecimal(&mut self, digits: usize) -> Result<char, String> {
-        let code = (0..digits)
+    pub fn hexadecimal(&mut self, digits: usize) -> Result<u32, String> {
+        (0..digits)
             .try_fold(0, |code, _| Some(code << 4 | self.next()?.to_digit(16)?))
-            .ok_or_else(|| format!("expected {digits} hexadecimal digits"))?;
-        // Ranges are often written to end at a surrogate or past Unicode. No text holds those, so
-        // the nearest character outside them bounds the same texts, near enough.
-        Ok(char::from_u32(code).unwrap_or(match code {
-            0xd800..0xdc00 => '\u{d7ff}',
-            0xdc00..0xe000 => '\u{e000}',
-            _ => char::MAX,
-        }))
+            .ok_or_else(|| format!("expected {digits} hexadecimal digits"))
     }
+}
+
+/// Ranges are often written to end at a surrogate or past Unicode. No text holds those, so the
+/// nearest character outside them bounds the same texts, near enough.
+pub(super) fn nearest_character(code: u32) -> char {
+    char::from_u32(code).unwrap_or(match code {
+        0xd800..0xdc00 => '\u{d7ff}',
+        0xdc00..0xe000 => '\u{e000}',
+        _ => char::MAX,
+    })
 }

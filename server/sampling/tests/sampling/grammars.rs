@@ -119,7 +119,7 @@ fn a_bad_grammar_is_refused_with_the_place() {
         ("\nroot ::= \"a", "expected a closing \" at line 2"),
         ("root ::= (\"a\"", "expected \")\""),
         ("root ::= \"a\" )", "unexpected ')'"),
-        ("root ::= [z-a]", "runs backwards"),
+        ("root ::= [z-a]", "no text can complete it"),
         ("root ::= \"\\d\"", "unknown escape \\d"),
         ("root ::= \"a\"{3,2}", "below its minimum"),
         ("root ::= \"a\"{99999999999}", "count above"),

@@ -4,12 +4,17 @@ mod draws;
 mod errors;
 mod frames;
 mod grammars;
+mod keywords;
+mod lenient;
 mod markup;
+mod notations;
+mod patterns;
 mod properties;
 mod reasoning;
 mod reference;
 mod schemas;
 mod stops;
+mod unique;
 
 use std::sync::Arc;
 

@@ -71,7 +71,7 @@ fn a_number_has_sixteen_digits_unless_the_schema_needs_more() {
     ]);
 }
 
-fn assert_admitted(cases: &[(Value, &[&str], &[&str])]) {
+pub fn assert_admitted(cases: &[(Value, &[&str], &[&str])]) {
     for (schema, good, bad) in cases {
         for text in good.iter().chain(*bad) {
             let admitted = admits(&json!({"json_schema": schema}), text);
@@ -105,7 +105,7 @@ fn whatever_the_logits_the_output_fits_the_schema() {
 fn a_schema_that_cannot_be_enforced_is_refused() {
     for (schema, part) in [
         (json!({"type": "word"}), "word"),
-        (json!({"type": "array", "uniqueItems": true}), "uniqueItems"),
+        (json!({"type": "array", "minItems": "two"}), "minItems"),
         (json!({"type": "integer", "minimum": 2, "maximum": 1}), "Field 'json_schema': "),
         (json!({"$ref": "https://example.invalid/schema"}), "example.invalid"),
     ] {
@@ -122,7 +122,10 @@ fn a_long_chain_of_references_compiles_or_is_refused() {
         sampler(&json!({"json_schema": {"x": links, "$ref": "#/x/0"}}), &WORDS)
     };
     chained(2000).unwrap();
-    assert_refused(chained(2001), "at most 2000");
+    assert_refused(chained(40_000), "make it smaller");
+    let bare: Value = (1..1000).map(|next| json!({"$ref": format!("#/x/{next}")})).collect();
+    let bare = json!({"json_schema": {"x": bare, "$ref": "#/x/0"}});
+    assert_refused(sampler(&bare, &WORDS), "nest too deeply");
 }
 
 #[test]
@@ -135,8 +138,9 @@ fn a_schema_that_is_too_wide_or_too_large_is_told_so() {
         let mut sampler = sampler(&fields, &WORDS)?;
         (0..4).try_for_each(|_| sampler.sample(&vec![0.0; WORDS.size()]).map(drop))
     };
-    let wide = json!({"json_schema": object(600), "temperature": 0});
+    draw(json!({"json_schema": object(899), "temperature": 0})).unwrap();
+    let wide = json!({"json_schema": object(900), "temperature": 0});
     assert_refused(draw(wide), "fewer alternatives or optional properties");
-    let large = format!("root ::={}", format!(" %json {}", object(20)).repeat(1000));
+    let large = format!("root ::={}", format!(" %json {}", object(20)).repeat(2000));
     assert_refused(draw(json!({"grammar": large})), "make it smaller");
 }

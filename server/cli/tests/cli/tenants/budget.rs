@@ -143,7 +143,7 @@ fn a_schema_is_counted_however_it_is_referred_to_and_with_its_classes() {
     for schema in large.into_iter().chain(patterns.map(string)) {
         let (status, refusal) = post(&schema);
         assert_eq!(status, 400, "{:.80}", schema.to_string());
-        assert_mentions(&refusal, "192 MiB that one caller may have");
+        assert_mentions(&refusal, "make it smaller");
     }
     server.assert_unharmed();
 }
