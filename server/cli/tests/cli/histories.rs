@@ -221,7 +221,8 @@ fn any_call_that_a_model_or_a_service_made_is_history() {
         let called = json!({"id": "a", "function": {"name": "f", "arguments": arguments}});
         let messages = json!([user("go"), {"role": "assistant", "tool_calls": [called]}, {"role": "tool", "tool_call_id": "a"}]);
         let body = json!({"messages": messages, "max_tokens": 1});
-        assert_mentions(&prompt(&server, CHAT, &body).replace('\\', ""), arguments);
+        let rendered = server.post("/apply-template", &body).json();
+        assert_mentions(rendered["prompt"].as_str().unwrap(), arguments);
         server.post(CHAT, &body).json();
     }
     let old = json!([

@@ -67,12 +67,18 @@ fn post(address: &str, path: &str, body: &Value) -> String {
     (&socket).take(600).read_to_end(&mut start).unwrap();
     std::io::copy(&mut socket, &mut std::io::sink()).unwrap();
     drop(socket);
+    let start = String::from_utf8_lossy(&start).into_owned();
+    if let Some((_, rest)) = start.split_once(r#""id":"resp_"#) {
+        let (mut socket, key) = (TcpStream::connect(address).unwrap(), rest.split('"').next());
+        write!(socket, "DELETE /v1/responses/resp_{} HTTP/1.0\r\n\r\n", key.unwrap()).unwrap();
+        std::io::copy(&mut socket, &mut std::io::sink()).unwrap();
+    }
     let is_given_back = (0..60_000).any(|_| {
         std::thread::sleep(std::time::Duration::from_millis(2));
         counting::budget().reserved() == 0
     });
     assert!(is_given_back, "{path} still holds {} bytes", counting::budget().reserved());
-    String::from_utf8_lossy(&start).into_owned()
+    start
 }
 
 /// A small request that is valid.
@@ -101,6 +107,7 @@ fn fields(all: &Object, schema: &Value) -> Object {
 
 fn can_be_large(schema: &Value) -> bool {
     schema["enum"].is_null()
+        && schema["description"] != "Has no effect."
         && !["boolean", "integer", "number"].iter().any(|it| schema["type"] == *it)
 }
 

@@ -31,7 +31,6 @@ const HOSTED: Table = &[
 ];
 
 object! {
-    #[expect(dead_code, reason = "some fields are only accepted")]
     struct Body {
         messages: Vec<ChatMessage>,
         tools: Tools,
@@ -42,10 +41,6 @@ object! {
         top_logprobs: Option<AtLeast<0>>,
         /// Repeat a continued message in the stream.
         echo: bool,
-        /// Skipped, as a tool that cannot run here.
-        web_search_options: Option<Value>,
-        /// A hint for speed, which changes no answer.
-        prediction: Option<Value>,
     }
 }
 

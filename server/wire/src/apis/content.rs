@@ -224,9 +224,23 @@ impl Read for Text {
     }
 }
 
+/// The usual parts. One of any other type is read too.
 pub fn part_schema() -> Value {
-    let properties = json!({"type": String::schema(), "text": String::schema()});
-    json!({"type": "object", "required": ["type"], "properties": properties})
+    let part = |kinds: &[&str], name: &str, field: Value| {
+        typed(json!({"type": "object", "properties": {name: field}}), kinds)
+    };
+    any_of([
+        part(&["text", "input_text", "output_text", "reasoning_text"], "text", String::schema()),
+        part(&["thinking"], "thinking", String::schema()),
+        part(&["document"], "source", Object::schema()),
+        json!({"type": "object", "required": ["type"], "properties": {"type": String::schema()}}),
+    ])
+}
+
+/// An object's schema, with the words that its `type` may be.
+pub fn typed(mut schema: Value, kinds: &[&str]) -> Value {
+    schema["properties"]["type"] = json!({"enum": kinds});
+    schema
 }
 
 impl Read for Output {

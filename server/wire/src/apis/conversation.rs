@@ -10,7 +10,7 @@ use super::thinking::ThinkingOptions;
 use super::tools::{Choice, Toolbox};
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
-    Deferred, FieldError, Fields, FromFields, Ignored, Json, Kind, Object, Read, Reading, any_of,
+    Deferred, FieldError, Fields, FromFields, Json, Kind, Object, Read, Reading, any_of,
     insert, object, refuse,
 };
 use crate::request::{
@@ -20,6 +20,8 @@ use crate::stamp::around_stamps;
 
 const SYSTEM: &str = "system";
 const UNIMPLEMENTED: Table = &[("chat_template", &["null"]), ("moderation", &["null"])];
+/// They tell a hosted service how to file, bill, cache or speed up a request, or offer its own search.
+const FOR_HOSTS: [&str; 11] = ["cache_control", "client_metadata", "metadata", "prediction", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "safety_identifier", "service_tier", "user", "web_search_options"];
 const ENABLE_THINKING: &str = "enable_thinking";
 
 object! {
@@ -36,22 +38,6 @@ object! {
         parallel_tool_calls: Option<bool>,
         parse_tool_calls: Option<bool>,
         response_format: Option<Deferred<ResponseFormat>>,
-    }
-}
-
-object! {
-    /// They tell a hosted service how to file, bill or cache a request, and change no answer.
-    #[expect(dead_code, reason = "they are only accepted")]
-    struct Labels {
-        cache_control: Ignored,
-        client_metadata: Ignored,
-        metadata: Ignored,
-        prompt_cache_key: Ignored,
-        prompt_cache_options: Ignored,
-        prompt_cache_retention: Ignored,
-        safety_identifier: Ignored,
-        service_tier: Ignored,
-        user: Ignored,
     }
 }
 
@@ -101,10 +87,8 @@ pub struct Conversation {
 }
 
 pub fn schemas() -> [Value; 4] {
-    let mut labels = Labels::schema();
-    for (_, schema) in labels["properties"].as_object_mut().into_iter().flatten() {
-        *schema = json!({"description": "Has no effect."});
-    }
+    let accepted = FOR_HOSTS.map(|name| (name, json!({"description": "Has no effect."})));
+    let labels = json!({"properties": Value::from_iter(accepted)});
     [ChatOptions::schema(), ThinkingOptions::schema(), labels, refused::schema(UNIMPLEMENTED)]
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::content::{Content, Lines, Media, Output, Text, each, part_schema, write_reasoning};
+use super::content::{Content, Lines, Media, Output, Text, each, part_schema, typed, write_reasoning};
 use super::parts::{ASSISTANT, Arguments, add_line, add_reasoning, required, tool_result};
 use super::tools::{CUSTOM_INPUT, Toolbox, Tools};
 use crate::read::{Fields, FromFields, Json, Kind, Read, Reading, any_of, list_of, object};
@@ -182,13 +182,14 @@ impl<'a> Items<'a> {
     }
 
     pub fn schema() -> Value {
-        let typed = |mut schema: Value, kind: &str| {
-            schema["properties"]["type"] = json!({"enum": [kind]});
-            schema
-        };
-        let call = typed(Call::schema(), "function_call");
-        let result = typed(CallResult::schema(), "function_call_output");
-        list_of(any_of([Message::schema(), call, result, part_schema()]))
+        let thought = json!({"type": "object", "properties": {"content": Text::schema()}});
+        list_of(any_of([
+            typed(Message::schema(), &["message"]),
+            typed(Call::schema(), &["function_call", "custom_tool_call", "mcp_call"]),
+            typed(CallResult::schema(), &["function_call_output", "custom_tool_call_output"]),
+            typed(thought, &["reasoning"]),
+            part_schema(),
+        ]))
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use serde_json::{Value, json};
 
-use super::content::{Content, Media, Output, Text, each, part_schema};
+use super::content::{Content, Media, Output, Text, each, part_schema, typed};
 use super::conversation::{Draft, OwnSettings};
 use super::format::FlatFormat;
 use super::parts::{ASSISTANT, Arguments, add_reasoning, tool_result};
@@ -164,17 +164,13 @@ impl Read for Turn {
     }
 
     fn schema() -> Value {
-        let typed = |mut schema: Value, kind: &str| {
-            schema["properties"]["type"] = json!({"enum": [kind]});
-            schema
-        };
         let blocks = [
             part_schema(),
-            typed(Call::schema(), "tool_use"),
-            typed(CallResult::schema(), "tool_result"),
+            typed(Call::schema(), &["tool_use"]),
+            typed(CallResult::schema(), &["tool_result"]),
         ];
         let content = any_of([String::schema(), list_of(any_of(blocks))]);
-        let role = json!({"enum": ["user", ASSISTANT, "system"]});
+        let role = json!({"type": "string", "enum": ["user", ASSISTANT, "system"]});
         let properties = json!({"role": role, "content": content});
         json!({"type": "object", "required": ["role", "content"], "properties": properties})
     }

@@ -172,8 +172,8 @@ fn as_sent(
     &(name, default): &(&'static str, &str),
 ) -> Reading<(&'static str, Box<RawValue>)> {
     let text = fields.get(name).map_or(default, |json| json.text);
-    fields.tally.charge(text.len())?;
-    fields.tally.make_room(2 * text.len())?;
+    // It is written once more to be stored, into a buffer that doubles.
+    fields.tally.charge(3 * text.len())?;
     let line = RawValue::from_string(text.replace(['\r', '\n'], " "));
     Ok((name, line.map_err(|cause| ReadError::Syntax(cause.to_string()))?))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::content::each;
+use super::content::{each, typed};
 use super::parts::required;
 use crate::read::{
     FromFields, Json, Kind, Object, Read, Reading, any_of, excerpt, list_of, object, refuse,
@@ -305,11 +305,16 @@ impl Read for Tools {
         for name in ["parameters", "input_schema"] {
             flat["properties"][name] = Object::schema();
         }
-        let kind = json!({"enum": ["function"]});
-        let properties = json!({"type": kind, "function": flat});
-        let wrapped = json!({"type": "object", "required": ["function"], "properties": properties});
-        let hosted = json!({"type": "object", "required": ["type"], "properties": {"type": String::schema()}});
-        list_of(any_of([wrapped, flat, hosted]))
+        let wrapped = json!({"type": "object", "required": ["function"], "properties": {"function": flat}});
+        let mut group = Group::schema();
+        group["properties"]["tools"] = list_of(flat.clone());
+        let kind = json!({"type": String::schema()});
+        list_of(any_of([
+            typed(wrapped, &["function"]),
+            typed(flat, &["function", "custom"]),
+            typed(group, &["namespace"]),
+            json!({"type": "object", "required": ["type"], "properties": kind}),
+        ]))
     }
 
     fn absent() -> Option<Self> {
@@ -348,6 +353,8 @@ impl Read for Choice {
     }
 
     fn schema() -> Value {
-        any_of([json!({"enum": ["auto", "none", "required"]}), Reference::schema()])
+        let kinds = ["auto", "any", "none", "function", "tool", "custom"];
+        let words = json!({"enum": ["auto", "none", "required"]});
+        any_of([words, typed(Reference::schema(), &kinds), typed(Allowed::schema(), &["allowed_tools"])])
     }
 }
