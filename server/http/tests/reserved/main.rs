@@ -140,6 +140,13 @@ fn requests(operation: Operation, values: &mut Values) -> Vec<(String, Value)> {
         }
         body[field] = values.of(field, schema, LARGE_BYTES);
         requests.push((named.join(" "), body));
+        // These have many shapes, and company may get a request refused before they are used.
+        let has_shapes = ["messages", "input", "tools"].contains(&&**field);
+        for _ in 0..if has_shapes && own.contains_key("tool_choice") { 5 } else { 0 } {
+            let mut body = smallest(name);
+            body[field] = values.of(field, schema, LARGE_BYTES);
+            requests.push((field.clone(), body));
+        }
     }
     requests
 }

@@ -59,6 +59,7 @@ impl Values {
         let kind =
             if schema["type"].is_array() { self.pick(&schema["type"]) } else { &schema["type"] };
         match (kind.as_str(), schema["properties"].as_object()) {
+            (Some("null"), _) => Value::Null,
             (Some("boolean"), _) => self.0.bool().into(),
             (Some("integer"), _) => self.0.u32(1..4).into(),
             (Some("number"), _) => 0.5.into(),

@@ -10,8 +10,8 @@ use super::thinking::ThinkingOptions;
 use super::tools::{Choice, Toolbox};
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
-    Deferred, FieldError, Fields, FromFields, Json, Kind, Object, Read, Reading, any_of,
-    insert, object, refuse,
+    Deferred, FieldError, Fields, FromFields, Json, Kind, Object, Read, Reading, any_of, insert,
+    object, refuse,
 };
 use crate::request::{
     ChatMessage, ChatRequest, Generation, Input, Request, Sampling, Style, TokenLimit, Work,
@@ -21,7 +21,19 @@ use crate::stamp::around_stamps;
 const SYSTEM: &str = "system";
 const UNIMPLEMENTED: Table = &[("chat_template", &["null"]), ("moderation", &["null"])];
 /// They tell a hosted service how to file, bill, cache or speed up a request, or offer its own search.
-const FOR_HOSTS: [&str; 11] = ["cache_control", "client_metadata", "metadata", "prediction", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "safety_identifier", "service_tier", "user", "web_search_options"];
+const FOR_HOSTS: [&str; 11] = [
+    "cache_control",
+    "client_metadata",
+    "metadata",
+    "prediction",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "service_tier",
+    "user",
+    "web_search_options",
+];
 const ENABLE_THINKING: &str = "enable_thinking";
 
 object! {

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::content::{Content, Lines, Media, Output, Text, each, part_schema, typed, write_reasoning};
+use super::content::{
+    Content, Lines, Media, Output, Text, each, part_schema, typed, write_reasoning,
+};
 use super::parts::{ASSISTANT, Arguments, add_line, add_reasoning, required, tool_result};
 use super::tools::{CUSTOM_INPUT, Toolbox, Tools};
 use crate::read::{Fields, FromFields, Json, Kind, Read, Reading, any_of, list_of, object};

@@ -305,7 +305,8 @@ impl Read for Tools {
         for name in ["parameters", "input_schema"] {
             flat["properties"][name] = Object::schema();
         }
-        let wrapped = json!({"type": "object", "required": ["function"], "properties": {"function": flat}});
+        let wrapped =
+            json!({"type": "object", "required": ["function"], "properties": {"function": flat}});
         let mut group = Group::schema();
         group["properties"]["tools"] = list_of(flat.clone());
         let kind = json!({"type": String::schema()});
@@ -355,6 +356,10 @@ impl Read for Choice {
     fn schema() -> Value {
         let kinds = ["auto", "any", "none", "function", "tool", "custom"];
         let words = json!({"enum": ["auto", "none", "required"]});
-        any_of([words, typed(Reference::schema(), &kinds), typed(Allowed::schema(), &["allowed_tools"])])
+        any_of([
+            words,
+            typed(Reference::schema(), &kinds),
+            typed(Allowed::schema(), &["allowed_tools"]),
+        ])
     }
 }

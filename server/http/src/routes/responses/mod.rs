@@ -193,7 +193,10 @@ impl BlockApi for Responses {
     fn note_end(&mut self, transcript: &Transcript, result: &Completion) {
         self.completed = unix_time();
         if let Some(input) = self.options.items.take().filter(|_| self.is_stored) {
+            // Log-probabilities are left out, as they can be a thousand times the text.
+            let tokens = std::mem::take(&mut self.tokens);
             self.is_stored = self.store(input, &self.ended(transcript, result)).unwrap_or(false);
+            self.tokens = tokens;
         }
     }
 
