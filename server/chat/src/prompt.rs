@@ -10,6 +10,7 @@ use crate::verbatim::Verbatim;
 use crate::{ChatFormat, fit, history};
 
 pub const ENABLE_THINKING: &str = "enable_thinking";
+const MAX_QUOTED_BYTES: usize = 4096;
 /// The variables by which templates keep earlier reasoning, each with the value that keeps it.
 const PRESERVE_REASONING: [(&str, bool); 4] = [
     ("preserve_thinking", true),
@@ -88,6 +89,12 @@ impl Renderer<'_> {
         self.tally.make_room(chat.memory())?;
         let text = match format.template.render(&chat) {
             Ok(text) => verbatim.restore(text, self.tally)?,
+            // It may quote a stand-in.
+            Err(TemplateError::Refused(message)) => {
+                let restored = verbatim.restore(message.clone(), self.tally)?;
+                let restored = restored.filter(|it| it.len() <= message.len() + MAX_QUOTED_BYTES);
+                return Ok(Err(TemplateError::Refused(restored.unwrap_or(message))));
+            }
             Err(failure) => return Ok(Err(failure)),
         };
         let left_out = || TemplateError::Failed("it leaves out a part of a call".into());

@@ -78,10 +78,13 @@ fn a_call_that_is_left_in_the_content_still_ends_the_reasoning() {
 fn a_call_is_unfinished_until_its_arguments_are() {
     let tools = [json!({"type": "function", "function": {"name": "f"}})];
     let body = json!({"messages": [says("user", "u")], "tools": tools});
-    let parser = with_turn(&format(LENIENT), &body, |turn| turn.parser()).unwrap();
+    let format = format(LENIENT);
     for (arguments, is_cut) in [(r#"{"a": "b}"#, true), (r#"{"a": {}"#, true), ("{}", false)] {
-        let mut parser = parser.clone();
-        parser.finish(&format!(r#"<tool_call>{{"name": "f", "arguments": {arguments}"#));
-        assert_eq!(parser.is_inside_call(), is_cut, "{arguments}");
+        let seen = with_turn(&format, &body, |turn| {
+            let mut parser = turn.parser();
+            parser.finish(&format!(r#"<tool_call>{{"name": "f", "arguments": {arguments}"#));
+            parser.is_inside_call()
+        });
+        assert_eq!(seen.unwrap(), is_cut, "{arguments}");
     }
 }
