@@ -108,6 +108,7 @@ fn dodges(
         Kind::Grammar | Kind::JsonSchema => {
             dodges.push(("response_format", json!({"type": "json_object"})));
             dodges.push(("json_schema", json!({"const": 7})));
+            dodges.push(("structured_outputs", json!({"json": {"const": 7}})));
             dodges.push(("grammar_lazy", json!(true)));
         }
         // The scenario favours the end token first. Banning it would be `ignore_eos` by another name.

@@ -50,7 +50,9 @@ pub(super) fn lock(subject: &Subject, route: Route) -> Outcome {
     let shortest = subject.defaults.stop.iter().min_by_key(|stop| stop.len());
     let stop = shortest.ok_or_else(|| CheckError::Inert("there is no reverse prompt".into()))?;
     let (before, whole) = around_stop(subject, stop)?;
-    let forced = ForcedText::new(subject, route, &whole)?;
+    let mut forced = ForcedText::new(subject, route, &whole)?;
+    let dodges = json!({"min_tokens": whole.len(), "include_stop_str_in_output": true});
+    forced.fields = forced.fields.with(dodges);
     for other in [json!([NEVER]), json!(NEVER)] {
         forced.expect_everywhere(Some(other), "stating another stop", &before)?;
     }

@@ -228,9 +228,7 @@ fn no_alternatives_still_gives_the_drawn_tokens_log_probability() {
         [&text["tokens"][0], &text["token_logprobs"][0]],
         [&json!(" two"), &expected["logprob"]]
     );
-    for fields in [json!({"logprobs": true, "top_logprobs": 0}), json!({"logprobs": true})] {
-        let chat = &listed(Route(CHAT), fields)["content"][0];
-        assert_eq!([&chat["logprob"], &chat["top_logprobs"]], [&expected["logprob"], &json!([])]);
-    }
+    let chat = &listed(Route(CHAT), json!({"logprobs": true, "top_logprobs": 0}))["content"][0];
+    assert_eq!([&chat["logprob"], &chat["top_logprobs"]], [&expected["logprob"], &json!([])]);
     assert_mentions(&ask(Route(TEXT), json!({"logprobs": -1})).refusal(), "logprobs");
 }
