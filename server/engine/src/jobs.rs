@@ -244,6 +244,10 @@ impl Jobs {
             job.has_begun = true;
             scheduler.add(sequence);
         }
+        // An answer's reservation ends with it, so the room that it had here must go too.
+        if job.queued.len() <= job.queued.capacity() / 2 {
+            job.queued.shrink_to_fit();
+        }
         if job.unfinished == 0 {
             self.over.insert(id);
         }
