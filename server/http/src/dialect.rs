@@ -112,15 +112,15 @@ struct Streaming<D> {
 }
 
 fn streamed<D: Dialect>(job: Job, dialect: D) -> Response {
-    let (running, relay) = (job.answers(), &job.context.relay);
+    let (running, context) = (job.answers(), &job.context);
     let headers = [
         ("content-type", "text/event-stream"),
         ("cache-control", "no-cache"),
         ("x-accel-buffering", "no"),
     ];
-    let headers = (headers, relay.header());
+    let headers = (headers, context.relay.header());
     let ping_interval = job.common.options.ping_interval.filter(|interval| !interval.is_zero());
-    let (replay, errors) = (Replay::new(running, relay), error::shape());
+    let (replay, errors) = (Replay::new(running, &context.relay), error::shape());
     let first = Some(Box::new(Streaming { replay, dialect, running, errors, job }));
     let chunks =
         stream::unfold(first, |state| async move { state?.next().await }).flat_map(stream::iter);
