@@ -33,8 +33,9 @@ const MAX_ITEMS_PER_MASK: usize = 20_000_000;
 const FIRST_SYMBOLS: usize = 512;
 const FIRST_FUEL: usize = 16 << 10;
 const SYMBOL_BYTES: usize = 1280;
-/// What stays of a symbol once it is compiled.
+/// What stays of each once the grammar is compiled.
 const KEPT_SYMBOL_BYTES: usize = 512;
+const KEPT_FUEL_BYTES: usize = 8;
 
 /// No UTF-8 has it. It stands for the end of the text.
 pub(crate) const END_BYTE: u8 = TokTrie::SPECIAL_TOKEN_MARKER;
@@ -91,7 +92,9 @@ impl Compiler {
             let cause = match on_stack(stack, || self.attempt(input, limits))? {
                 Ok(parser) => {
                     let own = if let Input::Cfg(cfg) = input { cfg.kept_bytes() } else { 0 };
-                    let bytes = own + (symbols - FIRST_SYMBOLS / 2) * KEPT_SYMBOL_BYTES;
+                    let bytes = own
+                        + (symbols - FIRST_SYMBOLS / 2) * KEPT_SYMBOL_BYTES
+                        + (fuel - FIRST_FUEL) * KEPT_FUEL_BYTES;
                     return Ok(Compiled { parser, bytes });
                 }
                 Err(cause) => cause,

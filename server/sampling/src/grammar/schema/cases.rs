@@ -20,13 +20,16 @@ pub(super) struct Case {
     pub terms: Vec<Id>,
     /// The terms that it is yet to be made to fail.
     pub excluded: Vec<Id>,
+    /// The conditions that it is yet to be divided by.
+    pub later: Vec<Id>,
     /// Whether it came of a choice.
     pub is_alternative: bool,
 }
 
 impl Case {
     pub fn any() -> Self {
-        Self { types: EVERY_TYPE, terms: Vec::new(), excluded: Vec::new(), is_alternative: false }
+        let [terms, excluded, later] = [(); 3].map(|()| Vec::new());
+        Self { types: EVERY_TYPE, terms, excluded, later, is_alternative: false }
     }
 
     pub fn each<'t, 'a>(&self, terms: &'t Terms<'a>) -> impl Iterator<Item = &'t Term<'a>> {
@@ -41,8 +44,9 @@ impl Case {
 }
 
 fn copies(cases: &[Case], reader: &Reader) -> Result<Vec<Case>, Fault> {
-    let bytes =
-        |case: &Case| CASE_BYTES + size_of::<Id>() * (case.terms.len() + case.excluded.len());
+    let bytes = |case: &Case| {
+        CASE_BYTES + size_of::<Id>() * (case.terms.len() + case.excluded.len() + case.later.len())
+    };
     reader.meter.borrow(2 * cases.iter().map(bytes).sum::<usize>()).map(|()| cases.to_vec())
 }
 
@@ -72,7 +76,7 @@ fn narrow(
             }
         }
         Term::Any(_) if is_rough && cases.len() > FEW_CASES => {}
-        Term::Not(_) if is_rough => {}
+        Term::Not(_) | Term::Later(_) if is_rough => {}
         Term::Any(options) | Term::One(options) => {
             let before = std::mem::take(&mut cases);
             for (index, &option) in options.iter().enumerate() {
@@ -85,6 +89,7 @@ fn narrow(
             }
         }
         Term::Not(inner) => cases.iter_mut().for_each(|case| case.excluded.push(*inner)),
+        Term::Later(inner) => cases.iter_mut().for_each(|case| case.later.push(*inner)),
         _ => cases.retain_mut(|case| {
             if let Term::Types(types) | Term::Among(_, types) = term {
                 case.types &= types;

@@ -6,10 +6,14 @@ use std::collections::HashMap;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+/// An entry in a map that has just doubled.
+const NAME_BYTES: usize = 128;
+
 pub(in crate::grammar) struct Document<'a> {
     root: &'a Value,
-    /// The parts that have an address or an anchor. It is smaller than the document.
+    /// The parts that have an address or an anchor, and how many names they have.
     named: OnceCell<HashMap<Name<'a>, &'a Value>>,
+    names: OnceCell<usize>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -20,11 +24,24 @@ enum Name<'a> {
 
 impl<'a> Document<'a> {
     pub fn new(root: &'a Value) -> Self {
-        Self { root, named: OnceCell::new() }
+        Self { root, named: OnceCell::new(), names: OnceCell::new() }
     }
 
     pub(super) fn root(&self) -> &'a Value {
         self.root
+    }
+
+    /// What [`Self::resolve`] will allocate.
+    pub(super) fn bytes_to_resolve(&self, reference: &str) -> usize {
+        if reference == "#" || reference.starts_with("#/") || self.named.get().is_some() {
+            return 0;
+        }
+        let names = self.names.get_or_init(|| {
+            let mut count = 0;
+            each_name(self.root, &mut |_, _| count += 1);
+            count
+        });
+        names * NAME_BYTES
     }
 
     /// The target, and the resource that it lies in. `scope` is that of the reference.
@@ -52,7 +69,7 @@ impl<'a> Document<'a> {
     fn find(&self, name: &Name) -> Option<&'a Value> {
         let named: &HashMap<Name, _> = self.named.get_or_init(|| {
             let mut named = HashMap::new();
-            collect_names(self.root, &mut named);
+            each_name(self.root, &mut |name, part| _ = named.entry(name).or_insert(part));
             named
         });
         named.get(name).copied()
@@ -75,16 +92,16 @@ fn follow<'a>(from: &'a Value, pointer: &str) -> Option<&'a Value> {
     })
 }
 
-fn collect_names<'a>(value: &'a Value, named: &mut HashMap<Name<'a>, &'a Value>) {
+fn each_name<'a>(value: &'a Value, visit: &mut dyn FnMut(Name<'a>, &'a Value)) {
     let anchors = ["$anchor", "$dynamicAnchor"].map(|keyword| value[keyword].as_str());
     let old_anchor = address(value).and_then(|id| id.strip_prefix('#'));
     let anchors = anchors.into_iter().flatten().chain(old_anchor).map(Name::Anchor);
     let addresses = address(value).into_iter().flat_map(|id| [id, file_of(id)]).map(Name::Address);
     for name in anchors.chain(addresses) {
-        named.entry(name).or_insert(value);
+        visit(name, value);
     }
     let entries = value.as_object().into_iter().flat_map(|node| node.values());
     for inner in value.as_array().into_iter().flatten().chain(entries) {
-        collect_names(inner, named);
+        each_name(inner, visit);
     }
 }

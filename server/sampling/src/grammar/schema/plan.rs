@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::cases::{Case, named_types};
 use super::containers::{self, Array, Object, Property};
-use super::negation::Finisher;
+use super::finisher::Finisher;
 use super::options::Detail;
 use super::reader::Reader;
 use super::scalars::{self, Scalars};

@@ -42,6 +42,8 @@ pub(super) enum Term<'a> {
     Any(Rc<[Id]>),
     One(Rc<[Id]>),
     Not(Id),
+    /// A condition's two branches. They are tried late, when most can be ruled out.
+    Later(Id),
     Unknown,
     Types(Types),
     /// The value is one of these, which have these types.
@@ -151,6 +153,10 @@ impl<'a> Terms<'a> {
     pub fn all(&mut self, terms: impl IntoIterator<Item = Term<'a>>) -> Id {
         let ids = terms.into_iter().map(|term| self.add(term)).collect();
         self.add(Term::All(ids))
+    }
+
+    pub fn branches(&mut self, both: [Id; 2]) -> Term<'a> {
+        Term::Later(self.add(Term::Any(both.into())))
     }
 
     /// The same schema always has the same id, which ends the recursion of references.
