@@ -198,6 +198,24 @@ fn a_schema_or_a_grammar_counts_the_prefill_after_any_reasoning() {
 }
 
 #[test]
+fn a_choice_a_regex_or_lark_waits_for_the_reasoning() {
+    for (template, start) in [(THINKING, ""), (MAY_THINK, "<think>")] {
+        let texts = ["yes", "maybe"].map(|answer| format!("{start}Is 1 < 2?</think>\n\n{answer}"));
+        let speaker = Speaker::new(template, &texts);
+        for outputs in [
+            json!({"choice": ["yes", "no"]}),
+            json!({"regex": "y.s"}),
+            json!({"grammar": "start: /y.s/"}),
+        ] {
+            let fields = json!({"structured_outputs": outputs});
+            let answer = speaker.says(&texts[0], &fields).unwrap();
+            assert_eq!([&answer["reasoning"], &answer["content"]], ["Is 1 < 2?", "yes"]);
+            assert_eq!(speaker.says(&texts[1], &fields), None);
+        }
+    }
+}
+
+#[test]
 fn a_response_format_takes_what_pydantic_makes() {
     let schema = json!({
         "type": "object", "required": ["cost", "tags", "by"],

@@ -35,7 +35,7 @@ const FIRST_FUEL: usize = 16 << 10;
 const SYMBOL_BYTES: usize = 1280;
 /// What stays of each once the grammar is compiled.
 const KEPT_SYMBOL_BYTES: usize = 512;
-const KEPT_FUEL_BYTES: usize = 8;
+const KEPT_FUEL_BYTES: usize = 16;
 
 /// No UTF-8 has it. It stands for the end of the text.
 pub(crate) const END_BYTE: u8 = TokTrie::SPECIAL_TOKEN_MARKER;

@@ -15,7 +15,7 @@ const MAX_REPEATS: u32 = 100_000;
 const FIELD: &str = "grammar";
 
 /// What each takes in a list that has just doubled.
-const ITEM_BYTES: usize = 192;
+const ITEM_BYTES: usize = 256;
 const RANGE_BYTES: usize = 32;
 const RULE_BYTES: usize = 256;
 

@@ -22,9 +22,13 @@ pub(super) fn read(text: &str, before: &str, meter: &Meter) -> Result<Lark, Faul
     let is_used = |name: &&str| {
         let mut places =
             text.match_indices(*name).map(|(at, _)| (&text[..at], &text[at + name.len()..]));
-        places.any(|(before, after)| match name.starts_with('%') {
-            true => after.trim_start().starts_with(|next| !matches!(next, '"' | '/')),
-            false => before.trim_end().ends_with(['[', ',']) && after.trim_start().starts_with('='),
+        places.any(|(before, after)| {
+            let next = after.trim_start();
+            if name.starts_with('%') {
+                next.starts_with('{')
+            } else {
+                before.trim_end().ends_with(['[', ',']) && next.starts_with('=')
+            }
         })
     };
     if let Some(name) = REFUSED.into_iter().find(is_used) {

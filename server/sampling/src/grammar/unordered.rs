@@ -49,7 +49,7 @@ impl Unordered {
 
     fn write_group(&self, other: Option<Symbol>, cfg: &mut Cfg) -> Symbol {
         let Self { required, optional, count: (least, most), separator, closer, .. } = self;
-        let [member, after, counted] =
+        let [member, after, increment] =
             [(); 3].map(|()| cfg.define(Definition::Rule { productions: vec![], has_state: true }));
         let (whole, start) = (cfg.rule(), ParamExpr::Const(ParamValue(0)));
         let then = |symbol| separator.iter().copied().chain([symbol]).collect::<Vec<_>>();
@@ -60,10 +60,10 @@ impl Unordered {
         if is_counted(self.count) {
             has_room = ParamCond::LT(counter, value(*most));
             has_enough = ParamCond::GE(counter, value(*least));
-            after_optional = counted;
-            cfg.add_if(counted, ParamCond::True, [after], ParamExpr::Incr(counter));
+            after_optional = increment;
+            cfg.add_if(increment, ParamCond::True, [after], ParamExpr::Incr(counter));
             if let Some(other) = other {
-                cfg.add_if(member, has_room.clone(), [other, counted], ParamExpr::SelfRef);
+                cfg.add_if(member, has_room.clone(), [other, increment], ParamExpr::SelfRef);
             }
         } else if let Some(other) = other {
             // A loop of their own, since the chain of members is as deep as it is long.

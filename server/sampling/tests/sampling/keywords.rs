@@ -176,7 +176,7 @@ fn negations_and_conditions_hold() {
 
 #[test]
 fn conditions_that_exclude_each_other_do_not_multiply() {
-    let case = |n| json!({"if": {"properties": {"k": {"const": n}}}, "then": {"properties": {"v": {"const": -n}}}});
+    let case = |n: i32| json!({"if": {"properties": {"k": {"const": n}}}, "then": {"properties": {"v": {"const": -n}}}});
     let schema = json!({"required": ["k", "v"], "type": "object", "allOf": (1..25).map(case).collect::<Value>()});
     let good = [r#"{"k":1,"v":-1}"#, r#"{"k":24,"v":-24}"#, r#"{"k":30,"v":1}"#];
     assert_admitted(&[(schema, &good, &[r#"{"k":12,"v":-1}"#])]);

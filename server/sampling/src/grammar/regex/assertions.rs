@@ -73,7 +73,9 @@ fn split_kinds(tree: &Tree, kinds: &mut Vec<ClassUnicode>) {
     {
         *kinds = kinds.iter().flat_map(|kind| split(kind, class)).flatten().collect();
     }
-    parts(tree).iter().for_each(|part| split_kinds(part, kinds));
+    for part in parts(tree) {
+        split_kinds(part, kinds);
+    }
 }
 
 /// The characters of `kind` inside `class`, and those outside it.
@@ -211,14 +213,14 @@ impl Lowering<'_> {
         match tree {
             Tree::Sequence(parts) => {
                 let runs = parts.chunk_by(|one, next| is_plain(one) && is_plain(next));
-                runs.rev().try_fold(rest, |rest, run| match run {
-                    [only] => self.before(only, rest),
-                    _ => {
-                        let each = run.iter().map(|part| self.plain(part, Rx::EMPTY));
-                        let each = each.collect::<Result<Vec<_>, _>>()?;
-                        let whole = self.regexes.concat(each);
-                        Ok(self.prepend(whole, &rest))
+                runs.rev().try_fold(rest, |rest, run| {
+                    if let [only] = run {
+                        return self.before(only, rest);
                     }
+                    let each = run.iter().map(|part| self.plain(part, Rx::EMPTY));
+                    let each = each.collect::<Result<Vec<_>, _>>()?;
+                    let whole = self.regexes.concat(each);
+                    Ok(self.prepend(whole, &rest))
                 })
             }
             Tree::Either(options) if !is_plain(tree) => {
@@ -293,10 +295,10 @@ impl Lowering<'_> {
             let inner = self.plain(part, Rx::NOTHING)?;
             let fewer = if most == UNBOUNDED { most } else { most - 2 };
             let middle = self.regexes.repeat(inner, least.saturating_sub(2), fewer);
-            let last = self.before(part, rest.clone())?;
-            let later = self.prepend(middle, &last);
+            let ending = self.before(part, rest.clone())?;
+            let later = self.prepend(middle, &ending);
             let all = self.before(part, later)?;
-            let few = [rest, last].into_iter().skip(least as usize);
+            let few = [rest, ending].into_iter().skip(least as usize);
             return Ok(few.fold(all, |all, few| self.either(&all, &few)));
         }
         let once = self.plain(part, Rx::EMPTY)?;

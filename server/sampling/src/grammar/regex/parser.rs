@@ -216,7 +216,7 @@ impl Parser<'_> {
                 Some((low, high)) if high < low => return invalid("a range runs backwards"),
                 Some((low, high)) => ranges.push(ClassUnicodeRange::new(low, high)),
                 None => {
-                    ranges.extend(low.iter().chain(high.iter()).chain(class(&[('-', '-')]).iter()))
+                    ranges.extend(low.iter().chain(high.iter()).chain(class(&[('-', '-')]).iter()));
                 }
             }
         }

@@ -115,11 +115,11 @@ pub(super) fn named<'a>(
         }
     }
     for term in case.each(terms) {
-        let Term::Properties(names, listed, id) = *term else { continue };
+        let Term::Properties(matching, listed, id) = *term else { continue };
         for Property { name, value, .. } in &mut named {
             meter.borrow(ID_BYTES + name.len())?;
             let is_listed = listed.is_some_and(|listed| listed.contains_key(*name));
-            value.extend((!is_listed && regexes.matches(names, name, meter)?).then_some(id));
+            value.extend((!is_listed && regexes.matches(matching, name, meter)?).then_some(id));
         }
     }
     for term in case.each(terms) {
@@ -131,30 +131,26 @@ pub(super) fn named<'a>(
     Ok(named)
 }
 
-/// `names` are those that any property may have.
-pub(super) fn object(
-    case: &Case,
-    names: Rx,
-    reader: &mut Reader,
-) -> Result<Object<Vec<Id>>, Fault> {
+/// `keys` are those that any property may have.
+pub(super) fn object(case: &Case, keys: Rx, reader: &mut Reader) -> Result<Object<Vec<Id>>, Fault> {
     let listed = named(case, reader)?;
     let Reader { terms, regexes, meter, .. } = reader;
     let (sizes, mut named) = (sizes(case, OBJECT, terms), Vec::new());
     for Property { name, is_required, mut value } in listed {
         meter.make_room(3 * name.len())?;
-        value.extend((!regexes.matches(names, name, meter)?).then_some(Id::FALSE));
+        value.extend((!regexes.matches(keys, name, meter)?).then_some(Id::FALSE));
         named.push(Property { name: regexes.literal(name), is_required, value });
         regexes.settle(meter)?;
     }
-    let mut others = vec![(names, Vec::new())];
+    let mut others = vec![(keys, Vec::new())];
     for term in case.each(terms) {
         let Term::Properties(matching, _, id) = *term else { continue };
-        for (names, ids) in std::mem::take(&mut others) {
+        for (keys, ids) in std::mem::take(&mut others) {
             meter.borrow(MEMBER_BYTES + ids.len() * ID_BYTES)?;
-            let inside = (regexes.and([names, matching]), [&ids[..], &[id]].concat());
-            for (names, ids) in [inside, (regexes.without(names, matching), ids)] {
-                let names = regexes.pruned(names, meter)?;
-                others.extend((names != Rx::NOTHING).then_some((names, ids)));
+            let inside = (regexes.and([keys, matching]), [&ids[..], &[id]].concat());
+            for (keys, ids) in [inside, (regexes.without(keys, matching), ids)] {
+                let keys = regexes.pruned(keys, meter)?;
+                others.extend((keys != Rx::NOTHING).then_some((keys, ids)));
             }
         }
     }
@@ -169,7 +165,7 @@ pub(super) fn object(
     });
     let (unevaluated, taken): (Vec<_>, _) =
         (unevaluated.collect(), regexes.or(named.iter().map(|it| it.name)));
-    for (names, ids) in &mut others {
+    for (keys, ids) in &mut others {
         if ids.is_empty() {
             *ids = if unevaluated.is_empty() && is_closed {
                 vec![Id::FALSE]
@@ -178,11 +174,11 @@ pub(super) fn object(
             };
         }
         let free =
-            if ids.contains(&Id::FALSE) { Rx::NOTHING } else { regexes.without(*names, taken) };
+            if ids.contains(&Id::FALSE) { Rx::NOTHING } else { regexes.without(*keys, taken) };
         // The named ones cannot use up all names, and a search would only be slow to say so.
-        *names = if *names == Rx::ANY { free } else { regexes.pruned(free, meter)? };
+        *keys = if *keys == Rx::ANY { free } else { regexes.pruned(free, meter)? };
     }
-    others.retain(|(names, _)| *names != Rx::NOTHING);
+    others.retain(|(keys, _)| *keys != Rx::NOTHING);
     Ok(Object { named, others, sizes })
 }
 

@@ -134,12 +134,12 @@ fn required(names: &Value) -> Option<Vec<Term<'_>>> {
 }
 
 fn types(value: &Value) -> Option<Types> {
-    let named = |name: &Value| {
+    let type_of = |name: &Value| {
         let name = if name.is_null() { "null" } else { name.as_str()? };
         TYPES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|it| it.1)
     };
     let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    names.iter().try_fold(0, |types, name| Some(types | named(name)?))
+    names.iter().try_fold(0, |types, name| Some(types | type_of(name)?))
 }
 
 fn size(value: &Value) -> Option<u32> {
@@ -164,5 +164,5 @@ fn multiple(divisor: &Decimal, is_lenient: bool) -> Option<Term<'static>> {
     let digits: u32 = format!("{}{}", divisor.whole, divisor.fraction).parse().ok()?;
     let most = if is_lenient { LENIENT_DIVISOR } else { MAX_DIVISOR };
     let is_usable = (1..=most).contains(&digits) && divisor.fraction.len() <= MAX_DIVISOR_PLACES;
-    is_usable.then(|| Term::Multiple(digits, divisor.fraction.len() as u32, true))
+    is_usable.then_some(Term::Multiple(digits, divisor.fraction.len() as u32, true))
 }

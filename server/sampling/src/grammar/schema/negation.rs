@@ -38,7 +38,7 @@ pub(super) fn ways_to_fail(id: Id, case: &Case, reader: &mut Reader) -> Result<V
             }
             Term::Properties(matching, listed, inner) if !reader.options.is_lenient => {
                 let (mut known, wrong) =
-                    (Vec::from_iter(known.iter().copied()), reader.terms.not(inner));
+                    (known.iter().copied().collect::<Vec<_>>(), reader.terms.not(inner));
                 known.retain(|&name| !listed.is_some_and(|listed| listed.contains_key(name)));
                 known.sort_unstable();
                 for name in known {
