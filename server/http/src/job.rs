@@ -102,13 +102,7 @@ impl Job {
         let vocabulary = service.engine.vocabulary();
         let compiled =
             CompiledSettings::with_markup(settings.into(), markup, vocabulary, tally.beside());
-        let compiled = compiled.map_err(|error| match (error, grammar_source) {
-            // The client never sent this grammar, so the error names what it was made from.
-            (SamplingError::Grammar { field: "grammar" | "json_schema", reason }, Some(source)) => {
-                FieldError::new(source, reason).into()
-            }
-            (error, _) => ApiError::from(RequestError::from(error)),
-        })?;
+        let compiled = compiled.map_err(|error| by_source(error, grammar_source))?;
         tally.set_held_elsewhere(compiled.bytes());
         let answer = |index: usize| {
             let seed = compiled.seed((index % choices) as u32);
@@ -219,6 +213,16 @@ impl Job {
         self.tally.charge(bytes)?;
         self.ready.extend(self.answers[index].handle(event, &self.common).into_iter().flatten());
         Ok(())
+    }
+}
+
+/// If the client never sent the grammar, its error names the field that it was made from.
+fn by_source(error: SamplingError, source: Option<&'static str>) -> ApiError {
+    match (error, source) {
+        (SamplingError::Grammar { field: "grammar" | "json_schema", reason }, Some(source)) => {
+            FieldError::new(source, reason).into()
+        }
+        (error, _) => RequestError::from(error).into(),
     }
 }
 

@@ -33,6 +33,7 @@ pub(crate) enum Echo {
 }
 
 /// A sampler parameter, with every name that it goes by.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Parameter {
     /// Its request field, which is also its name in [`Settings`].
     pub field: &'static str,

@@ -14,15 +14,13 @@ impl Values {
             return self.of(name, named, bytes);
         }
         match name {
-            "grammar" => self.grammar(bytes),
+            "grammar" | "guided_grammar" | "ebnf" => self.grammar(bytes),
             "json_schema" if schema["properties"].is_null() => self.json_schema(bytes),
-            "schema" | "parameters" | "input_schema" => self.json_schema(bytes),
+            "guided_json" if self.0.bool() => self.json_schema(bytes).to_string().into(),
+            "guided_json" | "schema" | "parameters" | "input_schema" => self.json_schema(bytes),
             "logit_bias" if self.0.bool() => json!([[self.text(bytes), 1]]),
             "logit_bias" => (0..=bytes / 8).map(|_| json!([self.token(), 1])).collect(),
             "bad_words" => self.list(bytes, 1024, |this, bytes| this.text(bytes.min(200)).into()),
-            "guided_grammar" | "ebnf" => self.grammar(bytes),
-            "guided_json" if self.0.bool() => self.json_schema(bytes).to_string().into(),
-            "guided_json" => self.json_schema(bytes),
             "structured_outputs" => json!({"json": self.json_schema(bytes), "whitespace_pattern": " ?"}),
             "lora" => json!([]),
             "samplers" => json!(vec!["dry"; 64.min(1 + bytes / 6)]),
