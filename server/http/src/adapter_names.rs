@@ -1,6 +1,6 @@
 //! The names by which a request's `model` chooses an adapter.
 
-use penstock_policy::{AdapterUse, Parameter, SamplingLayer};
+use penstock_policy::{AdapterUse, SamplingLayer};
 
 use crate::context::Context;
 
@@ -8,7 +8,7 @@ impl Context {
     /// The adapters that this caller can choose, each with its id.
     pub fn named_adapters(&self) -> impl Iterator<Item = (usize, &str)> {
         let (effective, scales) = (&self.caller.effective, self.own_scales());
-        let is_locked = Parameter::by_field("lora").is_some_and(|row| effective.overrules(row));
+        let is_locked = effective.locks("lora");
         self.adapter_names().filter(move |&(id, name)| {
             let is_on = scales.get(id).is_some_and(|&scale| scale != 0.0);
             effective.adapters.contains(id)

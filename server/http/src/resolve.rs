@@ -7,7 +7,8 @@ use penstock_chat::{Parser, Turn};
 use penstock_engine::CacheSalt;
 use penstock_policy::{Markup, SamplingLayer, Settings};
 use penstock_wire::{
-    ChatRequest, FieldError, Generation, GenerationOptions, Input, Sampling, Style, TokenLimit,
+    ChatRequest, FieldError, Generation, GenerationOptions, Input, ReasoningFormat, Sampling,
+    Style, TokenLimit,
 };
 use ring::digest::{SHA256, digest};
 
@@ -88,7 +89,7 @@ pub fn generation(
                 written_for.filter(|&it| it == "tools").or(grammar_source).or(written_for);
             options.reasoning_format = Some(turn.reasoning_format().name());
             tally.charge(chat.tools.iter().map(|tool| tool.name.len() + NAME_BYTES).sum())?;
-            (parser, markup) = (Some(turn.parser()), turn.markup());
+            (parser, markup) = (Some(turn.parser()), markup_of(context, chat, &turn));
             let written = layer.grammar.as_ref().and_then(|grammar| grammar.0.as_ref());
             let lead = layer.generation_prompt.as_ref().map_or(0, String::len);
             let added = 2 * written.map_or(0, String::len) + lead;
@@ -139,6 +140,19 @@ pub fn generation(
         model,
         cache_salt,
     })
+}
+
+/// Locked stop strings bound all that reaches the caller as content, so markup that stays in the
+/// content is not spared.
+fn markup_of(context: &Context, chat: &ChatRequest, turn: &Turn) -> Markup {
+    let (effective, mut markup) = (&context.caller.effective, turn.markup());
+    if effective.locks("stop") && !effective.settings.stop.is_empty() {
+        markup.reasoning.take_if(|_| turn.reasoning_format() == ReasoningFormat::None);
+        if !(chat.parse_tool_calls && context.config.chat.parses_output) {
+            markup.names.clear();
+        }
+    }
+    markup
 }
 
 /// A limit of the server's or the tenant's cuts an answer short of `min_tokens`.

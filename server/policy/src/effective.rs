@@ -177,7 +177,7 @@ impl Effective {
         Policy::from_yaml(&policy.to_yaml())
     }
 
-    fn locks(&self, field: &str) -> bool {
+    pub fn locks(&self, field: &str) -> bool {
         Parameter::by_field(field).is_some_and(|row| !self.lock(row).is_open())
     }
 }

@@ -112,6 +112,34 @@ fn a_hidden_piece_is_part_of_a_stop_and_never_of_the_text() {
     assert_eq!(matcher.push(b"user"), stopped);
 }
 
+#[test]
+fn hidden_pieces_change_no_other_stop_and_no_text() {
+    for seed in 0..2000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let word: String = (0..3).map(|_| random.choice(['a', 'b', 's']).unwrap()).collect();
+        let keeps = random.bool();
+        let fields = json!({"stop": ["<s>ab!", word], "include_stop_str_in_output": keeps});
+        let mut matcher = compiled(&fields, Markup::default()).stop_matcher();
+        let (mut shown, mut all) = (String::new(), String::new());
+        for _ in 0..16 {
+            let text = random.choice(["<s>", "<s>", "a", "b", "s", "ab"]).unwrap();
+            let is_hidden = text == "<s>";
+            shown += if is_hidden { "" } else { text };
+            match matcher.push_piece(Piece { bytes: text.as_bytes(), is_hidden, ..<_>::default() })
+            {
+                Release::Stopped { text, .. } => {
+                    all += &text;
+                    break;
+                }
+                Release::Text(text) => all += &text,
+                Release::Incomplete => panic!("seed {seed}"),
+            }
+        }
+        let end = shown.find(&word).map_or(shown.len(), |at| at + if keeps { 3 } else { 0 });
+        assert_eq!(all + &matcher.finish(), shown[..end], "seed {seed}");
+    }
+}
+
 /// What is drawn from a model that wants `wishes`, and would otherwise end.
 fn drawn(fields: &Value, wishes: &str) -> String {
     let mut all = json!({

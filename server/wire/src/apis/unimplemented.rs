@@ -21,6 +21,7 @@ pub const EVERYWHERE: Table = &[
     ("length_penalty", &["1"]),
     ("logits_processors", &["[]"]),
     ("logprob_token_ids", &["[]"]),
+    ("priority", &["0"]),
     ("prompt_embeds", &["[]"]),
     ("repetition_detection", &["{}"]),
     ("return_tokens_as_token_ids", &["false"]),

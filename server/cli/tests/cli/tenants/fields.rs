@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::Files;
 use super::settings::assert_all_give;
-use crate::support::{merged, text};
+use crate::support::templates::THINKING;
+use crate::support::{COUNTING, merged, text};
 
 const POLICY: &str = r#"sampling: {temperature: 0}
 tenants:
@@ -46,6 +47,21 @@ fn each_acts_on_every_route_unless_a_lock_holds_it() {
     }
     let special = json!({"skip_special_tokens": false, "include_stop_str_in_output": true});
     assert_all_give(&site, "c", &merged(&special, &leaning_to(&special)), " red green");
+}
+
+#[test]
+fn a_locked_stop_spares_reasoning_only_while_that_is_apart_from_the_content() {
+    let site = Files::copier().serve_policy(POLICY, &["--chat-template", THINKING, "-n", "6"]);
+    let message = |format: &str| {
+        let messages = json!([{"role": "user", "content": COUNTING}]);
+        let grammar = r#"root ::= "a four b""#;
+        let body = json!({
+            "messages": messages, "grammar": grammar, "reasoning_format": format, "max_tokens": 20,
+        });
+        site.call("b", "POST /v1/chat/completions", &body).json()["choices"][0]["message"].take()
+    };
+    assert_eq!(message("deepseek")["reasoning_content"], "a four b");
+    assert_eq!(message("none")["content"], "<think>a");
 }
 
 /// The grammar would also let its words be spelled out, past the limit.
