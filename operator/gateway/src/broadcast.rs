@@ -22,6 +22,12 @@ const NO_SERVER: &str = r#"{"success":false,"message":"no server is running"}"#;
 
 type Answer = (Lease, Response<Incoming>);
 
+pub struct Answers {
+    pub answers: Vec<Answer>,
+    /// Whether every server that was asked has answered.
+    pub is_whole: bool,
+}
+
 #[derive(Deserialize)]
 struct Controlled {
     success: bool,
@@ -34,10 +40,18 @@ pub async fn ask_all(
     share: &Share,
 ) -> Result<Response, Refusal> {
     let mut connections = share.reservation();
-    let mut answers = ask_each(gateway, &message, || message.request(), &mut connections).await?;
+    let Answers { mut answers, is_whole } =
+        ask_each(gateway, &message, || message.request(), &mut connections).await?;
     answers.sort_by_key(|(_, answer)| (answer.status() == StatusCode::NOT_FOUND, answer.status()));
 
     let operation = message.operation;
+    let is_found = answers.first().is_some_and(|(_, best)| best.status() != StatusCode::NOT_FOUND);
+    if !is_whole
+        && !is_found
+        && matches!(operation, Some(Operation::GetResponse | Operation::DeleteResponse))
+    {
+        return Err(unanswered());
+    }
     let is_merged = matches!(operation, Some(Operation::LookUpStreams | Operation::Control));
     let mut head = answers.first().map(|(_, best)| head_of(best));
     if let Some(head) = head.take_if(|best| !is_merged || best.status() != StatusCode::OK) {
@@ -60,15 +74,22 @@ pub async fn ask_each(
     message: &Message,
     request: impl Fn() -> Request,
     connections: &mut Reservation,
-) -> Result<Vec<Answer>, Refusal> {
+) -> Result<Answers, Refusal> {
     let servers = gateway.pools.serving();
-    connections.try_grow(message.memory.bytes() * servers.len().saturating_sub(1))?;
+    let asked = servers.len();
+    connections.try_grow(message.memory.bytes() * asked.saturating_sub(1))?;
     let answers = join_all(servers.into_iter().map(async |server| {
         let mut lease = Lease::on(server, message.probe_path());
         let answer = lease.send(request()).await.ok()?;
         Some((lease, answer))
     }));
-    Ok(answers.await.into_iter().flatten().collect())
+    let answers: Vec<_> = answers.await.into_iter().flatten().collect();
+    Ok(Answers { is_whole: answers.len() == asked, answers })
+}
+
+/// For when the server that failed may be the one that has what was asked for.
+pub fn unanswered() -> Refusal {
+    Refusal::Busy("A server that may have the stored response did not answer".into())
 }
 
 /// Of the answers that succeeded.

@@ -7,7 +7,7 @@ use penstock_process::Buffer;
 use penstock_wire::MAX_BODY_BYTES;
 use penstock_wire::stored::{Found, LOOKUP_PATH, References};
 
-use crate::broadcast::{ask_each, bodies};
+use crate::broadcast::{Answers, ask_each, bodies, unanswered};
 use crate::caller::Account;
 use crate::error::Refusal;
 use crate::gateway::Gateway;
@@ -26,9 +26,12 @@ pub async fn add_items(
         let Some(references) = References::of(&body, &tally)? else { return Ok(None) };
         tally.charge(2 * tally.charged())?;
         let question = serde_json::to_vec(&references).expect("ids are plain data");
-        Ok::<_, Refusal>(Some(reserved(question, &tally)))
+        let question = reserved(question, &tally);
+        Ok::<_, Refusal>(Some((question, references, tally)))
     };
-    let Some(question) = parsing::run(account, message.body.len(), 0, ask).await?? else {
+    let Some((question, references, _memory)) =
+        parsing::run(account, message.body.len(), 0, ask).await??
+    else {
         return Ok(());
     };
 
@@ -38,12 +41,15 @@ pub async fn add_items(
         request.map(|_| question.clone().into())
     };
     let mut connections = account.share.reservation();
-    let answers = ask_each(gateway, message, request, &mut connections).await?;
-    // Without this server's answer, items would be left out in silence.
-    if answers.iter().any(|(_, answer)| answer.status() == StatusCode::TOO_MANY_REQUESTS) {
-        return Err(penstock_budget::Refusal::Busy.into());
-    }
+    let Answers { answers, is_whole } =
+        ask_each(gateway, message, request, &mut connections).await?;
+    // A server of an earlier release has no such route, and a refused key is refused again.
+    let is_unsure =
+        |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+    let is_sure = is_whole && !answers.iter().any(|(_, answer)| is_unsure(answer.status()));
+    let begun = answers.iter().filter(|(_, answer)| answer.status() == StatusCode::OK).count();
     let answers = bodies(answers, &account.share).await?;
+    let is_sure = is_sure && answers.len() == begun;
 
     let length = answers.iter().map(Bytes::len).sum::<usize>();
     let (body, tally) = (message.body.clone(), Tally::new(&account.share));
@@ -55,7 +61,10 @@ pub async fn add_items(
             .iter()
             .filter_map(|json| serde_json::from_slice(json).ok())
             .for_each(|it| found.join(it));
-        Ok::<_, Refusal>(reserved(found.add_to(&body, &tally)?, &tally))
+        if !is_sure && !found.has_all(&references) {
+            return Err(unanswered());
+        }
+        Ok(reserved(found.add_to(&body, &tally)?, &tally))
     };
     message.body = parsing::run(account, length + message.body.len(), 0, add).await??;
     if message.body.len() > MAX_BODY_BYTES { Err(Refusal::BodyTooLarge) } else { Ok(()) }

@@ -129,7 +129,7 @@ impl Fetcher {
     pub(crate) fn fetch(&self, source: &Source, goal: Goal) -> Result<Pinned, Failure> {
         let (job, place) = (self.job(source, goal), source.place);
         let model = match source.kind {
-            Kind::Path => local::pin(place, job.progress),
+            Kind::Path => local::pin(source, job.progress),
             Kind::Hub => hub::fetch(&job),
             Kind::Web => remote::fetch(&job, https::WebFile::parse(place)?),
             Kind::S3 => remote::fetch(&job, s3::S3Place::parse(place, job.settings)?),

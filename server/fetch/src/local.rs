@@ -13,10 +13,11 @@ use crate::failure::{Failure, permanent, unreadable};
 use crate::job::Pinned;
 use crate::names::parts;
 use crate::progress::Progress;
-use crate::source::pinned;
+use crate::source::{Source, pinned};
 
 /// Reads every byte of it.
-pub(crate) fn pin(place: &str, progress: &Progress) -> Result<Pinned, Failure> {
+pub(crate) fn pin(source: &Source, progress: &Progress) -> Result<Pinned, Failure> {
+    let place = source.place;
     let path = Path::new(place);
     let (folder, files) = if path.metadata().map_err(permanent)?.is_dir() {
         let known = [CONFIG, WEIGHTS, WEIGHTS_INDEX].into_iter().chain(VOCABULARIES.concat());
@@ -47,5 +48,5 @@ pub(crate) fn pin(place: &str, progress: &Progress) -> Result<Pinned, Failure> {
         Ok(FileDigest { name, sha256: sha256.map_err(|cause| unreadable(&file, &cause))?, bytes })
     };
     let pieces = files.into_iter().zip(sizes).map(piece).collect::<Result<Vec<_>, _>>()?;
-    Ok(Pinned::of(&pieces, Some(path.into()), |digest| pinned(place, digest)))
+    Ok(Pinned::of(&source.covered(pieces), Some(path.into()), |digest| pinned(place, digest)))
 }

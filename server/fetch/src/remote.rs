@@ -103,7 +103,7 @@ fn download(job: &Job, store: &Store, remote: &mut impl Remote) -> Result<Pinned
         |digest: &str| remote.own_pin().map_or_else(|| pinned(source.place, digest), |it| it.uri);
     if goal == Goal::Pin && is_vouched_for {
         let pieces: Vec<_> = files.iter().filter_map(RemoteFile::stated).collect();
-        return Ok(Pinned::of(&pieces, None, uri));
+        return Ok(Pinned::of(&source.covered(pieces), None, uri));
     }
 
     progress.expect(files.iter().map(|file| file.size));
@@ -113,9 +113,10 @@ fn download(job: &Job, store: &Store, remote: &mut impl Remote) -> Result<Pinned
             let stream = || Download { file, read }.run(&mut Hashed::default(), progress);
             store.held(&remote.key(), file, progress).map_or_else(stream, Ok)
         };
-        return Ok(Pinned::of(&files.iter().map(hash).collect::<Result<Vec<_>, _>>()?, None, uri));
+        let pieces = files.iter().map(hash).collect::<Result<_, _>>()?;
+        return Ok(Pinned::of(&source.covered(pieces), None, uri));
     }
-    let pieces = files.iter().map(obtain).collect::<Result<Vec<_>, _>>()?;
+    let pieces = source.covered(files.iter().map(obtain).collect::<Result<_, _>>()?);
     let fetched = Pinned::of(&pieces, None, uri);
     source.check(&fetched.sha256)?;
     let mut keys = vec![pinned(&remote.key(), &fetched.sha256)];

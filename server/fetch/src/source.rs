@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use penstock_model::layout::is_extra;
+
 use crate::digest::is_sha256;
+use crate::digest::{self, FileDigest};
 use crate::failure::{Failure, permanent};
 use crate::names::{is_gguf, is_name};
 
@@ -59,6 +62,20 @@ impl<'a> Source<'a> {
             return Err(permanent(format!("only {PIN} and a digest may follow a # in a URI")));
         }
         Ok(Self { kind, place, pin })
+    }
+
+    /// The files that the pin is of. One that release 0.1 made leaves out a folder's extra files.
+    pub fn covered(&self, files: Vec<FileDigest>) -> Vec<FileDigest> {
+        let (extra, rest): (Vec<_>, Vec<_>) =
+            files.iter().cloned().partition(|it| is_extra(&it.name));
+        if extra.is_empty() || self.pin != Some(digest::of_model(&rest)) {
+            return files;
+        }
+        let names = extra.into_iter().map(|file| file.name).collect::<Vec<_>>().join(", ");
+        tracing::warn!(
+            "the pin does not cover {names}; pull the source without it to get one that does"
+        );
+        rest
     }
 
     /// Refuses bytes other than the pinned ones.

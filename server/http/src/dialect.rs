@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use penstock_budget::Tally;
 use penstock_engine::RequestError;
+use penstock_model::Tokenizer;
 use penstock_wire::ErrorShape;
 use penstock_wire::relay::Mark;
 use penstock_wire::reply::{Completion, CompletionFrame};
@@ -93,14 +94,26 @@ pub async fn respond(mut job: Job, dialect: impl Dialect) -> Result<Response, Ap
             results.iter_mut().filter(|result| !result.completion_probabilities.is_empty())
         {
             tally.make_room(context.tokenizer.encode_cost(result.stopping_word.len()))?;
-            let stop_tokens = context.tokenizer.encode(&result.stopping_word, false, false).len();
-            result.completion_probabilities.hide_last(stop_tokens);
+            let hidden = tokens_of_stop(result, &context.tokenizer);
+            result.completion_probabilities.hide_last(hidden);
         }
         let response = dialect.whole(&mut results, &tally);
         drop(results);
         response
     };
     caller.work_queues().run(bytes, write).await
+}
+
+/// How many of an answer's last tokens spell a stop that its text leaves out.
+fn tokens_of_stop(result: &Completion, tokenizer: &Tokenizer) -> usize {
+    let (word, last) = (&result.stopping_word, result.completion_probabilities.tokens.last());
+    if result.content.ends_with(word) {
+        0
+    } else if last.is_some_and(|last| tokenizer.token_bytes(last.id) == word.as_bytes()) {
+        1
+    } else {
+        tokenizer.encode(word, false, true).len()
+    }
 }
 
 struct Streaming<D> {

@@ -97,7 +97,7 @@ fn parameters(operation: Operation) -> Vec<Value> {
 }
 
 fn error_schema() -> Value {
-    let fields = json!({"code": {"type": "integer"}, "message": {"type": "string"}, "type": {"type": "string"}});
+    let fields = json!({"code": {"type": ["integer", "string", "null"]}, "message": {"type": "string"}, "type": {"type": "string"}});
     let detail =
         json!({"type": "object", "required": ["code", "message", "type"], "properties": fields});
     json!({"type": "object", "required": ["error"], "properties": {"error": detail}})

@@ -156,7 +156,7 @@ fn markup_of(context: &Context, chat: &ChatRequest, turn: &Turn) -> Markup {
 }
 
 /// A limit of the server's or the tenant's cuts an answer short of `min_tokens`.
-fn max_tokens(
+pub fn max_tokens(
     context: &Context,
     limit: TokenLimit,
     layer: &SamplingLayer,

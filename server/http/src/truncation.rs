@@ -23,10 +23,7 @@ pub fn fit(
         return Ok(());
     }
     let size = context.engine.info().context_size;
-    let max_tokens = match limit {
-        TokenLimit::AtMost(count) => Some(count),
-        TokenLimit::ServerDefault => context.config.max_tokens,
-    };
+    let max_tokens = resolve::max_tokens(context, limit, &<_>::default())?;
     let room = size - max_tokens.unwrap_or(size).min(size / ANSWER_PARTS).max(1);
     tally.charge(3 * size_of::<usize>() * chat.messages.len())?;
     let (cuts, question) = cuts(&chat.messages);

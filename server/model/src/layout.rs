@@ -56,10 +56,15 @@ pub fn optional_files() -> impl Iterator<Item = &'static str> {
 }
 
 /// The optional files that seldom change anything, and that a cache may lack.
-pub fn rarer_files() -> impl Iterator<Item = &'static str> {
+fn rarer_files() -> impl Iterator<Item = &'static str> {
     [DEFAULT_TEMPLATE, PROCESSOR_TEMPLATE, PROCESSOR_CONFIG, SENTENCE_CONFIG]
         .into_iter()
         .chain(INPUT_CONFIGS)
+}
+
+/// Whether a folder that was pinned or cached without this file is still whole.
+pub fn is_extra(file: &str) -> bool {
+    rarer_files().chain(TOKEN_LISTS).any(|name| name == file)
 }
 
 /// Whether this `tokenizer_config.json` has taken the place of the [`TOKEN_LISTS`].

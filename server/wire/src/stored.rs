@@ -82,6 +82,11 @@ impl Found<'_> {
         self.referenced.extend(other.referenced);
     }
 
+    pub fn has_all(&self, references: &References) -> bool {
+        self.previous.is_some() == references.previous_response_id.is_some()
+            && self.referenced.len() >= references.items.len()
+    }
+
     /// A body that had [`References`], with this in it. `tally` is charged its length.
     pub fn add_to(&self, body: &[u8], tally: &Tally) -> Result<Vec<u8>, Refusal> {
         let text = penstock_text::decode_cut(body).unwrap_or_default();

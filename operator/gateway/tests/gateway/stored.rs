@@ -1,9 +1,10 @@
 //! Stored responses, which only the server that answered has.
 
+use axum::http::StatusCode;
 use futures::join;
 use serde_json::{Value, json};
 
-use crate::support::{Managed, Process, Tenants, assert_mentions, merged, model, server};
+use crate::support::{Managed, Mock, Process, Tenants, assert_mentions, merged, model, server};
 
 const POST: &str = "POST /v1/responses";
 
@@ -95,5 +96,17 @@ async fn a_stored_conversation_finds_its_cache_and_outlives_the_server_of_its_ea
     one.signal("KILL");
     while gateway.metric("penstock_gateway_resumes_total").await < 1.0 {
         assert!(!stream.event().await.unwrap().contains("event: error"));
+    }
+}
+
+#[tokio::test]
+async fn what_a_failing_server_may_have_is_not_said_to_be_missing() {
+    let model = model(1);
+    let (well, failing) = join!(server(&model, &[]), Mock::start(async || StatusCode::BAD_GATEWAY));
+    let gateway = Process::gateway(&[&well.url, &failing.url], &[]).await;
+    join!(gateway.wait_for_ready(&well.url), gateway.wait_for_ready(&failing.url));
+    for body in [json!({"previous_response_id": "resp_a"}), json!({"input": [{"id": "msg_a_0"}]})] {
+        let refusal = gateway.post("/v1/responses", &turn(&body)).await.error(503).await;
+        assert_mentions(&refusal, "did not answer");
     }
 }

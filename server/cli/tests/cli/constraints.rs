@@ -191,7 +191,7 @@ fn a_schema_or_a_grammar_counts_the_prefill_after_any_reasoning() {
             let answer = speaker.says(" 2]", &begun(fields, "[1,", thought)).unwrap();
             assert_eq!(answer["content"], "[1, 2]", "{template}");
             assert_eq!(speaker.says("[2, 1]", &begun(fields, "[1,", thought)), None);
-            let refusal = speaker.server.post(CHAT, &begun(fields, "Sure: ", thought)).refusal();
+            let refusal = speaker.server.post(CHAT, &begun(fields, "{\"a", thought)).refusal();
             assert_mentions(&refusal, "begins with the final assistant message");
         }
     }

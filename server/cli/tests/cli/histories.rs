@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::replies::{CHAT, gate_schema};
+use crate::support::replies::CHAT;
 use crate::support::{Copier, Server, assert_mentions, merged};
 
 const MESSAGES: &str = "/v1/messages";
@@ -28,7 +28,7 @@ pub fn prompt(server: &Server, path: &str, body: &Value) -> String {
     prompt.unwrap_or_else(|| panic!("{message}")).0.into()
 }
 
-fn server() -> Server {
+pub fn server() -> Server {
     Copier::new().serve(&["--chat-template", TELLING, "-c", "2048", "--no-prefill-assistant"])
 }
 
@@ -36,7 +36,7 @@ fn call(name: &str, arguments: &str) -> String {
     format!(r#"<tool_call>{{"name": "{name}", "arguments": {arguments}}}</tool_call>"#)
 }
 
-fn user(content: impl Into<Value>) -> Value {
+pub fn user(content: impl Into<Value>) -> Value {
     json!({"role": "user", "content": content.into()})
 }
 
@@ -102,6 +102,15 @@ fn the_text_of_any_block_reaches_the_model() {
         (json!({"type": "input_file", "file_data": data}), "Nile"),
         (json!({"type": "refusal", "refusal": "Nile"}), "Nile"),
         (json!({"type": "of_next_year", "id": "b", "content": "Nile", "signature": "c"}), "Nile"),
+        (
+            json!({"type": "input_file", "file_id": "f"}),
+            "[file omitted: this model reads only text]",
+        ),
+        (
+            document(json!({"type": "url", "url": "a"})),
+            "[file omitted: this model reads only text]",
+        ),
+        (json!({"type": "thinking", "thinking": "Nile"}), "Nile"),
         (json!("Nile"), "Nile"),
     ] {
         let messages = json!([user([block.clone()])]);
@@ -120,7 +129,7 @@ fn the_text_of_any_block_reaches_the_model() {
     for media in [
         &pdf,
         &picture,
-        &json!({"type": "input_file", "file_id": "f"}),
+        &json!({"type": "input_file", "file_data": "JVBERg=="}),
         &json!({"type": "input_audio"}),
     ] {
         let refusal = server
@@ -139,6 +148,10 @@ fn the_text_of_any_block_reaches_the_model() {
         ),
         (json!({"content": [plain]}), "Nile"),
         (json!({"content": {"id": 7}}), r#"{"id":7}"#),
+        (json!({"content": {"type": "order", "id": 7}}), r#"{"type":"order","id":7}"#),
+        (json!({"content": [{"type": "file", "name": "a"}]}), r#"{"type":"file","name":"a"}"#),
+        (json!({"content": [{"type": "video", "title": "a"}]}), r#"{"type":"video","title":"a"}"#),
+        (json!({"content": {"type": "text", "value": "a"}}), r#"{"type":"text","value":"a"}"#),
         (json!({"content": "no such file", "is_error": true}), "Tool error: no such file"),
         (json!({"content": "so", "is_error": false}), "so"),
         (json!({}), ""),
@@ -230,6 +243,18 @@ fn any_call_that_a_model_or_a_service_made_is_history() {
         {"role": "function", "name": "f", "content": "so"},
     ]);
     assert_eq!(told(CHAT, "messages", old), expected("f", r#"{"n": 1}"#, "so"));
+    let used = json!({"type": "tool_use", "id": "a", "name": "f", "input": {"n": 1}});
+    let result = user([json!({"type": "tool_result", "tool_use_id": "a", "content": "so"})]);
+    let twin = json!([{"id": "a", "function": {"name": "f", "arguments": {"n": 1}}}]);
+    for calls in [twin, Value::Null] {
+        let answer = json!({"role": "assistant", "content": [used], "tool_calls": calls, "function_call": {}});
+        assert_eq!(
+            told(CHAT, "messages", json!([answer, result])),
+            expected("f", r#"{"n": 1}"#, "so")
+        );
+    }
+    let numbered = json!([{"role": "assistant", "tool_calls": [{"id": 7, "function": {"name": "f"}}]}, {"role": "tool", "tool_call_id": 7, "content": "so"}]);
+    assert_eq!(told(CHAT, "messages", numbered), expected("f", "{}", "so"));
     let declined = json!([{"role": "assistant", "refusal": "no"}, user("b")]);
     assert_eq!(told(CHAT, "messages", declined), "user:go;assistant:no;user:b;");
 
@@ -313,102 +338,9 @@ fn reasoning_is_switched_in_each_clients_spelling() {
         ("modalities", json!(["text", "audio"])),
         ("chat_template", json!("{{ 1 }}")),
         ("enable_thinking", json!("no")),
+        ("include_reasoning", json!(false)),
     ] {
         let refusal = server.post(CHAT, &json!({"messages": [user("go")], field: value})).refusal();
         assert_mentions(&refusal, &format!("'{field}'"));
     }
-}
-
-fn function(name: &str) -> Value {
-    json!({"type": "function", "name": name, "parameters": gate_schema()})
-}
-
-/// The names of the tools that the template is given.
-fn offered(server: &Server, path: &str, tools: &Value) -> Vec<String> {
-    let body = json!({"messages": [user("go")], "input": "go", "tools": tools});
-    let prompt = prompt(server, path, &body);
-    let tools: Vec<Value> =
-        serde_json::from_str(prompt.split("user:go").next().unwrap()).unwrap_or_default();
-    tools.iter().map(|tool| tool["function"]["name"].as_str().unwrap().into()).collect()
-}
-
-#[test]
-fn tools_that_cannot_run_here_are_skipped_and_a_repeated_one_counts_once() {
-    let server = server();
-    let hosted = [
-        json!({"type": "web_search"}),
-        json!({"type": "web_search_20250305", "name": "web_search"}),
-        json!({"type": "mcp", "server_label": "a"}),
-    ];
-    let odd =
-        [json!([]), json!({"type": "array"}), json!({"type": ["object", "null"]}), json!(true)];
-    let odd = odd
-        .iter()
-        .enumerate()
-        .map(|(index, schema)| json!({"name": format!("f{index}"), "parameters": schema}));
-    let wrapped = json!({"type": "function", "function": function("set")});
-    let tools: Value =
-        hosted.iter().cloned().chain([function("set"), wrapped]).chain(odd).collect();
-    for path in [CHAT, MESSAGES, RESPONSES] {
-        assert_eq!(offered(&server, path, &tools), ["set", "f0", "f1", "f2", "f3"]);
-        assert!(offered(&server, path, &json!(hosted)).is_empty());
-        let body =
-            json!({"messages": [user("go")], "input": "go", "max_tokens": 1, "tools": tools});
-        server.post(path, &merged(&body, &json!({"tool_choice": "required"}))).json();
-        for choice in [json!({"type": "web_search"}), json!({"type": "tool", "name": "web_search"})]
-        {
-            let refusal =
-                server.post(path, &merged(&body, &json!({"tool_choice": choice}))).refusal();
-            assert_mentions(&refusal, r#"'tool_choice': names "web_search", which is not among"#);
-        }
-    }
-}
-
-#[test]
-fn a_function_in_a_group_is_called_and_comes_back_with_its_group() {
-    let server = server();
-    let group = |name, tools| json!({"type": "namespace", "name": name, "description": "d", "tools": tools});
-    let tools = json!([group("mill", [function("set"), function("open")]), function("set")]);
-    assert_eq!(offered(&server, RESPONSES, &tools), ["mill.set", "open", "set"]);
-
-    let one = |name, group: Value| json!({"type": "function", "name": name, "namespace": group});
-    let only = |tool| json!({"type": "allowed_tools", "mode": "required", "tools": [tool]});
-    for (choice, name, group) in [
-        (one("set", "mill".into()), "set", json!("mill")),
-        (one("set", Value::Null), "set", Value::Null),
-        (one("open", Value::Null), "open", json!("mill")),
-        (only(one("set", "mill".into())), "set", json!("mill")),
-        (only(one("set", Value::Null)), "set", Value::Null),
-    ] {
-        let body = json!({"input": "go", "tools": tools, "tool_choice": choice, "parallel_tool_calls": false});
-        let made = server.post(RESPONSES, &body).json()["output"][0].take();
-        assert_eq!(
-            (&made["type"], &made["name"], &made["namespace"]),
-            (&json!("function_call"), &json!(name), &group)
-        );
-        let shown = if name == "set" && !group.is_null() { "mill.set" } else { name };
-        let replayed =
-            prompt(&server, RESPONSES, &json!({"input": [user("go"), made], "tools": tools}));
-        assert_mentions(&replayed, &format!(r#"<tool_call>{{"name": "{shown}""#));
-    }
-}
-
-#[test]
-fn a_custom_tool_is_called_with_free_text() {
-    let server = server();
-    let tools = json!([{"type": "custom", "name": "patch", "format": {"type": "text"}}]);
-    // The model writes one letter, since a second is penalized, and then closes the string.
-    let body = json!({
-        "input": "go", "tools": tools, "tool_choice": {"type": "custom", "name": "patch"},
-        "logit_bias": [["Z", 90], ["\"", 60], ["}", 30]], "presence_penalty": 45, "max_output_tokens": 200,
-    });
-    let made = server.post(RESPONSES, &body).json()["output"][0].take();
-    assert_eq!((&made["type"], &made["name"]), (&json!("custom_tool_call"), &json!("patch")));
-    assert!(made["input"].as_str().unwrap().starts_with('Z'), "{made}");
-    let stream = server.stream(RESPONSES, &body).text;
-    assert_mentions(&stream, &format!(r#""delta":{}"#, made["input"]));
-    assert!(
-        stream.contains("response.custom_tool_call_input.done")
-            && !stream.contains("function_call")
-    );
 }

@@ -32,6 +32,7 @@ mod memory;
 mod model_flags;
 mod network;
 mod numbers;
+mod offered_tools;
 mod offline;
 mod openapi;
 mod options;

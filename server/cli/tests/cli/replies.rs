@@ -337,3 +337,16 @@ fn an_overflow_is_told_in_the_words_that_each_client_looks_for() {
     let answer = server.post("/a/v1/messages", &endless).json();
     assert_eq!(answer["stop_reason"], "model_context_window_exceeded");
 }
+
+#[test]
+fn a_stop_takes_only_its_own_tokens_out_of_the_log_probabilities() {
+    let server = Copier::new().serve(&[]);
+    let control = json!({"min_tokens": 3, "stop_token_ids": [1], "logit_bias": [[1, 100]]});
+    let kept = json!({"stop": [" four"], "include_stop_str_in_output": true});
+    for fields in [control, kept] {
+        let body = json!({"messages": [{"role": "user", "content": COUNTING}], "logprobs": true});
+        let choice = server.post(CHAT, &merged(&body, &fields)).json()["choices"][0].take();
+        assert_eq!(choice["message"]["content"], " two three four");
+        assert_eq!(choice["logprobs"]["content"].as_array().map(Vec::len), Some(3), "{fields}");
+    }
+}

@@ -66,6 +66,9 @@ fn a_stored_response_is_continued_fetched_and_deleted() {
     let expected = format!("user:a;assistant:{};user:b;", text(&second));
     assert_eq!(prompt(&server, RESPONSES, &json!({"input": input})), expected);
 
+    let done = json!({"role": "assistant", "content": "so", "status": "completed"});
+    let done = json!({"input": [said("a"), done]});
+    assert_eq!(prompt(&server, RESPONSES, &done), "user:a;assistant:so;");
     let begun = json!({"input": [said("a"), {"role": "assistant", "content": "so"}]});
     let begun = server.post(RESPONSES, &begun).json();
     let next = json!({"previous_response_id": begun["id"], "input": "b"});

@@ -8,7 +8,7 @@ mod uri;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use penstock_model::layout::{TOKEN_LISTS, rarer_files};
+use penstock_model::layout::is_extra;
 
 use self::cache::RepoCache;
 use self::client::{Client, Listing};
@@ -47,7 +47,9 @@ pub(super) fn fetch(job: &Job) -> Result<Pinned, Failure> {
     let pieces = files.iter().map(piece).collect::<Result<Vec<_>, _>>()?;
     let path = skipped.is_empty().then(|| choice.within(cache.snapshot(&commit)));
     let file = choice.entry.map(|file| format!("/{file}")).unwrap_or_default();
-    Ok(Pinned::of(&pieces, path, |_| format!("hf://{}@{commit}{file}", uri.repo)))
+    Ok(Pinned::of(&job.source.covered(pieces), path, |_| {
+        format!("hf://{}@{commit}{file}", uri.repo)
+    }))
 }
 
 pub(super) fn headers(job: &Job, folder: &Path) -> Result<PathBuf, Failure> {
@@ -94,7 +96,6 @@ fn find(job: &Job) -> Result<(HubUri, RepoCache, Snapshot), Failure> {
 /// A cache that an earlier release filled has none of the files that it did not read.
 fn without_absent_extras(cache: &RepoCache, mut listing: Listing) -> Listing {
     let folder = cache.snapshot(&listing.commit);
-    let is_extra = |file: &str| rarer_files().chain(TOKEN_LISTS).any(|name| name == file);
     listing.files.retain(|file| !is_extra(file) || folder.join(file).is_file());
     listing
 }

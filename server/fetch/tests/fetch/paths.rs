@@ -33,6 +33,22 @@ fn a_folder_has_the_digest_that_sha256sum_gives_for_the_files_that_we_read() {
 }
 
 #[test]
+fn a_pin_from_before_a_folders_extra_files_were_read_still_opens() {
+    let user = User::new();
+    let folder = user.home.path().join("model");
+    write_folder(&folder);
+    let earlier = user.pull(folder.to_str().unwrap()).uri;
+    fs::write(folder.join("sentence_bert_config.json"), "{}").unwrap();
+    let whole = user.pull(folder.to_str().unwrap()).uri;
+    assert_ne!(earlier, whole);
+    assert_eq!(user.fetcher.locate(&earlier).unwrap(), folder);
+    fs::write(folder.join("sentence_bert_config.json"), "{ }").unwrap();
+    user.is_refused(&whole, "not the pinned one");
+    fs::write(folder.join("config.json"), "{}").unwrap();
+    user.is_refused(&earlier, "not the pinned one");
+}
+
+#[test]
 fn every_part_of_a_split_file_is_under_its_pin() {
     let user = User::new();
     let part = |number| user.home.path().join(format!("m-0000{number}-of-00002.gguf"));

@@ -36,6 +36,11 @@ fn a_real_server_gives_a_file_and_a_folder_to_the_right_keys_alone() {
     user.is_refused("s3://other/tiny", "the bucket does not exist");
     user.is_refused("s3://models/../x.gguf", "is not of the form");
     user.is_refused(&format!("s3://models/team/tiny#sha256={}", sha256(b"")), "not the pinned one");
+    fs::write(bucket.join("team/tiny/sentence_bert_config.json"), "{}").unwrap();
+    let elsewhere = tempfile::tempdir().unwrap();
+    let cold = user.with("HF_HOME", elsewhere.path().to_str().unwrap()).pull(&folder.uri);
+    assert!(cold.path != folder.path && cold.sha256 == folder.sha256);
+    assert!(!cold.path.unwrap().join("sentence_bert_config.json").exists(), "no pin covers it");
     drop(server);
     assert_eq!(user.fetcher.locate(&folder.uri).ok(), folder.path);
 }

@@ -1,8 +1,8 @@
 //! The responses that are kept, and the bounds on that.
 
 use std::collections::{HashMap, VecDeque};
-use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use penstock_budget::{Reservation, Share};
@@ -37,7 +37,11 @@ pub struct Stored {
 
 /// The JSON of one item. The turns of a conversation share those that they have in common.
 #[derive(Clone)]
-pub struct Item(Arc<Box<RawValue>>);
+pub struct Item {
+    json: Arc<RawValue>,
+    /// Computed once, so that the store is never locked for as long as hashing a conversation takes.
+    hash: u64,
+}
 
 /// One caller's.
 struct Shelf {
@@ -180,21 +184,22 @@ impl Stored {
 
 impl Item {
     pub fn new(json: Box<RawValue>) -> Self {
-        Self(json.into())
+        static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self { hash: KEYS.hash_one(json.get()), json: json.into() }
     }
 
     pub fn json(&self) -> &RawValue {
-        &self.0
+        &self.json
     }
 
     fn bytes(&self) -> usize {
-        PLACE_BYTES + self.0.get().len()
+        PLACE_BYTES + self.json.get().len()
     }
 }
 
 impl PartialEq for Item {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0.get() == other.0.get()
+        Arc::ptr_eq(&self.json, &other.json) || self.json.get() == other.json.get()
     }
 }
 
@@ -202,7 +207,7 @@ impl Eq for Item {}
 
 impl Hash for Item {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.get().hash(state);
+        state.write_u64(self.hash);
     }
 }
 

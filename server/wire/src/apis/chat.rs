@@ -1,14 +1,19 @@
 //! `OpenAI`'s chat completions.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
-use super::content::{Content, Lines, Output, Text, write_reasoning};
+use super::blocks::Turn;
+use super::choice::Choice;
+use super::content::{Lines, Output, Text, each, write_reasoning};
 use super::conversation::{Draft, OwnSettings};
 use super::parts::{ASSISTANT, Arguments, add_line, add_reasoning};
-use super::tools::{CUSTOM_INPUT, Choice, Tools};
+use super::tools::{CUSTOM_INPUT, Tools};
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
-    AtLeast, Fields, FromFields, Ignored, Json, Kind, Read, Reading, any_of, insert, object, refuse,
+    AtLeast, Fields, FromFields, Ignored, Json, Kind, Read, Reading, any_of, insert, list_of,
+    object, refuse,
 };
 use crate::request::{ChatMessage, EarlierCall};
 
@@ -22,7 +27,8 @@ const REASONING: [&str; 6] = [
     "thinking_blocks",
     "reasoning_details",
 ];
-const READ: [&str; 5] = ["role", "content", "tool_calls", "function_call", "refusal"];
+const READ: [&str; 6] =
+    ["role", "tool_call_id", "content", "tool_calls", "function_call", "refusal"];
 const HOSTED: Table = &[
     ("audio", &["null"]),
     ("include", &["[]"]),
@@ -32,7 +38,7 @@ const HOSTED: Table = &[
 
 object! {
     struct Body {
-        messages: Vec<ChatMessage>,
+        messages: Messages,
         tools: Tools,
         tool_choice as "tool_choice" | "function_call": Option<Choice>,
         /// The older form of `tools`. A call then comes as `function_call`.
@@ -45,7 +51,7 @@ object! {
 }
 
 object! {
-    #[expect(dead_code, reason = "the last two are read with the message's other fields")]
+    #[expect(dead_code, reason = "the reasoning is read with the message's other fields")]
     struct Message {
         /// Such as system, user, assistant or tool.
         role: String,
@@ -53,13 +59,13 @@ object! {
         function_call: Option<Called>,
         refusal: Option<String>,
         reasoning_content: Ignored,
-        tool_call_id: Ignored,
+        tool_call_id: Option<CallId>,
     }
 }
 
 object! {
     struct Call {
-        id: Option<String>,
+        id: Option<CallId>,
         called as "function" | "custom": Called,
     }
 }
@@ -71,6 +77,11 @@ object! {
         input: Option<String>,
     }
 }
+
+/// Some clients number their calls.
+struct CallId(String);
+
+struct Messages(Vec<ChatMessage>);
 
 pub fn schemas() -> [Value; 2] {
     [Body::schema(), refused::schema(HOSTED)]
@@ -85,7 +96,7 @@ pub fn read(fields: &Fields) -> Reading<Draft> {
     let alternatives = body.top_logprobs.and_then(AtLeast::count).unwrap_or(DEFAULT_TOP_LOGPROBS);
     let uses_functions = body.tools.is_empty() && !body.functions.is_empty();
     Ok(Draft {
-        messages: body.messages,
+        messages: body.messages.0,
         toolbox: body.tools.join(body.functions).only_functions().named()?,
         tool_choice: body.tool_choice,
         // The older form has a place for one call.
@@ -108,47 +119,83 @@ impl Called {
     }
 }
 
-impl Read for ChatMessage {
-    fn read(json: Json) -> Reading<Self> {
+impl Messages {
+    fn add(&mut self, json: Json) -> Reading<()> {
         let fields = json.fields()?;
-        let Message { mut role, tool_calls, function_call, refusal, .. } =
+        let Message { role, tool_calls, function_call, refusal, tool_call_id, .. } =
             Message::from_fields(&fields)?;
-        if role == "function" {
-            role = "tool".into();
-        }
-        let (content, thoughts) = if role == "tool" {
-            (Output::field(&fields, &["content"])?.0, Lines::default())
+        if ["tool", "function"].contains(&&*role) {
+            let Output(text) = Output::field(&fields, &["content"])?;
+            json.push(&mut self.0, ChatMessage::new("tool", text))?;
+        } else if role != ASSISTANT && fields.entry("content").is_none() {
+            return refuse("content", "is required");
         } else {
-            let content = Option::<Text>::field(&fields, &["content"])?;
-            let Content { text, reasoning } = content.map(|it| it.0).unwrap_or_default();
-            (text.finish(), reasoning)
-        };
-        let mut message = Self { role, ..Self::new("", content) };
+            // Some clients replay what they had from Anthropic's API as it came.
+            for message in Turn::of(&role, fields.get("content"), json)?.messages {
+                json.push(&mut self.0, message)?;
+            }
+        }
+        let has_calls = tool_calls.as_ref().is_some_and(|calls| !calls.is_empty());
+        if has_calls && self.0.last().is_some_and(|last| last.role != role) {
+            json.push(&mut self.0, ChatMessage::new(&role, String::new()))?;
+        }
+        let message = self.0.last_mut().expect("one was added");
         if let Some(refusal) = refusal {
             json.tally.charge(2 * json.text.len())?;
             add_line(&mut message.content, &refusal);
         }
-        let calls = tool_calls.into_iter().flatten().map(|call| (call.id, call.called));
-        for (id, called) in calls.chain(function_call.map(|called| (None, called))) {
+        let calls = tool_calls.unwrap_or_default();
+        json.tally.make_room(64 * calls.len())?;
+        let ids: HashSet<_> = calls.iter().filter_map(|call| Some(&*call.id.as_ref()?.0)).collect();
+        message.tool_calls.retain(|as_block| !ids.contains(&*as_block.id));
+        drop(ids);
+        let older =
+            function_call.filter(|called| called.name.is_some()).map(|called| (None, called));
+        for (id, called) in
+            calls.into_iter().map(|call| (call.id.map(|id| id.0), call.called)).chain(older)
+        {
             json.push(&mut message.tool_calls, called.into_call(json, id)?)?;
-        }
-        let may_be_silent = [ASSISTANT, "tool"].contains(&&*message.role);
-        if !may_be_silent && fields.entry("content").is_none() {
-            return refuse("content", "is required");
         }
         for (key, value) in fields.iter() {
             if value.kind() != Kind::Null && !READ.contains(&key) && !REASONING.contains(&key) {
                 insert(json.tally, &mut message.rest, key, value.opaque()?)?;
             }
         }
-        add_reasoning(json.tally, &mut message, reasoning(&fields)?.unwrap_or(thoughts).finish())?;
-        Ok(message)
+        if let Some(CallId(id)) = tool_call_id {
+            insert(json.tally, &mut message.rest, "tool_call_id", id.into())?;
+        }
+        if let Some(lines) = reasoning(&fields)? {
+            message.rest.shift_remove("reasoning_content");
+            add_reasoning(json.tally, message, lines.finish())?;
+        }
+        Ok(())
+    }
+}
+
+impl Read for CallId {
+    fn read(json: Json) -> Reading<Self> {
+        if json.kind() != Kind::Number {
+            return String::read(json).map(Self);
+        }
+        json.tally.charge(json.text.len())?;
+        Ok(Self(json.text.into()))
+    }
+
+    fn schema() -> Value {
+        String::schema()
+    }
+}
+
+impl Read for Messages {
+    fn read(json: Json) -> Reading<Self> {
+        let mut messages = Self(Vec::new());
+        each(json, |message| messages.add(message)).map(|()| messages)
     }
 
     fn schema() -> Value {
         let mut schema = Message::schema();
         schema["properties"]["content"] = any_of([Text::schema(), json!({"type": "null"})]);
-        schema
+        list_of(schema)
     }
 }
 

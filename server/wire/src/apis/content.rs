@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use crate::read::{Json, Kind, Object, Read, Reading, any_of, excerpt, list_of, refuse};
+use crate::read::{Fields, Json, Kind, Object, Read, Reading, any_of, excerpt, list_of, refuse};
 
 /// Keys that only tie blocks together, or that hold what their maker alone can read.
 const OPAQUE: [&str; 12] = [
@@ -80,11 +80,12 @@ impl Content {
         let fields = (media == Media::Refuse || part.kind() == Kind::Object).then(|| part.fields());
         let fields = fields.transpose()?;
         let kind = fields.as_ref().and_then(|fields| fields.get("type")?.string().ok());
+        let is_block = kind.as_deref().zip(fields.as_ref()).is_some_and(is_known_block);
         match (kind.as_deref(), &fields) {
+            _ if media == Media::Mention && !is_block => self.text.add(part.text),
             (Some("text" | "input_text" | "output_text"), Some(fields)) => {
                 self.text.add(&String::field(fields, &["text"])?);
             }
-            (None, _) if media == Media::Mention => self.text.add(part.text),
             (None, Some(fields)) if fields.get("text").is_none() => {
                 return refuse("type", "is required");
             }
@@ -94,6 +95,17 @@ impl Content {
             _ => write("", &part.opaque()?, media, &mut self.text)?,
         }
         Ok(())
+    }
+
+    /// For a message whose role has no reasoning.
+    pub fn all(self) -> String {
+        let Self { text, mut reasoning } = self;
+        match text.0 {
+            Some(text) if reasoning.is_empty() => return text,
+            Some(text) => reasoning.add(&text),
+            None => {}
+        }
+        reasoning.finish()
     }
 
     fn add_all(&mut self, parts: Json, media: Media) -> Reading<()> {
@@ -108,6 +120,26 @@ pub fn each<'a>(list: Json<'a>, mut read: impl FnMut(Json<'a>) -> Reading<()>) -
         count += 1;
         read(item).map_err(|error| error.within(&format!("[{}]", count - 1)))
     })
+}
+
+/// A tool's own data may have a `type` too, so a block is known by what it carries as well.
+fn is_known_block((kind, fields): (&str, &Fields)) -> bool {
+    let payloads: &[_] = match kind {
+        "text" | "input_text" | "output_text" => {
+            return fields.get("text").is_some_and(|text| text.kind() == Kind::String);
+        }
+        "document" | "search_result" => &["source"],
+        "file" => &["file"],
+        "input_file" => &["file_data", "file_id", "file_url"],
+        "tool_reference" => &["tool_name"],
+        "web_fetch_result" => &["content"],
+        "web_search_result" => &["encrypted_content"],
+        "image" | "audio" | "video" => &["source", "data", "base64"],
+        "image_url" | "input_image" | "computer_screenshot" => &["image_url", "file_id"],
+        "audio_url" | "input_audio" | "input_video" | "video_url" => return true,
+        _ => &[],
+    };
+    payloads.iter().any(|name| fields.get(name).is_some())
 }
 
 fn is_reasoning(kind: &str) -> bool {
@@ -132,6 +164,11 @@ pub fn write_reasoning(value: &Value, lines: &mut Lines) {
 
 /// All the text of a block of any type, so that a type which is new to us loses none.
 fn write(key: &str, value: &Value, media: Media, lines: &mut Lines) -> Reading<()> {
+    let is_nested = value.is_array() || value.is_object();
+    if is_nested && !key.is_empty() && !BODIES.contains(&key) && !["file", "source"].contains(&key)
+    {
+        lines.add(&format!("{key}:"));
+    }
     let mut add = |text: &str| match key {
         _ if text.is_empty() => {}
         _ if key.is_empty() || BODIES.contains(&key) => lines.add(text),
@@ -161,7 +198,8 @@ fn write_block(block: &Object, media: Media, lines: &mut Lines) -> Reading<()> {
         }
         _ => text("file_data").map(data_url),
     };
-    let is_reference = block.contains_key("file_id") && text("file_data").is_none();
+    let is_inline = kind == "base64" || text("file_data").is_some();
+    let is_reference = block.contains_key("file_id") && !is_inline;
     match (medium, file) {
         (None, Some(Some(file))) => {
             text("filename").inspect(|name| lines.add(&format!("filename: {name}")));
@@ -172,7 +210,7 @@ fn write_block(block: &Object, media: Media, lines: &mut Lines) -> Reading<()> {
             let mut read = block.iter().filter(|(key, _)| is_read(key));
             return read.try_for_each(|(key, value)| write(key, value, media, lines));
         }
-        _ if media == Media::Mention || kind == "container_upload" => {
+        _ if media == Media::Mention || medium.is_none() && !is_inline => {
             lines.add(&format!(
                 "[{} omitted: this model reads only text]",
                 medium.unwrap_or("file")
@@ -184,7 +222,7 @@ fn write_block(block: &Object, media: Media, lines: &mut Lines) -> Reading<()> {
             return refuse("type", problem);
         }
         (None, _) => {
-            return refuse("type", "a file is not implemented, unless it is text and sent inline");
+            return refuse("type", "a file that is not text is not implemented");
         }
     }
     Ok(())
@@ -204,7 +242,7 @@ fn text_file((media_type, base64): (&str, &str)) -> Option<String> {
 
 impl Text {
     pub fn or_empty(text: Option<Self>) -> String {
-        text.map(|text| text.0.text.finish()).unwrap_or_default()
+        text.map(|text| text.0.all()).unwrap_or_default()
     }
 }
 
@@ -251,9 +289,7 @@ impl Read for Output {
             Kind::Array => content.add_all(json, Media::Mention)?,
             _ => content.add_part(json, Media::Mention)?,
         }
-        let Content { mut text, reasoning } = content;
-        reasoning.0.inspect(|thought| text.add(thought));
-        Ok(Self(text.finish()))
+        Ok(Self(content.text.finish()))
     }
 
     fn schema() -> Value {

@@ -3,15 +3,15 @@
 use penstock_policy::Budget;
 use serde_json::{Value, json};
 
+use super::choice::{self, Choice};
 use super::format::{self, AskedSchema, ResponseFormat};
 use super::generation::{self, FormatName};
-use super::parts::{ASSISTANT, add_line, add_reasoning};
+use super::prefill::{self, Continued};
 use super::thinking::ThinkingOptions;
-use super::tools::{Choice, Toolbox};
+use super::tools::Toolbox;
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
-    Deferred, FieldError, Fields, FromFields, Json, Kind, Object, Read, Reading, any_of, insert,
-    object, refuse,
+    Deferred, FieldError, Fields, FromFields, Object, Read, Reading, insert, object, refuse,
 };
 use crate::request::{
     ChatMessage, ChatRequest, Generation, Input, Request, Sampling, Style, TokenLimit, Work,
@@ -19,7 +19,8 @@ use crate::request::{
 use crate::stamp::around_stamps;
 
 const SYSTEM: &str = "system";
-const UNIMPLEMENTED: Table = &[("chat_template", &["null"]), ("moderation", &["null"])];
+const UNIMPLEMENTED: Table =
+    &[("chat_template", &["null"]), ("include_reasoning", &["true"]), ("moderation", &["null"])];
 /// They tell a hosted service how to file, bill, cache or speed up a request, or offer its own search.
 const FOR_HOSTS: [&str; 11] = [
     "cache_control",
@@ -53,18 +54,9 @@ object! {
     }
 }
 
-/// What `continue_final_message` names.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Continued {
-    Nothing,
-    /// Whichever part the message ends with.
-    Message,
-    Content,
-    Reasoning,
-}
-
 /// What one API's own fields say. Where they are silent, [`ChatOptions`] and the sampler's apply.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they mirror independent request fields")]
 pub struct Draft {
     pub messages: Vec<ChatMessage>,
     pub toolbox: Toolbox,
@@ -72,6 +64,8 @@ pub struct Draft {
     pub parallel_tool_calls: Option<bool>,
     pub verbosity: Option<String>,
     pub truncates: bool,
+    /// Whether a final assistant message says itself that it is over.
+    pub is_finished: bool,
     pub reasoning_effort: Option<String>,
     pub settings: OwnSettings,
     /// Absent for the chat API, whose style has to wait for `continue_final_message`.
@@ -106,15 +100,27 @@ pub fn schemas() -> [Value; 4] {
 
 impl Conversation {
     pub fn new(draft: Draft, fields: &Fields, prefills: bool) -> Reading<Self> {
-        let Draft { mut messages, toolbox, mut settings, uses_functions, .. } = draft;
+        let Draft { mut messages, toolbox, mut settings, mut style, uses_functions, .. } = draft;
         refused::check(UNIMPLEMENTED, fields)?;
         let options = ChatOptions::from_fields(fields)?;
         tidy_instructions(&mut messages, fields)?;
         let continued = options.continue_final_message;
         let add_generation_prompt = options.add_generation_prompt.unwrap_or(true);
+        let tool_choice = choice::resolve(&toolbox, draft.tool_choice)?;
+        let own = settings.schema.take().filter(|schema| !matches!(schema, Ok(None)));
+        settings.schema = own.or(options.response_format.map(format::asked_by));
+        // Agents send their own last answer along when they ask for a call or a schema.
+        let wants_json = matches!(settings.schema, Some(Ok(Some(_))))
+            || ["json_schema", "guided_json"].iter().any(|name| fields.get(name).is_some());
+        let said = messages.last().map_or("", |last| &last.content);
+        let is_finished = !said.is_empty()
+            && (tool_choice.demands_a_call() || wants_json && !prefill::may_begin_json(said));
+        let prefills = prefills && !is_finished && !draft.is_finished;
         let prefill =
-            take_prefill(&mut messages, continued, prefills, add_generation_prompt, fields)?;
-        let tool_choice = toolbox.choose(draft.tool_choice)?;
+            prefill::take(&mut messages, continued, prefills, add_generation_prompt, fields)?;
+        if let (Some(Style::Responses(options)), Some(_)) = (&mut style, &prefill) {
+            options.continue_last_answer();
+        }
 
         let thinking = ThinkingOptions::from_fields(fields)?.asked(draft.reasoning_effort);
         settings.reasoning_budget = thinking.budget;
@@ -130,7 +136,6 @@ impl Conversation {
         if variables.get(ENABLE_THINKING).is_some_and(|it| !it.is_boolean() && !it.is_null()) {
             return refuse("chat_template_kwargs.enable_thinking", "must be a boolean");
         }
-        settings.schema = settings.schema.or(options.response_format.map(format::asked_by));
         let hides_prefill = !draft.echoes_prefill && continued != Continued::Nothing;
         let chat = ChatRequest {
             messages,
@@ -150,7 +155,7 @@ impl Conversation {
         Ok(Self {
             chat,
             settings,
-            style: draft.style.unwrap_or(Style::Chat { hides_prefill, uses_functions }),
+            style: style.unwrap_or(Style::Chat { hides_prefill, uses_functions }),
         })
     }
 
@@ -198,55 +203,4 @@ fn tidy_instructions(messages: &mut Vec<ChatMessage>, fields: &Fields) -> Readin
         !message.content.is_empty()
     });
     Ok(())
-}
-
-/// Several final assistant messages are one answer.
-fn take_prefill(
-    messages: &mut Vec<ChatMessage>,
-    continued: Continued,
-    prefills: bool,
-    add_generation_prompt: bool,
-    fields: &Fields,
-) -> Reading<Option<ChatMessage>> {
-    let is_asked = continued != Continued::Nothing;
-    let is_begun = |last: &&ChatMessage| {
-        (prefills || is_asked) && last.role == ASSISTANT && last.tool_calls.is_empty()
-    };
-    let mut parts =
-        messages.drain(messages.len() - messages.iter().rev().take_while(is_begun).count()..);
-    let mut prefill = parts.next();
-    for part in parts {
-        let whole = prefill.as_mut().expect("the first part made it");
-        fields.tally.charge(3 * (part.content.len() + part.reasoning().len()))?;
-        add_line(&mut whole.content, &part.content);
-        add_reasoning(fields.tally, whole, part.reasoning().into())?;
-    }
-    if is_asked && (add_generation_prompt || prefill.is_none()) {
-        let problem = "needs a final assistant message, and add_generation_prompt set to false";
-        return refuse("continue_final_message", problem);
-    }
-    if let (Some(last), Continued::Reasoning) = (&mut prefill, continued) {
-        last.content.clear();
-    }
-    Ok(prefill)
-}
-
-impl Read for Continued {
-    fn read(json: Json) -> Reading<Self> {
-        match (json.kind(), json.text) {
-            (Kind::Boolean, "true") => Ok(Self::Message),
-            (Kind::Boolean, _) => Ok(Self::Nothing),
-            (Kind::String, _) if json.string()? == "content" => Ok(Self::Content),
-            (Kind::String, _) if json.string()? == "reasoning_content" => Ok(Self::Reasoning),
-            _ => refuse("", r#"must be a boolean, "content" or "reasoning_content""#),
-        }
-    }
-
-    fn schema() -> Value {
-        any_of([bool::schema(), json!({"enum": ["content", "reasoning_content"]})])
-    }
-
-    fn absent() -> Option<Self> {
-        Some(Self::Nothing)
-    }
 }

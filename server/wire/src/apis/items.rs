@@ -53,6 +53,8 @@ pub struct Items<'a> {
     pub texts: Vec<&'a str>,
     /// Where in `texts` the answer begins that the items end with, if they do.
     pub last_answer: Option<usize>,
+    /// Whether the last item says that it is complete.
+    pub is_finished: bool,
     /// What a reference can stand for, by id.
     stored: HashMap<String, Json<'a>>,
     /// The message, the call in it, and its group.
@@ -118,14 +120,18 @@ impl<'a> Items<'a> {
                 }
             }
         }
+        let status = fields.get("status").and_then(|status| status.string().ok());
+        let is_summary = kind.as_deref() == Some("reasoning") && fields.get("content").is_none();
+        self.is_finished = status.map_or(is_summary, |status| status == "completed");
         Ok(json.push(&mut self.texts, json.text)?)
     }
 
     fn add_message(&mut self, json: Json, message: Message) -> Reading<()> {
-        let Message { role, content: Text(Content { text, reasoning }) } = message;
+        let Message { role, content: Text(content) } = message;
         if role != ASSISTANT {
-            return self.push(json, ChatMessage::new(&role, text.finish()));
+            return self.push(json, ChatMessage::new(&role, content.all()));
         }
+        let Content { text, reasoning } = content;
         let answer = self.answer(json)?;
         add_line(&mut answer.content, &text.finish());
         add_reasoning(json.tally, answer, reasoning.finish())

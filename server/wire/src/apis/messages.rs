@@ -1,17 +1,16 @@
 //! Anthropic's Messages API.
 
-use std::mem::take;
+use serde_json::Value;
 
-use serde_json::{Value, json};
-
-use super::content::{Content, Media, Output, Text, each, part_schema, typed};
+use super::blocks::Turn;
+use super::choice::Choice;
+use super::content::Text;
 use super::conversation::{Draft, OwnSettings};
 use super::format::FlatFormat;
-use super::parts::{ASSISTANT, Arguments, add_reasoning, tool_result};
-use super::tools::{Choice, Tools};
+use super::tools::Tools;
 use super::unimplemented::{self as refused, ONE_ANSWER, Table};
-use crate::read::{Fields, FromFields, Json, Kind, Read, Reading, any_of, list_of, object, refuse};
-use crate::request::{ChatMessage, EarlierCall, Style};
+use crate::read::{Fields, FromFields, Kind, Read, Reading, object};
+use crate::request::{ChatMessage, Style};
 
 const DEFAULT_MAX_TOKENS: usize = 4096;
 const UNIMPLEMENTED: Table =
@@ -30,22 +29,6 @@ object! {
 }
 
 object! {
-    struct Call {
-        id: String,
-        name: String,
-        input: Arguments,
-    }
-}
-
-object! {
-    struct CallResult {
-        tool_use_id: String,
-        content: Output,
-        is_error: bool,
-    }
-}
-
-object! {
     struct Parallelism {
         disable_parallel_tool_use: Option<bool>,
     }
@@ -56,15 +39,6 @@ object! {
         format: Option<FlatFormat>,
         effort: Option<String>,
     }
-}
-
-/// One message. Its tool results become messages of their own.
-#[derive(Default)]
-struct Turn {
-    messages: Vec<ChatMessage>,
-    /// What has come since the last of those.
-    content: Content,
-    calls: Vec<EarlierCall>,
 }
 
 pub fn schemas() -> [Value; 2] {
@@ -107,71 +81,4 @@ pub fn read(fields: &Fields) -> Reading<Draft> {
         style: Some(Style::Messages),
         ..Draft::default()
     })
-}
-
-impl Turn {
-    /// A hosted tool's use and result, such as `server_tool_use`, are history like any other's.
-    fn add(&mut self, role: &str, block: Json) -> Reading<()> {
-        let fields = (block.kind() == Kind::Object).then(|| block.fields()).transpose()?;
-        let kind = fields.as_ref().and_then(|fields| fields.get("type")?.string().ok());
-        match kind.zip(fields) {
-            Some((kind, fields)) if kind.ends_with("tool_use") => {
-                let Call { id, name, input } = Call::from_fields(&fields)?;
-                Ok(block.push(&mut self.calls, input.of_call(id, name))?)
-            }
-            Some((kind, fields)) if kind.ends_with("tool_result") => {
-                let CallResult { tool_use_id, content, is_error } =
-                    CallResult::from_fields(&fields)?;
-                // A user's own words follow all results, which must follow their calls.
-                if role == ASSISTANT && !self.is_drained() {
-                    self.drain(role, block)?;
-                }
-                let result = tool_result(block, tool_use_id, content.0, is_error)?;
-                Ok(block.push(&mut self.messages, result)?)
-            }
-            _ => self.content.add_part(block, Media::Refuse),
-        }
-    }
-
-    fn is_drained(&self) -> bool {
-        self.content.text.is_empty() && self.content.reasoning.is_empty() && self.calls.is_empty()
-    }
-
-    fn drain(&mut self, role: &str, json: Json) -> Reading<()> {
-        json.tally.charge(role.len() + 32)?;
-        let Content { text, reasoning } = take(&mut self.content);
-        let mut message = ChatMessage::new(role, text.finish());
-        message.tool_calls = take(&mut self.calls);
-        add_reasoning(json.tally, &mut message, reasoning.finish())?;
-        Ok(json.push(&mut self.messages, message)?)
-    }
-}
-
-impl Read for Turn {
-    fn read(json: Json) -> Reading<Self> {
-        let (fields, mut turn) = (json.fields()?, Self::default());
-        let role = String::field(&fields, &["role"])?;
-        let Some(content) = fields.get("content") else { return refuse("content", "is required") };
-        let read = match content.kind() {
-            Kind::Array => each(content, |block| turn.add(&role, block)),
-            _ => Text::read(content).map(|text| turn.content = text.0),
-        };
-        read.map_err(|error| error.within("content"))?;
-        if turn.messages.is_empty() || !turn.is_drained() {
-            turn.drain(&role, json)?;
-        }
-        Ok(turn)
-    }
-
-    fn schema() -> Value {
-        let blocks = [
-            part_schema(),
-            typed(Call::schema(), &["tool_use"]),
-            typed(CallResult::schema(), &["tool_result"]),
-        ];
-        let content = any_of([String::schema(), list_of(any_of(blocks))]);
-        let role = json!({"type": "string", "enum": ["user", ASSISTANT, "system"]});
-        let properties = json!({"role": role, "content": content});
-        json!({"type": "object", "required": ["role", "content"], "properties": properties})
-    }
 }

@@ -1,6 +1,8 @@
 //! Each API's body, and how it becomes a [`Request`].
 
+mod blocks;
 mod chat;
+mod choice;
 mod content;
 mod conversation;
 mod documents;
@@ -11,6 +13,7 @@ mod items;
 mod messages;
 mod others;
 mod parts;
+mod prefill;
 mod responses;
 mod scores;
 mod thinking;
@@ -114,9 +117,7 @@ fn read_conversation(
     let draft = match operation {
         Operation::Chat | Operation::CountChat | Operation::ApplyTemplate => chat::read(fields)?,
         Operation::Messages | Operation::CountMessages => messages::read(fields)?,
-        Operation::Responses | Operation::CountResponses => {
-            responses::read(fields, bounds.prefills)?
-        }
+        Operation::Responses | Operation::CountResponses => responses::read(fields)?,
         _ => return Err(ReadError::Body(format!("{operation:?} takes no conversation"))),
     };
     let mut conversation = Conversation::new(draft, fields, bounds.prefills)?;

@@ -3,10 +3,11 @@
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::choice::Choice;
 use super::conversation::{Draft, OwnSettings};
 use super::format::FlatFormat;
 use super::items::Items;
-use super::tools::{Choice, Tools};
+use super::tools::Tools;
 use super::unimplemented::{self as refused, ONE_ANSWER, Table};
 use crate::read::{
     AtLeast, Fields, FromFields, Json, Kind, Read, ReadError, Reading, any_of, excerpt, object,
@@ -81,8 +82,7 @@ pub fn schemas() -> [Value; 3] {
     [own, Body::schema(), refused::schema(HOSTED)]
 }
 
-/// `prefills` says whether a final assistant message is continued.
-pub fn read(fields: &Fields, prefills: bool) -> Reading<Draft> {
+pub fn read(fields: &Fields) -> Reading<Draft> {
     refused::check(ONE_ANSWER, fields)?;
     refused::check(HOSTED, fields)?;
     let body = Body::from_fields(fields)?;
@@ -104,13 +104,10 @@ pub fn read(fields: &Fields, prefills: bool) -> Reading<Draft> {
     items.name_calls(&toolbox);
     let included = body.include.unwrap_or_default();
     let alternatives = body.top_logprobs.and_then(AtLeast::count).unwrap_or(0);
-    // The response repeats an answer that it continues, so that is stored once.
-    let is_continued =
-        prefills && items.messages.last().is_some_and(|last| last.tool_calls.is_empty());
-    items.texts.truncate(items.last_answer.filter(|_| is_continued).unwrap_or(usize::MAX));
     let options = ResponseOptions {
         repeated: REPEATED.iter().map(|it| as_sent(fields, it)).collect::<Reading<_>>()?,
         tools: toolbox.origins.clone(),
+        last_answer: items.last_answer,
         packs_reasoning: included.contains(&Included::Reasoning),
         items: body.store.unwrap_or(true).then(|| copied(fields, &items.texts)).transpose()?,
     };
@@ -127,6 +124,7 @@ pub fn read(fields: &Fields, prefills: bool) -> Reading<Draft> {
         toolbox,
         tool_choice: body.tool_choice,
         verbosity,
+        is_finished: items.is_finished,
         truncates: body.truncation == Some(Truncation::Auto),
         settings: OwnSettings {
             schema: schema.map_err(|error| error.within("text.format"))?.map(Ok),

@@ -12,6 +12,8 @@ pub struct ResponseOptions {
     pub packs_reasoning: bool,
     /// The JSON of the conversation's items, if the response is to be stored.
     pub items: Option<Vec<Box<str>>>,
+    /// Where among them a final assistant message begins.
+    pub(crate) last_answer: Option<usize>,
 }
 
 /// By the name that the model knows each tool by.
@@ -27,7 +29,16 @@ pub struct ToolOrigin {
 }
 
 impl ResponseOptions {
+    /// A response repeats the message that it continues, so that is stored only as its output.
+    pub(crate) fn continue_last_answer(&mut self) {
+        if let Some((items, start)) = self.items.as_mut().zip(self.last_answer) {
+            items.truncate(start);
+        }
+    }
+
+    /// What the last event of a response writes or stores of its request.
     pub fn repeated_bytes(&self) -> usize {
-        self.repeated.iter().map(|(_, json)| json.get().len()).sum()
+        let items = self.items.iter().flatten().map(|json| json.len());
+        self.repeated.iter().map(|(_, json)| json.get().len()).chain(items).sum()
     }
 }

@@ -1,6 +1,6 @@
 //! The JSON of a response, its items and its events.
 
-use penstock_wire::reply::{Completion, Probabilities, PromptProgress, Timings};
+use penstock_wire::reply::{Completion, Probabilities, PromptProgress, Timings, WithLogs};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
@@ -194,7 +194,7 @@ impl From<&Completion> for Usage {
 impl Serialize for Logprobs<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Some(tokens) => tokens.serialize(serializer),
+            Some(tokens) => WithLogs(tokens).serialize(serializer),
             None => Empty::default().serialize(serializer),
         }
     }
