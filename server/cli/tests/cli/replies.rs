@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::replies::{CHAT, reply};
 use crate::support::scripts::{self, ARGUMENTS, CALL, JSON, SENTENCE, THINK, TWO_CALLS};
-use crate::support::{Reply, Server, assert_mentions, file, merged, text};
+use crate::support::{COUNTING, Copier, Reply, Server, assert_mentions, file, merged, text};
 
 const TEXT: &str = "/v1/completions";
 const MESSAGES: &str = "/v1/messages";

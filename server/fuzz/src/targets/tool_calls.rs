@@ -15,8 +15,7 @@ use crate::fixtures::{SERVED, share, words};
 
 pub const TARGET: Target = Target { run, seeds, words: markup };
 
-pub(super) const BOUNDS: Bounds =
-    Bounds { choices: 4, embedding_width: 8, prefills: true, time: 0 };
+pub(super) const BOUNDS: Bounds = Bounds { embedding_width: 8, prefills: true, time: 0 };
 
 /// How a template shows a call `f`, and an output that makes one.
 const FAMILIES: [(&str, &str); 5] = [

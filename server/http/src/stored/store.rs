@@ -80,27 +80,27 @@ impl Store {
         if stored.own_bytes() + stored.items.iter().map(Item::bytes).sum::<usize>() > most {
             return false;
         }
-        let shelf = shelves.entry(caller).or_insert_with(|| Shelf::new(share));
-        shelf.remove(id);
+        let own = shelves.entry(caller).or_insert_with(|| Shelf::new(share));
+        own.remove(id);
         for item in &mut stored.items {
-            shelf.share(item);
+            own.share(item);
         }
-        shelf.bytes += stored.own_bytes();
-        shelf.order.push_back((Instant::now() + self.lifetime, id.into()));
-        shelf.by_id.insert(id.into(), stored.into());
-        shelf.remove_oldest_while(|shelf| {
-            shelf.bytes > most || shelf.memory.try_grow_to(shelf.bytes).is_err()
+        own.bytes += stored.own_bytes();
+        own.order.push_back((Instant::now() + self.lifetime, id.into()));
+        own.by_id.insert(id.into(), stored.into());
+        own.remove_oldest_while(|shelf| {
+            own.bytes > most || shelf.memory.try_grow_to(shelf.bytes).is_err()
         });
-        let is_kept = shelf.by_id.contains_key(id);
+        let is_kept = own.by_id.contains_key(id);
         shelves.retain(|_, shelf| shelf.remove_oldest_while(|shelf| shelf.bytes > most));
         is_kept
     }
 
     pub fn get(&self, caller: TenantId, id: &str) -> Option<Arc<Stored>> {
         let mut shelves = lock(&self.shelves);
-        let shelf = shelves.get_mut(&caller)?;
-        shelf.remove_expired();
-        shelf.by_id.get(id).cloned()
+        let own = shelves.get_mut(&caller)?;
+        own.remove_expired();
+        own.by_id.get(id).cloned()
     }
 
     /// Says whether it was there.

@@ -81,7 +81,7 @@ object! {
 /// Some clients number their calls.
 struct CallId(String);
 
-struct Messages(Vec<ChatMessage>);
+pub struct Messages(Vec<ChatMessage>);
 
 pub fn schemas() -> [Value; 2] {
     [Body::schema(), refused::schema(HOSTED)]

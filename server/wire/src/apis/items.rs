@@ -25,6 +25,7 @@ object! {
 
 object! {
     /// Of a function, or of a tool that a hosted service or the client itself knows.
+    #[expect(clippy::struct_field_names, reason = "they are the request's own names")]
     struct Call {
         call_id: Option<String>,
         id: Option<String>,

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
+use super::chat::Messages;
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
     AtLeast, Fields, FromFields, Ignored, Json, Kind, Read, Reading, list_of, object, refuse, words,
 };
-use crate::request::{ChatMessage, Prompt, PromptPart};
+use crate::request::{Prompt, PromptPart};
 use crate::routes::{Method, Operation, ROUTES};
 
 const MAX_INSTANCES: usize = 128;
@@ -88,7 +89,7 @@ words! {
 
 impl Tokenize {
     pub(super) fn schemas() -> [Value; 3] {
-        let mut messages = list_of(ChatMessage::schema());
+        let mut messages = Messages::schema();
         messages["description"] = "A conversation. The other fields of a chat apply to it.".into();
         let chat = json!({"properties": {"messages": messages}});
         [TokenizeBody::schema(), chat, refused::schema(NOT_IN_TOKENIZE)]

@@ -10,6 +10,7 @@ use crate::read::Object;
 
 /// What a chat request says besides how to sample.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "they mirror independent request fields")]
 pub struct ChatRequest {
     pub messages: Vec<ChatMessage>,
     /// The start of the answer: a trailing assistant message, which `messages` leaves out.

@@ -138,7 +138,7 @@ impl Responses {
                 let (tool, arguments) = (self.origin(block), text.unwrap_or_default());
                 let (name, namespace) =
                     tool.map_or((name, None), |it| (&it.name, it.group.as_deref()));
-                let call = Call { call_id: id, name, namespace };
+                let call = Call { id, name, namespace };
                 if self.is_custom(block) {
                     ItemKind::CustomToolCall { call, input: custom_input(arguments) }
                 } else {

@@ -95,7 +95,8 @@ pub enum ItemKind<'a> {
 
 #[derive(Serialize)]
 pub struct Call<'a> {
-    pub call_id: &'a str,
+    #[serde(rename = "call_id")]
+    pub id: &'a str,
     pub name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<&'a str>,

@@ -49,7 +49,7 @@ fn the_oldest_make_room_and_one_that_can_never_fit_displaces_none() {
     let (store, share) = (Store::new(HOUR), budget().share());
     assert!((0..12).all(|id| store.keep(ONE, &share, &id.to_string(), stored([id]))));
     assert!(!store.keep(ONE, &share, "12", stored(20..31)));
-    assert_eq!(kept(&store, ONE), Vec::from_iter(3..12));
+    assert_eq!(kept(&store, ONE), (3..12).collect::<Vec<_>>());
     assert!((90 * KIB..=100 * KIB).contains(&share.held()));
 }
 
@@ -57,7 +57,7 @@ fn the_oldest_make_room_and_one_that_can_never_fit_displaces_none() {
 fn the_turns_of_a_conversation_hold_its_items_once() {
     let (store, share) = (Store::new(HOUR), budget().share());
     assert!((0..8).all(|turn| store.keep(ONE, &share, &turn.to_string(), stored(0..=turn))));
-    assert_eq!(kept(&store, ONE), Vec::from_iter(0..8));
+    assert_eq!(kept(&store, ONE), (0..8).collect::<Vec<_>>());
     assert!((0..7).all(|turn| store.remove(ONE, &turn.to_string())));
     assert!(share.held() > 80_000 && store.get(ONE, "7").unwrap().items.len() == 8);
     assert!(store.remove(ONE, "7") && share.held() == 0);
