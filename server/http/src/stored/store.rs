@@ -89,7 +89,7 @@ impl Store {
         own.order.push_back((Instant::now() + self.lifetime, id.into()));
         own.by_id.insert(id.into(), stored.into());
         own.remove_oldest_while(|shelf| {
-            own.bytes > most || shelf.memory.try_grow_to(shelf.bytes).is_err()
+            shelf.bytes > most || shelf.memory.try_grow_to(shelf.bytes).is_err()
         });
         let is_kept = own.by_id.contains_key(id);
         shelves.retain(|_, shelf| shelf.remove_oldest_while(|shelf| shelf.bytes > most));
