@@ -51,3 +51,10 @@
     - POST /completion: [$COUNT, {lora: [{id: 7, scale: 1}]}]
       is: {status: 400}
       differs: true
+
+- check: difference.listed_adapters
+  steps:
+    - serve: -m $RANDOM --lora $ADAPTER
+    - GET /v1/models:
+      is: {/data/1/id: adapter}
+      differs: true

@@ -190,3 +190,64 @@
         - {speculative.p_min: 0.5, speculative.type: ngram-simple, speculative.ngram_size_n: 1}
         - {speculative.ngram_size_m: 2, speculative.ngram_min_hits: 1}
       is: {/content: $COUNTED, /timings/draft_n: null}
+
+# What a template with tools makes of an agent's history.
+- checks:
+    difference.stamp:
+      ASKED: {messages: [{role: system, content: "x-anthropic-billing-header: cch=1; Be brief."}, &ask {role: user, content: a}]}
+      PROMPT: {has: Be brief., lacks: cch}
+    difference.result_order:
+      ASKED:
+        messages:
+          - *ask
+          - role: assistant
+            tool_calls:
+              - {id: a, type: function, function: {name: f, arguments: "{}"}}
+              - {id: b, type: function, function: {name: f, arguments: "{}"}}
+          - {role: tool, tool_call_id: b, content: second}
+          - &result {role: tool, tool_call_id: a, content: first}
+      PROMPT: {has: [first, second]}
+    difference.cut_arguments:
+      ASKED:
+        messages: [*ask, {role: assistant, tool_calls: [{id: a, type: function, function: {name: f, arguments: '{"n":'}}]}, *result]
+      PROMPT: {has: '{"n":'}
+    difference.digits:
+      ASKED:
+        messages: [*ask, {role: assistant, tool_calls: [{id: a, type: function, function: {name: f, arguments: '{"n":1.50}'}}]}, *result]
+      PROMPT: {has: "1.50"}
+    difference.new_block: {ASKED: {messages: [{role: user, content: [{type: note, text: words}]}]}, PROMPT: {has: words}}
+    difference.skipped_tool: {ASKED: {messages: [*ask], tools: [{type: web_search}]}, PROMPT: {lacks: web_search}}
+    difference.functions: {ASKED: {messages: [*ask], functions: [{name: weather}]}, PROMPT: {has: weather}}
+    difference.joined_prefill:
+      ASKED: {messages: [*ask, {role: assistant, content: one}, {role: assistant, content: two}]}
+      PROMPT: {has: [one, two], lacks: "one<|im_end|>"}
+  steps:
+    - serve: --chat-template-file $FILES/tools.jinja
+    - POST /apply-template: $ASKED
+      is: {/prompt: $PROMPT}
+      differs: true
+
+- checks:
+    difference.fitting:
+      FLAGS: --chat-template '{% for m in messages if m.role != "system" %}({{ m.content }}){% endfor %}'
+      PROMPT: {has: [Hello, late, again]}
+    difference.no_tools:
+      FLAGS: --chat-template '{{ tools is none }}{% for m in messages %}({{ m.content }}){% endfor %}'
+      PROMPT: {has: "True"}
+    difference.closed_block:
+      FLAGS: >-
+        --reasoning off --chat-template '{% for m in messages %}({{ m.content.split("</think>")[-1] }}){% endfor
+        %}{% if add_generation_prompt %}<think>{% endif %}'
+      PROMPT: {has: [<think>, </think>]}
+  steps:
+    - serve: $FLAGS
+    - POST /apply-template: {messages: [{role: user, content: Hello}, {role: system, content: late}, {role: user, content: again}]}
+      is: {/prompt: $PROMPT}
+      differs: true
+
+- check: difference.stop_reasoning
+  steps:
+    - serve: $THINK
+    - POST /v1/chat/completions: [$HELLO, $FORCED, {n_predict: 3, stop: [red]}]
+      is: {/choices/0/finish_reason: length}
+      differs: true

@@ -83,3 +83,17 @@
     - $ID: {query: one, documents: [two]}
       is: {/usage/prompt_tokens: 5}
       differs: true
+
+- check: difference.foreign_ids
+  steps:
+    - serve: -m $ENCODER --embedding --pooling mean
+    - POST /v1/embeddings: {input: [[7, 8]], model: text-embedding-3-small, encoding_format: base64}
+      is: {status: 400, /error/message: {has: check_embedding_ctx_length}}
+      differs: true
+
+- check: difference.returned_documents
+  steps:
+    - serve: -m $ENCODER --rerank
+    - $ID: {query: one, documents: [two], return_documents: true}
+      is: {/results/0/document/text: two}
+      differs: true

@@ -146,3 +146,10 @@
     - read: log
       is: {text: {has: --cache-reuse has no effect}}
       differs: true
+
+- check: difference.removed_key
+  steps:
+    - serve: -m $INFILL --override-kv tokenizer.ggml.fim_pre_token_id=null
+      differs: true
+    - POST /infill: {input_prefix: a, input_suffix: b, n_predict: 1}
+      is: {status: 501}

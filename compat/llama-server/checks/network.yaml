@@ -107,3 +107,10 @@
       with: {Authorization: "Bearer t,wo"}
     - GET /v1/models:
       with: {X-Api-Key: filed}
+
+- check: difference.foreign_origin
+  steps:
+    - GET /props:
+      with: {Origin: "http://a.test"}
+      is: {status: 403}
+      differs: true

@@ -110,6 +110,8 @@
     - serve: --verbose
     - sh: grep -Eq ' (D|DEBUG) ' log
       eventually: true
+    - POST /v1/completions: $COUNT
+      is: {/__verbose/content: $COUNTED}
 
 - check: option.log-file
   steps:

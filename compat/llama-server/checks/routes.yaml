@@ -7,7 +7,8 @@
     - POST /v1/completions: [$COUNT, {n: 3}]
       is: {/choices/*/index: [0, 1, 2]}
     - POST /completion: [$COUNT, {n: 5}]
-      is: {status: 400}
+      is: {/*/index: [0, 1, 2, 3, 4]}
+      differs: true
 
 - check: field.n_indent
   steps:
@@ -225,3 +226,49 @@
       differs: true
     - HEAD /big:
       is: {status: 404}
+
+- checks:
+    difference.vllm_field:
+      {AT: /completion, ASKED: [$COUNT, {allowed_token_ids: [$TOKEN], n_predict: 1}], CAME: {/content: $PIECE}}
+    difference.unimplemented_field: {AT: /completion, ASKED: [$COUNT, {use_beam_search: true}], CAME: {status: 400}}
+    difference.prompt_media:
+      {AT: /completion, ASKED: [$COUNT, {image_data: [{id: 1, data: AAAA}]}], CAME: {status: 400}}
+    difference.completion_format:
+      AT: /v1/completions
+      ASKED: [$COUNT, {n_predict: 1, response_format: {type: json_schema, json_schema: {schema: {const: 7}}}}]
+      CAME: {/choices/0/text: "7"}
+    difference.no_alternatives:
+      {AT: /v1/completions, ASKED: [$COUNT, {logprobs: 0}], CAME: {/choices/0/logprobs/content: {count: 6}}}
+    difference.store: {AT: /v1/chat/completions, ASKED: [$HELLO, $FORCED, {store: true}], CAME: {status: 400}}
+    difference.text_format:
+      AT: /v1/responses
+      ASKED: [{input: a, max_output_tokens: 1, text: {format: {type: json_schema, name: a, schema: {const: 7}}}}, $FORCED]
+      CAME: {/output/0/content/0/text: "7"}
+    difference.stop_sequence:
+      {AT: /v1/messages, ASKED: [$HELLO, $FORCED, {stop_sequences: [red]}], CAME: {/stop_reason: stop_sequence}}
+    difference.anthropic_error: {AT: /v1/messages, ASKED: [$HELLO, {temperature: a}], CAME: {status: 400, /type: error}}
+    difference.progress_ping:
+      {AT: /v1/messages, ASKED: [$HELLO, {max_tokens: 1, stream: true, return_progress: true}], CAME: {/1/type: ping}}
+    difference.tokenize_prompt: {AT: /tokenize, ASKED: {prompt: $PIECE}, CAME: {/tokens: [$TOKEN]}}
+    difference.cut_text: {AT: /tokenize, ASKED: '{"content": "\ud83d"}', CAME: {/tokens: {count: 3}}}
+  steps:
+    - POST $AT: $ASKED
+      is: $CAME
+      differs: true
+
+- check: difference.sdk_error
+  steps:
+    - POST /v1/chat/completions: {messages: Hello}
+      is: {status: 400, /error/code: 400}
+    - POST /v1/chat/completions: {messages: Hello}
+      with: {X-Stainless-Lang: python}
+      is: {status: 400, /error/code: null}
+      differs: true
+
+- check: difference.stored
+  steps:
+    - POST /v1/responses: [$FORCED, {input: Hello}]
+      save: {FIRST: /id}
+    - POST /v1/responses: [$FORCED, {input: Again, previous_response_id: $FIRST}]
+      is: {/previous_response_id: $FIRST}
+      differs: true

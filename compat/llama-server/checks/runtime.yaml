@@ -294,3 +294,13 @@
     - serve: -c 4k
       is: {status: 1, text: {has: ["-c: expected a whole number", 4k]}}
       differs: true
+
+- check: option.already_so
+  steps:
+    - serve: >-
+        --override-tensor exps=CPU --spec-draft-override-tensor exps=CPU --numa numactl --mmproj-device none
+        --image-min-tokens 1 --image-max-tokens 9 --mtmd-batch-max-tokens 9 --models-max 1
+        --ui-config {} --mcp-servers-json {}
+      is: {text: {has: "--mcp-servers-json has no effect"}}
+    - POST /completion: $COUNT
+      is: {/content: $COUNTED}

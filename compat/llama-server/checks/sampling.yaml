@@ -133,6 +133,12 @@
       PATH: /content
       CAME: " two"
     difference.left_recursion: {ASKED: {grammar: 'root ::= root "a" | "b"', n_predict: 1}, PATH: /content, CAME: b}
+    difference.rule_lines: {ASKED: {grammar: "root ::= \"b\"\n | \"bb\"", n_predict: 1}, PATH: /content, CAME: b}
+    difference.unique_items:
+      ASKED: {json_schema: {type: array, items: {enum: [1, 2]}, minItems: 2, uniqueItems: true}, logit_bias: [["1", 100]], n_predict: 60}
+      PATH: /content
+      CAME: {has: ["1", "2"]}
+    difference.stop_control: {ASKED: {stop: [<|im_start|>], logit_bias: [[1, 1000]]}, PATH: /stop_type, CAME: word}
   steps:
     - POST /completion: [$COUNT, $ASKED]
       is: {$PATH: $CAME}
@@ -141,7 +147,7 @@
 - checks:
     difference.logit_bias: {ASKED: {logit_bias: [[99999, 1]]}}
     difference.samplers: {ASKED: {samplers: 5}}
-    difference.json_schema: {ASKED: {json_schema: {type: array, uniqueItems: true}}}
+    difference.json_schema: {ASKED: {json_schema: {allOf: [{type: string}, {type: integer}]}}}
     difference.grammar_triggers:
       {ASKED: {grammar: 'root ::= "a"', grammar_lazy: true, grammar_triggers: [{type: 2, value: "(?=q)q"}]}}
   steps:

@@ -63,3 +63,23 @@ fn the_page_is_up_to_date() {
     let fresh = [page.split(MARKER).next().unwrap(), MARKER, &generated()].concat();
     super::assert_up_to_date(&path, &fresh);
 }
+
+#[test]
+fn no_other_page_has_a_heading_or_a_table_of_differences() {
+    let lists_differences = |line: &&str| {
+        let line = line.to_lowercase();
+        let is_heading = line.starts_with('#') && line.contains("differ") && line.contains("llama");
+        is_heading || ["| llama-server |", "| llama-server b"].iter().any(|it| line.contains(it))
+    };
+    let mut faults = Vec::new();
+    for file in std::fs::read_dir(super::compat_folder().join("../../docs")).unwrap() {
+        let path = file.unwrap().path();
+        if path.extension().is_some_and(|kind| kind == "md") && !path.ends_with("compatibility.md")
+        {
+            let page = std::fs::read_to_string(&path).unwrap();
+            let lines = page.lines().filter(lists_differences);
+            faults.extend(lines.map(|line| format!("{}: {line}", path.display())));
+        }
+    }
+    super::assert_none(&faults);
+}
