@@ -245,7 +245,13 @@
       ASKED: [{input: a, max_output_tokens: 1, text: {format: {type: json_schema, name: a, schema: {const: 7}}}}, $FORCED]
       CAME: {/output/0/content/0/text: "7"}
     difference.stop_sequence:
-      {AT: /v1/messages, ASKED: [$HELLO, $FORCED, {stop_sequences: [red]}], CAME: {/stop_reason: stop_sequence}}
+      AT: /v1/messages
+      ASKED:
+        messages: [{role: user, content: a}, {role: assistant, content: " one$COUNTED"}]
+        max_tokens: 6
+        temperature: 0
+        stop_sequences: [four]
+      CAME: {/stop_reason: stop_sequence}
     difference.anthropic_error: {AT: /v1/messages, ASKED: [$HELLO, {temperature: a}], CAME: {status: 400, /type: error}}
     difference.progress_ping:
       {AT: /v1/messages, ASKED: [$HELLO, {max_tokens: 1, stream: true, return_progress: true}], CAME: {/1/type: ping}}

@@ -131,7 +131,8 @@ fn the_router_and_the_manifest_agree() {
     let mut routed = BTreeSet::new();
     for path in penstock_http::routed_paths() {
         for method in ["GET", "POST", "PUT", "DELETE"] {
-            let route = format!("{method} {}", path.replace("{id}", ":id_slot"));
+            let route = format!("{method} {}", path.replace("/slots/{id}", "/slots/:id_slot"));
+            let route = route.replace("{id}", ":id").replace("{*id}", ":id");
             let text = server.send(&route, &[], "{}").text;
             if !text.contains("File Not Found") && !text.contains(&format!("{route} is not")) {
                 routed.insert(route);
@@ -152,7 +153,7 @@ fn the_router_and_the_manifest_agree() {
 fn the_request_types_and_the_manifest_agree() {
     let hello = json!({"messages": [{"role": "user", "content": "a"}], "prompt": "a"});
     let schemas = penstock_wire::schemas();
-    let declared = [&schemas["Chat"]["allOf"][0], &schemas["Generation"]];
+    let declared = [&schemas["Chat"]["allOf"][0], &schemas["Generation"], &schemas["Sampling"]];
     let names =
         declared.into_iter().flat_map(|part| part["properties"].as_object().unwrap().keys());
     let mut read: BTreeSet<_> = names.cloned().collect();
