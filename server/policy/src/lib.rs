@@ -20,6 +20,7 @@ mod locks;
 mod mapping;
 mod markup;
 mod metrics_access;
+pub mod numerals;
 mod owner_check;
 mod parameter;
 mod policy;
