@@ -19,18 +19,17 @@ const ASSISTANT: &str = "assistant";
 const NO_RESULT: &str = "(no result)";
 const PARAGRAPH: &str = "\n\n";
 
-/// `instructions` go before all other text. `source` is the template's.
+/// `instructions` go before all other text.
 pub fn fitted(
     messages: &[ChatMessage],
     instructions: Option<String>,
     rules: &Rules,
-    source: &str,
 ) -> Vec<ChatMessage> {
     let mut turns = with_results(messages, rules);
     if rules.native.is_none() {
         turns = history::as_text(turns);
     }
-    turns = with_known_roles(turns, rules, source);
+    turns = with_known_roles(turns, rules);
     if let Some(instructions) = instructions {
         let role = if rules.takes(Shape::System) { SYSTEM } else { USER };
         prepend(&mut turns, role, instructions, PARAGRAPH);
@@ -106,14 +105,11 @@ fn result(call: &EarlierCall, sent: &[&ChatMessage]) -> ChatMessage {
 /// The system messages at the start become one, or begin the user's turn. A later message in a role
 /// that the template lacks joins the user's turn or the result beside it. A new turn after a result
 /// would make many templates drop the reasoning before it.
-fn with_known_roles(messages: Vec<ChatMessage>, rules: &Rules, source: &str) -> Vec<ChatMessage> {
+fn with_known_roles(messages: Vec<ChatMessage>, rules: &Rules) -> Vec<ChatMessage> {
     let is_known = |role: &str| match role {
         USER | ASSISTANT | TOOL => true,
         SYSTEM => rules.takes(Shape::System) && rules.takes(Shape::LaterSystem),
-        _ => {
-            let is_named = |quote| source.contains(&format!("{quote}{role}{quote}"));
-            rules.takes(Shape::OtherRole) || is_named('"') || is_named('\'')
-        }
+        _ => rules.takes_role(role),
     };
     let (mut messages, mut opening) = (messages.into_iter().peekable(), None::<ChatMessage>);
     while let Some(system) = messages.next_if(|it| it.role == SYSTEM && !is_known(SYSTEM)) {

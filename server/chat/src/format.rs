@@ -8,6 +8,7 @@ use crate::rules::{Rules, Shape, syntax_of};
 use crate::syntax::{REASONING_TAGS, Tags};
 
 const MARK: &str = "penstock-probe";
+const QUESTION: &str = "penstock-question";
 
 /// A template, and how tools and reasoning reach the model through it.
 #[derive(Debug, Clone)]
@@ -19,6 +20,8 @@ pub struct ChatFormat {
     pub(crate) tags: Option<Tags>,
     /// What opens an answer that has no reasoning, if the template writes a block for that.
     pub(crate) empty_block: String,
+    /// How a prompt ends, and what a finished turn has between that and its text, such as a channel.
+    header: Option<(String, String)>,
     pub(crate) reasoning_place: ReasoningPlace,
 }
 
@@ -33,6 +36,7 @@ impl ChatFormat {
             with_tools,
             tags,
             empty_block: tags.and_then(|tags| empty_block(&template, tags)).unwrap_or_default(),
+            header: header(&template),
             reasoning_place: reasoning_place(&template),
             template,
         }
@@ -61,13 +65,20 @@ impl ChatFormat {
         })
     }
 
+    /// What `prompt` lacks before the text of an answer that begins with `prefill`.
+    pub(crate) fn header(&self, prompt: &str, prefill: &str) -> &str {
+        let Some((opening, header)) = &self.header else { return "" };
+        let has_own = header.split_inclusive('>').next().is_some_and(|it| prefill.starts_with(it));
+        if prompt.ends_with(opening) && !prefill.is_empty() && !has_own { header } else { "" }
+    }
+
     pub(crate) fn rules(&self, has_tools: bool) -> &Rules {
         self.with_tools.as_ref().filter(|_| has_tools).unwrap_or(&self.without_tools)
     }
 }
 
 fn question() -> Value {
-    json!({"role": "user", "content": "penstock-question"})
+    json!({"role": "user", "content": QUESTION})
 }
 
 fn reasoned() -> Value {
@@ -83,6 +94,16 @@ fn empty_block(template: &ChatTemplate, tags: Tags) -> Option<String> {
     let prompt = template.render(&Chat { variables: off.as_object(), ..Chat::new(&asked) }).ok()?;
     let block = &prompt[prompt.rfind(tags.start)?..];
     (block[tags.start.len()..].trim() == tags.end).then(|| block.into())
+}
+
+fn header(template: &ChatTemplate) -> Option<(String, String)> {
+    let after_question = |messages: &[Value]| {
+        Some(template.render(&Chat::new(messages)).ok()?.split_once(QUESTION)?.1.to_owned())
+    };
+    let opening = after_question(&[question()])?;
+    let finished = [question(), json!({"role": "assistant", "content": MARK}), question()];
+    let header = after_question(&finished)?.split_once(MARK)?.0.strip_prefix(&opening)?.to_owned();
+    (!header.trim().is_empty()).then_some((opening, header))
 }
 
 fn reasoning_place(template: &ChatTemplate) -> ReasoningPlace {

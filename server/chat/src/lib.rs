@@ -18,6 +18,7 @@ mod prompt;
 mod rules;
 mod schema;
 mod syntax;
+mod thoughts;
 mod transcript;
 mod turn;
 mod verbatim;

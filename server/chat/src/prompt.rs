@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::rules::{NativeCalls, Rules};
 use crate::verbatim::Verbatim;
-use crate::{ChatFormat, fit, history};
+use crate::{ChatFormat, fit, history, thoughts};
 
 pub const ENABLE_THINKING: &str = "enable_thinking";
 const MAX_QUOTED_BYTES: usize = 4096;
@@ -67,6 +67,14 @@ impl Renderer<'_> {
         Ok(first)
     }
 
+    /// With the request's variables, since they decide how reasoning is shown.
+    fn probe(&self, messages: &[Value], tools: &[Value]) -> Result<Option<String>, Refusal> {
+        let (variables, time) = (Some(self.variables), self.request.time);
+        let chat = Chat { messages, tools, add_generation_prompt: false, variables, time };
+        self.tally.make_room(chat.memory())?;
+        Ok(self.format.template.render(&chat).ok())
+    }
+
     fn attempt(&self, rules: &Rules) -> Result<Result<Prompt, TemplateError>, Refusal> {
         let Self { format, request, .. } = self;
         let (tools, instructions) = if rules.native.is_some() {
@@ -75,10 +83,18 @@ impl Renderer<'_> {
             let is_offered = self.offers_tools && !request.tools.is_empty();
             (Vec::new(), is_offered.then(|| history::instructions(&request.tools)))
         };
-        let fitted = fit::fitted(&request.messages, instructions, rules, format.template.source());
+        let fitted = fit::fitted(&request.messages, instructions, rules);
         let mut verbatim = Verbatim::new();
-        let messages = history::values(fitted, rules, &mut verbatim).into_iter();
-        let messages: Vec<_> = messages.map(|it| format.reasoning_place.given(it)).collect();
+        let mut messages = history::values(fitted, rules, &mut verbatim);
+        if rules.native.is_none() {
+            let render = |messages: &[Value], tools: &[Value]| self.probe(messages, tools);
+            thoughts::replay(&mut messages, format, &render, &mut verbatim)?;
+        }
+        if let Some(tags) = format.tags {
+            thoughts::hide_mentions(&mut messages, tags, &mut verbatim);
+        }
+        let messages: Vec<_> =
+            messages.into_iter().map(|it| format.reasoning_place.given(it)).collect();
         let chat = Chat {
             messages: &messages,
             tools: &tools,

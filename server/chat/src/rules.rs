@@ -1,5 +1,7 @@
 //! Which conversations a template takes, found by rendering small ones with it.
 
+use std::collections::BTreeSet;
+
 use penstock_model::{Chat, ChatTemplate};
 use serde_json::{Value, json};
 
@@ -8,6 +10,8 @@ use crate::syntax::{CALL_SYNTAXES, CallSyntax, TAGGED};
 const NAME: &str = "penstock_function";
 const DESCRIPTION: &str = "penstock-description";
 const ID: &str = "12345678";
+/// Of a template's quoted words, how many are tried as roles.
+const MAX_WORDS: usize = 256;
 
 /// What a valid conversation may have, and some template refuses or drops in silence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +71,8 @@ pub struct Rules {
     /// Mistral's templates show the tools before each question that equals the last one.
     pub compares_questions: bool,
     refused: Vec<Shape>,
+    /// Those that it shows, if it does not show every role.
+    roles: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -101,7 +107,12 @@ impl Rules {
             _ => probes.iter().any(|probe| native.is_some() || !has_calls(probe)),
         };
         let refused = PROBES.into_iter().filter(is_refused).map(|(shape, _)| shape).collect();
-        Self { native, refused, ..*self }
+        Self { native, refused, roles: BTreeSet::new(), ..*self }
+    }
+
+    /// For a role beyond the APIs' own.
+    pub fn takes_role(&self, role: &str) -> bool {
+        self.takes(Shape::OtherRole) || self.roles.contains(role)
     }
 
     pub fn takes(&self, shape: Shape) -> bool {
@@ -141,13 +152,31 @@ impl Probe<'_> {
             self.render(&["user", "assistant", "user"].map(turn))
         };
         let takes_blank = |blank: &&str| repeating(blank).is_some();
+        let refused: Vec<_> =
+            PROBES.into_iter().filter(is_refused).map(|(shape, _)| shape).collect();
         Rules {
             native: self.native,
             blank: ["", " ", "..."].into_iter().find(takes_blank).unwrap_or_default(),
             compares_questions: repeating("a")
                 .is_some_and(|it| it.matches(DESCRIPTION).count() > 1),
-            refused: PROBES.into_iter().filter(is_refused).map(|(shape, _)| shape).collect(),
+            roles: if refused.contains(&Shape::OtherRole) { self.roles() } else { BTreeSet::new() },
+            refused,
         }
+    }
+
+    /// A template can tell apart only the roles that it names.
+    fn roles(self) -> BTreeSet<String> {
+        let is_word = |text: &&str| {
+            !text.is_empty() && text.chars().all(|it| it.is_alphanumeric() || "_-".contains(it))
+        };
+        let words: BTreeSet<_> =
+            self.template.source().split(['"', '\'']).filter(is_word).collect();
+        let is_shown = |role: &&str| {
+            let (mut messages, marks) = self.messages("user other user");
+            messages[1]["role"] = (*role).into();
+            self.shows_marks(&messages, &marks)
+        };
+        words.into_iter().take(MAX_WORDS).filter(is_shown).map(String::from).collect()
     }
 
     fn native_calls(self) -> Option<NativeCalls> {
@@ -167,7 +196,11 @@ impl Probe<'_> {
 
     fn shows(self, conversation: &str) -> bool {
         let (messages, marks) = self.messages(conversation);
-        self.render(&messages).is_some_and(|prompt| marks.iter().all(|it| prompt.contains(it)))
+        self.shows_marks(&messages, &marks)
+    }
+
+    fn shows_marks(self, messages: &[Value], marks: &[String]) -> bool {
+        self.render(messages).is_some_and(|prompt| marks.iter().all(|it| prompt.contains(it)))
     }
 
     /// In order, and after the same start as the first message has alone.

@@ -248,6 +248,9 @@ impl<'a> Turn<'a> {
                 self.prompt.push_str(&self.format.empty_block);
                 start = self.prompt.len();
             }
+        } else if self.request.add_generation_prompt {
+            self.prompt.push_str(self.format.header(&self.prompt, content));
+            start = self.prompt.len();
         }
         self.prompt.push_str(content);
         if !self.is_locked {

@@ -1,5 +1,5 @@
 //! Carries text past a template that would change it or drop it: the digits of a number, arguments
-//! that are no JSON, or what the assistant said before its calls.
+//! that are no JSON, what the assistant thought or said before its calls, or a tag that it mentioned.
 //!
 //! The template is given a stand-in, which is replaced in the prompt. That is a number, since a
 //! template prints one alike wherever it stands.
@@ -21,13 +21,14 @@ pub struct Verbatim {
     texts: Vec<(String, Place)>,
 }
 
-#[derive(Clone, Copy)]
 enum Place {
     /// Where the stand-in is, if the template shows it.
-    Number,
+    Here,
     Arguments,
     /// Before the last of this markup that precedes the stand-in.
     Before(&'static str),
+    /// Over this markup, if it stands right before the stand-in.
+    InsteadOf(String),
 }
 
 impl Verbatim {
@@ -44,6 +45,15 @@ impl Verbatim {
         self.stand_in(text, Place::Arguments).into()
     }
 
+    pub fn text(&mut self, text: String) -> String {
+        self.stand_in(text, Place::Here).to_string()
+    }
+
+    /// A start for a message's content, which turns the `markup` before it into `text`.
+    pub fn instead_of(&mut self, markup: String, text: String) -> String {
+        self.stand_in(text, Place::InsteadOf(markup)).to_string()
+    }
+
     /// A name for the first call of a message, which brings `text` in before the call's `markup`.
     pub fn name_after(&mut self, text: String, markup: &'static str, name: &str) -> String {
         format!("{}{name}", self.stand_in(text, Place::Before(markup)))
@@ -53,7 +63,7 @@ impl Verbatim {
     pub fn numbers(&mut self, json: &str) -> Option<Value> {
         let (mut replaced, mut copied) = (String::new(), 0);
         for number in fragile_numbers(json) {
-            let stand_in = self.stand_in(json[number.clone()].into(), Place::Number);
+            let stand_in = self.stand_in(json[number.clone()].into(), Place::Here);
             replaced.extend([&json[copied..number.start], &stand_in.to_string()]);
             copied = number.end;
         }
@@ -83,7 +93,8 @@ impl Verbatim {
 
         let mut restored = String::with_capacity(length);
         restored.extend(prompt.split(&prefix).next());
-        let is_owed = |(_, place): &(String, Place)| !matches!(place, Place::Number);
+        let is_owed =
+            |(_, place): &(String, Place)| matches!(place, Place::Arguments | Place::Before(_));
         let (mut owed, mut settled) = (self.texts.iter().map(is_owed).collect::<Vec<_>>(), 0);
         for part in parts() {
             let Some((index, rest)) = part else { return Ok(None) };
@@ -94,6 +105,12 @@ impl Verbatim {
                     settled = restored.len();
                 }
                 ((_, Place::Before(_)), false) => {}
+                ((text, Place::InsteadOf(markup)), _) => {
+                    if restored[settled..].ends_with(markup) {
+                        restored.truncate(restored.len() - markup.len());
+                        restored.push_str(text);
+                    }
+                }
                 ((text, _), _) => restored.push_str(text),
             }
             restored.push_str(rest);

@@ -88,6 +88,18 @@ fn a_role_that_the_template_would_drop_joins_the_users_turn() {
 }
 
 #[test]
+fn a_word_that_a_template_quotes_is_a_role_only_if_it_shows_that_role() {
+    let template = "{% for m in messages if m['role'] in ['user', 'assistant', \"notes\"] -%}
+        ({{ m['role'] }}){{ m['content'] }}{% endfor %}";
+    assert_shown(template, &[user("u"), says("notes", "n")], "(user)u(notes)n");
+    assert_shown(
+        template,
+        &[user("u"), says("content", "c")],
+        "(user)u\n\n<content>\nc\n</content>",
+    );
+}
+
+#[test]
 fn turns_are_joined_or_added_only_for_a_template_that_needs_it() {
     let answer = |text| says("assistant", text);
     let repeated = [answer("a"), answer("b"), user("u"), user("v")];

@@ -3,6 +3,7 @@
 mod awkward;
 mod fitting;
 mod templates;
+mod thoughts;
 mod turns;
 
 use std::sync::LazyLock;

@@ -49,6 +49,24 @@ fn a_prefill_follows_the_empty_block_of_a_template_that_has_one() {
 }
 
 #[test]
+fn a_prefill_follows_the_header_of_a_finished_turn() {
+    let format = format(
+        "{% for m in messages %}({{ m.role }}){{ '<channel>final:' if m.role == 'assistant' }}
+        {{- m.content }}{% endfor %}(assistant)",
+    );
+    for (prefill, header) in [("Ni", "<channel>final:"), ("<channel>notes:Ni", "")] {
+        let body = json!({
+            "messages": [says("user", "u"), says("assistant", prefill)],
+            "continue_final_message": true, "add_generation_prompt": false,
+        });
+        let seen =
+            with_turn(&format, &body, |it| (it.prompt().to_owned(), it.parser().finish("le")));
+        let answer = vec![Piece::Content(format!("{prefill}le"))];
+        assert_eq!(seen.unwrap(), (format!("(user)u(assistant){header}{prefill}"), answer));
+    }
+}
+
+#[test]
 fn earlier_reasoning_is_given_under_the_name_that_the_template_reads() {
     let answer = json!({"role": "assistant", "content": "a", "reasoning_content": "r"});
     for name in ["reasoning_content", "thinking", "reasoning"] {
