@@ -1,5 +1,6 @@
 //! The messages and tools of a request, as a template is given them.
 
+use penstock_policy::numerals;
 use penstock_wire::{ChatMessage, ChatRequest, EarlierCall, Tool};
 use serde_json::{Value, json};
 
@@ -136,7 +137,8 @@ pub fn append(text: &mut String, separator: &str, more: &str) {
 
 /// What tells a model of its tools, if its template does not.
 pub fn instructions(tools: &[Tool]) -> String {
-    let listed: Vec<_> = tools.iter().map(|each| tool(each)["function"].to_string()).collect();
+    let listed: Vec<_> =
+        tools.iter().map(|each| numerals::written(&tool(each)["function"])).collect();
     // Small models copy a placeholder word for word, so the example has a real name.
     let call = format!(r#"{{"name": "{}", "arguments": {{...}}}}"#, tools[0].name);
     format!(

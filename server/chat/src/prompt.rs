@@ -77,14 +77,14 @@ impl Renderer<'_> {
 
     fn attempt(&self, rules: &Rules) -> Result<Result<Prompt, TemplateError>, Refusal> {
         let Self { format, request, .. } = self;
+        let mut verbatim = Verbatim::new();
         let (tools, instructions) = if rules.native.is_some() {
-            (request.tools.iter().map(history::tool).collect(), None)
+            (request.tools.iter().map(|it| verbatim.tool(history::tool(it))).collect(), None)
         } else {
             let is_offered = self.offers_tools && !request.tools.is_empty();
             (Vec::new(), is_offered.then(|| history::instructions(&request.tools)))
         };
         let fitted = fit::fitted(&request.messages, instructions, rules);
-        let mut verbatim = Verbatim::new();
         let mut messages = history::values(fitted, rules, &mut verbatim);
         if rules.native.is_none() {
             let render = |messages: &[Value], tools: &[Value]| self.probe(messages, tools);

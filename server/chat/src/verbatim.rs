@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use penstock_budget::{Refusal, Tally};
+use penstock_policy::numerals;
 use serde_json::Value;
 
 /// What all stand-ins of a prompt start with. It is random, so that no request can hold one. It never
@@ -70,6 +71,12 @@ impl Verbatim {
         (copied > 0).then(|| serde_json::from_str(&(replaced + &json[copied..])).ok())?
     }
 
+    /// A tool, with stand-ins for the numbers that its schema carries as text.
+    pub fn tool(&mut self, mut tool: Value) -> Value {
+        numerals::replace(&mut tool, &mut |text| self.stand_in(text.into(), Place::Here).into());
+        tool
+    }
+
     fn stand_in(&mut self, text: String, place: Place) -> u64 {
         self.texts.push((text, place));
         self.prefix * 10_u64.pow(INDEX_DIGITS as u32) + (self.texts.len() - 1) as u64
@@ -120,7 +127,7 @@ impl Verbatim {
 }
 
 fn fragile_numbers(json: &str) -> impl Iterator<Item = Range<usize>> {
-    numbers(json).filter(|number| !survives(&json[number.clone()]))
+    numerals::places(json).filter(|number| !survives(&json[number.clone()]))
 }
 
 fn survives(number: &str) -> bool {
@@ -129,27 +136,4 @@ fn survives(number: &str) -> bool {
         || number
             .parse::<f64>()
             .is_ok_and(|float| number.len() < 16 && is_same(format!("{float:?}")))
-}
-
-/// Where the numbers of a JSON text are.
-fn numbers(json: &str) -> impl Iterator<Item = Range<usize>> {
-    let mut bytes = json.bytes().enumerate().peekable();
-    std::iter::from_fn(move || {
-        loop {
-            match bytes.next()? {
-                (_, b'"') => loop {
-                    match bytes.next()?.1 {
-                        b'"' => break,
-                        b'\\' => _ = bytes.next(),
-                        _ => {}
-                    }
-                },
-                (start, b'-' | b'0'..=b'9') => {
-                    while bytes.next_if(|(_, byte)| b"0123456789+-.eE".contains(byte)).is_some() {}
-                    return Some(start..bytes.peek().map_or(json.len(), |&(end, _)| end));
-                }
-                _ => {}
-            }
-        }
-    })
 }
