@@ -1,5 +1,6 @@
 //! What a parameter's schema says of its types, behind references and combinations.
 
+use penstock_policy::numerals;
 use serde_json::Value;
 
 use crate::schema::{choices, list, target};
@@ -131,6 +132,7 @@ fn type_of(value: &Value) -> u8 {
         Value::Number(_) => "number",
         Value::String(_) => "string",
         Value::Array(_) => "array",
+        Value::Object(_) if numerals::of(value).is_some() => "number",
         Value::Object(_) => "object",
     })
 }

@@ -59,9 +59,13 @@ pub fn replace(value: &mut Value, with: &mut dyn FnMut(&str) -> Value) {
     if let Some(number) = of(value) {
         *value = with(number);
     } else if let Value::Array(items) = value {
-        items.iter_mut().for_each(|item| replace(item, with));
+        for item in items {
+            replace(item, with);
+        }
     } else if let Value::Object(entries) = value {
-        entries.values_mut().for_each(|entry| replace(entry, with));
+        for entry in entries.values_mut() {
+            replace(entry, with);
+        }
     }
 }
 

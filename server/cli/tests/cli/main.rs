@@ -28,6 +28,7 @@ mod layers;
 mod lifecycle;
 mod limits;
 mod logging;
+mod long_numbers;
 mod memory;
 mod model_flags;
 mod network;

@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use super::{
     Kind, MAX_DECLARED_GRAMMAR, Reading, Setting, Tokenize, check_length, declared_text, wrong_type,
 };
-use crate::Parameter;
 use crate::flags::FlagValue;
+use crate::{Parameter, numerals};
 
 /// A grammar in GBNF, or none.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Gbnf(pub Option<String>);
 
-/// A JSON schema for the output, or none.
+/// A JSON schema for the output, or none. It carries its long [`numerals`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct OutputSchema(pub Option<Value>);
 
@@ -99,7 +99,7 @@ impl Setting for Gbnf {
 
 impl OutputSchema {
     fn parse(text: &str) -> Reading<Self> {
-        match serde_json::from_str(&penstock_text::lossy(text)) {
+        match serde_json::from_str(&numerals::carried(&penstock_text::lossy(text))) {
             Ok(schema @ Value::Object(_)) => Ok(Self(Some(schema))),
             Ok(other) => Err(format!("a schema's {}", wrong_type("object", &other))),
             Err(error) => Err(format!("the schema is not JSON ({error} of the schema)")),
@@ -129,11 +129,17 @@ impl Setting for OutputSchema {
     }
 
     fn to_declaration(&self) -> Value {
-        json!(self.0.as_ref().map(Value::to_string))
+        json!(self.0.as_ref().map(numerals::written))
     }
 
     fn to_request(&self, _: &Parameter) -> Value {
         json!(self.0)
+    }
+
+    fn echo(&self, _: &Parameter, _: Tokenize) -> Value {
+        let mut schema = json!(self.0);
+        numerals::replace(&mut schema, &mut |text| text.parse::<f64>().ok().into());
+        schema
     }
 }
 

@@ -115,10 +115,17 @@ fn begin(
     tally: &Tally,
 ) -> Result<Position, SamplingError> {
     let (before, has_schemas) = (tally.charged(), !source.leniency().is_empty());
+    let meter = Meter::new(tally);
+    let pay = |bytes, work| {
+        let reason = || "reading the start of the answer takes too much work; shorten it".into();
+        meter
+            .work(work)
+            .map_err(|_| SamplingError::Grammar { field: source.field, reason: reason() })?;
+        Ok(tally.make_room(bytes)?)
+    };
     let read = |start: &Position, text: &str| {
         let mut position = start.clone();
-        let length =
-            position.read(text.as_bytes(), vocabulary, |bytes| Ok(tally.make_room(bytes)?))?;
+        let length = position.read(text.as_bytes(), vocabulary, pay)?;
         if length < text.len() {
             return Err(prefill::refusal(source.field, text, length));
         }

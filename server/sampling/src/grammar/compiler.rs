@@ -148,6 +148,10 @@ pub(super) fn summary(error: &impl ToString) -> String {
              properties"
                 .into()
         }
+        line if line.contains("too many expressions") => {
+            "its regular expressions are too hard to match; use fewer look-aheads or smaller lengths"
+                .into()
+        }
         // The library asserts this.
         line if line.contains("grammar.symbols.len()") => {
             "it compiles to over 65000 symbols; make it smaller".into()

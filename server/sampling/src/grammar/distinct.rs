@@ -80,6 +80,11 @@ impl Distinct {
         self.seen.len() * HASH_BYTES + 4 * size_of_val(&self.cursor.open[..])
     }
 
+    /// Since the last piece.
+    pub fn tries(&self) -> usize {
+        self.tries
+    }
+
     /// Whether `piece` is allowed for certain.
     pub fn ignores(&self, piece: &[u8]) -> bool {
         let begins_member = |byte: &u8| b"[{,".contains(byte);

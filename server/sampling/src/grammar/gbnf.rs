@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use penstock_budget::Tally;
+use penstock_policy::numerals;
 use serde_json::Value;
 
 use super::rules::{Atom, Item, ROOT, Rule, Rules};
@@ -63,8 +64,10 @@ impl<'a> Parser<'a> {
     fn json(&mut self) -> Result<Value, String> {
         const EXPECTED: &str = "expected a JSON schema or string";
         let text = self.text.json().ok_or(EXPECTED)?;
-        self.charge(json_size::once_parsed(text) + text.len())?;
-        serde_json::from_str(text).map_err(|_| EXPECTED.into())
+        self.charge(numerals::carried_bytes(text))?;
+        let text = numerals::carried(text);
+        self.charge(json_size::once_parsed(&text) + text.len())?;
+        serde_json::from_str(&text).map_err(|_| EXPECTED.into())
     }
 
     fn definitions(&mut self) -> Result<(), String> {

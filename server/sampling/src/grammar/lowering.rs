@@ -41,7 +41,8 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn pattern(&mut self, pattern: &str) -> Result<Rx, Fault> {
-        Pattern::exact(pattern, Anchoring::Whole, &mut self.cfg.regexes, self.meter)
+        let rx = Pattern::exact(pattern, Anchoring::Whole, &mut self.cfg.regexes, self.meter)?;
+        self.cfg.regexes.written_out(rx, self.meter)
     }
 
     pub fn schema<'d>(

@@ -12,6 +12,7 @@ use llguidance::toktrie::{Recognizer, SimpleVob, TokTrie};
 use penstock_budget::{Reservation, Tally};
 
 use super::compiler::summary;
+use super::regex::FUEL_BYTES;
 use crate::SamplingError;
 
 /// Its lists may have just doubled, and the library counts only what is in them.
@@ -85,6 +86,12 @@ impl Matcher {
 
     pub fn item_bytes(&self) -> usize {
         SLACK * self.items * ITEM_BYTES
+    }
+
+    /// What the library has done so far, in the units of a meter.
+    pub fn work(&self) -> usize {
+        let fuel = self.parser.parser.lexer_stats().total_fuel_spent;
+        fuel * FUEL_BYTES + self.parser.parser_stats().all_items * ITEM_BYTES
     }
 
     /// Reserves what the lexer has grown by, and gives it fuel for one more token.

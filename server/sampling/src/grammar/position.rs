@@ -6,6 +6,8 @@ use crate::{SamplingError, Vocabulary};
 
 /// What the parser takes for each byte of text.
 const TEXT_BYTES: usize = 256;
+/// For one byte that the search for a new member tries.
+const TRY_WORK: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Position {
@@ -48,23 +50,25 @@ impl Position {
         self.matcher.settle()
     }
 
-    /// Consumes as much of `text` as fits, and gives its length. `reserve` is told of the growth.
+    /// Consumes as much of `text` as fits, and gives its length. For each byte, `pay` is told of
+    /// the growth so far, and of the work on that byte.
     pub fn read(
         &mut self,
         text: &[u8],
         vocabulary: &Vocabulary,
-        reserve: impl Fn(usize) -> Result<(), SamplingError>,
+        pay: impl Fn(usize, usize) -> Result<(), SamplingError>,
     ) -> Result<usize, SamplingError> {
         for (length, piece) in text.chunks(1).enumerate() {
-            let token = vocabulary.byte_token(piece[0]);
+            let (token, before) = (vocabulary.byte_token(piece[0]), self.matcher.work());
             if self.matcher.is_stopped()
                 || !self.matcher.allows(&[token])?
                 || !self.keeps_distinct(piece)?
             {
                 return Ok(length);
             }
+            let tries = self.distinct.as_ref().map_or(0, Distinct::tries);
             self.consume(token, piece)?;
-            reserve(self.memory())?;
+            pay(self.memory(), self.matcher.work().saturating_sub(before) + tries * TRY_WORK)?;
         }
         Ok(text.len())
     }

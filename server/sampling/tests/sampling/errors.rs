@@ -1,6 +1,7 @@
-use penstock_policy::Settings;
+use penstock_policy::{Gbnf, Settings};
 use serde_json::json;
 
+use crate::grammars::WORDS;
 use crate::{LOGITS, assert_refused, letters, sampler, vocabulary};
 
 #[test]
@@ -47,6 +48,22 @@ fn a_grammar_that_no_text_fits_says_so() {
         let result = sampler(&fields, &letters()).and_then(|mut sampler| sampler.sample(&LOGITS));
         assert_refused(result, "no text can complete it");
     }
+}
+
+#[test]
+fn a_small_grammar_that_takes_much_work_is_refused() {
+    let idle = format!("(?:{}(?=b)){{0}}", "a".repeat(20_000));
+    let nested = (0..5).fold(idle, |inner, _| format!("(?:{inner}){{8}}"));
+    let run = "a".repeat(4000);
+    let items = json!({"type": "string", "pattern": "^a{4000}[bc]$"});
+    let unique = format!("root ::= %json {}", json!({"uniqueItems": true, "items": items}));
+    for grammar in
+        [Gbnf::regex(&nested), Gbnf::continuing(&format!(r#"["{run}b","{run}"#), &unique)]
+    {
+        assert_refused(sampler(&json!({"grammar": grammar.0}), &WORDS), "too much work");
+    }
+    let listed = json!({"json_schema": {"$ref": "#/a", "a": ["large"]}});
+    assert_refused(sampler(&listed, &WORDS), "a boolean, not [...]");
 }
 
 #[test]

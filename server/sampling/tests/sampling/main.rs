@@ -8,6 +8,7 @@ mod keywords;
 mod lenient;
 mod markup;
 mod notations;
+mod numerals;
 mod patterns;
 mod properties;
 mod reasoning;

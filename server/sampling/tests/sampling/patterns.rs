@@ -50,6 +50,8 @@ fn a_pattern_that_cannot_be_enforced_is_refused_with_the_cause() {
         (r"(a+)\1", "a back-reference"),
         ("(?<!ab)c", "more than one character"),
         ("(a(?=bc)|bc)*", "repeated group"),
+        (&"(?!ab)[ab]?".repeat(6000), "over 64 look-aheads"),
+        ("((((?!ab)[ab]?){8}){8}){8}", "over 64 look-aheads"),
         ("(a", "a ( has no )"),
         ("[z-a]", "backwards"),
         (r"\p{Nothing}", "unknown class"),
@@ -58,4 +60,28 @@ fn a_pattern_that_cannot_be_enforced_is_refused_with_the_cause() {
         assert_refused(sampler(&json!({"json_schema": {"pattern": pattern}}), &WORDS), cause);
         assert_refused(sampler(&json!({"grammar": Gbnf::regex(pattern).0}), &WORDS), cause);
     }
+}
+
+#[test]
+fn a_password_may_have_many_look_aheads_and_a_greatest_length() {
+    let classes = r"^(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[^\w])";
+    for (rest, most) in [
+        (".{8,64}$", Some(64)),
+        (".{8,}$", None),
+        (r"(?!.*\s)[A-Za-z\d@$!%*?&]{8,20}$", None),
+        (r"(?=.*\d.*\d)(?!.*password).{8,12}$", None),
+        (r"(?!.*password).{8,}$", None),
+    ] {
+        let pattern = format!("{classes}{rest}");
+        let schema = json!({"type": "string", "pattern": pattern, "maxLength": most});
+        let forms = [json!({"json_schema": schema}), json!({"grammar": Gbnf::regex(&pattern).0})];
+        for text in ["aaaa11B!", "aa11B!", "aaaa11BB"] {
+            let is_good = text == "aaaa11B!";
+            assert_eq!(admits(&forms[0], &json!(text).to_string()), is_good, "{schema} on {text}");
+            assert_eq!(admits(&forms[1], text), is_good, "{pattern} on {text}");
+        }
+    }
+    let fields = json!({"json_schema": {"pattern": format!("{classes}.{{8,64}}$")}});
+    let padded = |count: usize| json!("é".repeat(count) + "aB1").to_string();
+    assert!(admits(&fields, &padded(61)) && !admits(&fields, &padded(62)));
 }

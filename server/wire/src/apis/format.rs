@@ -27,7 +27,7 @@ object! {
     /// A format with its schema beside its type.
     pub struct FlatFormat {
         kind as "type": FormatKind,
-        schema: Option<Object>,
+        schema: Option<BareSchema>,
     }
 }
 
@@ -38,6 +38,9 @@ object! {
 }
 
 struct Schema(Value);
+
+/// An object that is the schema itself.
+pub struct BareSchema(Value);
 
 /// Absent if it has only a name.
 struct NamedSchema(Option<Value>);
@@ -53,7 +56,7 @@ impl FlatFormat {
     pub fn into_schema(self) -> Reading<Option<Value>> {
         match (self.kind, self.schema) {
             (FormatKind::Text, _) => Ok(None),
-            (_, Some(schema)) => Ok(Some(schema.into())),
+            (_, Some(schema)) => Ok(Some(schema.0)),
             (FormatKind::JsonObject, None) => Ok(Some(any_object())),
             (FormatKind::JsonSchema, None) => refuse("schema", "is required"),
         }
@@ -143,6 +146,20 @@ impl Read for Schema {
     }
 }
 
+impl Read for BareSchema {
+    fn read(json: Json) -> Reading<Self> {
+        if json.kind() == Kind::Object {
+            json.exact().map(Self)
+        } else {
+            json.wrong_type("an object")
+        }
+    }
+
+    fn schema() -> Value {
+        Object::schema()
+    }
+}
+
 impl Read for NamedSchema {
     fn read(json: Json) -> Reading<Self> {
         if json.kind() != Kind::Object {
@@ -154,7 +171,7 @@ impl Read for NamedSchema {
             Some(inner) => Some(Schema::read(inner).map_err(|error| error.within("schema"))?.0),
             None if fields.iter().all(is_label) => None,
             // Some clients leave out the wrapper.
-            None => Some(json.opaque()?),
+            None => Some(json.exact()?),
         };
         Ok(Self(schema))
     }

@@ -20,7 +20,7 @@ object! {
     struct Function {
         name: ToolName,
         description: Option<String>,
-        parameters as "parameters" | "input_schema": Option<Value>,
+        parameters as "parameters" | "input_schema": Option<Parameters>,
         strict: bool,
     }
 }
@@ -39,6 +39,8 @@ object! {
 }
 
 struct ToolName(String);
+
+struct Parameters(Value);
 
 /// Those that the model can call. A tool that a hosted service would run is left out.
 #[derive(Default)]
@@ -109,7 +111,7 @@ impl Tools {
         let parameters = if is_custom {
             custom_schema(Read::field(&fields, &["format"])?)
         } else {
-            object_schema(parameters, strict)?
+            object_schema(parameters.map(|it| it.0), strict)?
         };
         let origin = ToolOrigin { name: name.clone(), group: group.map(Into::into), is_custom };
         let tool = Tool { name, description: description.unwrap_or_default(), parameters, strict };
@@ -206,6 +208,16 @@ impl Read for ToolName {
 
     fn schema() -> Value {
         String::schema()
+    }
+}
+
+impl Read for Parameters {
+    fn read(json: Json) -> Reading<Self> {
+        json.exact().map(Self)
+    }
+
+    fn schema() -> Value {
+        Value::schema()
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 
 use penstock_budget::{Refusal, Tally};
+use penstock_policy::numerals;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Deserializer, Value};
 
@@ -19,6 +20,15 @@ const ENTRY_BYTES: usize = 280;
 const MAP_BYTES: usize = 160;
 
 impl Json<'_> {
+    /// As [`Self::opaque`], for a schema, whose [`numerals`] must keep their digits.
+    pub fn exact(self) -> Reading<Value> {
+        let bytes = numerals::carried_bytes(self.text);
+        self.tally.charge(bytes)?;
+        let tree = Json { text: &numerals::carried(self.text), ..self }.opaque();
+        self.tally.release(bytes);
+        tree
+    }
+
     /// The value as a tree. Its text need not have been checked or mended.
     pub fn opaque(self) -> Reading<Value> {
         let text = Self::mend(self.text, self.tally)?;

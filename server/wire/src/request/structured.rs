@@ -141,11 +141,11 @@ impl Form {
 pub fn schema(json: Json) -> Reading<Value> {
     let text = (json.kind() == Kind::String).then(|| json.string()).transpose()?;
     let mut value = match text.as_deref().filter(|text| text.trim_start().starts_with('{')) {
-        Some(text) => match (Json { text, ..json }).opaque() {
+        Some(text) => match (Json { text, ..json }).exact() {
             Err(ReadError::Syntax(cause)) => return refuse("", format!("is not JSON: {cause}")),
             parsed => parsed?,
         },
-        None => json.opaque()?,
+        None => json.exact()?,
     };
     Ok(value.get_mut("schema").filter(|it| it.is_object()).map(Value::take).unwrap_or(value))
 }

@@ -13,7 +13,11 @@ use crate::grammar::meter::{Fault, Meter};
 const MAX_KINDS: usize = 8;
 /// A group that holds assertions is written out, if it repeats no more often than this.
 const MAX_UNROLLED: u32 = 8;
+/// On one way through a pattern. The library's time grows with their square.
+const MAX_LOOK_AHEADS: usize = 64;
 const STEP_WORK: usize = 256;
+/// For the walks that one step takes over a node, or a range of a class.
+const WALK_WORK: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(in crate::grammar) enum Anchoring {
@@ -35,6 +39,11 @@ pub(in crate::grammar) fn compile(
 ) -> Result<Pattern, Fault> {
     meter.passing(|| {
         let tree = parse(pattern, meter)?;
+        if look_aheads(&tree) > MAX_LOOK_AHEADS {
+            return Err(Fault::Invalid(format!(
+                "it has over {MAX_LOOK_AHEADS} look-aheads in a row"
+            )));
+        }
         let mut kinds = vec![everything()];
         split_kinds(&tree, &mut kinds);
         let around = if let Anchoring::Whole = anchoring { Rx::EMPTY } else { Rx::ANY };
@@ -79,7 +88,7 @@ fn split_kinds(tree: &Tree, kinds: &mut Vec<ClassUnicode>) {
 }
 
 /// The characters of `kind` inside `class`, and those outside it.
-fn split(kind: &ClassUnicode, class: &ClassUnicode) -> [Option<ClassUnicode>; 2] {
+pub(super) fn split(kind: &ClassUnicode, class: &ClassUnicode) -> [Option<ClassUnicode>; 2] {
     let (mut inside, mut outside) = (kind.clone(), kind.clone());
     inside.intersect(class);
     outside.difference(class);
@@ -93,6 +102,24 @@ fn parts(tree: &Tree) -> &[Tree] {
             std::slice::from_ref(part)
         }
         Tree::Class(_) | Tree::BackReference => &[],
+    }
+}
+
+fn size(tree: &Tree) -> usize {
+    let own = if let Tree::Class(class) = tree { class.ranges().len() } else { 1 };
+    own + parts(tree).iter().map(size).sum::<usize>()
+}
+
+/// The most on one way through it, once its groups are written out.
+fn look_aheads(tree: &Tree) -> usize {
+    let each = parts(tree).iter().map(look_aheads);
+    match tree {
+        Tree::Either(_) => each.max().unwrap_or(0),
+        Tree::Ahead(..) => each.fold((!is_anchor(tree)).into(), usize::saturating_add),
+        Tree::Repeat(_, _, most) if *most <= MAX_UNROLLED => {
+            each.fold(*most as usize, usize::saturating_mul)
+        }
+        _ => each.fold(0, usize::saturating_add),
     }
 }
 
@@ -208,7 +235,8 @@ impl Lowering<'_> {
     }
 
     fn before(&mut self, tree: &Tree, rest: Rest) -> Result<Rest, Fault> {
-        self.meter.work(STEP_WORK)?;
+        let ranges: usize = self.kinds.iter().map(|kind| kind.ranges().len()).sum();
+        self.meter.work(STEP_WORK + WALK_WORK * (size(tree) + ranges))?;
         self.regexes.settle(self.meter)?;
         match tree {
             Tree::Sequence(parts) => {

@@ -1,6 +1,7 @@
 //! Regular expressions with intersection and difference, and the patterns that spell them.
 
 mod assertions;
+mod intersections;
 mod library;
 mod parser;
 mod set;

@@ -58,13 +58,15 @@ pub(in crate::grammar) struct Regexes {
     ids: HashMap<Node, Rx>,
     /// What searches for a match have found.
     pub(super) searched: HashMap<Rx, Option<bool>>,
+    /// Intersections, as they have been written out.
+    pub(super) written: HashMap<Rx, Rx>,
     unpaid_bytes: usize,
 }
 
 impl Regexes {
     pub fn new() -> Self {
-        let (ids, searched) = (HashMap::new(), HashMap::new());
-        let mut set = Self { entries: Vec::new(), ids, searched, unpaid_bytes: 0 };
+        let (ids, searched, written) = Default::default();
+        let mut set = Self { entries: Vec::new(), ids, searched, written, unpaid_bytes: 0 };
         set.add(Node::Or(Vec::new()));
         set.add(Node::Literal(String::new()));
         set.add(Node::Class(vec!['\0'..=char::MAX]));

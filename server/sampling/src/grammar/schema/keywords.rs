@@ -18,7 +18,9 @@ const TYPES: [(&str, Types); 7] = [
     ("object", OBJECT),
 ];
 /// No answer is this long.
-const ENDLESS: f64 = 1e9;
+const ENDLESS: u32 = 1_000_000_000;
+/// Of a bound. Any double has fewer.
+const MAX_DIGITS: usize = 400;
 /// A lenient schema loses a least size, a bound's digits or a divisor above these.
 const LENIENT_SIZE: u32 = 4096;
 const LENIENT_DIGITS: usize = 40;
@@ -66,10 +68,10 @@ pub(super) fn term<'a>(
         "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => {
             return bound(keyword, value, schema, is_lenient);
         }
-        "multipleOf" => return multiple(&Decimal::of(value.as_number()?), is_lenient),
+        "multipleOf" => return multiple(&Decimal::of(value)?, is_lenient),
         _ if let Some(kind) = keyword.strip_prefix("min").and_then(of_kind) => {
             let least = size(value).filter(|&least| least <= LENIENT_SIZE || !is_lenient)?;
-            Term::Size(kind, least.min(ENDLESS as u32), UNBOUNDED)
+            Term::Size(kind, least.min(ENDLESS), UNBOUNDED)
         }
         _ if let Some(kind) = keyword.strip_prefix("max").and_then(of_kind) => {
             Term::Size(kind, 0, size(value)?)
@@ -143,8 +145,8 @@ fn types(value: &Value) -> Option<Types> {
 }
 
 fn size(value: &Value) -> Option<u32> {
-    let size = value.as_f64().filter(|&size| size >= 0.0 && size.fract() == 0.0)?;
-    Some(if size < ENDLESS { size as u32 } else { UNBOUNDED })
+    let size = Decimal::of(value).filter(|size| !size.is_negative && size.fraction.is_empty())?;
+    Some(size.whole.parse().ok().filter(|&size| size < ENDLESS).unwrap_or(UNBOUNDED))
 }
 
 fn bound(keyword: &str, value: &Value, schema: &Value, is_lenient: bool) -> Option<Term<'static>> {
@@ -154,9 +156,8 @@ fn bound(keyword: &str, value: &Value, schema: &Value, is_lenient: bool) -> Opti
     if is_exclusive && value.is_boolean() {
         return Some(Term::All([].into()));
     }
-    let (value, is_exclusive) = (Decimal::of(value.as_number()?), is_exclusive || *flag == true);
-    let is_extreme = value.whole.len() + value.fraction.len() > LENIENT_DIGITS;
-    (!(is_lenient && is_extreme))
+    let (value, is_exclusive) = (Decimal::of(value)?, is_exclusive || *flag == true);
+    (value.digits() <= if is_lenient { LENIENT_DIGITS } else { MAX_DIGITS })
         .then(|| Term::Bound(Bound { value, is_lower, is_exclusive }.into()))
 }
 

@@ -29,9 +29,7 @@ pub(super) fn of(case: &Case, is_plain: bool, reader: &mut Reader) -> Result<Num
     for term in case.each(terms) {
         match term {
             Term::Bound(bound) => {
-                meter.make_room(
-                    DIGIT_BYTES * (bound.value.whole.len() + bound.value.fraction.len()),
-                )?;
+                meter.make_room(DIGIT_BYTES * bound.value.digits())?;
                 limits.push(within(bound, regexes));
                 bounds.push(&**bound);
                 places = places.max(bound.value.fraction.len() + 1);
@@ -86,16 +84,17 @@ pub(super) fn of(case: &Case, is_plain: bool, reader: &mut Reader) -> Result<Num
 }
 
 fn integers_within(bounds: &[&Bound]) -> usize {
-    let (mut low, mut high) = (f64::NEG_INFINITY, f64::INFINITY);
+    let (mut low, mut high) = (i128::MIN, i128::MAX);
     for bound in bounds {
-        match (bound.value.to_f64(), bound.is_lower, bound.is_exclusive) {
-            (value, true, true) => low = low.max(value.floor() + 1.0),
-            (value, true, false) => low = low.max(value.ceil()),
-            (value, false, true) => high = high.min(value.ceil() - 1.0),
-            (value, false, false) => high = high.min(value.floor()),
+        let Some((floor, ceiling)) = bound.value.integers_around() else { continue };
+        match (bound.is_lower, bound.is_exclusive) {
+            (true, true) => low = low.max(floor.saturating_add(1)),
+            (true, false) => low = low.max(ceiling),
+            (false, true) => high = high.min(ceiling - 1),
+            (false, false) => high = high.min(floor),
         }
     }
-    (high - low + 1.0) as usize
+    high.saturating_sub(low).saturating_add(1).max(0).try_into().unwrap_or(usize::MAX)
 }
 
 fn within(Bound { value, is_lower, is_exclusive }: &Bound, regexes: &mut Regexes) -> Rx {

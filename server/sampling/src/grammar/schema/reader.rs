@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use penstock_policy::numerals;
 use serde_json::Value;
 
 use super::document::{Document, address};
@@ -18,6 +19,8 @@ const USUAL_TYPES: [(&str, Types); 4] =
 const LENIENT_PATTERN_WORK: usize = 4 << 20;
 /// The most that one entry of a keyword's value becomes.
 const ENTRY_BYTES: usize = 1024;
+/// Of a number's text, as it is read.
+const NUMERAL_COPIES: usize = 8;
 
 pub(super) struct Reader<'a, 'd> {
     document: &'a Document<'d>,
@@ -61,8 +64,7 @@ impl<'a, 'd> Reader<'a, 'd> {
 
     fn read(&mut self, [schema, scope]: Place<'a>) -> Result<Term<'a>, Fault> {
         let Some(node) = schema.as_object() else {
-            let reason =
-                format!("a schema must be an object or a boolean, not {:.60}", schema.to_string());
+            let reason = format!("a schema must be an object or a boolean, not {}", shown(schema));
             return self.loosened(Err(Fault::Invalid(reason))).map(|_| Term::Unknown);
         };
         let is_resource = address(schema).is_some_and(|id| !id.starts_with('#'));
@@ -70,11 +72,12 @@ impl<'a, 'd> Reader<'a, 'd> {
         for (keyword, value) in node.iter().filter(|(key, it)| !it.is_null() || *key == "const") {
             let entries =
                 value.as_array().map(Vec::len).or(value.as_object().map(serde_json::Map::len));
-            self.meter.work(ENTRY_BYTES / 16)?;
-            self.meter.make_room(entries.unwrap_or(0) * ENTRY_BYTES)?;
+            let digits = numerals::of(value).map_or(0, str::len);
+            self.meter
+                .work((1 + entries.unwrap_or(0)) * ENTRY_BYTES / 16 + NUMERAL_COPIES * digits)?;
+            self.meter.make_room(entries.unwrap_or(0) * ENTRY_BYTES + NUMERAL_COPIES * digits)?;
             let term = self.keyword(keyword, value, place).and_then(|term| {
-                let reason =
-                    || format!("cannot use {keyword:?} with the value {:.60}", value.to_string());
+                let reason = || format!("cannot use {keyword:?} with the value {}", shown(value));
                 term.ok_or_else(|| Fault::Invalid(reason()))
             });
             ids.push(self.loosened(term)?);
@@ -182,10 +185,19 @@ impl<'a, 'd> Reader<'a, 'd> {
         let (mut scalars, mut options) = (BTreeSet::new(), Vec::new());
         for value in values {
             let mut terms = Vec::new();
+            let numeral = numerals::of(value);
+            if let Some(bytes) = numeral.map(|text| NUMERAL_COPIES * text.len()) {
+                self.meter.work(bytes).and_then(|()| self.meter.make_room(bytes))?;
+            }
             if let Some(scalar) = Scalar::of(value) {
                 self.meter.keep(scalar.bytes())?;
                 scalars.insert(scalar);
                 continue;
+            }
+            if let Some(number) = numeral {
+                let reason =
+                    format!("cannot use the number {number:.60}: its exponent is too large");
+                return Err(Fault::Invalid(reason));
             }
             for (index, item) in value.as_array().into_iter().flatten().enumerate() {
                 terms.push(Term::Item(index, self.among(std::slice::from_ref(item))?));
@@ -208,5 +220,16 @@ impl<'a, 'd> Reader<'a, 'd> {
         let id =
             if let [only] = options[..] { only } else { self.terms.add(Term::Any(options.into())) };
         self.settle().map(|()| id)
+    }
+}
+
+/// For a message. A value can be large, and be refused once for each schema that refers to it.
+fn shown(value: &Value) -> String {
+    match (value, numerals::of(value)) {
+        (_, Some(number)) => format!("{number:.60}"),
+        (Value::String(text), _) => Value::from(&text[..text.floor_char_boundary(60)]).to_string(),
+        (Value::Array(items), _) if !items.is_empty() => "[...]".into(),
+        (Value::Object(entries), _) if !entries.is_empty() => "{...}".into(),
+        _ => value.to_string(),
     }
 }

@@ -89,6 +89,7 @@ pub(super) fn of(case: &Case, is_plain: bool, reader: &mut Reader) -> Result<Sca
         count = count.saturating_add(if is_open { numbers.count } else { 0 });
     }
     let text = regexes.and(patterns);
+    let text = regexes.written_out(text, meter)?;
     let is_certain =
         regexes.has_match(text, meter)?.and(regexes.has_match(number, meter)?).is_some();
     others.push(regexes.pruned(number, meter)?);

@@ -99,9 +99,8 @@ impl<'a> Scalar<'a> {
         match value {
             Value::Null => Some(Self::Null),
             Value::Bool(truth) => Some(Self::Boolean(*truth)),
-            Value::Number(number) => Some(Self::Number(Decimal::of(number))),
             Value::String(text) => Some(Self::Text(text)),
-            Value::Array(_) | Value::Object(_) => None,
+            _ => Decimal::of(value).map(Self::Number),
         }
     }
 
@@ -119,7 +118,7 @@ impl<'a> Scalar<'a> {
     pub fn bytes(&self) -> usize {
         TERM_BYTES
             + match self {
-                Self::Number(number) => number.whole.len() + number.fraction.len(),
+                Self::Number(number) => number.digits(),
                 Self::Text(text) => text.len(),
                 Self::Null | Self::Boolean(_) => 0,
             }
