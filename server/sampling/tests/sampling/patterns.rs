@@ -67,7 +67,7 @@ fn a_password_may_have_many_look_aheads_and_a_greatest_length() {
     let classes = r"^(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[^\w])";
     for (rest, most) in [
         (".{8,64}$", Some(64)),
-        (".{8,}$", None),
+        (".{8,}$", Some(1024)),
         (r"(?!.*\s)[A-Za-z\d@$!%*?&]{8,20}$", None),
         (r"(?=.*\d.*\d)(?!.*password).{8,12}$", None),
         (r"(?!.*password).{8,}$", None),

@@ -21,8 +21,8 @@ const MAX_STATES: usize = 6000;
 const ENTRY_BYTES: usize = 64;
 
 impl Regexes {
-    /// An expression for the same texts. It is `rx` itself unless that is an intersection whose
-    /// automaton is small, and never comes back to a state that it has left.
+    /// An expression for the same texts. Only an automaton that is small, and never comes back to a
+    /// state that it has left, is written out.
     pub fn written_out(&mut self, rx: Rx, meter: &Meter) -> Result<Rx, Fault> {
         if let Some(&known) = self.written.get(&rx) {
             return Ok(known);
@@ -31,11 +31,34 @@ impl Regexes {
             return Ok(rx);
         }
         let Some(kinds) = self.kinds(rx, meter)? else { return Ok(rx) };
+        let (counts, others) = self.counts_and_others(rx);
         let mut automaton = Automaton { regexes: self, meter, kinds, steps: HashMap::new() };
-        let written = meter.passing(|| automaton.write(rx))?.unwrap_or(rx);
+        let written = meter.passing(|| match automaton.write(rx)? {
+            // A large count multiplies the states, so it is left to the library.
+            None if counts != Rx::ANY && others != Rx::ANY => {
+                Ok(automaton.write(others)?.map(|it| automaton.regexes.and([it, counts])))
+            }
+            whole => Ok(whole),
+        });
+        let written = written?.unwrap_or(rx);
         meter.keep(ENTRY_BYTES)?;
         self.written.insert(rx, written);
         Ok(written)
+    }
+
+    /// Two expressions whose intersection is `rx`.
+    fn counts_and_others(&mut self, rx: Rx) -> (Rx, Rx) {
+        let (mut counts, mut others, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut pending = vec![rx];
+        while let Some(part) = pending.pop() {
+            match self.node(part) {
+                _ if !seen.insert(part) => {}
+                Node::And(parts) => pending.extend(parts),
+                Node::Repeat(..) => counts.push(part),
+                _ => others.push(part),
+            }
+        }
+        (self.and(counts), self.and(others))
     }
 
     fn is_intersection(&self, rx: Rx) -> bool {
