@@ -53,11 +53,6 @@ pub fn room(context: &Context, limit: Truncation, special: usize) -> Result<usiz
         .ok_or_else(|| FieldError::new("truncate_prompt_tokens", problem()))
 }
 
-pub fn cut(ids: &[u32], most: usize, keeps_start: bool) -> &[u32] {
-    let kept = most.min(ids.len());
-    if keeps_start { &ids[..kept] } else { &ids[ids.len() - kept..] }
-}
-
 pub fn check_length(context: &Context, prompt_tokens: usize) -> Result<(), RequestError> {
     match context.engine.info().context_size {
         _ if prompt_tokens == 0 => Err(RequestError::EmptyPrompt),

@@ -114,6 +114,11 @@ pub fn truncate(
         return Ok(false);
     }
     tally.make_room(TOKEN_BYTES * kept)?;
-    *prompt = if keeps_start { &prompt[..kept] } else { &prompt[prompt.len() - kept..] }.into();
+    *prompt = cut(prompt, kept, keeps_start).into();
     Ok(true)
+}
+
+pub fn cut(ids: &[u32], most: usize, keeps_start: bool) -> &[u32] {
+    let kept = most.min(ids.len());
+    if keeps_start { &ids[..kept] } else { &ids[ids.len() - kept..] }
 }

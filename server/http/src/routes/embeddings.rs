@@ -15,7 +15,7 @@ use crate::error::ApiError;
 use crate::foreign_ids;
 use crate::json::to_json;
 use crate::pooled::{self, Head, Pooled};
-use crate::prompts::{Special, Tokens};
+use crate::prompts::{self, Special, Tokens};
 use crate::reply::{List, comma};
 use crate::service::EmbeddingConfig;
 
@@ -158,6 +158,6 @@ fn truncate(
     let (text, end) =
         rest.split_at(rest.len() - usize::from(eos.is_some_and(|id| rest.ends_with(&[id]))));
     let room = pooled::room(context, limit, start.len() + end.len())?;
-    let parts = [start, pooled::cut(text, room, limit.keeps_start), end];
+    let parts = [start, prompts::cut(text, room, limit.keeps_start), end];
     Ok(parts.into_iter().try_fold(Tokens::new(context, tally), Tokens::ids)?.finish())
 }

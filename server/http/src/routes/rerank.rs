@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::error::ApiError;
 use crate::pooled::{self, Head, Pooled};
-use crate::prompts::{Special, Tokens};
+use crate::prompts::{self, Special, Tokens};
 use crate::reply;
 
 /// Of all documents together, which is Cohere's limit too.
@@ -79,8 +79,8 @@ impl Scoring {
             let mut document = first(&whole, request.max_document_tokens);
             if let Some(room) = room {
                 let kept = share(room, query.len(), document.len());
-                query = pooled::cut(query, kept.0, keeps_start);
-                document = pooled::cut(document, kept.1, keeps_start);
+                query = prompts::cut(query, kept.0, keeps_start);
+                document = prompts::cut(document, kept.1, keeps_start);
             }
             let left = context.engine.info().context_size.saturating_sub(special + query.len());
             for chunk in chunks(document, left, request.max_chunks) {
@@ -128,7 +128,7 @@ impl Scoring {
 }
 
 fn first(ids: &[u32], most: Option<usize>) -> &[u32] {
-    pooled::cut(ids, most.unwrap_or(usize::MAX), true)
+    prompts::cut(ids, most.unwrap_or(usize::MAX), true)
 }
 
 /// The tokens that a query and a document keep. As in transformers, the longer is cut first.

@@ -1,12 +1,11 @@
 //! Requests for embeddings and for reranking, in the words of llama-server, `OpenAI`, vLLM, Cohere,
 //! Jina and Text Embeddings Inference.
 
-use std::num::NonZeroUsize;
-
 use serde_json::{Value, json};
 
 use super::documents::choose_texts;
 use super::generation::Salted;
+use super::generation::{Side, truncation};
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
     AtLeast, Bounded, Fields, FromFields, Ignored, Json, Kind, Read, Reading, any_of, object,
@@ -109,11 +108,6 @@ words! {
 }
 
 words! {
-    enum Side { Left = "left" | "Left", Right = "right" | "Right", }
-    else |_, _| "must be left or right".into()
-}
-
-words! {
     enum Truncated { Nothing = "NONE", Start = "START", End = "END", }
     else |_, known| format!("must be a boolean, {known}")
 }
@@ -208,16 +202,10 @@ fn read_shared(fields: &Fields, lacking: Table) -> Reading<(Option<String>, Opti
     refused::check(lacking, fields)?;
     let given = Shared::from_fields(fields)?;
     let cut = given.truncate.map_or(Truncated::Nothing, |truncate| truncate.0);
-    let tokens = given.truncate_prompt_tokens.and_then(AtLeast::count);
-    if tokens == Some(0) {
-        return refuse("truncate_prompt_tokens", "must be -1, or 1 or more");
-    }
-    let limit = Truncation {
-        tokens: tokens.and_then(NonZeroUsize::new),
-        keeps_start: given.side.map_or(cut != Truncated::Start, |side| side == Side::Right),
-    };
-    let is_asked = given.truncate_prompt_tokens.is_some() || cut != Truncated::Nothing;
-    Ok((given.model, is_asked.then_some(limit)))
+    let whole = (cut != Truncated::Nothing).then_some(AtLeast(-1));
+    let side = given.side.unwrap_or(if cut == Truncated::Start { Side::Left } else { Side::Right });
+    let limit = truncation(given.truncate_prompt_tokens.or(whole), side)?;
+    Ok((given.model, limit))
 }
 
 fn check_count(field: &str, count: usize) -> Reading<()> {

@@ -18,8 +18,8 @@ use crate::request::{
 const MAX_CHOICES: usize = 1024;
 
 words! {
-    pub enum Side { Left = "left", Right = "right", }
-    else |word, known| format!("must be {known}, but is {word:?}")
+    pub enum Side { Left = "left" | "Left", Right = "right" | "Right", }
+    else |_, _| "must be left or right".into()
 }
 
 object! {
@@ -145,13 +145,8 @@ pub fn read(
     let count = |number: Option<AtLeast<0>>| number.and_then(AtLeast::count).unwrap_or(0);
     let millis = given.t_max_predict_ms.and_then(AtLeast::count).filter(|&millis| millis > 0);
     let limit = given.limit.map_or(default_limit, AtLeast::count);
-    let truncation = match given.truncate_prompt_tokens.map(AtLeast::count) {
-        Some(Some(0)) => return refuse("truncate_prompt_tokens", "must be 1 or more, or -1"),
-        asked => asked.map(|tokens| Truncation {
-            tokens: tokens.and_then(NonZeroUsize::new),
-            keeps_start: given.truncation_side == Some(Side::Right),
-        }),
-    };
+    let truncation =
+        truncation(given.truncate_prompt_tokens, given.truncation_side.unwrap_or(Side::Left))?;
     let options = GenerationOptions {
         limit: limit.map_or(TokenLimit::ServerDefault, TokenLimit::AtMost),
         choices: NonZeroUsize::new(choices as usize).unwrap_or(NonZeroUsize::MIN),
@@ -179,4 +174,15 @@ pub fn read(
         shows_special: given.skip_special_tokens.map(|skips| !skips),
     };
     Ok((options, given.response_fields.unwrap_or_default()))
+}
+
+/// What `truncate_prompt_tokens` asks for. `side` is the end that is cut off.
+pub fn truncation(tokens: Option<AtLeast<-1>>, side: Side) -> Reading<Option<Truncation>> {
+    match tokens.map(AtLeast::count) {
+        Some(Some(0)) => refuse("truncate_prompt_tokens", "must be 1 or more, or -1"),
+        asked => Ok(asked.map(|tokens| Truncation {
+            tokens: tokens.and_then(NonZeroUsize::new),
+            keeps_start: side == Side::Right,
+        })),
+    }
 }
