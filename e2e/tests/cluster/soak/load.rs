@@ -101,7 +101,7 @@ fn blunder(endpoint: Endpoint, job: &Job, random: &mut Rng) -> Result<&'static s
         1 => (endpoint, with(too_long), "exceed_context_size_error"),
         2 => (endpoint, with(json!({"grammar": "root ::= ("})), ": 400 "),
         3 => (endpoint, with(json!({"top_k": "many"})), "top_k"),
-        4 => (endpoint, with(json!({"n": 1000})), ": 400 "),
+        4 => (endpoint, with(json!({"n": 1025})), ": 400 "),
         _ => (endpoint, json!([job.body]), "must be a JSON object"),
     };
     match endpoint.post(job.path, &body) {
