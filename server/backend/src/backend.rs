@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::graph::KvLayer;
 use crate::{Batch, Error, Graph, Outputs};
 
 /// Positions in one block of the KV cache.
@@ -54,8 +55,14 @@ pub struct BackendInfo {
     /// Whether a row may want [`Want::Hidden`](crate::Want::Hidden).
     pub has_hidden: bool,
     pub kv: KvCapacity,
-    /// The size of one position in an import or an export.
+    /// The size of one position of the full pool in an import or an export.
     pub kv_bytes_per_token: usize,
+    /// The same for the window pool.
+    pub window_bytes_per_token: usize,
+    /// The widest window of the layers in the window pool, if there is such a pool.
+    pub window: Option<usize>,
+    /// The size of one recurrent state, or 0 if the graph has none.
+    pub state_bytes: usize,
 }
 
 impl BackendInfo {
@@ -75,14 +82,37 @@ impl BackendInfo {
             has_hidden: graph.hidden_width().is_some(),
             kv,
             kv_bytes_per_token: 0,
+            window_bytes_per_token: 0,
+            window: graph.window().filter(|_| kv.window_blocks > 0).map(usize::from),
+            state_bytes: graph.state_bytes(),
         }
     }
+
+    pub fn bytes_per_token(&self, pool: KvPool) -> usize {
+        match pool {
+            KvPool::Full => self.kv_bytes_per_token,
+            KvPool::Window => self.window_bytes_per_token,
+        }
+    }
+}
+
+/// The KV cache has two pools of blocks, each numbered from 0. A block holds its positions for all
+/// the layers of its pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KvPool {
+    Full,
+    /// A sequence holds only the blocks that a window can still see.
+    Window,
 }
 
 /// The size and precision of the KV cache.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct KvCapacity {
     pub blocks: usize,
+    /// With none, windowed layers are in the full pool, and keep every position.
+    pub window_blocks: usize,
+    /// Places for recurrent states: those of running sequences, and checkpoints.
+    pub states: usize,
     pub key_type: KvType,
     pub value_type: KvType,
 }
@@ -90,7 +120,19 @@ pub struct KvCapacity {
 impl KvCapacity {
     /// Room for at least `tokens` positions.
     pub fn new(tokens: usize, key_type: KvType, value_type: KvType) -> Self {
-        Self { blocks: tokens.div_ceil(KV_BLOCK_TOKENS), key_type, value_type }
+        let blocks = tokens.div_ceil(KV_BLOCK_TOKENS);
+        Self { blocks, window_blocks: 0, states: 0, key_type, value_type }
+    }
+
+    pub fn pool_of(&self, layer: &KvLayer) -> KvPool {
+        if layer.window.is_some() && self.window_blocks > 0 { KvPool::Window } else { KvPool::Full }
+    }
+
+    pub fn blocks_in(&self, pool: KvPool) -> usize {
+        match pool {
+            KvPool::Full => self.blocks,
+            KvPool::Window => self.window_blocks,
+        }
     }
 }
 

@@ -1,16 +1,21 @@
 //! One step's work, as plain data.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use penstock_draw::Draw;
 
 use crate::graph::AdaptedRows;
 use crate::{
-    AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS, KvImport, KvRange, transfer_tokens,
+    AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS, KvImport, KvPool, KvRange, StateImport,
+    StateRange, TRANSFER_BYTES, transfer_tokens,
 };
 
-/// The index of a block in the KV cache.
+/// The index of a block in a pool of the KV cache.
 pub type BlockId = u32;
+
+/// The index of a place for a recurrent state.
+pub type StateId = u32;
 
 /// Tokens of any number of sequences, to be run in one pass over the weights.
 #[derive(Debug, Clone, Default)]
@@ -19,16 +24,26 @@ pub struct Batch {
     pub copies: Vec<BlockCopy>,
     /// Stored after the copies, and before any chunk runs.
     pub imports: Vec<KvImport>,
+    pub state_imports: Vec<StateImport>,
     pub chunks: Vec<Chunk>,
     /// Read after the chunks have run, into [`Outputs::exports`](crate::Outputs::exports).
     pub exports: Vec<KvRange>,
+    pub state_exports: Vec<StateRange>,
 }
 
 /// Gives a sequence its own copy of a block that it shares only in part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BlockCopy {
+    pub pool: KvPool,
     pub from: BlockId,
     pub to: BlockId,
+}
+
+/// Keeps the recurrent state as it is after a chunk's first `rows` rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StateSave {
+    pub rows: usize,
+    pub to: StateId,
 }
 
 /// Consecutive tokens of one sequence.
@@ -39,6 +54,12 @@ pub struct Chunk {
     pub rows: Vec<Row>,
     /// The sequence's blocks, from position 0 to at least the last row.
     pub blocks: Vec<BlockId>,
+    /// The same in the window pool, if there is one. A block that no row can see may be any block.
+    pub window_blocks: Vec<BlockId>,
+    /// The recurrent state before the first row, which only a save changes. When absent, zeros.
+    pub state: Option<StateId>,
+    /// In order of rows, from 1. A place may be this chunk's `state`, but no other chunk may name it.
+    pub saves: Vec<StateSave>,
     /// The position at which the second text of a pair starts, for an encoder.
     pub second_text: Option<usize>,
     pub adapters: AdapterScales,
@@ -52,9 +73,19 @@ impl Chunk {
             start,
             rows,
             blocks,
+            window_blocks: Vec::new(),
+            state: None,
+            saves: Vec::new(),
             second_text: None,
             adapters: AdapterScales::default(),
             draw: None,
+        }
+    }
+
+    pub fn blocks_in(&self, pool: KvPool) -> &[BlockId] {
+        match pool {
+            KvPool::Full => &self.blocks,
+            KvPool::Window => &self.window_blocks,
         }
     }
 
@@ -115,14 +146,30 @@ pub enum Want {
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.copies.is_empty() && self.chunks.is_empty() && self.transfers().next().is_none()
+        self.copies.is_empty()
+            && self.chunks.is_empty()
+            && self.transfers().next().is_none()
+            && self.state_transfers().next().is_none()
     }
 
-    /// Every block that the step names.
-    pub fn blocks(&self) -> impl Iterator<Item = BlockId> {
-        let tables = self.chunks.iter().map(|chunk| &chunk.blocks);
-        let tables = tables.chain(self.transfers().map(|range| &range.blocks));
-        self.copies.iter().flat_map(|copy| [copy.from, copy.to]).chain(tables.flatten().copied())
+    /// Every block of `pool` that the step names.
+    pub fn blocks(&self, pool: KvPool) -> impl Iterator<Item = BlockId> {
+        let tables = self.chunks.iter().map(move |chunk| chunk.blocks_in(pool));
+        let moved = self.transfers().filter(move |range| range.pool == pool);
+        let tables = tables.chain(moved.map(|range| &range.blocks[..]));
+        let copies = self.copies.iter().filter(move |copy| copy.pool == pool);
+        copies.flat_map(|copy| [copy.from, copy.to]).chain(tables.flatten().copied())
+    }
+
+    /// Every place of a recurrent state that the step names.
+    pub fn states(&self) -> impl Iterator<Item = StateId> {
+        let saved = self.chunks.iter().flat_map(|chunk| &chunk.saves).map(|save| save.to);
+        let read = self.chunks.iter().filter_map(|chunk| chunk.state);
+        read.chain(saved).chain(self.state_transfers().map(|range| range.state))
+    }
+
+    fn state_transfers(&self) -> impl Iterator<Item = &StateRange> {
+        self.state_imports.iter().map(|import| &import.range).chain(&self.state_exports)
     }
 
     fn transfers(&self) -> impl Iterator<Item = &KvRange> {
@@ -156,12 +203,18 @@ impl Batch {
 
     /// Checks every index, given what the step before it wants. Back ends call this in `submit`.
     pub fn validate(&self, info: &BackendInfo, previous: &[Want]) -> Result<(), Error> {
-        if let Some(block) = self.blocks().find(|&block| block as usize >= info.kv.blocks) {
-            return Err(Error::Step(format!("block {block} is outside the KV cache")));
+        for pool in [KvPool::Full, KvPool::Window] {
+            let count = info.kv.blocks_in(pool);
+            if let Some(block) = self.blocks(pool).find(|&block| block as usize >= count) {
+                return Err(Error::Step(format!("block {block} is outside the KV cache")));
+            }
+            self.validate_transfers(pool, info.bytes_per_token(pool))?;
         }
+        self.validate_states(info)?;
         for chunk in &self.chunks {
             let end = chunk.start.saturating_add(chunk.rows.len());
-            if end > chunk.blocks.len() * KV_BLOCK_TOKENS {
+            let windowed = info.window.map_or(usize::MAX, |_| chunk.window_blocks.len());
+            if end > chunk.blocks.len().min(windowed) * KV_BLOCK_TOKENS {
                 return Err(Error::Step(format!("no block holds position {}", end - 1)));
             }
             if let Some(most) = info.encoder_positions.filter(|&most| chunk.start > 0 || end > most)
@@ -172,7 +225,6 @@ impl Batch {
             }
             chunk.check_draw(info)?;
         }
-        self.validate_transfers(info.kv_bytes_per_token)?;
         if !info.has_hidden && self.wants().any(|want| want == Want::Hidden) {
             return Err(Error::Step("the graph gives no hidden states".into()));
         }
@@ -189,23 +241,61 @@ impl Batch {
         })
     }
 
-    fn validate_transfers(&self, bytes_per_token: usize) -> Result<(), Error> {
-        for KvRange { positions, blocks } in self.transfers() {
+    fn validate_transfers(&self, pool: KvPool, bytes_per_token: usize) -> Result<(), Error> {
+        for KvRange { positions, blocks, .. } in self.transfers() {
             if positions.is_empty() || positions.end > blocks.len() * KV_BLOCK_TOKENS {
                 return Err(Error::Step(format!("no blocks hold the positions {positions:?}")));
             }
         }
-        for KvImport { range, sequence } in &self.imports {
-            let (found, size) = (sequence.0.len(), range.positions.end * bytes_per_token);
-            if found < size {
-                return Err(Error::Step(format!("an import has {found} bytes, not {size}")));
-            }
+        let imports = || self.imports.iter().filter(|import| import.range.pool == pool);
+        for KvImport { range, sequence, offset } in imports() {
+            sequence.check_holds(offset + range.positions.len() * bytes_per_token)?;
         }
-        let imported: usize = self.imports.iter().map(|it| it.range.positions.len()).sum();
-        let exported: usize = self.exports.iter().map(|it| it.positions.len()).sum();
+        let imported: usize = imports().map(|it| it.range.positions.len()).sum();
+        let exports = self.exports.iter().filter(|range| range.pool == pool);
+        let exported: usize = exports.map(|it| it.positions.len()).sum();
         let most = transfer_tokens(bytes_per_token);
         if imported.max(exported) > most {
             return Err(Error::Step(format!("a step moves at most {most} positions each way")));
+        }
+        Ok(())
+    }
+
+    fn validate_states(&self, info: &BackendInfo) -> Result<(), Error> {
+        let refuse = |cause: &str| Err(Error::Step(cause.into()));
+        if self.states().any(|state| state as usize >= info.kv.states) {
+            return refuse("a recurrent state is outside the cache");
+        }
+        let mut savers = BTreeMap::new();
+        for (index, chunk) in self.chunks.iter().enumerate() {
+            let rows = || chunk.saves.iter().map(|save| save.rows);
+            if !rows().is_sorted() || rows().any(|it| it == 0 || it > chunk.rows.len()) {
+                return refuse("a chunk's saves must follow its rows, in order");
+            }
+            if info.state_bytes > 0 && chunk.state.is_some() != (chunk.start > 0) {
+                return refuse("a chunk has a recurrent state unless it starts its sequence");
+            }
+            if chunk.saves.iter().any(|save| savers.insert(save.to, index).is_some()) {
+                return refuse("two states are saved to one place");
+            }
+        }
+        let savers_of_read = self.chunks.iter().map(|chunk| savers.get(&chunk.state?));
+        if savers_of_read.enumerate().any(|(at, saver)| saver.is_some_and(|it| *it != at)) {
+            return refuse("a chunk saves over the state of another");
+        }
+        for StateRange { bytes, .. } in self.state_transfers() {
+            if bytes.is_empty() || bytes.end > info.state_bytes || (bytes.start | bytes.end) % 4 > 0
+            {
+                return refuse("a range is no part of a recurrent state");
+            }
+        }
+        for StateImport { range, sequence, offset } in &self.state_imports {
+            sequence.check_holds(offset + range.bytes.len())?;
+        }
+        let imported: usize = self.state_imports.iter().map(|it| it.range.bytes.len()).sum();
+        let exported: usize = self.state_exports.iter().map(|it| it.bytes.len()).sum();
+        if imported.max(exported) > TRANSFER_BYTES {
+            return refuse("a step moves too much of recurrent states");
         }
         Ok(())
     }

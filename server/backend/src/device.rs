@@ -21,6 +21,11 @@ pub trait Device: Debug + Send + Sync {
         kv: KvCapacity,
         limits: StepLimits,
     ) -> Result<Vec<Demand>, Error>;
+
+    /// Whether [`KvCapacity::window_blocks`] may be above 0.
+    fn has_window_pool(&self) -> bool {
+        true
+    }
 }
 
 /// The largest step that will be submitted, so that a device can take all its memory at the start.

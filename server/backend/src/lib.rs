@@ -10,16 +10,20 @@ pub mod tensor;
 mod threaded;
 mod transfer;
 
-pub use backend::{Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvType, ROWS_BESIDE_STREAMS};
-pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, Want};
+pub use backend::{
+    Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvPool, KvType, ROWS_BESIDE_STREAMS,
+};
+pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, StateId, StateSave, Want};
 pub use device::{Demand, Device, DeviceMemory, StepLimits};
 pub use error::{Error, REPLACE_BY_RENAMING};
 pub use graph::{
     Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture, Rope,
-    RopePairs, Value,
+    RopePairs, Router, Value,
 };
 pub use outputs::{Candidate, Output, Outputs};
 pub use penstock_draw as draw;
 pub use tensor::{DType, Tensor, TensorBytes};
 pub use threaded::Threaded;
-pub use transfer::{KvBytes, KvImport, KvRange, transfer_tokens};
+pub use transfer::{
+    KvBytes, KvImport, KvRange, StateImport, StateRange, TRANSFER_BYTES, transfer_tokens,
+};

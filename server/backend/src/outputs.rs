@@ -27,7 +27,7 @@ pub struct Outputs {
     hidden: Vec<f32>,
     /// Each output that drew, in order, with its token.
     drawn: Vec<(usize, u32)>,
-    /// The keys and values of each of the batch's exports, in order.
+    /// The bytes of each of the batch's exports in order, and then of each of its state exports.
     pub exports: Vec<Vec<u8>>,
 }
 

@@ -76,7 +76,7 @@ impl Preflight {
             .run(&checked.policy)?;
         let on_gpus = matches!(served.device.choice, Some(Choice::Cuda(_)));
         if on_gpus {
-            served.device.check_layers(model.graph().attention_layers().count())?;
+            served.device.check_layers(model.graph().layers())?;
         }
 
         let config = checked.engine_config(&served, &model)?;

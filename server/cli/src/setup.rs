@@ -92,7 +92,7 @@ impl Checked {
     pub fn engine_config(&self, options: &Options, model: &Model) -> Result<EngineConfig> {
         let mut config = EngineConfig::default();
         if self.device.is_some() {
-            options.device.check_layers(model.graph().attention_layers().count())?;
+            options.device.check_layers(model.graph().layers())?;
         }
         config.device.clone_from(&self.device);
         config.threads = options.threads.and_then(NonZeroUsize::new);

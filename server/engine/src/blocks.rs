@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use penstock_backend::{AdapterScales, BlockCopy, BlockId, KV_BLOCK_TOKENS};
+use penstock_backend::{AdapterScales, BlockCopy, BlockId, KV_BLOCK_TOKENS, KvPool};
 
 use crate::{CacheSalt, TenantId};
 
@@ -134,7 +134,7 @@ impl BlockPool {
                 table.blocks.push(from);
             } else {
                 let to = self.allocate();
-                copy = (from != to).then_some(BlockCopy { from, to });
+                copy = (from != to).then_some(BlockCopy { pool: KvPool::Full, from, to });
                 table.blocks.push(to);
             }
         }
@@ -283,7 +283,10 @@ mod tests {
         pool.share(&mut first, &tokens);
         let second = pool.open(&CacheScope::default(), &tokens[..40], 41).unwrap();
         assert_eq!(second.table.blocks(), [first.blocks()[0], 2]);
-        assert_eq!(second.copy, Some(BlockCopy { from: first.blocks()[1], to: 2 }));
+        assert_eq!(
+            second.copy,
+            Some(BlockCopy { pool: KvPool::Full, from: first.blocks()[1], to: 2 })
+        );
         assert!(pool.open(&CacheScope::default(), &tokens[..40], 41).is_none());
         assert_eq!(pool.held(), 3);
     }

@@ -21,7 +21,7 @@ pub struct Steering {
 impl Steering {
     pub(crate) fn apply(&self, graph: &mut Graph, width: usize) -> Result<()> {
         let Some((first, _)) = self.vectors.first() else { return Ok(()) };
-        let (mut sums, layers) = (BTreeMap::new(), graph.attention_layers().count());
+        let (mut sums, layers) = (BTreeMap::new(), graph.layers());
         for (path, scale) in &self.vectors {
             let mut directions = directions(path, width)?;
             directions.retain(|(layer, _)| {

@@ -20,9 +20,11 @@ pub struct Experts {
 
 impl Experts {
     pub fn place<'a>(mixture: &'a Mixture, weights: &mut WeightsBuilder<'a>) -> Self {
-        let Mixture { ref experts, activation, used, renormalize } = *mixture;
-        let place =
-            |Expert { gate, up, down }: &'a Expert| [gate, up, down].map(|w| weights.place(w));
+        let Mixture { ref experts, activation, used, ref router } = *mixture;
+        let renormalize = router.renormalize;
+        let place = |Expert { gate, up, down, .. }: &'a Expert| {
+            [gate.as_ref().unwrap_or_else(|| todo!()), up, down].map(|w| weights.place(w))
+        };
         Self { matrices: experts.iter().map(place).collect(), activation, used, renormalize }
     }
 }

@@ -5,7 +5,7 @@ use super::embedding::Embedding;
 use super::experts::Experts;
 use super::rope::Rotations;
 use super::weights::{Matrix, WeightsBuilder};
-use penstock_backend::graph::{Function, Op};
+use penstock_backend::graph::{Function, Op, Stored};
 use penstock_backend::{Activation, Attention, Graph, Tensor, Value};
 
 /// The buffer that holds a value, and the width of its rows.
@@ -93,7 +93,7 @@ impl Program {
             Op::AddOnto { input, residual } => {
                 Instruction::AddOnto { input: slot(input), residual: slot(residual) }
             }
-            Op::Attend { query, key, value, shape, out } => {
+            Op::Attend { query, stored: Stored::KeyAndValue([key, value]), shape, out, .. } => {
                 let known = rotations.iter().position(|known| known.is_for(&shape.rope));
                 layers += 1;
                 Instruction::Attend {
@@ -135,11 +135,12 @@ impl Program {
             Op::Gate { activation, up, gate } => {
                 Instruction::Gate { activation: *activation, up: slot(up), gate: slot(gate) }
             }
-            Op::AttendBothWays { inputs, heads, out } => Instruction::AttendBothWays {
+            Op::AttendBothWays { inputs, shape, out } => Instruction::AttendBothWays {
                 inputs: inputs.each_ref().map(slot),
-                heads: *heads,
+                heads: shape.heads,
                 out: slot(out),
             },
+            _ => todo!(),
         };
         let instructions = graph.ops().iter().map(lower).collect();
         let (logits, hidden_width) = (slot(&graph.logits()), graph.hidden_width().unwrap_or(1));

@@ -148,7 +148,11 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
         Op::MixOnto { mixture, .. } => {
             let experts = || mixture.experts.iter();
             vec![
-                plan.gated_experts(&experts().map(|it| [&it.gate, &it.up]).collect::<Vec<_>>()),
+                plan.gated_experts(
+                    &experts()
+                        .map(|it| [it.gate.as_ref().unwrap_or_else(|| todo!()), &it.up])
+                        .collect::<Vec<_>>(),
+                ),
                 plan.plain_experts(&experts().map(|it| &it.down).collect::<Vec<_>>()),
             ]
         }
@@ -164,6 +168,7 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
         | Op::AttendBothWays { .. }
         | Op::KeepOutputRows { .. }
         | Op::ReadHidden { .. } => Vec::new(),
+        _ => todo!(),
     })
 }
 

@@ -124,7 +124,7 @@ fn scratch_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec
         Op::MixOnto { mixture, residual, .. } => {
             let Mixture { experts, used, .. } = mixture;
             let (items, count) = (rows * used, experts.len());
-            let hidden = 4 * items * experts[0].gate.rows();
+            let hidden = 4 * items * experts[0].up.rows();
             // Hidden rows, ups, outputs, picks, weights, members, counts and groups.
             vec![
                 hidden,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Graph, Op, Value};
-use crate::{DType, Error, Tensor};
+use crate::{Error, Tensor};
 
 /// What one adapter adds to a matrix: `scale * up · down`, times the chunk's own scale for it.
 #[derive(Debug, Clone)]
@@ -47,9 +47,14 @@ impl Graph {
         let mut rewrite = Rewrite { ops: Vec::new(), values: self.value_count(), changes };
         let narrowed = self.ops.iter().position(|op| matches!(op, Op::KeepOutputRows { .. }));
         let (body, head) = self.ops.split_at(narrowed.unwrap_or(self.ops.len()));
-        body.iter().try_for_each(|op| rewrite.push(op))?;
+        let mut moved_to = vec![0];
+        for op in body {
+            rewrite.push(op)?;
+            moved_to.push(rewrite.ops.len());
+        }
         rewrite.ops.extend_from_slice(head);
-        Ok(Self { ops: rewrite.ops, ..self.clone() })
+        let layer_ends = self.layer_ends.iter().map(|&end| moved_to[end]).collect();
+        Ok(Self { ops: rewrite.ops, layer_ends, logits: self.logits })
     }
 
     /// Likewise for the embedding. Here `down` has a row for each token.
@@ -64,12 +69,11 @@ impl Graph {
         }
         // Each token's row of `down` is looked up, and passes unchanged to the product with `up`.
         let ones = (0..rank * rank).map(|at| f32::from(at % (rank + 1) == 0));
-        let ones: Vec<u8> = ones.flat_map(f32::to_le_bytes).collect();
-        let identity = Tensor::new(down.name(), DType::F32, [rank; 2], Arc::new(ones), 0)?;
+        let identity = Tensor::from_f32(down.name(), rank, &ones.collect::<Vec<_>>())?;
         let (input, onto) = (Value { id, width: rank }, *onto);
         let look_up = Op::Embed { table: down.clone(), out: input };
         let change = LowRank { down: identity, ..change };
-        self.ops.splice(1..1, [look_up, Op::Adapt { input, change, onto, rows: AdaptedRows::All }]);
+        self.insert(1, vec![look_up, Op::Adapt { input, change, onto, rows: AdaptedRows::All }]);
         Ok(self)
     }
 
@@ -79,12 +83,11 @@ impl Graph {
             return Err(Error::shape(change.up.name(), "finds no output matrix".into()));
         };
         check(&change, weight)?;
-        self.ops.push(Op::Adapt {
-            input,
-            change,
-            onto: self.logits,
-            rows: AdaptedRows::WithLogits,
-        });
+        // Before the scale or the cap that may follow the product.
+        let is_product = |op: &Op| matches!(op, Op::Project { .. } | Op::Adapt { .. });
+        let at = self.ops.iter().rposition(is_product).map_or(0, |last| last + 1);
+        let rows = AdaptedRows::WithLogits;
+        self.insert(at, vec![Op::Adapt { input, change, onto: self.logits, rows }]);
         Ok(self)
     }
 

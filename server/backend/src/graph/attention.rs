@@ -1,6 +1,9 @@
-//! The shape of an attention operation.
+//! Causal attention, and what it keeps in the KV cache.
 
 use std::num::NonZeroUsize;
+
+use super::{Graph, GraphBuilder, Op, Value};
+use crate::Error;
 
 /// Which two numbers of a head rotate together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +31,11 @@ impl Rope {
         Self { pairs, frequencies: (0..dimensions / 2).map(frequency).collect(), magnitude: 1.0 }
     }
 
+    /// One that turns nothing.
+    pub fn none() -> Self {
+        Self::new(RopePairs::Halves, 0, 1.0)
+    }
+
     /// The cosine and the sine for each pair at `position`, times the magnitude.
     pub fn turns(&self, position: usize) -> impl Iterator<Item = [f32; 2]> {
         self.frequencies.iter().map(move |frequency| {
@@ -42,11 +50,62 @@ impl Rope {
 pub struct Attention {
     pub heads: usize,
     pub kv_heads: usize,
+    /// Of a query and of a key.
     pub head_size: usize,
+    /// Of a value and of the result. Only a latent's may differ from `head_size`.
+    pub value_size: usize,
     pub rope: Rope,
     /// Multiplies each score.
     pub scale: f32,
     /// How many positions a token sees, its own included. When absent, all before it.
+    pub window: Option<NonZeroUsize>,
+    pub position_scale: Option<PositionScale>,
+    /// After its scales, a score becomes `cap * tanh(score / cap)`.
+    pub soft_cap: Option<f32>,
+    /// For each head, one more score in the softmax, whose value is zero.
+    pub sinks: Option<Vec<f32>>,
+}
+
+/// Multiplies the scores of later queries by more.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct PositionScale {
+    pub beta: f32,
+    pub period: NonZeroUsize,
+}
+
+impl PositionScale {
+    pub fn at(self, position: usize) -> f32 {
+        1.0 + self.beta * libm::log1pf((position / self.period) as f32)
+    }
+}
+
+/// What an attention operation adds to its layer of the KV cache.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stored {
+    KeyAndValue([Value; 2]),
+    /// A key whose last `value_size` numbers are also the value. It is kept once, in the keys' type.
+    Latent(Value),
+    /// An earlier operation fills the layer.
+    Nothing,
+}
+
+impl Stored {
+    pub fn values(&self) -> &[Value] {
+        match self {
+            Self::KeyAndValue(both) => both,
+            Self::Latent(key) => std::slice::from_ref(key),
+            Self::Nothing => &[],
+        }
+    }
+}
+
+/// One layer of the KV cache.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct KvLayer {
+    pub heads: usize,
+    pub key_size: usize,
+    /// 0 for a latent.
+    pub value_size: usize,
     pub window: Option<NonZeroUsize>,
 }
 
@@ -54,11 +113,132 @@ impl Attention {
     /// With no window, and a scale of `1 / sqrt(head_size)`.
     pub fn new(heads: usize, kv_heads: usize, head_size: usize, rope: Rope) -> Self {
         let scale = 1.0 / (head_size as f32).sqrt();
-        Self { heads, kv_heads, head_size, rope, scale, window: None }
+        Self {
+            heads,
+            kv_heads,
+            head_size,
+            value_size: head_size,
+            rope,
+            scale,
+            window: None,
+            position_scale: None,
+            soft_cap: None,
+            sinks: None,
+        }
     }
 
     /// The first position that a token at `position` sees.
     pub fn first_seen(&self, position: usize) -> usize {
         self.window.map_or(0, |window| (position + 1).saturating_sub(window.get()))
     }
+}
+
+/// Each layer of the cache, with the shape of the operation that fills it.
+fn kv_layers(ops: &[Op]) -> impl Iterator<Item = (KvLayer, &Attention)> {
+    ops.iter().filter_map(|op| {
+        let Op::Attend { stored, shape, .. } = op else { return None };
+        let value_size = match stored {
+            Stored::KeyAndValue(_) => shape.value_size,
+            Stored::Latent(_) => 0,
+            Stored::Nothing => return None,
+        };
+        let Attention { kv_heads: heads, head_size: key_size, window, .. } = *shape;
+        Some((KvLayer { heads, key_size, value_size, window }, shape))
+    })
+}
+
+impl Graph {
+    /// The shape of each attention operation, in order.
+    pub fn attention_layers(&self) -> impl Iterator<Item = &Attention> {
+        self.ops.iter().filter_map(|op| match op {
+            Op::Attend { shape, .. } => Some(shape),
+            _ => None,
+        })
+    }
+
+    /// The layers that [`Op::Attend`] numbers.
+    pub fn kv_layers(&self) -> impl Iterator<Item = KvLayer> {
+        kv_layers(&self.ops).map(|(layer, _)| layer)
+    }
+
+    /// The widest window of any layer.
+    pub fn window(&self) -> Option<NonZeroUsize> {
+        self.kv_layers().filter_map(|layer| layer.window).max()
+    }
+}
+
+impl GraphBuilder {
+    /// Rotates the query and the key, stores key and value in a new layer of the KV cache, and
+    /// attends to the sequence so far.
+    pub fn attend(
+        &mut self,
+        [query, key, value]: [Value; 3],
+        shape: Attention,
+    ) -> Result<Value, Error> {
+        let is_even = shape.value_size == shape.head_size;
+        require(is_even, || "keys and values differ in size".into())?;
+        self.attend_in(self.kv_layer_count(), query, Stored::KeyAndValue([key, value]), shape)
+    }
+
+    /// Likewise with a [latent](Stored::Latent), whose rotated numbers are no part of the value.
+    pub fn attend_latent(
+        &mut self,
+        [query, key]: [Value; 2],
+        shape: Attention,
+    ) -> Result<Value, Error> {
+        let unturned = shape.head_size.saturating_sub(2 * shape.rope.frequencies.len());
+        require((1..=unturned).contains(&shape.value_size), || "the value would turn".into())?;
+        self.attend_in(self.kv_layer_count(), query, Stored::Latent(key), shape)
+    }
+
+    /// Rotates the query, and attends to what an earlier operation stored in `layer`.
+    pub fn attend_shared(
+        &mut self,
+        query: Value,
+        layer: usize,
+        shape: Attention,
+    ) -> Result<Value, Error> {
+        let sizes = |it: &Attention| (it.kv_heads, it.head_size, it.value_size, it.window);
+        let fits = kv_layers(&self.ops).nth(layer).is_some_and(|it| sizes(it.1) == sizes(&shape));
+        require(fits, || format!("layer {layer} of the cache has another shape"))?;
+        self.attend_in(layer, query, Stored::Nothing, shape)
+    }
+
+    /// The number that the next layer of the KV cache will have.
+    pub fn kv_layer_count(&self) -> usize {
+        kv_layers(&self.ops).count()
+    }
+
+    fn attend_in(
+        &mut self,
+        layer: usize,
+        query: Value,
+        stored: Stored,
+        shape: Attention,
+    ) -> Result<Value, Error> {
+        let Attention { heads, kv_heads, head_size, .. } = shape;
+        self.check_all_rows("attention")?;
+        require(kv_heads > 0 && heads.is_multiple_of(kv_heads), || {
+            format!("{heads} heads do not divide among {kv_heads} KV heads")
+        })?;
+        let rotated = 2 * shape.rope.frequencies.len();
+        require(rotated <= head_size, || {
+            format!("rotates {rotated} numbers of a head of {head_size}")
+        })?;
+        let has_sinks = shape.sinks.as_ref().is_none_or(|sinks| sinks.len() == heads);
+        require(has_sinks, || format!("needs a sink for each of {heads} heads"))?;
+        let inputs = [("query", heads), ("key", kv_heads), ("value", kv_heads)].into_iter();
+        for ((name, count), input) in inputs.zip([&query].into_iter().chain(stored.values())) {
+            require(count.checked_mul(head_size) == Some(input.width), || {
+                format!("the {name} has width {}, not {count} x {head_size}", input.width)
+            })?;
+        }
+        let out = self.value(heads * shape.value_size);
+        self.ops.push(Op::Attend { query, stored, layer, shape, out });
+        Ok(out)
+    }
+}
+
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::shape("attention", problem())) }
 }

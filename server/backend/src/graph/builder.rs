@@ -1,4 +1,4 @@
-use super::{Activation, Attention, Expert, Graph, Mixture, Op, Value};
+use super::{Activation, Graph, Op, Value};
 use crate::{Error, Tensor};
 
 /// Builds a [`Graph`], checking each shape on the way.
@@ -6,6 +6,7 @@ use crate::{Error, Tensor};
 pub struct GraphBuilder {
     pub(super) ops: Vec<Op>,
     values: usize,
+    layer_ends: Vec<usize>,
     /// The first value that has output rows alone.
     pub(super) narrowed_from: Option<usize>,
 }
@@ -111,64 +112,9 @@ impl GraphBuilder {
         Ok(out)
     }
 
-    /// Adds to `residual`, in place, the weighted outputs of the experts that `scores` picks.
-    pub fn mix_onto(
-        &mut self,
-        residual: Value,
-        input: Value,
-        scores: Value,
-        mixture: Mixture,
-    ) -> Result<(), Error> {
-        let refuse = |problem| Err(Error::shape("the experts", problem));
-        let (count, used) = (mixture.experts.len(), mixture.used);
-        if count != scores.width || !(1..=count).contains(&used) {
-            return refuse(format!("cannot pick {used} of {count} by {} scores", scores.width));
-        }
-        if residual == input || residual == scores {
-            return refuse("add onto their own input".into());
-        }
-        self.check_live(residual, "the experts")?;
-        self.check_live(scores, "the experts")?;
-        let hidden = Value { width: mixture.experts[0].gate.rows(), ..input };
-        for Expert { gate, up, down } in &mixture.experts {
-            self.check(input, gate, Some(hidden.width))?;
-            self.check(input, up, Some(hidden.width))?;
-            self.check(hidden, down, Some(residual.width))?;
-        }
-        self.ops.push(Op::MixOnto { input, scores, mixture, residual });
-        Ok(())
-    }
-
-    /// Rotates the query and the key, stores key and value in the KV cache, and attends to the
-    /// sequence so far.
-    pub fn attend(
-        &mut self,
-        [query, key, value]: [Value; 3],
-        shape: Attention,
-    ) -> Result<Value, Error> {
-        let Attention { heads, kv_heads, head_size, .. } = shape;
-        let refuse = |problem| Err(Error::shape("attention", problem));
-        if self.narrowed_from.is_some() {
-            return refuse("needs every row, so it cannot follow keep_output_rows".into());
-        }
-        if kv_heads == 0 || !heads.is_multiple_of(kv_heads) {
-            return refuse(format!("{heads} heads do not divide among {kv_heads} KV heads"));
-        }
-        let rotated = 2 * shape.rope.frequencies.len();
-        if rotated > head_size {
-            return refuse(format!("rotates {rotated} numbers of a head of {head_size}"));
-        }
-        for (name, input, count) in
-            [("query", query, heads), ("key", key, kv_heads), ("value", value, kv_heads)]
-        {
-            if count.checked_mul(head_size) != Some(input.width) {
-                let width = input.width;
-                return refuse(format!("the {name} has width {width}, not {count} x {head_size}"));
-            }
-        }
-        let out = self.value(query.width);
-        self.ops.push(Op::Attend { query, key, value, shape, out });
-        Ok(out)
+    /// Notes that a layer is done with the residual stream.
+    pub fn end_layer(&mut self) {
+        self.layer_ends.push(self.ops.len());
     }
 
     /// Keeps the rows whose logits the step asked for. Earlier values cannot be used afterwards.
@@ -186,7 +132,7 @@ impl GraphBuilder {
         if self.narrowed_from.is_none_or(|first| logits.id < first) {
             return Err(Error::shape("logits", "must follow keep_output_rows".into()));
         }
-        let graph = Graph { ops: self.ops, logits };
+        let graph = Graph { ops: self.ops, layer_ends: self.layer_ends, logits };
         for op in &graph.ops {
             // Any token that can be drawn comes back as an input.
             if let Op::Embed { table, .. } = op
@@ -222,6 +168,11 @@ impl GraphBuilder {
             found.0, found.1, wanted.0, wanted.1
         );
         Err(Error::shape(weight.name(), problem))
+    }
+
+    pub(super) fn check_all_rows(&self, subject: &str) -> Result<(), Error> {
+        let problem = "needs every row, so it cannot follow keep_output_rows";
+        self.narrowed_from.map_or(Ok(()), |_| Err(Error::shape(subject, problem.into())))
     }
 
     pub(super) fn check_live(&self, input: Value, subject: &str) -> Result<(), Error> {

@@ -3,12 +3,10 @@
 use super::{Graph, GraphBuilder, Op, Value};
 use crate::{Error, Tensor};
 
-/// A function of one number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Function {
-    /// By the error function, not the approximation by `tanh`.
-    Gelu,
-    Tanh,
+/// Attention of each row to the rows of its chunk, before it and after it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TwoWayAttention {
+    pub heads: usize,
 }
 
 impl GraphBuilder {
@@ -40,13 +38,6 @@ impl GraphBuilder {
         Ok(())
     }
 
-    /// Applies `function` to each number, in place.
-    pub fn apply(&mut self, value: Value, function: Function) -> Result<(), Error> {
-        self.check_live(value, "apply")?;
-        self.ops.push(Op::Apply { value, function });
-        Ok(())
-    }
-
     /// Each row attends to all rows of its chunk, with scores scaled by `1 / sqrt(head size)`.
     /// Nothing is cached, so each chunk must be a whole sequence.
     pub fn attend_both_ways(&mut self, inputs: [Value; 3], heads: usize) -> Result<Value, Error> {
@@ -57,7 +48,7 @@ impl GraphBuilder {
             return Err(Error::shape("attention", problem));
         }
         let out = self.value(width);
-        self.ops.push(Op::AttendBothWays { inputs, heads, out });
+        self.ops.push(Op::AttendBothWays { inputs, shape: TwoWayAttention { heads }, out });
         Ok(out)
     }
 
@@ -73,11 +64,6 @@ impl GraphBuilder {
         self.narrowed_from = Some(out.id);
         self.ops.push(Op::ReadHidden { input, out });
         Ok(out)
-    }
-
-    fn check_all_rows(&self, subject: &str) -> Result<(), Error> {
-        let problem = "needs every row, so it cannot follow keep_output_rows";
-        self.narrowed_from.map_or(Ok(()), |_| Err(Error::shape(subject, problem.into())))
     }
 }
 

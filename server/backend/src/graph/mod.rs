@@ -8,12 +8,19 @@ mod attention;
 mod buffers;
 mod builder;
 mod encoder;
+mod experts;
+mod recurrence;
+mod rowwise;
 mod steering;
 
+use std::ops::Range;
+
 pub use self::adapters::{AdaptedRows, AdapterScales, LowRank};
-pub use self::attention::{Attention, Rope, RopePairs};
+pub use self::attention::{Attention, KvLayer, PositionScale, Rope, RopePairs, Stored};
 pub use self::builder::GraphBuilder;
-pub use self::encoder::Function;
+pub use self::encoder::TwoWayAttention;
+pub use self::experts::{Expert, ExpertGroups, Mixture, Router, Scoring};
+pub use self::recurrence::{Convolution, Scan, ScanRule};
 use crate::Tensor;
 
 /// An activation: one row of `width` numbers for each token in a step.
@@ -33,31 +40,33 @@ impl Value {
     }
 }
 
-/// What a gated feed-forward layer applies to its gate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a feed-forward layer or a gate applies.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Activation {
     Silu,
     /// GELU, in its approximation by `tanh`.
     GeluTanh,
+    Sigmoid,
+    Identity,
+    /// `max(x, 0)²`.
+    ReluSquared,
+    /// gpt-oss's, which changes the other factor too. With `g = min(gate, limit)`, the product is
+    /// `g * sigmoid(1.702 * g) * (clamp(up, -limit, limit) + 1)`.
+    ClampedSwiglu {
+        limit: f32,
+    },
 }
 
-/// `down · (activation(gate · input) * (up · input))`.
-#[derive(Debug, Clone)]
-pub struct Expert {
-    pub gate: Tensor,
-    pub up: Tensor,
-    pub down: Tensor,
-}
-
-/// Feed-forward layers of one shape, of which each token uses a few.
-#[derive(Debug, Clone)]
-pub struct Mixture {
-    pub experts: Vec<Expert>,
-    pub activation: Activation,
-    /// How many a token uses: those with the highest scores, and the lower index among equals.
-    pub used: usize,
-    /// Whether the softmax that weighs them is over their own scores, or else over all scores.
-    pub renormalize: bool,
+/// A function of one number.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Function {
+    /// By the error function, not the approximation by `tanh`.
+    Gelu,
+    Tanh,
+    /// `max(x, 0)²`.
+    ReluSquared,
+    /// `cap * tanh(x / cap)`.
+    SoftCap(f32),
 }
 
 /// One operation. [`GraphBuilder`] has a method for each, which says what it computes.
@@ -72,16 +81,23 @@ pub enum Op {
     Scale { value: Value, factor: f32 },
     AddBias { value: Value, bias: Tensor },
     AddOnto { input: Value, residual: Value },
-    Attend { query: Value, key: Value, value: Value, shape: Attention, out: Value },
+    Attend { query: Value, stored: Stored, layer: usize, shape: Attention, out: Value },
     KeepOutputRows { input: Value, out: Value },
     ReadHidden { input: Value, out: Value },
     AddPlaces { value: Value, positions: Tensor, types: Tensor },
     LayerNorm { value: Value, weight: Tensor, bias: Tensor, epsilon: f32 },
     Apply { value: Value, function: Function },
-    AttendBothWays { inputs: [Value; 3], heads: usize, out: Value },
-    // `Graph::adapted` adds these two. `Gate` replaces `gate` with `activation(gate) * up`.
-    Adapt { input: Value, change: LowRank, onto: Value, rows: AdaptedRows },
+    AttendBothWays { inputs: [Value; 3], shape: TwoWayAttention, out: Value },
+    Zeros { out: Value },
+    Multiply { value: Value, weight: Tensor },
     Gate { activation: Activation, up: Value, gate: Value },
+    Weigh { score: Value, value: Value },
+    Gather { parts: Vec<(Value, Range<usize>)>, heads: usize, out: Value },
+    ProjectHeads { input: Value, weights: Vec<Tensor>, out: Value },
+    Convolve { input: Value, filter: Convolution, out: Value },
+    Scan { inputs: [Value; 3], step: Value, shape: Scan, out: Value },
+    // `Graph::adapted` adds this one.
+    Adapt { input: Value, change: LowRank, onto: Value, rows: AdaptedRows },
 }
 
 impl Op {
@@ -89,6 +105,8 @@ impl Op {
     pub fn values(&self) -> Vec<Value> {
         match self {
             Self::Embed { out, .. }
+            | Self::Zeros { out }
+            | Self::Multiply { value: out, .. }
             | Self::Scale { value: out, .. }
             | Self::AddPlaces { value: out, .. }
             | Self::LayerNorm { value: out, .. }
@@ -101,13 +119,23 @@ impl Op {
             | Self::AddOnto { input, residual: out }
             | Self::Adapt { input, onto: out, .. }
             | Self::Gate { up: input, gate: out, .. }
+            | Self::Weigh { score: input, value: out }
+            | Self::ProjectHeads { input, out, .. }
+            | Self::Convolve { input, out, .. }
             | Self::ReadHidden { input, out }
             | Self::KeepOutputRows { input, out } => vec![*input, *out],
             Self::AttendBothWays { inputs, out, .. } => [&inputs[..], &[*out]].concat(),
             Self::Project { input, products } => {
                 [*input].into_iter().chain(products.iter().map(|(_, out)| *out)).collect()
             }
-            Self::Attend { query, key, value, out, .. } => vec![*query, *key, *value, *out],
+            Self::Attend { query, stored, out, .. } => {
+                [&[*query], stored.values(), &[*out]].concat()
+            }
+            Self::Gather { parts, out, .. } => parts.iter().map(|it| it.0).chain([*out]).collect(),
+            Self::Scan { inputs, step, shape, out } => match shape.rule {
+                ScanRule::Delta { strength } => [&inputs[..], &[*step, strength, *out]].concat(),
+                ScanRule::Mamba { .. } => [&inputs[..], &[*step, *out]].concat(),
+            },
         }
     }
 }
@@ -116,6 +144,7 @@ impl Op {
 #[derive(Debug, Clone)]
 pub struct Graph {
     ops: Vec<Op>,
+    layer_ends: Vec<usize>,
     logits: Value,
 }
 
@@ -133,11 +162,18 @@ impl Graph {
         self.embedding().map_or(self.logits.width, Tensor::rows)
     }
 
-    /// The shape of each attention operation, in order.
-    pub fn attention_layers(&self) -> impl Iterator<Item = &Attention> {
-        self.ops.iter().filter_map(|op| match op {
-            Op::Attend { shape, .. } => Some(shape),
-            _ => None,
-        })
+    /// For each layer, how many operations have run when it ends.
+    pub fn layer_ends(&self) -> &[usize] {
+        &self.layer_ends
+    }
+
+    pub fn layers(&self) -> usize {
+        self.layer_ends.len()
+    }
+
+    /// Puts `added` before operation `at`. At a layer's end, they are part of that layer.
+    fn insert(&mut self, at: usize, added: Vec<Op>) {
+        self.layer_ends.iter_mut().filter(|end| **end >= at).for_each(|end| *end += added.len());
+        self.ops.splice(at..at, added);
     }
 }

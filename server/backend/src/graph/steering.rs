@@ -10,25 +10,14 @@ impl Graph {
         else {
             return Err(Error::shape("a control vector", "an encoder cannot be steered".into()));
         };
-        // A layer ends with the last addition to the stream before the next one attends.
-        let mut ends = Vec::new();
-        for (index, op) in self.ops.iter().enumerate() {
-            if matches!(op, Op::Attend { .. }) {
-                ends.push(index);
-            } else if let Some(end) =
-                ends.last_mut().filter(|_| op.values().last() == Some(&stream))
-            {
-                *end = index;
-            }
-        }
-        let mut ops = self.ops.clone();
-        for (layer, end) in ends.into_iter().enumerate().rev() {
+        let mut steered = self.clone();
+        for layer in 0..self.layers() {
             let Some(bias) = direction(layer) else { continue };
             if [bias.rows(), bias.columns()] != [1, stream.width] {
                 return Err(Error::shape(bias.name(), format!("needs {} numbers", stream.width)));
             }
-            ops.insert(end + 1, Op::AddBias { value: stream, bias });
+            steered.insert(steered.layer_ends[layer], vec![Op::AddBias { value: stream, bias }]);
         }
-        Ok(Self { ops, ..self.clone() })
+        Ok(steered)
     }
 }

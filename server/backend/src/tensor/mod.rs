@@ -62,7 +62,27 @@ impl Tensor {
         Self::within(name, dtype, [rows, columns], storage, offset)
     }
 
-    /// Likewise for MLX's codes. `factors` are their scales and biases, one of each for every group
+    /// A tensor that is computed from others, in `columns` columns.
+    pub fn from_f32(name: &str, columns: usize, values: &[f32]) -> Result<Self, Error> {
+        let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        Self::new(name, DType::F32, [values.len() / columns.max(1), columns], Arc::new(bytes), 0)
+    }
+
+    /// The even rows, or the odd ones from 1. Files store some pairs of matrices interleaved.
+    pub fn every_other_row(&self, first: usize) -> Result<Self, Error> {
+        let all = self.to_f32();
+        let rows = all.chunks(self.columns).skip(first).step_by(2);
+        Self::from_f32(&self.name, self.columns, &rows.flatten().copied().collect::<Vec<_>>())
+    }
+
+    /// With its rows for columns.
+    pub fn transposed(&self) -> Result<Self, Error> {
+        let all = self.to_f32();
+        let columns = (0..self.columns).flat_map(|at| all[at..].iter().step_by(self.columns));
+        Self::from_f32(&self.name, self.rows, &columns.copied().collect::<Vec<_>>())
+    }
+
+    /// As [`Self::new`], for MLX's codes. `factors` are their scales and biases, one of each for every group
     /// of columns.
     pub fn with_factors(
         name: &str,

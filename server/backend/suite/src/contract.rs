@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use fastrand::Rng;
 use penstock_backend::{
-    BlockCopy, DType, GraphBuilder, Input, KvBytes, KvImport, KvRange, KvType, Output, Outputs,
-    Want,
+    BlockCopy, DType, GraphBuilder, Input, KvBytes, KvImport, KvPool, KvRange, KvType, Output,
+    Outputs, Want,
 };
 
 use crate::Subject;
@@ -101,7 +101,7 @@ pub fn a_copied_block_continues_as_its_source_would(subject: &Subject) {
     let (mut model, tokens) = (load(subject), tokens(1, 20));
     let expected = model.run(batch([chunk(0, &tokens, &[3])]));
     let mut resumed = batch([chunk(11, &tokens[11..], &[5])]);
-    resumed.copies.push(BlockCopy { from: 3, to: 5 });
+    resumed.copies.push(BlockCopy { pool: KvPool::Full, from: 3, to: 5 });
     let found = model.run(resumed);
     model.assert_same(&found, &expected[11..], "copy");
 }
@@ -116,15 +116,23 @@ pub fn exported_keys_and_values_continue_on_another_back_end(subject: &Subject) 
         }
         let [mut source, mut target] = [(); 2].map(|()| subject.load(&graph, kv_type));
         let expected = source.run(batch([chunk(0, &tokens, &[0, 1])]));
-        let range = |positions, blocks: [u32; 2]| KvRange { positions, blocks: blocks.to_vec() };
+        let range = |positions, blocks: [u32; 2]| KvRange {
+            pool: KvPool::Full,
+            positions,
+            blocks: blocks.to_vec(),
+        };
         // Pieces end within blocks, and the second leaves in the step that computes it.
         source.run(batch([chunk(0, &tokens[..30], &[2])]));
         let mut exporting = batch([chunk(30, &tokens[30..40], &[2, 3])]);
         exporting.exports = vec![range(0..7, [2, 3]), range(7..40, [2, 3])];
         let sequence = KvBytes::from(source.outputs(exporting).exports.concat());
 
-        let import =
-            |positions| KvImport { range: range(positions, [9, 4]), sequence: sequence.clone() };
+        let size = sequence.len() / 40;
+        let import = |positions: std::ops::Range<usize>| KvImport {
+            offset: positions.start * size,
+            range: range(positions, [9, 4]),
+            sequence: sequence.clone(),
+        };
         let (mut first, mut last) = (batch([]), batch([chunk(40, &tokens[40..], &[9, 4])]));
         first.imports = vec![import(35..41)];
         assert!(target.backend.submit(first.clone()).is_err());
@@ -156,7 +164,7 @@ pub fn a_bad_step_is_refused_and_the_back_end_goes_on(subject: &Subject) {
         (0..257, vec![0; 9], "a step moves at most 256 positions each way"),
     ] {
         let mut exporting = batch([]);
-        exporting.exports.push(KvRange { positions, blocks });
+        exporting.exports.push(KvRange { pool: KvPool::Full, positions, blocks });
         let error = model.backend.submit(exporting).unwrap_err();
         assert_eq!(error.to_string(), format!("invalid step: {cause}"));
     }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use half::f16;
 use penstock_backend::{
     Activation, Attention, DType, Expert, Graph, GraphBuilder, KvType, Mixture, Rope, RopePairs,
-    Tensor, Value,
+    Router, Tensor, Value,
 };
 
 use crate::fixtures::{DTYPES, decoder, one_product, random, tensor, tokens, variant_decoder};
@@ -144,10 +144,11 @@ pub fn experts_equal_the_twin(subject: &Subject) {
             let mut weight = |rows, columns| random(rng, dtype, [rows, columns]);
             let expert = |_| {
                 let [gate, up] = [(); 2].map(|()| weight(hidden, width));
-                Expert { gate, up, down: weight(width, hidden) }
+                Expert::gated(gate, up, weight(width, hidden))
             };
             let (experts, activation) = ((0..count).map(expert).collect(), Activation::Silu);
-            let mixture = Mixture { experts, activation, used, renormalize };
+            let mixture =
+                Mixture { experts, activation, used, router: Router::softmax(renormalize) };
             graph.mix_onto(stream, normed, scores, mixture).unwrap();
             stream
         });

@@ -2,7 +2,7 @@
 //!
 //! Steps run in order, so positions count as computed once their import is scheduled.
 
-use penstock_backend::{Batch, KvImport, KvRange};
+use penstock_backend::{Batch, KvImport, KvPool, KvRange};
 
 use super::budget::{Grant, share};
 use super::{Scheduler, Sequence};
@@ -14,7 +14,11 @@ impl<T> Sequence<T> {
     }
 
     fn range(&self, start: usize, count: usize) -> KvRange {
-        KvRange { positions: start..start + count, blocks: self.table.blocks().to_vec() }
+        KvRange {
+            pool: KvPool::Full,
+            positions: start..start + count,
+            blocks: self.table.blocks().to_vec(),
+        }
     }
 }
 
@@ -47,7 +51,8 @@ impl<T> Scheduler<T> {
             let Some(kv) = sequence.import.take() else { continue };
             if count > 0 {
                 let range = sequence.range(sequence.computed, count);
-                batch.imports.push(KvImport { range, sequence: kv.clone() });
+                let offset = sequence.computed * (kv.len() / (sequence.tokens.len() - 1));
+                batch.imports.push(KvImport { range, sequence: kv.clone(), offset });
                 sequence.computed += count;
             }
             sequence.import = (sequence.uncomputed() > 1).then_some(kv);

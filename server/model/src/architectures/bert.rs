@@ -93,6 +93,7 @@ impl Bert {
             graph.apply(hidden, Function::Gelu)?;
             project_onto(&mut graph, stream, hidden, layer.down)?;
             graph.layer_norm(stream, layer.output_norm, shape.epsilon)?;
+            graph.end_layer();
         }
         let stream = graph.keep_output_rows(stream)?;
         let mut scores = graph.read_hidden(stream)?;

@@ -44,6 +44,7 @@ impl Kernel for Apply<'_> {
                     *x = gelu(*x);
                 }
             }
+            Function::ReluSquared | Function::SoftCap(_) => todo!(),
             Function::Tanh => {
                 for x in self.1 {
                     *x = 1.0 - 2.0 / (1.0 + exp(2.0 * *x));

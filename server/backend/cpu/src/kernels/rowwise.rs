@@ -124,6 +124,7 @@ impl Kernel for Activate<'_> {
                     *gate = x / (1.0 + exp(-x * (x * x).mul_add(GELU[1], GELU[0]))) * up;
                 }
             }
+            _ => todo!(),
         }
     }
 }

@@ -81,7 +81,7 @@ impl KvCache {
         Ok(Self { bytes, block_bytes, layers })
     }
 
-    pub fn copy(&mut self, BlockCopy { from, to }: BlockCopy) {
+    pub fn copy(&mut self, BlockCopy { from, to, .. }: BlockCopy) {
         let start = from as usize * self.block_bytes;
         self.bytes.copy_within(start..start + self.block_bytes, to as usize * self.block_bytes);
     }

@@ -68,7 +68,8 @@ fn twin(product: Product, graph: &Graph, tokens: &[u32], second_text: usize) -> 
                 let added = |at: usize| product(weight, &values[&input.id()][at]);
                 vec![(residual, each(residual, &|at, x| add(x, added(at))))]
             }
-            Op::AttendBothWays { inputs: [query, key, value], heads, out } => {
+            Op::AttendBothWays { inputs: [query, key, value], shape, out } => {
+                let heads = &shape.heads;
                 let [keys, rows] = [key, value].map(|input| &values[&input.id()]);
                 vec![(out, each(query, &|_, x| attend(x, keys, rows, *heads)))]
             }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use half::{bf16, f16};
 use penstock_backend::{
     Activation, Attention, Backend, Batch, Chunk, DType, Expert, Graph, GraphBuilder, Input,
-    KvCapacity, KvType, Mixture, Output, Outputs, Rope, RopePairs, Row, Tensor, Want,
+    KvCapacity, KvType, Mixture, Output, Outputs, Rope, RopePairs, Router, Row, Tensor, Want,
 };
 use penstock_cpu::{CpuBackend, CpuOptions, Isa};
 
@@ -112,10 +112,13 @@ pub fn variant_decoder(dtypes: &[DType]) -> Graph {
         // The rows come in equal pairs, so the last pick is always a tie.
         let router = weight(3, WIDTH).to_f32().repeat(2);
         let [scores] = graph.project(normed, [floats([6, WIDTH], &router)]).unwrap();
-        let expert =
-            |_| Expert { gate: weight(32, WIDTH), up: weight(32, WIDTH), down: weight(WIDTH, 32) };
-        let mixture =
-            Mixture { experts: (0..6).map(expert).collect(), activation, used: 3, renormalize };
+        let expert = |_| Expert::gated(weight(32, WIDTH), weight(32, WIDTH), weight(WIDTH, 32));
+        let mixture = Mixture {
+            experts: (0..6).map(expert).collect(),
+            activation,
+            used: 3,
+            router: Router::softmax(renormalize),
+        };
         graph.mix_onto(stream, normed, scores, mixture).unwrap();
     }
     let kept = graph.keep_output_rows(stream).unwrap();

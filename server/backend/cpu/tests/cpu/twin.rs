@@ -60,7 +60,13 @@ pub fn logits_by(
                 Op::AddOnto { input, residual } => {
                     (residual, add(&values[&residual.id()], &values[&input.id()]))
                 }
-                Op::Attend { query, key, value, shape, out } => {
+                Op::Attend {
+                    query,
+                    stored: penstock_backend::graph::Stored::KeyAndValue([key, value]),
+                    shape,
+                    out,
+                    ..
+                } => {
                     let [query, key] =
                         [query, key].map(|v| rotate(shape, position, &values[&v.id()]));
                     let past = cache.entry(index).or_default();
@@ -208,6 +214,7 @@ fn gated(
     let inner = |x: f32| match activation {
         Activation::Silu => x,
         Activation::GeluTanh => x * (x * x).mul_add(0.071_354_814, 1.595_769_2),
+        _ => todo!(),
     };
     let pairs = product(gate, input).into_iter().zip(product(up, input));
     pairs.map(|(g, u)| g / (1.0 + exp(-inner(g))) * u).collect()
@@ -224,11 +231,12 @@ fn mix(
     let all = 0..scores.len();
     let is_used = |&e: &usize| all.clone().filter(|&other| beats(other, e)).count() < mixture.used;
     let top = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let weight = |e| if mixture.renormalize && !is_used(&e) { 0.0 } else { exp(scores[e] - top) };
+    let weight =
+        |e| if mixture.router.renormalize && !is_used(&e) { 0.0 } else { exp(scores[e] - top) };
     let weights: Vec<f32> = all.clone().map(weight).collect();
     let total = sum_by_sixteen(&weights, |a, b| a + b);
     for e in all.clone().filter(is_used) {
-        let Expert { gate, up, down } = &mixture.experts[e];
+        let Expert { gate: Some(gate), up, down, .. } = &mixture.experts[e] else { todo!() };
         let output = product(down, &gated(product, mixture.activation, [gate, up], input));
         sums.iter_mut().zip(output).for_each(|(sum, x)| *sum = x.mul_add(weights[e] / total, *sum));
     }

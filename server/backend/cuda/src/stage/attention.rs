@@ -1,6 +1,6 @@
 //! The launches for causal attention.
 
-use penstock_backend::graph::Op;
+use penstock_backend::graph::{Op, Stored};
 use penstock_backend::{Error, RopePairs};
 
 use super::Stage;
@@ -11,7 +11,9 @@ use crate::step::Step;
 
 impl Stage {
     pub(super) fn attend(&mut self, instruction: &Instruction, step: &Step) -> Result<(), Error> {
-        let Op::Attend { query, key, value, ref shape, out } = instruction.op else {
+        let Op::Attend { query, stored: Stored::KeyAndValue([key, value]), ref shape, out, .. } =
+            instruction.op
+        else {
             unreachable!()
         };
         let feed = self.operands.feed(self.source(out), instruction.feeds);

@@ -79,7 +79,8 @@ impl Stage {
                 let is_tanh = (function == Function::Tanh).into();
                 self.launch_rows(Kernel::Apply, shape, Apply { value, width, is_tanh })
             }
-            Op::AttendBothWays { inputs, heads, .. } => {
+            Op::AttendBothWays { inputs, ref shape, .. } => {
+                let heads = shape.heads;
                 let size = made.width() / heads;
                 let attention = BothWays {
                     inputs: inputs.map(|input| self.address(input)),

@@ -35,7 +35,7 @@ impl Stage {
             rows: rows as i32,
             count: count as i32,
             used: mixture.used as i32,
-            renormalize: mixture.renormalize.into(),
+            renormalize: mixture.router.renormalize.into(),
             width: width as i32,
             group_items: group_items as i32,
         };

@@ -51,6 +51,7 @@ pub(super) fn gate_of(activation: Activation) -> Finish {
     match activation {
         Activation::Silu => Finish::GateSilu,
         Activation::GeluTanh => Finish::GateGelu,
+        _ => todo!(),
     }
 }
 

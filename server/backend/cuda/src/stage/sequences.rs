@@ -38,7 +38,7 @@ impl Stage {
         self.gpu.read(self.weights.address(), &mut [0; 4])
     }
 
-    pub fn copy_block(&self, BlockCopy { from, to }: BlockCopy) -> Result<(), Error> {
+    pub fn copy_block(&self, BlockCopy { from, to, .. }: BlockCopy) -> Result<(), Error> {
         match self.program.cache.block_bytes {
             bytes if bytes == 0 || from == to => Ok(()),
             bytes => self.gpu.copy(self.block(to), self.block(from), bytes),

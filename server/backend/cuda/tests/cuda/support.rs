@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use penstock_backend::{
-    Attention, Backend, Batch, Chunk, DType, Graph, GraphBuilder, Input, KvBytes, KvImport,
+    Attention, Backend, Batch, Chunk, DType, Graph, GraphBuilder, Input, KvBytes, KvImport, KvPool,
     KvRange, Output, Outputs, Row, Want, transfer_tokens,
 };
 use penstock_cuda::{GpuInfo, gpus};
@@ -59,7 +59,11 @@ fn step_with(backend: &mut dyn Backend, fill: impl FnOnce(&mut Batch)) -> Output
 
 /// In the blocks that [`chunk`] gives a sequence.
 pub fn kv_range(positions: Range<usize>) -> KvRange {
-    KvRange { blocks: (0..positions.end.div_ceil(32) as u32).collect(), positions }
+    KvRange {
+        pool: KvPool::Full,
+        blocks: (0..positions.end.div_ceil(32) as u32).collect(),
+        positions,
+    }
 }
 
 pub fn export(backend: &mut dyn Backend, positions: usize) -> Vec<u8> {
@@ -71,7 +75,9 @@ pub fn import(backend: &mut dyn Backend, kv: Vec<u8>) {
     let (positions, most, kv) = (kv.len() / size, transfer_tokens(size), KvBytes::from(kv));
     for start in (0..positions).step_by(most) {
         let range = kv_range(start..positions.min(start + most));
-        step_with(backend, |batch| batch.imports.push(KvImport { range, sequence: kv.clone() }));
+        step_with(backend, |batch| {
+            batch.imports.push(KvImport { range, sequence: kv.clone(), offset: start * size })
+        });
     }
 }
 

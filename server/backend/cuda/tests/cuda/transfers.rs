@@ -25,7 +25,8 @@ fn submit_while_every_wait_fails() {
         let (mut batch, range) = (Batch::default(), kv_range(positions));
         batch.chunks.push(chunk(range.positions.end, &[1], Want::Logits));
         batch.exports.push(range.clone());
-        batch.imports.push(KvImport { range, sequence: sequence.clone() });
+        let offset = range.positions.start * backend.info().kv_bytes_per_token;
+        batch.imports.push(KvImport { range, sequence: sequence.clone(), offset });
         backend.submit(batch).unwrap();
     }
     std::fs::write(&fault, "").unwrap();

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use penstock_backend::tensor::Encoding;
 use penstock_backend::{
     Activation, Batch, Chunk, DType, Expert, Graph, GraphBuilder, Input, KvCapacity, KvType,
-    Mixture, Output, Outputs, Row, StepLimits, Tensor, Want,
+    Mixture, Output, Outputs, Router, Row, StepLimits, Tensor, Want,
 };
 use penstock_model::Model;
 use penstock_suite::{Subject, Tolerance};
@@ -102,10 +102,10 @@ fn quantized_experts_give_what_their_values_give() {
         let experts = (0..5).map(|_| {
             let [gate, up, down] =
                 [Encoding::Q4_0, Encoding::Q4_0, Encoding::Q8_0].map(&mut matrix);
-            Expert { gate, up, down }
+            Expert::gated(gate, up, down)
         });
         let (experts, activation) = (experts.collect(), Activation::Silu);
-        let mixture = Mixture { experts, activation, used: 2, renormalize: true };
+        let mixture = Mixture { experts, activation, used: 2, router: Router::softmax(true) };
         graph.mix_onto(stream, input, scores, mixture).unwrap();
         let kept = graph.keep_output_rows(stream).unwrap();
         // The picks of the last chunk alone are many enough to be sorted.

@@ -1,6 +1,6 @@
 //! A decoder's forward pass.
 
-use penstock_backend::{Attention, Error, Expert, Graph, GraphBuilder, Rope, Tensor, Value};
+use penstock_backend::{Attention, Error, Graph, GraphBuilder, Rope, Tensor, Value};
 
 use super::Decoder;
 use super::tensors::{AttentionTensors, FeedForwardTensors, Tensors};
@@ -23,6 +23,7 @@ impl Decoder {
         for (index, (attention, feed_forward)) in tensors.layers.into_iter().enumerate() {
             pass.attend(attention, self.attention(index, rope))?;
             pass.feed_forward(feed_forward)?;
+            pass.graph.end_layer();
         }
         let stream = pass.graph.keep_output_rows(stream)?;
         let input = pass.norm(stream, tensors.output_norm)?;
@@ -48,11 +49,7 @@ impl Pass<'_> {
 
     fn feed_forward(&mut self, tensors: FeedForwardTensors) -> Result<(), Error> {
         match tensors {
-            FeedForwardTensors::Dense {
-                norm,
-                matrices: Expert { gate, up, down },
-                output_norm,
-            } => {
+            FeedForwardTensors::Dense { norm, matrices: [gate, up, down], output_norm } => {
                 let input = self.norm(self.stream, norm)?;
                 let hidden = self.graph.gated(input, self.decoder.activation, gate, up)?;
                 self.add_to_stream(hidden, down, None, output_norm)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use penstock_backend::{DType, Expert, Mixture, Tensor};
+use penstock_backend::{DType, Expert, Mixture, Router, Tensor};
 
 use super::{Decoder, Experts};
 use crate::error::Result;
@@ -29,7 +29,7 @@ pub struct AttentionTensors {
 
 #[derive(Clone)]
 pub enum FeedForwardTensors {
-    Dense { norm: Tensor, matrices: Expert, output_norm: Option<Tensor> },
+    Dense { norm: Tensor, matrices: [Tensor; 3], output_norm: Option<Tensor> },
     Routed { norm: Tensor, router: Tensor, mixture: Mixture },
 }
 
@@ -91,7 +91,12 @@ impl Decoder {
             let Experts { count, used, renormalize, .. } = shape;
             let router = self.matrix(&at(names.router), count, width)?;
             let experts = self.take_experts(layer, shape)?;
-            let mixture = Mixture { experts, activation: self.activation, used, renormalize };
+            let mixture = Mixture {
+                experts,
+                activation: self.activation,
+                used,
+                router: Router::softmax(renormalize),
+            };
             return Ok(FeedForwardTensors::Routed { norm, router, mixture });
         }
         let [gate, up] = if self.gate_is_fused {
@@ -101,13 +106,13 @@ impl Decoder {
         };
         let down = self.matrix(&at(names.gate_up_down[2]), width, hidden)?;
         let output_norm = self.output_norm(&at(names.surrounding_norms[2]))?;
-        Ok(FeedForwardTensors::Dense { norm, matrices: Expert { gate, up, down }, output_norm })
+        Ok(FeedForwardTensors::Dense { norm, matrices: [gate, up, down], output_norm })
     }
 
     fn take_experts(&mut self, layer: &str, shape: Experts) -> Result<Vec<Expert>> {
         let Experts { count, hidden_width: hidden, .. } = shape;
         let shapes = [[hidden, self.width], [hidden, self.width], [self.width, hidden]];
-        let expert = |[gate, up, down]: [Tensor; 3]| Expert { gate, up, down };
+        let expert = |[gate, up, down]: [Tensor; 3]| Expert::gated(gate, up, down);
         let Some(stacked) = self.names.layer.stacked_gate_up_down else {
             let take = |index| {
                 let name = |i: usize| {

@@ -1,7 +1,9 @@
 //! Rows that are wider, or more, than the suite's twin has time for.
 
 use fastrand::Rng;
-use penstock_backend::{Activation, DType, Expert, Graph, GraphBuilder, KvType, Mixture, Value};
+use penstock_backend::{
+    Activation, DType, Expert, Graph, GraphBuilder, KvType, Mixture, Router, Value,
+};
 use penstock_cpu::CpuOptions;
 use penstock_suite::fixtures::{VOCABULARY, assert_same_bits, batch, chunk, random, tokens};
 use penstock_suite::{Subject, assert_near};
@@ -40,10 +42,10 @@ fn mix(graph: &mut GraphBuilder, row: Value, rng: &mut Rng) -> Value {
     let [scores] = graph.project(normed, [random(rng, DType::F32, [3, WIDTH])]).unwrap();
     let expert = |_| {
         let [gate, up, down] = [(); 3].map(|()| random(rng, DType::Q4_0, [WIDTH; 2]));
-        Expert { gate, up, down }
+        Expert::gated(gate, up, down)
     };
     let (experts, activation) = ((0..3).map(expert).collect(), Activation::Silu);
-    let mixture = Mixture { experts, activation, used: 2, renormalize: true };
+    let mixture = Mixture { experts, activation, used: 2, router: Router::softmax(true) };
     graph.mix_onto(row, normed, scores, mixture).unwrap();
     row
 }
