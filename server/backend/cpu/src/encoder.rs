@@ -8,6 +8,7 @@ use super::panels::PANEL;
 use super::pool::Pool;
 use super::shared::{SharedSlice, scratch};
 use super::simd::Cpu;
+use penstock_backend::graph::TwoWayAttention;
 use penstock_backend::{Batch, DType, Tensor};
 
 /// Queries that share one pass over the keys.
@@ -53,9 +54,10 @@ impl TwoWayAttender {
         pool: &mut Pool,
         batch: &Batch,
         inputs: [&[f32]; 3],
-        [heads, width]: [usize; 2],
+        shape: &TwoWayAttention,
         out: &mut [f32],
     ) {
+        let (heads, width) = (shape.heads, shape.heads * shape.head_size);
         let (cpu, size, out) = (self.cpu, width / heads, SharedSlice::new(out));
         let mut sequences = Vec::new();
         let mut first_row = 0;

@@ -5,7 +5,7 @@ use super::embedding::Embedding;
 use super::experts::Experts;
 use super::rope::Rotations;
 use super::weights::{Matrix, WeightsBuilder};
-use penstock_backend::graph::{Function, Op, Stored};
+use penstock_backend::graph::{Function, Op, Stored, TwoWayAttention};
 use penstock_backend::{Activation, Attention, Graph, Tensor, Value};
 
 /// The buffer that holds a value, and the width of its rows.
@@ -32,7 +32,7 @@ pub enum Instruction {
     AddPlaces { value: Slot, positions: Tensor, types: Tensor },
     LayerNorm { value: Slot, weight: Vec<f32>, bias: Vec<f32>, epsilon: f32 },
     Apply { value: Slot, function: Function },
-    AttendBothWays { inputs: [Slot; 3], heads: usize, out: Slot },
+    AttendBothWays { inputs: [Slot; 3], shape: TwoWayAttention, out: Slot },
     Adapt { input: Slot, change: Change, onto: Slot },
     Gate { activation: Activation, up: Slot, gate: Slot },
 }
@@ -137,7 +137,7 @@ impl Program {
             }
             Op::AttendBothWays { inputs, shape, out } => Instruction::AttendBothWays {
                 inputs: inputs.each_ref().map(slot),
-                heads: shape.heads,
+                shape: shape.clone(),
                 out: slot(out),
             },
             _ => todo!(),

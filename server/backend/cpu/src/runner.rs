@@ -242,10 +242,10 @@ impl Runner {
                     cpu.run(Activate { activation: *activation, gate, up: &ups[row * width..] });
                 });
             }),
-            Instruction::AttendBothWays { inputs, heads, out: slot } => {
+            Instruction::AttendBothWays { inputs, shape, out: slot } => {
                 buffers.write(*slot, |buffers, out| {
                     let inputs = inputs.map(|slot| buffers.read(slot));
-                    two_way.run(pool, batch, inputs, [*heads, slot.width], out);
+                    two_way.run(pool, batch, inputs, shape, out);
                 });
             }
         }

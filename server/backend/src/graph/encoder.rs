@@ -1,12 +1,80 @@
 //! The operations that embeddings need: those of an encoder, and reading out hidden states.
 
-use super::{Graph, GraphBuilder, Op, Value};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Attention, Graph, GraphBuilder, Op, Rope, Value};
 use crate::{Error, Tensor};
 
 /// Attention of each row to the rows of its chunk, before it and after it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TwoWayAttention {
     pub heads: usize,
+    pub kv_heads: usize,
+    pub head_size: usize,
+    pub rope: Rope,
+    /// Multiplies each score.
+    pub scale: f32,
+    /// How many positions a token sees on each side of its own. When absent, all.
+    pub reach: Option<usize>,
+    /// Is added to each score, after the scale.
+    pub bias: Option<RelativeBias>,
+}
+
+/// A number for each head and each distance between a key and a query.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RelativeBias {
+    /// A key that is farther away counts as this far.
+    pub farthest: usize,
+    /// `[head][key's position - query's position + farthest]`.
+    pub table: Arc<[f32]>,
+}
+
+impl RelativeBias {
+    pub fn at(&self, head: usize, query: usize, key: usize) -> f32 {
+        let last = 2 * self.farthest;
+        self.table[head * (last + 1) + (key + self.farthest).saturating_sub(query).min(last)]
+    }
+}
+
+impl TwoWayAttention {
+    /// BERT's: a key for each head, a scale of `1 / sqrt(head_size)`, and nothing else.
+    pub fn new(heads: usize, head_size: usize) -> Self {
+        let (rope, scale) = (Rope::none(), 1.0 / (head_size as f32).sqrt());
+        Self { heads, kv_heads: heads, head_size, rope, scale, reach: None, bias: None }
+    }
+
+    /// A decoder's attention, opened to later tokens. `reach` takes the place of its window.
+    pub fn from_causal(causal: Attention, reach: Option<usize>) -> Result<Self, Error> {
+        let Attention { heads, kv_heads, head_size, rope, scale, .. } = causal;
+        let features = [
+            ("a latent", causal.value_size != head_size),
+            ("a scale by position", causal.position_scale.is_some()),
+            ("a soft cap", causal.soft_cap.is_some()),
+            ("sinks", causal.sinks.is_some()),
+        ];
+        if let Some((feature, _)) = features.into_iter().find(|(_, is_used)| *is_used) {
+            let problem = format!("to later tokens is not supported with {feature}");
+            return Err(Error::shape("attention", problem));
+        }
+        Ok(Self { heads, kv_heads, head_size, rope, scale, reach, bias: None })
+    }
+
+    /// The positions that a token at `position` sees, in a sequence of `length`.
+    pub fn seen(&self, position: usize, length: usize) -> Range<usize> {
+        let reach = self.reach.unwrap_or(length).min(length);
+        position.saturating_sub(reach)..length.min(position + reach + 1)
+    }
+
+    fn fits(&self, widths: [usize; 3]) -> bool {
+        let Self { heads, kv_heads, head_size, .. } = *self;
+        let is_whole = |it: &RelativeBias| it.table.len() == heads * (2 * it.farthest + 1);
+        kv_heads > 0
+            && heads.is_multiple_of(kv_heads)
+            && [heads, kv_heads, kv_heads].map(|it| it.checked_mul(head_size)) == widths.map(Some)
+            && 2 * self.rope.frequencies.len() <= head_size
+            && self.bias.as_ref().is_none_or(is_whole)
+    }
 }
 
 impl GraphBuilder {
@@ -38,17 +106,25 @@ impl GraphBuilder {
         Ok(())
     }
 
-    /// Each row attends to all rows of its chunk, with scores scaled by `1 / sqrt(head size)`.
-    /// Nothing is cached, so each chunk must be a whole sequence.
-    pub fn attend_both_ways(&mut self, inputs: [Value; 3], heads: usize) -> Result<Value, Error> {
+    /// Rotates the query and the key, and has each row attend to the rows of its chunk. Nothing is
+    /// cached, so each chunk must be a whole sequence.
+    pub fn attend_both_ways(
+        &mut self,
+        inputs: [Value; 3],
+        shape: TwoWayAttention,
+    ) -> Result<Value, Error> {
         self.check_all_rows("attention")?;
-        let width = inputs[0].width;
-        if !width.is_multiple_of(heads) || inputs.iter().any(|input| input.width != width) {
-            let problem = format!("needs three inputs of one width that {heads} heads divide");
+        let widths = inputs.map(Value::width);
+        if !shape.fits(widths) {
+            let TwoWayAttention { heads, kv_heads, head_size, .. } = shape;
+            let problem = format!(
+                "has {heads} heads and {kv_heads} KV heads of {head_size}, which do not fit its \
+                 rotation or a query, key and value of widths {widths:?}"
+            );
             return Err(Error::shape("attention", problem));
         }
-        let out = self.value(width);
-        self.ops.push(Op::AttendBothWays { inputs, shape: TwoWayAttention { heads }, out });
+        let out = self.value(widths[0]);
+        self.ops.push(Op::AttendBothWays { inputs, shape, out });
         Ok(out)
     }
 

@@ -1,6 +1,6 @@
 //! BERT: an encoder of post-normalized blocks, with learnt positions, and perhaps a classifier.
 
-use penstock_backend::graph::Function;
+use penstock_backend::graph::{Function, TwoWayAttention};
 use penstock_backend::{Graph, GraphBuilder, Tensor, Value};
 use serde_json::Map;
 
@@ -85,7 +85,10 @@ impl Bert {
         graph.layer_norm(stream, self.embedding_norm, shape.epsilon)?;
         for layer in self.layers {
             let projected = project(&mut graph, stream, layer.query_key_value)?;
-            let attended = graph.attend_both_ways(projected, shape.heads)?;
+            let attended = graph.attend_both_ways(
+                projected,
+                TwoWayAttention::new(shape.heads, shape.width / shape.heads),
+            )?;
             project_onto(&mut graph, stream, attended, layer.attention_output)?;
             graph.layer_norm(stream, layer.attention_norm, shape.epsilon)?;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use penstock_backend::graph::{Function, Op};
+use penstock_backend::graph::{Function, Op, TwoWayAttention};
 use penstock_backend::{Chunk, DType, Graph, GraphBuilder, Value, Want};
 
 use crate::fixtures::{VOCABULARY, chunk, random, tokens};
@@ -22,7 +22,8 @@ pub fn encoder(dtype: DType, heads: [usize; 2]) -> Graph {
     for heads in heads {
         graph.layer_norm(stream, [weight(1), weight(1)], 1e-12).unwrap();
         let inputs = graph.project(stream, [WIDTH; 3].map(&mut weight)).unwrap();
-        let attended = graph.attend_both_ways(inputs, heads).unwrap();
+        let attended =
+            graph.attend_both_ways(inputs, TwoWayAttention::new(heads, WIDTH / heads)).unwrap();
         graph.apply(attended, Function::Gelu).unwrap();
         graph.project_onto(stream, attended, weight(WIDTH)).unwrap();
     }
