@@ -1,5 +1,6 @@
 //! Answers in each of HTTP's framings, from a server that sends them a byte at a time.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{self, Sender};
@@ -10,9 +11,16 @@ use serde_json::json;
 
 use crate::support::Process;
 
-/// Gives `answer` to each `POST`, and reports the port that the request came from.
-fn serve(socket: &TcpStream, answer: &str, closes: bool, ports: &Sender<u16>) -> Option<()> {
-    let (mut reader, mut writer) = (BufReader::new(socket), socket);
+const REQUESTS: usize = 8;
+
+/// Gives `answer` to each `POST`, and reports the number of its connection.
+fn serve(
+    (number, socket): (usize, TcpStream),
+    answer: &str,
+    closes: bool,
+    used: &Sender<usize>,
+) -> Option<()> {
+    let (mut reader, mut writer) = (BufReader::new(&socket), &socket);
     socket.set_nodelay(true).ok()?;
     loop {
         let lines = reader.by_ref().lines().map_while(Result::ok);
@@ -22,7 +30,7 @@ fn serve(socket: &TcpStream, answer: &str, closes: bool, ports: &Sender<u16>) ->
             continue;
         }
         reader.read_exact(&mut [0; 2]).ok()?;
-        ports.send(socket.peer_addr().ok()?.port()).ok()?;
+        used.send(number).ok()?;
         for byte in format!("HTTP/1.1 200 OK\r\n{answer}").bytes() {
             writer.write_all(&[byte]).ok()?;
             thread::sleep(Duration::from_micros(200));
@@ -47,20 +55,26 @@ async fn a_whole_answer_frees_its_connection_and_a_cut_one_is_never_passed_on() 
         ("transfer-encoding: chunked\r\n\r\n1\r\nab\r\n0\r\n\r\n", false, false),
         ("transfer-encoding: chunked\r\n\r\nz\r\n", false, false),
     ] {
-        let (listener, (report, ports)) =
+        let (listener, (report, used)) =
             (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
         let url = format!("http://{}", listener.local_addr().unwrap());
         thread::spawn(move || {
-            for socket in listener.incoming().flatten() {
+            for socket in listener.incoming().flatten().enumerate() {
                 let report = report.clone();
-                thread::spawn(move || serve(&socket, answer, closes, &report));
+                thread::spawn(move || serve(socket, answer, closes, &report));
             }
         });
         let gateway = Process::gateway(&[&url], &[]).await;
         let ask = async || gateway.post("/completion", &json!({})).await;
         if is_whole {
-            assert_eq!([ask().await.text().await, ask().await.text().await], ["ab\r\nc"; 2]);
-            assert_eq!(ports.recv() != ports.recv(), closes, "{answer:?}");
+            // A connection rejoins the pool a moment after its answer, so the very next request may
+            // open another. If none were freed, every request would.
+            let (mut seen, mut is_reused) = (HashSet::new(), false);
+            while !is_reused && seen.len() < REQUESTS {
+                assert_eq!(ask().await.text().await, "ab\r\nc");
+                is_reused = !seen.insert(used.recv().unwrap());
+            }
+            assert_eq!(is_reused, !closes, "{answer:?}");
         } else {
             assert_eq!(ask().await.status, 502, "{answer:?}");
         }
