@@ -6,7 +6,7 @@ use std::sync::Arc;
 use penstock_model::Error;
 
 use crate::failure::{Failure, FetchError};
-use crate::job::{Goal, Job, Pinned};
+use crate::job::{Goal, Job, Pinned, stale};
 use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::source::{Kind, Source};
@@ -88,22 +88,34 @@ impl Fetcher {
         self.parse_and_fetch(source, Goal::Pin)
     }
 
-    /// Makes in `folder` a stand-in for a model that [`Self::pin`] did not keep, and gives its path.
-    /// It has the real headers, and zeros for weights.
+    /// A path that opens as the model that [`Self::pull`] would bring, at no cost of weights. Unless
+    /// it is at hand, that is a stand-in in `folder` with the real headers, and zeros for weights.
     pub fn headers(&self, text: &str, folder: &Path) -> Result<PathBuf, FetchError> {
         let made = Source::parse(text).and_then(|source| {
-            let (job, place) = (&self.job(&source, Goal::Pin), source.place);
-            match source.kind {
-                Kind::Path => Ok(place.into()),
-                Kind::Hub => hub::headers(job, folder),
-                Kind::Web => remote::headers(job, https::WebFile::parse(place)?, folder),
-                Kind::S3 => remote::headers(job, s3::S3Place::parse(place, job.settings)?, folder),
-                Kind::Oci => {
-                    remote::headers(job, oci::Artifact::parse(place, job.settings)?, folder)
-                }
+            if matches!(source.kind, Kind::Path) {
+                return Ok(source.place.into());
+            }
+            let cached = self.clone().with("HF_HUB_OFFLINE", "1").fetch(&source, Goal::Open).ok();
+            match cached.and_then(|it| Some((it.uri == text, it.path?))) {
+                Some((true, pinned)) => Ok(pinned),
+                cached => match (self.stand_in(&source, folder), cached) {
+                    (Err(Failure::Transient(cause)), Some((_, path))) => Ok(stale(path, &cause)),
+                    (made, _) => made,
+                },
             }
         });
         made.map_err(|failure| FetchError::new(text, &failure))
+    }
+
+    fn stand_in(&self, source: &Source, folder: &Path) -> Result<PathBuf, Failure> {
+        let (job, place) = (&self.job(source, Goal::Pin), source.place);
+        match source.kind {
+            Kind::Path => Ok(place.into()),
+            Kind::Hub => hub::headers(job, folder),
+            Kind::Web => remote::headers(job, https::WebFile::parse(place)?, folder),
+            Kind::S3 => remote::headers(job, s3::S3Place::parse(place, job.settings)?, folder),
+            Kind::Oci => remote::headers(job, oci::Artifact::parse(place, job.settings)?, folder),
+        }
     }
 
     /// The folder of our own files in the cache.

@@ -6,18 +6,18 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use penstock_model::ranges_read_on_opening;
+use penstock_model::{has_whole_header, ranges_read_on_opening};
 
 use crate::choice::Choice;
 use crate::download::RemoteFile;
 use crate::failure::{Failure, permanent, unreadable, unwritable, write_to};
-use crate::names::{is_gguf, is_later_part};
+use crate::names::is_gguf;
 use crate::web::{Ask, Response, header};
 
-/// GGUF does not state how long its header is. The largest vocabularies take a quarter of this.
+/// A GGUF header is read in pieces that grow, until it is whole or this long. The largest
+/// vocabularies take a quarter of it.
 const GGUF_HEADER: u64 = 64 << 20;
-/// A later part has only its list of tensors.
-const PART_HEADER: u64 = 4 << 20;
+const FIRST_PIECE: u64 = 64 << 10;
 /// Of a file that is no weights, and of a header of safetensors.
 const MOST_BYTES: u64 = 100 << 20;
 const LENGTH_BYTES: u64 = 8;
@@ -45,22 +45,29 @@ impl Headers<'_> {
 
     fn write_file(&self, name: &str) -> Result<PathBuf, Failure> {
         let (path, size) = (self.folder.join(name), (self.describe)(name)?.size);
-        write_to(&path, || File::create(&path)?.set_len(size.unwrap_or(0)))?;
-        let end = match size {
+        write_to(&path, || File::create(&path).map(drop))?;
+        let Some(size) = size else {
             // Its length is known only once all of it has come.
-            None => u64::MAX,
-            Some(_) if is_later_part(name) => PART_HEADER,
-            Some(size) if Path::new(name).extension() == Some("safetensors".as_ref()) => {
-                self.copy(name, 0..LENGTH_BYTES.min(size))?;
-                let mut length = [0; LENGTH_BYTES as usize];
-                let read = File::open(&path).and_then(|mut file| file.read(&mut length));
-                read.map_err(|cause| unreadable(&path, &cause))?;
-                LENGTH_BYTES + u64::from_le_bytes(length).min(MOST_BYTES)
-            }
-            Some(_) if is_gguf(name) => GGUF_HEADER,
-            Some(_) => MOST_BYTES,
+            return self.copy(name, 0..u64::MAX).map(|()| path);
         };
-        self.copy(name, 0..end.min(size.unwrap_or(end)))?;
+        if is_gguf(name) {
+            let (mut end, most) = (0, size.min(GGUF_HEADER));
+            while end < most && !has_whole_header(&path) {
+                let start = end;
+                end = (2 * start).max(FIRST_PIECE).min(most);
+                self.copy(name, start..end)?;
+            }
+        } else if Path::new(name).extension() == Some("safetensors".as_ref()) {
+            self.copy(name, 0..LENGTH_BYTES.min(size))?;
+            let mut length = [0; LENGTH_BYTES as usize];
+            let read = File::open(&path).and_then(|mut file| file.read(&mut length));
+            read.map_err(|cause| unreadable(&path, &cause))?;
+            let end = LENGTH_BYTES + u64::from_le_bytes(length).min(MOST_BYTES);
+            self.copy(name, LENGTH_BYTES..end.min(size))?;
+        } else {
+            self.copy(name, 0..size.min(MOST_BYTES))?;
+        }
+        write_to(&path, || File::options().write(true).open(&path)?.set_len(size))?;
         Ok(path)
     }
 

@@ -24,6 +24,7 @@ pub use conversion::Conversion;
 pub use digests::Digests;
 pub use error::{Error, excerpt};
 pub use folder::GenerationConfig;
+pub use gguf::header::has_whole_header;
 pub use gguf::ranges_read_on_opening;
 pub use model::{Model, ModelInfo, ModelOptions};
 pub use penstock_backend::tensor::Encoding;

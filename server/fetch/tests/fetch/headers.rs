@@ -43,7 +43,7 @@ fn headers_alone_describe_a_model_as_its_files_do() {
             (info.parameters, info.weight_bytes, info.training_context, tokens)
         });
         assert_eq!(found, whole, "{uri}");
-        assert!(bytes_below(folder.path()) < 70 << 20, "{uri}");
+        assert!(bytes_below(folder.path()) < 1 << 20, "{uri}");
     }
     assert_eq!(bytes_below(user.home.path()), 0);
 }

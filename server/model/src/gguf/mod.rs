@@ -1,6 +1,7 @@
 //! GGUF files: a header of metadata and tensor descriptions, then the tensors' bytes.
 
 mod cursor;
+pub(crate) mod header;
 mod parts;
 
 use std::ops::Range;
