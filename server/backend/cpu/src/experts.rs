@@ -1,75 +1,94 @@
 //! A mixture of experts. The rows that picked an expert are gathered, so that its weights are read
 //! once in a step. A row takes its experts' outputs in the order of their indices, in any company.
+//!
+//! Experts run in waves. A wave is one parallel loop over all its gate and up matrices, one over
+//! its down matrices, and one that adds up the outputs. A lone row has a single wave.
 
-use super::kernels::{Exponentiate, ScaleAdd};
+use super::inputs::{Input, Quantizer, Rows};
+use super::kernels::ScaleAdd;
 use super::pool::Pool;
 use super::products::{Finish, Products, Target};
-use super::shared::scratch;
+use super::routing::{Pick, Routing};
+use super::shared::{SharedSlice, scratch};
 use super::simd::Cpu;
 use super::weights::{Matrix, WeightsBuilder};
-use penstock_backend::{Activation, Expert, Mixture};
+use penstock_backend::{Activation, Mixture, Router, Tensor};
+
+/// A wave ends with the expert that brings it to so many picks, which bounds its buffers.
+const WAVE_PICKS: usize = 192;
+/// Columns of the residual in a task, when a wave's outputs are added to it.
+const STRIP: usize = 256;
+
+struct Expert {
+    gate: Option<Matrix>,
+    up: Matrix,
+    down: Matrix,
+    /// Empty where there are none.
+    biases: [Vec<f32>; 3],
+}
 
 /// A [`Mixture`] in the CPU's terms.
 pub struct Experts {
-    /// Gate, up and down.
-    matrices: Vec<[Matrix; 3]>,
+    all: Vec<Expert>,
     activation: Activation,
     used: usize,
-    renormalize: bool,
+    router: Router,
+    quantizes_input: bool,
 }
 
 impl Experts {
     pub fn place<'a>(mixture: &'a Mixture, weights: &mut WeightsBuilder<'a>) -> Self {
-        let Mixture { ref experts, activation, used, ref router } = *mixture;
-        let renormalize = router.renormalize;
-        let place = |Expert { gate, up, down, .. }: &'a Expert| {
-            [gate.as_ref().unwrap_or_else(|| todo!()), up, down].map(|w| weights.place(w))
+        let place = |expert: &'a penstock_backend::Expert| Expert {
+            gate: expert.gate.as_ref().map(|gate| weights.place(gate)),
+            up: weights.place(&expert.up),
+            down: weights.place(&expert.down),
+            biases: expert
+                .biases
+                .as_ref()
+                .map(|all| all.each_ref().map(Tensor::to_f32))
+                .unwrap_or_default(),
         };
-        Self { matrices: experts.iter().map(place).collect(), activation, used, renormalize }
+        let all: Vec<_> = mixture.experts.iter().map(place).collect();
+        let quantizes_input =
+            all.iter().flat_map(|it| it.gate.iter().chain([&it.up])).any(Matrix::is_quantized);
+        let Mixture { activation, used, ref router, .. } = *mixture;
+        Self { all, activation, used, router: router.clone(), quantizes_input }
     }
-}
-
-/// A row that an expert works on, and the weight of its output there.
-#[derive(Clone, Copy)]
-struct Pick {
-    expert: usize,
-    row: usize,
-    weight: f32,
 }
 
 pub struct Mixer {
     cpu: Cpu,
+    routing: Vec<Routing>,
     /// In order of expert, then of row.
     picks: Vec<Pick>,
-    inputs: Vec<f32>,
+    quantizer: Quantizer,
+    wave: Wave,
+}
+
+/// Each buffer has one row for each pick of the wave.
+#[derive(Default)]
+struct Wave {
+    rows: Vec<usize>,
     hidden: Vec<f32>,
     outputs: Vec<f32>,
 }
 
 impl Mixer {
-    pub fn new(cpu: Cpu) -> Self {
-        Self { cpu, picks: Vec::new(), inputs: Vec::new(), hidden: Vec::new(), outputs: Vec::new() }
+    pub fn new(cpu: Cpu, threads: usize) -> Self {
+        let (routing, quantizer) = (vec![Routing::default(); threads], Quantizer::new(cpu));
+        Self { cpu, routing, picks: Vec::new(), quantizer, wave: Wave::default() }
     }
 
     /// Picks each row's experts.
-    pub fn route(&mut self, experts: &Experts, scores: &[f32]) {
-        let count = experts.matrices.len();
-        let (mut ranking, mut weights) = ((0..count).collect::<Vec<_>>(), vec![0.0; count]);
-        self.picks.clear();
-        for (row, scores) in scores.chunks_exact(count).enumerate() {
-            let by_score = |&a: &usize, &b: &usize| scores[b].total_cmp(&scores[a]).then(a.cmp(&b));
-            ranking.select_nth_unstable_by(experts.used - 1, by_score);
-            let (picked, others) = ranking.split_at(experts.used);
-            weights.copy_from_slice(scores);
-            if experts.renormalize {
-                for &expert in others {
-                    weights[expert] = f32::NEG_INFINITY;
-                }
-            }
-            let (_, sum) = self.cpu.run(Exponentiate(&mut weights));
-            let pick = |&expert| Pick { expert, row, weight: weights[expert] / sum };
-            self.picks.extend(picked.iter().map(pick));
-        }
+    pub fn route(&mut self, pool: &mut Pool, experts: &Experts, scores: &[f32]) {
+        let (cpu, count, used) = (self.cpu, experts.all.len(), experts.used);
+        self.picks.resize(scores.len() / count * used, Pick::default());
+        let picks = SharedSlice::new(&mut self.picks);
+        pool.each_with(scores.len() / count, &mut self.routing, |routing, row| {
+            // SAFETY: each task has a row of its own.
+            let picks = unsafe { picks.part(row * used, used) };
+            routing.run(cpu, &experts.router, row, &scores[row * count..][..count], picks);
+        });
         self.picks.sort_unstable_by_key(|pick| (pick.expert, pick.row));
     }
 
@@ -82,40 +101,71 @@ impl Mixer {
         input: &[f32],
         residual: &mut [f32],
     ) {
-        let [gate, _, down] = &experts.matrices[0];
-        let (input_width, hidden_width, width) = (gate.columns, gate.rows, down.rows);
-        let jobs: Vec<_> = self.picks.chunk_by(|a, b| a.expert == b.expert).collect();
-        // Experts with the same rows share one parallel loop, as all those of a lone stream do.
-        let same_rows =
-            |a: &&[Pick], b: &&[Pick]| a.iter().map(|p| p.row).eq(b.iter().map(|p| p.row));
-        for jobs in jobs.chunk_by(same_rows) {
-            let rows = jobs[0].len();
-            self.inputs.clear();
-            for pick in jobs[0] {
-                self.inputs.extend_from_slice(&input[pick.row * input_width..][..input_width]);
-            }
-            let size = rows * hidden_width;
-            let hidden = scratch(&mut self.hidden, jobs.len() * size);
-            let targets = jobs.iter().zip(hidden.chunks_exact_mut(size)).map(|(picks, out)| {
-                let [gate, up, _] = &experts.matrices[picks[0].expert];
-                Target::new(gate, Finish::Gated(experts.activation, up), out)
-            });
-            products.run(pool, &self.inputs, &targets.collect::<Vec<_>>());
-
-            for (picks, hidden) in jobs.iter().zip(hidden.chunks_exact(size)) {
-                let [_, _, down] = &experts.matrices[picks[0].expert];
-                let outputs = scratch(&mut self.outputs, rows * width);
-                products.run(pool, hidden, &[Target::new(down, Finish::Store, outputs)]);
-                for (pick, part) in picks.iter().zip(outputs.chunks_exact(width)) {
-                    let total = &mut residual[pick.row * width..][..width];
-                    self.cpu.run(ScaleAdd {
-                        total,
-                        total_scale: 1.0,
-                        part,
-                        part_scale: pick.weight,
-                    });
+        let Expert { up, down, .. } = &experts.all[0];
+        let input = self.quantizer.prepare(pool, input, up.columns, experts.quantizes_input);
+        let (cpu, width, residual) = (self.cpu, down.rows, SharedSlice::new(residual));
+        let mut rest = &self.picks[..];
+        while let Some(last) = rest.get(WAVE_PICKS - 1).or(rest.last()) {
+            let picks;
+            (picks, rest) = rest.split_at(rest.partition_point(|pick| pick.expert <= last.expert));
+            let outputs = self.wave.run(pool, products, experts, &input, picks);
+            // A lone row's sums take less time than a parallel loop takes to start.
+            let strip = if input.rows() == 1 { width } else { STRIP };
+            pool.each(width.div_ceil(strip), |task| {
+                let (first, count) = (task * strip, strip.min(width - task * strip));
+                for (pick, output) in picks.iter().zip(outputs.chunks_exact(width)) {
+                    // SAFETY: each task has columns of its own.
+                    let total = unsafe { residual.part(pick.row * width + first, count) };
+                    let (part, part_scale) = (&output[first..], pick.weight);
+                    cpu.run(ScaleAdd { total, total_scale: 1.0, part, part_scale });
                 }
-            }
+            });
         }
+    }
+}
+
+impl Wave {
+    /// The output for each of `picks`.
+    fn run(
+        &mut self,
+        pool: &mut Pool,
+        products: &mut Products,
+        experts: &Experts,
+        input: &Input,
+        picks: &[Pick],
+    ) -> &[f32] {
+        let Matrix { rows: width, columns: hidden_width, .. } = experts.all[0].down;
+        self.rows.clear();
+        self.rows.extend(picks.iter().map(|pick| pick.row));
+        // Each expert, with its range of the picks.
+        let jobs = || {
+            picks.chunk_by(|a, b| a.expert == b.expert).scan(0, |end, picks| {
+                *end += picks.len();
+                Some((&experts.all[picks[0].expert], *end - picks.len()..*end))
+            })
+        };
+
+        let hidden = scratch(&mut self.hidden, picks.len() * hidden_width);
+        let mut rest = &mut *hidden;
+        let targets = jobs().map(|(Expert { gate, up, biases, .. }, range)| {
+            let out =
+                rest.split_off_mut(..range.len() * hidden_width).expect("a row for each pick");
+            let target = match gate {
+                Some(gate) => Target::new(gate, Finish::Gated(experts.activation, up), out),
+                None => Target::new(up, Finish::Activated(experts.activation), out),
+            };
+            target.reading(Rows::Listed(&self.rows[range])).with_biases([&biases[0], &biases[1]])
+        });
+        products.multiply(pool, input, &targets.collect::<Vec<_>>());
+
+        let outputs = scratch(&mut self.outputs, picks.len() * width);
+        let mut rest = &mut *outputs;
+        let targets = jobs().map(|(Expert { down, biases, .. }, range)| {
+            let out = rest.split_off_mut(..range.len() * width).expect("a row for each pick");
+            let rows = Rows::Every { first: range.start, step: 1 };
+            Target::new(down, Finish::Store, out).reading(rows).with_biases([&biases[2], &[]])
+        });
+        products.run(pool, hidden, &targets.collect::<Vec<_>>());
+        outputs
     }
 }

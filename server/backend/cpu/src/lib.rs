@@ -12,6 +12,7 @@ mod attention;
 mod embedding;
 mod encoder;
 mod experts;
+mod inputs;
 mod kernels;
 mod kv;
 mod limits;
@@ -20,7 +21,9 @@ mod panels;
 mod pool;
 mod products;
 mod program;
+mod recurrence;
 mod rope;
+mod routing;
 mod runner;
 mod shared;
 mod simd;
@@ -34,10 +37,11 @@ pub use limits::Limits;
 pub use simd::Isa;
 
 use penstock_backend::{
-    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, Input, KvCapacity, Outputs,
+    Backend, BackendInfo, Batch, Demand, Device, Error, Graph, Input, KvCapacity, KvPool, Outputs,
     StepLimits, Want,
 };
 use pool::{Pool, Pools};
+use recurrence::States;
 use runner::Runner;
 use simd::Cpu;
 
@@ -98,9 +102,9 @@ impl CpuBackend {
         weights.bytes()
     }
 
-    /// The memory that a KV cache takes when it is full.
+    /// The memory that a KV cache and its recurrent states take when they are full.
     pub fn cache_bytes(graph: &Graph, kv: KvCapacity) -> usize {
-        kv::cache_bytes(graph, kv)
+        kv::cache_bytes(graph, kv).saturating_add(States::bytes(graph, kv))
     }
 
     /// Repacks the graph's weights for the kernels, and reserves the KV cache.
@@ -114,7 +118,8 @@ impl CpuBackend {
         let info = BackendInfo {
             description,
             batch_invariant: true,
-            kv_bytes_per_token: runner.cache().bytes_per_token(),
+            kv_bytes_per_token: runner.cache().bytes_per_token(KvPool::Full),
+            window_bytes_per_token: runner.cache().bytes_per_token(KvPool::Window),
             ..BackendInfo::new("cpu", KERNEL_VERSION, graph, kv)
         };
         Ok(Self {
@@ -169,6 +174,9 @@ impl Backend for CpuBackend {
             });
         }
         outputs.exports.extend(batch.exports.iter().map(|it| self.runner.cache().export(it)));
+        outputs
+            .exports
+            .extend(batch.state_exports.iter().map(|it| self.runner.states().export(it)));
         Ok(())
     }
 }

@@ -128,7 +128,12 @@ impl Pool {
         self.board.runs.len()
     }
 
-    /// Calls `body` once for each task in `0..tasks`, with the calling thread's item of `locals`.
+    /// Calls `body` once for each task in `0..tasks`.
+    pub fn each(&mut self, tasks: usize, body: impl Fn(usize) + Sync) {
+        self.run(tasks, &|_, tasks| tasks.for_each(&body));
+    }
+
+    /// Likewise, with the calling thread's item of `locals`.
     pub fn each_with<L: Send>(
         &mut self,
         tasks: usize,

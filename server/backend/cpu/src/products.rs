@@ -1,11 +1,12 @@
 //! Products of a step's rows with weight matrices, spread over the pool.
 
-use super::kernels::{
-    Activate, ActivationBlock, FloatProduct, PREFETCH_DISTANCE, Quantize, QuantizedProduct, STRETCH,
-};
+use std::ops::Range;
+
+use super::inputs::{Gathered, Input, Quantizer, Rows};
+use super::kernels::{Activate, FloatProduct, PREFETCH_DISTANCE, QuantizedProduct, add};
 use super::panels::PANEL;
 use super::pool::Pool;
-use super::shared::{SharedSlice, scratch};
+use super::shared::SharedSlice;
 use super::simd::Cpu;
 use super::weights::{Matrix, Weights};
 use penstock_backend::Activation;
@@ -23,99 +24,169 @@ const TILE_ROWS: usize = 12;
 pub struct Target<'a> {
     matrix: &'a Matrix,
     finish: Finish<'a>,
+    /// Added to the products with the matrix and with its partner, unless they are empty.
+    biases: [&'a [f32]; 2],
+    inputs: Rows<'a>,
+    rows: usize,
     out: SharedSlice<'a, f32>,
+    out_stride: usize,
 }
 
 #[derive(Clone, Copy)]
 pub enum Finish<'a> {
     Store,
     Add,
+    Activated(Activation),
     /// The matrix is the gate, and this is the other half of the pair.
     Gated(Activation, &'a Matrix),
 }
 
 impl<'a> Target<'a> {
+    /// It reads as many rows as `out` has, from the first.
     pub fn new(matrix: &'a Matrix, finish: Finish<'a>, out: &'a mut [f32]) -> Self {
-        Self { matrix, finish, out: SharedSlice::new(out) }
+        let (rows, inputs) = (out.len() / matrix.rows, Rows::Every { first: 0, step: 1 });
+        let (out, out_stride) = (SharedSlice::new(out), matrix.rows);
+        Self { matrix, finish, biases: [&[]; 2], inputs, rows, out, out_stride }
     }
 
-    fn is_quantized(&self) -> bool {
-        self.matrix.is_quantized()
-            || matches!(self.finish, Finish::Gated(_, up) if up.is_quantized())
+    /// One for each head of the input's rows, and of those of `out`.
+    pub fn for_heads(matrices: &'a [Matrix], out: &'a mut [f32]) -> Vec<Self> {
+        let (heads, size) = (matrices.len(), matrices[0].rows);
+        let (rows, out) = (out.len() / (heads * size), SharedSlice::new(out));
+        let target = |(head, matrix)| Self {
+            inputs: Rows::Every { first: head, step: heads },
+            rows,
+            out: out.after(head * size),
+            out_stride: heads * size,
+            ..Self::new(matrix, Finish::Store, &mut [])
+        };
+        matrices.iter().enumerate().map(target).collect()
+    }
+
+    pub fn reading(self, inputs: Rows<'a>) -> Self {
+        Self { inputs, ..self }
+    }
+
+    pub fn with_biases(self, biases: [&'a [f32]; 2]) -> Self {
+        Self { biases, ..self }
+    }
+
+    /// Whether it reads its input as floats, and whether in 8 bits.
+    fn forms(&self) -> [bool; 2] {
+        let partner = if let Finish::Gated(_, up) = self.finish { up } else { self.matrix };
+        [false, true].map(|form| [self.matrix, partner].iter().any(|it| it.is_quantized() == form))
+    }
+
+    fn write(&self, panel: usize, first_row: usize, sums: &[[f32; PANEL]]) {
+        let count = PANEL.min(self.matrix.rows - panel * PANEL);
+        for (row, sums) in (first_row..).zip(sums) {
+            // SAFETY: no other task has this band of rows and this panel's columns.
+            let out = unsafe { self.out.part(row * self.out_stride + panel * PANEL, count) };
+            match self.finish {
+                Finish::Add => add(out, sums),
+                // A copy of a known size needs no call.
+                _ if count == PANEL => out[..PANEL].copy_from_slice(sums),
+                _ => out.copy_from_slice(&sums[..count]),
+            }
+        }
     }
 }
 
+/// Some rows of one target. Each of its matrix's panels is a task.
+struct Band {
+    target: usize,
+    rows: Range<usize>,
+    first_task: usize,
+}
+
+#[derive(Clone)]
+struct Scratch {
+    /// A band of products, and one of their partners in a gate.
+    sums: [Vec<[f32; PANEL]>; 2],
+    gathered: Gathered,
+    /// The loop and the band that `gathered` is for. A thread takes neighbouring tasks, so it
+    /// seldom gathers.
+    gathered_for: (u64, usize),
+}
+
 pub struct Products {
+    quantizer: Quantizer,
+    multiplier: Multiplier,
+}
+
+struct Multiplier {
     cpu: Cpu,
     weights: Weights,
-    /// `[stretch][row]`.
-    quantized: Vec<[ActivationBlock; STRETCH]>,
-    /// For each thread, a band of products and one of their partners in a gate.
-    sums: Vec<[Vec<[f32; PANEL]>; 2]>,
+    bands: Vec<Band>,
+    loops: u64,
+    scratch: Vec<Scratch>,
 }
 
 impl Products {
     pub fn new(cpu: Cpu, weights: Weights, threads: usize) -> Self {
-        Self {
-            cpu,
-            weights,
-            quantized: Vec::new(),
-            sums: vec![[(); 2].map(|()| vec![[0.0; PANEL]; LARGEST_BAND]); threads],
-        }
+        let sums = [(); 2].map(|()| vec![[0.0; PANEL]; LARGEST_BAND]);
+        let scratch =
+            vec![Scratch { sums, gathered: Gathered::default(), gathered_for: (0, 0) }; threads];
+        let multiplier = Multiplier { cpu, weights, bands: Vec::new(), loops: 0, scratch };
+        Self { quantizer: Quantizer::new(cpu), multiplier }
     }
 
     pub fn weights(&self) -> &Weights {
-        &self.weights
+        &self.multiplier.weights
     }
 
     /// Multiplies the rows of `input` with every target's matrix, in one parallel loop.
     pub fn run(&mut self, pool: &mut Pool, input: &[f32], targets: &[Target]) {
         let Some(columns) = targets.first().map(|target| target.matrix.columns) else { return };
-        let (cpu, rows) = (self.cpu, input.len() / columns);
-        let is_quantized = targets.iter().any(Target::is_quantized);
-        if is_quantized {
-            let width = STRETCH * QUANT_BLOCK;
-            let stretches = columns.div_ceil(width);
-            let quantized = SharedSlice::new(scratch(&mut self.quantized, stretches * rows));
-            pool.each_with(rows, &mut self.sums, |_, row| {
-                for (index, values) in input[row * columns..][..columns].chunks(width).enumerate() {
-                    // SAFETY: each task has a row of its own.
-                    let out = unsafe { &mut quantized.part(index * rows + row, 1)[0] };
-                    cpu.run(Quantize { values, out });
-                }
-            });
+        let quantizes = targets.iter().any(|target| target.forms()[1]);
+        let input = self.quantizer.prepare(pool, input, columns, quantizes);
+        self.multiplier.run(pool, &input, targets);
+    }
+
+    /// Likewise for an input that serves several loops.
+    pub fn multiply(&mut self, pool: &mut Pool, input: &Input, targets: &[Target]) {
+        self.multiplier.run(pool, input, targets);
+    }
+}
+
+impl Multiplier {
+    fn run(&mut self, pool: &mut Pool, input: &Input, targets: &[Target]) {
+        let row_bytes = input.columns * if input.quantized.is_empty() { 4 } else { 2 };
+        let mut tasks = 0;
+        self.bands.clear();
+        for (target, &Target { matrix, rows, .. }) in targets.iter().enumerate() {
+            let size = band_rows(rows, row_bytes);
+            for first in (0..rows).step_by(size) {
+                let rows = first..rows.min(first + size);
+                self.bands.push(Band { target, rows, first_task: tasks });
+                tasks += matrix.panels();
+            }
         }
-
-        let operands = Operands { cpu, weights: &self.weights, input, quantized: &self.quantized };
-        let panels: usize = targets.iter().map(|target| target.matrix.panels()).sum();
-        let band = band_rows(rows, if is_quantized { 2 * columns } else { 4 * columns });
-        pool.each_with(rows.div_ceil(band) * panels, &mut self.sums, |[sums, ups], task| {
-            let first_row = task / panels * band;
-            let band = band.min(rows - first_row);
-            let (target, panel) = locate(targets, task % panels);
-            let sums = &mut sums[..band];
-            operands.multiply(target.matrix, panel, first_row, sums);
-            if let Finish::Gated(activation, up) = target.finish {
-                operands.multiply(up, panel, first_row, &mut ups[..band]);
-                cpu.run(Activate {
-                    activation,
-                    gate: sums.as_flattened_mut(),
-                    up: ups.as_flattened(),
-                });
-            }
-
-            let width = target.matrix.rows;
-            let count = PANEL.min(width - panel * PANEL);
-            for (row, sums) in (first_row..).zip(sums) {
-                // SAFETY: no other task has this band of rows and this panel's columns.
-                let out = unsafe { target.out.part(row * width + panel * PANEL, count) };
-                match target.finish {
-                    Finish::Add => out.iter_mut().zip(sums).for_each(|(out, sum)| *out += *sum),
-                    // A copy of a known size needs no call.
-                    _ if count == PANEL => out[..PANEL].copy_from_slice(sums),
-                    _ => out.copy_from_slice(&sums[..count]),
+        self.loops += 1;
+        let Self { cpu, ref weights, ref bands, loops, .. } = *self;
+        pool.each_with(tasks, &mut self.scratch, |local, task| {
+            let index = bands.partition_point(|band| band.first_task <= task) - 1;
+            let Band { target, ref rows, first_task } = bands[index];
+            let (target, panel) = (&targets[target], task - first_task);
+            let input = input.starting_with(target.inputs, rows).unwrap_or_else(|| {
+                if std::mem::replace(&mut local.gathered_for, (loops, index)) != (loops, index) {
+                    local.gathered.fill(input, target.inputs, rows.clone(), target.forms());
                 }
+                local.gathered.input(input.columns)
+            });
+
+            let operands = Operands { cpu, weights, input, panel };
+            let [sums, ups] = local.sums.each_mut().map(|sums| &mut sums[..rows.len()]);
+            operands.multiply(target.matrix, target.biases[0], sums);
+            if let Finish::Gated(activation, _) | Finish::Activated(activation) = target.finish {
+                match target.finish {
+                    Finish::Gated(_, up) => operands.multiply(up, target.biases[1], ups),
+                    _ => ups.fill([1.0; PANEL]),
+                }
+                let (gate, up) = (sums.as_flattened_mut(), ups.as_flattened());
+                cpu.run(Activate { activation, gate, up });
             }
+            target.write(panel, rows.start, sums);
         });
     }
 }
@@ -126,30 +197,20 @@ fn band_rows(rows: usize, row_bytes: usize) -> usize {
     rows.div_ceil(rows.div_ceil(most).max(1)).max(1).next_multiple_of(TILE_ROWS)
 }
 
-/// Finds a panel that is numbered across all targets.
-fn locate<'t, 'a>(targets: &'t [Target<'a>], mut panel: usize) -> (&'t Target<'a>, usize) {
-    let mut index = 0;
-    while panel >= targets[index].matrix.panels() {
-        panel -= targets[index].matrix.panels();
-        index += 1;
-    }
-    (&targets[index], panel)
-}
-
 struct Operands<'a> {
     cpu: Cpu,
     weights: &'a Weights,
-    input: &'a [f32],
-    quantized: &'a [[ActivationBlock; STRETCH]],
+    input: Input<'a>,
+    panel: usize,
 }
 
 impl Operands<'_> {
-    fn multiply(&self, matrix: &Matrix, panel: usize, first_row: usize, out: &mut [[f32; PANEL]]) {
+    fn multiply(&self, matrix: &Matrix, bias: &[f32], out: &mut [[f32; PANEL]]) {
         let Matrix { dtype, columns, .. } = *matrix;
-        let panel = self.weights.panel(matrix, panel);
+        let panel = self.weights.panel(matrix, self.panel);
         if let Some(layout) = &matrix.layout {
-            let (blocks, input_stride) = (columns / QUANT_BLOCK, self.input.len() / columns);
-            let inputs = &self.quantized[first_row..];
+            let Input { quantized: inputs, stride: input_stride, .. } = self.input;
+            let blocks = columns / QUANT_BLOCK;
             QuantizedProduct { layout, panel, blocks, inputs, input_stride, out }.run(self.cpu);
         } else {
             let upcoming = panel.as_ptr().wrapping_add(PREFETCH_DISTANCE);
@@ -159,12 +220,17 @@ impl Operands<'_> {
                 upcoming,
                 depth: columns,
                 rows: out.len(),
-                inputs: &self.input[first_row * columns..],
+                inputs: self.input.floats,
                 input_stride: columns,
                 out: out.as_flattened_mut(),
                 out_stride: PANEL,
                 resume: false,
             });
+        }
+        if !bias.is_empty() {
+            for sums in out {
+                add(sums, &bias[self.panel * PANEL..]);
+            }
         }
     }
 }

@@ -1,11 +1,14 @@
 //! A graph, prepared for the CPU: weights placed for packing, and values assigned to buffers.
 
+use std::ops::Range;
+
 use super::adapters::Change;
 use super::embedding::Embedding;
 use super::experts::Experts;
+use super::recurrence::Filter;
 use super::rope::Rotations;
 use super::weights::{Matrix, WeightsBuilder};
-use penstock_backend::graph::{Function, Op, Stored, TwoWayAttention};
+use penstock_backend::graph::{Function, Op, Scan, TwoWayAttention};
 use penstock_backend::{Activation, Attention, Graph, Tensor, Value};
 
 /// The buffer that holds a value, and the width of its rows.
@@ -17,24 +20,130 @@ pub struct Slot {
 
 /// An [`Op`] in the CPU's terms.
 pub enum Instruction {
-    Embed { embedding: Embedding, out: Slot },
-    RmsNorm { input: Slot, weight: Vec<f32>, epsilon: f32, out: Slot },
-    Project { input: Slot, products: Vec<(Matrix, Slot)> },
-    ProjectOnto { input: Slot, weight: Matrix, residual: Slot },
-    Gated { input: Slot, activation: Activation, gate: Matrix, up: Matrix, out: Slot },
-    MixOnto { input: Slot, scores: Slot, experts: Experts, residual: Slot },
-    Scale { value: Slot, factor: f32 },
-    AddBias { value: Slot, bias: Vec<f32> },
-    AddOnto { input: Slot, residual: Slot },
-    Attend { inputs: [Slot; 3], layer: usize, shape: Attention, rotations: usize, out: Slot },
-    KeepOutputRows { input: Slot, out: Slot },
-    ReadHidden { input: Slot, out: Slot },
-    AddPlaces { value: Slot, positions: Tensor, types: Tensor },
-    LayerNorm { value: Slot, weight: Vec<f32>, bias: Vec<f32>, epsilon: f32 },
-    Apply { value: Slot, function: Function },
-    AttendBothWays { inputs: [Slot; 3], shape: TwoWayAttention, out: Slot },
-    Adapt { input: Slot, change: Change, onto: Slot },
-    Gate { activation: Activation, up: Slot, gate: Slot },
+    Embed {
+        embedding: Embedding,
+        out: Slot,
+    },
+    RmsNorm {
+        input: Slot,
+        weight: Vec<f32>,
+        epsilon: f32,
+        out: Slot,
+    },
+    Project {
+        input: Slot,
+        products: Vec<(Matrix, Slot)>,
+    },
+    ProjectOnto {
+        input: Slot,
+        weight: Matrix,
+        residual: Slot,
+    },
+    Gated {
+        input: Slot,
+        activation: Activation,
+        gate: Matrix,
+        up: Matrix,
+        out: Slot,
+    },
+    MixOnto {
+        input: Slot,
+        scores: Slot,
+        experts: Experts,
+        residual: Slot,
+    },
+    Scale {
+        value: Slot,
+        factor: f32,
+    },
+    AddBias {
+        value: Slot,
+        bias: Vec<f32>,
+    },
+    AddOnto {
+        input: Slot,
+        residual: Slot,
+    },
+    Attend {
+        query: Slot,
+        stored: Vec<Slot>,
+        layer: usize,
+        shape: Attention,
+        rotations: usize,
+        out: Slot,
+    },
+    KeepOutputRows {
+        input: Slot,
+        out: Slot,
+    },
+    ReadHidden {
+        input: Slot,
+        out: Slot,
+    },
+    AddPlaces {
+        value: Slot,
+        positions: Tensor,
+        types: Tensor,
+    },
+    LayerNorm {
+        value: Slot,
+        weight: Vec<f32>,
+        bias: Vec<f32>,
+        epsilon: f32,
+    },
+    Apply {
+        value: Slot,
+        function: Function,
+    },
+    AttendBothWays {
+        inputs: [Slot; 3],
+        shape: TwoWayAttention,
+        out: Slot,
+    },
+    Adapt {
+        input: Slot,
+        change: Change,
+        onto: Slot,
+    },
+    Gate {
+        activation: Activation,
+        up: Slot,
+        gate: Slot,
+    },
+    Zeros {
+        out: Slot,
+    },
+    Multiply {
+        value: Slot,
+        weight: Vec<f32>,
+    },
+    Weigh {
+        score: Slot,
+        value: Slot,
+    },
+    Gather {
+        parts: Vec<(Slot, Range<usize>)>,
+        heads: usize,
+        out: Slot,
+    },
+    ProjectHeads {
+        input: Slot,
+        weights: Vec<Matrix>,
+        out: Slot,
+    },
+    // `state` is where the operation's numbers start in a sequence's state.
+    Convolve {
+        input: Slot,
+        filter: Filter,
+        state: usize,
+        out: Slot,
+    },
+    Scan {
+        inputs: Vec<Slot>,
+        shape: Scan,
+        state: usize,
+        out: Slot,
+    },
 }
 
 pub struct Program {
@@ -51,7 +160,11 @@ impl Program {
         let (buffer_of, buffers) = graph.assign_buffers();
         let slot = |value: &Value| Slot { buffer: buffer_of[value.id()], width: value.width() };
         let mut rotations: Vec<Rotations> = Vec::new();
-        let mut layers = 0;
+        let mut state_size = 0;
+        let mut place_state = |op: &Op| {
+            state_size += op.state_size();
+            state_size - op.state_size()
+        };
         let lower = |op: &'a Op| match op {
             Op::Embed { table, out } => {
                 Instruction::Embed { embedding: Embedding::new(table), out: slot(out) }
@@ -93,12 +206,12 @@ impl Program {
             Op::AddOnto { input, residual } => {
                 Instruction::AddOnto { input: slot(input), residual: slot(residual) }
             }
-            Op::Attend { query, stored: Stored::KeyAndValue([key, value]), shape, out, .. } => {
+            Op::Attend { query, stored, layer, shape, out } => {
                 let known = rotations.iter().position(|known| known.is_for(&shape.rope));
-                layers += 1;
                 Instruction::Attend {
-                    inputs: [query, key, value].map(slot),
-                    layer: layers - 1,
+                    query: slot(query),
+                    stored: stored.values().iter().map(slot).collect(),
+                    layer: *layer,
                     shape: shape.clone(),
                     rotations: known.unwrap_or_else(|| {
                         rotations.push(Rotations::new(shape.rope.clone()));
@@ -140,7 +253,35 @@ impl Program {
                 shape: shape.clone(),
                 out: slot(out),
             },
-            _ => todo!(),
+            Op::Zeros { out } => Instruction::Zeros { out: slot(out) },
+            Op::Multiply { value, weight } => {
+                Instruction::Multiply { value: slot(value), weight: weight.to_f32() }
+            }
+            Op::Weigh { score, value } => {
+                Instruction::Weigh { score: slot(score), value: slot(value) }
+            }
+            Op::Gather { parts, heads, out } => Instruction::Gather {
+                parts: parts.iter().map(|(value, range)| (slot(value), range.clone())).collect(),
+                heads: *heads,
+                out: slot(out),
+            },
+            Op::ProjectHeads { input, weights: tensors, out } => Instruction::ProjectHeads {
+                input: slot(input),
+                weights: tensors.iter().map(|it| weights.place(it)).collect(),
+                out: slot(out),
+            },
+            Op::Convolve { input, filter, out } => Instruction::Convolve {
+                input: slot(input),
+                filter: Filter::new(filter),
+                state: place_state(op),
+                out: slot(out),
+            },
+            Op::Scan { shape, out, .. } => Instruction::Scan {
+                inputs: op.values().iter().filter(|it| *it != out).map(slot).collect(),
+                shape: shape.clone(),
+                state: place_state(op),
+                out: slot(out),
+            },
         };
         let instructions = graph.ops().iter().map(lower).collect();
         let (logits, hidden_width) = (slot(&graph.logits()), graph.hidden_width().unwrap_or(1));

@@ -1,17 +1,19 @@
 //! Runs a program over one batch.
 
 use std::mem::take;
+use std::ops::Range;
 use std::slice::ChunksExact;
 
 use super::adapters::Adapting;
 use super::attention::{Attender, Layer};
 use super::encoder::{TwoWayAttender, add_places};
 use super::experts::Mixer;
-use super::kernels::{Activate, Apply, LayerNorm, RmsNorm};
+use super::kernels::{Activate, Apply, LayerNorm, RmsNorm, add, sigmoid};
 use super::kv::KvCache;
 use super::pool::Pools;
 use super::products::{Finish, Products, Target};
 use super::program::{Instruction, Program, Slot};
+use super::recurrence::{Recurrence, ScanInputs, States};
 use super::shared::scratch;
 use super::simd::Cpu;
 use super::weights::WeightsBuilder;
@@ -26,7 +28,9 @@ pub struct Runner {
     two_way: TwoWayAttender,
     mixer: Mixer,
     adapting: Adapting,
+    recurrence: Recurrence,
     cache: KvCache,
+    states: States,
     buffers: Buffers,
 }
 
@@ -50,6 +54,24 @@ impl Buffers {
         self.all[slot.buffer] = buffer;
     }
 
+    fn gather(
+        &self,
+        parts: &[(Slot, Range<usize>)],
+        heads: usize,
+        row: usize,
+        mut out: &mut [f32],
+    ) {
+        for head in row * heads..(row + 1) * heads {
+            for (slot, range) in parts {
+                let part;
+                (part, out) = out.split_at_mut(range.len());
+                part.copy_from_slice(
+                    &self.read(*slot)[head * (slot.width / heads)..][range.clone()],
+                );
+            }
+        }
+    }
+
     /// Sets aside the rows that want their hidden state, and keeps the others in `out`.
     fn read_hidden(&mut self, batch: &Batch, input: Slot, out: Slot) {
         let (mut hidden, mut kept) = (take(&mut self.hidden), take(&mut self.all[out.buffer]));
@@ -65,7 +87,7 @@ impl Buffers {
 
 impl Runner {
     pub fn new(graph: &Graph, kv: KvCapacity, cpu: Cpu, mut pools: Pools) -> Result<Self, Error> {
-        let cache = KvCache::new(graph, kv)?;
+        let (cache, states) = (KvCache::new(graph, kv)?, States::new(graph, kv)?);
         let mut weights = WeightsBuilder::default();
         let mut program = Program::new(graph, &mut weights);
         let threads = pools.most_threads();
@@ -88,15 +110,21 @@ impl Runner {
             products,
             attender,
             two_way,
-            mixer: Mixer::new(cpu),
+            mixer: Mixer::new(cpu, threads),
             adapting: Adapting::new(cpu),
+            recurrence: Recurrence::new(cpu, threads),
             cache,
+            states,
             buffers,
         })
     }
 
     pub fn cache(&self) -> &KvCache {
         &self.cache
+    }
+
+    pub fn states(&self) -> &States {
+        &self.states
     }
 
     /// Returns the logits, then the hidden states, of the rows that want each. `tokens` has the id
@@ -106,9 +134,10 @@ impl Runner {
         batch: &Batch,
         tokens: &[u32],
     ) -> Result<[ChunksExact<'_, f32>; 2], Error> {
-        let Self { program, attender, cache, buffers, .. } = self;
+        let Self { program, attender, cache, states, buffers, .. } = self;
         batch.copies.iter().for_each(|&copy| cache.copy(copy));
         batch.imports.iter().for_each(|import| cache.import(import));
+        batch.state_imports.iter().for_each(|import| states.import(import));
         program.rotations.iter_mut().for_each(|rotations| rotations.prepare(batch));
         attender.prepare(batch);
         buffers.rows = tokens.len();
@@ -137,7 +166,9 @@ impl Runner {
             two_way,
             mixer,
             adapting,
+            recurrence,
             cache,
+            states,
             buffers,
         } = self;
         let pool = pools.for_rows(tokens.len());
@@ -184,14 +215,12 @@ impl Runner {
             }
             Instruction::MixOnto { input, scores, experts, residual } => {
                 buffers.write(*residual, |buffers, out| {
-                    mixer.route(experts, buffers.read(*scores));
+                    mixer.route(pool, experts, buffers.read(*scores));
                     mixer.run(pool, products, experts, buffers.read(*input), out);
                 });
             }
             Instruction::Scale { value, factor } => buffers.write(*value, |_, out| {
-                for number in out {
-                    *number *= factor;
-                }
+                pool.each_part(out, value.width, |_, row| scale(row, *factor));
             }),
             Instruction::AddBias { value, bias } => buffers.write(*value, |_, out| {
                 pool.each_part(out, value.width, |_, out| add(out, bias));
@@ -200,9 +229,10 @@ impl Runner {
                 let (rows, width) = (buffers.read(*input), input.width);
                 pool.each_part(out, width, |row, out| add(out, &rows[row * width..]));
             }),
-            Instruction::Attend { inputs, layer, shape, rotations, out } => {
+            Instruction::Attend { query, stored, layer, shape, rotations, out } => {
                 buffers.write(*out, |buffers, out| {
-                    let [query, key, value] = inputs.map(|slot| buffers.read(slot));
+                    let query = buffers.read(*query);
+                    let [key, value] = [0, 1].map(|at| Some(buffers.read(*stored.get(at)?)));
                     let (index, rotations) = (*layer, &program.rotations[*rotations]);
                     let layer = Layer { index, shape, rotations, batch, query, key, value };
                     attender.run(pool, cache, &layer, out);
@@ -242,6 +272,44 @@ impl Runner {
                     cpu.run(Activate { activation: *activation, gate, up: &ups[row * width..] });
                 });
             }),
+            Instruction::Zeros { out } => buffers.write(*out, |_, out| out.fill(0.0)),
+            Instruction::Multiply { value, weight } => buffers.write(*value, |_, rows| {
+                pool.each_part(rows, value.width, |_, row| {
+                    row.iter_mut().zip(weight).for_each(|(number, factor)| *number *= factor);
+                });
+            }),
+            Instruction::Weigh { score, value } => buffers.write(*value, |buffers, rows| {
+                let scores = buffers.read(*score);
+                pool.each_part(rows, value.width, |row, out| scale(out, sigmoid(scores[row])));
+            }),
+            Instruction::Gather { parts, heads, out } => buffers.write(*out, |buffers, rows| {
+                pool.each_part(rows, out.width, |row, out| buffers.gather(parts, *heads, row, out));
+            }),
+            Instruction::ProjectHeads { input, weights, out } => {
+                buffers.write(*out, |buffers, out| {
+                    products.run(pool, buffers.read(*input), &Target::for_heads(weights, out));
+                });
+            }
+            Instruction::Convolve { input, filter, state, out } => {
+                buffers.write(*out, |buffers, out| {
+                    let states = (batch, &states.of_operation(*state));
+                    recurrence.convolve(pool, states, filter, buffers.read(*input), out);
+                });
+            }
+            Instruction::Scan { inputs, shape, state, out } => {
+                buffers.write(*out, |buffers, out| {
+                    let read = |at: usize| inputs.get(at).map_or(&[][..], |it| buffers.read(*it));
+                    let [query_key_value @ .., steps, strengths] = [0, 1, 2, 3, 4].map(read);
+                    let inputs = ScanInputs { query_key_value, steps, strengths };
+                    recurrence.scan(
+                        pool,
+                        (batch, &states.of_operation(*state)),
+                        shape,
+                        &inputs,
+                        out,
+                    );
+                });
+            }
             Instruction::AttendBothWays { inputs, shape, out: slot } => {
                 buffers.write(*slot, |buffers, out| {
                     let inputs = inputs.map(|slot| buffers.read(slot));
@@ -252,6 +320,8 @@ impl Runner {
     }
 }
 
-fn add(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+fn scale(row: &mut [f32], factor: f32) {
+    for number in row {
+        *number *= factor;
+    }
 }

@@ -24,6 +24,20 @@ impl<'a, T> SharedSlice<'a, T> {
         // SAFETY: the part is in bounds, and the caller vouches that it is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
     }
+
+    /// # Safety
+    /// No [`part`](Self::part) that is in use may overlap it.
+    pub unsafe fn read(&self, start: usize, len: usize) -> &[T] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: the items are in bounds, and the caller vouches that nothing writes them.
+        unsafe { std::slice::from_raw_parts(self.start.add(start), len) }
+    }
+
+    /// The items from `start`, if any. Its parts must not overlap those of `self` either.
+    pub fn after(&self, start: usize) -> Self {
+        let start = start.min(self.len);
+        Self { start: self.start.wrapping_add(start), len: self.len - start, borrow: PhantomData }
+    }
 }
 
 /// The first `len` items of a scratch buffer, which grows if it must. They may hold old values.

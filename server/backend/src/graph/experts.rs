@@ -100,6 +100,9 @@ impl GraphBuilder {
         self.check_live(residual, "the experts")?;
         self.check_live(scores, "the experts")?;
         let first = &mixture.experts[0];
+        if first.gate.is_none() && matches!(mixture.activation, Activation::ClampedSwiglu { .. }) {
+            return refuse("need a gate for their activation".into());
+        }
         let hidden = Value { width: first.up.rows(), ..input };
         let parts = |expert: &Expert| (expert.gate.is_some(), expert.biases.is_some());
         for expert @ Expert { gate, up, down, biases } in &mixture.experts {

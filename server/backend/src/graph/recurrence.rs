@@ -3,6 +3,8 @@
 //! A sequence's state is that of each such operation in turn, in F32, and is all zeros before
 //! position 0. Tokens pass through it one at a time, so the size of a chunk changes no bit.
 
+use std::cmp::Ordering;
+
 use super::{Graph, GraphBuilder, Op, Value};
 use crate::{Error, Tensor};
 
@@ -111,6 +113,11 @@ impl GraphBuilder {
                 "its inputs do not fit {heads} heads of {value_size} and {key_heads} of {key_size}"
             );
             return Err(Error::shape("a scan", problem));
+        }
+        if let ScanRule::Mamba { step_limits: [least, most], .. } = shape.rule
+            && least.partial_cmp(&most).is_none_or(Ordering::is_gt)
+        {
+            return Err(Error::shape("a scan", format!("no step is from {least} to {most}")));
         }
         let out = self.value(value.width);
         self.ops.push(Op::Scan { inputs: [query, key, value], step, shape, out });

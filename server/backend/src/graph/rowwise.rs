@@ -48,6 +48,9 @@ impl GraphBuilder {
         parts: &[(Value, Range<usize>)],
         heads: usize,
     ) -> Result<Value, Error> {
+        if parts.is_empty() {
+            return Err(Error::shape("gather", "needs a part".into()));
+        }
         for (value, range) in parts {
             self.check_live(*value, "gather")?;
             let width = value.width;

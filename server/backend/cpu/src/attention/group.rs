@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::{Layer, SEGMENT, Span};
-use crate::kernels::{Exponentiate, FloatProduct, ScaleAdd, exp};
+use crate::kernels::{Apply, Exponentiate, FloatProduct, ScaleAdd, exp};
 use crate::kv::KvReader;
 use crate::panels::PANEL;
 use crate::shared::scratch;
 use crate::simd::Cpu;
+use penstock_backend::graph::Function;
 use penstock_backend::{Attention, KV_BLOCK_TOKENS};
 
 /// For each query, the softmax over some of the keys, before division.
@@ -22,22 +23,23 @@ pub struct Partial {
 #[derive(Clone, Default)]
 pub struct Workspace {
     scores: Vec<f32>,
-    /// One block's keys or values, where the cache does not hold floats.
-    floats: Vec<u8>,
+    /// One block's keys or values, where the cache does not hold them as float panels.
+    floats: [Vec<u8>; 2],
 }
 
-/// The queries of one span that share one KV head, numbered `[token][head in the group]`.
+/// Some queries of one span that share one KV head, numbered `[token][head in the group]`.
 pub struct Group<'a> {
     pub cpu: Cpu,
     pub layer: &'a Layer<'a>,
     pub cache: &'a KvReader<'a>,
     pub span: Span,
-    pub head: usize,
+    pub kv_head: usize,
+    pub heads: Range<usize>,
 }
 
 impl Group<'_> {
     fn heads(&self) -> usize {
-        self.layer.shape.heads / self.layer.shape.kv_heads
+        self.heads.len()
     }
 
     pub fn queries(&self) -> usize {
@@ -54,32 +56,44 @@ impl Group<'_> {
     }
 
     fn stride(&self) -> usize {
-        self.layer.shape.head_size.next_multiple_of(PANEL) + 1
+        self.layer.shape.value_size.next_multiple_of(PANEL) + 1
+    }
+
+    fn position(&self, query: usize) -> usize {
+        self.span.first_position + query / self.heads()
     }
 
     /// A query's row in the batch, and its head.
     pub fn locate(&self, query: usize) -> (usize, usize) {
-        (
-            self.span.first_row + query / self.heads(),
-            self.head * self.heads() + query % self.heads(),
-        )
+        (self.span.first_row + query / self.heads(), self.heads.start + query % self.heads())
     }
 
     /// Copies the queries out, rotated and scaled.
     pub fn gather(&self, queries: &mut Vec<f32>) {
-        let Attention { heads, head_size, scale, .. } = *self.layer.shape;
+        let Attention { heads, head_size, scale, position_scale, .. } = *self.layer.shape;
         let queries = scratch(queries, self.queries() * head_size);
         for (query, out) in queries.chunks_exact_mut(head_size).enumerate() {
             let (row, head) = self.locate(query);
             let raw = &self.layer.query[(row * heads + head) * head_size..][..head_size];
             self.layer.rotations.rotate(row, raw, out);
-        }
-        for number in queries {
-            *number *= scale;
+            let scale = scale * position_scale.map_or(1.0, |it| it.at(self.position(query)));
+            for number in out {
+                *number *= scale;
+            }
         }
     }
 
-    pub fn clear(&self, partial: &mut Partial) {
+    /// The softmax before any key: empty, or with each head's sink.
+    pub fn start(&self, total: &mut Partial) {
+        self.clear(total);
+        let Some(sinks) = &self.layer.shape.sinks else { return };
+        for query in 0..self.queries() {
+            total.maxima[query] = sinks[self.locate(query).1];
+            total.sums[(query + 1) * self.stride() - 1] = 1.0;
+        }
+    }
+
+    fn clear(&self, partial: &mut Partial) {
         partial.maxima.clear();
         partial.maxima.resize(self.queries(), f32::NEG_INFINITY);
         partial.sums.clear();
@@ -93,12 +107,14 @@ impl Group<'_> {
         Workspace { scores, floats }: &mut Workspace,
         part: &mut Partial,
     ) {
-        let (cache, head, rows, stride) = (self.cache, self.head, self.queries(), self.stride());
-        let head_size = self.layer.shape.head_size;
+        let (cache, head, rows, stride) = (self.cache, self.kv_head, self.queries(), self.stride());
+        let Attention { head_size, value_size, soft_cap, .. } = *self.layer.shape;
         let start = segment * SEGMENT;
         let keys = SEGMENT.min(self.span.end() - start);
-        let blocks = &self.layer.batch.chunks[self.span.chunk].blocks[start / KV_BLOCK_TOKENS..];
-        let first = self.first_seen().saturating_sub(start) / KV_BLOCK_TOKENS;
+        let blocks = self.layer.batch.chunks[self.span.chunk].blocks_in(cache.layout.pool);
+        let blocks = &blocks[start / KV_BLOCK_TOKENS..];
+        let unseen = self.first_seen().saturating_sub(start);
+        let first = unseen / KV_BLOCK_TOKENS;
         let used = keys.div_ceil(KV_BLOCK_TOKENS);
         let scores = scratch(scores, rows * SEGMENT);
         self.clear(part);
@@ -106,11 +122,15 @@ impl Group<'_> {
         for index in first..used {
             let upcoming = match blocks[..used].get(index + 1) {
                 Some(&next) => cache.keys(next, head),
-                None => cache.values(blocks[first], head, 0),
+                None => cache.values(blocks[first], head),
             };
             self.cpu.run(FloatProduct {
                 dtype: cache.layout.keys.float_type(),
-                panel: cache.layout.keys.read(self.cpu, cache.keys(blocks[index], head), floats),
+                panel: cache.layout.keys.read(
+                    self.cpu,
+                    cache.keys(blocks[index], head),
+                    &mut floats[0],
+                ),
                 upcoming: upcoming.as_ptr(),
                 depth: head_size,
                 rows,
@@ -123,32 +143,37 @@ impl Group<'_> {
         }
 
         for (query, scores) in scores.chunks_exact_mut(SEGMENT).enumerate() {
-            let position = self.span.first_position + query / self.heads();
+            let position = self.position(query);
             let [from, to] = [self.layer.shape.first_seen(position), position + 1]
                 .map(|position| position.saturating_sub(start).min(keys));
             scores[..from].fill(0.0);
             scores[to..keys].fill(0.0);
+            if let Some(cap) = soft_cap {
+                self.cpu.run(Apply(Function::SoftCap(cap), &mut scores[from..to]));
+            }
             (part.maxima[query], part.sums[(query + 1) * stride - 1]) =
                 self.cpu.run(Exponentiate(&mut scores[from..to]));
         }
 
         for index in first..used {
             let next = *blocks.get(index + 1).unwrap_or(&blocks[index]);
-            for panel in 0..head_size.div_ceil(PANEL) {
-                let values = cache.values(blocks[index], head, panel);
-                let upcoming = if index + 1 < used {
-                    cache.values(next, head, panel).as_ptr()
-                } else {
-                    cache.keys(next, head).as_ptr().wrapping_add(panel * values.len())
-                };
+            let upcoming =
+                if index + 1 < used { cache.values(next, head) } else { cache.keys(next, head) };
+            // The block's other places may hold anything, and no weight would hide a NaN.
+            let offset = index * KV_BLOCK_TOKENS;
+            let [from, to] = [unseen.saturating_sub(offset), KV_BLOCK_TOKENS.min(keys - offset)];
+            let (dtype, values) =
+                cache.read_values(self.cpu, (blocks[index], head), value_size, floats);
+            let line = PANEL * dtype.block().1;
+            let ahead = upcoming.len() / value_size.div_ceil(PANEL);
+            for (panel, values) in values.chunks_exact(KV_BLOCK_TOKENS * line).enumerate() {
                 self.cpu.run(FloatProduct {
-                    dtype: cache.layout.values.float_type(),
-                    panel: cache.layout.values.read(self.cpu, values, floats),
-                    upcoming,
-                    // Later places in the block hold whatever its last owner left.
-                    depth: KV_BLOCK_TOKENS.min(keys - index * KV_BLOCK_TOKENS),
+                    dtype,
+                    panel: &values[from * line..],
+                    upcoming: upcoming.as_ptr().wrapping_add(panel * ahead),
+                    depth: to - from,
                     rows,
-                    inputs: &scores[index * KV_BLOCK_TOKENS..],
+                    inputs: &scores[offset + from..],
                     input_stride: SEGMENT,
                     out: &mut part.sums[panel * PANEL..],
                     out_stride: stride,

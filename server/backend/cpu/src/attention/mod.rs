@@ -20,6 +20,8 @@ use penstock_backend::{Attention, Batch, KV_BLOCK_TOKENS};
 const SEGMENT: usize = 256;
 /// Tokens whose queries share one pass over the keys.
 const SPAN: usize = 8;
+/// The most heads that share such a pass. A latent's many heads make several tasks.
+const GROUP_HEADS: usize = 32;
 
 /// A few consecutive rows of one chunk.
 #[derive(Clone, Copy)]
@@ -63,8 +65,10 @@ pub struct Layer<'a> {
     pub rotations: &'a Rotations,
     pub batch: &'a Batch,
     pub query: &'a [f32],
-    pub key: &'a [f32],
-    pub value: &'a [f32],
+    /// Absent if an earlier operation has filled the layer.
+    pub key: Option<&'a [f32]>,
+    /// Absent for a latent too.
+    pub value: Option<&'a [f32]>,
 }
 
 impl Attender {
@@ -92,17 +96,17 @@ impl Attender {
 
     pub fn run(&mut self, pool: &mut Pool, cache: &mut KvCache, layer: &Layer, out: &mut [f32]) {
         self.store(pool, cache, layer);
-        let Attention { heads, kv_heads, head_size, .. } = *layer.shape;
+        let Attention { heads, kv_heads, value_size, .. } = *layer.shape;
         let (cpu, spans, cache) = (self.cpu, &self.spans, &cache.reader(layer.index));
+        let sharing = heads / kv_heads;
+        let groups = sharing.div_ceil(GROUP_HEADS);
         // A thread takes neighbouring tasks, and so stays with one head.
-        let group = |task: usize| Group {
-            cpu,
-            layer,
-            cache,
-            span: spans[task % spans.len()],
-            head: task / spans.len(),
+        let group = |task: usize| {
+            let (span, index) = (spans[task % spans.len()], task / spans.len());
+            let heads = index * sharing / groups..(index + 1) * sharing / groups;
+            Group { cpu, layer, cache, span, kv_head: index / groups, heads }
         };
-        let tasks = spans.len() * kv_heads;
+        let tasks = spans.len() * kv_heads * groups;
 
         // A lone stream has too few heads to keep the threads busy, so its segments are shared out.
         let segments = spans.iter().map(Span::segments).max().unwrap_or(0);
@@ -123,7 +127,7 @@ impl Attender {
         let (parts, out) = (&self.parts, SharedSlice::new(out));
         pool.each_with(tasks, &mut self.scratch, |local, task| {
             let (group, Scratch { queries, workspace, total, part }) = (group(task), local);
-            group.clear(total);
+            group.start(total);
             if !split {
                 group.gather(queries);
             }
@@ -138,7 +142,7 @@ impl Attender {
             for query in 0..group.queries() {
                 let (row, head) = group.locate(query);
                 // SAFETY: no other task has this row and this head.
-                let out = unsafe { out.part((row * heads + head) * head_size, head_size) };
+                let out = unsafe { out.part((row * heads + head) * value_size, value_size) };
                 group.finish(total, query, out);
             }
         });
@@ -146,17 +150,19 @@ impl Attender {
 
     fn store(&mut self, pool: &mut Pool, cache: &mut KvCache, layer: &Layer) {
         let Attention { kv_heads, head_size, .. } = *layer.shape;
+        let Some(keys) = layer.key else { return };
         let (spans, cache) = (&self.spans, cache.writer(layer.index));
         pool.each_with(kv_heads, &mut self.scratch, |local, head| {
             let key = scratch(&mut local.queries, head_size);
             for span in spans {
-                let blocks = &layer.batch.chunks[span.chunk].blocks;
+                let blocks = layer.batch.chunks[span.chunk].blocks_in(cache.layout.pool);
                 for (row, position) in (span.first_row..).zip(span.first_position..span.end()) {
                     let start = (row * kv_heads + head) * head_size;
                     let place = (blocks[position / KV_BLOCK_TOKENS], position % KV_BLOCK_TOKENS);
-                    layer.rotations.rotate(row, &layer.key[start..][..head_size], key);
+                    layer.rotations.rotate(row, &keys[start..][..head_size], key);
+                    let value = layer.value.map_or(&[][..], |all| &all[start..][..head_size]);
                     // SAFETY: each head is one task.
-                    unsafe { cache.store(place, head, key, &layer.value[start..][..head_size]) };
+                    unsafe { cache.store(place, head, key, value) };
                 }
             }
         });

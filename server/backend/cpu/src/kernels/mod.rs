@@ -1,14 +1,16 @@
-//! The arithmetic. `tests/backend/twin.rs` restates each kernel as scalar code that it must equal.
+//! The arithmetic. `tests/cpu/twin` restates each kernel as scalar code that it must equal.
 
 mod encoder;
 mod float_product;
+mod functions;
 mod quantized;
 mod rowwise;
 
-pub use encoder::{Apply, LayerNorm};
+pub use encoder::LayerNorm;
 pub use float_product::FloatProduct;
+pub use functions::{Activate, Apply, sigmoid, silu};
 pub use quantized::{ActivationBlock, Quantize, QuantizedProduct, STRETCH};
-pub use rowwise::{Activate, Exponentiate, RmsNorm, ScaleAdd, exp};
+pub use rowwise::{Exponentiate, RmsNorm, ScaleAdd, add, exp};
 
 use super::simd::{Simd, Tile};
 

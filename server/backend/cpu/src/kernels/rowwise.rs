@@ -4,7 +4,6 @@
 //! A sum has 16 partial sums, with value `i` in number `i % 16`, and they meet in [`fold`].
 
 use crate::simd::{Kernel, Simd};
-use penstock_backend::Activation;
 
 const PARTIALS: usize = 16;
 
@@ -97,36 +96,9 @@ impl Kernel for RmsNorm<'_> {
     }
 }
 
-/// Replaces `gate` with `activation(gate) * up`.
-pub struct Activate<'a> {
-    pub activation: Activation,
-    pub gate: &'a mut [f32],
-    pub up: &'a [f32],
-}
-
-impl Kernel for Activate<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        // `(1 + tanh(y)) / 2` is the sigmoid of `2y`, and `2y = x * (GELU[0] + GELU[1] * x²)`.
-        const GELU: [f32; 2] = [1.595_769_2, 0.071_354_814];
-        let pairs = self.gate.iter_mut().zip(self.up);
-        match self.activation {
-            Activation::Silu => {
-                for (gate, up) in pairs {
-                    *gate = *gate / (1.0 + exp(-*gate)) * up;
-                }
-            }
-            Activation::GeluTanh => {
-                for (gate, up) in pairs {
-                    let x = *gate;
-                    *gate = x / (1.0 + exp(-x * (x * x).mul_add(GELU[1], GELU[0]))) * up;
-                }
-            }
-            _ => todo!(),
-        }
-    }
+#[inline(always)]
+pub fn add(sums: &mut [f32], terms: &[f32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
 }
 
 /// Replaces each score with `e^(score - maximum)`, and returns the maximum and the new sum.
