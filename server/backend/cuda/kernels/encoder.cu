@@ -4,6 +4,8 @@
 constexpr int ENCODER_QUERIES = 32, ENCODER_KEYS = 64;
 // A wider head is taken this many dimensions at a time.
 constexpr int ENCODER_DIMENSIONS = 64;
+// A maximum starts here and not at minus infinity, since a window may hide a whole tile from a query.
+constexpr float LOWEST_SCORE = -3.0e38f;
 
 struct Places {
   float* value;
@@ -68,6 +70,25 @@ KERNEL(THREADS) apply(Apply p) {
   x = p.is_tanh ? 1.0f - 2.0f / (1.0f + exponential(2.0f * x)) : gelu_by_erf(x);
 }
 
+struct TurnHeads {
+  float* value;
+  // For each row and pair: the cosine and the sine.
+  const float* turns;
+  int heads, head_size, pairs, pairs_are_adjacent;
+};
+
+// RoPE, in place. Grid: rows, then the pairs of all heads.
+KERNEL(THREADS) turn_heads(TurnHeads p) {
+  await_previous();
+  int index = blockIdx.y * THREADS + threadIdx.x, head = index / p.pairs, pair = index % p.pairs;
+  if (head >= p.heads) return;
+  float* x = p.value + (size_t(blockIdx.x) * p.heads + head) * p.head_size + (p.pairs_are_adjacent ? 2 * pair : pair);
+  const float* turn = p.turns + 2 * (size_t(blockIdx.x) * p.pairs + pair);
+  int second = p.pairs_are_adjacent ? 1 : p.pairs;
+  float a = x[0], b = x[second];
+  x[0] = a * turn[0] - b * turn[1], x[second] = a * turn[1] + b * turn[0];
+}
+
 // Up to ENCODER_QUERIES rows from position `first` of a sequence that starts at `row`.
 struct TextTile {
   int row, length, first;
@@ -77,7 +98,9 @@ struct BothWays {
   const float *query, *key, *value;
   float* out;
   const TextTile* tiles;
-  int width, head_size;
+  // Null, or for each head the numbers for keys from `farthest` before a query to as far after it.
+  const float* bias;
+  int width, kv_width, head_size, group, reach, farthest;
   float scale;
 };
 
@@ -86,21 +109,21 @@ using HeadRow = float4[ENCODER_DIMENSIONS / 4 + 1];
 
 // Copies some dimensions of ROWS rows. What lies past the sequence or the head becomes zero.
 template <int ROWS>
-INLINE void load_head_rows(const BothWays& p, const float* from, int rows, int dimensions, HeadRow* to) {
+INLINE void load_head_rows(const BothWays& p, const float* from, int width, int rows, int dimensions, HeadRow* to) {
   constexpr int FOURS = ENCODER_DIMENSIONS / 4, AT_ONCE = THREADS / FOURS;
   int first = threadIdx.x / FOURS, four = threadIdx.x % FOURS, left = dimensions - 4 * four;
-  from += size_t(first) * p.width + 4 * four;
+  from += size_t(first) * width + 4 * four;
   if (p.head_size % 4 == 0) {
 #pragma unroll
     for (int row = 0; row < ROWS; row += AT_ONCE) {
-      float4 x = first + row < rows && left > 0 ? *(const float4*)(from + row * p.width) : float4{};
+      float4 x = first + row < rows && left > 0 ? *(const float4*)(from + row * width) : float4{};
       to[first + row][four] = x;
     }
     return;
   }
 #pragma unroll 1
   for (int row = 0; row < ROWS; row += AT_ONCE) {
-    auto at = [&](int i) { return first + row < rows && i < left ? from[row * p.width + i] : 0.0f; };
+    auto at = [&](int i) { return first + row < rows && i < left ? from[row * width + i] : 0.0f; };
     to[first + row][four] = make_float4(at(0), at(1), at(2), at(3));
   }
 }
@@ -122,22 +145,26 @@ KERNEL(THREADS, 3) attend_both_ways(BothWays p) {
   auto offset = [&](int position, int dimension) {
     return size_t(tile.row + position) * p.width + blockIdx.y * p.head_size + dimension;
   };
+  auto kv_offset = [&](int position, int dimension) {
+    return size_t(tile.row + position) * p.kv_width + blockIdx.y / p.group * p.head_size + dimension;
+  };
+  int begin = max(tile.first - p.reach, 0), end = min(tile.first + ENCODER_QUERIES + p.reach, tile.length);
   float maximum[4], total[4] = {};
   float4 sums[4] = {};
 #pragma unroll
-  for (int q = 0; q < 4; q++) maximum[q] = minus_infinity();
+  for (int q = 0; q < 4; q++) maximum[q] = LOWEST_SCORE;
 
-  for (int start = 0; start < tile.length; start += ENCODER_KEYS) {
-    int keys = min(tile.length - start, ENCODER_KEYS);
+  for (int start = begin; start < end; start += ENCODER_KEYS) {
+    int keys = min(end - start, ENCODER_KEYS);
     float scores[4][4] = {};
     for (int first = 0; first < p.head_size; first += ENCODER_DIMENSIONS) {
       int dimensions = min(p.head_size - first, ENCODER_DIMENSIONS);
       __syncthreads();
-      if (start == 0 || p.head_size > ENCODER_DIMENSIONS) {
+      if (start == begin || p.head_size > ENCODER_DIMENSIONS) {
         const float* from = p.query + offset(tile.first, first);
-        load_head_rows<ENCODER_QUERIES>(p, from, tile.length - tile.first, dimensions, queries);
+        load_head_rows<ENCODER_QUERIES>(p, from, p.width, tile.length - tile.first, dimensions, queries);
       }
-      load_head_rows<ENCODER_KEYS>(p, p.key + offset(start, first), keys, dimensions, others);
+      load_head_rows<ENCODER_KEYS>(p, p.key + kv_offset(start, first), p.kv_width, keys, dimensions, others);
       __syncthreads();
       for (int four = 0; 4 * four < dimensions; four++) {
 #pragma unroll
@@ -157,7 +184,10 @@ KERNEL(THREADS, 3) attend_both_ways(BothWays p) {
       float highest = maximum[q];
 #pragma unroll
       for (int k = 0; k < 4; k++) {
-        scores[q][k] = lane + 16 * k < keys ? scores[q][k] * p.scale : minus_infinity();
+        int key = lane + 16 * k, distance = start + key - (tile.first + own + q);
+        float score = scores[q][k] * p.scale;
+        if (p.bias) score += p.bias[blockIdx.y * (2 * p.farthest + 1) + min(max(distance + p.farthest, 0), 2 * p.farthest)];
+        scores[q][k] = key < keys && max(distance, -distance) <= p.reach ? score : minus_infinity();
         highest = fmaxf(highest, scores[q][k]);
       }
       for (int lanes = 8; lanes > 0; lanes /= 2) highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, lanes));
@@ -172,7 +202,7 @@ KERNEL(THREADS, 3) attend_both_ways(BothWays p) {
     }
 
     __syncthreads();
-    load_head_rows<ENCODER_KEYS>(p, p.value + offset(start, first_out), keys, p.head_size - first_out, others);
+    load_head_rows<ENCODER_KEYS>(p, p.value + kv_offset(start, first_out), p.kv_width, keys, p.head_size - first_out, others);
     __syncthreads();
     for (int key = 0; key < keys; key += 4) {
       float4 a = others[key][lane], b = others[key + 1][lane], c = others[key + 2][lane], d = others[key + 3][lane];

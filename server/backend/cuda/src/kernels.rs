@@ -94,6 +94,7 @@ kernels!(Kernel {
     AddPlaces = c"add_places",
     LayerNorm = c"layer_norm",
     Apply = c"apply",
+    TurnHeads = c"turn_heads",
     AttendBothWays = c"attend_both_ways",
     Attend = c"attend",
     MergeSplits = c"merge_splits",

@@ -73,6 +73,7 @@ impl Program {
                 Op::RmsNorm { weight, .. } | Op::AddBias { bias: weight, .. } => vec![weight],
                 Op::LayerNorm { weight, bias, .. } => vec![weight, bias],
                 Op::AddPlaces { positions, types, .. } => vec![positions, types],
+                Op::AttendBothWays { shape, .. } => shape.bias.iter().collect(),
                 _ => Vec::new(),
             };
             let vectors = vectors.into_iter().map(|it| weights.place_vector(it)).collect();

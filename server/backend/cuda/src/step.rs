@@ -49,7 +49,8 @@ impl Needs {
                 None
             }
         };
-        let ropes = distinct(graph.attention_layers().map(|shape| &shape.rope));
+        let two_way = graph.two_way_layers().map(|shape| &shape.rope);
+        let ropes = distinct(graph.attention_layers().map(|shape| &shape.rope).chain(two_way));
         Self {
             bounds,
             turns: ropes.into_iter().cloned().map(Turns::new).collect(),

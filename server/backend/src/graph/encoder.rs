@@ -1,13 +1,12 @@
 //! The operations that embeddings need: those of an encoder, and reading out hidden states.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::{Attention, Graph, GraphBuilder, Op, Rope, Value};
 use crate::{Error, Tensor};
 
 /// Attention of each row to the rows of its chunk, before it and after it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct TwoWayAttention {
     pub heads: usize,
     pub kv_heads: usize,
@@ -17,24 +16,9 @@ pub struct TwoWayAttention {
     pub scale: f32,
     /// How many positions a token sees on each side of its own. When absent, all.
     pub reach: Option<usize>,
-    /// Is added to each score, after the scale.
-    pub bias: Option<RelativeBias>,
-}
-
-/// A number for each head and each distance between a key and a query.
-#[derive(Debug, Clone, PartialEq)]
-pub struct RelativeBias {
-    /// A key that is farther away counts as this far.
-    pub farthest: usize,
-    /// `[head][key's position - query's position + farthest]`.
-    pub table: Arc<[f32]>,
-}
-
-impl RelativeBias {
-    pub fn at(&self, head: usize, query: usize, key: usize) -> f32 {
-        let last = 2 * self.farthest;
-        self.table[head * (last + 1) + (key + self.farthest).saturating_sub(query).min(last)]
-    }
+    /// Is added to each score after the scale. A head has a row, whose middle is for the query's own
+    /// position. A key beyond either end takes the number at that end.
+    pub bias: Option<Tensor>,
 }
 
 impl TwoWayAttention {
@@ -68,7 +52,7 @@ impl TwoWayAttention {
 
     fn fits(&self, widths: [usize; 3]) -> bool {
         let Self { heads, kv_heads, head_size, .. } = *self;
-        let is_whole = |it: &RelativeBias| it.table.len() == heads * (2 * it.farthest + 1);
+        let is_whole = |bias: &Tensor| bias.rows() == heads && bias.columns() % 2 == 1;
         kv_heads > 0
             && heads.is_multiple_of(kv_heads)
             && [heads, kv_heads, kv_heads].map(|it| it.checked_mul(head_size)) == widths.map(Some)
@@ -106,8 +90,8 @@ impl GraphBuilder {
         Ok(())
     }
 
-    /// Rotates the query and the key, and has each row attend to the rows of its chunk. Nothing is
-    /// cached, so each chunk must be a whole sequence.
+    /// Rotates the query and the key, perhaps in place, and has each row attend to the rows of its
+    /// chunk. Nothing is cached, so each chunk must be a whole sequence.
     pub fn attend_both_ways(
         &mut self,
         inputs: [Value; 3],
@@ -146,13 +130,45 @@ impl GraphBuilder {
 impl Graph {
     /// Whether tokens see later ones. Such a graph draws no token: its logits are a classifier's.
     pub fn is_encoder(&self) -> bool {
-        self.ops.iter().any(|op| matches!(op, Op::AttendBothWays { .. }))
+        self.two_way_layers().next().is_some()
     }
 
-    /// How many scores an encoder's classifier gives. Any other graph has none.
+    /// How many scores its classifier gives, if it ends in one.
     pub fn classes(&self) -> usize {
         let has_head = !matches!(self.ops.last(), Some(Op::ReadHidden { .. }));
-        if self.is_encoder() && has_head { self.logits.width } else { 0 }
+        let draws = !self.is_encoder() && self.logits.width == self.vocabulary_size();
+        if has_head && !draws { self.logits.width } else { 0 }
+    }
+
+    /// The last product's matrix, if nothing else lies between the hidden states and the logits.
+    pub fn output_matrix(&self) -> Option<&Tensor> {
+        match &self.ops[..] {
+            [.., Op::ReadHidden { .. }, Op::Project { products, .. }] => Some(&products[0].0),
+            _ => None,
+        }
+    }
+
+    /// Has a decoder score its rows by `classifier`, in place of all that makes its logits.
+    pub fn with_classifier(mut self, classifier: Tensor) -> Result<Self, Error> {
+        let read = self.ops.iter().enumerate().find_map(|(index, op)| match op {
+            Op::ReadHidden { out, .. } if out.width == classifier.columns() => Some((index, *out)),
+            _ => None,
+        });
+        let Some((index, input)) = read else {
+            return Err(Error::shape(classifier.name(), "does not fit the hidden states".into()));
+        };
+        self.logits = Value { id: input.id + 1, width: classifier.rows() };
+        self.ops.truncate(index + 1);
+        self.ops.push(Op::Project { input, products: vec![(classifier, self.logits)] });
+        Ok(self)
+    }
+
+    /// The shape of each attention to later tokens, in order.
+    pub fn two_way_layers(&self) -> impl Iterator<Item = &TwoWayAttention> {
+        self.ops.iter().filter_map(|op| match op {
+            Op::AttendBothWays { shape, .. } => Some(shape),
+            _ => None,
+        })
     }
 
     /// The width of the hidden states, if a row can ask for them.

@@ -18,7 +18,7 @@ use std::ops::Range;
 pub use self::adapters::{AdaptedRows, AdapterScales, LowRank};
 pub use self::attention::{Attention, KvLayer, PositionScale, Rope, RopePairs, Stored};
 pub use self::builder::GraphBuilder;
-pub use self::encoder::{RelativeBias, TwoWayAttention};
+pub use self::encoder::TwoWayAttention;
 pub use self::experts::{Expert, ExpertGroups, Mixture, Router, Scoring};
 pub use self::recurrence::{Convolution, Scan, ScanRule};
 use crate::Tensor;

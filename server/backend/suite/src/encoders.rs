@@ -3,7 +3,7 @@
 use penstock_backend::{DType, KvType};
 
 use crate::Subject;
-use crate::encoder_twin::{POSITIONS, cases, encoder};
+use crate::encoder_twin::{POSITIONS, cases, encoder, varied_encoder};
 use crate::fixtures::{batch, chunk, tokens};
 use crate::subject::assert_near;
 
@@ -22,6 +22,16 @@ pub fn an_encoder_equals_the_twin_in_any_company(subject: &Subject) {
         let alone: Vec<_> = chunks.into_iter().flat_map(|one| model.run(batch([one]))).collect();
         model.assert_same(&alone, &together, &case);
     }
+}
+
+pub fn two_way_attention_takes_groups_rotations_a_window_and_a_bias(subject: &Subject) {
+    let graph = varied_encoder();
+    let (chunks, expected) = cases(subject.product, &graph);
+    let mut model = subject.load(&graph, KvType::F16);
+    let together = model.run(batch(chunks.clone()));
+    assert_near(&together, &expected, subject.tolerance.float, "together");
+    let alone: Vec<_> = chunks.into_iter().flat_map(|one| model.run(batch([one]))).collect();
+    model.assert_same(&alone, &together, "alone");
 }
 
 pub fn an_encoder_refuses_part_of_a_sequence_and_one_that_is_too_long(subject: &Subject) {

@@ -42,6 +42,7 @@ macro_rules! suite {
             drawing::random_chains_draw_the_hosts_token_on_both_sides_of_a_near_tie,
             encoders::an_encoder_equals_the_twin_in_any_company,
             encoders::an_encoder_refuses_part_of_a_sequence_and_one_that_is_too_long,
+            encoders::two_way_attention_takes_groups_rotations_a_window_and_a_bias,
             families::each_family_matches_transformers,
             history::every_loop_draws_against_the_whole_history,
             operations::attention_equals_the_twin,

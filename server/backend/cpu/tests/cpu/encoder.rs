@@ -3,15 +3,15 @@
 use penstock_backend::KvType;
 use penstock_cpu::Isa;
 
-use crate::encoder_twin::{cases, encoder};
+use crate::encoder_twin::{cases, encoder, varied_encoder};
 use crate::fixtures::{DTYPES, assert_same_bits, batch, load, run};
 use crate::twin::product;
 
 #[test]
 fn an_encoder_equals_its_twin_in_any_company() {
-    for dtype in DTYPES {
-        // Heads narrower and wider than a panel.
-        let graph = encoder(dtype, [4, 2]);
+    // Heads narrower and wider than a panel.
+    let plain = DTYPES.into_iter().map(|dtype| encoder(dtype, [4, 2]));
+    for graph in plain.chain([varied_encoder()]) {
         let (chunks, expected) = cases(product, &graph);
         for (isa, threads) in Isa::available().zip([1, 2].into_iter().cycle()) {
             let (mut backend, case) = (load(&graph, KvType::F16, isa, threads), format!("{isa}"));

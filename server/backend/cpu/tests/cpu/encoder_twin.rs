@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use penstock_backend::graph::{Function, Op, TwoWayAttention};
-use penstock_backend::{Chunk, DType, Graph, GraphBuilder, Value, Want};
+use penstock_backend::{Chunk, DType, Graph, GraphBuilder, Rope, RopePairs, Value, Want};
 
 use crate::fixtures::{VOCABULARY, chunk, random, tokens};
 use crate::twin::{Product, decode_row, dot, exp, sum_by_sixteen};
@@ -31,6 +31,43 @@ pub fn encoder(dtype: DType, heads: [usize; 2]) -> Graph {
     let rest = graph.read_hidden(kept).unwrap();
     graph.apply(rest, Function::Tanh).unwrap();
     let [scores] = graph.project(rest, [weight(3)]).unwrap();
+    graph.finish(scores).unwrap()
+}
+
+/// Longer than one task of the CPU's, and than two tiles of CUDA's keys.
+const LONG: usize = 140;
+
+/// A layer for each thing that attention may add to BERT's, and one with all of them.
+pub fn varied_encoder() -> Graph {
+    const WIDTH: usize = 32;
+    let mut rng = Rng::with_seed(4);
+    let mut weight = |shape| random(&mut rng, DType::F32, shape);
+    let plain = TwoWayAttention::new(2, 6);
+    let shapes = [
+        TwoWayAttention { kv_heads: 2, scale: 0.7, ..TwoWayAttention::new(4, 6) },
+        TwoWayAttention { rope: Rope::new(RopePairs::Adjacent, 4, 50.0), ..plain.clone() },
+        TwoWayAttention { reach: Some(3), ..plain.clone() },
+        TwoWayAttention { bias: Some(weight([2, 19])), ..plain },
+        TwoWayAttention {
+            kv_heads: 1,
+            rope: Rope::new(RopePairs::Halves, 72, 1000.0),
+            reach: Some(41),
+            bias: Some(weight([2, 7])),
+            ..TwoWayAttention::new(2, 72)
+        },
+    ];
+    let mut graph = GraphBuilder::default();
+    let stream = graph.embed(weight([VOCABULARY, WIDTH]));
+    for shape in shapes {
+        let rows = [shape.heads, shape.kv_heads, shape.kv_heads].map(|it| it * shape.head_size);
+        graph.layer_norm(stream, [1, 1].map(|rows| weight([rows, WIDTH])), 1e-5).unwrap();
+        let inputs = graph.project(stream, rows.map(|rows| weight([rows, WIDTH]))).unwrap();
+        let attended = graph.attend_both_ways(inputs, shape).unwrap();
+        graph.project_onto(stream, attended, weight([WIDTH, rows[0]])).unwrap();
+    }
+    let kept = graph.keep_output_rows(stream).unwrap();
+    let rest = graph.read_hidden(kept).unwrap();
+    let [scores] = graph.project(rest, [weight([8, WIDTH])]).unwrap();
     graph.finish(scores).unwrap()
 }
 
@@ -70,9 +107,12 @@ fn twin(product: Product, graph: &Graph, tokens: &[u32], second_text: usize) -> 
                 vec![(residual, each(residual, &|at, x| add(x, added(at))))]
             }
             Op::AttendBothWays { inputs: [query, key, value], shape, out } => {
-                let heads = &shape.heads;
-                let [keys, rows] = [key, value].map(|input| &values[&input.id()]);
-                vec![(out, each(query, &|_, x| attend(x, keys, rows, *heads)))]
+                let keys = each(key, &|at, x| turn(shape, at, x));
+                let rows = &values[&value.id()];
+                vec![(
+                    out,
+                    each(query, &|at, x| attend(shape, at, &turn(shape, at, x), &keys, rows)),
+                )]
             }
             Op::KeepOutputRows { input, out } => vec![(out, values[&input.id()].clone())],
             Op::ReadHidden { input, out } => {
@@ -105,28 +145,57 @@ fn apply(function: Function, x: f32) -> f32 {
     x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
-fn attend(query: &[f32], keys: &Rows, values: &Rows, heads: usize) -> Vec<f32> {
-    let size = query.len() / heads;
-    let head = |head: usize| {
-        let span = head * size..(head + 1) * size;
-        let score = |key: &Vec<f32>| {
-            dot(span.clone().map(|i| (key[i], query[i]))) * (1.0 / (size as f32).sqrt())
+fn turn(shape: &TwoWayAttention, position: usize, heads: &[f32]) -> Vec<f32> {
+    let mut turned = heads.to_vec();
+    for (i, [cosine, sine]) in shape.rope.turns(position).enumerate() {
+        let (a, b) = match shape.rope.pairs {
+            RopePairs::Adjacent => (2 * i, 2 * i + 1),
+            RopePairs::Halves => (i, i + shape.rope.frequencies.len()),
         };
-        let top = keys.iter().map(score).fold(f32::NEG_INFINITY, f32::max);
-        let weights: Vec<f32> = keys.iter().map(|key| exp(score(key) - top)).collect();
+        for x in turned.chunks_mut(shape.head_size) {
+            (x[a], x[b]) = (x[a] * cosine - x[b] * sine, x[a] * sine + x[b] * cosine);
+        }
+    }
+    turned
+}
+
+fn attend(
+    shape: &TwoWayAttention,
+    at: usize,
+    query: &[f32],
+    keys: &Rows,
+    values: &Rows,
+) -> Vec<f32> {
+    let is_seen = |key: &usize| shape.reach.is_none_or(|reach| key.abs_diff(at) <= reach);
+    let (seen, size) = (&(0..keys.len()).filter(is_seen).collect::<Vec<_>>(), shape.head_size);
+    let head = |head: usize| {
+        let start = head * shape.kv_heads / shape.heads * size;
+        let bias = shape.bias.as_ref().map_or(vec![0.0], |bias| decode_row(bias, head));
+        let score = |&key: &usize| {
+            let product = dot((0..size).map(|i| (keys[key][start + i], query[head * size + i])));
+            let (middle, distance) = (bias.len() / 2, key.abs_diff(at).min(bias.len() / 2));
+            product * shape.scale
+                + bias[if key < at { middle - distance } else { middle + distance }]
+        };
+        let scores: Vec<f32> = seen.iter().map(score).collect();
+        let top = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let weights: Vec<f32> = scores.iter().map(|score| exp(score - top)).collect();
         let scale = 1.0 / sum_by_sixteen(&weights, |a, b| a + b);
-        span.map(move |i| dot(values.iter().zip(&weights).map(|(v, &w)| (v[i], w))) * scale)
+        (start..start + size).map(move |i| {
+            dot(seen.iter().zip(&weights).map(|(&key, &w)| (values[key][i], w))) * scale
+        })
     };
-    (0..heads).flat_map(head).collect()
+    (0..shape.heads).flat_map(head).collect()
 }
 
 /// Texts and pairs of texts, whose rows want each kind of output, and what the twin gives for those.
 pub fn cases(product: Product, graph: &Graph) -> (Vec<Chunk>, Rows) {
     let (mut chunks, mut expected) = (Vec::new(), Vec::new());
-    for (length, second_text) in [(5, 2), (POSITIONS, 9), (1, 1), (33, 33)] {
+    for (length, second_text) in [(5, 2), (graph.positions().unwrap_or(LONG), 9), (1, 1), (33, 33)]
+    {
         let tokens = tokens(length as u64, length);
         let results = twin(product, graph, &tokens, second_text);
-        let mut chunk = chunk(0, &tokens, &[0, 1, 2]);
+        let mut chunk = chunk(0, &tokens, &[0, 1, 2, 3, 4]);
         chunk.second_text = Some(second_text).filter(|&first| first < length);
         for (at, row) in chunk.rows.iter_mut().enumerate() {
             row.want = [Some(Want::Hidden), Some(Want::Logits), None][at % 3];
