@@ -18,7 +18,7 @@ pub struct Slot {
     pub width: usize,
 }
 
-/// An [`Op`] in the CPU's terms.
+/// An [`Op`] in the CPU's terms. `state` is where its numbers start in a sequence's state.
 pub enum Instruction {
     Embed {
         embedding: Embedding,
@@ -131,7 +131,6 @@ pub enum Instruction {
         weights: Vec<Matrix>,
         out: Slot,
     },
-    // `state` is where the operation's numbers start in a sequence's state.
     Convolve {
         input: Slot,
         filter: Filter,

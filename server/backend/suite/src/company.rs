@@ -1,11 +1,17 @@
 //! What else is in a step changes nothing: not a bit, on a device that is batch-invariant.
 
 use fastrand::Rng;
-use penstock_backend::{Activation, AdapterScales, DType, GraphBuilder, KvType, LowRank, Tensor};
+use penstock_backend::graph::Function;
+use penstock_backend::{
+    Activation, AdapterScales, DType, GraphBuilder, KvCapacity, KvType, LowRank, Tensor,
+};
 
 use crate::fixtures::{
-    BLOCKS, DTYPES, VOCABULARY, batch, chunk, decoder, floats, random, tokens, variant_decoder,
+    BLOCKS, DTYPES, VOCABULARY, batch, capacity, chunk, decoder, floats, random, tokens,
+    variant_decoder,
 };
+use crate::hybrid::hybrid_decoder;
+use crate::sequences::in_random_company;
 use crate::subject::assert_near;
 use crate::{Subject, twin};
 
@@ -36,6 +42,70 @@ pub fn a_row_gets_the_same_logits_in_any_company(subject: &Subject) {
             model.assert_same(&found, &wanted, &format!("{kv_type}, up to {done:?}"));
         }
     }
+}
+
+pub fn a_hybrid_gets_the_same_logits_in_any_company(subject: &Subject) {
+    let (graph, sequences) =
+        (hybrid_decoder(&DTYPES), [tokens(1, 70), tokens(2, 20), tokens(3, 5)]);
+    let mut alone = subject.load(&graph, KvType::F16);
+    let expected = sequences.each_ref().map(|tokens| alone.in_one_chunk(tokens));
+    let kv = KvCapacity { window_blocks: 16, ..capacity(&graph, KvType::F16) };
+    let mut model = subject.load_with(&graph, kv);
+    let info = model.backend.info().clone();
+    let found = in_random_company(&info, &sequences, |batch| model.run(batch));
+    model.assert_same(&found.concat(), &expected.concat(), "hybrid");
+}
+
+/// A control vector follows all of its layer, adapters included, and an adapter of the output
+/// matrix comes before the scale and the cap.
+pub fn adapters_and_control_vectors_keep_their_places_before_a_cap(subject: &Subject) {
+    const WIDTH: usize = 24;
+    let mut rng = Rng::with_seed(3);
+    let mut weight = |rows, columns| random(&mut rng, DType::F32, [rows, columns]);
+    let [table, head] = [(); 2].map(|()| weight(VOCABULARY, WIDTH));
+    let [base, down, up, head_up] =
+        [[WIDTH; 2], [3, WIDTH], [WIDTH, 3], [VOCABULARY, 3]].map(|it| weight(it[0], it[1]));
+    let directions = [(); 2].map(|()| weight(1, WIDTH));
+    let graph_with = |is_spelled_out: bool| {
+        let mut graph = GraphBuilder::default();
+        let change = |graph: &mut GraphBuilder, input, up: &Tensor, onto| {
+            if is_spelled_out {
+                let [narrow] = graph.project(input, [down.clone()]).unwrap();
+                graph.project_onto(onto, narrow, up.clone()).unwrap();
+            }
+        };
+        let stream = graph.embed(table.clone());
+        for direction in &directions {
+            let [hidden] = graph.project(stream, [base.clone()]).unwrap();
+            change(&mut graph, stream, &up, hidden);
+            graph.apply(hidden, Function::ReluSquared).unwrap();
+            graph.scale(stream, 3.0).unwrap();
+            graph.project_onto(stream, hidden, base.clone()).unwrap();
+            change(&mut graph, hidden, &up, stream);
+            if is_spelled_out {
+                graph.add_bias(stream, direction.clone()).unwrap();
+            }
+            graph.end_layer();
+        }
+        let kept = graph.keep_output_rows(stream).unwrap();
+        let [logits] = graph.project(kept, [head.clone()]).unwrap();
+        change(&mut graph, kept, &head_up, logits);
+        graph.scale(logits, 1.5).unwrap();
+        graph.apply(logits, Function::SoftCap(2.0)).unwrap();
+        graph.finish(logits).unwrap()
+    };
+    let change =
+        |up: &Tensor| LowRank { adapter: 0, down: down.clone(), up: up.clone(), scale: 1.0 };
+    let adapted = graph_with(false).adapted(|_| vec![change(&up)]).unwrap();
+    let adapted = adapted.with_adapted_output(change(&head_up)).unwrap();
+    let steered = adapted.steered(|layer| directions.get(layer).cloned()).unwrap();
+
+    let tokens = tokens(1, 5);
+    let mut asking = chunk(0, &tokens, &[0]);
+    asking.adapters = AdapterScales::new(&[1.0]);
+    let found = subject.load(&steered, KvType::F16).run(batch([asking]));
+    let expected = twin::logits(&graph_with(true), KvType::F16, &tokens);
+    assert_near(&found, &expected, subject.tolerance.float, "adapted and steered");
 }
 
 pub fn adapters_change_only_the_rows_that_take_them(subject: &Subject) {

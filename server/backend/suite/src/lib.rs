@@ -1,23 +1,34 @@
 //! The tests that every device must pass. A back end stamps them out with [`suite!`].
 
+pub mod attention;
 pub mod company;
 pub mod contract;
 mod digest;
 pub mod drawing;
 pub mod encoders;
+pub mod experts;
 pub mod families;
 pub mod history;
 pub mod operations;
 pub mod parity;
+pub mod recurrence;
+pub mod rowwise;
 mod serving;
+pub mod states;
 mod subject;
+mod tables;
+pub mod windows;
 
 // The CPU's own tests share these, and must not wait for the engine to compile.
 #[path = "../../cpu/tests/cpu/encoder_twin.rs"]
 mod encoder_twin;
 #[path = "../../cpu/tests/cpu/fixtures.rs"]
 pub mod fixtures;
-#[path = "../../cpu/tests/cpu/twin.rs"]
+#[path = "../../cpu/tests/cpu/hybrid.rs"]
+pub mod hybrid;
+#[path = "../../cpu/tests/cpu/sequences.rs"]
+pub mod sequences;
+#[path = "../../cpu/tests/cpu/twin/mod.rs"]
 mod twin;
 
 pub use subject::{Loaded, Subject, Tolerance, assert_near};
@@ -26,7 +37,39 @@ pub use subject::{Loaded, Subject, Tolerance, assert_near};
 #[macro_export]
 macro_rules! suite {
     ($subject:expr $(, #[$attribute:meta])*) => {
-        $crate::suite!(@each [$(#[$attribute])*] $subject;
+        $crate::basic_suite!($subject $(, #[$attribute])*);
+        $crate::basic_suite!(@each [$(#[$attribute])*] $subject;
+            attention::a_latent_equals_the_twin,
+            attention::caps_sinks_and_position_scales_equal_the_twin,
+            attention::shared_layers_of_several_shapes_equal_the_twin,
+            attention::the_widest_heads_equal_the_twin,
+            company::a_hybrid_gets_the_same_logits_in_any_company,
+            company::adapters_and_control_vectors_keep_their_places_before_a_cap,
+            experts::every_router_equals_the_twin,
+            experts::experts_with_biases_or_no_gate_equal_the_twin,
+            recurrence::a_whole_hybrid_equals_the_twin,
+            recurrence::convolutions_equal_the_twin,
+            recurrence::delta_scans_equal_the_twin,
+            recurrence::mamba_scans_equal_the_twin,
+            rowwise::every_activation_and_function_equals_the_twin,
+            rowwise::products_by_head_equal_the_twin,
+            rowwise::zeros_factors_and_gathers_equal_the_twin,
+            states::a_bad_use_of_states_or_windows_is_refused,
+            states::a_state_saved_within_a_chunk_continues_from_there,
+            states::an_exported_hybrid_continues_on_another_back_end,
+            states::demands_count_both_pools_and_the_states,
+            windows::a_copied_window_block_continues_as_its_source_would,
+            windows::the_window_pool_changes_no_result_whatever_unseen_blocks_hold,
+        );
+    };
+}
+
+/// Likewise for a device that runs plain attention, feed-forward layers and softmax routers, and
+/// refuses the other operations.
+#[macro_export]
+macro_rules! basic_suite {
+    ($subject:expr $(, #[$attribute:meta])*) => {
+        $crate::basic_suite!(@each [$(#[$attribute])*] $subject;
             company::a_row_gets_the_same_logits_in_any_company,
             company::adapters_change_only_the_rows_that_take_them,
             company::adapters_reach_the_embedding_and_the_output_matrix,
@@ -56,7 +99,7 @@ macro_rules! suite {
         );
     };
     (@each $attributes:tt $subject:expr; $($module:ident::$test:ident,)*) => {
-        $($crate::suite!(@one $attributes $subject; $module::$test);)*
+        $($crate::basic_suite!(@one $attributes $subject; $module::$test);)*
     };
     (@one [$($attribute:tt)*] $subject:expr; $module:ident::$test:ident) => {
         #[test]

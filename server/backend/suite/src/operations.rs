@@ -12,7 +12,7 @@ use penstock_backend::{
 
 use crate::fixtures::{DTYPES, decoder, one_product, random, tensor, tokens, variant_decoder};
 use crate::subject::assert_near;
-use crate::{Subject, Tolerance, twin};
+use crate::{Subject, twin};
 
 /// Devices choose kernels by the number of rows.
 const ROW_COUNTS: [usize; 3] = [1, 6, 67];
@@ -74,7 +74,7 @@ fn graph_of(
 }
 
 #[track_caller]
-fn check(subject: &Subject, graph: &Graph, tolerance: f32, case: &str) {
+pub(crate) fn check(subject: &Subject, graph: &Graph, tolerance: f32, case: &str) {
     let tokens: Vec<u32> = (0..67).map(|row| row % graph.vocabulary_size() as u32).collect();
     let expected = twin::logits_by(subject.product, graph, KvType::F32, &tokens);
     let mut model = subject.load(graph, KvType::F32);
@@ -128,7 +128,6 @@ pub fn norms_gates_and_sums_equal_the_twin(subject: &Subject) {
 }
 
 pub fn experts_equal_the_twin(subject: &Subject) {
-    let Tolerance { float, compounded, .. } = subject.tolerance;
     for (count, used, renormalize, dtype, [width, hidden]) in [
         (1, 1, true, DType::F32, [20, 9]),
         (5, 2, false, DType::F32, [20, 9]),
@@ -152,11 +151,7 @@ pub fn experts_equal_the_twin(subject: &Subject) {
             graph.mix_onto(stream, normed, scores, mixture).unwrap();
             stream
         });
-        let tolerance = match dtype {
-            DType::F32 => float,
-            DType::F16 => float.max(subject.tolerance.narrowed).max((subject.loss)(dtype)),
-            _ => compounded,
-        };
+        let tolerance = subject.tolerance_in(dtype);
         check(subject, &graph, tolerance, &format!("{used} of {count} in {dtype}"));
     }
 }
@@ -181,12 +176,7 @@ pub fn attention_equals_the_twin(subject: &Subject) {
         for &kv_type in &subject.kv_types[..if length > 35 { 2 } else { subject.kv_types.len() }] {
             let found = subject.load(&graph, kv_type).in_one_chunk(&tokens);
             let case = format!("{heads} heads of {head_size} in {kv_type}");
-            let Tolerance { float, quantized, narrowed, .. } = subject.tolerance;
-            let tolerance = match kv_type {
-                KvType::F32 => float,
-                KvType::BF16 => quantized.max(8.0 * narrowed),
-                _ => quantized.max(narrowed),
-            };
+            let tolerance = subject.tolerance.of_attention(kv_type);
             assert_near(&found, &twin::logits(&graph, kv_type, &tokens), tolerance, &case);
         }
     }

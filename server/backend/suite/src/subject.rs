@@ -7,7 +7,7 @@ use penstock_backend::{
 };
 
 use crate::digest::Digest;
-use crate::fixtures::{BLOCKS, assert_same_bits, batch, chunk, next_logits};
+use crate::fixtures::{BLOCKS, assert_same_bits, batch, capacity, chunk, next_logits};
 use crate::twin::{Product, product};
 
 pub struct Subject {
@@ -35,9 +35,21 @@ pub struct Tolerance {
     pub narrowed: f32,
 }
 
+impl Tolerance {
+    /// For attention to keys and values that both sides were given exactly.
+    pub(crate) fn of_attention(self, kv_type: KvType) -> f32 {
+        match kv_type {
+            KvType::F32 => self.float,
+            KvType::BF16 => self.quantized.max(8.0 * self.narrowed),
+            _ => self.quantized.max(self.narrowed),
+        }
+    }
+}
+
 pub(crate) type Rows = Vec<Vec<f32>>;
 
-const MOST_ROWS: usize = 1100;
+pub(crate) const LIMITS: StepLimits =
+    StepLimits { sequences: 8, ..StepLimits::new(1100, BLOCKS as usize * 32) };
 
 impl Subject {
     /// One that stores every KV type and equals the twin.
@@ -46,18 +58,30 @@ impl Subject {
         Self { device: Arc::new(device), kv_types, tolerance, product, loss: |_| 0.0 }
     }
 
+    /// For a few products in a row, with weights of `dtype`.
+    pub(crate) fn tolerance_in(&self, dtype: DType) -> f32 {
+        let Tolerance { float, narrowed, compounded, .. } = self.tolerance;
+        match dtype {
+            DType::F32 => float,
+            DType::F16 => float.max(narrowed).max((self.loss)(dtype)),
+            _ => compounded,
+        }
+    }
+
     pub(crate) fn try_load(
         &self,
         graph: &Graph,
         kv_type: KvType,
     ) -> Result<Box<dyn Backend>, Error> {
-        let context = BLOCKS as usize * 32;
-        let limits = StepLimits { sequences: 8, ..StepLimits::new(MOST_ROWS, context) };
-        self.device.load(graph, KvCapacity::new(context, kv_type, kv_type), limits)
+        self.device.load(graph, capacity(graph, kv_type), LIMITS)
     }
 
     pub fn load(&self, graph: &Graph, kv_type: KvType) -> Loaded {
-        let backend = self.try_load(graph, kv_type).unwrap();
+        self.load_with(graph, capacity(graph, kv_type))
+    }
+
+    pub fn load_with(&self, graph: &Graph, kv: KvCapacity) -> Loaded {
+        let backend = self.device.load(graph, kv, LIMITS).unwrap();
         Loaded { backend, drift: self.tolerance.compounded, digest: Digest::default() }
     }
 }

@@ -1,12 +1,16 @@
+use std::num::NonZeroUsize;
+
 use fastrand::Rng;
 use half::f16;
-use penstock_backend::{DType, Graph, KvType};
-use penstock_cpu::Isa;
+use penstock_backend::{Backend, DType, Graph, KvCapacity, KvPool, KvType};
+use penstock_cpu::{CpuBackend, CpuOptions, Isa};
 
 use crate::fixtures::{
-    BLOCKS, DTYPES, assert_same_bits, batch, chunk, decoder, floats, in_one_chunk, load,
+    BLOCKS, DTYPES, assert_same_bits, batch, capacity, chunk, decoder, floats, in_one_chunk, load,
     one_product, run, tensor, tokens, variant_decoder,
 };
+use crate::hybrid::hybrid_decoder;
+use crate::sequences::{in_random_company, spoil};
 use crate::twin;
 
 #[test]
@@ -51,6 +55,34 @@ fn windows_experts_and_the_other_variants_equal_the_twin_in_any_company() {
         &variant_decoder(&DTYPES),
         &[KvType::F16, KvType::Q8_0],
     );
+}
+
+/// The cache starts full of NaN, so any place that is read before it is written shows.
+#[test]
+fn recurrent_latent_and_windowed_layers_equal_the_twin_in_any_company() {
+    let (graph, sequences) =
+        (hybrid_decoder(&DTYPES), [tokens(1, 270), tokens(2, 70), tokens(3, 9)]);
+    for kv_type in [KvType::F16, KvType::Q4_1] {
+        let expected = sequences.each_ref().map(|tokens| twin::logits(&graph, kv_type, tokens));
+        let kv = KvCapacity { window_blocks: 16, ..capacity(&graph, kv_type) };
+        for (isa, threads) in Isa::available().flat_map(|isa| [(isa, 1), (isa, 3)]) {
+            let (isa, threads) = (Some(isa), NonZeroUsize::new(threads));
+            let options = CpuOptions { threads, isa, ..CpuOptions::default() };
+            let mut backend = CpuBackend::load(&graph, kv, options).unwrap();
+            let info = backend.info().clone();
+            for pool in [KvPool::Full, KvPool::Window] {
+                for block in 0..kv.blocks_in(pool) as u32 {
+                    run(&mut backend, spoil(&info, pool, block));
+                }
+            }
+            let found = in_random_company(&info, &sequences, |batch| run(&mut backend, batch));
+            assert_same_bits(
+                &found.concat(),
+                &expected.concat(),
+                &format!("{kv_type} {options:?}"),
+            );
+        }
+    }
 }
 
 fn assert_equal_to_the_twin_in_any_company(graph: &Graph, kv_types: &[KvType]) {

@@ -15,6 +15,7 @@ pub const DTYPES: [DType; 5] = [DType::F32, DType::F16, DType::BF16, DType::Q8_0
 /// Not a whole number of panels.
 pub const VOCABULARY: usize = 75;
 pub const BLOCKS: u32 = 64;
+pub const STATES: u32 = 6;
 
 pub fn tensor(dtype: DType, shape: [usize; 2], bytes: Vec<u8>) -> Tensor {
     Tensor::new("weight", dtype, shape, Arc::new(bytes), 0).unwrap()
@@ -135,8 +136,13 @@ pub fn tokens(seed: u64, count: usize) -> Vec<u32> {
 pub fn load(graph: &Graph, kv_type: KvType, isa: Isa, threads: usize) -> CpuBackend {
     let mut options = CpuOptions::default();
     (options.isa, options.threads) = (Some(isa), NonZeroUsize::new(threads));
-    let kv = KvCapacity::new(BLOCKS as usize * 32, kv_type, kv_type);
-    CpuBackend::load(graph, kv, options).unwrap()
+    CpuBackend::load(graph, capacity(graph, kv_type), options).unwrap()
+}
+
+/// With no window pool.
+pub fn capacity(graph: &Graph, kv_type: KvType) -> KvCapacity {
+    let states = if graph.state_bytes() > 0 { STATES as usize } else { 0 };
+    KvCapacity { states, ..KvCapacity::new(BLOCKS as usize * 32, kv_type, kv_type) }
 }
 
 /// A chunk that wants the logits of every row.

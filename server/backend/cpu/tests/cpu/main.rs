@@ -5,5 +5,7 @@ mod determinism;
 mod encoder;
 mod encoder_twin;
 mod fixtures;
+mod hybrid;
+mod sequences;
 mod twin;
 mod types;

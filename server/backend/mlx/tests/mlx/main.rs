@@ -39,7 +39,7 @@ fn product(weight: &Tensor, input: &[f32]) -> Vec<f32> {
     weight.to_f32().chunks(input.len()).map(output).collect()
 }
 
-penstock_suite::suite!(subject());
+penstock_suite::basic_suite!(subject());
 
 /// The logits after each token, from chunks of `sizes` in turn, in blocks that run backwards.
 fn logits(graph: &Graph, tokens: &[u32], sizes: &[usize]) -> Vec<Vec<f32>> {
