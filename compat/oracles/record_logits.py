@@ -1,28 +1,38 @@
 """Records what transformers and llama.cpp make of seeded models.
 
 Usage: record_logits.py FOLDER [CASE...]
+
+If KEEP_MODELS names a folder, each case's checkpoint and GGUF file stay in it.
 """
 
+import dataclasses
+import itertools
 import json
+import logging
+import os
 import re
 import sys
 import tempfile
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import gguf
 import numpy as np
 import torch
 import transformers
-from safetensors.numpy import load_file, save_file
-from transformers import PreTrainedConfig
 
-import conversion
+import checkpoint
+import converter
 import llama_cpp
 import recording
-import seeded
-from families import CASES, Case, Config
-from seeded import Floats, Recipe
+from cases import CASES
+from cases.case import Case
+from checkpoint import Checkpoint, patched
+from seeded import Floats
+from views import Sources, expert_pattern
+
+Entry = dict[str, Any]
 
 # Both sides of the windows' ends, of the original contexts, and of the first segment of keys.
 POSITIONS = [0, 1, 20, 46, 47, 48, 49, 129, 249, 255, 256, 304, 329]
@@ -30,84 +40,14 @@ POSITIONS = [0, 1, 20, 46, 47, 48, 49, 129, 249, 255, 256, 304, 329]
 TOKEN_STEP = 16
 # llama.cpp looks GELU up in a table of half floats.
 AGREEMENT = 0.005
-
-
-def load_config(folder: Path, config: Config) -> PreTrainedConfig:
-    (folder / "config.json").write_text(json.dumps(config))
-    return transformers.AutoConfig.from_pretrained(folder)
-
-
-def recipe(config: PreTrainedConfig, name: str, shape: list[int]) -> Recipe:
-    """Sized so that attention is sharp, and that every norm and bias matters."""
-    is_gemma = config.model_type == "gemma3_text"
-    mean, deviation, offset = 0.0, shape[-1] ** -0.5, 0.0
-    if name.endswith("norm.weight"):
-        mean, deviation = 1.0, 0.3
-        if re.search("[qk]_norm", name):
-            mean = 1.3
-        elif is_gemma and "post_" in name:
-            mean, deviation = (share * config.num_hidden_layers**-0.5 for share in (1, 0.3))
-        if is_gemma:
-            mean, offset = mean - 1, 1.0
-    elif name.endswith(".bias"):
-        deviation = 0.5
-    elif re.search(r"(q|k|qkv)_proj", name):
-        deviation *= 1.5
-    elif re.search(r"mlp\.gate\.|lm_head", name):
-        deviation *= 2
-    elif "embed_tokens" in name and not config.tie_word_embeddings:
-        deviation = 1.0
-
-    architecture = conversion.ARCHITECTURES[config.model_type]
-    plain = name.removeprefix("language_model.").format(layer=0, expert="").replace("..", ".")
-    names = gguf.get_tensor_name_map(architecture, 1)
-    gguf_name = names.get_name(plain, try_suffixes=(".weight", ".bias"))
-    is_paired = architecture == gguf.MODEL_ARCH.LLAMA and re.search(r"\.[qk]_proj", name)
-    return {
-        "name": name,
-        "shape": shape,
-        "mean": round(mean, 4),
-        "deviation": round(deviation, 4),
-        "gguf_name": gguf_name and gguf_name.replace("blk.0.", "blk.{layer}."),
-        "gguf_offset": offset,
-        "gguf_head_size": conversion.head_size(config) if is_paired else 0,
-    }
-
-
-def write_folder(folder: Path, config: PreTrainedConfig) -> tuple[list[Recipe], dict[str, Floats]]:
-    """Writes seeded weights under the names that transformers saves, and converts them."""
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    saved = load_file(folder / "model.safetensors")
-    recipes: dict[str, Recipe] = {}
-    stacks: dict[str, list[Floats]] = {}
-    for name in sorted(saved, key=lambda name: (len(name), name)):
-        pattern = re.sub(r"layers\.\d+", "layers.{layer}", name)
-        pattern = re.sub(r"experts\.\d+", "experts.{expert}", pattern)
-        if pattern not in recipes:
-            recipes[pattern] = recipe(config.get_text_config(), pattern, list(saved[name].shape))
-        saved[name] = seeded.weights(recipes[pattern], name)
-        if gguf_name := recipes[pattern]["gguf_name"]:
-            layer = re.search(r"layers\.(\d+)", name)
-            stack = stacks.setdefault(gguf_name.format(layer=layer and layer[1]), [])
-            stack.append(seeded.converted(recipes[pattern], saved[name]))
-    save_file(saved, folder / "model.safetensors", {"format": "pt"})
-    tensors = {name: np.stack(all) if len(all) > 1 else all[0] for name, all in stacks.items()}
-    return [recipes[name] for name in sorted(recipes)], tensors
-
-
-def ask_transformers(folder: Path, tokens: list[int], positions: list[int]) -> Floats:
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    )
-    with torch.no_grad():
-        logits = model(torch.tensor([tokens])).logits[0, positions]
-    return np.array(logits.log_softmax(-1).numpy(), dtype=np.float32)
+# No router may come so near to another pick that rounding could decide.
+MARGIN = 1e-4
 
 
 def ask_llama_cpp(file: Path, case: Case, size: int, prompts: list[list[int]]) -> Floats:
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "--no-warmup", "-c", str(case.context)]
     rows = np.zeros((len(prompts), size), dtype=np.float32)
-    with llama_cpp.serve(file, exact + case.flags) as post:
+    with llama_cpp.serve(file, exact + case.llama_cpp_needs + case.flags) as post:
         for row, prompt in zip(rows, prompts, strict=True):
             body = {"prompt": prompt, "n_predict": 1, "n_probs": size, "logit_bias": [[300, 1e3]]}
             for token in post("/completion", body)["completion_probabilities"][0]["top_logprobs"]:
@@ -115,32 +55,82 @@ def ask_llama_cpp(file: Path, case: Case, size: int, prompts: list[list[int]]) -
     return rows
 
 
-def placeholder_vocabulary(size: int) -> dict[str, Any]:
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    tokens += [f"t{number}" for number in range(len(tokens), size)]
-    return {"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": tokens}
+def ask_transformers(folder: Path, case: Case) -> tuple[list[int], Floats]:
+    """The first random tokens that leave every router its margin, and what follows each."""
+    model = checkpoint.load(folder, patched(case.config, case.flags_as_config))
+    size = model.config.get_text_config().vocab_size
+    for seed in itertools.count(1):
+        tokens = np.random.default_rng(seed).integers(3, size, case.tokens).tolist()
+        rows, margin = checkpoint.run(model, tokens)
+        if margin > MARGIN:
+            break
+    return tokens, rows
+
+
+def by_layer(entries: Iterable[Entry], marker: str) -> list[Entry]:
+    """Joins entries that differ only in their layer, whose number follows `marker` in a name."""
+    groups: dict[str, Entry] = {}
+    for entry in entries:
+        text = json.dumps(entry)
+        if match := re.search(rf"\b{marker}\.(\d+)\.", entry["name"]):
+            text = re.sub(rf"\b(layers|blk)\.{match[1]}\.", r"\1.{layer}.", text)
+        group = groups.setdefault(text, json.loads(text))
+        if match:
+            group["layers"] = sorted([*group.get("layers", []), int(match[1])])
+    return [groups[text] for text in sorted(groups)]
+
+
+def folder_recipes(written: Checkpoint) -> list[Entry]:
+    counts = Counter(map(expert_pattern, written.tensors))
+    entries = {}
+    for name, values in written.tensors.items():
+        pattern, (mean, deviation) = expert_pattern(name), written.sizes[name]
+        entry = {"name": pattern, "shape": values.shape, "mean": mean, "deviation": deviation}
+        entries[pattern] = entry | ({"experts": counts[pattern]} if pattern != name else {})
+    return by_layer(entries.values(), "layers")
+
+
+def convert(folder: Path, case: Case, written: Checkpoint) -> tuple[dict[str, Any], list[Entry]]:
+    """Writes `model.gguf`, and gives its metadata and the recipes of its tensors."""
+    file = folder / "model.gguf"
+
+    def converted(file_type: str) -> converter.Converted:
+        converter.convert(folder, file, file_type, case.converter_reads_json)
+        return converter.read(file)
+
+    sources = Sources(written.tensors)
+    checkpoint.save(folder, sources.probe())
+    probed = converted("ALL_F32").tensors
+    checkpoint.save(folder, written.tensors)
+    # This shows which tensors stay in F32 in a file of any type.
+    halved = converted("MOSTLY_F16").tensors
+    real = converted("ALL_F32")
+    entries = (
+        {"name": name, "shape": values.shape}
+        | ({"stays_f32": True} if halved[name].dtype == np.float32 else {})
+        | sources.describe(name, values, probed[name])
+        for name, values in real.tensors.items()
+    )
+    return real.metadata, by_layer(entries, "blk")
 
 
 def record(case: Case, folder: Path) -> dict[str, Any]:
-    config = load_config(folder, case.config)
-    text = config.get_text_config()
-    recipes, tensors = write_folder(folder, config)
-    resaved = json.loads((folder / "config.json").read_text())
-    metadata, tables = conversion.settings(text)
-    tensors |= {name: np.array(table, dtype=np.float32) for name, table in tables.items()}
-    file = folder / "model.gguf"
-    conversion.write(file, metadata | placeholder_vocabulary(text.vocab_size), tensors)
-
-    tokens = np.random.default_rng(1).integers(3, text.vocab_size, case.tokens).tolist()
+    written = checkpoint.write(folder, case)
+    metadata, gguf_recipes = convert(folder, case, written)
     positions = [position for position in POSITIONS if position < case.tokens]
-    load_config(folder, case.config | case.flags_as_config)
-    first = ask_transformers(folder, tokens, positions)
-    seen = [p for p in positions if case.llama_cpp_has_window or p < text.sliding_window]
-    second = ask_llama_cpp(file, case, text.vocab_size, [tokens[: p + 1] for p in seen])
-    distance = np.abs(first[: len(second)] - second).max()
+    tokens, rows = ask_transformers(folder, case)
+    first = expected = rows[positions]
+    prompts = [tokens[: position + 1] for position in positions]
+    second = ask_llama_cpp(folder / "model.gguf", case, first.shape[1], prompts)
+    distance = np.abs(first - second).max()
     print(f"{case.name}: the oracles differ by {distance:.5f}; logits deviate by {first.std():.2f}")
-    if distance > AGREEMENT:
-        sys.exit(f"{case.name}: the oracles disagree, so the conversion is wrong")
+    if case.difference:
+        if distance < AGREEMENT:
+            sys.exit(f"{case.name}: the oracles agree, so remove its difference")
+        model = checkpoint.load(folder, patched(case.config, case.difference.config))
+        expected = checkpoint.run(model, tokens)[0][positions]
+    if not (unexplained := np.abs(expected - second).max()) < AGREEMENT:
+        sys.exit(f"{case.name}: the oracles differ by {unexplained:.5f} for no known reason")
 
     def kept(rows: Floats) -> list[list[float]]:
         return [[round(float(number), 4) for number in row[::TOKEN_STEP]] for row in rows]
@@ -148,12 +138,11 @@ def record(case: Case, folder: Path) -> dict[str, Any]:
     return {
         "oracles": [f"transformers {transformers.__version__}", f"llama.cpp {llama_cpp.version()}"],
         "config": case.config,
-        "config_as_saved_by_transformers": resaved,
+        "config_as_saved_by_transformers": written.config_as_saved_by_transformers,
+        "tensors": folder_recipes(written),
         "gguf_metadata": metadata,
-        "gguf_tables": tables,
-        "layers": text.num_hidden_layers,
-        "experts": getattr(text, "num_experts", 0),
-        "tensors": recipes,
+        "gguf_tensors": gguf_recipes,
+        "difference": case.difference and dataclasses.asdict(case.difference),
         "flags": case.flags,
         "context": case.context,
         "tokens": tokens,
@@ -164,15 +153,21 @@ def record(case: Case, folder: Path) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    out, *names = sys.argv[1:]
+def quiet() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    for case in CASES:
-        if case.name in names or not names:
-            with tempfile.TemporaryDirectory() as folder:
-                recording.save(Path(out) / f"{case.name}.json", record(case, Path(folder)))
+    logging.disable(logging.WARNING)
+
+
+def main() -> None:
+    out, *names = sys.argv[1:]
+    quiet()
+    with tempfile.TemporaryDirectory() as temporary:
+        for case in CASES:
+            if case.name in names or not names:
+                folder = Path(os.environ.get("KEEP_MODELS", temporary)) / case.name
+                recording.save(Path(out) / f"{case.name}.json", record(case, folder))
 
 
 if __name__ == "__main__":

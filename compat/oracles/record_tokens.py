@@ -15,8 +15,8 @@ import sentencepiece
 import tokenizers
 from transformers.tokenization_utils_base import generate_merges
 
-import conversion
 import corpus
+import gguf_file
 import llama_cpp
 import recording
 
@@ -76,7 +76,7 @@ def ask_llama_cpp(metadata: dict[str, Any], texts: list[str]) -> list[list[int]]
     tensors = {f"{name}.weight": np.zeros(shape, np.float32) for name, shape in shapes.items()}
     rest = {"general.architecture": "llama", "llama.attention.layer_norm_rms_epsilon": 1e-5}
     with tempfile.TemporaryDirectory() as folder:
-        conversion.write(Path(folder) / "model.gguf", model | rest | metadata, tensors)
+        gguf_file.write(Path(folder) / "model.gguf", model | rest | metadata, tensors)
         with llama_cpp.serve(Path(folder) / "model.gguf", ["--no-warmup"]) as post:
             bodies = [
                 {"content": text, "add_special": i % 2 == 1, "parse_special": i % 2 == 1}

@@ -1,27 +1,27 @@
 """Weights that follow from a tensor's name. server/testkit/src/recorded makes the same ones."""
 
 import math
-from typing import Any, TypeAlias, TypedDict
+import re
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
+Tensors: TypeAlias = dict[str, Floats]
 
-
-class Recipe(TypedDict):
-    """A tensor in every layer and expert, whose numbers are {layer} and {expert} in its names."""
-
-    name: str
-    shape: list[int]
-    mean: float
-    deviation: float
-    # Absent from a GGUF file if this is None. Experts are stacked under one name.
-    gguf_name: str | None
-    # What conversion adds to each number.
-    gguf_offset: float
-    # If not 0, conversion interleaves the two halves of each head of so many rows.
-    gguf_head_size: int
+# Means and deviations at which every tensor matters. The first pattern that matches decides.
+SIZES = {
+    "[qk]_(layer)?norm": (1.3, 0.3),
+    r"norm(_\w+)?\.weight|\.D$": (1.0, 0.3),
+    # A state keeps from half to nearly all of itself at each token, by its head.
+    "A_log": (-3.0, 1.5),
+    "dt_bias": (-1.0, 0.5),
+    "e_score_correction_bias|expert_bias": (0.0, 0.15),
+    "bias$": (0.0, 0.5),
+}
+# How much a matrix enlarges its input, if at all: attention is sharp, and routers are decided.
+GAINS = {"(q|k|qkv)_proj": 1.5, r"\.gate\.|router|lm_head": 2.0}
 
 
 def uniform(name: str, count: int) -> Floats:
@@ -36,13 +36,18 @@ def uniform(name: str, count: int) -> Floats:
     return (((bits >> 40) / 2**23 - 1) * math.sqrt(3)).astype(np.float32)
 
 
-def weights(recipe: Recipe, name: str) -> Floats:
-    values = uniform(name, math.prod(recipe["shape"])) * recipe["deviation"] + recipe["mean"]
-    return values.astype(np.float32).reshape(recipe["shape"])
+def size(name: str, initial: Floats, chosen: dict[str, tuple[float, float]]) -> tuple[float, float]:
+    """The mean and deviation of a tensor that transformers starts at `initial`."""
+    gain = next((gain for pattern, gain in GAINS.items() if re.search(pattern, name)), 1.0)
+    matrix = (0.0, gain * (initial.shape[-1] if initial.shape else 1) ** -0.5)
+    rules = [*chosen.items(), *SIZES.items()]
+    mean, deviation = next((pair for pattern, pair in rules if re.search(pattern, name)), matrix)
+    # A norm that starts at 0 adds 1 to its weights.
+    if name.endswith("norm.weight") and not initial.any():
+        mean -= 1
+    return round(mean, 4), round(deviation, 4)
 
 
-def converted(recipe: Recipe, values: Floats) -> Floats:
-    if size := recipe["gguf_head_size"]:
-        halves = values.reshape(len(values) // size, 2, size // 2, -1)
-        values = halves.swapaxes(1, 2).reshape(values.shape)
-    return (values + recipe["gguf_offset"]).astype(np.float32)
+def weights(name: str, shape: tuple[int, ...], mean: float, deviation: float) -> Floats:
+    values = uniform(name, math.prod(shape)) * deviation + mean
+    return values.astype(np.float32).reshape(shape)

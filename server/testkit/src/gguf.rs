@@ -172,6 +172,13 @@ impl Gguf {
         self.set("tokenizer.ggml.eos_token_id", vocabulary::IM_END);
         self.set("tokenizer.chat_template", vocabulary::CHAT_TEMPLATE);
     }
+
+    pub(crate) fn set_large_vocabulary(&mut self, size: usize) {
+        self.set_vocabulary();
+        self.set_tokens(
+            vocabulary::spellings().into_iter().chain(vocabulary::words(size)).collect(),
+        );
+    }
 }
 
 impl GgufTensor {

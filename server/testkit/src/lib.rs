@@ -20,8 +20,8 @@ pub use allocations::ThreadAllocations;
 pub use encoding::Encoding;
 pub use folder::Folder;
 pub use gguf::{Gguf, GgufTensor, GgufValue};
-pub use large::LargeModel;
-pub use recorded::Recording;
+pub use large::{LargeModel, ReleasedShape};
+pub use recorded::{Difference, Recording};
 pub use tiny::{Shape, TempModel, TinyModel};
 
 /// The one real model that tests use.

@@ -1,11 +1,12 @@
-//! Writes a tiny model to a path, for tests that run outside Rust.
+//! Writes a seeded model to a path, for benchmarks and for tests that run outside Rust.
 
 use std::path::Path;
 use std::process::ExitCode;
 
-use penstock_testkit::{Encoding, TinyModel};
+use penstock_testkit::{Encoding, ReleasedShape, TinyModel};
 
 const USAGE: &str = "usage: penstock-tiny-model random|looping|induction PATH [ENCODING] [SEED]
+       penstock-tiny-model qwen3.5-0.8b|granite-3.1-1b-a400m FILE.gguf Q8_0|Q4_0 [SEED]
 A PATH that ends in .gguf gets a GGUF file, and any other a Hugging Face folder.
 ENCODING is F32 (the default), F16 or BF16, or for a GGUF file Q8_0 or Q4_0.";
 
@@ -26,6 +27,11 @@ fn run(arguments: &[String]) -> Result<(), String> {
         .ok_or_else(|| format!("unknown encoding {encoding:?}"))?;
     let seed = arguments.get(3).map_or(Ok(1), |seed| seed.parse());
     let seed = seed.map_err(|cause| format!("the seed: {cause}"))?;
+    let cannot_write = |cause| format!("cannot write {path}: {cause}");
+    if let Some(shape) = ReleasedShape::ALL.into_iter().find(|shape| shape.name() == kind) {
+        let gguf = shape.gguf(encoding, seed).ok_or(format!("{kind} is in Q8_0 or Q4_0"))?;
+        return gguf.write(path).map_err(cannot_write);
+    }
     let model = match kind.as_str() {
         "random" => TinyModel::random(seed),
         "looping" => TinyModel::looping(seed),
@@ -39,5 +45,5 @@ fn run(arguments: &[String]) -> Result<(), String> {
     } else {
         model.folder(encoding).write(path)
     };
-    written.map_err(|cause| format!("cannot write {path}: {cause}"))
+    written.map_err(cannot_write)
 }

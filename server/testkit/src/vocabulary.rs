@@ -64,6 +64,11 @@ pub(crate) fn spellings() -> Vec<String> {
     tokens().iter().map(|token| spell(token)).collect()
 }
 
+/// The numbered words that fill a large model's vocabulary up to `size`.
+pub(crate) fn words(size: usize) -> impl Iterator<Item = String> {
+    (tokens().len()..size).map(|id| format!("Ġw{id}"))
+}
+
 pub(crate) fn merges() -> Vec<String> {
     let merge = |token: &Vec<u8>| {
         let (left, right) = token.split_at(token.len() - 1);

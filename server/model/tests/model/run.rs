@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use penstock_backend::{
-    AdapterScales, Backend, Batch, Chunk, Graph, Input, KvCapacity, KvType, Output, Outputs, Row,
-    Want,
+    AdapterScales, Backend, Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, KvCapacity, KvType,
+    Output, Outputs, Row, StateSave, Want,
 };
 use penstock_cpu::{CpuBackend, CpuOptions, Isa};
 use penstock_model::Model;
@@ -18,6 +18,8 @@ pub struct Schedule {
     pub chunks: &'static [usize],
     /// Whether another sequence shares each step.
     pub in_company: bool,
+    /// Whether windowed layers have a pool of their own, whose blocks are used again and again.
+    pub window_pool: bool,
     pub adapters: AdapterScales,
 }
 
@@ -28,6 +30,7 @@ impl Default for Schedule {
             threads: 1,
             chunks: &[usize::MAX],
             in_company: false,
+            window_pool: false,
             adapters: AdapterScales::default(),
         }
     }
@@ -40,8 +43,10 @@ pub fn logits(path: impl AsRef<Path>, tokens: &[u32]) -> Vec<Vec<f32>> {
 
 impl Schedule {
     pub fn run(&self, graph: &Graph, tokens: &[u32]) -> Vec<Vec<f32>> {
-        let kv = KvCapacity::new(2 * tokens.len() + 64, KvType::F32, KvType::F32);
-        let blocks = kv.blocks as u32 / 2;
+        let mut kv = KvCapacity::new(2 * tokens.len() + 64, KvType::F32, KvType::F32);
+        let (blocks, ring) = (kv.blocks as u32 / 2, self.ring(graph, tokens.len()));
+        let is_recurrent = graph.state_bytes() > 0;
+        (kv.window_blocks, kv.states) = (2 * ring as usize, 2 * usize::from(is_recurrent));
         let mut options = CpuOptions::default();
         (options.threads, options.isa) = (NonZeroUsize::new(self.threads), Some(self.isa));
         let mut backend = CpuBackend::load(graph, kv, options).unwrap();
@@ -51,14 +56,25 @@ impl Schedule {
             && start < tokens.len()
         {
             let part = &tokens[start..][..size.min(tokens.len() - start)];
-            let rows = |shift: u32, want| {
-                part.iter().map(|id| Row { input: Input::Token(id >> shift), want }).collect()
+            // The other sequence has the first half of each pool, and other tokens.
+            let chunk = |half: u32, want| {
+                let row = |id: &u32| Row { input: Input::Token(id >> (1 - half)), want };
+                let table = (half * blocks..(half + 1) * blocks).collect();
+                let mut chunk = Chunk::new(start, part.iter().map(row).collect(), table);
+                if ring > 0 {
+                    chunk.window_blocks = (0..blocks).map(|at| half * ring + at % ring).collect();
+                }
+                if is_recurrent {
+                    chunk.state = (start > 0).then_some(half);
+                    chunk.saves.push(StateSave { rows: part.len(), to: half });
+                }
+                chunk
             };
             let mut batch = Batch::default();
             if self.in_company {
-                batch.chunks.push(Chunk::new(start, rows(1, None), (blocks..2 * blocks).collect()));
+                batch.chunks.push(chunk(0, None));
             }
-            let own = Chunk::new(start, rows(0, Some(Want::Logits)), (0..blocks).collect());
+            let own = chunk(1, Some(Want::Logits));
             batch.chunks.push(Chunk { adapters: self.adapters.clone(), ..own });
             backend.submit(batch).unwrap();
             backend.wait(&mut outputs).unwrap();
@@ -68,5 +84,12 @@ impl Schedule {
             }));
         }
         logits
+    }
+
+    /// The blocks of the window pool that one sequence needs at once.
+    fn ring(&self, graph: &Graph, tokens: usize) -> u32 {
+        let longest = self.chunks.iter().max().map_or(0, |&size| size.min(tokens));
+        let window = graph.window().filter(|_| self.window_pool);
+        window.map_or(0, |it| (usize::from(it) + longest).div_ceil(KV_BLOCK_TOKENS) as u32 + 1)
     }
 }

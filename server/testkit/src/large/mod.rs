@@ -1,15 +1,20 @@
 //! Random Llama models of a real size, written without holding their weights as floats.
 
+mod blocks;
+mod released;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::thread;
 
-use half::{bf16, f16};
+use half::bf16;
 use serde_json::{Map, json};
 
+use self::blocks::{Blocks, Q4_K, Q6_K};
+pub use self::released::ReleasedShape;
 use crate::random::Random;
-use crate::vocabulary::{self, CONTROL};
+use crate::vocabulary::{self, CONTROL, words};
 use crate::{Encoding, Gguf, GgufTensor, Shape, TinyModel};
 
 /// Its output matrix gives control tokens the logit 0, so greedy text never ends.
@@ -34,19 +39,6 @@ struct Part {
     seed: u64,
 }
 
-/// A type with blocks of 256 weights.
-struct Blocks {
-    type_number: u32,
-    bytes: usize,
-    /// Where each f16 scale lies, and its value for weights of mean 0 and deviation 1 when all the
-    /// other bits are random.
-    scales: &'static [(usize, f32)],
-}
-
-const Q4_K: Blocks =
-    Blocks { type_number: 12, bytes: 144, scales: &[(0, 1.0 / 258.0), (2, 7.5 / 258.0)] };
-const Q6_K: Blocks = Blocks { type_number: 14, bytes: 210, scales: &[(208, 1.0 / 1367.0)] };
-
 impl LargeModel {
     /// Its sizes are layers, width, hidden width, heads, KV heads, head size and vocabulary.
     pub fn new(sizes: [usize; 7]) -> Self {
@@ -60,8 +52,7 @@ impl LargeModel {
     /// With the mix of types that `Q4_K_M` has.
     pub fn q4_k_m(&self) -> Gguf {
         let mut gguf = self.without_weights().gguf(Encoding::F32);
-        let tokens: Vec<String> = vocabulary::spellings().into_iter().chain(self.words()).collect();
-        gguf.set_tokens(tokens);
+        gguf.set_large_vocabulary(self.vocabulary);
         gguf.set("general.file_type", 15_u32);
         let quantize = |part: &Part| (format!("{}.weight", part.gguf_name), part.quantized());
         let files =
@@ -74,7 +65,7 @@ impl LargeModel {
     pub fn write_folder(&self, path: &Path) -> io::Result<()> {
         let mut folder = self.without_weights().folder(Encoding::BF16);
         folder.config["vocab_size"] = self.vocabulary.into();
-        for (id, word) in (vocabulary::tokens().len()..).zip(self.words()) {
+        for (id, word) in (vocabulary::tokens().len()..).zip(words(self.vocabulary)) {
             folder.tokenizer["model"]["vocab"][word] = id.into();
         }
         folder.write_all_but_weights(path)?;
@@ -95,10 +86,6 @@ impl LargeModel {
     /// It gives the files their settings.
     fn without_weights(&self) -> TinyModel {
         TinyModel { shape: self.shape, layers: Vec::new(), ..TinyModel::random(1) }
-    }
-
-    fn words(&self) -> impl Iterator<Item = String> {
-        (vocabulary::tokens().len()..self.vocabulary).map(|id| format!("Ġw{id}"))
     }
 
     fn files(&self) -> Vec<Vec<Part>> {
@@ -153,19 +140,11 @@ impl Part {
         if self.rows == 1 {
             return GgufTensor::new(&random.norm(self.columns).values, self.columns, Encoding::F32);
         }
-        assert!(self.columns.is_multiple_of(256), "a row is a whole number of blocks");
-        let row_bytes = self.columns / 256 * self.blocks.bytes;
-        let mut bytes = vec![0; self.rows * row_bytes];
-        let filled = &mut bytes[self.zero_rows * row_bytes..];
-        random.fill(filled);
-        for &(at, scale) in self.blocks.scales {
-            let scale = f16::from_f32(scale * self.deviation).to_le_bytes();
-            for block in filled.chunks_exact_mut(self.blocks.bytes) {
-                block[at..at + 2].copy_from_slice(&scale);
-            }
-        }
-        let dimensions = vec![self.columns as u64, self.rows as u64];
-        GgufTensor { dimensions, type_number: self.blocks.type_number, bytes }
+        let mut tensor =
+            self.blocks.random(&mut random, &[self.rows, self.columns], self.deviation);
+        let row_bytes = tensor.bytes.len() / self.rows;
+        tensor.bytes[..self.zero_rows * row_bytes].fill(0);
+        tensor
     }
 
     fn write_bf16(&self, out: &mut impl Write) -> io::Result<()> {
