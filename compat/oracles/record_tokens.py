@@ -1,10 +1,12 @@
-"""Records how llama.cpp, sentencepiece and tokenizers cut a seeded corpus.
+"""Records how llama.cpp, sentencepiece, tiktoken and tokenizers cut a seeded corpus.
 
 Usage: record_tokens.py FOLDER
 """
 
+import base64
 import io
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -12,7 +14,9 @@ from typing import Any
 
 import numpy as np
 import sentencepiece
+import tiktoken
 import tokenizers
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.tokenization_utils_base import generate_merges
 
 import corpus
@@ -24,15 +28,24 @@ PRE_TOKENIZERS = """
     chatglm-bpe codeshell command-r dbrx deepseek-coder deepseek-llm deepseek-r1-qwen deepseek-v3
     default exaone falcon falcon3 gigachat glm4 gpt-2 gpt-4o hunyuan hunyuan-dense jais llama-bpe
     llama-v3 llama3 llama4 megrez mellum minerva-7b mpt olmo phi-2 pixtral qwen2 qwen35 refact
-    smaug-bpe smollm stablelm2 starcoder tekken trillion
+    smaug-bpe smollm stablelm2 starcoder tekken trillion granite-docling kimi-k2 lfm2
 """.split()
 
 CONTROL = ["<unk>", "<s>", "</s>", "<|end|>", "<|endoftext|>"]
 USER_DEFINED = ["<think>"]
+SPECIAL = CONTROL + USER_DEFINED
 TEXTS = corpus.texts(1, 240, [*CONTROL[1:], *USER_DEFINED, "<|end"])
 TRAINING = corpus.texts(2, 6000, [])
 LAYER = "attn_norm ffn_norm attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down".split()
 NORMAL_TYPE, CONTROL_TYPE, USER_DEFINED_TYPE, BYTE_TYPE = 1, 3, 4, 6
+
+UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
+LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
+LEAD, ENDING = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+KIMI = (
+    rf"\p{{Han}}+|{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def digest(ids: list[int]) -> int:
@@ -47,6 +60,8 @@ def is_exact(pre_tokenizer: str, text: str) -> bool:
     """Where llama.cpp only approximates a model's pattern, we keep to the model's."""
     if pre_tokenizer in ("gpt-4o", "llama4", "tekken"):
         return text.isascii()
+    if pre_tokenizer == "kimi-k2":
+        return text.isascii() and not re.search("[a-z][A-Z]", text)
     has_wide_space = any(letter.isspace() and letter >= "\u0800" for letter in text)
     return not (has_wide_space and pre_tokenizer in ("deepseek-coder", "deepseek-llm"))
 
@@ -91,7 +106,7 @@ def byte_level() -> dict[str, Any]:
     learner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(False, use_regex=False)
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=2500,
-        special_tokens=CONTROL + USER_DEFINED,
+        special_tokens=SPECIAL,
         initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -113,7 +128,21 @@ def byte_level() -> dict[str, Any]:
         groups.setdefault(str(digests), {"changes": [], "digests": digests})["changes"].append(
             change
         )
-    return {"texts": TEXTS, "gguf": metadata, "gguf_cases": list(groups.values())}
+    cases = {"gguf_cases": list(groups.values()), "ranks": ranks(metadata["tokenizer.ggml.tokens"])}
+    return {"texts": TEXTS, "gguf": metadata, **cases}
+
+
+def ranks(spellings: list[str]) -> dict[str, Any]:
+    """The same tokens in tiktoken's form, cut by Kimi K2's pattern."""
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    tokens = [bytes(map(byte_of.__getitem__, it)) for it in spellings if it not in SPECIAL]
+    ranked = {token: rank for rank, token in enumerate(tokens)}
+    oracle = tiktoken.Encoding("seeded", pat_str=KIMI, mergeable_ranks=ranked, special_tokens={})
+    return {
+        "pattern": KIMI,
+        "tokens": [base64.b64encode(token).decode() for token in tokens],
+        "digests": [digest(oracle.encode(text)) for text in TEXTS],
+    }
 
 
 def tokenizer_json(tokens: list[str], scores: list[float]) -> dict[str, Any]:
@@ -172,6 +201,13 @@ def with_byte_fallback() -> dict[str, Any]:
     ]
 
     folder = tokenizer_json(tokens, scores)
+    # llama.cpp cuts Gemma 4's text at line breaks. The model's own tokenizer does not.
+    merges = [" ".join(pair) for pair in folder["model"]["merges"]]
+    gemma4 = {"tokenizer.ggml.model": "gemma4", "tokenizer.ggml.merges": merges}
+    found = zip(TEXTS, ask_llama_cpp(metadata | gemma4, TEXTS), strict=True)
+    unbroken = [None if "\n" in text else digest(ids) for text, ids in found]
+    gguf_cases.append({"changes": [gemma4], "digests": unbroken})
+
     spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
     prepend = {"type": "Prepend", "prepend": "▁"}
     first = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}

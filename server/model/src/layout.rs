@@ -16,6 +16,8 @@ pub(crate) const SENTENCEPIECE: &str = "tokenizer.model";
 pub(crate) const VOCABULARY: &str = "vocab.json";
 pub(crate) const MERGES: &str = "merges.txt";
 pub(crate) const WORD_PIECES: &str = "vocab.txt";
+pub(crate) const TIKTOKEN: &str = "tiktoken.model";
+pub(crate) const TEKKEN: &str = "tekken.json";
 pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(crate) const ADDED_TOKENS: &str = "added_tokens.json";
 pub(crate) const TEMPLATE: &str = "chat_template.jinja";
@@ -42,8 +44,8 @@ pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub(crate) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 
 /// The forms of a vocabulary. The first whose files all exist counts.
-pub const VOCABULARIES: [&[&str]; 4] =
-    [&[TOKENIZER], &[SENTENCEPIECE], &[VOCABULARY, MERGES], &[WORD_PIECES]];
+pub const VOCABULARIES: [&[&str]; 6] =
+    [&[TOKENIZER], &[SENTENCEPIECE], &[VOCABULARY, MERGES], &[WORD_PIECES], &[TIKTOKEN], &[TEKKEN]];
 /// They are read if they exist, unless [`lists_added_tokens`].
 pub const TOKEN_LISTS: [&str; 2] = [SPECIAL_TOKENS, ADDED_TOKENS];
 pub const ADAPTER_FILES: [&str; 2] = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];

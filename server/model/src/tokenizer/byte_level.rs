@@ -17,7 +17,8 @@ pub(super) fn decode(spelling: &str) -> Vec<u8> {
 }
 
 /// Spells the bytes of `text`.
-pub(super) fn encode(text: &str) -> String {
+pub(super) fn encode(text: impl AsRef<[u8]>) -> String {
+    let text = text.as_ref();
     let letter = |byte: u8| {
         let code = match u32::from(byte) {
             code @ ..=0x20 => code + 0x100,
@@ -28,6 +29,6 @@ pub(super) fn encode(text: &str) -> String {
         char::from_u32(code).expect("it is below the surrogates")
     };
     let mut spelling = String::with_capacity(2 * text.len());
-    spelling.extend(text.bytes().map(letter));
+    spelling.extend(text.iter().copied().map(letter));
     spelling
 }

@@ -44,15 +44,65 @@ const INFILL_ENDS: &[&str] = &[
     "[PAD]",
 ];
 
+/// The tokens of one family that the lists above would misjudge.
+struct Family {
+    /// A vocabulary that has all of these is the family's.
+    signs: &'static [&'static str],
+    ends: &'static [&'static str],
+    /// Markup inside an answer. It ends nothing, and is always shown.
+    markup: &'static [&'static str],
+    /// They only look like another family's end.
+    text: &'static [&'static str],
+}
+
+const FAMILIES: [Family; 3] = [
+    // gpt-oss: an answer is several messages.
+    Family {
+        signs: &["<|return|>", "<|call|>"],
+        ends: &[],
+        markup: &["<|end|>", "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>"],
+        text: &[],
+    },
+    // Gemma 4
+    Family {
+        signs: &["<|tool_response>"],
+        ends: &[],
+        markup: &[
+            "<|channel>",
+            "<channel|>",
+            "<|tool_call>",
+            "<tool_call|>",
+            "<tool_response|>",
+            "<|\"|>",
+        ],
+        text: &["</s>"],
+    },
+    // GLM: a turn ends with the next one's role.
+    Family {
+        signs: &["[gMASK]", "<|observation|>"],
+        ends: &["<|user|>", "<|observation|>"],
+        markup: &[],
+        text: &[],
+    },
+];
+
 /// The `declared` end tokens and those known by their text, which become control tokens.
 pub(super) fn find(tokens: &mut [Token], mut declared: Vec<TokenId>) -> Vec<TokenId> {
-    for (id, token) in (0..).zip(tokens) {
-        let is_known = |text: &&str| text.as_bytes() == token.bytes;
-        // The last byte rules out nearly every token at once.
-        if matches!(token.bytes.last(), Some(b'>' | b']' | b'['))
-            && ENDS.iter().chain(INFILL_ENDS).any(is_known)
+    // The last byte rules out nearly every token at once.
+    let is_tag = |token: &Token| matches!(token.bytes.last(), Some(b'>' | b']' | b'['));
+    let tags: Vec<_> = (0..).zip(tokens).filter(|(_, token)| is_tag(token)).collect();
+    let has = |text: &&str| tags.iter().any(|(_, token)| token.bytes == text.as_bytes());
+    let families: Vec<_> = FAMILIES.iter().filter(|it| it.signs.iter().all(has)).collect();
+    for (id, Token { bytes, kind }) in tags {
+        let is_in = |texts: &[&str]| texts.iter().any(|text| text.as_bytes() == *bytes);
+        let is_usual = is_in(ENDS) || is_in(INFILL_ENDS);
+        if families.iter().any(|it| is_in(it.markup)) {
+            *kind = TokenKind::UserDefined;
+            declared.retain(|&end| end != id);
+        } else if families.iter().any(|it| is_in(it.ends))
+            || is_usual && !families.iter().any(|it| is_in(it.text))
         {
-            token.kind = TokenKind::Control;
+            *kind = TokenKind::Control;
             declared.push(id);
         }
     }

@@ -4,13 +4,16 @@ use super::bpe::{Bpe, BpeConfig, parse_merge};
 use super::encoder::{Encoder, Parts, text_token};
 use super::markers::{Absorbs, Markers};
 use super::normalizer::Normalizer;
+use super::pre_tokenizer::PreTokenizer;
 use super::roles::{InfillTokens, Roles, known_ids};
-use super::sentencepiece::SentencePiece;
+use super::sentencepiece::{SentencePiece, byte_tokens};
 use super::token::{Token, TokenId, TokenKind, VocabularyKind};
 use super::words::Words;
 use super::{end_tokens, wordpiece};
 use crate::error::{Result, excerpt};
 use crate::metadata::Metadata;
+
+const GEMMA4: &str = "gemma4";
 
 /// Special tokens, by their names in transformers and in GGUF.
 const NAMED: [(&str, &str); 5] = [
@@ -22,20 +25,22 @@ const NAMED: [(&str, &str); 5] = [
 ];
 
 pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
-    let kind = match metadata.require("tokenizer.ggml.model")? {
+    let model: &str = metadata.require("tokenizer.ggml.model")?;
+    let kind = match model {
         "gpt2" => VocabularyKind::ByteLevelBpe,
-        "llama" => VocabularyKind::SentencePiece,
+        "llama" | GEMMA4 => VocabularyKind::SentencePiece,
         "bert" => VocabularyKind::WordPiece,
         other => {
             let name = excerpt(other);
             let problem =
-                format!("unknown tokenizer model {name:?} (supported: bert, gpt2, llama)");
+                format!("unknown tokenizer model {name:?} (supported: bert, gemma4, gpt2, llama)");
             return Err(metadata.error(problem));
         }
     };
     let spellings: Vec<&str> = metadata.require("tokenizer.ggml.tokens")?;
     let (encoder, defaults) = match kind {
         VocabularyKind::ByteLevelBpe => bpe(metadata, &spellings)?,
+        VocabularyKind::SentencePiece if model == GEMMA4 => gemma4(metadata, &spellings)?,
         VocabularyKind::SentencePiece => sentencepiece(metadata, &spellings)?,
         VocabularyKind::WordPiece => {
             let (encoder, roles) = wordpiece::from_gguf(metadata, &spellings)?;
@@ -43,7 +48,9 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
         }
     };
     let mut tokens = tokens(metadata, kind, &spellings)?;
-    let roles = roles(metadata, &mut tokens, &defaults)?;
+    let mut roles = roles(metadata, &mut tokens, &defaults)?;
+    // Early files of Gemma 4 say otherwise, and the model is lost without it.
+    roles.adds_bos |= model == GEMMA4;
     let absorbs = absorbs(metadata)?;
     let markers = Markers::new((0..).zip(&tokens), |id| absorbs(spellings[id as usize]));
     Ok(Parts { kind, tokens, markers, normalized_markers: Markers::default(), encoder, roles })
@@ -150,17 +157,35 @@ fn bpe(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
         ))
     })?;
     let words = Words::named(name).map_err(|problem| metadata.error(problem))?;
-    let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
-    let bpe = merges.into_iter().map(parse_merge).collect::<Result<_, _>>().and_then(|merges| {
-        Bpe::new(BpeConfig {
-            normalizer: Normalizer::default(),
-            pre_tokenizer: words.pre_tokenizer(),
-            vocabulary: spellings.iter().map(|&spelling| spelling.to_owned()).zip(0..).collect(),
-            merges,
-            whole_words: words.is_like_llama3,
-            byte_fallback: false,
-        })
-    });
-    let bpe = bpe.map_err(|problem| metadata.error(problem))?;
+    let config = BpeConfig {
+        whole_words: words.is_like_llama3,
+        ..merging(metadata, spellings, words.pre_tokenizer())?
+    };
+    let bpe = Bpe::new(config).map_err(|problem| metadata.error(problem))?;
     Ok((Encoder::Bpe(bpe.into()), Roles { adds_bos: words.is_like_llama3, ..Roles::default() }))
+}
+
+/// The pieces of `SentencePiece`, with a list of merges in place of scores.
+fn gemma4(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
+    let config = merging(metadata, spellings, PreTokenizer::marking_spaces())?;
+    let bpe = byte_tokens(|spelling| config.vocabulary.get(spelling).copied())
+        .and_then(|_| Bpe::new(BpeConfig { byte_fallback: true, ..config }));
+    Ok((Encoder::Bpe(bpe.map_err(|problem| metadata.error(problem))?.into()), Roles::default()))
+}
+
+fn merging(
+    metadata: &Metadata,
+    spellings: &[&str],
+    pre_tokenizer: PreTokenizer,
+) -> Result<BpeConfig> {
+    let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
+    let merges = merges.into_iter().map(parse_merge).collect::<Result<_, _>>();
+    Ok(BpeConfig {
+        normalizer: Normalizer::default(),
+        pre_tokenizer,
+        vocabulary: spellings.iter().map(|&spelling| spelling.to_owned()).zip(0..).collect(),
+        merges: merges.map_err(|problem| metadata.error(problem))?,
+        whole_words: false,
+        byte_fallback: false,
+    })
 }

@@ -3,9 +3,11 @@
 use super::roles::InfillTokens;
 use super::token::Token;
 
-const PREFIX: &str = "<|fim_prefix|> <fim-prefix> <fim_prefix> <｜fim▁begin｜> <PRE>";
-const SUFFIX: &str = "<|fim_suffix|> <fim-suffix> <fim_suffix> <｜fim▁hole｜> <SUF>";
-const MIDDLE: &str = "<|fim_middle|> <fim-middle> <fim_middle> <｜fim▁end｜> <MID>";
+const PREFIX: &str =
+    "<|fim_prefix|> <fim-prefix> <fim_prefix> <｜fim▁begin｜> <PRE> <|code_prefix|>";
+const SUFFIX: &str =
+    "<|fim_suffix|> <fim-suffix> <fim_suffix> <｜fim▁hole｜> <SUF> <|code_suffix|>";
+const MIDDLE: &str = "<|fim_middle|> <fim-middle> <fim_middle> <｜fim▁end｜> <MID> <|code_middle|>";
 const REPOSITORY: &str = "<|fim_repo|> <|repo_name|> <fim-repo> <REPO> <reponame>";
 const FILE_SEPARATOR: &str = "<|file_sep|>";
 

@@ -55,6 +55,11 @@ impl PreTokenizer {
         Self(patterns.iter().map(cut).chain([Step::ToBytes]).collect())
     }
 
+    /// Leaves a text whole, and spells its spaces as `SentencePiece` does.
+    pub fn marking_spaces() -> Self {
+        Self(vec![Step::Metaspace { mark: '▁', scheme: PrependScheme::Never }])
+    }
+
     /// `is_first` says that no special token comes before `text`.
     pub fn for_each_word(&self, text: &str, is_first: bool, visit: &mut dyn FnMut(&str)) {
         run(&self.0, text, is_first, visit);

@@ -25,12 +25,12 @@ pub(super) const QWEN2: &str = then_spaces!(
     r"'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
 );
-const QWEN35: &str = then_spaces!(
+pub(super) const QWEN35: &str = then_spaces!(
     r"'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+",
     r"|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"
 );
 /// A word ends where lower case turns to upper. Letters without case count as both.
-const TEKKEN: &str = then_spaces!(
+pub(super) const TEKKEN: &str = then_spaces!(
     r"[^\r\n\p{L}\p{N}]?[\p{L}\p{M}--\p{Ll}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}--\p{Ll}]+",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
@@ -39,6 +39,12 @@ const GPT4O: &str = then_spaces!(
     r"(?:[^\r\n\p{L}\p{N}]?[\p{L}\p{M}--\p{Ll}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}--\p{Ll}]+)(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))?",
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
+);
+/// As GPT-4o's, but Han characters make words of their own.
+pub(super) const KIMI: &str = then_spaces!(
+    r"\p{Han}+|(?:[^\r\n\p{L}\p{N}]?[\p{L}\p{M}--\p{Ll}\p{Han}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}--\p{Han}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}--\p{Ll}\p{Han}]+)(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))?",
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
 );
 const DEEPSEEK3: &str = then_spaces!(
     r"[[:punct:]][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*"
@@ -50,13 +56,17 @@ const fn words(names: &'static str, patterns: &'static [&'static str]) -> Words 
 }
 
 const KNOWN: &[Words] = &[
-    Words { is_like_llama3: true, ..words("llama-bpe llama3 llama-v3 falcon3 pixtral", &[LLAMA3]) },
+    Words {
+        is_like_llama3: true,
+        ..words("llama-bpe llama3 llama-v3 falcon3 pixtral lfm2", &[LLAMA3])
+    },
     Words { is_like_llama3: true, ..words("tekken", &[TEKKEN]) },
     words("dbrx smaug-bpe glm4 chatglm-bpe", &[LLAMA3]),
     words("qwen2 deepseek-r1-qwen megrez stablelm2 hunyuan", &[QWEN2]),
     words("qwen35", &[QWEN35]),
     words("gpt-4o llama4", &[GPT4O]),
-    words("gpt-2 phi-2 mpt olmo jais gigachat trillion mellum", &[GPT2]),
+    words("kimi-k2", &[KIMI]),
+    words("gpt-2 phi-2 mpt olmo jais gigachat trillion mellum granite-docling", &[GPT2]),
     words("smollm starcoder refact command-r codeshell exaone minerva-7b", &[r"\p{N}", GPT2]),
     words("default", &[r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"]),
     words("falcon", &[r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"]),

@@ -13,7 +13,7 @@ use crate::{assert_refused, smallest_model};
 const WORD_PIECES: &str = "[PAD] [UNK] [CLS] [SEP] tall Tall cafe café 日 日本 ##s";
 
 /// Each file is a JSON value, or else the text of a string.
-fn open(files: &Value) -> Result<Tokenizer, String> {
+pub fn open(files: &Value) -> Result<Tokenizer, String> {
     open_with(files, None)
 }
 

@@ -9,15 +9,34 @@ use super::description::{Description, steps_of_type};
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::metadata::Metadata;
+use crate::tokenizer::words::TEKKEN;
 
 const END_OF_TEXT: &str = "<|endoftext|>";
+/// The types of model whose `tokenizer.json` is taken as it is.
+const AS_THEY_ARE: [&str; 11] = [
+    "glm4_moe",
+    "glm4_moe_lite",
+    "granite",
+    "granitemoe",
+    "granitemoehybrid",
+    "ministral",
+    "ministral3",
+    "mistral",
+    "mistral3",
+    "mixtral",
+    "phi3",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
     Bert,
     Gpt2,
     Qwen2,
+    Qwen35,
     Llama,
+    Gemma,
+    /// Its code comes with the model.
+    Kimi,
     /// It takes the files as they are.
     Other,
 }
@@ -28,8 +47,10 @@ impl Class {
         let named: Option<&str> = tokenizer_config.get(key)?.or(config.get(key)?);
         let named = named.map(|it| it.trim_end_matches("Fast").trim_end_matches("Tokenizer"));
         Ok(match (config.get("model_type")?, named) {
-            // For these and for Qwen2, transformers passes over the class that the folder names.
-            (Some("mistral" | "phi3"), _) => Self::Other,
+            // For these and for Qwen2 and 3.5, transformers passes over the class that the folder names.
+            (Some(model), _) if AS_THEY_ARE.contains(&model) => Self::Other,
+            (Some("qwen3_5" | "qwen3_5_text" | "qwen3_5_moe" | "qwen3_5_moe_text"), _)
+            | (_, Some("Qwen3_5")) => Self::Qwen35,
             (Some("qwen2"), _) | (Some("qwen3" | "qwen3_moe"), None) | (_, Some("Qwen2")) => {
                 Self::Qwen2
             }
@@ -38,6 +59,8 @@ impl Class {
             }
             (_, Some("GPT2")) => Self::Gpt2,
             (_, Some("Llama")) => Self::Llama,
+            (Some("gemma2"), None) | (_, Some("Gemma")) => Self::Gemma,
+            (_, Some("TikToken")) => Self::Kimi,
             _ => Self::Other,
         })
     }
@@ -57,13 +80,20 @@ impl Class {
                 ("bos_token", END_OF_TEXT),
                 ("eos_token", END_OF_TEXT),
             ],
-            Self::Qwen2 => &[
+            Self::Qwen2 | Self::Qwen35 => &[
                 ("unk_token", END_OF_TEXT),
                 ("pad_token", END_OF_TEXT),
                 ("eos_token", END_OF_TEXT),
             ],
             Self::Llama => &[("unk_token", "<unk>"), ("bos_token", "<s>"), ("eos_token", "</s>")],
-            Self::Other => &[],
+            Self::Gemma => &[
+                ("unk_token", "<unk>"),
+                ("bos_token", "<bos>"),
+                ("eos_token", "<eos>"),
+                ("pad_token", "<pad>"),
+                ("mask_token", "<mask>"),
+            ],
+            Self::Kimi | Self::Other => &[],
         }
     }
 
@@ -82,10 +112,14 @@ impl Class {
             Self::Llama if !is_on_bytes && !description.is_word_piece() => {
                 llama(config, description)?;
             }
-            Self::Gpt2 | Self::Qwen2 if is_on_bytes => {
+            Self::Gpt2 | Self::Qwen2 | Self::Qwen35 if is_on_bytes => {
                 let mut words = description.steps.values()["pre_tokenizer"].clone();
                 set_prefix_space(&mut words, config.get("add_prefix_space")?.unwrap_or(false));
                 description.set_step("pre_tokenizer", words);
+            }
+            // Some of Mistral's files have another family's pattern.
+            _ if is_on_bytes && config.get("fix_mistral_regex")? == Some(true) => {
+                description.set_words(TEKKEN);
             }
             _ => {}
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::error::Result;
 use crate::metadata::{Metadata, read_json};
@@ -53,6 +53,15 @@ impl Description {
 
     pub fn set_step(&mut self, key: &str, step: Value) {
         self.steps.replace(&Map::from_iter([(key.to_owned(), step)]));
+    }
+
+    /// Cuts words by `pattern`, and spells them in the byte-level alphabet.
+    pub fn set_words(&mut self, pattern: &str) {
+        let words = json!([
+            {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false},
+            {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false},
+        ]);
+        self.set_step("pre_tokenizer", json!({"type": "Sequence", "pretokenizers": words}));
     }
 
     pub fn is_word_piece(&self) -> bool {

@@ -5,6 +5,7 @@ mod class;
 mod description;
 mod model_proto;
 mod older_files;
+mod ranks;
 mod roles;
 mod special_tokens;
 

@@ -1,6 +1,5 @@
-//! The files that held a vocabulary before `tokenizer.json` did.
+//! The files that hold a vocabulary where there is no `tokenizer.json`.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
@@ -8,12 +7,15 @@ use serde_json::{Map, Value, json};
 use super::class::{Class, metaspace};
 use super::description::{AddedToken, Description};
 use super::model_proto::{ModelProto, PieceKind};
+use super::ranks;
 use crate::error::{Error, Result};
 use crate::folder::Folder;
-use crate::layout::{MERGES, SENTENCEPIECE, TOKENIZER, VOCABULARIES, VOCABULARY, WORD_PIECES};
+use crate::layout::{
+    MERGES, SENTENCEPIECE, TEKKEN, TIKTOKEN, TOKENIZER, VOCABULARIES, VOCABULARY, WORD_PIECES,
+};
 use crate::mapping::MappedFile;
 use crate::metadata::{Metadata, is_present, read_json, read_text};
-use crate::tokenizer::words::QWEN2;
+use crate::tokenizer::words::{QWEN2, QWEN35};
 
 /// Far above any real piece. Each of a piece's prefixes is looked up.
 const LONGEST_PIECE: usize = 512;
@@ -26,7 +28,9 @@ pub(super) fn read(folder: &Folder, class: Class) -> Result<Option<Description>>
     let mut description = match (name, class) {
         (TOKENIZER, _) => return Ok(None),
         (SENTENCEPIECE, _) => sentencepiece(path, config)?,
-        (VOCABULARY, Class::Gpt2 | Class::Qwen2) => byte_pairs(path, class)?,
+        (VOCABULARY, Class::Gpt2 | Class::Qwen2 | Class::Qwen35) => byte_pairs(path, class)?,
+        (TIKTOKEN, Class::Kimi) => return ranks::kimi(path, config).map(Some),
+        (TEKKEN, _) => return ranks::tekken(path).map(Some),
         (WORD_PIECES, Class::Bert) => word_pieces(path, config)?,
         _ => {
             let problem = format!(
@@ -40,7 +44,7 @@ pub(super) fn read(folder: &Folder, class: Class) -> Result<Option<Description>>
     // Beside `tokenizer.json`, transformers ignores these two settings.
     let added = |role: &str| -> Result<Value> {
         let name = format!("{role}_token");
-        let class = if is_sentencepiece { Class::Llama } else { class };
+        let class = if is_sentencepiece && class != Class::Gemma { Class::Llama } else { class };
         let usual = class.usual_tokens().iter().find(|(known, _)| *known == name);
         let text = token_text(config, &name).or(usual.map(|(_, text)| *text));
         let adds = config.get(&format!("add_{name}"))? == Some(true);
@@ -73,18 +77,13 @@ fn byte_pairs(path: &Path, class: Class) -> Result<Description> {
     let merges = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
     let model = json!({"vocab": read_json::<Value>(path)?, "merges": merges.collect::<Vec<_>>()});
     let mut description = Description::of_model(path, model);
-    let mut words = vec![json!({
-        "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true,
-        "use_regex": class == Class::Gpt2,
-    })];
-    if class == Class::Qwen2 {
-        let pattern = json!({"Regex": QWEN2});
-        let split =
-            json!({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false});
-        words.insert(0, split);
+    if class == Class::Gpt2 {
+        let words = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true});
+        description.set_step("pre_tokenizer", words);
+    } else {
+        description.set_words(if class == Class::Qwen2 { QWEN2 } else { QWEN35 });
         description.set_step("normalizer", json!({"type": "NFC"}));
     }
-    description.set_step("pre_tokenizer", json!({"type": "Sequence", "pretokenizers": words}));
     Ok(description)
 }
 
@@ -99,8 +98,8 @@ fn sentencepiece(path: &Path, config: &Metadata) -> Result<Description> {
         return Err(file.error("SentencePiece is supported only as BPE, with no normalization"));
     }
     let vocabulary = numbered(proto.pieces.iter().map(|(text, _)| *text));
-    let model =
-        json!({"vocab": vocabulary, "merges": merges(&proto.pieces), "byte_fallback": true});
+    let merges = ranks::merges(proto.pieces.iter().map(|(text, _)| *text));
+    let model = json!({"vocab": vocabulary, "merges": merges, "byte_fallback": true});
     let mut description = Description::of_model(path, model);
     let whole = (0..).zip(&proto.pieces).filter(|(_, (_, kind))| *kind != PieceKind::Merged);
     description.added_tokens.extend(whole.map(|(id, &(text, kind))| {
@@ -118,13 +117,4 @@ fn sentencepiece(path: &Path, config: &Metadata) -> Result<Description> {
         description.set_step("normalizer", json!({"type": "Sequence", "normalizers": steps}));
     }
     Ok(description)
-}
-
-/// Every way to make a piece of two others. Pieces are stored best first.
-fn merges<'a>(pieces: &[(&'a str, PieceKind)]) -> Vec<(&'a str, &'a str)> {
-    let known: HashMap<_, _> = pieces.iter().copied().collect();
-    let halves = pieces.iter().flat_map(|&(text, _)| {
-        text.char_indices().skip(1).map(move |(middle, _)| text.split_at(middle))
-    });
-    halves.filter(|(left, right)| known.contains_key(left) && known.contains_key(right)).collect()
 }
