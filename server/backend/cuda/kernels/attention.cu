@@ -1,15 +1,16 @@
 // Causal attention over the paged cache of cache.cu, with no tensor cores and no rounding. What a row
 // sums, and in what order, follows from its position alone.
 
-INLINE float* part_of(const Attention& p, int row, int head, int split) {
-  return p.parts + ((size_t(row) * p.heads + head) * p.splits + split) * (p.head_size + 2);
+INLINE float* part_of(const Attention& p, int row, int head, int split, int value_size) {
+  return p.parts + ((size_t(row) * p.heads + head) * p.splits + split) * (value_size + 2);
 }
 
 static_assert(QUERIES * WARP == THREADS, "a warp takes each query's softmax");
 
 // Grid: rows; up to QUERIES heads of one KV head; splits.
-KERNEL(THREADS, 3) attend(Attention p) {
-  __shared__ float4 queries[LARGEST_HEAD], weights[SEGMENT], rescales;
+template <int MOST_NUMBERS>
+INLINE void attend_split(const Attention& p, int value_size, const float* row_scales, float cap) {
+  __shared__ float4 queries[MOST_NUMBERS], weights[SEGMENT], rescales;
   __shared__ float partials[QUERIES * 8][THREADS + 1];
   await_previous();
   int row = blockIdx.x, last = p.positions[row], first = first_seen(p, last);
@@ -19,11 +20,11 @@ KERNEL(THREADS, 3) attend(Attention p) {
   int kv_head = blockIdx.y / passes, skipped = blockIdx.y % passes * QUERIES;
   int first_head = kv_head * group + skipped, heads = min(QUERIES, group - skipped);
   int own = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-  int pieces = p.head_size / 8, phases = THREADS / pieces;
+  int key_pieces = p.head_size / 8, pieces = value_size / 8, phases = THREADS / pieces;
   int piece = threadIdx.x % pieces, phase = threadIdx.x / pieces;
 
   const float* query = p.query + (size_t(row) * p.heads + first_head + min(own, heads - 1)) * p.head_size;
-  for (int i = lane; i < p.head_size; i += WARP) ((float*)&queries[i])[own] = turned(p, row, query, i) * p.scale;
+  for (int i = lane; i < p.head_size; i += WARP) ((float*)&queries[i])[own] = turned(p, row, query, i) * scale_of(p, row, row_scales);
 
   float maximum = minus_infinity(), total = 0.0f, x[8];
   float4 sums[8] = {};
@@ -38,11 +39,13 @@ KERNEL(THREADS, 3) attend(Attention p) {
       Side keys = side_of(p, row, position, kv_head, true);
       scores = {};
 #pragma unroll 2
-      for (int at = 0; at < pieces; at++) {
+      for (int at = 0; at < key_pieces; at++) {
         read_piece(keys, position % BLOCK_TOKENS, at, x);
 #pragma unroll
         for (int i = 0; i < 8; i++) scores = add(queries[8 * at + i], x[i], scores);
       }
+      auto capped = [&](float score) { return soft_capped(score, cap, 1.0f / cap); };
+      if (cap != 0.0f) scores = {capped(scores.x), capped(scores.y), capped(scores.z), capped(scores.w)};
     }
     weights[threadIdx.x] = scores;
     __syncthreads();
@@ -71,7 +74,7 @@ KERNEL(THREADS, 3) attend(Attention p) {
     for (int i = 0; i < 8; i++) sums[i] = {sums[i].x * by.x, sums[i].y * by.y, sums[i].z * by.z, sums[i].w * by.w};
 #pragma unroll 2
     for (int position = max(start, first) + phase; position <= min(start + SEGMENT - 1, last); position += phases) {
-      read_piece(side_of(p, row, position, kv_head, false), position % BLOCK_TOKENS, piece, x);
+      read_piece(side_of(p, row, position, kv_head, false), position % BLOCK_TOKENS, key_pieces - pieces + piece, x);
 #pragma unroll
       for (int i = 0; i < 8; i++) sums[i] = add(weights[position - start], x[i], sums[i]);
     }
@@ -84,31 +87,35 @@ KERNEL(THREADS, 3) attend(Attention p) {
   }
   __syncthreads();
   if (own >= heads) return;
-  float* part = part_of(p, row, first_head + own, blockIdx.z);
-  for (int i = lane; i < p.head_size; i += WARP) {
+  float* part = part_of(p, row, first_head + own, blockIdx.z, value_size);
+  for (int i = lane; i < value_size; i += WARP) {
     float sum = 0.0f;
     for (int from = 0; from < phases; from++) sum += partials[8 * own + i % 8][from * pieces + i / 8];
     part[i] = sum;
   }
-  if (lane == 0) part[p.head_size] = maximum, part[p.head_size + 1] = total;
+  if (lane == 0) part[value_size] = maximum, part[value_size + 1] = total;
 }
 
+KERNEL(THREADS, 3) attend(Attention p) { attend_split<USUAL_HEAD>(p, p.head_size, nullptr, 0.0f); }
+KERNEL(THREADS, 2) attend_any(AnyAttention p) { attend_split<LARGEST_HEAD>(p.shape, p.value_size, p.row_scales, p.cap); }
+
 // Merges the splits in order. A row of padding gets zeros. Grid: rows, then columns.
-KERNEL(THREADS) merge_splits(Attention p) {
+INLINE void merge_row(const Attention& p, int size, const float* sinks) {
   await_previous();
-  int row = blockIdx.x, last = p.positions[row], width = p.heads * p.head_size;
+  int row = blockIdx.x, last = p.positions[row], width = p.heads * size;
   int splits = last < 0 ? 0 : min(last / SEGMENT - first_seen(p, last) / SEGMENT + 1, SPLITS);
   int column = blockIdx.y * THREADS + threadIdx.x;
   size_t at = size_t(row) * width + column;
   if (column < width) {
-    int head = column / p.head_size;
-    float highest = minus_infinity(), total = 0.0f, sum = 0.0f;
-    for (int split = 0; split < splits; split++) highest = fmaxf(highest, part_of(p, row, head, split)[p.head_size]);
+    int head = column / size;
+    float highest = sinks ? sinks[head] : minus_infinity(), total = 0.0f, sum = 0.0f;
+    for (int split = 0; split < splits; split++) highest = fmaxf(highest, part_of(p, row, head, split, size)[size]);
+    if (sinks) total = exponential(sinks[head] - highest);
     for (int split = 0; split < splits; split++) {
-      const float* part = part_of(p, row, head, split);
-      float weight = exponential(part[p.head_size] - highest);
-      total = fmaf(part[p.head_size + 1], weight, total);
-      sum = fmaf(part[column % p.head_size], weight, sum);
+      const float* part = part_of(p, row, head, split, size);
+      float weight = exponential(part[size] - highest);
+      total = fmaf(part[size + 1], weight, total);
+      sum = fmaf(part[column % size], weight, sum);
     }
     p.out[at] = last < 0 ? 0.0f : sum * (1.0f / total);
   }
@@ -116,3 +123,6 @@ KERNEL(THREADS) merge_splits(Attention p) {
   __syncthreads();
   if (column < width && column % 32 == 0) p.quantized[at / 32] = quantized_unit(p.out + at);
 }
+
+KERNEL(THREADS) merge_splits(Attention p) { merge_row(p, p.head_size, nullptr); }
+KERNEL(THREADS) merge_any_splits(AnyAttention p) { merge_row(p.shape, p.value_size, p.sinks); }

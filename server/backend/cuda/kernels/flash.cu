@@ -7,17 +7,18 @@
 // Shared memory has the queries and then the stages, which hold keys and values in turn. Each is
 // `[64 dimensions][line]` in 16 bits, swizzled as hopper.cu says.
 
-// With BY_WARPGROUP, the block's four warps multiply together, by `wgmma`.
-CONSTANTS(HEAD_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES, BY_WARPGROUP)
+// With BY_WARPGROUP, the block's four warps multiply together, by `wgmma`. A value is the last
+// VALUE_SIZE numbers of a head.
+CONSTANTS(HEAD_SIZE, VALUE_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES, BY_WARPGROUP, HAS_CAP, HAS_SINKS)
 
 constexpr int SEGMENT_TILES = FLASH_SEGMENT / KEY_TILE, TILE_BLOCKS = KEY_TILE / BLOCK_TOKENS;
 static_assert(KEY_TILE == 64, "`weigh` and `wgmma_shared` count on it");
 
 INLINE int rounded_up(int number, int unit) { return (number + unit - 1) / unit * unit; }
 INLINE int key_width() { return rounded_up(HEAD_SIZE, 16); }
-// A wider head's sums would not fit the registers, so two blocks share its values.
-INLINE int halves() { return (HEAD_SIZE + WIDEST_VALUES - 1) / WIDEST_VALUES; }
-INLINE int value_width() { return rounded_up(key_width() / halves(), BY_WARPGROUP ? LINE_NUMBERS : 16); }
+// A wider head's sums would not fit the registers, so several blocks share its values.
+INLINE int halves() { return (VALUE_SIZE + WIDEST_VALUES - 1) / WIDEST_VALUES; }
+INLINE int value_width() { return rounded_up(rounded_up(VALUE_SIZE, 16) / halves(), BY_WARPGROUP ? LINE_NUMBERS : 16); }
 INLINE int place(unsigned line, unsigned piece) { return piece / 8 * KEY_TILE * LINE_BYTES + swizzled(line, piece % 8); }
 
 // The positions that some line of a block sees. Others may hold anything, and are staged as zeros.
@@ -40,14 +41,14 @@ INLINE TileBlocks blocks_of(const Seen& seen, int tile) {
   return blocks;
 }
 
-// Starts to copy one tile of keys or values, from dimension `from`. A quantized one is widened here.
-INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& blocks, char* stage, int tile, bool is_keys, int from) {
-  const int type = is_keys ? KEY_TYPE : VALUE_TYPE, pieces = (is_keys ? key_width() : value_width()) / 8;
+// Starts to copy so many pieces of a tile's keys or values, from dimension `from`. Quantized ones are widened here.
+INLINE void stage_pieces(const Attention& p, const Seen& seen, const TileBlocks& blocks, char* stage, int tile, bool is_keys, int from, int pieces) {
+  const int type = is_keys ? KEY_TYPE : VALUE_TYPE;
   // A thread has the same piece of every so many keys, so that its addresses differ by constants.
   const int keys_at_once = pieces <= 4 ? 32 : pieces <= 8 ? 16 : pieces <= 16 ? 8 : 4;
   const int first_slot = threadIdx.x / pieces, piece = from / 8 + threadIdx.x % pieces;
   if (keys_at_once * pieces < THREADS && first_slot >= keys_at_once) return;
-  bool has_piece = pieces * 8 * (is_keys ? 1 : halves()) == HEAD_SIZE || piece < HEAD_SIZE / 8;
+  bool has_piece = (is_keys ? key_width() == HEAD_SIZE : value_width() * halves() == VALUE_SIZE) || piece < HEAD_SIZE / 8;
 #pragma unroll
   for (int block = 0; block < KEY_TILE; block += BLOCK_TOKENS) {
     int start = tile * KEY_TILE + block;
@@ -69,6 +70,16 @@ INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& b
 #pragma unroll 2
       for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
     }
+  }
+}
+
+INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& blocks, char* stage, int tile, bool is_keys, int from) {
+  if (!is_keys) return stage_pieces(p, seen, blocks, stage, tile, false, HEAD_SIZE - VALUE_SIZE + from, value_width() / 8);
+  // A block's threads take four keys at once, so a wider key comes in several runs.
+  const int most = THREADS / 4, pieces = key_width() / 8;
+#pragma unroll
+  for (int first = 0; first < pieces; first += most) {
+    stage_pieces(p, seen, blocks, stage + place(0, first), tile, true, 8 * first, min(most, pieces - first));
   }
 }
 
@@ -219,6 +230,12 @@ struct Softmax {
   }
 };
 
+INLINE void cap_tile(float cap, Scores& scores) {
+  const float inverse = 1.0f / cap;
+#pragma unroll
+  for (int i = 0; i < KEY_TILE / 2; i++) scores[i / 4][i % 4] = soft_capped(scores[i / 4][i % 4], cap, inverse);
+}
+
 INLINE void mask_tile(const Attention& p, int first_key, const int (&positions)[2], Scores& scores) {
 #pragma unroll
   for (int i = 0; i < KEY_TILE / 2; i++) {
@@ -237,12 +254,12 @@ INLINE void each_line(const Lines& lines, int from, Write write) {
   }
 }
 
-INLINE bool is_in_head(int number) { return value_width() * halves() == HEAD_SIZE || number < HEAD_SIZE; }
+INLINE bool is_in_head(int number) { return value_width() * halves() == VALUE_SIZE || number < VALUE_SIZE; }
 
 INLINE void write_parts(const FlashAttention& p, const Lines& lines, const Softmax& softmax, int from, int segment) {
   each_line(lines, from, [&](int half, int row, int head, int first) {
     float* part = part_at(p.shape, p.first_parts[row] + segment, head) + first;
-    if (first == 0) *(float2*)(part + HEAD_SIZE) = {softmax.maximum[half], softmax.total[half]};
+    if (first == 0) *(float2*)(part + VALUE_SIZE) = {softmax.maximum[half], softmax.total[half]};
 #pragma unroll
     for (int n = 0; n < value_width() / 8; n++) {
       if (is_in_head(first + 8 * n)) *(float2*)(part + 8 * n) = {softmax.sums[n][2 * half], softmax.sums[n][2 * half + 1]};
@@ -252,7 +269,7 @@ INLINE void write_parts(const FlashAttention& p, const Lines& lines, const Softm
 
 INLINE void write_results(const FlashAttention& p, const Lines& lines, const Softmax& softmax, int from) {
   each_line(lines, from, [&](int half, int row, int head, int first) {
-    int start = head * HEAD_SIZE + first;
+    int start = head * VALUE_SIZE + first;
     float inverse = 1.0f / softmax.total[half];
 #pragma unroll
     for (int n = 0; n < value_width() / 8; n++) {
@@ -290,7 +307,7 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
     } else if (is_keys) {
       blocks = next_blocks, next_blocks = blocks_of(seen, after(wanted));
     }
-    if (wanted <= last_tile) stage_tile(shape, seen, blocks, stages + stage * stage_bytes, wanted, is_keys, is_keys ? 0 : from);
+    if (wanted <= last_tile) stage_tile(shape, seen, blocks, stages + stage * stage_bytes, wanted, is_keys, from);
     commit_copies();
     if (!is_keys) wanted = after(wanted);
   };
@@ -312,6 +329,10 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
   const bool is_busy = own_lines > 0;
   Softmax folded, segment;
   folded.clear(), segment.clear();
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    if (HAS_SINKS) start_at_sink(p, lines.head(line + 8 * half), folded.maximum[half], folded.total[half]);
+  }
 #pragma unroll 1
   for (; tile <= last_tile; tile = after(tile)) {
     Scores scores;
@@ -319,6 +340,7 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
     if (is_busy) {
       int first_key = tile * KEY_TILE;
       bool is_all_seen = first_key + KEY_TILE - 1 <= earliest && first_key >= first_seen(shape, seen.last);
+      if (HAS_CAP) cap_tile(p.cap * LOG2_E, scores);
       if (!is_all_seen) mask_tile(shape, first_key, positions, scores);
       segment.weigh(scores, own_lines);
     }

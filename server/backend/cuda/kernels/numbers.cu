@@ -48,6 +48,18 @@ INLINE float exponential(float x) {
   return x < -64.0f ? 0.0f : series * power;
 }
 
+constexpr float LOG2_E = 1.44269504f;
+
+INLINE float sigmoid(float x) { return 1.0f / (1.0f + exponential(-x)); }
+
+// `cap * tanh(x / cap)`. Near zero the quotient would lose digits that the cap then magnifies.
+INLINE float soft_capped(float x, float cap, float inverse) {
+  float y = x * inverse, square = y * y;
+  float series = fmaf(fmaf(fmaf(fmaf(62.0f / 2835, square, -17.0f / 315), square, 2.0f / 15), square, -1.0f / 3), square, 1.0f);
+  float far = cap * (1.0f - 2.0f / (1.0f + exponential(2.0f * clamp(y, -16.0f, 16.0f))));
+  return square < 0.0625f ? x * series : far;
+}
+
 INLINE float gate_divisor(int finish, float gate) {
   return 1.0f + exponential(finish == GATE_SILU ? -gate : -(gate * fmaf(gate * gate, 0.071354814f, 1.5957692f)));
 }

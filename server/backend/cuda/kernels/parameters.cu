@@ -11,7 +11,8 @@ constexpr int SLICES = THREADS / PANEL;
 constexpr int TILE = 64;
 constexpr int FEW = 4;
 constexpr int BLOCK_TOKENS = 32;
-constexpr int LARGEST_HEAD = 256;
+// Of `attend`, and of `attend_any`.
+constexpr int USUAL_HEAD = 256, LARGEST_HEAD = 1024;
 // Query heads that share a pass over the keys.
 constexpr int QUERIES = 4;
 // Attention cuts keys at multiples of SEGMENT, and deals the segments to SPLITS thread blocks.
@@ -188,15 +189,30 @@ struct Attention {
   float scale;
 };
 
+// With what only some models have. `shape` lacks the key and the value that are not to be stored, and a
+// latent's values lie on the side of its keys.
+struct AnyAttention {
+  Attention shape;
+  // A factor for each row's scores, and a sink for each head. Either may be null.
+  const float *row_scales, *sinks;
+  // A value is the last so many numbers of a head.
+  int value_size;
+  // 0 for none.
+  float cap;
+};
+
 // Some of a chunk's lines, which are `[row][query head of one KV head]`. `start` is its first position.
 struct QueryTile {
   int first_row, start, first_line, lines, is_spread;
 };
 
+// Here `shape.head_size` is that of a value.
 struct FlashAttention {
   Attention shape;
   const QueryTile* tiles;
   // For each row: where its parts start, or -1.
   const int* first_parts;
   Narrowed narrowed;
+  const float* sinks;
+  float cap;
 };

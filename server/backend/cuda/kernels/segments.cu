@@ -33,6 +33,11 @@ struct Fold {
   __device__ __forceinline__ float operator()(float sum, float segment_sum) const { return fmaf(segment_sum, fresh, sum * old); }
 };
 
+// A sink is a segment before the first, of one key whose value is zero.
+INLINE void start_at_sink(const FlashAttention& p, int head, float& maximum, float& total) {
+  maximum = p.sinks[head] * LOG2_E, total = 1.0f;
+}
+
 // Writes two neighbouring numbers. Adding zero hides whether a masked segment turned -0 into 0.
 INLINE void write_attended(const FlashAttention& p, int row, int column, float low, float high, float inverse) {
   float2 both = {low * inverse + 0.0f, high * inverse + 0.0f};

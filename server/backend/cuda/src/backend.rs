@@ -3,11 +3,14 @@
 
 use std::collections::VecDeque;
 
-use penstock_backend::{Backend, BackendInfo, Batch, Error, Graph, Outputs, Value, Want};
+use penstock_backend::{Backend, BackendInfo, Batch, Error, Graph, KvPool, Outputs, Value, Want};
 
+use crate::cache::POOLS;
 use crate::driver::{Event, Pinned};
+use crate::needs::Needs;
 use crate::stage::Stage;
-use crate::step::{Needs, Step};
+use crate::state_transfer::StateTransfers;
+use crate::step::Step;
 use crate::tops::{self, Answer};
 use crate::transfer::Transfers;
 
@@ -18,7 +21,9 @@ pub struct CudaBackend {
     info: BackendInfo,
     /// Dropping them waits for the GPUs, so they come before the memory that the GPUs copy.
     stages: Vec<Stage>,
-    transfers: Transfers,
+    /// For each of [`POOLS`].
+    transfers: [Transfers; 2],
+    state_transfers: StateTransfers,
     flights: VecDeque<Flight>,
     spare: Vec<Staging>,
     needs: Needs,
@@ -42,6 +47,8 @@ struct Flight {
     staging: Staging,
     wants: Vec<Want>,
     layout: Layout,
+    /// The pool of each export.
+    exports: Vec<KvPool>,
 }
 
 /// How to read a step's results.
@@ -59,7 +66,10 @@ impl CudaBackend {
         stages: Vec<Stage>,
         needs: Needs,
     ) -> Result<Self, Error> {
-        info.kv_bytes_per_token = stages.iter().map(|it| it.program.cache.bytes_per_token()).sum();
+        let [full, window] = POOLS.map(|pool| Transfers::new(&stages, pool, MOST_FLIGHTS));
+        let transfers = [full?, window?];
+        [info.kv_bytes_per_token, info.window_bytes_per_token] =
+            transfers.each_ref().map(|it| it.bytes_per_token);
         info.draws = true;
         let (logits, hidden_width) = (graph.logits(), graph.hidden_width().unwrap_or(0));
         let (gpu, limits) = (&stages[0].gpu, needs.bounds.limits);
@@ -73,7 +83,8 @@ impl CudaBackend {
             })
         };
         Ok(Self {
-            transfers: Transfers::new(&stages, info.kv_bytes_per_token, MOST_FLIGHTS)?,
+            transfers,
+            state_transfers: StateTransfers::new(&stages, MOST_FLIGHTS)?,
             info,
             spare: (0..MOST_FLIGHTS).map(staging).collect::<Result<_, Error>>()?,
             stages,
@@ -90,14 +101,18 @@ impl CudaBackend {
         for stage in &self.stages {
             batch.copies.iter().try_for_each(|&copy| stage.copy_block(copy))?;
         }
-        self.transfers.queue_imports(&self.stages, batch)?;
+        self.transfers.iter_mut().try_for_each(|it| it.queue_imports(&self.stages, batch))?;
+        self.state_transfers.queue_imports(&self.stages, batch)?;
         // The staging stays among the spares until the step is whole, so that it outlives a failure.
         let layout = self.run(batch)?;
         let end = self.stages[self.stages.len() - 1].gpu.mark()?;
-        self.transfers.queue_exports(&self.stages, batch)?;
+        self.transfers.iter_mut().try_for_each(|it| it.queue_exports(&self.stages, batch))?;
+        self.state_transfers.queue_exports(&self.stages, batch)?;
         let staging = self.spare.pop().expect("there is a spare");
         self.last_wants = batch.wants().collect();
-        self.flights.push_back(Flight { end, staging, wants: self.last_wants.clone(), layout });
+        let (wants, exports) =
+            (self.last_wants.clone(), batch.exports.iter().map(|it| it.pool).collect());
+        self.flights.push_back(Flight { end, staging, wants, layout, exports });
         Ok(())
     }
 
@@ -112,7 +127,7 @@ impl CudaBackend {
             let (earlier, [stage, ..]) = self.stages.split_at_mut(index) else { unreachable!() };
             let to = stage.tables.holding(4 * step.words.len());
             // SAFETY: each GPU waits for the one before it, and the staging for the last.
-            unsafe { tables.upload(&stage.gpu, to, step.words.len())? };
+            unsafe { tables.upload(&stage.gpu, to, 0..step.words.len())? };
             stage.run(&step, earlier.last())?;
         }
 
@@ -137,7 +152,7 @@ impl CudaBackend {
 
     fn collect(&mut self, outputs: &mut Outputs) -> Result<(), Error> {
         self.flights[0].end.wait()?;
-        let Flight { mut staging, wants, layout: Layout { sizes, answers }, .. } =
+        let Flight { mut staging, wants, layout: Layout { sizes, answers }, exports, .. } =
             self.flights.pop_front().expect("it was there");
         let (candidates, floats) = staging.results.words().split_at(sizes[0]);
         let (mut candidates, mut answers) = (candidates, answers.into_iter());
@@ -145,7 +160,10 @@ impl CudaBackend {
         let (mut hidden, mut logits) = unsafe { floats.align_to::<f32>().1 }.split_at(sizes[1]);
         let (width, short) = (self.logits.width(), "the results have a row for each want");
         outputs.clear();
-        outputs.exports = self.transfers.collect()?;
+        let [full, window] = self.transfers.each_mut().map(Transfers::collect);
+        let mut of_pools = [full?.into_iter(), window?.into_iter()];
+        outputs.exports.extend(exports.iter().filter_map(|&pool| of_pools[pool as usize].next()));
+        outputs.exports.extend(self.state_transfers.collect()?);
         for want in wants {
             if want == Want::Hidden {
                 outputs.push_hidden(hidden.split_off(..self.hidden_width).expect(short));

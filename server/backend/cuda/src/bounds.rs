@@ -2,12 +2,14 @@
 
 use penstock_backend::{Batch, Graph, StepLimits, Want};
 
-use crate::flash::{most_spread_rows, segments};
+use crate::flash::{most_spread_rows, part_numbers, segments};
 
 /// A larger step takes so long that its launches are queued well before the GPU needs them.
 const MOST_CAPTURED_ROWS: usize = 256;
 /// Enough for 128 rows at 32,768 positions. Any beyond are not spread over blocks.
 const MOST_PARTS: usize = 16_384;
+/// Those of 128 heads of 128. A model with wider parts gets fewer.
+const MOST_PART_NUMBERS: usize = MOST_PARTS * 128 * (128 + 2);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
@@ -31,7 +33,9 @@ impl Bounds {
             if graph.is_encoder() { 0 } else { padded(limits.logits.min(MOST_CAPTURED_ROWS)) };
         let [rows, logits] = [limits.rows, limits.logits].map(|it| it.max(largest_captured));
         let spread_rows = most_spread_rows(limits.sequences).min(limits.rows);
-        let parts = spread_rows.saturating_mul(segments(limits.context)).min(MOST_PARTS);
+        let widest = graph.attention_layers().map(part_numbers).max().unwrap_or(1);
+        let most = MOST_PARTS.min(MOST_PART_NUMBERS / widest);
+        let parts = spread_rows.saturating_mul(segments(limits.context)).min(most);
         Self { limits, rows, logits, parts, largest_captured }
     }
 

@@ -2,7 +2,8 @@
 
 use std::iter::{once, repeat_n};
 
-use penstock_backend::{Attention, Error, KV_BLOCK_TOKENS, KvCapacity, KvType};
+use penstock_backend::graph::KvLayer;
+use penstock_backend::{Error, KV_BLOCK_TOKENS, KvCapacity, KvPool, KvType};
 
 use crate::parameters::{CacheType, LARGEST_HEAD, THREADS};
 
@@ -11,15 +12,22 @@ const PIECE: usize = 8;
 /// The dimensions that share a scale.
 const GROUP: usize = 32;
 
+/// In the order of their numbers, by which an array of two is indexed.
+pub const POOLS: [KvPool; 2] = [KvPool::Full, KvPool::Window];
+
+/// The blocks of one pool.
 #[derive(Default)]
 pub struct CacheLayout {
-    pub layers: Vec<Layer>,
+    layers: Vec<Layer>,
     pub block_bytes: usize,
 }
 
+#[derive(Clone, Copy)]
 pub struct Layer {
+    pub pool: KvPool,
     pub offset: usize,
     pub keys: Side,
+    /// A latent's take no room, and have the keys' type.
     pub values: Side,
     heads: usize,
 }
@@ -62,28 +70,40 @@ impl Layer {
         self.keys.bytes() + self.values.bytes()
     }
 
-    /// The grid of `store_kv`.
-    /// It also narrows so many `queries` for each head.
+    /// Where a head's values start, after its keys or among them.
+    pub fn values_offset(&self) -> usize {
+        if self.values.bytes() == 0 { 0 } else { self.keys.bytes() }
+    }
+
+    /// The grid of `store_kv`. It also narrows so many `queries` for each head.
     pub fn store_grid(&self, rows: usize, queries: usize) -> [usize; 3] {
         [(rows * self.heads * self.keys.groups * GROUP / PIECE).div_ceil(THREADS), 2 + queries, 1]
     }
 }
 
+pub fn check_head(size: usize) -> Result<(), Error> {
+    if size <= LARGEST_HEAD && size.is_multiple_of(PIECE) {
+        return Ok(());
+    }
+    Err(Error::Device(format!(
+        "attention heads of {size} are not implemented on CUDA, which takes multiples of {PIECE} \
+         up to {LARGEST_HEAD}; use --device cpu"
+    )))
+}
+
 impl CacheLayout {
-    /// Returns the new layer's index.
-    pub fn add(&mut self, shape: &Attention, kv: KvCapacity) -> Result<usize, Error> {
-        let size = shape.head_size;
-        if size > LARGEST_HEAD || !size.is_multiple_of(PIECE) {
-            return Err(Error::Device(format!(
-                "attention heads of {size} are not implemented on CUDA, which takes multiples of \
-                 {PIECE} up to {LARGEST_HEAD}; use --device cpu"
-            )));
-        }
-        let (keys, values) = (Side::new(kv.key_type, size), Side::new(kv.value_type, size));
-        let layer = Layer { offset: self.block_bytes, keys, values, heads: shape.kv_heads };
+    pub fn add(&mut self, shape: KvLayer, kv: KvCapacity) -> Layer {
+        let value_type = if shape.value_size == 0 { kv.key_type } else { kv.value_type };
+        let layer = Layer {
+            pool: kv.pool_of(&shape),
+            offset: self.block_bytes,
+            keys: Side::new(kv.key_type, shape.key_size),
+            values: Side::new(value_type, shape.value_size),
+            heads: shape.heads,
+        };
         self.block_bytes += layer.heads * layer.head_bytes();
         self.layers.push(layer);
-        Ok(self.layers.len() - 1)
+        layer
     }
 
     pub fn bytes_per_token(&self) -> usize {

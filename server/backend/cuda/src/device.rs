@@ -5,18 +5,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{result, sys};
 use penstock_backend::{
-    Backend, BackendInfo, Demand, Device, DeviceMemory, Error, Graph, KvCapacity, StepLimits,
+    Backend, BackendInfo, Demand, Device, DeviceMemory, Error, Graph, KvCapacity, KvPool,
+    StepLimits,
 };
 
 use crate::backend::CudaBackend;
 use crate::bounds::Bounds;
+use crate::cache::POOLS;
 use crate::compiler::LEAST_CAPABILITY;
 use crate::driver::{Context, Traits, describe};
 use crate::kernels::{KERNEL_VERSION, KernelSet};
+use crate::needs::Needs;
 use crate::program::Program;
-use crate::split::{is_layer, split};
+use crate::split::split;
 use crate::stage::Stage;
-use crate::step::Needs;
 use crate::tiles::Tile;
 use crate::transfer::staging_bytes;
 use crate::tuning::Tuning;
@@ -161,11 +163,11 @@ impl Device for Cuda {
         limits: StepLimits,
     ) -> Result<Box<dyn Backend>, Error> {
         let (mut stages, mut parts, mut models) = (Vec::new(), Vec::new(), Vec::new());
-        let mut needs = Needs::of(graph, Bounds::new(graph, limits));
+        let mut needs = Needs::of(graph, kv, Bounds::new(graph, limits));
         for (gpu, program) in self.gpus.iter().zip(self.programs(graph, kv)?) {
             let context = gpu.open()?;
             if !program.instructions.is_empty() {
-                let layers = program.instructions.iter().filter(|it| is_layer(&it.op)).count();
+                let layers = program.layers;
                 parts.push(format!("{} ({}, layers: {layers})", gpu.memory.name, gpu.model));
                 models.push(gpu.model.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
                 stages.push(Stage::load(&context, graph, program, kv, &mut needs)?);
@@ -188,16 +190,19 @@ impl Device for Cuda {
         kv: KvCapacity,
         limits: StepLimits,
     ) -> Result<Vec<Demand>, Error> {
-        let needs = Needs::of(graph, Bounds::new(graph, limits));
+        let needs = Needs::of(graph, kv, Bounds::new(graph, limits));
         let programs = self.programs(graph, kv)?;
-        let bytes_per_token = programs.iter().map(|it| it.cache.bytes_per_token()).sum();
-        let demand = |(gpu, program): (&GpuInfo, Program)| Demand {
+        let staging = |program: &Program, pool: KvPool| {
+            let all = programs.iter().map(|it| it.caches[pool as usize].bytes_per_token());
+            staging_bytes(&program.caches[pool as usize], all.sum())
+        };
+        let demand = |(gpu, program): (&GpuInfo, &Program)| Demand {
             memory: Some(gpu.memory.clone()),
             weights: program.weights.bytes(),
-            cache: program.cache.block_bytes.saturating_mul(kv.blocks),
-            work: Sizes::of(graph, &program, &needs).total()
-                + staging_bytes(&program.cache, bytes_per_token),
+            cache: program.cache_bytes(kv).into_iter().fold(0, usize::saturating_add),
+            work: Sizes::of(graph, program, &needs).total()
+                + POOLS.into_iter().map(|pool| staging(program, pool)).sum::<usize>(),
         };
-        Ok(self.gpus.iter().zip(programs).map(demand).collect())
+        Ok(self.gpus.iter().zip(&programs).map(demand).collect())
     }
 }

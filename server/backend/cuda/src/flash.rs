@@ -6,7 +6,8 @@ use crate::cache::Layer;
 use crate::driver::Traits;
 use crate::kernels::{KernelSet, Specialized, Variant};
 use crate::parameters::{
-    CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, LINE_NUMBERS, THREADS, WIDEST_VALUES,
+    CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, LINE_NUMBERS, THREADS, USUAL_HEAD,
+    WIDEST_VALUES,
 };
 use crate::tuning::Tuning;
 
@@ -23,6 +24,21 @@ pub struct Flash {
     pub halves: usize,
 }
 
+/// What the kernel is specialized for, besides the cache's types.
+#[derive(Debug, Clone, Copy)]
+pub struct Heads {
+    pub key_size: usize,
+    pub value_size: usize,
+    pub has_cap: bool,
+    pub has_sinks: bool,
+}
+
+impl Heads {
+    pub fn plain(size: usize) -> Self {
+        Self { key_size: size, value_size: size, has_cap: false, has_sinks: false }
+    }
+}
+
 impl Flash {
     /// `None` where the simple kernels attend. Whoever asks for an F32 cache gets no rounding.
     pub fn new(shape: &Attention, layer: &Layer, tuning: &Tuning) -> Option<Self> {
@@ -30,24 +46,38 @@ impl Flash {
         if tuning.kernels == KernelSet::Simple || types.contains(&CacheType::F32) {
             return None;
         }
-        Some(Self::of(shape.head_size, types, tuning.traits))
+        let heads = Heads {
+            key_size: shape.head_size,
+            value_size: shape.value_size,
+            has_cap: shape.soft_cap.is_some(),
+            has_sinks: shape.sinks.is_some(),
+        };
+        Self::of(heads, types, tuning.traits)
     }
 
-    pub fn of(head_size: usize, [keys, values]: [CacheType; 2], traits: Traits) -> Self {
-        let tile = KEY_TILE * 2 * head_size.next_multiple_of(LINE_NUMBERS);
+    /// `None` if such a GPU has too little shared memory for such heads.
+    pub fn of(heads: Heads, [keys, values]: [CacheType; 2], traits: Traits) -> Option<Self> {
+        let tile_of = |numbers: usize| KEY_TILE * 2 * numbers.next_multiple_of(LINE_NUMBERS);
+        let (tile, is_wide) = (tile_of(heads.key_size), heads.key_size > USUAL_HEAD);
         // Two blocks to a multiprocessor matter more than a deeper pipeline.
-        let stages = (traits.shared_bytes_each(2) / tile).clamp(3, 5) - 1;
+        let stages = if is_wide { 2 } else { (traits.shared_bytes_each(2) / tile).clamp(3, 5) - 1 };
         let constants = vec![
-            ("HEAD_SIZE", head_size as i32),
+            ("HEAD_SIZE", heads.key_size as i32),
+            ("VALUE_SIZE", heads.value_size as i32),
             ("KEY_TYPE", keys as i32),
             ("VALUE_TYPE", values as i32),
             ("KEY_STAGES", stages as i32),
             ("BY_WARPGROUP", traits.is_hopper().into()),
+            ("HAS_CAP", heads.has_cap.into()),
+            ("HAS_SINKS", heads.has_sinks.into()),
         ];
-        let (kernel, shared_bytes) = (Specialized::FlashAttend, (1 + stages) * tile);
+        // The second of two stages only ever holds one block's share of the values.
+        let last_stage = if is_wide { tile_of(WIDEST_VALUES) } else { tile };
+        let (kernel, shared_bytes) = (Specialized::FlashAttend, stages * tile + last_stage);
         let variant =
             Variant { kernel, constants, threads: THREADS, shared_bytes, least_registers: 0 };
-        Self { variant, halves: head_size.div_ceil(WIDEST_VALUES) }
+        let halves = heads.value_size.div_ceil(WIDEST_VALUES);
+        (shared_bytes <= traits.most_shared_bytes()).then_some(Self { variant, halves })
     }
 
     /// For so many tiles of queries, of which the longest that is spread has `segments`.
@@ -68,6 +98,11 @@ impl Flash {
 }
 
 const _: () = assert!(FLASH_LINES == KEY_TILE, "queries take as much shared memory as a stage");
+
+/// What one row's segment leaves to be merged: each head's sums, maximum and total.
+pub fn part_numbers(shape: &Attention) -> usize {
+    shape.heads * (shape.value_size + 2)
+}
 
 pub fn segments(positions: usize) -> usize {
     positions.div_ceil(FLASH_SEGMENT)

@@ -63,7 +63,12 @@ pub const COMMON_SOURCE: &str = sources![
     "products",
     "rowwise",
     "experts",
+    "routers",
+    "functions",
+    "states",
+    "convolve",
     "cache",
+    "store",
     "transfer",
     "encoder",
     "attention",
@@ -89,7 +94,16 @@ kernels!(Kernel {
     Route = c"route",
     ListMembers = c"list_members",
     Mix = c"mix",
+    RouteBySigmoid = c"route_by_sigmoid",
+    ListHeads = c"list_heads",
+    MixAny = c"mix_any",
+    Activate = c"activate",
+    MapRows = c"map_rows",
+    CopyHeads = c"copy_heads",
+    Convolve = c"convolve",
+    SaveTaps = c"save_taps",
     StoreKv = c"store_kv",
+    StoreAny = c"store_any",
     TransferKv = c"transfer_kv",
     AddPlaces = c"add_places",
     LayerNorm = c"layer_norm",
@@ -98,7 +112,10 @@ kernels!(Kernel {
     AttendBothWays = c"attend_both_ways",
     Attend = c"attend",
     MergeSplits = c"merge_splits",
+    AttendAny = c"attend_any",
+    MergeAnySplits = c"merge_any_splits",
     MergeSegments = c"merge_segments",
+    MergeOntoSinks = c"merge_onto_sinks",
     EditLogits = c"edit_logits",
     BestOfGroups = c"best_of_groups",
     Choose = c"choose",
@@ -107,7 +124,7 @@ kernels!(Kernel {
 impl Kernel {
     /// Whether it runs long and reads through the L1 cache, most of which overlapping would take.
     pub fn needs_cache(self) -> bool {
-        matches!(self, Self::MultiplyMany | Self::Attend | Self::AttendBothWays)
+        matches!(self, Self::MultiplyMany | Self::Attend | Self::AttendAny | Self::AttendBothWays)
     }
 }
 
@@ -117,6 +134,7 @@ kernels!(Specialized {
     MultiplyTiles = c"multiply_tiles",
     MultiplyWarpgroups = c"multiply_warpgroups",
     FlashAttend = c"flash_attend",
+    Scan = c"scan",
 });
 
 impl Specialized {
@@ -129,6 +147,7 @@ impl Specialized {
                 sources!["fragments", "finish", "pipeline", "multiply_warpgroups"]
             }
             Self::FlashAttend => sources!["cache", "segments", "flash"],
+            Self::Scan => sources!["states", "scan"],
         }
     }
 }

@@ -15,14 +15,18 @@ mod functions;
 mod image_cache;
 mod kernels;
 mod multiplication;
+mod needs;
 mod nvml;
 mod nvrtc;
 mod packing;
 mod parallel;
 mod parameters;
 mod program;
+mod runs;
+mod scan;
 mod split;
 mod stage;
+mod state_transfer;
 mod step;
 mod texts;
 mod tile_choice;
@@ -31,6 +35,7 @@ mod tops;
 mod transfer;
 mod tuning;
 mod turns;
+mod vectors;
 mod weights;
 mod workspace;
 
@@ -41,11 +46,12 @@ pub use kernels::KernelSet;
 /// How work is cut into kernels and thread blocks. It needs no driver, so it can be checked for any GPU.
 pub mod plan {
     pub use crate::driver::Traits;
-    pub use crate::flash::Flash;
+    pub use crate::flash::{Flash, Heads};
     pub use crate::fragments::Encoding;
     pub use crate::kernels::{COMMON_SOURCE, Kernel, Variant};
     pub use crate::parameters::CacheType;
     pub use crate::program::embedding_variant;
+    pub use crate::scan::scan_variant;
     pub use crate::tiles::{Shape, Tile, Tiling};
     pub use crate::tuning::Tuning;
 }

@@ -1,10 +1,10 @@
 //! One input times some matrices, as the launches that their types need.
 
-use penstock_backend::Tensor;
 use penstock_backend::tensor::QUANT_BLOCK;
+use penstock_backend::{Activation, Tensor};
 
 use crate::fragments::{Encoding, Rows};
-use crate::parameters::{CHUNK, Kind, MMA_ROWS, QUANTIZED_UNIT_BYTES, TARGETS};
+use crate::parameters::{CHUNK, Finish, Kind, MMA_ROWS, QUANTIZED_UNIT_BYTES, TARGETS};
 use crate::tiles::Shape;
 use crate::tuning::Tuning;
 use crate::weights::Weights;
@@ -91,6 +91,15 @@ impl Multiplication {
     }
 }
 
+/// How a product's own kernel applies a gate, for the activations that it has.
+pub fn gate_of(activation: Activation) -> Option<Finish> {
+    match activation {
+        Activation::Silu => Some(Finish::GateSilu),
+        Activation::GeluTanh => Some(Finish::GateGelu),
+        _ => None,
+    }
+}
+
 /// Plans multiplications, and places their weights.
 pub struct Planner<'a> {
     pub tuning: &'a Tuning,
@@ -112,9 +121,9 @@ impl Planner<'_> {
         Multiplication { columns: matrices[0].columns(), passes: passes.collect() }
     }
 
-    /// One gated output if one kernel can take both matrices, or else an output for each.
-    pub fn gated(&mut self, gate: &Tensor, up: &Tensor) -> Multiplication {
-        if self.tuning.encoding(gate) != self.tuning.encoding(up) {
+    /// One gated output if it `may_fuse` and one kernel takes both matrices, or else one for each.
+    pub fn gated(&mut self, [gate, up]: [&Tensor; 2], may_fuse: bool) -> Multiplication {
+        if !may_fuse || self.tuning.encoding(gate) != self.tuning.encoding(up) {
             return self.plain(&[gate, up]);
         }
         let method = self.dense(&[Rows::GateAndUp([gate.clone(), up.clone()])]);
@@ -123,9 +132,9 @@ impl Planner<'_> {
     }
 
     /// Likewise, with a gate and an up matrix for each expert.
-    pub fn gated_experts(&mut self, experts: &[[&Tensor; 2]]) -> Multiplication {
+    pub fn gated_experts(&mut self, experts: &[[&Tensor; 2]], may_fuse: bool) -> Multiplication {
         let encodings = |both: &[&Tensor; 2]| both.map(|it| self.tuning.encoding(it));
-        let passes = if experts.iter().map(encodings).all(|[gate, up]| gate == up) {
+        let passes = if may_fuse && experts.iter().map(encodings).all(|[gate, up]| gate == up) {
             self.experts(0, experts.iter().map(|both| Rows::GateAndUp(both.map(Tensor::clone))))
         } else {
             let side = |side: usize| experts.iter().map(move |it| Rows::Plain(it[side].clone()));

@@ -12,7 +12,8 @@ pub const TILE_THREADS: usize = 256;
 pub const PANEL: usize = 8;
 pub const TILE: usize = 64;
 pub const FEW: usize = 4;
-pub const LARGEST_HEAD: usize = 256;
+pub const USUAL_HEAD: usize = 256;
+pub const LARGEST_HEAD: usize = 1024;
 pub const QUERIES: usize = 4;
 pub const SEGMENT: usize = 128;
 pub const SPLITS: usize = 16;
@@ -271,4 +272,16 @@ pub struct FlashAttention {
     pub tiles: Address,
     pub first_parts: Address,
     pub narrowed: Narrowed,
+    pub sinks: Address,
+    pub cap: f32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct AnyAttention {
+    pub shape: Attention,
+    pub row_scales: Address,
+    pub sinks: Address,
+    pub value_size: i32,
+    pub cap: f32,
 }

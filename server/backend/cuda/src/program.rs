@@ -7,25 +7,29 @@ use penstock_backend::graph::Op;
 use penstock_backend::tensor::QUANT_BLOCK;
 use penstock_backend::{Error, Graph, KvCapacity, Value};
 
-use crate::cache::CacheLayout;
+use crate::cache::{CacheLayout, Layer, POOLS, check_head};
 use crate::flash::Flash;
 use crate::fragments::Encoding;
 use crate::kernels::{Specialized, Variant};
-use crate::multiplication::{Multiplication, Operand, Planner};
+use crate::multiplication::{Multiplication, Operand, Planner, gate_of};
 use crate::parameters::{CHUNK, MOST_EXPERTS, WARP};
+use crate::scan::{self, MOST_STATE_KEYS};
 use crate::split::crossing;
 use crate::tuning::Tuning;
+use crate::vectors::vectors_of;
 use crate::weights::Weights;
 
 pub struct Instruction {
     pub op: Op,
     /// Where its vectors are among the weights.
-    pub vectors: Vec<u64>,
+    pub vectors: Vec<Option<u64>>,
     /// Experts' down matrices and an adapter's up matrix come second.
     pub products: Vec<Multiplication>,
     /// For attention: its place in the cache, and its kernel on tensor cores.
-    pub layer: usize,
+    pub layer: Option<Layer>,
     pub flash: Option<Flash>,
+    /// Where its floats start in this GPU's part of a recurrent state.
+    pub state_offset: usize,
     /// The form in which the next operation takes its output, which it can give on the way.
     pub feeds: Option<Operand>,
     /// Whether nothing wants its output in any other form.
@@ -35,7 +39,12 @@ pub struct Instruction {
 pub struct Program {
     pub instructions: Vec<Instruction>,
     pub weights: Weights,
-    pub cache: CacheLayout,
+    /// For each of [`POOLS`].
+    pub caches: [CacheLayout; 2],
+    /// Its part of a recurrent state.
+    pub state_bytes: usize,
+    /// The layers of the model that end in it.
+    pub layers: usize,
     pub tuning: Tuning,
     /// What it takes from the GPU before it.
     pub inputs: Vec<Value>,
@@ -62,27 +71,25 @@ impl Program {
         kv: KvCapacity,
         tuning: Tuning,
     ) -> Result<Self, Error> {
-        let (mut weights, mut cache) = (Weights::default(), CacheLayout::default());
+        let (mut weights, mut caches) = (Weights::default(), <[CacheLayout; 2]>::default());
+        let (kv_layers, mut placed): (Vec<_>, _) = (graph.kv_layers().collect(), BTreeMap::new());
+        let mut state_floats = 0;
         let mut instructions: Vec<Instruction> = Vec::new();
         let mut uses = BTreeMap::<usize, usize>::new();
         for value in graph.ops().iter().flat_map(Op::values).chain([graph.logits()]) {
             *uses.entry(value.id()).or_default() += 1;
         }
         for op in &graph.ops()[part.clone()] {
-            let vectors = match op {
-                Op::RmsNorm { weight, .. } | Op::AddBias { bias: weight, .. } => vec![weight],
-                Op::LayerNorm { weight, bias, .. } => vec![weight, bias],
-                Op::AddPlaces { positions, types, .. } => vec![positions, types],
-                Op::AttendBothWays { shape, .. } => shape.bias.iter().collect(),
-                _ => Vec::new(),
-            };
-            let vectors = vectors.into_iter().map(|it| weights.place_vector(it)).collect();
+            let vectors = vectors_of(op)?.into_iter();
+            let vectors = vectors.map(|it| it.map(|it| weights.place_vector(&it))).collect();
             let products =
                 products_of(op, &mut Planner { tuning: &tuning, weights: &mut weights })?;
-            let (mut layer, mut flash) = (0, None);
-            if let Op::Attend { shape, .. } = op {
-                layer = cache.add(shape, kv)?;
-                flash = Flash::new(shape, &cache.layers[layer], &tuning);
+            let (mut layer, mut flash) = (None, None);
+            if let Op::Attend { layer: index, ref shape, .. } = *op {
+                [shape.head_size, shape.value_size].into_iter().try_for_each(check_head)?;
+                let cache = &mut caches[kv.pool_of(&kv_layers[index]) as usize];
+                let own = *placed.entry(index).or_insert_with(|| cache.add(kv_layers[index], kv));
+                (layer, flash) = (Some(own), Flash::new(shape, &own, &tuning));
             }
             let next = Instruction {
                 op: op.clone(),
@@ -90,6 +97,7 @@ impl Program {
                 products,
                 layer,
                 flash,
+                state_offset: state_floats,
                 feeds: None,
                 only_feeds: false,
             };
@@ -98,11 +106,33 @@ impl Program {
                 previous.only_feeds =
                     previous.feeds_all_of(&next) && uses[&next.op.values()[0].id()] == 2;
             }
+            state_floats += op.state_size();
             instructions.push(next);
         }
         let ((buffer_of, buffers), inputs) = (graph.assign_buffers(), crossing(graph, part.start));
         let logits = (part.end == graph.ops().len()).then(|| graph.logits());
-        Ok(Self { instructions, weights, cache, tuning, inputs, logits, buffer_of, buffers })
+        let ends = graph.layer_ends().iter();
+        let layers = ends.filter(|&&end| part.start < end && end <= part.end).count();
+        let state_bytes = 4 * state_floats;
+        Ok(Self {
+            instructions,
+            weights,
+            caches,
+            state_bytes,
+            layers,
+            tuning,
+            inputs,
+            logits,
+            buffer_of,
+            buffers,
+        })
+    }
+
+    /// The size of each of [`POOLS`], and then of the recurrent states.
+    pub fn cache_bytes(&self, kv: KvCapacity) -> [usize; 3] {
+        let [full, window] =
+            POOLS.map(|it| self.caches[it as usize].block_bytes.saturating_mul(kv.blocks_in(it)));
+        [full, window, self.state_bytes.saturating_mul(kv.states)]
     }
 
     /// The specialized kernels that it may launch.
@@ -110,12 +140,15 @@ impl Program {
         let (mut variants, traits) = (BTreeSet::new(), self.tuning.traits);
         for Instruction { op, products, flash, .. } in &self.instructions {
             variants.extend(flash.as_ref().map(|flash| flash.variant.clone()));
+            if let Op::Scan { shape, .. } = op {
+                variants.insert(scan::variant_for(shape));
+            }
             let passes = products.iter().flat_map(|product| &product.passes);
             for shape in passes.filter_map(|pass| pass.method.shape()) {
                 if let Op::Embed { .. } = op {
                     variants.insert(embedding_variant(shape.encoding));
                 } else {
-                    let for_experts = matches!(op, Op::MixOnto { .. });
+                    let for_experts = matches!(op, Op::MixOnto { .. } | Op::ProjectHeads { .. });
                     let tiles = if for_experts {
                         self.tuning.expert_tiles()
                     } else {
@@ -141,21 +174,32 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
         Op::Project { products, .. } => {
             vec![plan.plain(&products.iter().map(|it| &it.0).collect::<Vec<_>>())]
         }
-        Op::Gated { gate, up, .. } => vec![plan.gated(gate, up)],
+        Op::Gated { activation, gate, up, .. } => {
+            vec![plan.gated([gate, up], gate_of(*activation).is_some())]
+        }
+        Op::ProjectHeads { weights, .. } => {
+            vec![plan.plain_experts(&weights.iter().collect::<Vec<_>>())]
+        }
         Op::Adapt { change, .. } => vec![plan.plain(&[&change.down]), plan.plain(&[&change.up])],
         Op::MixOnto { mixture, .. } if mixture.experts.len() > MOST_EXPERTS => {
             return Err(refuse(&format!("more than {MOST_EXPERTS} experts are")));
         }
         Op::MixOnto { mixture, .. } => {
             let experts = || mixture.experts.iter();
-            vec![
-                plan.gated_experts(
-                    &experts()
-                        .map(|it| [it.gate.as_ref().unwrap_or_else(|| todo!()), &it.up])
-                        .collect::<Vec<_>>(),
-                ),
-                plan.plain_experts(&experts().map(|it| &it.down).collect::<Vec<_>>()),
-            ]
+            let pairs: Option<Vec<_>> =
+                experts().map(|it| Some([it.gate.as_ref()?, &it.up])).collect();
+            let may_fuse =
+                gate_of(mixture.activation).is_some() && mixture.experts[0].biases.is_none();
+            let first = match pairs {
+                Some(pairs) => plan.gated_experts(&pairs, may_fuse),
+                None => plan.plain_experts(&experts().map(|it| &it.up).collect::<Vec<_>>()),
+            };
+            vec![first, plan.plain_experts(&experts().map(|it| &it.down).collect::<Vec<_>>())]
+        }
+        Op::Scan { shape, .. } if shape.key_size > MOST_STATE_KEYS => {
+            return Err(refuse(&format!(
+                "recurrent heads with keys of over {MOST_STATE_KEYS} are"
+            )));
         }
         Op::RmsNorm { .. }
         | Op::AddBias { .. }
@@ -168,8 +212,13 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
         | Op::Apply { .. }
         | Op::AttendBothWays { .. }
         | Op::KeepOutputRows { .. }
-        | Op::ReadHidden { .. } => Vec::new(),
-        _ => todo!(),
+        | Op::ReadHidden { .. }
+        | Op::Zeros { .. }
+        | Op::Multiply { .. }
+        | Op::Weigh { .. }
+        | Op::Gather { .. }
+        | Op::Convolve { .. }
+        | Op::Scan { .. } => Vec::new(),
     })
 }
 
@@ -181,7 +230,9 @@ impl Instruction {
 
     fn can_feed(&self, next: &Self) -> Option<Operand> {
         let (made, product) = (self.op.values().pop()?, next.products.first()?);
-        if next.op.values()[0] != made || matches!(next.op, Op::Embed { .. }) {
+        if next.op.values()[0] != made
+            || matches!(next.op, Op::Embed { .. } | Op::ProjectHeads { .. })
+        {
             return None;
         }
         let can = |&operand: &Operand| match (&self.op, operand) {

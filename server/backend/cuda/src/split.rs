@@ -5,32 +5,31 @@ use std::ops::Range;
 use penstock_backend::graph::Op;
 use penstock_backend::{Graph, Value};
 
-/// A layer has one such operation.
-pub fn is_layer(op: &Op) -> bool {
-    matches!(op, Op::Attend { .. } | Op::AttendBothWays { .. })
-}
-
-/// Gives each GPU whole layers, in proportion to its share. One that gets none has an empty range.
+/// Gives each GPU whole layers, as near to its share as may be. One that gets none has an empty range.
 pub fn split(graph: &Graph, shares: &[f64]) -> Vec<Range<usize>> {
-    let ops = graph.ops();
-    let layers: Vec<usize> = (0..ops.len()).filter(|&at| is_layer(&ops[at])).collect();
-    let count = layers.len().max(1);
-    // A layer starts where the fewest values must cross, which is the residual stream alone.
-    let start_of = |layer: usize| match layer {
-        0 => 0,
-        _ if layer >= count => ops.len(),
-        _ => {
-            let between = (layers[layer - 1] + 1..=layers[layer]).rev();
-            between.min_by_key(|&at| crossing(graph, at).len()).expect("the range is not empty")
-        }
-    };
+    let (ops, count) = (graph.ops(), graph.layers().max(1));
+    // Each is a number of layers, and of operations. What follows the last layer goes with it.
+    let inner = (1..count).zip(graph.layer_ends().iter().copied());
+    let inner = inner.filter(|&(_, at)| can_cut(ops, at));
+    let cuts: Vec<_> = [(0, 0)].into_iter().chain(inner).chain([(count, ops.len())]).collect();
     let (total, mut so_far, mut start) = (shares.iter().sum::<f64>(), 0.0, 0);
     let range = |share: &f64| {
         so_far += share;
-        let end = start_of((so_far / total * count as f64).round() as usize);
+        let wanted = (so_far / total * count as f64).round() as usize;
+        let nearest = cuts.iter().min_by_key(|(layers, _)| layers.abs_diff(wanted));
+        let end = nearest.expect("there are two ends").1;
         std::mem::replace(&mut start, end)..end
     };
     shares.iter().map(range).collect()
+}
+
+/// Values cross with every row of the step, and a layer of the KV cache stays with all who read it.
+fn can_cut(ops: &[Op], at: usize) -> bool {
+    let layer = |op: &Op| if let Op::Attend { layer, .. } = op { Some(*layer) } else { None };
+    let (before, after) = ops.split_at(at);
+    let newest = before.iter().filter_map(layer).max();
+    !before.iter().any(|op| matches!(op, Op::KeepOutputRows { .. }))
+        && after.iter().filter_map(layer).all(|layer| Some(layer) > newest)
 }
 
 /// The values that are made before operation `at`, and used from there on.

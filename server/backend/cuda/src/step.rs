@@ -1,96 +1,23 @@
 //! A batch as the tables that the kernels read, all in one upload.
 //!
 //! A CUDA graph has the tables' addresses built in. So for its steps each table is padded to a size
-//! that follows from the graph's rows alone, but for `edits` and `blocks`, which share the last.
+//! that follows from the graph's rows alone, but for edits, saves and blocks, which share the last.
 
 use std::iter::repeat_n;
 
-use penstock_backend::graph::{AdaptedRows, Op};
-use penstock_backend::{Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, Rope, Want};
+use penstock_backend::graph::{AdaptedRows, PositionScale};
+use penstock_backend::{Batch, Chunk, Input, KV_BLOCK_TOKENS, Rope, Want};
 
-use crate::bounds::Bounds;
+use crate::cache::POOLS;
 use crate::flash::{self, QUERY_TILE_WORDS};
+use crate::needs::{Capture, Needs};
 use crate::parameters::FLASH_LINES;
+use crate::runs::{RUN_WORDS, Runs};
 use crate::texts;
-use crate::tops::{self, Answer, EDIT_WORDS, REQUEST_WORDS, Tops};
-use crate::turns::Turns;
+use crate::tops::{Answer, EDIT_WORDS, REQUEST_WORDS, Tops};
 
 /// As a position, it marks a row of padding, and as a first part, a row that has none.
 const NONE: u32 = -1_i32 as u32;
-
-/// What a graph needs tables for, besides those that all need.
-pub struct Needs {
-    pub bounds: Bounds,
-    turns: Vec<Turns>,
-    /// Each has a table of scales.
-    adapters: Vec<(usize, AdaptedRows)>,
-    /// The numbers of query heads that share a KV head.
-    groups: Vec<usize>,
-    vocabulary: usize,
-    is_encoder: bool,
-}
-
-fn distinct<T: PartialEq>(all: impl Iterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in all {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
-}
-
-impl Needs {
-    pub fn of(graph: &Graph, bounds: Bounds) -> Self {
-        let adapter = |op: &Op| {
-            if let Op::Adapt { change, rows, .. } = op {
-                Some((change.adapter, *rows))
-            } else {
-                None
-            }
-        };
-        let two_way = graph.two_way_layers().map(|shape| &shape.rope);
-        let ropes = distinct(graph.attention_layers().map(|shape| &shape.rope).chain(two_way));
-        Self {
-            bounds,
-            turns: ropes.into_iter().cloned().map(Turns::new).collect(),
-            adapters: distinct(graph.ops().iter().filter_map(adapter)),
-            groups: distinct(graph.attention_layers().map(|shape| shape.heads / shape.kv_heads)),
-            vocabulary: graph.logits().width(),
-            is_encoder: graph.is_encoder(),
-        }
-    }
-
-    /// Every CUDA graph that a step may take.
-    pub fn captures(&self) -> Vec<Capture> {
-        let kinds = if self.adapters.is_empty() { &[false][..] } else { &[false, true] };
-        let both = |rows| kinds.iter().map(move |&is_adapted| Capture { rows, is_adapted });
-        self.bounds.captured().flat_map(both).collect()
-    }
-
-    /// The most words in a step's tables.
-    pub fn words(&self) -> usize {
-        // Positions, tokens, tables, first parts, kept, hidden and with logits.
-        const EACH_ROW: usize = 7;
-        let Bounds { rows, logits, limits, .. } = self.bounds;
-        let tiles = self.groups.iter().map(|group| group.div_ceil(FLASH_LINES) * QUERY_TILE_WORDS);
-        let each_row = EACH_ROW
-            + self.adapters.len()
-            + usize::from(self.is_encoder) * texts::WORDS_EACH_ROW
-            + self.turns.iter().map(Turns::width).chain(tiles).sum::<usize>();
-        let edits = tops::most_edits(limits.sequences, self.vocabulary);
-        let blocks = limits.sequences * limits.context.div_ceil(KV_BLOCK_TOKENS);
-        rows * each_row + logits * REQUEST_WORDS + edits * EDIT_WORDS + blocks
-    }
-}
-
-/// Names a CUDA graph.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Capture {
-    pub rows: usize,
-    /// Whether it runs every adapter, or none.
-    pub is_adapted: bool,
-}
 
 /// Where a table starts, in bytes, and how many entries it has.
 #[derive(Clone, Copy, Default)]
@@ -105,9 +32,13 @@ pub struct Step<'a> {
     pub capture: Option<Capture>,
     pub tokens: Table,
     pub positions: Table,
-    /// Where each row's blocks start in `blocks`.
-    pub tables: Table,
-    pub blocks: Table,
+    /// For each pool, where each row's blocks start in `tail`.
+    pub tables: [Table; 2],
+    /// The edits, then the saves of recurrent states, then the blocks.
+    pub tail: Table,
+    /// The kernels' `Run`s, and each row's index among them.
+    pub runs: Table,
+    pub row_runs: Table,
     /// Where each row's parts start, if its attention is spread over thread blocks.
     pub first_parts: Table,
     /// The most segments that such a row can have.
@@ -132,6 +63,7 @@ pub struct Step<'a> {
     turns: Vec<(&'a Rope, Table)>,
     scales: Vec<((usize, AdaptedRows), Table)>,
     query_tiles: Vec<(usize, Table)>,
+    position_scales: Vec<(PositionScale, Table)>,
 }
 
 impl<'a> Step<'a> {
@@ -169,6 +101,11 @@ impl<'a> Step<'a> {
         let edits = step.add_outputs(batch, needs.vocabulary);
         step.add_adapters(batch, &needs.adapters);
         step.add_query_tiles(&chunks, needs);
+        for &scale in &needs.position_scales {
+            let table = step.add(1, 0, positions().map(|position| scale.at(position).to_bits()));
+            step.position_scales.push((scale, table));
+        }
+        let pools = 1 + usize::from(needs.has_window_pool);
         for turns in &mut needs.turns {
             let mut words = Vec::new();
             positions().for_each(|position| words.extend_from_slice(turns.at(position)));
@@ -179,7 +116,7 @@ impl<'a> Step<'a> {
             step.texts = step.add(0, 0, texts::texts(&chunks));
             step.text_tiles = step.add(0, 0, texts::tiles(&chunks));
         }
-        step.add_edits_and_blocks(edits, &chunks);
+        step.add_tail(edits, &chunks, pools, needs.states.is_some());
         step
     }
 
@@ -235,19 +172,26 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Both start at one address, and each row's place in `blocks` counts the edits before it.
-    fn add_edits_and_blocks(&mut self, edits: Vec<u32>, chunks: &[&Chunk]) {
-        let entries = edits.len() / EDIT_WORDS;
-        let (mut tables, mut blocks) = (Vec::new(), edits);
-        for chunk in chunks {
-            tables.extend(repeat_n(blocks.len() as u32, chunk.rows.len()));
-            blocks.extend(
-                &chunk.blocks[..(chunk.start + chunk.rows.len()).div_ceil(KV_BLOCK_TOKENS)],
-            );
+    /// Adds the tables that point into the tail, and then the tail.
+    fn add_tail(&mut self, edits: Vec<u32>, chunks: &[&Chunk], pools: usize, is_recurrent: bool) {
+        let (entries, mut tail) = (edits.len() / EDIT_WORDS, edits);
+        if is_recurrent {
+            let Runs { runs, of_rows } = Runs::new(chunks, self.tokens.entries, &mut tail);
+            let table = self.add(RUN_WORDS, 0, runs.into_iter());
+            self.runs = Table { entries: table.entries / RUN_WORDS, ..table };
+            self.row_runs = self.add(1, 0, of_rows.into_iter());
         }
-        self.tables = self.add(1, 0, tables.into_iter());
-        self.blocks = self.add(0, 0, blocks.into_iter());
-        self.edits = Table { entries, ..self.blocks };
+        for &pool in &POOLS[..pools] {
+            let mut starts = Vec::new();
+            for chunk in chunks {
+                let used = (chunk.start + chunk.rows.len()).div_ceil(KV_BLOCK_TOKENS);
+                starts.extend(repeat_n(tail.len() as u32, chunk.rows.len()));
+                tail.extend(&chunk.blocks_in(pool)[..used]);
+            }
+            self.tables[pool as usize] = self.add(1, 0, starts.into_iter());
+        }
+        self.tail = self.add(0, 0, tail.into_iter());
+        self.edits = Table { entries, ..self.tail };
     }
 
     /// In a graph's step, `filler` pads the table to `each_row` words for each of its rows.
@@ -267,6 +211,11 @@ impl<'a> Step<'a> {
     /// Each row's scale for an adapter, unless the step does not run it.
     pub fn scales(&self, adapter: usize, rows: AdaptedRows) -> Option<Table> {
         self.scales.iter().find(|(known, _)| *known == (adapter, rows)).map(|(_, table)| *table)
+    }
+
+    /// Each row's factor for its scores.
+    pub fn position_scales(&self, scale: PositionScale) -> Table {
+        self.position_scales.iter().find(|it| it.0 == scale).expect("the graph has this scale").1
     }
 
     pub fn query_tiles(&self, group: usize) -> Table {

@@ -1,4 +1,4 @@
-//! Keys and values between the host and the GPUs' caches. Nothing here waits until a step is read.
+//! One pool's keys and values between the host and the GPUs' caches. Nothing here waits until a step is read.
 //!
 //! An exported position holds each GPU's layers in turn. Each GPU stages its own part, in memory
 //! that is `[places of imports][places of exports][position][part]` on both sides of the bus. Its
@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use penstock_backend::{Batch, Error, KV_BLOCK_TOKENS, KvRange, transfer_tokens};
+use penstock_backend::{Batch, Error, KV_BLOCK_TOKENS, KvPool, KvRange, transfer_tokens};
 
 use crate::cache::CacheLayout;
 use crate::driver::{Address, Buffer, Event, Pinned};
@@ -27,8 +27,9 @@ pub fn staging_bytes(cache: &CacheLayout, bytes_per_token: usize) -> usize {
 }
 
 pub struct Transfers {
+    pool: KvPool,
     parts: Vec<Part>,
-    bytes_per_token: usize,
+    pub bytes_per_token: usize,
     /// One for each step in flight, oldest first.
     pending: VecDeque<Pending>,
     /// Which of each part's `hosts` the next step uses.
@@ -54,15 +55,17 @@ struct Pending {
 }
 
 impl Transfers {
-    pub fn new(stages: &[Stage], bytes_per_token: usize, flights: usize) -> Result<Self, Error> {
+    pub fn new(stages: &[Stage], pool: KvPool, flights: usize) -> Result<Self, Error> {
+        let caches = || stages.iter().map(|it| &it.program.caches[pool as usize]);
+        let bytes_per_token = caches().map(CacheLayout::bytes_per_token).sum();
         let (mut parts, mut end) = (Vec::new(), 0);
-        for (index, Stage { gpu, program, .. }) in stages.iter().enumerate() {
-            let (size, start) = (staging_bytes(&program.cache, bytes_per_token), end);
+        for (index, (Stage { gpu, .. }, cache)) in stages.iter().zip(caches()).enumerate() {
+            let (size, start) = (staging_bytes(cache, bytes_per_token), end);
             if size == 0 {
                 continue;
             }
-            end += program.cache.bytes_per_token();
-            let table = program.cache.array_starts();
+            end += cache.bytes_per_token();
+            let table = cache.array_starts();
             let table: Vec<u8> = table.iter().flat_map(|it| it.to_ne_bytes()).collect();
             let starts = Buffer::new(gpu, "moving keys and values", table.len())?;
             gpu.write(starts.address(), &table)?;
@@ -71,39 +74,44 @@ impl Transfers {
                 (0..flights).map(|_| Pinned::new(gpu, size / 4)).collect::<Result<_, _>>()?;
             parts.push(Part { stage: index, bytes: start..end, starts, device, hosts });
         }
-        Ok(Self { parts, bytes_per_token, pending: VecDeque::new(), next_host: 0 })
+        Ok(Self { pool, parts, bytes_per_token, pending: VecDeque::new(), next_host: 0 })
     }
 
     /// Queues what comes before the step's rows.
     pub fn queue_imports(&mut self, stages: &[Stage], batch: &Batch) -> Result<(), Error> {
-        if batch.imports.is_empty() && batch.exports.is_empty() {
+        let pool = self.pool;
+        let imports = || batch.imports.iter().filter(|it| it.range.pool == pool);
+        let exports = || batch.exports.iter().filter(|it| it.pool == pool);
+        if imports().count() + exports().count() == 0 {
             return Ok(());
         }
         let (stride, table) = (self.bytes_per_token, place_words(self.bytes_per_token));
         for part in &mut self.parts {
             let (host, stage) = (&mut part.hosts[self.next_host], &stages[part.stage]);
-            let positions = fill_places(host.words(), batch.imports.iter().map(|it| &it.range));
-            fill_places(&mut host.words()[table..], batch.exports.iter());
-            let imported = batch.imports.iter().flat_map(|it| it.bytes(stride).chunks(stride));
+            let positions = fill_places(host.words(), imports().map(|it| &it.range));
+            fill_places(&mut host.words()[table..], exports());
+            let imported = imports().flat_map(|it| it.bytes(stride).chunks(stride));
             for (to, from) in staged(host, table).chunks_exact_mut(part.bytes.len()).zip(imported) {
                 to.copy_from_slice(&from[part.bytes.clone()]);
             }
             let words = 2 * table + (positions * part.bytes.len()).div_ceil(4);
             // SAFETY: this host memory is next touched after `collect` has waited for the step.
-            unsafe { host.upload(&stage.gpu, part.device.holding(4 * words), words)? };
-            stage.transfer(part.staged(table, positions, false))?;
+            unsafe { host.upload(&stage.gpu, part.device.holding(4 * words), 0..words)? };
+            stage.transfer(pool, part.staged(table, positions, false))?;
         }
         Ok(())
     }
 
     /// Queues what follows them. Every step calls it, after [`Self::queue_imports`].
     pub fn queue_exports(&mut self, stages: &[Stage], batch: &Batch) -> Result<(), Error> {
-        let exports: Vec<_> = batch.exports.iter().map(|range| range.positions.len()).collect();
+        let exports = batch.exports.iter().filter(|range| range.pool == self.pool);
+        let exports: Vec<_> = exports.map(|range| range.positions.len()).collect();
+        let imports = batch.imports.iter().filter(|it| it.range.pool == self.pool).count();
         let (host, mut ends) = (self.next_host, Vec::new());
         let (table, positions) = (place_words(self.bytes_per_token), exports.iter().sum());
-        for part in self.parts.iter_mut().filter(|_| positions + batch.imports.len() > 0) {
+        for part in self.parts.iter_mut().filter(|_| positions + imports > 0) {
             let (stage, from) = (&stages[part.stage], part.staged(table, positions, true));
-            stage.transfer(from)?;
+            stage.transfer(self.pool, from)?;
             let words = (positions * part.bytes.len()).div_ceil(4);
             // SAFETY: as for the upload.
             unsafe { part.hosts[host].download(&stage.gpu, 2 * table, from.numbers, words)? };

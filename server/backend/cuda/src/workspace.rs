@@ -6,10 +6,11 @@ use penstock_backend::graph::Op;
 use penstock_backend::{Graph, Mixture, Value};
 
 use crate::bounds::Bounds;
+use crate::flash::part_numbers;
 use crate::multiplication::{Method, Multiplication};
+use crate::needs::Needs;
 use crate::parameters::{GROUP_BYTES, MMA_ITEMS, SEGMENT, SPLITS};
 use crate::program::{Instruction, Program};
-use crate::step::Needs;
 use crate::tiles::Tile;
 use crate::tops;
 
@@ -66,12 +67,13 @@ impl Sizes {
     }
 
     fn fit_products(&mut self, program: &Program, instruction: &Instruction, rows: usize) {
-        let used = match &instruction.op {
+        let sources = match &instruction.op {
             Op::Embed { .. } => return,
-            Op::MixOnto { mixture, .. } => mixture.used,
-            _ => 1,
+            Op::MixOnto { mixture, .. } => [rows, rows * mixture.used],
+            Op::ProjectHeads { weights, .. } => [rows * weights.len(); 2],
+            _ => [rows; 2],
         };
-        for (product, sources) in instruction.products.iter().zip([rows, rows * used]) {
+        for (product, sources) in instruction.products.iter().zip(sources) {
             for operand in product.operands() {
                 grow(&mut self.operand, sources * operand.row_bytes(product.columns));
             }
@@ -112,7 +114,7 @@ fn scratch_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec
     let is_gated = instruction.products.first().is_some_and(Multiplication::is_gated);
     match &instruction.op {
         Op::Attend { shape, .. } => {
-            let part = 4 * shape.heads * (shape.head_size + 2);
+            let part = 4 * part_numbers(shape);
             match instruction.flash {
                 // The second has the queries in 16 bits.
                 Some(_) => vec![bounds.parts * part, 2 * rows * shape.heads * shape.head_size],
@@ -128,13 +130,27 @@ fn scratch_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec
             // Hidden rows, ups, outputs, picks, weights, members, counts and groups.
             vec![
                 hidden,
-                if is_gated { 0 } else { hidden },
+                if is_gated || experts[0].gate.is_none() { 0 } else { hidden },
                 4 * items * residual.width(),
                 4 * items,
                 4 * items,
                 4 * count * rows,
                 4 * count,
                 GROUP_BYTES * expert_groups(items, count, Tile::SMALLEST.items()),
+            ]
+        }
+        Op::ProjectHeads { weights, .. } => {
+            let (heads, groups) = (weights.len(), rows.div_ceil(Tile::SMALLEST.items()));
+            // The lists of a mixture, in the same buffers.
+            vec![
+                0,
+                0,
+                0,
+                4 * rows * heads,
+                0,
+                4 * rows * heads,
+                4 * heads,
+                GROUP_BYTES * heads * groups,
             ]
         }
         _ => Vec::new(),

@@ -13,6 +13,8 @@ pub type Address = u64;
 
 /// The compute capability of the H100 and H200.
 pub const HOPPER: i32 = 90;
+/// The shared memory that the driver keeps for each block.
+const DRIVERS_OWN: usize = 1 << 10;
 
 /// The newest CUDA that the driver takes, if there is a driver.
 pub fn driver_version() -> Option<(i32, i32)> {
@@ -59,9 +61,13 @@ impl Traits {
     /// The shared memory of a block, if so many are to fit on a multiprocessor. Except on Hopper it is
     /// never more than consumer GPUs allow, so that one set of kernels is tested for all others.
     pub fn shared_bytes_each(self, blocks: usize) -> usize {
-        const DRIVERS_OWN: usize = 1 << 10;
         let share = self.shared_bytes / blocks - DRIVERS_OWN;
         if self.is_hopper() { share } else { share.min(99 << 10) }
+    }
+
+    /// The most that one block can ask for.
+    pub fn most_shared_bytes(self) -> usize {
+        self.shared_bytes - DRIVERS_OWN
     }
 }
 

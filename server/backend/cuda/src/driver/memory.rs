@@ -1,6 +1,7 @@
 //! Memory on a GPU, and on the host beside it. None grows, so none can run out after the start.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::{result, sys};
@@ -76,15 +77,34 @@ impl Pinned {
         unsafe { std::slice::from_raw_parts_mut(self.start.cast(), self.words) }
     }
 
-    /// Queues a copy of the first `words`.
+    /// The bytes of some words alone, since others may be part of a queued copy.
+    pub fn bytes(&mut self, words: Range<usize>) -> &mut [u8] {
+        assert!(words.start <= words.end && words.end <= self.words);
+        // SAFETY: as above, and the range is within `self`.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.start.byte_add(4 * words.start).cast(),
+                4 * words.len(),
+            )
+        }
+    }
+
+    /// Queues a copy of some words.
     ///
     /// # Safety
     /// They must be neither changed nor dropped until the stream has passed the copy.
-    pub unsafe fn upload(&self, gpu: &Gpu, to: Address, words: usize) -> Result<(), Error> {
-        assert!(words <= self.words);
+    pub unsafe fn upload(&self, gpu: &Gpu, to: Address, words: Range<usize>) -> Result<(), Error> {
+        assert!(words.end <= self.words);
         // SAFETY: the range is within `self`, for whose life the caller vouches.
-        let copy = || unsafe { sys::cuMemcpyHtoDAsync_v2(to, self.start, 4 * words, gpu.stream) };
-        if words == 0 { Ok(()) } else { gpu.context.call(|| copy().result()) }
+        let copy = || unsafe {
+            sys::cuMemcpyHtoDAsync_v2(
+                to,
+                self.start.byte_add(4 * words.start),
+                4 * words.len(),
+                gpu.stream,
+            )
+        };
+        if words.is_empty() { Ok(()) } else { gpu.context.call(|| copy().result()) }
     }
 
     /// Queues a copy to word `at`.

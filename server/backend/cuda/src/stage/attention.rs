@@ -1,32 +1,87 @@
 //! The launches for causal attention.
 
-use penstock_backend::graph::{Op, Stored};
+use penstock_backend::graph::Op;
 use penstock_backend::{Error, RopePairs};
 
 use super::Stage;
+use super::operands::Feed;
+use crate::flash::part_numbers;
 use crate::kernels::Kernel;
-use crate::parameters::{Attention, FlashAttention, QUERIES, SEGMENT, SPLITS, THREADS};
+use crate::parameters::{
+    AnyAttention, Attention, FlashAttention, QUERIES, SEGMENT, SPLITS, THREADS, USUAL_HEAD,
+};
 use crate::program::Instruction;
 use crate::step::Step;
 
 impl Stage {
     pub(super) fn attend(&mut self, instruction: &Instruction, step: &Step) -> Result<(), Error> {
-        let Op::Attend { query, stored: Stored::KeyAndValue([key, value]), ref shape, out, .. } =
-            instruction.op
+        let (Op::Attend { shape, out, .. }, Some(layer)) = (&instruction.op, instruction.layer)
         else {
             unreachable!()
         };
-        let feed = self.operands.feed(self.source(out), instruction.feeds);
-        let (cache, rows, group) = (&self.program.cache, self.rows, shape.heads / shape.kv_heads);
-        let layer = &cache.layers[instruction.layer];
+        let feed = self.operands.feed(self.source(*out), instruction.feeds);
+        let (rows, group) = (self.rows, shape.heads / shape.kv_heads);
+        let attention = self.attention(instruction, step, feed);
+        let any = AnyAttention {
+            shape: attention,
+            row_scales: shape.position_scale.map_or(0, |it| self.table(step.position_scales(it))),
+            sinks: self.vector(instruction, 0),
+            value_size: shape.value_size as i32,
+            cap: shape.soft_cap.unwrap_or(0.0),
+        };
+        let grid = layer.store_grid(rows, if instruction.flash.is_some() { group } else { 0 });
+        if attention.value != 0 && any.row_scales == 0 {
+            self.launch(Kernel::StoreKv, grid, THREADS, attention)?;
+        } else {
+            self.launch(Kernel::StoreAny, grid, THREADS, any)?;
+        }
+        let Some(flash) = &instruction.flash else {
+            let grid = [rows, shape.kv_heads * group.div_ceil(QUERIES), attention.splits as usize];
+            let is_usual = shape.head_size <= USUAL_HEAD
+                && shape.value_size == shape.head_size
+                && shape.soft_cap.is_none()
+                && [any.row_scales, any.sinks] == [0; 2];
+            if is_usual {
+                self.launch(Kernel::Attend, grid, THREADS, attention)?;
+                return self.launch_rows(Kernel::MergeSplits, [rows, out.width()], attention);
+            }
+            self.launch(Kernel::AttendAny, grid, THREADS, any)?;
+            return self.launch_rows(Kernel::MergeAnySplits, [rows, out.width()], any);
+        };
+
+        let (tiles, traits) = (step.query_tiles(group), self.program.tuning.traits);
+        let attention = FlashAttention {
+            shape: Attention { head_size: any.value_size, ..attention },
+            tiles: self.table(tiles),
+            first_parts: self.table(step.first_parts),
+            narrowed: feed.narrowed,
+            sinks: any.sinks,
+            cap: any.cap,
+        };
+        let grid = flash.grid(shape.kv_heads, tiles.entries, step.spread_segments, traits);
+        self.launch_variant(&flash.variant, grid, THREADS, attention)?;
+        let merged = if step.spread_segments > 0 { rows } else { 0 };
+        let merge = if any.sinks == 0 { Kernel::MergeSegments } else { Kernel::MergeOntoSinks };
+        self.launch_rows(merge, [merged, out.width() / 2], attention)
+    }
+
+    fn attention(&self, instruction: &Instruction, step: &Step, feed: Feed) -> Attention {
+        let (Op::Attend { query, stored, shape, out, .. }, Some(layer)) =
+            (&instruction.op, instruction.layer)
+        else {
+            unreachable!()
+        };
+        let (rows, pool) = (self.rows, layer.pool as usize);
+        let [key, value] =
+            [0, 1].map(|side| stored.values().get(side).map_or(0, |&it| self.address(it)));
         let window = shape.window.map_or(0, |window| window.get().min(i32::MAX as usize));
         let seen = if window == 0 { usize::MAX } else { window.div_ceil(SEGMENT) + 1 };
         let splits = (step.last_position / SEGMENT + 1).min(seen).min(SPLITS);
         let parts = if instruction.flash.is_some() { step.parts } else { rows * splits };
-        let attention = Attention {
-            query: self.address(query),
-            key: self.address(key),
-            value: self.address(value),
+        Attention {
+            query: self.address(*query),
+            key,
+            value,
             narrowed_query: if instruction.flash.is_some() {
                 self.scratch[1].holding(2 * rows * query.width())
             } else {
@@ -34,15 +89,15 @@ impl Stage {
             },
             turns: self.table(step.turns(&shape.rope)),
             positions: self.table(step.positions),
-            tables: self.table(step.tables),
-            blocks: self.table(step.blocks),
-            cache: self.cache.address() + layer.offset as u64,
-            parts: self.scratch[0].holding(4 * parts * shape.heads * (shape.head_size + 2)),
-            out: self.floats(instruction, out),
+            tables: self.table(step.tables[pool]),
+            blocks: self.table(step.tail),
+            cache: self.caches[pool].address() + layer.offset as u64,
+            parts: self.scratch[0].holding(4 * parts * part_numbers(shape)),
+            out: self.floats(instruction, *out),
             quantized: feed.quantized,
-            block_bytes: cache.block_bytes as u64,
+            block_bytes: self.program.caches[pool].block_bytes as u64,
             head_bytes: layer.head_bytes() as i32,
-            key_bytes: layer.keys.bytes() as i32,
+            key_bytes: layer.values_offset() as i32,
             key_type: layer.keys.cache_type,
             value_type: layer.values.cache_type,
             rows: rows as i32,
@@ -54,25 +109,6 @@ impl Stage {
             window: window as i32,
             splits: splits as i32,
             scale: shape.scale,
-        };
-        let queries = if instruction.flash.is_some() { group } else { 0 };
-        self.launch(Kernel::StoreKv, layer.store_grid(rows, queries), THREADS, attention)?;
-        let Some(flash) = &instruction.flash else {
-            let passes = shape.kv_heads * group.div_ceil(QUERIES);
-            self.launch(Kernel::Attend, [rows, passes, splits], THREADS, attention)?;
-            return self.launch_rows(Kernel::MergeSplits, [rows, out.width()], attention);
-        };
-
-        let (tiles, traits) = (step.query_tiles(group), self.program.tuning.traits);
-        let attention = FlashAttention {
-            shape: attention,
-            tiles: self.table(tiles),
-            first_parts: self.table(step.first_parts),
-            narrowed: feed.narrowed,
-        };
-        let grid = flash.grid(shape.kv_heads, tiles.entries, step.spread_segments, traits);
-        self.launch_variant(&flash.variant, grid, THREADS, attention)?;
-        let merged = if step.spread_segments > 0 { rows } else { 0 };
-        self.launch_rows(Kernel::MergeSegments, [merged, out.width() / 2], attention)
+        }
     }
 }

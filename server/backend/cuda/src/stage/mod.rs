@@ -4,9 +4,11 @@ mod attention;
 mod drawing;
 mod encoder;
 mod experts;
+mod functions;
 mod operands;
 mod operations;
 mod products;
+mod recurrence;
 mod sequences;
 
 use std::collections::BTreeMap;
@@ -21,9 +23,10 @@ pub use self::sequences::Staged;
 use crate::driver::{Address, Buffer, Captured, Context, Gpu};
 use crate::functions::Functions;
 use crate::kernels::{Kernel, Variant};
+use crate::needs::{Capture, Needs};
 use crate::parameters::THREADS;
 use crate::program::{Instruction, Program};
-use crate::step::{Capture, Needs, Step, Table};
+use crate::step::{Step, Table};
 use crate::workspace::Sizes;
 
 pub struct Stage {
@@ -31,7 +34,9 @@ pub struct Stage {
     pub program: Arc<Program>,
     graphs: BTreeMap<Capture, Captured>,
     weights: Buffer,
-    cache: Buffer,
+    /// For each pool.
+    caches: [Buffer; 2],
+    states: Buffer,
     /// The step's tables.
     pub tables: Buffer,
     /// The best or drawn token in each output of the newest step.
@@ -63,11 +68,13 @@ impl Stage {
         let functions = Functions::load(context, program.variants(), program.tuning.overlaps())?;
         let work = |bytes: usize| Buffer::new(&gpu, "a step", bytes);
         let each = |sizes: &[usize]| sizes.iter().copied().map(work).collect::<Result<_, _>>();
-        let cache_bytes = program.cache.block_bytes.saturating_mul(kv.blocks);
+        let [full, window, states] = program.cache_bytes(kv);
+        let cache = |bytes| Buffer::new(&gpu, "the KV cache", bytes);
         let mut stage = Self {
             graphs: BTreeMap::new(),
             weights: Buffer::new(&gpu, "the weights", program.weights.bytes())?,
-            cache: Buffer::new(&gpu, "the KV cache", cache_bytes)?,
+            caches: [cache(full)?, cache(window)?],
+            states: Buffer::new(&gpu, "the recurrent states", states)?,
             tables: work(sizes.tables)?,
             best: work(sizes.best)?,
             hidden: work(sizes.hidden)?,

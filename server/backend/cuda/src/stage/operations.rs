@@ -1,12 +1,13 @@
 //! The launches for each operation.
 
-use penstock_backend::graph::Op;
+use penstock_backend::graph::{Function, Op};
 use penstock_backend::tensor::QUANT_BLOCK;
-use penstock_backend::{Error, Value};
+use penstock_backend::{Activation, Error, Value};
 
 use super::Stage;
+use super::functions::Change;
 use super::operands::Source;
-use super::products::{Task, gate_of};
+use super::products::Task;
 use crate::driver::Address;
 use crate::kernels::Kernel;
 use crate::multiplication::Method;
@@ -33,8 +34,25 @@ impl Stage {
                 self.combine(self.source(residual), Finish::Add, self.address(input), 0.0)
             }
             Op::Gate { activation, up, gate } => {
-                self.combine(self.source(gate), gate_of(activation), self.address(up), 0.0)
+                self.activate(self.source(gate), activation.into(), self.address(up))
             }
+            Op::Apply { value, function: Function::ReluSquared } => {
+                self.activate(self.source(value), Activation::ReluSquared.into(), 0)
+            }
+            Op::Apply { value, function: Function::SoftCap(cap) } => {
+                self.map(value, Change::SoftCap, 0, cap)
+            }
+            Op::Zeros { out } => self.map(out, Change::ToZero, 0, 0.0),
+            Op::Multiply { value, .. } => {
+                self.map(value, Change::TimesVector, self.vector(instruction, 0), 0.0)
+            }
+            Op::Weigh { score, value } => {
+                self.map(value, Change::TimesSigmoidOfRow, self.address(score), 0.0)
+            }
+            Op::Gather { ref parts, heads, out } => self.gather_heads(parts, heads, out),
+            Op::ProjectHeads { .. } => self.project_heads(instruction),
+            Op::Convolve { .. } => self.convolve(instruction, step),
+            Op::Scan { .. } => self.scan(instruction, step),
             Op::Project { input, products: ref outs } => {
                 let outs: Vec<_> = outs.iter().map(|(_, out)| self.output(*out)).collect();
                 self.multiply(&products[0], Task::new(self.source(input), &outs, Finish::Store))
@@ -45,8 +63,8 @@ impl Stage {
             }
             Op::Gated { input, activation, out, .. } => {
                 let outs = [self.floats(instruction, out)];
-                let task = Task::new(self.source(input), &outs, gate_of(activation));
-                self.multiply_gated(&products[0], Task { feeds, ..task }, self.source(out), 0)
+                let task = Task { feeds, ..Task::new(self.source(input), &outs, Finish::Store) };
+                self.multiply_gated(&products[0], task, activation.into(), self.source(out), 0)
             }
             Op::Adapt { .. } => self.adapt(instruction, step),
             Op::MixOnto { .. } => self.mix(instruction),
@@ -71,8 +89,9 @@ impl Stage {
         Source { value: Some(value), address, rows, columns }
     }
 
+    /// Null for one that the operation lacks.
     pub(super) fn vector(&self, instruction: &Instruction, index: usize) -> Address {
-        self.weights.address() + instruction.vectors[index]
+        instruction.vectors[index].map_or(0, |offset| self.weights.address() + offset)
     }
 
     fn embed(&self, table: Method, step: &Step, out: Value) -> Result<(), Error> {

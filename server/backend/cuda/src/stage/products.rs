@@ -1,16 +1,17 @@
 //! The launches that multiply by matrices.
 
+use penstock_backend::Error;
 use penstock_backend::tensor::QUANT_BLOCK;
-use penstock_backend::{Activation, Error};
 
 use super::Stage;
+use super::functions::Gate;
 use super::operands::Source;
 use crate::driver::Address;
 use crate::kernels::Kernel;
-use crate::multiplication::{Method, Multiplication, Operand, Pass};
+use crate::multiplication::{Method, Multiplication, Operand, Pass, gate_of};
 use crate::parameters::{
-    CHUNK, Combine, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, Narrowed, PANEL, Product,
-    Quantize, TARGETS, THREADS, TILE, TILE_THREADS, Target, TensorProduct, WARP,
+    CHUNK, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, Narrowed, PANEL, Product, Quantize,
+    TARGETS, THREADS, TILE, TILE_THREADS, Target, TensorProduct, WARP,
 };
 use crate::tiles::{Shape, Tile, Tiling};
 
@@ -47,47 +48,28 @@ impl<'a> Task<'a> {
     }
 }
 
-pub(super) fn gate_of(activation: Activation) -> Finish {
-    match activation {
-        Activation::Silu => Finish::GateSilu,
-        Activation::GeluTanh => Finish::GateGelu,
-        _ => todo!(),
-    }
-}
-
 impl Stage {
     pub(super) fn multiply(&mut self, product: &Multiplication, task: Task) -> Result<(), Error> {
         product.passes.iter().try_for_each(|pass| self.run_pass(pass, task, None))
     }
 
-    /// Makes `out`, the task's one output, of a gate and an up matrix. If no one kernel takes both,
-    /// the up matrix's sums wait in the `spare` scratch buffer.
+    /// Makes `out`, the task's one output, of a gate and an up matrix. If no one kernel does all of
+    /// that, the up matrix's sums wait in the `spare` scratch buffer.
     pub(super) fn multiply_gated(
         &mut self,
         product: &Multiplication,
         task: Task,
+        gate: Gate,
         out: Source,
         spare: usize,
     ) -> Result<(), Error> {
-        if product.is_gated() {
+        if let Some(finish) = gate_of(gate.activation).filter(|_| product.is_gated()) {
+            let task = Task { finish, ..task };
             return product.passes.iter().try_for_each(|pass| self.run_pass(pass, task, Some(out)));
         }
         let ups = self.scratch[spare].holding(4 * out.rows * out.columns);
-        self.multiply(product, Task { outs: &[out.address, ups], finish: Finish::Store, ..task })?;
-        self.combine(out, task.finish, ups, 0.0)
-    }
-
-    /// Changes each number of `rows`, in place.
-    pub(super) fn combine(
-        &self,
-        rows: Source,
-        finish: Finish,
-        other: Address,
-        factor: f32,
-    ) -> Result<(), Error> {
-        let combine =
-            Combine { value: rows.address, other, width: rows.columns as i32, finish, factor };
-        self.launch_rows(Kernel::Combine, [rows.rows, rows.columns], combine)
+        self.multiply(product, Task { outs: &[out.address, ups], ..task })?;
+        self.activate(out, gate, ups)
     }
 
     fn run_pass(&mut self, pass: &Pass, task: Task, gated: Option<Source>) -> Result<(), Error> {

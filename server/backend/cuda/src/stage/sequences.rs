@@ -1,6 +1,6 @@
 //! Moving keys and values on one GPU: between blocks, and between blocks and a staging buffer.
 
-use penstock_backend::{BlockCopy, BlockId, Error, KV_BLOCK_TOKENS};
+use penstock_backend::{BlockCopy, BlockId, Error, KV_BLOCK_TOKENS, KvPool, StateId};
 
 use super::Stage;
 use crate::driver::Address;
@@ -29,8 +29,14 @@ struct Transfer {
 }
 
 impl Stage {
-    fn block(&self, block: BlockId) -> Address {
-        self.cache.address() + u64::from(block) * self.program.cache.block_bytes as u64
+    fn block(&self, pool: KvPool, block: BlockId) -> Address {
+        let bytes = self.program.caches[pool as usize].block_bytes;
+        self.caches[pool as usize].address() + u64::from(block) * bytes as u64
+    }
+
+    /// Where this GPU's part of a recurrent state starts.
+    pub fn state(&self, place: StateId) -> Address {
+        self.states.address() + u64::from(place) * self.program.state_bytes as u64
     }
 
     /// An idle stream reports nothing, so this makes the card itself answer.
@@ -38,17 +44,17 @@ impl Stage {
         self.gpu.read(self.weights.address(), &mut [0; 4])
     }
 
-    pub fn copy_block(&self, BlockCopy { from, to, .. }: BlockCopy) -> Result<(), Error> {
-        match self.program.cache.block_bytes {
+    pub fn copy_block(&self, BlockCopy { pool, from, to }: BlockCopy) -> Result<(), Error> {
+        match self.program.caches[pool as usize].block_bytes {
             bytes if bytes == 0 || from == to => Ok(()),
-            bytes => self.gpu.copy(self.block(to), self.block(from), bytes),
+            bytes => self.gpu.copy(self.block(pool, to), self.block(pool, from), bytes),
         }
     }
 
-    pub fn transfer(&self, staged: Staged) -> Result<(), Error> {
-        let arrays = self.program.cache.arrays();
+    pub fn transfer(&self, pool: KvPool, staged: Staged) -> Result<(), Error> {
+        let arrays = self.program.caches[pool as usize].arrays();
         let transfer = Transfer {
-            cache: self.cache.address(),
+            cache: self.block(pool, 0),
             staged: staged.numbers,
             starts: staged.starts,
             places: staged.places,

@@ -2,6 +2,7 @@
 
 mod cache;
 mod flash;
+mod hybrids;
 mod rows;
 mod tiles;
 mod twin;

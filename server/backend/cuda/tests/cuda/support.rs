@@ -102,15 +102,20 @@ pub fn failure_of(filter: &str, variables: &[(&str, &str)]) -> String {
 }
 
 /// Its logits are what attention makes of queries, keys and values that come straight from tables.
+/// Values that are smaller than keys are a latent's.
 pub fn attention_alone(shape: Attention) -> Graph {
     let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(1));
-    let inputs = [shape.heads, shape.kv_heads, shape.kv_heads].map(|heads| {
-        let rows = shape.heads * shape.head_size;
+    let [query, key, value] = [shape.heads, shape.kv_heads, shape.kv_heads].map(|heads| {
+        let rows = shape.heads * shape.value_size;
         let input = graph.embed(random(&mut rng, DType::F32, [rows, heads * shape.head_size]));
         graph.scale(input, 7.0).unwrap();
         input
     });
-    let attended = graph.attend(inputs, shape).unwrap();
-    let kept = graph.keep_output_rows(attended).unwrap();
+    let attended = if shape.value_size == shape.head_size {
+        graph.attend([query, key, value], shape)
+    } else {
+        graph.attend_latent([query, key], shape)
+    };
+    let kept = graph.keep_output_rows(attended.unwrap()).unwrap();
     graph.finish(kept).unwrap()
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use penstock_backend::DType;
 use penstock_cuda::KernelSet;
-use penstock_cuda::plan::{CacheType, Encoding, Flash, Shape, Traits, Tuning};
+use penstock_cuda::plan::{CacheType, Encoding, Flash, Heads, Shape, Traits, Tuning};
 use penstock_suite::fixtures::random;
 
 const A100: Traits = Traits { capability: 80, multiprocessors: 108, shared_bytes: 164 << 10 };
@@ -39,7 +39,7 @@ fn llamas_products_have_a_block_for_nearly_every_multiprocessor_of_an_a100() {
 #[test]
 fn llamas_attention_has_a_block_for_nearly_every_multiprocessor_of_an_h100() {
     // One stream at 4,096 positions, 16 at 1,024, and a prompt of 256.
-    let flash = Flash::of(128, [CacheType::F16; 2], H100);
+    let flash = Flash::of(Heads::plain(128), [CacheType::F16; 2], H100).unwrap();
     for (tiles, segments) in [(1, 16), (16, 4), (16, 0)] {
         assert!(flash.grid(8, tiles, segments, H100).iter().product::<usize>() >= 128);
     }

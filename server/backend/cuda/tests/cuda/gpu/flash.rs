@@ -2,7 +2,10 @@
 
 use std::num::NonZeroUsize;
 
-use penstock_backend::{Attention, KvCapacity, KvType, Rope, RopePairs, StepLimits};
+use penstock_backend::graph::PositionScale;
+use penstock_backend::{
+    Attention, Batch, KvCapacity, KvImport, KvPool, KvRange, KvType, Rope, RopePairs, StepLimits,
+};
 use penstock_cpu::CpuOptions;
 use penstock_suite::fixtures::{BLOCKS, assert_same_bits, batch, chunk, next_logits, tokens};
 use penstock_suite::{Subject, assert_near};
@@ -17,9 +20,25 @@ fn shape([heads, kv_heads, head_size]: [usize; 3], window: usize) -> Attention {
     shape
 }
 
+fn latent(heads: usize, [head_size, value_size]: [usize; 2]) -> Attention {
+    let rope = Rope::new(RopePairs::Adjacent, head_size - value_size, 1e4);
+    Attention { value_size, ..Attention::new(heads, 1, head_size, rope) }
+}
+
+fn with_everything(shape: Attention) -> Attention {
+    let sinks = (0..shape.heads).map(|head| 4.0 - head as f32).collect();
+    let position_scale = PositionScale { beta: 0.3, period: NonZeroUsize::new(20).unwrap() };
+    Attention {
+        sinks: Some(sinks),
+        soft_cap: Some(2.0),
+        position_scale: Some(position_scale),
+        ..shape
+    }
+}
+
 /// A graph of attention alone has as many tokens as it is wide.
 fn text(shape: &Attention, length: usize) -> Vec<u32> {
-    tokens(1, length).iter().map(|id| id % (shape.heads * shape.head_size) as u32).collect()
+    tokens(1, length).iter().map(|id| id % (shape.heads * shape.value_size) as u32).collect()
 }
 
 fn on_cpu(shape: &Attention, kv_type: KvType, tokens: &[u32]) -> Vec<Vec<f32>> {
@@ -33,12 +52,13 @@ fn on_cpu(shape: &Attention, kv_type: KvType, tokens: &[u32]) -> Vec<Vec<f32>> {
 #[ignore = "needs a driver"]
 fn a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone() {
     let blocks: Vec<u32> = (0..BLOCKS).collect();
-    for (heads, window, kv_type, length) in [
-        ([2, 1, 16], 0, KvType::F16, 790),
-        ([3, 1, 24], 300, KvType::Q8_0, 790),
-        ([1, 1, 128], 0, KvType::BF16, 280),
+    for (shape, kv_type, length) in [
+        (shape([2, 1, 16], 0), KvType::F16, 790),
+        (shape([3, 1, 24], 300), KvType::Q8_0, 790),
+        (shape([1, 1, 128], 0), KvType::BF16, 280),
+        (with_everything(latent(2, [24, 16])), KvType::F16, 280),
     ] {
-        let shape = shape(heads, window);
+        let heads = [shape.heads, shape.kv_heads, shape.head_size];
         let tokens = text(&shape, length);
         let mut model = subject().load(&attention_alone(shape.clone()), kv_type);
         let prompt = model.in_one_chunk(&tokens);
@@ -115,5 +135,53 @@ fn every_size_of_head_and_group_equals_the_cpu() {
         let found =
             subject().load(&attention_alone(shape.clone()), KvType::F16).in_one_chunk(&tokens);
         assert_near(&found, &on_cpu(&shape, KvType::F16, &tokens), 2e-3, &format!("{heads:?}"));
+    }
+}
+
+/// A GPU with too little shared memory for them, and an F32 cache, take the simple kernel.
+#[test]
+#[ignore = "needs a driver"]
+fn the_widest_heads_and_latents_equal_the_cpu() {
+    for (shape, kv_type, length) in [
+        (shape([1, 1, 512], 0), KvType::F16, 66),
+        (latent(2, [576, 512]), KvType::F16, 9),
+        (latent(1, [328, 264]), KvType::Q8_0, 9),
+        (latent(128, [16, 8]), KvType::F16, 3),
+        (with_everything(latent(2, [576, 512])), KvType::F32, 22),
+    ] {
+        let (tokens, case) = (text(&shape, length), format!("{} in {kv_type}", shape.head_size));
+        let found = subject().load(&attention_alone(shape.clone()), kv_type).in_one_chunk(&tokens);
+        assert_near(&found, &on_cpu(&shape, kv_type, &tokens), 2e-3, &case);
+    }
+}
+
+/// The window starts within a tile of keys, and the rows' segments are spread or folded.
+#[test]
+#[ignore = "needs a driver"]
+fn blocks_behind_the_window_may_hold_nan() {
+    const LENGTH: usize = 270;
+    let shape = shape([1, 1, 16], 40);
+    let (tokens, graph) = (text(&shape, LENGTH), attention_alone(shape));
+    for kv_type in [KvType::F16, KvType::Q8_0, KvType::F32] {
+        let expected = subject().load(&graph, kv_type).in_one_chunk(&tokens);
+        let kv = KvCapacity { window_blocks: 10, ..KvCapacity::new(32, kv_type, kv_type) };
+        let limits = StepLimits { sequences: 1, logits: 8, ..StepLimits::new(LENGTH, LENGTH) };
+        let mut backend = subject().device.load(&graph, kv, limits).unwrap();
+        let range = KvRange { pool: KvPool::Window, positions: 0..32, blocks: vec![9] };
+        let sequence = vec![0xff; 32 * backend.info().window_bytes_per_token].into();
+        let mut imports = vec![KvImport { range, sequence, offset: 0 }];
+        for rows in [0..103, 103..262, 262..263, 263..LENGTH] {
+            let first_seen = rows.start.saturating_sub(39) as u32 / 32;
+            let mut chunk = chunk(rows.start, &tokens[rows.clone()], &[0; 9]);
+            chunk.window_blocks =
+                (0..9).map(|at| if at < first_seen { 9 } else { 8 - at }).collect();
+            let wanted = rows.start.max(rows.end - 8)..rows.end;
+            chunk.rows[..wanted.start - rows.start].iter_mut().for_each(|row| row.want = None);
+            backend
+                .submit(Batch { imports: std::mem::take(&mut imports), ..batch([chunk]) })
+                .unwrap();
+            let case = format!("{rows:?} in {kv_type}");
+            assert_same_bits(&next_logits(backend.as_mut()), &expected[wanted], &case);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Rows that are wider, or more, than the suite's twin has time for.
 
 use fastrand::Rng;
+use penstock_backend::graph::{ExpertGroups, Scoring};
 use penstock_backend::{
     Activation, DType, Expert, Graph, GraphBuilder, KvType, Mixture, Router, Value,
 };
@@ -77,5 +78,50 @@ fn a_row_among_hundreds_gets_from_its_experts_what_it_gets_alone() {
     for at in (0..tokens.len()).step_by(23).chain([tokens.len() - 1]) {
         let alone = model.in_one_chunk(&tokens[at..=at]);
         assert_same_bits(&alone, &together[at..=at], &format!("row {at}"));
+    }
+}
+
+/// More experts than a router has threads, as Nemotron has them.
+#[test]
+#[ignore = "needs a driver"]
+fn twenty_two_of_512_experts_equal_the_cpu() {
+    let graph = graph_of(8, |graph, row, rng| {
+        let [scores] = graph.project(row, [random(rng, DType::F32, [512, 8])]).unwrap();
+        let biases = random(rng, DType::F32, [1, 512]).to_f32().iter().map(|it| it / 8.0).collect();
+        let scoring =
+            Scoring::Sigmoid { biases, groups: Some(ExpertGroups { count: 256, used: 30 }) };
+        let router = Router { scoring, renormalize: true, scales: Some(vec![50.0; 512]) };
+        let [up, down] = [(); 2].map(|()| random(rng, DType::F16, [512 * 8, 8]));
+        let expert = |at: usize| {
+            let [up, down] = [&up, &down].map(|it| it.slice(8 * at..8 * at + 8));
+            Expert { gate: None, up, down, biases: None }
+        };
+        let (experts, activation) = ((0..512).map(expert).collect(), Activation::ReluSquared);
+        let out = graph.zeros(8);
+        graph
+            .mix_onto(out, row, scores, Mixture { experts, activation, used: 22, router })
+            .unwrap();
+        out
+    });
+    let [found, expected] = [subject(), Subject::new(CpuOptions::default())]
+        .map(|it| it.load(&graph, KvType::F16).in_one_chunk(&tokens(1, 2)));
+    assert_near(&found, &expected, 4e-3, "experts");
+}
+
+/// Each head's rows fill more than one group, in every kind of tile.
+#[test]
+#[ignore = "needs a driver"]
+fn a_row_among_many_gets_from_its_heads_matrices_what_it_gets_alone() {
+    let graph = graph_of(72, |graph, row, rng| {
+        let weights = (0..3).map(|_| random(rng, DType::F16, [24, 24])).collect();
+        graph.project_heads(row, weights).unwrap()
+    });
+    let (tokens, mut model) = (tokens(1, 131), subject().load(&graph, KvType::F16));
+    let together = model.in_one_chunk(&tokens);
+    let on_cpu =
+        Subject::new(CpuOptions::default()).load(&graph, KvType::F16).in_one_chunk(&tokens);
+    assert_near(&together, &on_cpu, 4e-3, "heads");
+    for rows in [0..1, 60..77, 126..131] {
+        assert_same_bits(&model.in_one_chunk(&tokens[rows.clone()]), &together[rows], "fewer");
     }
 }

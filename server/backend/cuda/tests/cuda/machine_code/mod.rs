@@ -6,8 +6,8 @@ use fastrand::Rng;
 use penstock_backend::DType;
 use penstock_cuda::KernelSet;
 use penstock_cuda::plan::{
-    COMMON_SOURCE, CacheType, Encoding, Flash, Kernel, Tile, Traits, Tuning, Variant,
-    embedding_variant,
+    COMMON_SOURCE, CacheType, Encoding, Flash, Heads, Kernel, Tile, Traits, Tuning, Variant,
+    embedding_variant, scan_variant,
 };
 use penstock_suite::operations::every_type;
 
@@ -58,7 +58,9 @@ fn check_pipeline(variant: &Variant, traits: Traits, case: &str) -> (Vec<String>
     let usage = &cubin.usage()[variant.kernel.name().to_str().unwrap()];
     assert_eq!(usage.local, 0, "{case} uses local memory");
     assert!(!cubin.compares_in_a_minimum(), "{case}");
-    assert!(variant.shared_bytes <= if traits == H100 { 227 << 10 } else { 99 << 10 }, "{case}");
+    let is_wide = constant(variant, "HEAD_SIZE") > 256;
+    let most = if traits == H100 || is_wide { traits.shared_bytes - 1024 } else { 99 << 10 };
+    assert!(variant.shared_bytes <= most, "{case}");
     let (code, warpgroups) = (cubin.main_loop(), constant(variant, "WARPGROUPS"));
     if warpgroups + constant(variant, "BY_WARPGROUP") > 0 {
         // Where the compiler doubts the registers, it waits after every one.
@@ -143,7 +145,7 @@ fn nvrtc_attention() {
     for (traits, _) in cards() {
         for &(head_size, types) in &cases {
             let (variant, case) = (
-                Flash::of(head_size, types, traits).variant,
+                Flash::of(Heads::plain(head_size), types, traits).unwrap().variant,
                 format!("heads of {head_size}, sm_{}", traits.capability),
             );
             let (code, blocks) = check_pipeline(&variant, traits, &case);
@@ -154,6 +156,44 @@ fn nvrtc_attention() {
             );
             assert_eq!(count(&code, "LDGSTS") > 0, [F16, BF16].contains(&types[0]), "{case}");
             assert_eq!(count(&code, "MUFU.EX2"), 0, "{case}");
+        }
+    }
+}
+
+/// Those of gpt-oss, Gemma 2, Gemma 4 and DeepSeek.
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_attention_with_sinks_caps_and_wide_heads() {
+    let cases = [
+        Heads { has_sinks: true, ..Heads::plain(64) },
+        Heads { has_cap: true, ..Heads::plain(256) },
+        Heads::plain(512),
+        Heads { value_size: 512, ..Heads::plain(576) },
+    ];
+    for (traits, _) in cards().filter(|card| is_exhaustive() || card.0.capability < 120) {
+        for heads in cases {
+            let Some(Flash { variant, .. }) = Flash::of(heads, [CacheType::F16; 2], traits) else {
+                assert!(heads.key_size > 256 && traits.capability == 120, "{heads:?}");
+                continue;
+            };
+            let case = format!("{heads:?}, sm_{}", traits.capability);
+            let (code, blocks) = check_pipeline(&variant, traits, &case);
+            assert!(blocks > 0 && count(&code, "LDGSTS") > 0, "{case}");
+            assert_eq!(count(&code, "MUFU.EX2") + count(&code, "MUFU.TANH"), 0, "{case}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_scans_keep_their_state_in_registers() {
+    let widest = is_exhaustive().then_some((512, true));
+    for (traits, _) in cards() {
+        for (key_size, is_delta) in [(128, true), (128, false)].into_iter().chain(widest) {
+            let cubin = Cubin::of(&scan_variant(key_size, is_delta), traits);
+            let case = format!("keys of {key_size}, sm_{}", traits.capability);
+            assert_eq!(cubin.usage()["scan"].local, 0, "{case}");
+            assert!(!cubin.compares_in_a_minimum(), "{case}");
         }
     }
 }
@@ -177,7 +217,9 @@ fn nvrtc_has_no_reason_to_give_other_bits_in_another_run() {
     let (_, encoding) = encodings().pop().unwrap();
     let variants = [(CARDS[0].0, "compute_80"), (H100, "compute_90a")].into_iter().flat_map(
         |(traits, target)| {
-            let flash = Flash::of(128, [CacheType::F16, CacheType::Q4_0], traits).variant;
+            let flash = Flash::of(Heads::plain(128), [CacheType::F16, CacheType::Q4_0], traits)
+                .unwrap()
+                .variant;
             // The smallest and the largest are the two kernels.
             let tiles = Tile::usual(traits, false);
             let [few, many] = [tiles[0], tiles[tiles.len() - 1]]
@@ -185,7 +227,9 @@ fn nvrtc_has_no_reason_to_give_other_bits_in_another_run() {
             [few, many, flash].map(|it| (target, it.kernel.source(), it.options()))
         },
     );
-    for (target, source, options) in variants.chain([("compute_80", COMMON_SOURCE, Vec::new())]) {
+    let scan = scan_variant(16, true);
+    let others = [(COMMON_SOURCE, Vec::new()), (scan.kernel.source(), scan.options())];
+    for (target, source, options) in variants.chain(others.map(|it| ("compute_80", it.0, it.1))) {
         let ptx =
             String::from_utf8(penstock_cuda::compile(target, source, &options).unwrap()).unwrap();
         for instruction in ["\tatom.", "\tred.", ".approx", ".ftz"] {
@@ -193,6 +237,8 @@ fn nvrtc_has_no_reason_to_give_other_bits_in_another_run() {
         }
         let wanted = if options.is_empty() {
             ["dp4a.s32.s32", "ld.global.nc.v4"]
+        } else if options == scan.options() {
+            ["shfl.sync", "fma.rn"]
         } else if options
             .iter()
             .any(|it| it.contains("WARPGROUPS") || it.contains("BY_WARPGROUP=1"))
