@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import transformers
 from safetensors.numpy import load_file, save_file
+from transformers import PreTrainedModel
 
 import placeholder
 import seeded
@@ -63,7 +64,7 @@ def save(folder: Path, tensors: Tensors) -> None:
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def load(folder: Path, config: Config) -> Any:
+def load(folder: Path, config: Config) -> PreTrainedModel:
     model, settings = classes(config)
     loaded, report = model.from_pretrained(
         folder,
@@ -77,14 +78,18 @@ def load(folder: Path, config: Config) -> Any:
     return loaded
 
 
-class Margins(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-ignore]
+class Margins(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Finds how near a router came to another pick, as a share of the last pick's score."""
 
     narrowest = 1.0
 
     def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> object:
         result = function(*args, **kwargs or {})
         if function in (torch.topk, torch.Tensor.topk):
             count, scores = result[0].shape[-1], args[0].sort(descending=True).values
@@ -94,7 +99,7 @@ class Margins(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-i
         return result
 
 
-def run(model: Any, tokens: list[int]) -> tuple[Floats, float]:
+def run(model: PreTrainedModel, tokens: list[int]) -> tuple[Floats, float]:
     """The log-probabilities after each token, and the routers' narrowest margin."""
     margins = Margins()
     with torch.no_grad(), margins:

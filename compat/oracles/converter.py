@@ -30,13 +30,21 @@ class Converted:
     tensors: Tensors
 
 
-def convert(folder: Path, file: Path, file_type: str, reads_json: bool, **options: Any) -> None:
+def convert(folder: Path, file: Path, file_type: str, reads_json: bool) -> None:
     """`file_type` is a name in `LlamaFileType`. Only the vocabulary is not the converter's."""
 
-    def set_vocab(model: Any) -> None:
-        placeholder.add_to_gguf(model.gguf_writer, model.hparams["vocab_size"])
+    def set_vocab() -> None:
+        tokens, merges = placeholder.vocabulary(model.hparams["vocab_size"])
+        writer = model.gguf_writer
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("gpt-2")
+        writer.add_token_list(tokens)
+        writer.add_token_types([3 if token in placeholder.CONTROL else 1 for token in tokens])
+        writer.add_token_merges(merges)
+        writer.add_bos_token_id(1)
+        writer.add_eos_token_id(2)
 
-    def read_json(*_: object, **__: object) -> Any:
+    def read_json(*_: object, **__: object) -> object:
         return json.loads((folder / "config.json").read_text())
 
     base = conversion.ModelBase
@@ -49,10 +57,10 @@ def convert(folder: Path, file: Path, file_type: str, reads_json: bool, **option
         settings = base.load_hparams(folder, False)
         architecture = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
         family = conversion.get_model_class(architecture)
-        model = family(folder, gguf.LlamaFileType[file_type], file, eager=True, **options)
+        model = family(folder, gguf.LlamaFileType[file_type], file, eager=True)
         # Mistral 3's class hands its work to another.
         model = getattr(model, "impl", model)
-        stack.enter_context(mock.patch.object(type(model), "set_vocab", set_vocab))
+        stack.enter_context(mock.patch.object(model, "set_vocab", set_vocab))
         model.write()
 
 
@@ -62,15 +70,14 @@ def read(file: Path) -> Converted:
     for key, field in reader.fields.items():
         is_descriptive = key.startswith(("GGUF.", "general.", "tokenizer."))
         if key == "general.architecture" or not is_descriptive:
-            metadata[key] = value(field)
+            metadata[key] = as_json(key, [kind.name for kind in field.types], field.contents())
     return Converted(metadata, {tensor.name: np.array(tensor.data) for tensor in reader.tensors})
 
 
-def value(field: Any) -> Any:
-    """As JSON, from which the type can be told again."""
-    types = [kind.name for kind in field.types]
+def as_json(key: str, types: list[str], value: object) -> object:
+    """Only for types that can be told again from the JSON."""
     if types == ["FLOAT32"]:
-        return float(str(np.float32(field.contents())))
+        return float(str(np.array(value, np.float32)))
     if types not in (["UINT32"], ["BOOL"], ["STRING"], ["ARRAY", "INT32"], ["ARRAY", "BOOL"]):
-        raise ValueError(f"a recording cannot hold {field.name}, of type {types}")
-    return field.contents()
+        raise ValueError(f"a recording cannot hold {key}, of type {types}")
+    return value

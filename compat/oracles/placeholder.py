@@ -4,7 +4,6 @@ import itertools
 import json
 import string
 from pathlib import Path
-from typing import Any
 
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -34,14 +33,3 @@ def write_tokenizer(folder: Path, size: int) -> None:
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     settings = {"bos_token": CONTROL[1], "eos_token": CONTROL[2]}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-
-
-def add_to_gguf(writer: Any, size: int) -> None:
-    tokens, merges = vocabulary(size)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(tokens)
-    writer.add_token_types([3 if token in CONTROL else 1 for token in tokens])
-    writer.add_token_merges(merges)
-    writer.add_bos_token_id(1)
-    writer.add_eos_token_id(2)

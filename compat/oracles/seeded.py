@@ -39,7 +39,7 @@ def uniform(name: str, count: int) -> Floats:
 def size(name: str, initial: Floats, chosen: dict[str, tuple[float, float]]) -> tuple[float, float]:
     """The mean and deviation of a tensor that transformers starts at `initial`."""
     gain = next((gain for pattern, gain in GAINS.items() if re.search(pattern, name)), 1.0)
-    matrix = (0.0, gain * (initial.shape[-1] if initial.shape else 1) ** -0.5)
+    matrix = (0.0, gain * max((1, *initial.shape[-1:])) ** -0.5)
     rules = [*chosen.items(), *SIZES.items()]
     mean, deviation = next((pair for pattern, pair in rules if re.search(pattern, name)), matrix)
     # A norm that starts at 0 adds 1 to its weights.

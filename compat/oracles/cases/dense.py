@@ -163,7 +163,8 @@ CASES = [
         ),
     ),
     Case(
-        "mistral", small("Mistral", "mistral", 4, 1, 128, hidden_size=320, head_dim=128, sliding_window=None)
+        "mistral",
+        small("Mistral", "mistral", 4, 1, 128, hidden_size=320, head_dim=128, sliding_window=None),
     ),
     Case("qwen-2", small("Qwen2", "qwen2", 7, 1, 64, tie_word_embeddings=True, **UNUSED_WINDOW)),
     Case("qwen-3", QWEN_3),
