@@ -22,8 +22,8 @@ enum Command {
     Race(race::Options),
     /// Compare both servers' log-probabilities over a text; exit 1 on a miss
     Parity(parity::Options),
-    /// Serve a large random model, and compare peak memory with its size; exit 1 on a miss
-    Memory(machine::Programs),
+    /// Serve large models, and compare peak memory with their sizes; exit 1 on a miss
+    Memory(memory::Options),
     /// Time one tenant and /health beside another's floods; exit 1 on a miss
     Tenants(tenants::Options),
 }
@@ -32,7 +32,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Race(options) => race::run(&options).map(|()| true),
         Command::Parity(options) => parity::run(&options),
-        Command::Memory(programs) => memory::run(&programs),
+        Command::Memory(options) => memory::run(&options),
         Command::Tenants(options) => tenants::run(&options),
     };
     match outcome {

@@ -129,6 +129,12 @@ impl Server {
         self.process.id()
     }
 
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let mut answer = self.agent.get(self.url(path)).header("x-api-key", KEY).call()?;
+        let answer = answer.body_mut().read_to_vec()?;
+        serde_json::from_slice(&answer).with_context(|| format!("unexpected answer from {path}"))
+    }
+
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
         let answer = self.send(path, body)?.read_to_vec()?;
         serde_json::from_slice(&answer).with_context(|| format!("unexpected answer from {path}"))
