@@ -6,10 +6,11 @@
 
 use super::inputs::{Input, Quantizer, Rows};
 use super::kernels::ScaleAdd;
+use super::memory::Floats;
 use super::pool::Pool;
 use super::products::{Finish, Products, Target};
 use super::routing::{Pick, Routing};
-use super::shared::{SharedSlice, scratch};
+use super::shared::SharedSlice;
 use super::simd::Cpu;
 use super::weights::{Matrix, WeightsBuilder};
 use penstock_backend::{Activation, Mixture, Router, Tensor};
@@ -69,8 +70,8 @@ pub struct Mixer {
 #[derive(Default)]
 struct Wave {
     rows: Vec<usize>,
-    hidden: Vec<f32>,
-    outputs: Vec<f32>,
+    hidden: Floats,
+    outputs: Floats,
 }
 
 impl Mixer {
@@ -145,7 +146,7 @@ impl Wave {
             })
         };
 
-        let hidden = scratch(&mut self.hidden, picks.len() * hidden_width);
+        let hidden = self.hidden.first(picks.len() * hidden_width);
         let mut rest = &mut *hidden;
         let targets = jobs().map(|(Expert { gate, up, biases, .. }, range)| {
             let out =
@@ -158,7 +159,7 @@ impl Wave {
         });
         products.multiply(pool, input, &targets.collect::<Vec<_>>());
 
-        let outputs = scratch(&mut self.outputs, picks.len() * width);
+        let outputs = self.outputs.first(picks.len() * width);
         let mut rest = &mut *outputs;
         let targets = jobs().map(|(Expert { down, biases, .. }, range)| {
             let out = rest.split_off_mut(..range.len() * width).expect("a row for each pick");

@@ -9,6 +9,7 @@
 
 mod adapters;
 mod attention;
+mod buffers;
 mod embedding;
 mod encoder;
 mod experts;

@@ -12,3 +12,25 @@ pub fn reserve(bytes: usize, purpose: &'static str) -> Result<MmapMut, Error> {
     let _ = map.advise(memmap2::Advice::HugePage);
     Ok(map)
 }
+
+/// Floats on cache lines and huge pages of their own. A product writes a few numbers to each of many
+/// rows, and on small pages each row would miss the TLB.
+#[derive(Default)]
+pub struct Floats(Option<MmapMut>);
+
+impl Floats {
+    pub fn all(&self) -> &[f32] {
+        // SAFETY: any bits are a float. A mapping starts on a page, so no byte comes before them.
+        unsafe { self.0.as_deref().unwrap_or_default().align_to() }.1
+    }
+
+    /// The first `len`. If there were fewer, their values are lost.
+    pub fn first(&mut self, len: usize) -> &mut [f32] {
+        if self.all().len() < len {
+            let grown = reserve(len * size_of::<f32>(), "a step's activations");
+            self.0 = Some(grown.unwrap_or_else(|error| panic!("{error}")));
+        }
+        // SAFETY: as in `all`.
+        &mut unsafe { self.0.as_deref_mut().unwrap_or_default().align_to_mut() }.1[..len]
+    }
+}

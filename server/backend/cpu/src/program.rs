@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::adapters::Change;
+use super::buffers::{Slot, assign};
 use super::embedding::Embedding;
 use super::experts::Experts;
 use super::recurrence::Filter;
@@ -10,13 +11,6 @@ use super::rope::Rotations;
 use super::weights::{Matrix, WeightsBuilder};
 use penstock_backend::graph::{Function, Op, Scan, TwoWayAttention};
 use penstock_backend::{Activation, Attention, Graph, Tensor, Value};
-
-/// The buffer that holds a value, and the width of its rows.
-#[derive(Clone, Copy)]
-pub struct Slot {
-    pub buffer: usize,
-    pub width: usize,
-}
 
 /// An [`Op`] in the CPU's terms. `state` is where its numbers start in a sequence's state.
 pub enum Instruction {
@@ -32,7 +26,8 @@ pub enum Instruction {
     },
     Project {
         input: Slot,
-        products: Vec<(Matrix, Slot)>,
+        weights: Vec<Matrix>,
+        outs: Vec<Slot>,
     },
     ProjectOnto {
         input: Slot,
@@ -156,7 +151,7 @@ pub struct Program {
 impl Program {
     #[allow(clippy::too_many_lines, reason = "one short arm for each operation")]
     pub fn new<'a>(graph: &'a Graph, weights: &mut WeightsBuilder<'a>) -> Self {
-        let (buffer_of, buffers) = graph.assign_buffers();
+        let (buffer_of, buffers) = assign(graph);
         let slot = |value: &Value| Slot { buffer: buffer_of[value.id()], width: value.width() };
         let mut rotations: Vec<Rotations> = Vec::new();
         let mut state_size = 0;
@@ -176,7 +171,8 @@ impl Program {
             },
             Op::Project { input, products } => Instruction::Project {
                 input: slot(input),
-                products: products.iter().map(|(w, out)| (weights.place(w), slot(out))).collect(),
+                weights: products.iter().map(|(weight, _)| weights.place(weight)).collect(),
+                outs: products.iter().map(|(_, out)| slot(out)).collect(),
             },
             Op::ProjectOnto { input, weight, residual } => Instruction::ProjectOnto {
                 input: slot(input),

@@ -1,23 +1,21 @@
 //! Runs a program over one batch.
 
-use std::mem::take;
-use std::ops::Range;
 use std::slice::ChunksExact;
 
 use super::adapters::Adapting;
 use super::attention::{Attender, Layer};
+use super::buffers::Buffers;
 use super::encoder::{TwoWayAttender, add_places};
 use super::experts::Mixer;
 use super::kernels::{Activate, Apply, LayerNorm, RmsNorm, add, sigmoid};
 use super::kv::KvCache;
 use super::pool::Pools;
 use super::products::{Finish, Products, Target};
-use super::program::{Instruction, Program, Slot};
+use super::program::{Instruction, Program};
 use super::recurrence::{Recurrence, ScanInputs, States};
-use super::shared::scratch;
 use super::simd::Cpu;
 use super::weights::WeightsBuilder;
-use penstock_backend::{Batch, Error, Graph, KvCapacity, Want};
+use penstock_backend::{Batch, Error, Graph, KvCapacity};
 
 pub struct Runner {
     cpu: Cpu,
@@ -32,57 +30,6 @@ pub struct Runner {
     cache: KvCache,
     states: States,
     buffers: Buffers,
-}
-
-/// The activations of the step in progress.
-struct Buffers {
-    all: Vec<Vec<f32>>,
-    rows: usize,
-    /// The rows that want their hidden state.
-    hidden: Vec<f32>,
-}
-
-impl Buffers {
-    fn read(&self, slot: Slot) -> &[f32] {
-        &self.all[slot.buffer][..self.rows * slot.width]
-    }
-
-    /// Lends out one buffer for writing, while the others stay readable.
-    fn write(&mut self, slot: Slot, body: impl FnOnce(&Self, &mut [f32])) {
-        let mut buffer = take(&mut self.all[slot.buffer]);
-        body(self, scratch(&mut buffer, self.rows * slot.width));
-        self.all[slot.buffer] = buffer;
-    }
-
-    fn gather(
-        &self,
-        parts: &[(Slot, Range<usize>)],
-        heads: usize,
-        row: usize,
-        mut out: &mut [f32],
-    ) {
-        for head in row * heads..(row + 1) * heads {
-            for (slot, range) in parts {
-                let part;
-                (part, out) = out.split_at_mut(range.len());
-                part.copy_from_slice(
-                    &self.read(*slot)[head * (slot.width / heads)..][range.clone()],
-                );
-            }
-        }
-    }
-
-    /// Sets aside the rows that want their hidden state, and keeps the others in `out`.
-    fn read_hidden(&mut self, batch: &Batch, input: Slot, out: Slot) {
-        let (mut hidden, mut kept) = (take(&mut self.hidden), take(&mut self.all[out.buffer]));
-        hidden.clear();
-        kept.clear();
-        for (want, row) in batch.wants().zip(self.read(input).chunks_exact(input.width)) {
-            if want == Want::Hidden { &mut hidden } else { &mut kept }.extend_from_slice(row);
-        }
-        self.rows = kept.len() / out.width;
-        (self.hidden, self.all[out.buffer]) = (hidden, kept);
-    }
 }
 
 impl Runner {
@@ -100,8 +47,7 @@ impl Runner {
             }
         }
         let attender = Attender::new(cpu, threads);
-        let buffers =
-            Buffers { all: vec![Vec::new(); program.buffers], rows: 0, hidden: Vec::new() };
+        let buffers = Buffers::new(program.buffers);
         let two_way = TwoWayAttender::new(cpu, threads);
         Ok(Self {
             cpu,
@@ -190,16 +136,14 @@ impl Runner {
                     });
                 });
             }
-            Instruction::Project { input, products: pairs } => {
-                let mut outs: Vec<_> =
-                    pairs.iter().map(|(_, out)| take(&mut buffers.all[out.buffer])).collect();
-                let targets = pairs.iter().zip(&mut outs).map(|((matrix, slot), out)| {
-                    Target::new(matrix, Finish::Store, scratch(out, buffers.rows * slot.width))
-                });
-                products.run(pool, buffers.read(*input), &targets.collect::<Vec<_>>());
-                for ((_, slot), out) in pairs.iter().zip(outs) {
-                    buffers.all[slot.buffer] = out;
-                }
+            Instruction::Project { input, weights, outs } => {
+                buffers.write_all(outs, |buffers, outs| {
+                    let targets = weights
+                        .iter()
+                        .zip(outs)
+                        .map(|(it, out)| Target::new(it, Finish::Store, out));
+                    products.run(pool, buffers.read(*input), &targets.collect::<Vec<_>>());
+                })
             }
             Instruction::ProjectOnto { input, weight, residual } => {
                 buffers.write(*residual, |buffers, out| {
@@ -239,14 +183,8 @@ impl Runner {
                 });
             }
             Instruction::KeepOutputRows { input, out } => {
-                buffers.write(*out, |buffers, out| {
-                    let rows = batch.rows().zip(buffers.read(*input).chunks_exact(input.width));
-                    let kept = rows.filter(|(row, _)| row.want.is_some());
-                    for ((_, row), out) in kept.zip(out.chunks_exact_mut(input.width)) {
-                        out.copy_from_slice(row);
-                    }
-                });
-                buffers.rows = batch.wants().count();
+                let keeps: Vec<_> = batch.rows().map(|row| row.want.is_some()).collect();
+                buffers.keep_rows(*input, &keeps, *out);
             }
             Instruction::ReadHidden { input, out } => buffers.read_hidden(batch, *input, *out),
             Instruction::AddPlaces { value, positions, types } => {

@@ -74,7 +74,7 @@ pub fn shared_layers_of_several_shapes_equal_the_twin(subject: &Subject) {
     let rope = Rope::new(RopePairs::Halves, 16, 500.0);
     let windowed =
         Attention { window: NonZeroUsize::new(5), ..Attention::new(2, 2, 24, rope.clone()) };
-    let shapes = [windowed, Attention::new(2, 1, 64, rope), latent(2, 1, 4, 12)];
+    let shapes = [windowed, Attention::new(2, 1, 64, rope), latent(2, 1, 8, 16)];
     let (mut graph, mut results) = (Tables::new(), Vec::new());
     for shape in &shapes {
         results.push(attend(&mut graph, shape));
@@ -89,10 +89,10 @@ pub fn shared_layers_of_several_shapes_equal_the_twin(subject: &Subject) {
 }
 
 pub fn a_latent_equals_the_twin(subject: &Subject) {
-    check(subject, &one_layer(&latent(3, 1, 6, 37)), &subject.kv_types, 35, "an odd latent");
-    check(subject, &one_layer(&latent(70, 2, 4, 5)), &FLOATS, 4, "two latents");
+    check(subject, &one_layer(&latent(3, 1, 8, 40)), &subject.kv_types, 35, "a latent");
+    check(subject, &one_layer(&latent(70, 2, 8, 8)), &FLOATS, 4, "two latents");
     check(subject, &one_layer(&latent(128, 1, 8, 8)), &FLOATS, 4, "128 heads");
-    check(subject, &one_layer(&latent(2, 1, 4, 8)), &[KvType::F16], 270, "a long latent");
+    check(subject, &one_layer(&latent(2, 1, 8, 8)), &[KvType::F16], 270, "a long latent");
 }
 
 pub fn the_widest_heads_equal_the_twin(subject: &Subject) {

@@ -235,13 +235,16 @@ impl Pass<'_> {
             let upcoming = self.upcoming.wrapping_add(i * size_of::<Line>());
             prefetch(upcoming);
             prefetch(upcoming.wrapping_add(64));
+            // Read before the stores, which the compiler would otherwise make it read again after.
+            let (key, query, next_key) =
+                (simd.splat(self.key[i]), simd.splat(queries[i]), simd.splat(next_keys[i]));
             for v in 0..PANEL / S::LANES {
                 let decayed = simd.mul(strip[i].get(simd, v), decay);
-                let numbers = simd.mul_add(update.get(simd, v), simd.splat(self.key[i]), decayed);
+                let numbers = simd.mul_add(update.get(simd, v), key, decayed);
                 strip[i].set(simd, v, numbers);
-                out[v] = simd.mul_add(numbers, simd.splat(queries[i]), out[v]);
+                out[v] = simd.mul_add(numbers, query, out[v]);
                 if RECALLS {
-                    recalled[v] = simd.mul_add(numbers, simd.splat(next_keys[i]), recalled[v]);
+                    recalled[v] = simd.mul_add(numbers, next_key, recalled[v]);
                 }
             }
         }

@@ -74,6 +74,7 @@ pub fn decoder(dtypes: &[DType]) -> Graph {
         let hidden =
             graph.gated(normed, Activation::Silu, weight(96, WIDTH), weight(96, WIDTH)).unwrap();
         graph.project_onto(stream, hidden, weight(WIDTH, 96)).unwrap();
+        graph.end_layer();
     }
     let kept = graph.keep_output_rows(stream).unwrap();
     let normed = graph.rms_norm(kept, gain, 1e-5).unwrap();
@@ -121,6 +122,7 @@ pub fn variant_decoder(dtypes: &[DType]) -> Graph {
             router: Router::softmax(renormalize),
         };
         graph.mix_onto(stream, normed, scores, mixture).unwrap();
+        graph.end_layer();
     }
     let kept = graph.keep_output_rows(stream).unwrap();
     let hidden = graph.gated(kept, Activation::GeluTanh, weight(32, WIDTH), weight(32, WIDTH));
