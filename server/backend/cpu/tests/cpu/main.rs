@@ -6,6 +6,7 @@ mod encoder;
 mod encoder_twin;
 mod fixtures;
 mod hybrid;
+mod operands;
 mod sequences;
 mod twin;
 mod types;
