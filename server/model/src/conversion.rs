@@ -98,7 +98,8 @@ impl Conversion {
             let rows = outer.iter().fold(1, |rows: usize, &size| rows.saturating_mul(size));
             let is_float = entry.dtype.as_ref().is_ok_and(|dtype| dtype.block().0 == 1);
             let is_matrix = rows >= QUANT_BLOCK && columns.is_multiple_of(QUANT_BLOCK);
-            let Some(encoding) = self.encoding_of(name).filter(|_| is_float && is_matrix) else {
+            let fits = is_float && is_matrix && is_used_by_rows(name, weights);
+            let Some(encoding) = self.encoding_of(name).filter(|_| fits) else {
                 continue;
             };
             let tensor = entry.tensor(name, [rows, columns])?;
@@ -114,9 +115,12 @@ impl Conversion {
     /// most in four bits.
     fn encoding_of(&self, name: &str) -> Option<Encoding> {
         let has = |parts: &[&str]| name.split('.').any(|part| parts.contains(&part));
-        if has(&["ffn_gate_inp", "gate", "position_embd", "position_embeddings"]) {
+        let tables =
+            ["token_embd", "embed_tokens", "per_layer_token_embd", "embed_tokens_per_layer"];
+        let is_table = has(&tables) || name.ends_with(".embeddings.weight");
+        if has(&["ffn_gate_inp", "gate", "router", "position_embd", "position_embeddings"]) {
             None
-        } else if name == "output.weight" || has(&["token_embd", "embed_tokens", "lm_head"]) {
+        } else if name == "output.weight" || is_table || has(&["lm_head"]) {
             Some(Encoding::Q8_0)
         } else {
             Some(self.encoding)
@@ -147,6 +151,12 @@ impl Conversion {
         file.lock()?;
         Ok(file)
     }
+}
+
+/// The experts' biases are no matrix. A latent's last matrix is used transposed, and so are the
+/// experts of a folder in which they have biases.
+fn is_used_by_rows(name: &str, weights: &Weights) -> bool {
+    !name.ends_with("bias") && !name.contains("kv_b") && !weights.contains(&format!("{name}_bias"))
 }
 
 fn header(plan: &[Planned]) -> Vec<u8> {

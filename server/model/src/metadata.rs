@@ -63,12 +63,14 @@ impl Metadata {
         T: DeserializeOwned + PartialEq,
     {
         match self.get::<T>(key)? {
-            Some(value) if value != *neutral => {
-                let value = excerpt(&self.values[key]);
-                Err(self.error(format!("{key} is {value}, but {feature} is not supported")))
-            }
+            Some(value) if value != *neutral => Err(self.refusal(key, feature)),
             _ => Ok(()),
         }
+    }
+
+    pub fn refusal(&self, key: &str, feature: &str) -> Error {
+        let value = excerpt(self.values.get(key).unwrap_or(&Value::Null));
+        self.error(format!("{key} is {value}, but {feature} is not supported"))
     }
 
     /// The object under `key`, which is empty if there is none.
@@ -98,6 +100,55 @@ impl Metadata {
     }
 }
 
+/// A number of `config.json` that need not be finite, as transformers 5 writes one.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Float {
+    Finite(f32),
+    Named {
+        #[serde(rename = "__float__")]
+        name: NotFinite,
+    },
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) enum NotFinite {
+    Infinity,
+    #[serde(rename = "-Infinity")]
+    NegativeInfinity,
+    NaN,
+}
+
+impl From<Float> for f32 {
+    fn from(float: Float) -> Self {
+        match float {
+            Float::Finite(number) => number,
+            Float::Named { name: NotFinite::Infinity } => Self::INFINITY,
+            Float::Named { name: NotFinite::NegativeInfinity } => Self::NEG_INFINITY,
+            Float::Named { name: NotFinite::NaN } => Self::NAN,
+        }
+    }
+}
+
+/// Python writes such numbers as bare words, which JSON lacks. This makes each a [`Float`].
+fn with_named_floats(text: &str) -> String {
+    let (mut named, mut rest) = (String::new(), text);
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    while let Some(next) = rest.chars().next() {
+        let word = ["Infinity", "-Infinity", "NaN"].into_iter().find(|it| rest.starts_with(it));
+        if let Some(word) = word.filter(|_| !is_quoted) {
+            named.extend([r#"{"__float__":""#, word, r#""}"#]);
+            rest = &rest[word.len()..];
+            continue;
+        }
+        is_quoted ^= next == '"' && !is_escaped;
+        is_escaped = next == '\\' && !is_escaped;
+        named.push(next);
+        rest = &rest[next.len_utf8()..];
+    }
+    named
+}
+
 /// A model's chat templates, as its files give them.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TemplateSources {
@@ -120,7 +171,11 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = file.to_vec()?;
     let is_cut = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_err_and(|it| it.is_eof());
     let parsed = match penstock_text::decode(&bytes) {
-        Ok(text) => serde_json::from_str(&text).map_err(|cause| format!("is not valid: {cause}")),
+        Ok(text) => serde_json::from_str(&text).or_else(|cause| {
+            let named = path.ends_with("config.json").then(|| with_named_floats(&text));
+            let parsed = named.and_then(|named| serde_json::from_str(&named).ok());
+            parsed.ok_or_else(|| format!("is not valid: {cause}"))
+        }),
         Err(cause) => Err(cause.to_string()),
     };
     // A file may be cut inside a character.

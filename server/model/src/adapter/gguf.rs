@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use penstock_backend::RopePairs;
-
 use super::pairs::{Contents, Pair, modules, take_pair};
 use crate::error::{Result, excerpt};
 use crate::gguf::Gguf;
@@ -32,6 +30,5 @@ pub(super) fn read(path: &Path, architecture: &str) -> Result<Contents> {
         let scale = alpha.map_or(1.0, |alpha| alpha / up.columns() as f32);
         pairs.insert(place, Pair { down, up, scale });
     }
-    let layout = if architecture == "llama" { RopePairs::Adjacent } else { RopePairs::Halves };
-    Contents::new(pairs, Vec::new(), layout, weights)
+    Contents::new(pairs, Vec::new(), weights)
 }

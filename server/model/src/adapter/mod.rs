@@ -10,23 +10,29 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use penstock_backend::graph::{Op, Scan, ScanRule};
 use penstock_backend::{Graph, LowRank, RopePairs, Tensor};
 
 use self::pairs::{Contents, Pair, floats};
 use self::place::Place;
+use crate::architectures::interleaves_heads;
 use crate::error::{Error, Result};
 use crate::mapping::MappedFile;
 
 pub(crate) struct Adapter {
     path: PathBuf,
     contents: Contents,
+    is_gguf: bool,
+    /// Whether GGUF has the rows of queries and keys in another order than a folder.
+    gguf_interleaves: bool,
 }
 
 impl Adapter {
     pub fn open(path: &Path, architecture: &str) -> Result<Self> {
-        let contents =
-            if path.is_dir() { peft::read(path) } else { gguf::read(path, architecture) };
-        Ok(Self { path: path.to_owned(), contents: contents? })
+        let is_gguf = !path.is_dir();
+        let contents = if is_gguf { gguf::read(path, architecture) } else { peft::read(path) };
+        let gguf_interleaves = interleaves_heads(architecture);
+        Ok(Self { path: path.to_owned(), contents: contents?, is_gguf, gguf_interleaves })
     }
 
     pub fn into_files(self) -> Vec<Arc<MappedFile>> {
@@ -63,8 +69,14 @@ impl Adapter {
     }
 
     fn apply_to_layers(&self, graph: &Graph, adapter: usize) -> Result<Graph> {
-        let Contents { pairs, layout, .. } = &self.contents;
-        let reordered = graph.attention_layers().next().filter(|it| it.rope.pairs != *layout);
+        let pairs = &self.contents.pairs;
+        let base_is_gguf = graph.embedding().is_some_and(|it| is_from_gguf(it.name()));
+        let crosses_formats = base_is_gguf != self.is_gguf;
+        if crosses_formats {
+            self.refuse_reordered_scans(graph)?;
+        }
+        let reordered = head_size(graph).filter(|_| crosses_formats && self.gguf_interleaves);
+        let wanted = if base_is_gguf { RopePairs::Adjacent } else { RopePairs::Halves };
         // The graph sees a fused matrix as consecutive slices, all under its name.
         let mut rows_seen = BTreeMap::<Place, usize>::new();
         let changed = graph.adapted(|weight| {
@@ -81,7 +93,7 @@ impl Adapter {
                 return Vec::new();
             }
             let up = match reordered.filter(|_| place.is_rotated()) {
-                Some(heads) => reorder(&up.slice(rows), heads.head_size, heads.rope.pairs),
+                Some(head_size) => reorder(&up.slice(rows), head_size, wanted),
                 None => up.slice(rows),
             };
             vec![LowRank { adapter, down: down.clone(), up, scale: *scale }]
@@ -98,9 +110,38 @@ impl Adapter {
         changed.map_err(|cause| self.misfit(cause))
     }
 
+    /// Conversion reorders the heads of a DeltaNet in which several share a key.
+    fn refuse_reordered_scans(&self, graph: &Graph) -> Result<()> {
+        let shares_keys = |op: &Op| matches!(op, Op::Scan { shape: Scan { rule: ScanRule::Delta { .. }, heads, key_heads, .. }, .. } if heads != key_heads);
+        match self.contents.pairs.iter().find(|(place, _)| place.is_of_delta_net()) {
+            Some((_, Pair { up, .. })) if graph.ops().iter().any(shares_keys) => {
+                let problem = format!(
+                    "{} adapts a DeltaNet, whose heads GGUF keeps in another order than a folder; \
+                     give the adapter and the model in the same format",
+                    up.name()
+                );
+                Err(Error::new(&self.path, problem))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn misfit(&self, problem: impl Display) -> Error {
         Error::new(&self.path, format!("was made for another model: {problem}"))
     }
+}
+
+fn is_from_gguf(embedding: &str) -> bool {
+    matches!(embedding, "token_embd.weight" | "output.weight")
+}
+
+/// The architectures that interleave their heads have one size of them.
+fn head_size(graph: &Graph) -> Option<usize> {
+    graph.ops().iter().find_map(|op| match op {
+        Op::Attend { shape, .. } => Some(shape.head_size),
+        Op::AttendBothWays { shape, .. } => Some(shape.head_size),
+        _ => None,
+    })
 }
 
 /// Whether each row of the two differs by no more than storing them can explain.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_backend::{DType, RopePairs, Tensor};
+use penstock_backend::{DType, Tensor};
 
 use super::place::Place;
 use crate::error::{Result, excerpt};
@@ -14,8 +14,6 @@ pub(super) struct Contents {
     pub pairs: BTreeMap<Place, Pair>,
     /// The embedding and the output matrix that it was trained with, if it holds them.
     pub copies: Vec<(Place, Tensor)>,
-    /// The order of the rows of queries and keys.
-    pub layout: RopePairs,
     pub files: Vec<Arc<MappedFile>>,
 }
 
@@ -31,13 +29,12 @@ impl Contents {
     pub fn new(
         pairs: BTreeMap<Place, Pair>,
         copies: Vec<(Place, Tensor)>,
-        layout: RopePairs,
         weights: Weights,
     ) -> Result<Self> {
         if pairs.is_empty() {
             return Err(weights.error("holds no LoRA matrices"));
         }
-        Ok(Self { pairs, copies, layout, files: weights.finish()?.files })
+        Ok(Self { pairs, copies, files: weights.finish()?.files })
     }
 }
 
@@ -54,8 +51,8 @@ pub(super) fn take_pair(
 ) -> Result<(Place, [Tensor; 2])> {
     let Some(place) = Place::of(module) else {
         return Err(weights.error(format!(
-            "adapts {}; only the embedding, the output matrix, and a layer's attention and dense \
-             feed-forward matrices can be adapted",
+            "adapts {}; only the embedding, the output matrix, and the matrices of a layer's \
+             mixer, dense feed-forward and shared expert can be adapted",
             excerpt(module)
         )));
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use fancy_regex::Regex;
-use penstock_backend::{RopePairs, Tensor};
+use penstock_backend::Tensor;
 use serde_json::Value;
 
 use super::pairs::{Contents, Pair, floats, modules, take_pair};
@@ -55,7 +55,7 @@ pub(super) fn read(folder: &Path) -> Result<Contents> {
         refuse_if_set(&config, "modules_to_save", "replacing a whole module")?;
     }
     copies.extend(take_copies(&mut weights, ".weight")?);
-    Contents::new(pairs, copies, RopePairs::Halves, weights)
+    Contents::new(pairs, copies, weights)
 }
 
 fn refuse_variants(config: &Metadata) -> Result<()> {

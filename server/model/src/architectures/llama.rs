@@ -1,20 +1,22 @@
-//! Llama 2 and 3: the plain [`Decoder`].
+//! Llama 2 and 3: attention and a dense feed-forward layer. Mistral and Mixtral go by its name in GGUF.
 
-use penstock_backend::RopePairs;
 use serde_json::json;
 
-use super::decoder::{Config, Decoder, WindowedLayers};
-use super::{Network, RopeOptions};
+use super::decoder::{Attention, Config, Decoder, Dense, Layer, WindowedLayers, Windows};
+use super::{Network, RopeOptions, mixtral};
 use crate::error::Result;
 use crate::source::Source;
 
 pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
     let config = Config::new(source, json!({"max_position_embeddings": 2048}))?;
-    let mut decoder = Decoder::read(source, &config)?;
-    if config.is_gguf() {
-        // Conversion reorders the rows of queries and keys, for this architecture alone.
-        decoder.rope.pairs = RopePairs::Adjacent;
-        decoder.window = config.window(WindowedLayers::All)?;
+    if config.is_gguf() && config.optional_size("expert_count", "")?.is_some() {
+        return mixtral::load(source, options);
     }
-    decoder.build(options)
+    let windows =
+        if config.is_gguf() { Windows::read(&config, WindowedLayers::All)? } else { Windows::NONE };
+    let decoder = Decoder::read(source, &config)?.stack(&config, |layer| {
+        let window = windows.size_in(layer.index);
+        Ok(Layer::new(Attention { window, ..Attention::read(layer)? }, Dense::read(layer)?))
+    });
+    decoder?.build(options)
 }

@@ -2,18 +2,31 @@
 
 mod bert;
 mod decoder;
+mod deepseek;
+mod gemma2;
 mod gemma3;
+mod gemma4;
+mod glm4_moe;
+mod gpt_oss;
+mod granite;
 mod heads;
+mod lfm2;
 mod llama;
 mod mistral;
+mod mistral3;
+mod mixtral;
+mod nemotron_h;
 mod phi3;
 mod qwen2;
 mod qwen3;
+mod qwen3_5;
 mod qwen3_moe;
 mod rope;
+mod smollm3;
 
 use penstock_backend::Graph;
 
+pub(crate) use self::decoder::interleaves_heads;
 pub use self::rope::{RopeOptions, RopeScaling};
 use crate::error::{Error, Result, excerpt};
 use crate::source::Source;
@@ -39,16 +52,56 @@ struct Architecture {
     load: fn(&Source, &RopeOptions) -> Result<Network>,
 }
 
+/// Of the rows with one name, the first takes a GGUF file.
 const ARCHITECTURES: &[Architecture] = &[
     Architecture { name: "bert", model_types: &["bert"], load: bert::load },
+    Architecture {
+        name: "deepseek2",
+        model_types: &["deepseek_v3", "kimi_k2", "kimi_k25"],
+        load: deepseek::load,
+    },
+    Architecture { name: "deepseek2", model_types: &["glm4_moe_lite"], load: deepseek::load_glm },
+    Architecture { name: "gemma2", model_types: &["gemma2"], load: gemma2::load },
     Architecture { name: "gemma3", model_types: &["gemma3", "gemma3_text"], load: gemma3::load },
+    Architecture { name: "gemma4", model_types: &["gemma4", "gemma4_text"], load: gemma4::load },
+    Architecture {
+        name: "gemma4",
+        model_types: &["gemma4_unified", "gemma4_unified_text"],
+        load: gemma4::load_unified,
+    },
+    Architecture { name: "glm4moe", model_types: &["glm4_moe"], load: glm4_moe::load },
+    Architecture { name: "gpt-oss", model_types: &["gpt_oss"], load: gpt_oss::load },
+    Architecture { name: "granite", model_types: &["granite"], load: granite::load },
+    Architecture { name: "granitehybrid", model_types: &["granitemoehybrid"], load: granite::load },
+    Architecture {
+        name: "granitemoe",
+        model_types: &["granitemoe", "granitemoeshared"],
+        load: granite::load,
+    },
+    Architecture { name: "lfm2", model_types: &["lfm2", "lfm2_vl"], load: lfm2::load },
+    Architecture { name: "lfm2moe", model_types: &["lfm2_moe"], load: lfm2::load },
     Architecture { name: "llama", model_types: &["llama"], load: llama::load },
-    // In a GGUF file Mistral goes by Llama's name, and the row above takes it.
-    Architecture { name: "llama", model_types: &["mistral"], load: mistral::load },
+    Architecture { name: "llama", model_types: &["mistral", "ministral"], load: mistral::load },
+    Architecture { name: "llama", model_types: &["mixtral"], load: mixtral::load },
+    Architecture {
+        name: "mistral3",
+        model_types: &["mistral3", "ministral3"],
+        load: mistral3::load,
+    },
+    Architecture { name: "nemotron_h", model_types: &["nemotron_h"], load: nemotron_h::load },
+    Architecture { name: "nemotron_h_moe", model_types: &[], load: nemotron_h::load },
     Architecture { name: "phi3", model_types: &["phi3"], load: phi3::load },
     Architecture { name: "qwen2", model_types: &["qwen2"], load: qwen2::load },
     Architecture { name: "qwen3", model_types: &["qwen3"], load: qwen3::load },
+    Architecture { name: "qwen35", model_types: &["qwen3_5", "qwen3_5_text"], load: qwen3_5::load },
+    Architecture {
+        name: "qwen35moe",
+        model_types: &["qwen3_5_moe", "qwen3_5_moe_text"],
+        load: qwen3_5::load_moe,
+    },
     Architecture { name: "qwen3moe", model_types: &["qwen3_moe"], load: qwen3_moe::load },
+    Architecture { name: "qwen3next", model_types: &["qwen3_next"], load: qwen3_5::load_next },
+    Architecture { name: "smollm3", model_types: &["smollm3"], load: smollm3::load },
 ];
 
 impl Architecture {

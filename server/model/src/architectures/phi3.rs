@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::decoder::{Config, Decoder, WindowedLayers};
+use super::decoder::{Attention, Config, Decoder, Dense, Layer, WindowedLayers, Windows};
 use super::{Network, RopeOptions};
 use crate::error::Result;
 use crate::source::Source;
@@ -13,8 +13,11 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
         "original_max_position_embeddings": 4096,
     });
     let config = Config::new(source, defaults)?;
-    let mut decoder = Decoder::read(source, &config)?;
-    decoder.gate_is_fused = true;
-    decoder.window = config.window(WindowedLayers::All)?;
-    decoder.build(options)
+    let windows = Windows::read(&config, WindowedLayers::All)?;
+    let decoder = Decoder::read(source, &config)?.stack(&config, |layer| {
+        let attention =
+            Attention { window: windows.size_in(layer.index), ..Attention::read(layer)? };
+        Ok(Layer::new(attention, Dense { is_fused: true, ..Dense::read(layer)? }))
+    });
+    decoder?.build(options)
 }

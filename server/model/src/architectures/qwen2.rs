@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::decoder::{Config, Decoder, Window, WindowedLayers};
+use super::decoder::{Attention, Config, Decoder, Dense, Layer, WindowedLayers, Windows};
 use super::{Network, RopeOptions};
 use crate::error::Result;
 use crate::source::Source;
@@ -10,17 +10,25 @@ use crate::source::Source;
 pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
     let config =
         Config::new(source, json!({"max_position_embeddings": 32_768, "sliding_window": 4096}))?;
-    let mut decoder = Decoder::read(source, &config)?;
-    if !config.is_gguf() {
-        (decoder.biases.inputs, decoder.biases.output) = (true, false);
-    }
-    decoder.window = window(&config, upper_layers(&config)?)?;
-    decoder.build(options)
+    let windows = windows(&config, upper_layers(&config)?)?;
+    let decoder = Decoder::read(source, &config)?.stack(&config, |layer| {
+        let mut attention =
+            Attention { window: windows.size_in(layer.index), ..Attention::read(layer)? };
+        if !layer.is_gguf() {
+            (attention.biases.inputs, attention.biases.output) = (true, false);
+        }
+        Ok(Layer::new(attention, Dense::read(layer)?))
+    });
+    decoder?.build(options)
 }
 
 /// Released Qwen models state a window, and leave it switched off.
-pub(super) fn window(config: &Config, layers: WindowedLayers) -> Result<Option<Window>> {
-    if config.get("use_sliding_window")? == Some(true) { config.window(layers) } else { Ok(None) }
+pub(super) fn windows(config: &Config, layers: WindowedLayers) -> Result<Windows> {
+    if config.flag("use_sliding_window")? {
+        Windows::read(config, layers)
+    } else {
+        Ok(Windows::NONE)
+    }
 }
 
 pub(super) fn upper_layers(config: &Config) -> Result<WindowedLayers> {

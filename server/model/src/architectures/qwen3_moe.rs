@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::decoder::{Config, Decoder, Experts, WindowedLayers};
+use super::decoder::{
+    Attention, Config, Decoder, Dense, Layer, LayerConfig, Routed, Router, WindowedLayers,
+};
 use super::{Network, RopeOptions, qwen2};
 use crate::error::Result;
 use crate::source::Source;
@@ -13,18 +15,25 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
         "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
     });
     let config = Config::new(source, defaults)?;
-    let mut decoder = Decoder::read(source, &config)?;
-    decoder.norms.heads = true;
-    decoder.window = qwen2::window(&config, WindowedLayers::All)?;
-    // transformers 5 writes the second name.
-    let count = config.count(&config.key("expert_count", "num_experts"), None)?;
-    let renormalize = config.get(&config.key("expert_weights_norm", "norm_topk_prob"))?;
-    decoder.experts = Some(Experts {
-        count: config.count("num_local_experts", Some(count))?,
-        used: config.count(&config.key("expert_used_count", "num_experts_per_tok"), None)?,
-        hidden_width: config
-            .count(&config.key("expert_feed_forward_length", "moe_intermediate_size"), None)?,
-        renormalize: renormalize.unwrap_or(config.is_gguf()),
+    let windows = qwen2::windows(&config, WindowedLayers::All)?;
+    let decoder = Decoder::read(source, &config)?.stack(&config, |layer| {
+        let window = windows.size_in(layer.index);
+        let attention = Attention { has_head_norms: true, window, ..Attention::read(layer)? };
+        Ok(match routed(layer)? {
+            Some(routed) => Layer::new(attention, routed),
+            None => Layer::new(attention, Dense::read(layer)?),
+        })
     });
-    decoder.build(options)
+    decoder?.build(options)
+}
+
+/// The layer's experts, unless it is one of those that stay dense.
+pub(super) fn routed(layer: &LayerConfig) -> Result<Option<Routed>> {
+    let dense: Vec<usize> = layer.get("mlp_only_layers")?.unwrap_or_default();
+    let is_due = layer.ends_run(layer.count("decoder_sparse_step", Some(1))?);
+    if !layer.has(Router::MATRIX, is_due && !dense.contains(&layer.index)) {
+        return Ok(None);
+    }
+    let renormalize = layer.is_gguf() || layer.flag("norm_topk_prob")?;
+    Routed::read(layer, Router::softmax(layer, renormalize)?).map(Some)
 }

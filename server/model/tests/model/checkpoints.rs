@@ -98,5 +98,5 @@ fn sentence_transformers_arguments_reach_the_models_configuration() {
     let folder = smallest_model().temp_folder(Encoding::F32);
     let input = json!({"config_args": {"is_causal": false}});
     fs::write(folder.path().join("sentence_bert_config.json"), input.to_string()).unwrap();
-    assert_refused(folder, "is_causal is false");
+    assert!(Model::open(folder).unwrap().info().is_encoder);
 }

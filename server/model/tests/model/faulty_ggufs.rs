@@ -71,7 +71,7 @@ fn metadata_that_we_cannot_honour_is_refused_by_name() {
         ("general.alignment", 24u32.into(), "general.alignment is 24"),
         ("split.count", 3u32.into(), "3 parts of a split GGUF"),
         ("split.no", 1u32.into(), "give the first part"),
-        ("llama.attention.causal", false.into(), "attention to later tokens"),
+        ("llama.attention.max_alibi_bias", 8.0.into(), "ALiBi"),
         ("llama.attention.value_length", 64u32.into(), "value_length is 64"),
         ("llama.attention.head_count", 0u32.into(), "head_count must be at least 1"),
         ("llama.rope.scaling.type", "ntk".into(), r#"RoPE scaling "ntk""#),
@@ -120,7 +120,7 @@ fn a_tensor_that_is_missing_misshapen_unused_or_of_another_type_is_named() {
     refused("attn_k.weight has type IQ2_XXS", &typed(16));
     refused("attn_k.weight has type number 999", &typed(999));
     refused("ffn_up.bias would go unused", &with("blk.0.ffn_up.bias", 1));
-    refused("mixture of experts", &with("blk.0.ffn_gate_inp.weight", 8));
+    refused("ffn_gate_inp.weight would go unused", &with("blk.0.ffn_gate_inp.weight", 8));
     refused("blk.0.attn_q_norm.weight would go unused", &with("blk.0.attn_q_norm.weight", 1));
     refused("but the weights only 100", &|gguf| {
         with("token_embd.weight", 100)(gguf);

@@ -1,182 +1,233 @@
-//! What the decoder families share: pre-normalized layers of grouped-query attention and a gated
-//! feed-forward layer. A family reads a [`Decoder`], states how it differs, and builds it.
+//! What the decoder families share. A family reads a [`Decoder`], says which mixer and which
+//! feed-forward each [`Layer`] has, and builds it.
 
 mod config;
-mod graph;
+mod feed_forward;
+mod layer;
+mod layer_config;
+mod layer_ends;
+mod mixer;
 mod names;
+mod pass;
+mod refusals;
 mod tensors;
+mod windows;
 
-use penstock_backend::{Activation, Attention, Rope};
-use serde_json::Map;
+use std::collections::BTreeMap;
 
-pub(super) use self::config::{Config, Window, WindowedLayers};
-use self::names::Names;
+use penstock_backend::{Graph, GraphBuilder, Rope, RopePairs, Tensor};
+
+pub(super) use self::config::Config;
+pub(super) use self::feed_forward::{Dense, FeedForward, Parallel, Routed, Router};
+pub(super) use self::layer::{Layer, Residual};
+pub(super) use self::layer_config::LayerConfig;
+pub(super) use self::layer_ends::LayerEnds;
+pub(super) use self::mixer::{
+    Attention, DeltaNet, KeysAndValues, Latent, Mamba, Mixer, ShortConvolution,
+};
+pub(crate) use self::names::interleaves_heads;
+use self::names::{EMBEDDING, FINAL_NORM, OUTPUT, is_beside_the_text};
+pub(super) use self::pass::Direction;
+use self::pass::{Built, Fault, Pass};
+use self::tensors::{Scope, Tensors};
+pub(super) use self::windows::{WindowedLayers, Windows};
 use super::heads::is_of_head;
 use super::rope::RopeConfig;
 use super::{Network, RopeOptions};
 use crate::error::Result;
 use crate::source::Source;
-use crate::weights::Weights;
 
 pub(super) struct Decoder {
-    pub weights: Weights,
-    names: Names,
-    pub layers: usize,
+    pub tensors: Tensors,
     pub width: usize,
-    hidden_width: usize,
-    pub heads: usize,
-    kv_heads: usize,
-    head_size: usize,
+    /// How many layers there are, those that only draft tokens aside.
+    pub depth: usize,
+    layers: Vec<Layer>,
     epsilon: f32,
     training_context: usize,
     /// Whether the embedding stands in for an output matrix that is not stored.
     may_tie_output: bool,
-    pub embedding_scale: Option<f32>,
-    pub norms: Norms,
-    pub biases: Biases,
+    pub direction: Direction,
     pub rope: RopeConfig,
-    /// In place of `1 / sqrt(head_size)`.
-    pub score_scale: Option<f32>,
-    pub window: Option<Window>,
-    /// In place of `rope`, in the layers that have a window.
-    pub window_rope: Option<RopeConfig>,
-    pub activation: Activation,
-    /// Whether one matrix holds the gate's rows and then the up matrix's.
-    pub gate_is_fused: bool,
-    /// In the layers that have a router.
-    pub experts: Option<Experts>,
-}
-
-#[derive(Default)]
-pub(super) struct Norms {
-    /// On each head of the queries and keys.
-    pub heads: bool,
-    /// On what attention and the feed-forward layer add to the stream.
-    pub outputs: bool,
-    pub stored_less_one: bool,
-}
-
-/// Attention's biases.
-pub(super) struct Biases {
-    pub inputs: bool,
-    pub output: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Experts {
-    pub count: usize,
-    pub used: usize,
-    pub hidden_width: usize,
-    pub renormalize: bool,
+    pub embedding_scale: Option<f32>,
+    pub residual: Residual,
+    pub layer_ends: Option<LayerEnds>,
+    pub logit_scale: Option<f32>,
+    pub logit_cap: Option<f32>,
+    /// In place of the output matrix, with a row for each score.
+    pub classifier: Option<Tensor>,
 }
 
 impl Decoder {
     pub fn read(source: &Source, config: &Config) -> Result<Self> {
-        let mut weights = source.weights()?;
-        let count =
-            |in_gguf, in_folder, default| config.count(&config.key(in_gguf, in_folder), default);
-        let width = count("embedding_length", "hidden_size", None)?;
-        let heads = count("attention.head_count", "num_attention_heads", None)?;
-        let head_size = count("attention.key_length", "head_dim", Some(width / heads))?;
-        let training_context = count("context_length", "max_position_embeddings", None)?;
-        refuse_other_features(config, head_size)?;
-
-        let (names, rope, biases);
-        if config.is_gguf() {
-            names = Names::gguf();
-            rope = RopeConfig::from_gguf(config, head_size, training_context, &mut weights)?;
-            let has = |name| weights.contains(&format!("blk.0.{name}.bias"));
-            biases =
-                Biases { inputs: has("attn_q") || has("attn_qkv"), output: has("attn_output") };
+        let mut tensors = Tensors::new(source.weights()?, config.is_gguf());
+        let count = |in_gguf, in_folder| config.count(&config.key(in_gguf, in_folder), None);
+        let (width, head_size) = (config.width()?, config.head_size()?);
+        let training_context = count("context_length", "max_position_embeddings")?;
+        let mut rope = if config.is_gguf() {
+            RopeConfig::from_gguf(config, head_size, training_context, &mut tensors.weights)?
         } else {
-            names = Names::folder(&weights);
-            rope = RopeConfig::from_folder(config, head_size, training_context)?;
-            let stated = config.get("attention_bias")?.unwrap_or(false);
-            biases = Biases { inputs: stated, output: stated };
+            RopeConfig::from_folder(config, head_size, training_context)?
+        };
+        if config.architecture().is_some_and(interleaves_heads) {
+            rope.pairs = RopePairs::Adjacent;
         }
+
+        let stated = count("block_count", "num_hidden_layers")?;
+        let drafts = config.optional_size("nextn_predict_layers", "num_nextn_predict_layers")?;
+        let drafts = drafts.unwrap_or(0);
+        // Only GGUF counts them among the layers.
+        let depth = if config.is_gguf() { stated.saturating_sub(drafts) } else { stated };
+        if depth == 0 {
+            return Err(config.error("holds only the layers that draft tokens, and no model"));
+        }
+        tensors.discard_layers(&(depth..depth + drafts));
+        tensors.check_layers(depth)?;
+
         let epsilon = config.key("attention.layer_norm_rms_epsilon", "rms_norm_eps");
+        let is_causal = config.value("attention.causal", "is_causal")?.unwrap_or(true);
+        let is_tied = config.get(&config.folder_key("tie_word_embeddings"))?;
         Ok(Self {
-            weights,
-            names,
-            layers: count("block_count", "num_hidden_layers", None)?,
+            tensors,
             width,
-            hidden_width: count("feed_forward_length", "intermediate_size", None)?,
-            heads,
-            kv_heads: count("attention.head_count_kv", "num_key_value_heads", Some(heads))?,
-            head_size,
+            depth,
+            layers: Vec::new(),
             epsilon: config.positive(&epsilon, (!config.is_gguf()).then_some(1e-6))?,
             training_context,
-            may_tie_output: config.get("tie_word_embeddings")?.unwrap_or(config.is_gguf()),
-            embedding_scale: None,
-            norms: Norms::default(),
-            biases,
+            may_tie_output: is_tied.unwrap_or(config.is_gguf()),
+            direction: if is_causal { Direction::Causal } else { Direction::BothWays },
             rope,
-            score_scale: None,
-            window: None,
-            window_rope: None,
-            activation: config.activation("hidden_act")?,
-            gate_is_fused: false,
-            experts: None,
+            embedding_scale: None,
+            residual: Residual::Plain,
+            layer_ends: None,
+            logit_scale: None,
+            logit_cap: None,
+            classifier: None,
         })
     }
 
+    /// Describes each layer. The family has then read all that it applies, and the rest is refused.
+    pub fn stack(
+        mut self,
+        config: &Config,
+        describe: impl Fn(&LayerConfig) -> Result<Layer>,
+    ) -> Result<Self> {
+        let layer = |index| describe(&LayerConfig { index, config, tensors: &self.tensors });
+        self.layers = (0..self.depth).map(layer).collect::<Result<_>>()?;
+        refusals::refuse_unapplied(config)?;
+        if self.direction == Direction::Causal {
+            refusals::refuse_two_way_classes(config)?;
+        } else if !self.mixers().all(Mixer::can_see_both_ways) {
+            let feature = "attention to later tokens in this architecture";
+            return Err(config.refusal(&config.key("attention.causal", "is_causal"), feature));
+        }
+        Ok(self)
+    }
+
+    fn mixers(&self) -> impl Iterator<Item = &Mixer> {
+        self.layers.iter().filter_map(|layer| layer.mixer.as_ref())
+    }
+
     pub fn build(mut self, options: &RopeOptions) -> Result<Network> {
+        if options.alters_rotation() && !self.mixers().any(Mixer::takes_models_rope) {
+            let problem = "has no RoPE, so the --rope and --yarn flags cannot apply to it";
+            return Err(self.tensors.weights.error(problem));
+        }
         self.rope.apply(options);
-        let tensors = self.take_tensors()?;
-        // Old checkpoints store the table of frequencies, which follows from the configuration.
-        self.weights.discard_if(|name| is_of_head(name) || name.ends_with("rotary_emb.inv_freq"));
-        let missing_output = (tensors.output.is_none() && !self.may_tie_output).then(|| {
-            self.weights.error(format!(
-                "tensor {}.weight is missing; without it the model can only embed, with --embedding",
-                self.names.output
-            ))
-        });
-        let graph = |rope: Rope| {
-            let graph = self.graph(tensors.clone(), &rope);
-            graph.map_err(|cause| self.weights.error(cause))
-        };
+        let graph = self.graph(self.rope.rope())?;
         let short = self.rope.for_short_context();
+        let short_graph = short.map(|(limit, rope)| Ok((limit, self.graph(rope)?))).transpose()?;
+
+        let needs_output = self.direction == Direction::Causal && self.classifier.is_none();
+        let tensors = &mut self.tensors;
+        let missing_output =
+            (needs_output && !self.may_tie_output && !tensors.has(OUTPUT)).then(|| {
+                tensors.weights.error(format!(
+                    "tensor {} is missing; without it the model can only embed, with --embedding",
+                    tensors.whole_name(OUTPUT)
+                ))
+            });
+        let output = tensors.whole_name(OUTPUT);
+        // Old checkpoints store the table of frequencies, which follows from the configuration.
+        tensors.weights.discard_if(|name| {
+            name == output
+                || is_of_head(name)
+                || is_beside_the_text(name)
+                || name.ends_with("rotary_emb.inv_freq")
+        });
         Ok(Network {
-            graph: graph(self.rope.rope())?,
-            short_graph: short
-                .map(|(limit, rope)| graph(rope).map(|graph| (limit, graph)))
-                .transpose()?,
+            graph,
+            short_graph,
             training_context: self.training_context.max(self.rope.extended_context()),
             embedding_width: self.width,
-            weights: self.weights.finish()?,
+            weights: self.tensors.weights.finish()?,
             missing_output,
         })
     }
 
-    fn attention(&self, layer: usize, rope: &Rope) -> Attention {
-        let window = self.window.as_ref().and_then(|window| window.size_in(layer));
-        let own = self.window_rope.as_ref().filter(|_| window.is_some());
-        let rope = own.map_or_else(|| rope.clone(), RopeConfig::rope);
-        let mut attention = Attention::new(self.heads, self.kv_heads, self.head_size, rope);
-        attention.scale = self.score_scale.unwrap_or(attention.scale);
-        attention.window = window;
-        attention
+    fn graph(&mut self, rope: Rope) -> Result<Graph> {
+        self.pass(rope).map_err(|fault| match fault {
+            Fault::File(error) => error,
+            Fault::Shape(cause) => self.tensors.weights.error(cause),
+        })
     }
-}
 
-/// Settings that no family here has, and that would otherwise go silently wrong.
-fn refuse_other_features(config: &Config, head_size: usize) -> Result<()> {
-    let key = |name| config.gguf_key(name);
-    let both_ways = "attention to later tokens";
-    config.refuse_unless(&config.key("attention.causal", "is_causal"), &true, both_ways)?;
-    config.refuse_unless("use_bidirectional_attention", &false, both_ways)?;
-    // Models with code of their own may say so only by the name of their class.
-    let classes: Vec<&str> = config.get("architectures")?.unwrap_or_default();
-    if classes.iter().any(|class| class.contains("Bidirectional") || class.contains("BiModel")) {
-        config.refuse_unless("architectures", &Vec::<String>::new(), both_ways)?;
+    /// Leaves the tensors' scope at the head.
+    fn pass(&mut self, rope: Rope) -> Built<Graph> {
+        let embedding = self.take_embedding()?;
+        let mut graph = GraphBuilder::default();
+        let stream = graph.embed(embedding.clone());
+        self.embedding_scale.into_iter().try_for_each(|factor| graph.scale(stream, factor))?;
+        let mut pass = Pass {
+            graph,
+            tensors: &mut self.tensors,
+            stream,
+            epsilon: self.epsilon,
+            direction: self.direction,
+            rope,
+            score_factor: self.rope.score_factor(),
+            layer: 0,
+            kv_layers: BTreeMap::new(),
+        };
+        let ends = self.layer_ends;
+        let of_layers = ends.map(|it| it.embed(&mut pass, self.depth, embedding.rows()));
+        let of_layers = of_layers.transpose()?.flatten();
+        for (index, layer) in self.layers.iter().enumerate() {
+            (pass.layer, pass.tensors.scope) = (index, Scope::Layer(index));
+            layer.build(&mut pass, self.residual)?;
+            ends.iter().try_for_each(|it| it.build(&mut pass, of_layers))?;
+            pass.graph.end_layer();
+        }
+
+        pass.tensors.scope = Scope::Body;
+        let stream = pass.graph.keep_output_rows(stream)?;
+        let hidden = pass.norm(stream, FINAL_NORM)?;
+        let hidden = pass.graph.read_hidden(hidden)?;
+        let Pass { mut graph, tensors, .. } = pass;
+        tensors.scope = Scope::Head;
+        let output = match &self.classifier {
+            Some(classifier) => classifier.clone(),
+            None if self.direction != Direction::Causal => return Ok(graph.finish(hidden)?),
+            None if tensors.has(OUTPUT) => tensors.matrix(OUTPUT, embedding.rows(), self.width)?,
+            None => embedding,
+        };
+        let [logits] = graph.project(hidden, [output])?;
+        self.logit_scale.into_iter().try_for_each(|factor| graph.scale(logits, factor))?;
+        if let Some(cap) = self.logit_cap {
+            graph.apply(logits, penstock_backend::graph::Function::SoftCap(cap))?;
+        }
+        Ok(graph.finish(logits)?)
     }
-    config.refuse_unless("per_layer_config", &Map::new(), "a setting for one layer")?;
-    config.refuse_unless(&key("attention.scale"), &0.0, "a custom attention scale")?;
-    let uneven = "a value size other than the key size";
-    config.refuse_unless(&key("attention.value_length"), &head_size, uneven)?;
-    config.refuse_unless("mlp_bias", &false, "a feed-forward bias")?;
-    for cap in ["attn_logit_softcapping", "final_logit_softcapping"] {
-        config.refuse_unless(&config.key(cap, cap), &0.0, "a soft cap")?;
+
+    /// A tied pair is stored under either of its names.
+    fn take_embedding(&mut self) -> Result<Tensor> {
+        let tensors = &mut self.tensors;
+        tensors.scope = Scope::Head;
+        let output = tensors.whole_name(OUTPUT);
+        tensors.scope = Scope::Body;
+        let is_under_output =
+            self.may_tie_output && !tensors.has(EMBEDDING) && tensors.contains(&output);
+        let name = if is_under_output { output } else { tensors.whole_name(EMBEDDING) };
+        tensors.take(&name, None, self.width)
     }
-    Ok(())
 }

@@ -1,99 +1,65 @@
-//! What each format calls a decoder's tensors, less the `.weight` or `.bias`.
+//! What each format calls a decoder's tensors.
 
-use crate::weights::Weights;
+type Spellings = &'static [&'static str];
 
-pub struct Names {
-    pub embedding: String,
-    pub output_norm: String,
-    pub output: String,
-    /// A layer's tensors are `{layers}.{index}.{name}`.
-    pub layers: String,
-    pub layer: &'static LayerNames,
+/// A tensor's names within its layer or model. Of several, a file has one.
+#[derive(Clone, Copy)]
+pub struct Name {
+    pub(super) in_gguf: Spellings,
+    pub(super) in_folder: Spellings,
+    pub(super) suffix: &'static str,
 }
 
-pub struct LayerNames {
-    pub attention_norm: &'static str,
-    pub query_key_value: [&'static str; 3],
-    pub fused_query_key_value: &'static str,
-    pub head_norms: [&'static str; 2],
-    pub attention_output: &'static str,
-    pub feed_forward_norm: &'static str,
-    /// In a layer with norms on its outputs: after attention, then before and after the rest.
-    pub surrounding_norms: [&'static str; 3],
-    pub gate_up_down: [&'static str; 3],
-    pub fused_gate_up: &'static str,
-    pub router: &'static str,
-    /// All the experts' matrices of one kind, in one tensor. A folder has a tensor for each.
-    pub stacked_gate_up_down: Option<[&'static str; 3]>,
+/// Its tensors end in `.weight` and `.bias`.
+pub(super) const fn module(in_gguf: Spellings, in_folder: Spellings) -> Name {
+    Name { in_gguf, in_folder, suffix: ".weight" }
 }
 
-const GGUF: LayerNames = LayerNames {
-    attention_norm: "attn_norm",
-    query_key_value: ["attn_q", "attn_k", "attn_v"],
-    fused_query_key_value: "attn_qkv",
-    head_norms: ["attn_q_norm", "attn_k_norm"],
-    attention_output: "attn_output",
-    feed_forward_norm: "ffn_norm",
-    surrounding_norms: ["post_attention_norm", "ffn_norm", "post_ffw_norm"],
-    gate_up_down: ["ffn_gate", "ffn_up", "ffn_down"],
-    fused_gate_up: "ffn_up",
-    router: "ffn_gate_inp",
-    stacked_gate_up_down: Some(["ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"]),
-};
+pub(super) const fn whole(in_gguf: Spellings, in_folder: Spellings) -> Name {
+    Name { in_gguf, in_folder, suffix: "" }
+}
 
-const FOLDER: LayerNames = LayerNames {
-    attention_norm: "input_layernorm",
-    query_key_value: ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-    fused_query_key_value: "self_attn.qkv_proj",
-    head_norms: ["self_attn.q_norm", "self_attn.k_norm"],
-    attention_output: "self_attn.o_proj",
-    feed_forward_norm: "post_attention_layernorm",
-    surrounding_norms: [
-        "post_attention_layernorm",
-        "pre_feedforward_layernorm",
-        "post_feedforward_layernorm",
-    ],
-    gate_up_down: ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"],
-    fused_gate_up: "mlp.gate_up_proj",
-    router: "mlp.gate",
-    stacked_gate_up_down: None,
-};
+pub(super) const EMBEDDING: Name = module(&["token_embd"], &["embed_tokens", "embeddings"]);
+pub(super) const FINAL_NORM: Name =
+    module(&["output_norm", "token_embd_norm"], &["norm", "norm_f", "embedding_norm"]);
+pub(super) const OUTPUT: Name = module(&["output"], &["lm_head"]);
+/// The norm that starts a layer.
+pub(super) const FIRST_NORM: Name =
+    module(&["attn_norm"], &["input_layernorm", "operator_norm", "norm"]);
 
 /// Where a folder keeps the body and the output matrix: a text model, the layouts of one that also
-/// sees images, one that answers questions, and a body saved alone.
-const FOLDER_PREFIXES: [(&str, &str); 6] = [
+/// sees images, Nemotron's, one that answers questions, and a body saved alone.
+pub(super) const FOLDER_PREFIXES: [(&str, &str); 7] = [
     ("model.", ""),
     ("language_model.model.", "language_model."),
     ("model.language_model.", ""),
     ("language_model.", ""),
+    ("backbone.", ""),
     ("transformer.", ""),
     ("", ""),
 ];
 
-impl Names {
-    pub fn gguf() -> Self {
-        Self {
-            embedding: "token_embd".into(),
-            output_norm: "output_norm".into(),
-            output: "output".into(),
-            layers: "blk".into(),
-            layer: &GGUF,
-        }
-    }
+/// The modules that turn pictures and sound into embeddings, and the one that drafts tokens.
+const BESIDE_THE_TEXT: [&str; 9] = [
+    "audio_tower",
+    "embed_audio",
+    "embed_vision",
+    "mm_projector",
+    "mtp",
+    "multi_modal_projector",
+    "vision_embedder",
+    "vision_tower",
+    "visual",
+];
 
-    pub fn folder(weights: &Weights) -> Self {
-        let is_used = |(body, _): &(&str, &str)| {
-            ["embed_tokens", "norm"]
-                .iter()
-                .any(|it| weights.contains(&format!("{body}{it}.weight")))
-        };
-        let (body, head) = FOLDER_PREFIXES.into_iter().find(is_used).unwrap_or(FOLDER_PREFIXES[0]);
-        Self {
-            embedding: format!("{body}embed_tokens"),
-            output_norm: format!("{body}norm"),
-            output: format!("{head}lm_head"),
-            layers: format!("{body}layers"),
-            layer: &FOLDER,
-        }
-    }
+pub(super) fn is_beside_the_text(tensor: &str) -> bool {
+    let within = tensor.strip_prefix("model.").unwrap_or(tensor);
+    within.split_once('.').is_some_and(|(module, _)| BESIDE_THE_TEXT.contains(&module))
+}
+
+/// Whether conversion to this GGUF architecture reorders the rows of each head of the queries and
+/// keys, so that the numbers that rotate together are neighbours.
+pub fn interleaves_heads(architecture: &str) -> bool {
+    matches!(architecture, "llama" | "mistral3" | "smollm3")
+        || ["granite", "nemotron_h"].iter().any(|family| architecture.starts_with(family))
 }

@@ -1,174 +1,186 @@
-//! Takes a decoder's tensors from its files.
+//! Finds a decoder's tensors in its files, under whichever name they have there.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use penstock_backend::{DType, Expert, Mixture, Router, Tensor};
+use penstock_backend::Tensor;
 
-use super::{Decoder, Experts};
+use super::names::{EMBEDDING, FINAL_NORM, FIRST_NORM, FOLDER_PREFIXES, Name};
 use crate::error::Result;
+use crate::weights::{Entry, Weights};
 
-#[derive(Clone)]
 pub struct Tensors {
-    pub embedding: Tensor,
-    pub layers: Vec<(AttentionTensors, FeedForwardTensors)>,
-    pub output_norm: Tensor,
-    /// Absent where the embedding takes its place.
-    pub output: Option<Tensor>,
+    pub weights: Weights,
+    /// Whether a norm's factor is one more than its stored weight.
+    pub norms_are_less_one: bool,
+    /// Where names are looked up.
+    pub(super) scope: Scope,
+    is_gguf: bool,
+    /// What the names of the body and of the output matrix start with.
+    prefixes: (&'static str, &'static str),
+    /// A second graph of the model takes the same ones again.
+    taken: BTreeMap<String, Vec<Tensor>>,
 }
 
-#[derive(Clone)]
-pub struct AttentionTensors {
-    pub norm: Tensor,
-    pub inputs: [Tensor; 3],
-    pub input_biases: Option<[Tensor; 3]>,
-    pub head_norms: Option<[Tensor; 2]>,
-    pub output: Tensor,
-    pub output_bias: Option<Tensor>,
-    pub output_norm: Option<Tensor>,
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    Body,
+    Layer(usize),
+    Head,
 }
 
-#[derive(Clone)]
-pub enum FeedForwardTensors {
-    Dense { norm: Tensor, matrices: [Tensor; 3], output_norm: Option<Tensor> },
-    Routed { norm: Tensor, router: Tensor, mixture: Mixture },
-}
-
-impl Decoder {
-    pub(super) fn take_tensors(&mut self) -> Result<Tensors> {
-        let (input, output) = (self.names.embedding.clone(), self.names.output.clone());
-        // A tied pair is stored under either of its names.
-        let is_under_output = self.may_tie_output && !self.has(&input) && self.has(&output);
-        let stored = if is_under_output { &output } else { &input };
-        let embedding = self.weights.take(&format!("{stored}.weight"), None, self.width)?;
-        let layers = (0..self.layers).map(|index| {
-            let layer = format!("{}.{index}", self.names.layers);
-            Ok((self.take_attention(&layer)?, self.take_feed_forward(&layer)?))
-        });
-        let layers = layers.collect::<Result<_>>()?;
-        let output_norm = self.norm(&self.names.output_norm.clone(), self.width)?;
-        let output = self.has(&output).then(|| self.matrix(&output, embedding.rows(), self.width));
-        Ok(Tensors { embedding, layers, output_norm, output: output.transpose()? })
-    }
-
-    fn take_attention(&mut self, layer: &str) -> Result<AttentionTensors> {
-        let (names, width, head_size) = (self.names.layer, self.width, self.head_size);
-        let at = |name: &str| format!("{layer}.{name}");
-        let rows = [self.heads, self.kv_heads, self.kv_heads].map(|heads| heads * head_size);
-        let norm = self.norm(&at(names.attention_norm), width)?;
-        let fused = at(names.fused_query_key_value);
-        let inputs = if self.has(&fused) {
-            let all = rows.into_iter().fold(0, usize::saturating_add);
-            unstack(&self.matrix(&fused, all, width)?, rows)
-        } else {
-            each(|i| self.matrix(&at(names.query_key_value[i]), rows[i], width))?
+impl Tensors {
+    pub(super) fn new(weights: Weights, is_gguf: bool) -> Self {
+        let is_used = |(body, _): &(&str, &str)| {
+            let mut modules = EMBEDDING.in_folder.iter().chain(FINAL_NORM.in_folder);
+            modules.any(|module| weights.contains(&format!("{body}{module}.weight")))
         };
-        let input_biases =
-            self.biases.inputs.then(|| each(|i| self.bias(&at(names.query_key_value[i]), rows[i])));
-        let head_norms =
-            self.norms.heads.then(|| each(|i| self.norm(&at(names.head_norms[i]), head_size)));
-        let output_bias = self.biases.output.then(|| self.bias(&at(names.attention_output), width));
-        Ok(AttentionTensors {
-            norm,
-            inputs,
-            input_biases: input_biases.transpose()?,
-            head_norms: head_norms.transpose()?,
-            output: self.matrix(&at(names.attention_output), width, rows[0])?,
-            output_bias: output_bias.transpose()?,
-            output_norm: self.output_norm(&at(names.surrounding_norms[0]))?,
-        })
-    }
-
-    fn take_feed_forward(&mut self, layer: &str) -> Result<FeedForwardTensors> {
-        let (names, width, hidden) = (self.names.layer, self.width, self.hidden_width);
-        let at = |name: &str| format!("{layer}.{name}");
-        let norm =
-            if self.norms.outputs { names.surrounding_norms[1] } else { names.feed_forward_norm };
-        let norm = self.norm(&at(norm), width)?;
-        if self.has(&at(names.router)) {
-            let Some(shape) = self.experts else {
-                return Err(self.weights.error("a mixture of experts is supported only in Qwen3"));
-            };
-            let Experts { count, used, renormalize, .. } = shape;
-            let router = self.matrix(&at(names.router), count, width)?;
-            let experts = self.take_experts(layer, shape)?;
-            let mixture = Mixture {
-                experts,
-                activation: self.activation,
-                used,
-                router: Router::softmax(renormalize),
-            };
-            return Ok(FeedForwardTensors::Routed { norm, router, mixture });
+        let in_folder = || FOLDER_PREFIXES.into_iter().find(is_used).unwrap_or(FOLDER_PREFIXES[0]);
+        Self {
+            prefixes: if is_gguf { ("", "") } else { in_folder() },
+            weights,
+            norms_are_less_one: false,
+            scope: Scope::Body,
+            is_gguf,
+            taken: BTreeMap::new(),
         }
-        let [gate, up] = if self.gate_is_fused {
-            unstack(&self.matrix(&at(names.fused_gate_up), 2 * hidden, width)?, [hidden; 2])
-        } else {
-            each(|i| self.matrix(&at(names.gate_up_down[i]), hidden, width))?
-        };
-        let down = self.matrix(&at(names.gate_up_down[2]), width, hidden)?;
-        let output_norm = self.output_norm(&at(names.surrounding_norms[2]))?;
-        Ok(FeedForwardTensors::Dense { norm, matrices: [gate, up, down], output_norm })
     }
 
-    fn take_experts(&mut self, layer: &str, shape: Experts) -> Result<Vec<Expert>> {
-        let Experts { count, hidden_width: hidden, .. } = shape;
-        let shapes = [[hidden, self.width], [hidden, self.width], [self.width, hidden]];
-        let expert = |[gate, up, down]: [Tensor; 3]| Expert::gated(gate, up, down);
-        let Some(stacked) = self.names.layer.stacked_gate_up_down else {
-            let take = |index| {
-                let name = |i: usize| {
-                    format!("{layer}.mlp.experts.{index}.{}_proj", ["gate", "up", "down"][i])
-                };
-                each(|i| self.matrix(&name(i), shapes[i][0], shapes[i][1])).map(expert)
-            };
-            return (0..count).map(take).collect();
-        };
-        let stacks: [_; 3] = each(|i| {
-            let name = format!("{layer}.{}.weight", stacked[i]);
-            self.weights.take_stack(&name, count, shapes[i])
-        })?;
-        Ok((0..count)
-            .map(|index| expert(stacks.each_ref().map(|stack| stack[index].clone())))
-            .collect())
+    pub(super) fn is_gguf(&self) -> bool {
+        self.is_gguf
     }
 
-    fn has(&self, name: &str) -> bool {
-        self.weights.contains(&format!("{name}.weight"))
+    /// Comes before anything is done once for each layer, as a damaged count may be huge.
+    pub(super) fn check_layers(&self, count: usize) -> Result<()> {
+        let mut norms = (0..count).map(|layer| self.find(Scope::Layer(layer), FIRST_NORM));
+        match norms.find(|name| !self.contains(name)) {
+            Some(name) => Err(self.weights.error(format!("tensor {name} is missing"))),
+            None => Ok(()),
+        }
     }
 
-    fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Result<Tensor> {
-        self.weights.take(&format!("{name}.weight"), Some(rows), columns)
+    pub(super) fn discard_layers(&mut self, layers: &Range<usize>) {
+        let prefix = self.layers_prefix();
+        self.weights.discard_if(|name| {
+            let number = name.strip_prefix(&prefix).and_then(|rest| rest.split('.').next());
+            number.and_then(|it| it.parse().ok()).is_some_and(|layer| layers.contains(&layer))
+        });
     }
 
-    fn bias(&mut self, name: &str, width: usize) -> Result<Tensor> {
-        self.weights.take(&format!("{name}.bias"), Some(1), width)
+    /// With its bias.
+    pub(super) fn discard(&mut self, name: Name) {
+        let name = self.whole_name(name);
+        self.weights.discard(&bias_of(&name));
+        self.weights.discard(&name);
     }
 
-    fn norm(&mut self, name: &str, width: usize) -> Result<Tensor> {
+    fn layers_prefix(&self) -> String {
+        if self.is_gguf { "blk.".into() } else { format!("{}layers.", self.prefixes.0) }
+    }
+
+    pub(super) fn prefix(&self, scope: Scope) -> String {
+        match scope {
+            Scope::Body => self.prefixes.0.into(),
+            Scope::Layer(layer) => format!("{}{layer}.", self.layers_prefix()),
+            Scope::Head => self.prefixes.1.into(),
+        }
+    }
+
+    /// The spelling that the file has, or else the usual one.
+    fn find(&self, scope: Scope, name: Name) -> String {
+        let spellings = if self.is_gguf { name.in_gguf } else { name.in_folder };
+        let prefix = self.prefix(scope);
+        let whole = || spellings.iter().map(|it| format!("{prefix}{it}{}", name.suffix));
+        whole().find(|it| self.contains(it)).or_else(|| whole().next()).unwrap_or_default()
+    }
+
+    pub(super) fn whole_name(&self, name: Name) -> String {
+        self.find(self.scope, name)
+    }
+
+    pub(super) fn contains(&self, whole_name: &str) -> bool {
+        self.weights.contains(whole_name) || self.taken.contains_key(whole_name)
+    }
+
+    pub(super) fn has(&self, name: Name) -> bool {
+        self.has_in(self.scope, name)
+    }
+
+    pub(super) fn has_in(&self, scope: Scope, name: Name) -> bool {
+        self.contains(&self.find(scope, name))
+    }
+
+    pub(super) fn has_bias(&self, scope: Scope, name: Name) -> bool {
+        self.contains(&bias_of(&self.find(scope, name)))
+    }
+
+    fn once(
+        &mut self,
+        name: &str,
+        take: impl FnOnce(&mut Weights) -> Result<Vec<Tensor>>,
+    ) -> Result<&[Tensor]> {
+        if !self.taken.contains_key(name) {
+            self.taken.insert(name.to_owned(), take(&mut self.weights)?);
+        }
+        Ok(&self.taken[name])
+    }
+
+    pub(super) fn take(
+        &mut self,
+        name: &str,
+        rows: Option<usize>,
+        columns: usize,
+    ) -> Result<Tensor> {
+        Ok(self.once(name, |weights| Ok(vec![weights.take(name, rows, columns)?]))?[0].clone())
+    }
+
+    pub(super) fn stack(
+        &mut self,
+        name: &str,
+        count: usize,
+        shape: [usize; 2],
+    ) -> Result<Vec<Tensor>> {
+        Ok(self.once(name, |weights| weights.take_stack(name, count, shape))?.to_vec())
+    }
+
+    pub(super) fn matrix(&mut self, name: Name, rows: usize, columns: usize) -> Result<Tensor> {
+        self.take(&self.whole_name(name), Some(rows), columns)
+    }
+
+    pub(super) fn bias(&mut self, name: Name, width: usize) -> Result<Tensor> {
+        self.take(&bias_of(&self.whole_name(name)), Some(1), width)
+    }
+
+    /// A small tensor, whose writers disagree on its axes: any will do that keep its rows whole.
+    pub(super) fn reshaped(&mut self, name: Name, rows: usize, columns: usize) -> Result<Tensor> {
+        let name = self.whole_name(name);
+        if self.weights.contains(&name) {
+            let entry = self.weights.remove(&name)?;
+            let size = entry.shape.iter().try_fold(1, |size: usize, &it| size.checked_mul(it));
+            let fits =
+                size == Some(rows * columns) && (rows == 1 || entry.shape.first() == Some(&rows));
+            let shape = if fits { vec![rows, columns] } else { entry.shape.clone() };
+            self.weights.insert(name.clone(), Entry { shape, ..entry })?;
+        }
+        self.take(&name, Some(rows), columns)
+    }
+
+    pub(super) fn numbers(&mut self, name: Name, count: usize) -> Result<Vec<f32>> {
+        Ok(self.reshaped(name, 1, count)?.to_f32())
+    }
+
+    pub(super) fn norm(&mut self, name: Name, width: usize) -> Result<Tensor> {
         let stored = self.matrix(name, 1, width)?;
-        if !self.norms.stored_less_one {
+        if !self.norms_are_less_one {
             return Ok(stored);
         }
-        let bytes: Vec<u8> = stored.to_f32().iter().flat_map(|x| (1.0 + x).to_le_bytes()).collect();
-        let tensor = Tensor::new(stored.name(), DType::F32, [1, width], Arc::new(bytes), 0);
-        tensor.map_err(|cause| self.weights.error(cause))
-    }
-
-    fn output_norm(&mut self, name: &str) -> Result<Option<Tensor>> {
-        self.norms.outputs.then(|| self.norm(name, self.width)).transpose()
+        let factors: Vec<f32> = stored.to_f32().iter().map(|x| 1.0 + x).collect();
+        Tensor::from_f32(stored.name(), width, &factors).map_err(|cause| self.weights.error(cause))
     }
 }
 
-/// `std::array::try_from_fn`, which is not yet stable.
-fn each<T, const N: usize>(take: impl FnMut(usize) -> Result<T>) -> Result<[T; N]> {
-    let mut items = (0..N).map(take).collect::<Result<Vec<_>>>()?.into_iter();
-    Ok(std::array::from_fn(|_| items.next().expect("there are N of them")))
-}
-
-/// The matrices whose rows `fused` holds in turn.
-fn unstack<const N: usize>(fused: &Tensor, heights: [usize; N]) -> [Tensor; N] {
-    let mut end = 0;
-    heights.map(|height| {
-        end += height;
-        fused.slice(end - height..end)
-    })
+pub(super) fn bias_of(matrix: &str) -> String {
+    matrix
+        .strip_suffix(".weight")
+        .map_or_else(|| format!("{matrix}_bias"), |it| format!("{it}.bias"))
 }

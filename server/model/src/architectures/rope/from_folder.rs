@@ -6,7 +6,6 @@ use penstock_backend::Rope;
 
 use super::{
     DEFAULT_BASE, RopeConfig, RopeScaling, checked_divisors, checked_size, unknown_scaling,
-    yarn_magnitude,
 };
 use crate::error::Result;
 use crate::metadata::Metadata;
@@ -25,9 +24,19 @@ impl RopeConfig {
 
         let part = "partial_rotary_factor";
         let part = section.get::<f64>(part)?.or(config.get(part)?).unwrap_or(1.0);
-        let rotated = checked_size(config, (head_size as f64 * part) as usize)?;
+        let turning = (head_size as f64 * part) as usize;
         let base = config.positive("rope_theta", Some(DEFAULT_BASE))?;
-        Self::new(rotated, base, context).with_section(config, &section)
+        if section.get("rope_type")? != Some("proportional") {
+            let recipe = Self::new(checked_size(config, turning)?, base, context);
+            return recipe.with_section(config, &section);
+        }
+        // The pairs and their speeds are those of a whole head, but the slow ones stand still.
+        let base = section.positive("rope_theta", Some(base))?;
+        let mut recipe = Self::new(checked_size(config, head_size)?, base, context);
+        recipe.factor = section.positive("factor", Some(1.0))?.into();
+        let divisor = |pair| if pair < turning / 2 { 1.0 } else { f64::INFINITY };
+        recipe.divisors = (0..head_size / 2).map(divisor).collect();
+        Ok(recipe)
     }
 
     /// Adds the base and the scaling that `section` of `config` states.
@@ -37,6 +46,8 @@ impl RopeConfig {
         let original = config
             .count(ORIGINAL_CONTEXT, Some(section.count(ORIGINAL_CONTEXT, Some(context))?))?;
         let implied_factor = context as f32 / original as f32;
+        let strength = |key| section.get::<f64>(key).map(Option::unwrap_or_default);
+        self.yarn.strengths = [strength("mscale")?, strength("mscale_all_dim")?];
         match section.get("rope_type")?.or(section.get("type")?) {
             None if section.values().contains_key("factor") => {
                 return Err(config.error("RoPE scaling has a factor, but no rope_type"));
@@ -98,12 +109,7 @@ impl RopeConfig {
         self.yarn.beta_fast = section.positive("beta_fast", Some(self.yarn.beta_fast))?;
         self.yarn.beta_slow = section.positive("beta_slow", Some(self.yarn.beta_slow))?;
         self.yarn.truncate = section.get("truncate")?.unwrap_or(true);
-        let magnitude = |key| -> Result<Option<f64>> {
-            let strength = section.get::<f64>(key)?.filter(|&strength| strength > 0.0);
-            Ok(strength.map(|strength| yarn_magnitude(self.factor, strength)))
-        };
-        let ratio = magnitude("mscale")?.zip(magnitude("mscale_all_dim")?).map(|(a, b)| a / b);
-        self.yarn.magnitude = section.get("attention_factor")?.or(ratio);
+        self.yarn.magnitude = section.get("attention_factor")?;
         Ok(())
     }
 }

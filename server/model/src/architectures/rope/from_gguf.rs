@@ -35,7 +35,6 @@ impl RopeConfig {
         // The second key is the older.
         recipe.factor = stated("scaling.factor")?.or(stated("scale_linear")?).unwrap_or(1.0).into();
         recipe.magnitude = stated("scaling.attn_factor")?.unwrap_or(1.0).into();
-        config.refuse_unless(&key("scaling.yarn_log_multiplier"), &0.0, "this variant of YaRN")?;
         recipe.yarn.magnitude = stated("scaling.yarn_attn_factor")?.map(f64::from);
         recipe.yarn.extrapolation =
             config.get(&key("scaling.yarn_ext_factor"))?.filter(|x: &f32| *x >= 0.0);

@@ -45,6 +45,15 @@ pub struct RopeOptions {
     pub beta_slow: Option<f32>,
 }
 
+impl RopeOptions {
+    /// Whether they ask for anything of a model that has no `RoPE`.
+    pub(super) fn alters_rotation(&self) -> bool {
+        let scaling = self.scaling.filter(|&it| it != RopeScaling::None);
+        let factor = self.factor.filter(|&it| it != 1.0);
+        Self { scaling, factor, ..*self } != Self::default()
+    }
+}
+
 /// All that goes into a [`Rope`].
 pub(super) struct RopeConfig {
     pub pairs: RopePairs,
@@ -69,6 +78,9 @@ struct Yarn {
     beta_slow: f32,
     /// Whether the blend starts and ends on whole pairs.
     truncate: bool,
+    /// `mscale` and `mscale_all_dim`: how fast the magnitudes of the rotated numbers, and of all
+    /// numbers, grow with the factor. 0 is for one that is not stated.
+    strengths: [f64; 2],
     /// In place of the one that follows from the factor.
     magnitude: Option<f64>,
 }
@@ -88,6 +100,7 @@ impl RopeConfig {
                 beta_fast: 32.0,
                 beta_slow: 1.0,
                 truncate: true,
+                strengths: [0.0; 2],
                 magnitude: None,
             },
             magnitude: 1.0,
@@ -99,6 +112,30 @@ impl RopeConfig {
     /// For the same heads, with another base and no scaling.
     pub fn unscaled(&self, base: f32) -> Self {
         Self { pairs: self.pairs, ..Self::new(self.rotated, base, self.original_context) }
+    }
+
+    /// For heads in which so many numbers turn.
+    pub fn resized(self, metadata: &Metadata, rotated: usize) -> Result<Self> {
+        Ok(Self { rotated: checked_size(metadata, rotated)?, ..self })
+    }
+
+    pub fn set_yarn_strengths(&mut self, strengths: [f64; 2]) {
+        self.yarn.strengths = strengths;
+    }
+
+    /// Lets `YaRN`'s blend start and end between two pairs.
+    pub fn blend_between_pairs(&mut self) {
+        self.yarn.truncate = false;
+    }
+
+    pub fn original_context(&self) -> usize {
+        self.original_context
+    }
+
+    /// What `YaRN` multiplies whole scores by, in the models whose heads it lengthens as a whole.
+    pub fn score_factor(&self) -> f32 {
+        let magnitude = yarn_magnitude(self.factor(), self.yarn.strengths[1].max(0.0));
+        (magnitude * magnitude) as f32
     }
 
     pub fn apply(&mut self, options: &RopeOptions) {
@@ -153,7 +190,12 @@ impl RopeConfig {
             let kept = extrapolation * (1.0 - slowness.clamp(0.0, 1.0));
             *frequency *= kept + (1.0 - kept) / factor;
         }
-        rope.magnitude *= self.yarn.magnitude.unwrap_or_else(|| yarn_magnitude(factor, 1.0));
+        rope.magnitude *= self.yarn.magnitude.unwrap_or_else(|| match self.yarn.strengths {
+            [own, all] if own > 0.0 && all > 0.0 => {
+                yarn_magnitude(factor, own) / yarn_magnitude(factor, all)
+            }
+            _ => yarn_magnitude(factor, 1.0),
+        });
         rope
     }
 
@@ -213,6 +255,6 @@ fn checked_divisors(
 }
 
 fn unknown_scaling(metadata: &Metadata, name: &str) -> Error {
-    let (name, known) = (excerpt(name), "linear, llama3, longrope, yarn");
+    let (name, known) = (excerpt(name), "linear, llama3, longrope, proportional, yarn");
     metadata.error(format!("RoPE scaling {name:?} is not supported (supported: {known})"))
 }
