@@ -5,12 +5,17 @@ INLINE float* part_of(const Attention& p, int row, int head, int split, int valu
   return p.parts + ((size_t(row) * p.heads + head) * p.splits + split) * (value_size + 2);
 }
 
+INLINE float4 each_capped(float4 scores, float cap) {
+  auto capped = [&](float score) { return soft_capped(score, cap, 1.0f / cap); };
+  return {capped(scores.x), capped(scores.y), capped(scores.z), capped(scores.w)};
+}
+
 static_assert(QUERIES * WARP == THREADS, "a warp takes each query's softmax");
 
 // Grid: rows; up to QUERIES heads of one KV head; splits.
-template <int MOST_NUMBERS>
-INLINE void attend_split(const Attention& p, int value_size, const float* row_scales, float cap) {
-  __shared__ float4 queries[MOST_NUMBERS], weights[SEGMENT], rescales;
+template <bool IS_ANY>
+INLINE void attend_split(const Attention& p, const int& value_size, const float* row_scales, float cap) {
+  __shared__ float4 queries[IS_ANY ? LARGEST_HEAD : USUAL_HEAD], weights[SEGMENT], rescales;
   __shared__ float partials[QUERIES * 8][THREADS + 1];
   await_previous();
   int row = blockIdx.x, last = p.positions[row], first = first_seen(p, last);
@@ -20,11 +25,11 @@ INLINE void attend_split(const Attention& p, int value_size, const float* row_sc
   int kv_head = blockIdx.y / passes, skipped = blockIdx.y % passes * QUERIES;
   int first_head = kv_head * group + skipped, heads = min(QUERIES, group - skipped);
   int own = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-  int key_pieces = p.head_size / 8, pieces = value_size / 8, phases = THREADS / pieces;
+  int pieces = value_size / 8, key_pieces = IS_ANY ? p.head_size / 8 : pieces, phases = THREADS / pieces;
   int piece = threadIdx.x % pieces, phase = threadIdx.x / pieces;
 
   const float* query = p.query + (size_t(row) * p.heads + first_head + min(own, heads - 1)) * p.head_size;
-  for (int i = lane; i < p.head_size; i += WARP) ((float*)&queries[i])[own] = turned(p, row, query, i) * scale_of(p, row, row_scales);
+  for (int i = lane; i < p.head_size; i += WARP) ((float*)&queries[i])[own] = turned(p, row, query, i) * (IS_ANY ? scale_of(p, row, row_scales) : p.scale);
 
   float maximum = minus_infinity(), total = 0.0f, x[8];
   float4 sums[8] = {};
@@ -44,8 +49,7 @@ INLINE void attend_split(const Attention& p, int value_size, const float* row_sc
 #pragma unroll
         for (int i = 0; i < 8; i++) scores = add(queries[8 * at + i], x[i], scores);
       }
-      auto capped = [&](float score) { return soft_capped(score, cap, 1.0f / cap); };
-      if (cap != 0.0f) scores = {capped(scores.x), capped(scores.y), capped(scores.z), capped(scores.w)};
+      if (IS_ANY && cap != 0.0f) scores = each_capped(scores, cap);
     }
     weights[threadIdx.x] = scores;
     __syncthreads();
@@ -74,7 +78,7 @@ INLINE void attend_split(const Attention& p, int value_size, const float* row_sc
     for (int i = 0; i < 8; i++) sums[i] = {sums[i].x * by.x, sums[i].y * by.y, sums[i].z * by.z, sums[i].w * by.w};
 #pragma unroll 2
     for (int position = max(start, first) + phase; position <= min(start + SEGMENT - 1, last); position += phases) {
-      read_piece(side_of(p, row, position, kv_head, false), position % BLOCK_TOKENS, key_pieces - pieces + piece, x);
+      read_piece(side_of(p, row, position, kv_head, false), position % BLOCK_TOKENS, IS_ANY ? key_pieces - pieces + piece : piece, x);
 #pragma unroll
       for (int i = 0; i < 8; i++) sums[i] = add(weights[position - start], x[i], sums[i]);
     }
@@ -96,8 +100,8 @@ INLINE void attend_split(const Attention& p, int value_size, const float* row_sc
   if (lane == 0) part[value_size] = maximum, part[value_size + 1] = total;
 }
 
-KERNEL(THREADS, 3) attend(Attention p) { attend_split<USUAL_HEAD>(p, p.head_size, nullptr, 0.0f); }
-KERNEL(THREADS, 2) attend_any(AnyAttention p) { attend_split<LARGEST_HEAD>(p.shape, p.value_size, p.row_scales, p.cap); }
+KERNEL(THREADS, 3) attend(Attention p) { attend_split<false>(p, p.head_size, nullptr, 0.0f); }
+KERNEL(THREADS, 2) attend_any(AnyAttention p) { attend_split<true>(p.shape, p.value_size, p.row_scales, p.cap); }
 
 // Merges the splits in order. A row of padding gets zeros. Grid: rows, then columns.
 INLINE void merge_row(const Attention& p, int size, const float* sinks) {

@@ -41,14 +41,16 @@ INLINE TileBlocks blocks_of(const Seen& seen, int tile) {
   return blocks;
 }
 
-// Starts to copy so many pieces of a tile's keys or values, from dimension `from`. Quantized ones are widened here.
-INLINE void stage_pieces(const Attention& p, const Seen& seen, const TileBlocks& blocks, char* stage, int tile, bool is_keys, int from, int pieces) {
-  const int type = is_keys ? KEY_TYPE : VALUE_TYPE;
+// Starts to copy one tile of keys or values, from dimension `from`. A quantized one is widened here.
+// A block's threads take at least four keys at once, so they reach no further than USUAL_HEAD.
+INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& blocks, char* stage, int tile, bool is_keys, int from) {
+  const int keys = HEAD_SIZE > USUAL_HEAD ? min(key_width() - from, USUAL_HEAD) : key_width();
+  const int type = is_keys ? KEY_TYPE : VALUE_TYPE, pieces = (is_keys ? keys : value_width()) / 8;
   // A thread has the same piece of every so many keys, so that its addresses differ by constants.
   const int keys_at_once = pieces <= 4 ? 32 : pieces <= 8 ? 16 : pieces <= 16 ? 8 : 4;
   const int first_slot = threadIdx.x / pieces, piece = from / 8 + threadIdx.x % pieces;
   if (keys_at_once * pieces < THREADS && first_slot >= keys_at_once) return;
-  bool has_piece = (is_keys ? key_width() == HEAD_SIZE : value_width() * halves() == VALUE_SIZE) || piece < HEAD_SIZE / 8;
+  bool has_piece = pieces * 8 * (is_keys ? 1 : halves()) == (is_keys ? HEAD_SIZE : VALUE_SIZE) || piece < HEAD_SIZE / 8;
 #pragma unroll
   for (int block = 0; block < KEY_TILE; block += BLOCK_TOKENS) {
     int start = tile * KEY_TILE + block;
@@ -70,16 +72,6 @@ INLINE void stage_pieces(const Attention& p, const Seen& seen, const TileBlocks&
 #pragma unroll 2
       for (int slot = 0; slot < BLOCK_TOKENS; slot += keys_at_once) copy(slot);
     }
-  }
-}
-
-INLINE void stage_tile(const Attention& p, const Seen& seen, const TileBlocks& blocks, char* stage, int tile, bool is_keys, int from) {
-  if (!is_keys) return stage_pieces(p, seen, blocks, stage, tile, false, HEAD_SIZE - VALUE_SIZE + from, value_width() / 8);
-  // A block's threads take four keys at once, so a wider key comes in several runs.
-  const int most = THREADS / 4, pieces = key_width() / 8;
-#pragma unroll
-  for (int first = 0; first < pieces; first += most) {
-    stage_pieces(p, seen, blocks, stage + place(0, first), tile, true, 8 * first, min(most, pieces - first));
   }
 }
 
@@ -307,7 +299,11 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
     } else if (is_keys) {
       blocks = next_blocks, next_blocks = blocks_of(seen, after(wanted));
     }
-    if (wanted <= last_tile) stage_tile(shape, seen, blocks, stages + stage * stage_bytes, wanted, is_keys, from);
+    if (wanted <= last_tile) stage_tile(shape, seen, blocks, stages + stage * stage_bytes, wanted, is_keys, is_keys ? 0 : HEAD_SIZE - VALUE_SIZE + from);
+    if (HEAD_SIZE > USUAL_HEAD && is_keys && wanted <= last_tile) {
+#pragma unroll
+      for (int rest = USUAL_HEAD; rest < HEAD_SIZE; rest += USUAL_HEAD) stage_tile(shape, seen, blocks, stages + stage * stage_bytes + place(0, rest / 8), wanted, true, rest);
+    }
     commit_copies();
     if (!is_keys) wanted = after(wanted);
   };
@@ -329,9 +325,9 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
   const bool is_busy = own_lines > 0;
   Softmax folded, segment;
   folded.clear(), segment.clear();
-#pragma unroll
-  for (int half = 0; half < 2; half++) {
-    if (HAS_SINKS) start_at_sink(p, lines.head(line + 8 * half), folded.maximum[half], folded.total[half]);
+  if (HAS_SINKS) {
+    start_at_sink(p, lines.head(line), folded.maximum[0], folded.total[0]);
+    start_at_sink(p, lines.head(line + 8), folded.maximum[1], folded.total[1]);
   }
 #pragma unroll 1
   for (; tile <= last_tile; tile = after(tile)) {

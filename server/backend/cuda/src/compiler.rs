@@ -50,7 +50,7 @@ pub fn image_for(capability: i32, source: &str, options: &[String]) -> Image {
 }
 
 /// Hopper's own instructions need the suffix.
-pub fn architecture_of(capability: i32) -> String {
+fn architecture_of(capability: i32) -> String {
     format!("sm_{capability}{}", if capability == HOPPER { "a" } else { "" })
 }
 

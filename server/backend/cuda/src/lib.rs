@@ -39,7 +39,7 @@ mod vectors;
 mod weights;
 mod workspace;
 
-pub use compiler::{architecture_of, compile, image_for};
+pub use compiler::{compile, image_for};
 pub use device::{Cuda, GpuInfo, gpus, is_driver_installed};
 pub use kernels::KernelSet;
 

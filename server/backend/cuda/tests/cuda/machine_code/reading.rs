@@ -1,15 +1,20 @@
 //! A kernel as NVIDIA's compiler makes it, and as its tools read it back.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use penstock_cuda::architecture_of;
+use penstock_cuda::image_for;
 use penstock_cuda::plan::{Traits, Variant};
 use tempfile::NamedTempFile;
 
 use crate::support::run;
 
-pub struct Cubin(NamedTempFile);
+pub struct Cubin {
+    file: NamedTempFile,
+    /// Disassembling takes half as long as compiling.
+    code: OnceCell<String>,
+}
 
 /// What one thread of a kernel takes.
 pub struct Usage {
@@ -19,11 +24,11 @@ pub struct Usage {
 }
 
 impl Cubin {
+    /// It comes from the server's own cache, unless the source, the options or the compiler are new.
     pub fn new(capability: i32, source: &str, options: &[String]) -> Self {
-        let (file, architecture) = (NamedTempFile::new().unwrap(), architecture_of(capability));
-        std::fs::write(&file, penstock_cuda::compile(&architecture, source, options).unwrap())
-            .unwrap();
-        Self(file)
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, image_for(capability, source, options).unwrap()).unwrap();
+        Self { file, code: OnceCell::new() }
     }
 
     pub fn of(variant: &Variant, traits: Traits) -> Self {
@@ -33,12 +38,12 @@ impl Cubin {
     fn read(&self, tool: &str, option: &str) -> String {
         let folder = std::env::var("CUDA_BINARIES").unwrap();
         let [text, _] =
-            run(Command::new(format!("{folder}/{tool}")).arg(option).arg(self.0.path()));
+            run(Command::new(format!("{folder}/{tool}")).arg(option).arg(self.file.path()));
         text
     }
 
-    pub fn code(&self) -> String {
-        self.read("nvdisasm", "--print-code")
+    pub fn code(&self) -> &str {
+        self.code.get_or_init(|| self.read("nvdisasm", "--print-code"))
     }
 
     /// NVRTC 13.0 turns `max(min(x, 4), 0) == 4` into one `VIMNMX` with a predicate for its answer,
