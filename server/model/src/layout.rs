@@ -12,6 +12,9 @@ pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub const WEIGHTS: &str = "model.safetensors";
 pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
+/// Where `ModelOpt` and GPTQ describe their weights, if `config.json` does not.
+pub(crate) const MODELOPT_CONFIG: &str = "hf_quant_config.json";
+pub(crate) const GPTQ_CONFIG: &str = "quantize_config.json";
 pub(crate) const SENTENCEPIECE: &str = "tokenizer.model";
 pub(crate) const VOCABULARY: &str = "vocab.json";
 pub(crate) const MERGES: &str = "merges.txt";
@@ -61,6 +64,7 @@ pub fn optional_files() -> impl Iterator<Item = &'static str> {
 fn rarer_files() -> impl Iterator<Item = &'static str> {
     [DEFAULT_TEMPLATE, PROCESSOR_TEMPLATE, PROCESSOR_CONFIG, SENTENCE_CONFIG]
         .into_iter()
+        .chain([MODELOPT_CONFIG, GPTQ_CONFIG])
         .chain(INPUT_CONFIGS)
 }
 

@@ -12,6 +12,7 @@ mod mapping;
 mod metadata;
 mod model;
 mod pooling;
+mod quantized;
 mod source;
 mod steering;
 mod template;

@@ -8,8 +8,10 @@ use penstock_backend::{DType, Tensor, TensorBytes};
 
 use crate::error::{Error, Result, excerpt};
 use crate::mapping::MappedFile;
+use crate::quantized::{Array, Matrix};
 
 /// A tensor as its file describes it, not yet checked.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub file: Arc<MappedFile>,
     pub offset: usize,
@@ -17,15 +19,31 @@ pub(crate) struct Entry {
     pub shape: Vec<usize>,
     /// The error is the name of a type that we cannot run.
     pub dtype: Result<DType, String>,
-    /// The scales and the biases of MLX's codes, and otherwise none.
-    pub factors: Vec<Entry>,
+    pub scales: Scales,
+}
+
+/// What else in the files belongs to a tensor.
+#[derive(Clone)]
+pub(crate) enum Scales {
+    None,
+    /// Nothing does, and the architecture may leave the tensor.
+    Spare,
+    /// Scales and biases.
+    Mlx(Box<[Entry; 2]>),
+    /// The global scale of GGUF's NVFP4.
+    Whole(Array),
+    /// The entry has the unquantized shape, and only the family of its type.
+    Apart(Box<Matrix>),
 }
 
 impl Entry {
     pub fn tensor(&self, name: &str, [rows, columns]: [usize; 2]) -> Result<Tensor> {
         let Self { file, offset, .. } = self;
+        if let Scales::Apart(matrix) = &self.scales {
+            return matrix.tensor(name, [rows, columns]).map_err(|problem| file.error(problem));
+        }
         let dtype = self.dtype.clone().map_err(|found| {
-            let known: Vec<_> = DType::ALL.iter().map(DType::to_string).collect();
+            let known: Vec<_> = DType::GGUF.iter().map(DType::to_string).collect();
             let known = known.join(", ");
             file.error(format!(
                 "tensor {name} has type {found}, which is not supported (supported: {known})"
@@ -36,14 +54,31 @@ impl Entry {
             return Err(file.cut_short(&format!("tensor {name}")));
         }
         let (shape, storage) = ([rows, columns], file.clone());
-        let tensor = if let [scales, biases] = &self.factors[..] {
+        let tensor = if let Scales::Mlx(both) = &self.scales {
+            let [scales, biases] = &**both;
             let factors =
                 [scales.tensor(name, scales.matrix())?, biases.tensor(name, biases.matrix())?];
             Tensor::with_factors(name, dtype, shape, storage, *offset, factors)
+        } else if let Scales::Whole(scale) = &self.scales {
+            let scale = scale.whole_scale(false);
+            let scale = scale.map_err(|problem| file.error(format!("tensor {name}: {problem}")))?;
+            Tensor::with_whole_scale(name, dtype, shape, storage, *offset, Some(scale))
         } else {
             Tensor::new(name, dtype, shape, storage, *offset)
         };
         tensor.map_err(|cause| file.error(cause))
+    }
+
+    pub fn array(&self) -> Array {
+        let dtype = self.dtype.clone().map_or_else(|name| name, |dtype| dtype.to_string());
+        Array { file: self.file.clone(), offset: self.offset, shape: self.shape.clone(), dtype }
+    }
+
+    /// Settles a shape that packed codes leave open.
+    fn fit(&mut self, columns: usize) {
+        if let Scales::Apart(matrix) = &self.scales {
+            self.shape = matrix.shape(Some(columns));
+        }
     }
 
     /// Its rows and columns, or zeros if it is neither a vector nor a matrix.
@@ -57,18 +92,21 @@ impl Entry {
 
     /// One matrix of a stack, if the file holds it.
     pub fn layer(&self, index: usize) -> Option<Self> {
-        let [_, rows, columns] = self.shape[..] else { return None };
+        let [count, rows, columns] = self.shape[..] else { return None };
+        let scales = match &self.scales {
+            Scales::Apart(stack) => {
+                let scales =
+                    Scales::Apart(stack.layer(index).filter(|_| rows > 0 && columns > 0)?.into());
+                return Some(Self { shape: vec![rows, columns], scales, ..self.clone() });
+            }
+            Scales::Mlx(both) => Scales::Mlx([both[0].layer(index)?, both[1].layer(index)?].into()),
+            Scales::Whole(scale) => Scales::Whole(scale.layer(index, count)?),
+            other => other.clone(),
+        };
         let size = self.dtype.as_ref().ok()?.row_bytes(columns)?.checked_mul(rows)?;
         let offset = size.checked_mul(index)?.checked_add(self.offset)?;
-        let factors = self.factors.iter().map(|it| it.layer(index)).collect::<Option<_>>()?;
-        let (file, shape, dtype) = (self.file.clone(), vec![rows, columns], self.dtype.clone());
-        (size > 0 && offset < file.bytes().len()).then_some(Self {
-            file,
-            offset,
-            shape,
-            dtype,
-            factors,
-        })
+        let layer = Self { offset, shape: vec![rows, columns], scales, ..self.clone() };
+        (size > 0 && offset < self.file.bytes().len()).then_some(layer)
     }
 }
 
@@ -109,6 +147,15 @@ impl Weights {
         self.entries.contains_key(name)
     }
 
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.get(name)
+    }
+
+    /// Lets the tensor be left over.
+    pub fn mark_spare(&mut self, name: &str) {
+        self.entries.get_mut(name).into_iter().for_each(|entry| entry.scales = Scales::Spare);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -144,7 +191,8 @@ impl Weights {
 
     /// The tensor `name`, which must have `columns` columns and, if they are given, `rows` rows.
     pub fn take(&mut self, name: &str, rows: Option<usize>, columns: usize) -> Result<Tensor> {
-        let entry = self.remove(name)?;
+        let mut entry = self.remove(name)?;
+        entry.fit(columns);
         let found = entry.matrix();
         let wanted = [rows.unwrap_or(found[0].max(1)), columns];
         // An unknown type is the likelier cause, and the tensor names it.
@@ -170,20 +218,34 @@ impl Weights {
         count: usize,
         [rows, columns]: [usize; 2],
     ) -> Result<Vec<Tensor>> {
-        if let Some(Entry { file, shape, .. }) = self.entries.get_mut(name) {
-            let wanted = [count, rows, columns];
-            if *shape != wanted {
-                let problem = format!("has shape {shape:?}, but the model needs {wanted:?}");
-                return Err(file.error(format!("tensor {name} {problem}")));
-            }
-            *shape = vec![count * rows, columns];
+        let (mut stack, wanted) = (self.remove(name)?, [count, rows, columns]);
+        stack.fit(columns);
+        let fault = |problem| stack.file.error(format!("tensor {name} {problem}"));
+        if stack.shape != wanted {
+            return Err(fault(format!(
+                "has shape {:?}, but the model needs {wanted:?}",
+                stack.shape
+            )));
         }
-        let all = self.take(name, Some(count * rows), columns)?;
-        Ok((0..count).map(|index| all.slice(index * rows..(index + 1) * rows)).collect())
+        if matches!(stack.scales, Scales::None) {
+            let all = stack.tensor(name, [count.saturating_mul(rows), columns])?;
+            self.taken.tensors.push(all.clone());
+            return Ok((0..count)
+                .map(|index| all.slice(index * rows..(index + 1) * rows))
+                .collect());
+        }
+        let matrix = |index| match stack.layer(index) {
+            Some(layer) => layer.tensor(name, [rows, columns]),
+            None => Err(fault(format!("lacks the codes or the scales of matrix {index}"))),
+        };
+        let matrices = (0..count).map(matrix).collect::<Result<Vec<_>>>()?;
+        self.taken.tensors.extend_from_slice(&matrices);
+        Ok(matrices)
     }
 
     /// All that were taken. A tensor left over means a feature that the architecture would ignore.
-    pub fn finish(self) -> Result<Taken> {
+    pub fn finish(mut self) -> Result<Taken> {
+        self.entries.retain(|_, entry| !matches!(entry.scales, Scales::Spare));
         let Some((name, entry)) = self.entries.first_key_value() else { return Ok(self.taken) };
         let (name, count) = (excerpt(name), self.entries.len());
         let cause = "the model needs a feature that is not supported";

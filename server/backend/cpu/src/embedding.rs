@@ -27,7 +27,7 @@ impl Embedding {
             self.table = table.copied();
             return;
         }
-        let rows = RUN_BYTES.div_ceil(table.row(0).len());
+        let rows = RUN_BYTES.div_ceil(table.size().div_ceil(table.rows()));
         for first in (0..table.rows()).step_by(rows) {
             let run = table.slice(first..table.rows().min(first + rows));
             self.checksums.extend((0..run.rows()).map(|row| run.row_checksum(row)));

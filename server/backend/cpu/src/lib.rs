@@ -23,6 +23,7 @@ mod pool;
 mod products;
 mod program;
 mod recurrence;
+mod reordered;
 mod rope;
 mod routing;
 mod runner;

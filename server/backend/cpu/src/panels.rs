@@ -12,12 +12,24 @@
 //!
 //! A quad is four codes of one row. Codes are cut into a low and a high plane of bits. A plane of
 //! width `w` has `w` groups, and quad `q` lies in group `q % w`, from bit `w * (q / w)` of each byte.
+//!
+//! FP8's codes are `[column][32 rows]`. A block of a format with a codebook is this instead:
+//!
+//! ```text
+//! signs [32 rows][4 bytes], the indices' low bytes [1 or 2][32 rows][4 bytes], the rest [byte][32 rows]
+//! ```
+//!
+//! Bit `8 * (i % 4) + 4 * (i / 4 % 2) + i / 8` is the sign of value `i`. The rest is four bits for
+//! each multiplier, which is odd, and then the indices' high bits. Where the top four signs follow
+//! from the others, the rest starts in their place.
 
-use penstock_backend::tensor::{Block, Format, QUANT_BLOCK};
+use penstock_backend::tensor::{Block, Codebook, Format, QUANT_BLOCK};
 use penstock_backend::{DType, Tensor};
 
 /// Rows in a panel.
 pub const PANEL: usize = 32;
+/// Its width in the narrowest vectors.
+pub const MOST_VECTORS: usize = PANEL / 4;
 pub const GROUP_BYTES: usize = 4 * PANEL;
 
 /// The widths of the low and the high plane.
@@ -29,6 +41,14 @@ pub const fn planes(bits: usize) -> (usize, usize) {
 /// The bytes of a block that come before its codes.
 pub const fn multiplier_bytes(multipliers: usize, has_minimum: bool) -> usize {
     PANEL * multipliers * (1 + has_minimum as usize)
+}
+
+/// The words of a block's indices, and the bytes of its rest.
+#[inline(always)]
+pub const fn coded_parts(codebook: Codebook, multipliers: usize) -> (usize, usize) {
+    let indices = QUANT_BLOCK / codebook.values as usize;
+    let bits = 4 * multipliers + indices * (codebook.index_bits as usize - 8);
+    (indices / 4, (bits - 4 * codebook.has_parity as usize).div_ceil(8))
 }
 
 /// Where the parts of a quantized panel lie.
@@ -46,10 +66,35 @@ impl Layout {
     pub fn new(format: Format) -> Self {
         let Format { bits, multipliers, has_minimum, span, scale_type, .. } = format;
         let header_bytes = PANEL * scale_type.block().1 * (1 + usize::from(has_minimum));
-        let block_bytes = multiplier_bytes(multipliers, has_minimum) + bits * GROUP_BYTES;
+        let block_bytes = match format.codebook.map(|it| coded_parts(it, multipliers)) {
+            Some((words, bytes)) => (1 + words) * GROUP_BYTES + bytes * PANEL,
+            None => multiplier_bytes(multipliers, has_minimum) + bits * GROUP_BYTES,
+        };
         let blocks = span / QUANT_BLOCK;
         let span_bytes = header_bytes + blocks * block_bytes;
         Self { format, block_bytes, header_bytes, span_bytes, span_shift: blocks.ilog2() }
+    }
+
+    /// Whether its codes are in planes of bits.
+    pub fn has_planes(&self) -> bool {
+        self.format.has_whole_levels() && self.format.codebook.is_none()
+    }
+
+    /// Stores a block's scale and any minimum, and gives the room for the block itself.
+    #[inline(always)]
+    fn start_block<'a>(
+        &self,
+        block: &Block,
+        index: usize,
+        lane: usize,
+        panel: &'a mut [u8],
+    ) -> &'a mut [u8] {
+        let ((header, start), size) = (self.locate(index), self.format.scale_bytes());
+        put_float(&block.scale[..size], lane, &mut panel[header..]);
+        if self.format.has_minimum {
+            put_float(&block.minimum[..size], PANEL + lane, &mut panel[header..]);
+        }
+        &mut panel[start..][..self.block_bytes]
     }
 
     /// The offset of the scales that a block uses, and that of the block.
@@ -60,17 +105,18 @@ impl Layout {
         (header, header + self.header_bytes + within * self.block_bytes)
     }
 
-    /// The size of `blocks` blocks, which make whole spans.
+    /// The size of `blocks` blocks from the start of a span.
     #[inline(always)]
     pub fn bytes(&self, blocks: usize) -> usize {
-        self.locate(blocks).0
+        let (header, block) = self.locate(blocks);
+        if block == header + self.header_bytes { header } else { block }
     }
 }
 
 pub fn panel_bytes(tensor: &Tensor) -> usize {
     match tensor.format() {
-        Some(format) => Layout::new(format).bytes(tensor.columns() / QUANT_BLOCK),
-        None => PANEL * tensor.row(0).len(),
+        Some(format) => Layout::new(format).bytes(tensor.columns().div_ceil(QUANT_BLOCK)),
+        None => PANEL * tensor.columns() * tensor.dtype().block().1,
     }
 }
 
@@ -79,8 +125,11 @@ pub fn pack(tensor: &Tensor, index: usize, panel: &mut [u8]) {
     let layout = tensor.format().map(Layout::new);
     for (lane, row) in (index * PANEL..tensor.rows()).take(PANEL).enumerate() {
         match &layout {
-            None if tensor.dtype().block().1 == 4 => pack_floats::<4>(tensor.row(row), lane, panel),
-            None => pack_floats::<2>(tensor.row(row), lane, panel),
+            None if tensor.dtype().block().1 == 4 => {
+                pack_floats::<4>(&tensor.row(row), lane, panel);
+            }
+            None => pack_floats::<2>(&tensor.row(row), lane, panel),
+            Some(layout) if !layout.has_planes() => pack_others(tensor, row, layout, panel),
             Some(layout) => match layout.format.bits {
                 2 => pack_blocks::<2>(tensor, row, layout, panel),
                 3 => pack_blocks::<3>(tensor, row, layout, panel),
@@ -104,10 +153,7 @@ fn pack_blocks<const BITS: usize>(tensor: &Tensor, row: usize, layout: &Layout, 
     let Format { multipliers, has_minimum, .. } = layout.format;
     let (lane, (low, high)) = (row % PANEL, const { planes(BITS) });
     for (index, block) in tensor.blocks(row).enumerate() {
-        let (header, start) = layout.locate(index);
-        put_float(block.scale, lane, &mut panel[header..]);
-        put_float(block.minimum, PANEL + lane, &mut panel[header..]);
-        let packed = &mut panel[start..][..layout.block_bytes];
+        let packed = layout.start_block(&block, index, lane, panel);
         for half in 0..multipliers {
             packed[half * PANEL + lane] = block.multipliers[half] as u8;
             if has_minimum {
@@ -130,7 +176,44 @@ fn pack_blocks<const BITS: usize>(tensor: &Tensor, row: usize, layout: &Layout, 
     }
 }
 
-/// The values of one row, as its tensor gives them.
+fn pack_others(tensor: &Tensor, row: usize, layout: &Layout, panel: &mut [u8]) {
+    let lane = row % PANEL;
+    for (index, block) in tensor.blocks(row).enumerate() {
+        let packed = layout.start_block(&block, index, lane, panel);
+        match layout.format.codebook {
+            Some(codebook) => pack_coded(&block, codebook, layout.format.multipliers, lane, packed),
+            None => pack_floats::<1>(&block.codes, lane, packed),
+        }
+    }
+}
+
+fn pack_coded(
+    block: &Block,
+    codebook: Codebook,
+    multipliers: usize,
+    lane: usize,
+    packed: &mut [u8],
+) {
+    let (words, _) = coded_parts(codebook, multipliers);
+    let (mut signs, mut rest) = (0, 0);
+    for (quad, codes) in block.codes.as_chunks().0.iter().enumerate() {
+        signs |= (u32::from_le_bytes(*codes) >> 3 & byte_mask(1)) << (quad % 2 * 4 + quad / 2);
+    }
+    for (i, &index) in block.indices[..4 * words].iter().enumerate().rev() {
+        packed[(1 + i / 4) * GROUP_BYTES + 4 * lane + i % 4] = index as u8;
+        rest = rest << (codebook.index_bits - 8) | u32::from(index >> 8);
+    }
+    for multiplier in block.multipliers[..multipliers].iter().rev() {
+        rest = rest << 4 | u32::from(multiplier.cast_unsigned() / 2);
+    }
+    if codebook.has_parity {
+        (signs, rest) = (signs & u32::MAX >> 4 | rest << 28, rest >> 4);
+    }
+    packed[4 * lane..][..4].copy_from_slice(&signs.to_le_bytes());
+    pack_floats::<1>(&rest.to_le_bytes(), lane, &mut packed[(1 + words) * GROUP_BYTES..]);
+}
+
+/// The values of one row, as its tensor gives them. A layout must have planes.
 pub fn decode_row(
     dtype: DType,
     layout: Option<&Layout>,
@@ -157,12 +240,11 @@ pub fn decode_row(
             (byte >> (width * (i / 4 / width))) & byte_mask(width) as u8
         };
         let code = |i| plane(0, low, i) | if high > 0 { plane(low, high, i) << low } else { 0 };
+        let minimum = if has_minimum { float(PANEL + lane) } else { &[] };
         let block = Block {
-            codes: std::array::from_fn(code),
-            scale: float(lane),
-            minimum: if has_minimum { float(PANEL + lane) } else { &[] },
             multipliers: multipliers(0),
             minimum_multipliers: if has_minimum { multipliers(count) } else { [1; 2] },
+            ..Block::plain(std::array::from_fn(code), float(lane), minimum)
         };
         block.decode(format, out);
     }
@@ -176,6 +258,7 @@ pub const fn byte_mask(width: usize) -> u32 {
 #[inline(always)]
 fn put_float(float: &[u8], index: usize, floats: &mut [u8]) {
     match *float {
+        [a] => floats[index] = a,
         [a, b] => floats.as_chunks_mut().0[index] = [a, b],
         [a, b, c, d] => floats.as_chunks_mut().0[index] = [a, b, c, d],
         _ => {}

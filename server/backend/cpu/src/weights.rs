@@ -7,6 +7,7 @@ use memmap2::MmapMut;
 use super::memory::reserve;
 use super::panels::{Layout, PANEL, decode_row, pack, panel_bytes};
 use super::pool::Pool;
+use penstock_backend::tensor::ColumnOrder;
 use penstock_backend::{DType, Error, Tensor};
 
 /// How much of a file is packed before its pages are let go.
@@ -20,6 +21,8 @@ pub struct Matrix {
     pub layout: Option<Layout>,
     pub rows: usize,
     pub columns: usize,
+    /// Its place among all matrices, if its panels may hold its columns out of order.
+    pub reordered: Option<usize>,
     offset: usize,
     panel_bytes: usize,
 }
@@ -29,8 +32,10 @@ impl Matrix {
         self.rows.div_ceil(PANEL)
     }
 
+    /// Whether its products take the 8-bit inputs that all matrices share.
     pub fn is_quantized(&self) -> bool {
-        self.layout.is_some()
+        self.layout.is_some_and(|layout| layout.format.has_whole_levels())
+            && self.reordered.is_none()
     }
 
     fn range(&self) -> Range<usize> {
@@ -52,6 +57,7 @@ impl<'a> WeightsBuilder<'a> {
             layout: tensor.format().map(Layout::new),
             rows: tensor.rows(),
             columns: tensor.columns(),
+            reordered: tensor.is_reordered().then_some(self.placed.len()),
             offset: self.bytes.next_multiple_of(64),
             panel_bytes: panel_bytes(tensor),
         };
@@ -67,7 +73,9 @@ impl<'a> WeightsBuilder<'a> {
     pub fn pack(self, pool: &mut Pool) -> Result<Weights, Error> {
         let mut bytes = reserve(self.bytes, "the weights")?;
         let last = self.placed.last().map(|&(tensor, matrix)| (tensor.clone(), matrix));
+        let mut orders = Vec::new();
         for (tensor, matrix) in self.placed {
+            orders.push(tensor.check()?);
             let panels = (RESIDENT_BYTES / matrix.panel_bytes).max(4 * pool.threads());
             let runs = bytes[matrix.range()].chunks_mut(panels * matrix.panel_bytes);
             for (first, run) in (0..).step_by(panels * PANEL).zip(runs) {
@@ -76,7 +84,7 @@ impl<'a> WeightsBuilder<'a> {
                 rows.release();
             }
         }
-        Ok(Weights { bytes, last })
+        Ok(Weights { bytes, last, orders })
     }
 }
 
@@ -84,6 +92,8 @@ pub struct Weights {
     bytes: MmapMut,
     /// The output matrix, and where it came from.
     last: Option<(Tensor, Matrix)>,
+    /// For each matrix.
+    orders: Vec<ColumnOrder>,
 }
 
 impl Weights {
@@ -99,10 +109,17 @@ impl Weights {
         }
     }
 
-    /// The output matrix, if it is `table`.
+    /// The output matrix, if it is `table` and its panels give rows.
     pub fn packed(&self, table: &Tensor) -> Option<&Matrix> {
         let (source, matrix) = self.last.as_ref()?;
-        std::ptr::eq(source.bytes(), table.bytes()).then_some(matrix)
+        let gives_rows =
+            matrix.reordered.is_none() && matrix.layout.is_none_or(|it| it.has_planes());
+        (source.identity() == table.identity() && gives_rows).then_some(matrix)
+    }
+
+    /// The column of the input that each column of a matrix's panels takes, unless it is its own.
+    pub fn column_order(&self, reordered: Option<usize>) -> Option<&[u32]> {
+        self.orders[reordered?].as_deref()
     }
 
     pub fn panel(&self, matrix: &Matrix, index: usize) -> &[u8] {

@@ -12,16 +12,19 @@
 //                second. So one shift and one mask give a register's pair. Low bits come first.
 //   multipliers  `[lane / 4][r % 2][step / 2]`, two bytes in one of the forms of `Multipliers`
 //
-// Factors, `[panel][span][lane / 4][r % 2][scale, any minimum]`, in the file's own float type.
+// Factors, `[panel][span][lane / 4][r % 2][scale, any minimum]`, in the format's float type. `Format` in
+// the backend crate says what the constants mean. A FACTOR of BITS_8 is E8M0.
 
 CONSTANTS(BITS, OPERAND, BIAS, IS_NONLINEAR, MULTIPLIERS, HAS_MINIMUM, FACTOR, SPAN_COLUMNS)
-CONSTANTS(LEVELS_A, LEVELS_B, LEVELS_C, LEVELS_D)
+CONSTANTS(LEVELS_A, LEVELS_B, LEVELS_C, LEVELS_D, ELEMENT, HAS_ZERO_POINT)
+
+enum Element { INTEGER, E2M1, E4M3 };
 
 constexpr int STEPS = CHUNK / 16;
 
 INLINE int code_bytes() { return MMA_ROWS * CHUNK / 8 * BITS; }
 INLINE int record_bytes() { return code_bytes() + (MULTIPLIERS == NO_MULTIPLIERS ? 0 : 4 * MMA_ROWS); }
-INLINE int span_bytes() { return BITS == 16 ? 0 : MMA_ROWS * (1 + HAS_MINIMUM) * (FACTOR == F32 ? 4 : 2); }
+INLINE int span_bytes() { return BITS == 16 ? 0 : MMA_ROWS * (1 + HAS_MINIMUM) * (FACTOR == F32 ? 4 : FACTOR == BITS_8 ? 1 : 2); }
 INLINE int spans_in(int chunks) { return (chunks * CHUNK + SPAN_COLUMNS - 1) / SPAN_COLUMNS; }
 // The factors that one chunk needs, and where they start among its panel's.
 INLINE int factor_bytes() { return spans_in(1) * span_bytes(); }
@@ -46,7 +49,14 @@ struct Codes {
   unsigned scale_pairs[STEPS][2], minimum_pairs[STEPS][2];
 };
 
+// The E4M3 in the top byte. Its fields go where a float has its own, which leaves the exponent's bias.
+INLINE float from_e4m3(unsigned word) { return __int_as_float(int(word) >> 4 & 0x87f00000) * __int_as_float((127 + 120) << 23); }
+
+// Whether a level takes a byte, which is more than a bf16 can be tricked into holding.
+INLINE bool has_byte_levels() { return BITS == 8 || IS_NONLINEAR; }
+
 INLINE float factor_at(const char* factors, int index) {
+  if (FACTOR == BITS_8) return __int_as_float(max(int(((const unsigned char*)factors)[index]) << 23, 1 << 22));
   unsigned word = ((const unsigned*)factors)[FACTOR == F32 ? index : index / 2];
   if (FACTOR == F32) return __int_as_float(word);
   return FACTOR == F16 ? from_half(word >> index % 2 * 16) : __int_as_float(index % 2 ? word & 0xffff0000 : word << 16);
@@ -56,6 +66,9 @@ INLINE float factor_at(const char* factors, int index) {
 INLINE float2 factors_of(const char* factors, int lane, int step, int half, unsigned multipliers) {
   const char* span = factors + lane / 4 * (span_bytes() / 8) + step * 16 / SPAN_COLUMNS * span_bytes();
   float scale = factor_at(span, half * (1 + HAS_MINIMUM)), minimum = HAS_MINIMUM ? factor_at(span, 2 * half + 1) : 0.0f;
+  if (ELEMENT == E2M1) {
+    return {MULTIPLIERS == NO_MULTIPLIERS ? scale * 0.5f : scale * 0.5f * from_e4m3(multipliers >> step % 2 * 8 << 24), 0.0f};
+  }
   if (MULTIPLIERS == NO_MULTIPLIERS) return {scale, minimum};
   return {scale * scale_multiplier(MULTIPLIERS, multipliers, step % 2),
           HAS_MINIMUM ? minimum * minimum_multiplier(MULTIPLIERS, multipliers, step % 2) : 0.0f};
@@ -89,9 +102,6 @@ INLINE Codes read_fragments(const char* record, const char* factors, int lane) {
   return c;
 }
 
-// Whether a level takes a byte, which is more than a bf16 can be tricked into holding.
-INLINE bool has_byte_levels() { return BITS == 8 || IS_NONLINEAR; }
-
 // The codes, ready for `widen_step`. The whole warp calls it.
 INLINE Codes read_operand(const char* record, const char* factors, unsigned lane) {
   Codes c = read_fragments(record, factors, lane);
@@ -111,7 +121,8 @@ INLINE Codes read_operand(const char* record, const char* factors, unsigned lane
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
       if (!is_shared) {
-        both = pack_bf16(c.scales[step][half], c.minima[step][half]);
+        // `widen_step` takes a zero point off together with 128.
+        both = pack_bf16(c.scales[step][half], HAS_ZERO_POINT ? c.minima[step][half] - 128.0f : c.minima[step][half]);
       } else if (step % 2 == 0 || MULTIPLIERS == NIBBLES) {
         both = __shfl_sync(~0u, own[step % 2], 2 * half + step / 2, 4);
       }
@@ -143,10 +154,12 @@ INLINE unsigned code_pair(const Codes& c, int step, int r, unsigned pair) {
 
 // One quantized weight, as a float.
 INLINE float weight_of(const Codes& c, int step, int r, int column) {
+  if (ELEMENT == E4M3) return from_e4m3(byte_levels(c, step, column) << (24 - 8 * r)) * c.scales[step][r % 2];
   // A level in the low bits of 2^23 is added to it.
   unsigned bits = has_byte_levels() ? __byte_perm(byte_levels(c, step, column), 0x4b000000, 0x7540 + r)
                                     : 0x4b000000 | (code_pair(c, step, r, 0) >> 16 * column & 0xffff);
   float steps = __int_as_float(bits) - float(8388608 + BIAS);
+  if (HAS_ZERO_POINT) return (steps + c.minima[step][r % 2]) * c.scales[step][r % 2];
   return HAS_MINIMUM ? fmaf(steps, c.scales[step][r % 2], c.minima[step][r % 2]) : steps * c.scales[step][r % 2];
 }
 
@@ -166,7 +179,8 @@ INLINE void widen_step(const Codes& c, int step, unsigned (&a)[4]) {
     }
     // A code in the low bits of 128, which is 0x4300, is added to it.
     constexpr unsigned BOTH = 0x10001, ONE = 0x3f80, BASE = 0x4300, MINUS = 0x8000;
-    unsigned steps = fma_bf16x2(code_pair(c, step, r, BASE * BOTH), ONE * BOTH, (MINUS + BASE + BIAS) * BOTH);
-    a[r] = fma_bf16x2(steps, c.scale_pairs[step][r % 2], HAS_MINIMUM ? c.minimum_pairs[step][r % 2] : MINUS * BOTH);
+    unsigned steps = fma_bf16x2(code_pair(c, step, r, BASE * BOTH), ONE * BOTH,
+                                HAS_ZERO_POINT ? c.minimum_pairs[step][r % 2] : (MINUS + BASE + BIAS) * BOTH);
+    a[r] = fma_bf16x2(steps, c.scale_pairs[step][r % 2], HAS_MINIMUM && !HAS_ZERO_POINT ? c.minimum_pairs[step][r % 2] : MINUS * BOTH);
   }
 }

@@ -71,6 +71,11 @@ INLINE float read_factor(const Matrix& m, size_t index) {
   return m.factor_kind == F16 ? from_half(bits) : __int_as_float(bits << 16);
 }
 
+// A form of multipliers that only NVFP4 has. The exponent and fraction go where an F16 has its own.
+constexpr int E4M3_EACH_HALF = NIBBLES + 1;
+INLINE float e4m3_multiplier(unsigned byte) { return 256.0f * from_half((byte & 0x80) << 8 | (byte & 0x7f) << 7); }
+
+template <int KIND>
 INLINE void read_factors(const Matrix& m, int row, int unit, Weights& w) {
   size_t at = place(row, unit >> m.span_shift, m.units >> m.span_shift, 1 + m.has_minimum);
   float scale = read_factor(m, at), minimum = m.has_minimum ? read_factor(m, at + PANEL) : 0.0f;
@@ -79,6 +84,7 @@ INLINE void read_factors(const Matrix& m, int row, int unit, Weights& w) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     w.scales[half] = scale * scale_multiplier(form, pair, half);
+    if (KIND == LEVELS_4 && form == E4M3_EACH_HALF) w.scales[half] = scale * e4m3_multiplier(pair >> 8 * half);
     w.minima[half] = fmaf(-m.bias, w.scales[half], minimum * minimum_multiplier(form, pair, half));
   }
 }
@@ -97,7 +103,7 @@ INLINE Weights read_weights(const Matrix& m, int row, int unit) {
   }
   Weights w = {{words[0], words[1], words[2], words[3]}, {words[4], words[5], words[6], words[7]}};
   if constexpr (KIND > BF16) {
-    read_factors(m, row, unit, w);
+    read_factors<KIND>(m, row, unit, w);
 #pragma unroll
     for (int j = 0; j < 8; j++) w.sums[j / 4] = __dp4a(words[j], 0x01010101, w.sums[j / 4]);
   }

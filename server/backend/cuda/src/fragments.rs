@@ -3,7 +3,7 @@
 use penstock_backend::tensor::{Block, Format, NONLINEAR_LEVELS, QUANT_BLOCK};
 use penstock_backend::{DType, Tensor};
 
-use crate::packing::{float_kind, multiplier_bytes, multipliers_of};
+use crate::packing::{float_kind, kernel_format, multiplier_bytes, multipliers_of};
 use crate::parameters::{CHUNK, Kind, MMA_ROWS, Multipliers, WARP};
 
 /// The columns that one `mma` takes.
@@ -50,9 +50,11 @@ impl Encoding {
     /// `None` for F32, which tensor cores would round.
     pub fn of(tensor: &Tensor) -> Option<Self> {
         match tensor.dtype() {
+            // Tensor cores take the columns in order, and GPTQ itself decodes to F16.
+            _ if tensor.is_reordered() => Some(Self::F16),
             DType::F16 => Some(Self::F16),
             DType::BF16 => Some(Self::BF16),
-            _ => tensor.format().map(Self::Quantized),
+            _ => kernel_format(tensor).map(Self::Quantized),
         }
     }
 
@@ -68,13 +70,16 @@ impl Encoding {
     pub fn constants(self) -> Vec<(&'static str, i32)> {
         let format = if let Self::Quantized(format) = self { Some(format) } else { None };
         let of = |read: fn(Format) -> i32| format.map_or(0, read);
-        let levels = NONLINEAR_LEVELS.as_chunks().0;
+        let levels = format.map_or(NONLINEAR_LEVELS, |it| it.levels);
+        let levels = levels.as_chunks().0;
         let levels = ["LEVELS_A", "LEVELS_B", "LEVELS_C", "LEVELS_D"].into_iter().zip(levels);
         let constants = [
             ("BITS", self.bits() as i32),
             ("OPERAND", self.operand() as i32),
             ("BIAS", of(|it| it.bias)),
             ("IS_NONLINEAR", of(|it| it.nonlinear.into())),
+            ("ELEMENT", of(|it| it.element as i32)),
+            ("HAS_ZERO_POINT", of(|it| it.has_zero_point.into())),
             ("MULTIPLIERS", of(|it| multipliers_of(&it) as i32)),
             ("HAS_MINIMUM", of(|it| it.has_minimum.into())),
             ("FACTOR", of(|it| float_kind(it.scale_type) as i32)),
@@ -114,6 +119,8 @@ impl Encoding {
         let sizes = self.panel_bytes(rows.tensors()[0].columns());
         let [mut records, mut factors] = sizes.map(|bytes| vec![0; bytes * rows.panels()]);
         for (which, tensor) in rows.tensors().iter().enumerate() {
+            let decoded = tensor.is_reordered().then(|| tensor.decoded(DType::F16));
+            let tensor = decoded.as_ref().unwrap_or(tensor);
             for row in 0..tensor.rows() {
                 let (panel, line) =
                     (row / rows.per_panel(), row % rows.per_panel() * rows.tensors().len() + which);
@@ -129,7 +136,7 @@ impl Encoding {
                         .blocks(row)
                         .enumerate()
                         .for_each(|(unit, block)| packer.put_block(&format, unit, &block)),
-                    _ => packer.put_floats(tensor.row(row)),
+                    _ => packer.put_floats(&tensor.row(row)),
                 }
             }
         }
@@ -182,9 +189,11 @@ impl RowPacker<'_> {
             self.add(word, u32::from(pair) << (unit % 2 * 16));
         }
         let at = (unit * QUANT_BLOCK / format.span * MMA_ROWS + row) * row_factor_bytes(format);
-        let (scale, minimum) = self.factors[at..].split_at_mut(block.scale.len());
-        scale.copy_from_slice(block.scale);
-        minimum[..block.minimum.len()].copy_from_slice(block.minimum);
+        let factors =
+            self.factors[at..][..row_factor_bytes(format)].chunks_mut(format.scale_bytes());
+        for (to, float) in factors.zip([block.scale, block.minimum]) {
+            to.copy_from_slice(&float[..to.len()]);
+        }
     }
 
     fn put_codes(&mut self, bits: usize, column: usize, [first, second]: [u32; 2]) {

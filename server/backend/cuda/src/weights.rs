@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use penstock_backend::{DType, Error, Tensor};
+use penstock_backend::{Error, Tensor, tensor};
 
 use crate::driver::{Address, Gpu};
 use crate::fragments::{Encoding, Rows};
@@ -26,7 +26,7 @@ pub struct Weights {
     vectors: Vec<(u64, Tensor)>,
 }
 
-type Identity = (usize, DType, [usize; 2], bool);
+type Identity = (tensor::Identity, bool);
 
 enum Placed {
     Simple(Tensor, Arrays<u64>),
@@ -40,8 +40,7 @@ enum Table {
 }
 
 fn identity(tensor: &Tensor, is_fragments: bool) -> Identity {
-    let shape = [tensor.rows(), tensor.columns()];
-    (tensor.bytes().as_ptr().addr(), tensor.dtype(), shape, is_fragments)
+    (tensor.identity(), is_fragments)
 }
 
 impl Weights {
@@ -121,6 +120,7 @@ impl Weights {
         }
         let runs = self.matrices.iter().flat_map(|it| it.runs().map(move |rows| (it, rows)));
         let upload = |(matrix, rows): &(&Placed, Range<usize>)| {
+            matrix.tensors().iter().try_for_each(|tensor| tensor.check().map(drop))?;
             let packed = matrix.pack(rows.clone());
             packed.iter().try_for_each(|(offset, bytes)| gpu.write(base + offset, bytes))
         };
@@ -150,14 +150,17 @@ impl Table {
 }
 
 impl Placed {
+    fn tensors(&self) -> &[Tensor] {
+        match self {
+            Self::Simple(tensor, _) => std::slice::from_ref(tensor),
+            Self::Fragments(_, rows, _) => rows.tensors(),
+        }
+    }
+
     /// Ranges of rows that start a panel of either layout.
     fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let tensor = match self {
-            Self::Simple(tensor, _) => tensor,
-            Self::Fragments(_, rows, _) => &rows.tensors()[0],
-        };
-        let (all, rows) =
-            (tensor.rows(), (RUN_BYTES / tensor.row(0).len() + 1).next_multiple_of(MMA_ROWS));
+        let (tensor, all) = (&self.tensors()[0], self.tensors()[0].rows());
+        let rows = (RUN_BYTES / tensor.size().div_ceil(all) + 1).next_multiple_of(MMA_ROWS);
         (0..all).step_by(rows).map(move |first| first..all.min(first + rows))
     }
 

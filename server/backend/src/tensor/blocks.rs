@@ -2,36 +2,48 @@
 
 use std::array::from_fn;
 
-use super::{DType, Format, NONLINEAR_LEVELS, QUANT_BLOCK};
+use super::codebooks::{Codebook, Coded};
+use super::dtype::{DType, QUANT_BLOCK};
+use super::format::{Element, Format, e4m3, is_e4m3_nan};
 
 type Codes = [u8; QUANT_BLOCK];
 
 /// 32 values of a row, in the terms of [`Format`].
 #[derive(Debug, Clone, Copy)]
-pub struct Block<'a> {
+pub struct Block {
     pub codes: Codes,
-    /// The bytes of one float.
-    pub scale: &'a [u8],
-    /// Likewise, or empty.
-    pub minimum: &'a [u8],
+    /// One float, from the first byte on.
+    pub scale: [u8; 4],
+    pub minimum: [u8; 4],
     /// For each half of the block.
     pub multipliers: [i8; 2],
     pub minimum_multipliers: [i8; 2],
+    /// Where its codes are in the codebook, if the format has one.
+    pub indices: [u16; 8],
 }
 
-impl<'a> Block<'a> {
-    /// Block `index` of a row. MLX's types leave the scale and the minimum to the caller.
+impl Block {
+    /// With no multipliers. `minimum` may be empty.
     #[inline]
-    pub(super) fn read(dtype: DType, row: &'a [u8], index: usize) -> Self {
-        let plain = |codes, scale, minimum| Self {
+    pub fn plain(codes: Codes, scale: &[u8], minimum: &[u8]) -> Self {
+        let float = |bytes: &[u8]| from_fn(|i| bytes.get(i).copied().unwrap_or(0));
+        Self {
             codes,
-            scale,
-            minimum,
+            scale: float(scale),
+            minimum: float(minimum),
             multipliers: [1; 2],
             minimum_multipliers: [1; 2],
-        };
+            indices: [0; 8],
+        }
+    }
+
+    /// Block `index` of a row of one of GGUF's types. Only NVFP4 has a `whole_scale`.
+    #[inline]
+    pub(super) fn read(dtype: DType, row: &[u8], index: usize, whole_scale: f32) -> Self {
+        let plain = Self::plain;
         let (values, size) = dtype.block();
-        let (unit, part) = if values == QUANT_BLOCK { (index, 0) } else { (index / 8, index % 8) };
+        let blocks = values / QUANT_BLOCK;
+        let (unit, part) = (index >> blocks.trailing_zeros(), index & (blocks - 1));
         let unit = &row[unit * size..][..size];
         let (first, second) = (&unit[..2], &unit[2..4]);
         match dtype {
@@ -40,8 +52,6 @@ impl<'a> Block<'a> {
             DType::Q4_1 => plain(nibbles(&unit[4..]), first, second),
             DType::Q5_0 => plain(five_bits(&unit[2..]), first, &[]),
             DType::Q5_1 => plain(five_bits(&unit[4..]), first, second),
-            DType::Mlx4 => plain(from_fn(|i| (unit[i / 2] >> (i % 2 * 4)) & 15), &[], &[]),
-            DType::Mlx8 => plain(field(unit, 0, 8), &[], &[]),
             // Multipliers [16], codes [64], scale, minimum.
             DType::Q2_K => {
                 let pairs = [unit[2 * part], unit[2 * part + 1]];
@@ -89,30 +99,62 @@ impl<'a> Block<'a> {
                 let multipliers = [(low | high << 4) as i8 - 32; 2];
                 Self { multipliers, ..plain(nibbles(&unit[8 + 16 * part..]), first, &[]) }
             }
-            DType::F32 | DType::F16 | DType::BF16 => unreachable!("{dtype} has no blocks"),
+            DType::MXFP4 => plain(nibbles(&unit[1..]), &unit[..1], &[]),
+            // Multipliers [4], then for each 16 values the low halves of 8 bytes and their high.
+            DType::NVFP4 => {
+                let bytes = &unit[4 + 16 * part..][..16];
+                let codes = from_fn(|i| (bytes[i / 16 * 8 + i % 8] >> (i % 16 / 8 * 4)) & 15);
+                // They have no sign, and what would be NaN is zero.
+                let unsigned = |byte: u8| if is_e4m3_nan(byte) { 0 } else { (byte & 0x7f) as i8 };
+                let multipliers = [0, 1].map(|half| unsigned(unit[2 * part + half]));
+                Self { multipliers, ..plain(codes, &whole_scale.to_le_bytes(), &[]) }
+            }
+            _ => Self::from_codebook(dtype, unit, part),
         }
     }
 
-    /// `level - bias` for value `i`.
+    fn from_codebook(dtype: DType, unit: &[u8], part: usize) -> Self {
+        let codebook = Codebook::of(dtype).expect("the other types have no blocks");
+        let Coded { scale, indices, signs, multipliers } = Coded::read(dtype, unit, part);
+        let scale = if dtype == DType::IQ3_S { &unit[..2] } else { &scale.to_le_bytes() };
+        Self { multipliers, indices, ..Self::plain(codebook.codes(indices, signs), scale, &[]) }
+    }
+
+    /// `level - bias` for value `i`, if that is whole.
     pub fn step(&self, format: &Format, i: usize) -> i32 {
-        let code = self.codes[i];
-        let level = if format.nonlinear { NONLINEAR_LEVELS[usize::from(code)] } else { code };
-        i32::from(level) - format.bias
+        format.step(self.codes[i])
     }
 
     pub fn decode(&self, format: &Format, out: &mut [f32]) {
-        let factors = [0, 1].map(|half| self.factors(format, half));
+        let factors = [0, 1].map(|half| self.stored_factors(format, half));
         for (i, out) in out.iter_mut().enumerate() {
             let (scale, minimum) = factors[i / 16];
-            *out = scale * self.step(format, i) as f32 + minimum;
+            *out = Self::value(format, self.codes[i], scale, minimum);
         }
+    }
+
+    #[inline]
+    pub(super) fn value(format: &Format, code: u8, scale: f32, offset: f32) -> f32 {
+        let (steps, minimum) = if format.has_zero_point { (offset, 0.0) } else { (0.0, offset) };
+        scale * (format.level(code) + steps) + minimum
     }
 
     /// The scale and the minimum of one half of the block, each times its multiplier.
     pub fn factors(&self, format: &Format, half: usize) -> (f32, f32) {
-        let times = |bytes, by: [i8; 2]| format.scale_type.float(bytes) * f32::from(by[half]);
-        let minimum = format.has_minimum.then(|| times(self.minimum, self.minimum_multipliers));
-        (times(self.scale, self.multipliers), minimum.unwrap_or(0.0))
+        let (scale, minimum) = self.stored_factors(format, half);
+        (scale, if format.has_zero_point { scale * minimum } else { minimum })
+    }
+
+    /// Likewise, but a minimum that counts steps is left so.
+    pub fn stored_factors(&self, format: &Format, half: usize) -> (f32, f32) {
+        let float = |bytes: [u8; 4]| format.scale_type.float(&bytes);
+        let multiplier = match self.multipliers[half] {
+            byte if format.element == Element::E2M1 && format.multipliers > 0 => e4m3(byte as u8),
+            whole => whole.into(),
+        };
+        let minimum = || float(self.minimum) * f32::from(self.minimum_multipliers[half]);
+        let scale = float(self.scale) * format.unit() * multiplier;
+        (scale, if format.has_minimum { minimum() } else { 0.0 })
     }
 }
 

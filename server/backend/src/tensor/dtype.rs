@@ -6,7 +6,7 @@ use std::fmt;
 pub const QUANT_BLOCK: usize = 32;
 
 /// How a tensor's values are encoded. The quantized types have GGUF's names and layouts, which
-/// `blocks.rs` spells out.
+/// `blocks.rs` spells out, unless their scales are arrays of their own, as in `scaled.rs`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[allow(non_camel_case_types)]
 pub enum DType {
@@ -25,9 +25,23 @@ pub enum DType {
     Q6_K,
     IQ4_NL,
     IQ4_XS,
-    /// MLX's codes. Their scales and minima are tensors of their own.
+    IQ1_S,
+    IQ1_M,
+    IQ2_XXS,
+    IQ2_XS,
+    IQ2_S,
+    IQ3_XXS,
+    IQ3_S,
+    MXFP4,
+    NVFP4,
+    /// This and the next four always have their scales apart.
     Mlx4,
     Mlx8,
+    Int4,
+    Int8,
+    FP8,
+    /// A power of two in one byte. Only scales have this type.
+    E8M0,
 }
 
 impl DType {
@@ -51,6 +65,34 @@ impl DType {
         Self::Mlx8,
     ];
 
+    /// Those that hold their own scales, if they need any.
+    pub const GGUF: &[Self] = &[
+        Self::F32,
+        Self::F16,
+        Self::BF16,
+        Self::Q8_0,
+        Self::Q4_0,
+        Self::Q4_1,
+        Self::Q5_0,
+        Self::Q5_1,
+        Self::Q2_K,
+        Self::Q3_K,
+        Self::Q4_K,
+        Self::Q5_K,
+        Self::Q6_K,
+        Self::IQ4_NL,
+        Self::IQ4_XS,
+        Self::IQ1_S,
+        Self::IQ1_M,
+        Self::IQ2_XXS,
+        Self::IQ2_XS,
+        Self::IQ2_S,
+        Self::IQ3_XXS,
+        Self::IQ3_S,
+        Self::MXFP4,
+        Self::NVFP4,
+    ];
+
     /// The values and the bytes in the smallest unit of storage.
     pub const fn block(self) -> (usize, usize) {
         match self {
@@ -62,13 +104,22 @@ impl DType {
             Self::Q5_0 => (32, 22),
             Self::Q5_1 => (32, 24),
             Self::Q2_K => (256, 84),
-            Self::Q3_K => (256, 110),
+            Self::Q3_K | Self::IQ3_S => (256, 110),
             Self::Q4_K => (256, 144),
             Self::Q5_K => (256, 176),
             Self::Q6_K => (256, 210),
             Self::IQ4_XS => (256, 136),
-            Self::Mlx4 => (32, 16),
-            Self::Mlx8 => (32, 32),
+            Self::IQ1_S => (256, 50),
+            Self::IQ1_M => (256, 56),
+            Self::IQ2_XXS => (256, 66),
+            Self::IQ2_XS => (256, 74),
+            Self::IQ2_S => (256, 82),
+            Self::IQ3_XXS => (256, 98),
+            Self::MXFP4 => (32, 17),
+            Self::NVFP4 => (64, 36),
+            Self::Mlx4 | Self::Int4 => (32, 16),
+            Self::Mlx8 | Self::Int8 | Self::FP8 => (32, 32),
+            Self::E8M0 => (1, 1),
         }
     }
 
@@ -78,41 +129,23 @@ impl DType {
         columns.is_multiple_of(values).then(|| (columns / values).checked_mul(bytes))?
     }
 
-    /// `None` for a float type.
-    pub(super) fn format(self) -> Option<Format> {
-        let (width, bias, multipliers, has_minimum) = match self {
-            Self::F32 | Self::F16 | Self::BF16 => return None,
-            Self::Q8_0 => (8, 128, 0, false),
-            Self::Q4_0 => (4, 8, 0, false),
-            Self::Q5_0 => (5, 16, 0, false),
-            Self::Q4_1 | Self::Mlx4 => (4, 0, 0, true),
-            Self::Q5_1 => (5, 0, 0, true),
-            Self::Mlx8 => (8, 0, 0, true),
-            Self::Q2_K => (2, 0, 2, true),
-            Self::Q3_K => (3, 4, 2, false),
-            Self::Q4_K => (4, 0, 1, true),
-            Self::Q5_K => (5, 0, 1, true),
-            Self::Q6_K => (6, 32, 2, false),
-            Self::IQ4_NL => (4, 128, 0, false),
-            Self::IQ4_XS => (4, 128, 1, false),
-        };
-        Some(Format {
-            bits: width,
-            bias,
-            multipliers,
-            has_minimum,
-            nonlinear: matches!(self, Self::IQ4_NL | Self::IQ4_XS),
-            span: self.block().0,
-            scale_type: Self::F16,
-        })
-    }
-
     /// Reads one value of a float type.
+    #[inline]
     pub fn float(self, bytes: &[u8]) -> f32 {
         match self {
             Self::F16 => half::f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
             Self::BF16 => f32::from_le_bytes([0, 0, bytes[0], bytes[1]]),
+            Self::E8M0 => f32::from_bits((u32::from(bytes[0]) << 23).max(1 << 22)),
             _ => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
+        }
+    }
+
+    /// The nearest F32, F16 or BF16, from the first byte on.
+    pub fn float_bytes(self, value: f32) -> [u8; 4] {
+        match self {
+            Self::F16 => u32::from(half::f16::from_f32(value).to_bits()).to_le_bytes(),
+            Self::BF16 => u32::from(half::bf16::from_f32(value).to_bits()).to_le_bytes(),
+            _ => value.to_le_bytes(),
         }
     }
 }
@@ -126,26 +159,3 @@ impl fmt::Display for DType {
         }
     }
 }
-
-/// What every quantized type comes down to, so that a back end needs no code for any one of them:
-///
-/// `value = scale * multiplier * (level - bias) + minimum * minimum's multiplier`
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Format {
-    /// In a code.
-    pub bits: usize,
-    pub bias: i32,
-    /// In a block: none, one, or one for each half.
-    pub multipliers: usize,
-    pub has_minimum: bool,
-    /// Whether a code's level is in [`NONLINEAR_LEVELS`], or is the code itself.
-    pub nonlinear: bool,
-    /// The values that share a scale and a minimum: 32, 64, 128 or 256.
-    pub span: usize,
-    /// The float type of those two.
-    pub scale_type: DType,
-}
-
-/// The levels of `IQ4_NL` and `IQ4_XS`.
-pub const NONLINEAR_LEVELS: [u8; 16] =
-    [1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241];

@@ -1,65 +1,82 @@
-//! Weights as a model file stores them: row after row, little-endian.
+//! Weights, read in place from a model's files, which are little-endian.
 
 mod blocks;
+mod codebooks;
 mod dtype;
 mod encode;
+mod field;
+mod format;
+mod scaled;
+mod source;
+mod storage;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::blocks::Block;
-pub use self::dtype::{DType, Format, NONLINEAR_LEVELS, QUANT_BLOCK};
+pub use self::codebooks::Codebook;
+pub use self::dtype::{DType, QUANT_BLOCK};
 pub use self::encode::Encoding;
 pub use self::encode::{farthest, finite_half, in_steps};
+pub use self::field::{Field, Number, Order};
+pub use self::format::{Element, Format, NONLINEAR_LEVELS};
+use self::scaled::Scaled;
+pub use self::scaled::{ColumnOrder, Offset, Parts, WholeScale};
+use self::source::{Source, View};
+use self::storage::Region;
+pub use self::storage::{TensorBytes, checksum};
 use crate::Error;
 
-/// The storage behind tensors, usually a mapped file.
-pub trait TensorBytes: Send + Sync {
-    fn bytes(&self) -> &[u8];
-
-    /// A hint that the back end has copied `range`, so its pages need not stay in memory. The bytes
-    /// must remain readable.
-    fn release(&self, _range: Range<usize>) {}
-}
-
-impl TensorBytes for Vec<u8> {
-    fn bytes(&self) -> &[u8] {
-        self
-    }
-}
-
-/// Tells whether bytes have changed, at the speed of reading them. It stops no forger.
-pub fn checksum(bytes: &[u8]) -> u64 {
-    twox_hash::XxHash3_64::oneshot(bytes)
-}
-
 /// A matrix of weights, with one row for each output. A vector is one row.
+///
+/// Making one, or a view of one, reads none of its bytes.
 #[derive(Clone)]
 pub struct Tensor {
     name: Arc<str>,
-    dtype: DType,
-    rows: usize,
-    columns: usize,
-    storage: Arc<dyn TensorBytes>,
-    range: Range<usize>,
-    /// The scales and the minima of MLX's codes.
-    factors: Option<Arc<[Self; 2]>>,
+    view: View,
 }
+
+/// Equal for tensors that are the same rows of one original, for as long as either lives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Identity([usize; 5]);
 
 impl Tensor {
     /// Describes the tensor that starts at `offset`, and checks that `storage` holds all of it.
     pub fn new(
         name: &str,
         dtype: DType,
-        [rows, columns]: [usize; 2],
+        shape: [usize; 2],
         storage: Arc<dyn TensorBytes>,
         offset: usize,
     ) -> Result<Self, Error> {
-        if matches!(dtype, DType::Mlx4 | DType::Mlx8) {
-            return Err(Error::shape(name, format!("{dtype} codes need their scales and biases")));
+        Self::with_whole_scale(name, dtype, shape, storage, offset, None)
+    }
+
+    /// As [`Self::new`], with the scale that a GGUF file has beside an NVFP4 matrix.
+    pub fn with_whole_scale(
+        name: &str,
+        dtype: DType,
+        shape @ [rows, columns]: [usize; 2],
+        storage: Arc<dyn TensorBytes>,
+        offset: usize,
+        whole_scale: Option<WholeScale>,
+    ) -> Result<Self, Error> {
+        let fault = |problem| Error::shape(name, problem);
+        if !DType::GGUF.contains(&dtype) {
+            return Err(fault(format!("{dtype} codes need their scales")));
         }
-        Self::within(name, dtype, [rows, columns], storage, offset)
+        if whole_scale.is_some() && dtype != DType::NVFP4 {
+            return Err(fault(format!("{dtype} takes no scale for the whole tensor")));
+        }
+        let size = dtype.row_bytes(columns).and_then(|row| row.checked_mul(rows));
+        let Some(size) = size.filter(|&size| size > 0) else {
+            return Err(fault(format!("{rows} x {columns} is no shape for {dtype}")));
+        };
+        let region = Region::new(storage, offset, size).map_err(fault)?;
+        let source = Source::Rows { dtype, row_bytes: size / rows, region, whole_scale };
+        Ok(Self { name: name.into(), view: View::new(source, shape) })
     }
 
     /// A tensor that is computed from others, in `columns` columns.
@@ -68,34 +85,37 @@ impl Tensor {
         Self::new(name, DType::F32, [values.len() / columns.max(1), columns], Arc::new(bytes), 0)
     }
 
-    /// The even rows, or the odd ones from 1. Files store some pairs of matrices interleaved.
-    pub fn every_other_row(&self, first: usize) -> Result<Self, Error> {
-        let all = self.to_f32();
-        let rows = all.chunks(self.columns).skip(first).step_by(2);
-        Self::from_f32(&self.name, self.columns, &rows.flatten().copied().collect::<Vec<_>>())
+    /// A matrix whose scales are apart from its codes. If their groups do not fall on blocks of 32
+    /// columns, its rows are F32.
+    pub fn from_parts(
+        name: &str,
+        dtype: DType,
+        shape: [usize; 2],
+        parts: Parts,
+    ) -> Result<Self, Error> {
+        let is_apart =
+            !DType::GGUF.contains(&dtype) || [DType::MXFP4, DType::NVFP4].contains(&dtype);
+        if !is_apart {
+            return Err(Error::shape(name, format!("{dtype} holds its own scales")));
+        }
+        let scaled = Scaled::new(dtype, shape, parts).map_err(|it| Error::shape(name, it))?;
+        Ok(Self { name: name.into(), view: View::new(Source::Scaled(Box::new(scaled)), shape) })
     }
 
-    /// With its rows for columns.
-    pub fn transposed(&self) -> Result<Self, Error> {
-        let all = self.to_f32();
-        let columns = (0..self.columns).flat_map(|at| all[at..].iter().step_by(self.columns));
-        Self::from_f32(&self.name, self.rows, &columns.copied().collect::<Vec<_>>())
-    }
-
-    /// As [`Self::new`], for MLX's codes. `factors` are their scales and biases, one of each for every group
-    /// of columns.
+    /// As [`Self::new`], for MLX's codes. `factors` are their scales and biases, one of each for
+    /// every group of columns.
     pub fn with_factors(
         name: &str,
         dtype: DType,
-        [rows, columns]: [usize; 2],
+        shape @ [rows, columns]: [usize; 2],
         storage: Arc<dyn TensorBytes>,
         offset: usize,
         factors: [Self; 2],
     ) -> Result<Self, Error> {
-        let [scales, biases] = factors.each_ref().map(|it| (it.dtype, it.rows, it.columns));
+        let [scales, biases] = factors.each_ref().map(|it| (it.dtype(), it.rows(), it.columns()));
         let (scale_type, _, groups) = scales;
         let fits = matches!(dtype, DType::Mlx4 | DType::Mlx8)
-            && scale_type.format().is_none()
+            && Format::of(scale_type).is_none()
             && [scales, biases] == [(scale_type, rows, groups); 2]
             && [32, 64, 128].iter().any(|span| span * groups == columns);
         if !fits {
@@ -105,111 +125,139 @@ impl Tensor {
             );
             return Err(Error::shape(name, problem));
         }
-        let codes = Self::within(name, dtype, [rows, columns], storage, offset)?;
-        Ok(Self { factors: Some(Arc::new(factors)), ..codes })
+        let field = |number, shape, storage, offset| {
+            Field::new(number, Order::Rows, shape, storage, offset)
+                .map_err(|problem| Error::shape(name, problem))
+        };
+        let number = if dtype == DType::Mlx4 { Number::U4 } else { Number::U8 };
+        let codes = field(number, shape, storage, offset)?;
+        let [scales, minima] = factors.map(|floats| {
+            let (storage, offset) = floats.view.storage();
+            let field = field(Number::Float(scale_type), [rows, groups], storage, offset);
+            field.map(|field| field.repeated([1, columns / groups]))
+        });
+        let offsets = Some((Offset::Minimum, minima?));
+        Self::from_parts(name, dtype, shape, Parts { offsets, ..Parts::new(codes, scales?) })
     }
 
-    fn within(
-        name: &str,
-        dtype: DType,
-        [rows, columns]: [usize; 2],
-        storage: Arc<dyn TensorBytes>,
-        offset: usize,
-    ) -> Result<Self, Error> {
-        let size = dtype.row_bytes(columns).and_then(|row| row.checked_mul(rows));
-        let Some(size) = size.filter(|&size| size > 0) else {
-            return Err(Error::shape(name, format!("{rows} x {columns} is no shape for {dtype}")));
-        };
-        let stored = storage.bytes().len();
-        let Some(end) = offset.checked_add(size).filter(|&end| end <= stored) else {
-            let problem = format!("needs {size} bytes from {offset}, but only {stored} exist");
-            return Err(Error::shape(name, problem));
-        };
-        let (name, range) = (name.into(), offset..end);
-        Ok(Self { name, dtype, rows, columns, storage, range, factors: None })
+    fn viewed(&self, view: View) -> Self {
+        Self { name: self.name.clone(), view }
+    }
+
+    /// Some of the rows, as a tensor on the same bytes. Files store some matrices stacked.
+    #[must_use]
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        assert!(rows.start < rows.end && rows.end <= self.rows());
+        self.viewed(self.view.stepped(rows.start, 1, rows.len()))
+    }
+
+    /// The even rows, or the odd ones from 1. Files store some pairs of matrices interleaved.
+    pub fn every_other_row(&self, first: usize) -> Result<Self, Error> {
+        if first >= self.rows() {
+            return Err(Error::shape(&self.name, format!("has no row {first}")));
+        }
+        Ok(self.viewed(self.view.stepped(first, 2, (self.rows() - first).div_ceil(2))))
+    }
+
+    /// These rows, in this order.
+    #[must_use]
+    pub fn select_rows(&self, rows: &[usize]) -> Self {
+        assert!(!rows.is_empty());
+        self.viewed(self.view.selected(rows))
+    }
+
+    /// With its rows for columns. Quantized rows become F32, unless their scales fall on the new
+    /// blocks too, or they are transposed back.
+    pub fn transposed(&self) -> Result<Self, Error> {
+        Ok(self.viewed(self.view.transposed()))
+    }
+
+    /// Its values in a float type, for a back end that has no kernel for it as it is.
+    #[must_use]
+    pub fn decoded(&self, dtype: DType) -> Self {
+        assert!(matches!(dtype, DType::F32 | DType::F16 | DType::BF16));
+        let source = Source::Decoded { of: self.view.clone(), dtype };
+        self.viewed(View::new(source, [self.rows(), self.columns()]))
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// The type of its rows.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.view.dtype()
+    }
+
+    /// The type in its file, which a view may decode.
+    pub fn stored_dtype(&self) -> DType {
+        self.view.stored().1
     }
 
     pub fn rows(&self) -> usize {
-        self.rows
+        self.view.rows
     }
 
     pub fn columns(&self) -> usize {
-        self.columns
+        self.view.columns
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.storage.bytes()[self.range.clone()]
+    pub fn identity(&self) -> Identity {
+        Identity(self.view.identity())
     }
 
-    pub fn row(&self, row: usize) -> &[u8] {
-        let size = self.range.len() / self.rows;
-        &self.bytes()[row * size..][..size]
+    /// Every [`Self::row`] in turn.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        self.view.bytes()
     }
 
-    /// Some of the rows, as a tensor on the same bytes. Files store some matrices stacked.
-    #[must_use]
-    pub fn slice(&self, rows: Range<usize>) -> Self {
-        assert!(rows.start < rows.end && rows.end <= self.rows);
-        let offset = |row| self.range.start + row * (self.range.len() / self.rows);
-        let slice_both = |both: &[Self; 2]| both.each_ref().map(|it| it.slice(rows.clone()));
-        let factors = self.factors.as_deref().map(slice_both).map(Arc::new);
-        let range = offset(rows.start)..offset(rows.end);
-        Self { rows: rows.len(), range, factors, ..self.clone() }
+    /// A row's bytes, less any scales that are stored apart.
+    pub fn row(&self, row: usize) -> Cow<'_, [u8]> {
+        self.view.row(row)
     }
 
     /// The bytes that it takes in its file.
     pub fn size(&self) -> usize {
-        self.range.len() + self.factors().map(Self::size).sum::<usize>()
+        self.view.size()
     }
 
     /// `None` for floats.
     pub fn format(&self) -> Option<Format> {
-        let format = self.dtype.format()?;
-        Some(self.factors().next().map_or(format, |scales| Format {
-            span: self.columns / scales.columns,
-            scale_type: scales.dtype,
-            ..format
-        }))
+        self.view.format()
     }
 
-    /// A quantized row, 32 values at a time.
+    /// A quantized row, 32 values at a time, in the order that [`Self::check`] gives.
     #[inline]
-    pub fn blocks(&self, row: usize) -> impl Iterator<Item = Block<'_>> {
-        let (dtype, bytes, count) = (self.dtype, self.row(row), self.columns / QUANT_BLOCK);
-        let factors = self.factors.as_deref().map(|[scales, minima]| {
-            (scales.row(row), minima.row(row), scales.dtype.block().1, count / scales.columns)
-        });
-        (0..count).map(move |index| {
-            let mut block = Block::read(dtype, bytes, index);
-            if let Some((scales, minima, size, blocks_in_group)) = factors {
-                let start = index / blocks_in_group * size;
-                (block.scale, block.minimum) = (&scales[start..][..size], &minima[start..][..size]);
+    pub fn blocks(&self, row: usize) -> impl Iterator<Item = Block> {
+        self.view.blocks(row)
+    }
+
+    /// Whether its blocks may hold the columns out of order.
+    pub fn is_reordered(&self) -> bool {
+        matches!(&*self.view.source, Source::Scaled(it) if it.is_reordered() && it.format.is_some())
+    }
+
+    /// Reads and judges the scales and groups that are stored apart, as a back end must when it
+    /// loads the tensor. Gives the column of each value of [`Self::blocks`].
+    pub fn check(&self) -> Result<ColumnOrder, Error> {
+        let order = match self.view.stored().0 {
+            Source::Scaled(scaled) => scaled.checked_order().clone(),
+            Source::Rows { whole_scale, .. } => {
+                WholeScale::check(whole_scale.as_ref()).map(|()| None)
             }
-            block
-        })
+            _ => Ok(None),
+        };
+        let order = order.map_err(|problem| Error::shape(&self.name, problem))?;
+        Ok(order.filter(|_| self.is_reordered()))
     }
 
     pub fn decode_row(&self, row: usize, out: &mut [f32]) {
-        let Some(format) = self.format() else {
-            let floats = self.row(row).chunks_exact(self.dtype.block().1);
-            return floats.zip(out).for_each(|(bytes, out)| *out = self.dtype.float(bytes));
-        };
-        for (block, out) in self.blocks(row).zip(out.chunks_exact_mut(QUANT_BLOCK)) {
-            block.decode(&format, out);
-        }
+        self.view.decode_row(row, out);
     }
 
     pub fn to_f32(&self) -> Vec<f32> {
-        let mut values = vec![0.0; self.rows * self.columns];
-        let rows = values.chunks_exact_mut(self.columns).enumerate();
+        let mut values = vec![0.0; self.rows() * self.columns()];
+        let rows = values.chunks_exact_mut(self.columns()).enumerate();
         rows.for_each(|(row, out)| self.decode_row(row, out));
         values
     }
@@ -217,32 +265,24 @@ impl Tensor {
     /// The same tensor in memory of its own, which no change to a file can reach.
     #[must_use]
     pub fn copied(&self) -> Self {
-        let factors =
-            self.factors.as_deref().map(|both| Arc::new(both.each_ref().map(Self::copied)));
-        let storage = Arc::new(self.bytes().to_vec());
+        let copy = self.viewed(self.view.copied());
         self.release();
-        Self { storage, range: 0..self.range.len(), factors, ..self.clone() }
+        copy
     }
 
     /// The [`checksum`] of all that [`Self::decode_row`] reads.
     pub fn row_checksum(&self, row: usize) -> u64 {
-        let add = |sum: u64, factor: &Self| sum.rotate_left(1) ^ checksum(factor.row(row));
-        self.factors().fold(checksum(self.row(row)), add)
+        self.view.row_checksum(row)
     }
 
     /// Passes on the hint of [`TensorBytes::release`].
     pub fn release(&self) {
-        self.storage.release(self.range.clone());
-        self.factors().for_each(Self::release);
-    }
-
-    fn factors(&self) -> impl Iterator<Item = &Self> {
-        self.factors.as_deref().into_iter().flatten()
+        self.view.release();
     }
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({} x {}, {})", self.name, self.rows, self.columns, self.dtype)
+        write!(f, "{} ({} x {}, {})", self.name, self.rows(), self.columns(), self.dtype())
     }
 }

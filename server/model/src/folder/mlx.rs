@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::error::{Result, excerpt};
 use crate::metadata::Metadata;
-use crate::weights::{Entry, Weights};
+use crate::weights::{Entry, Scales, Weights};
 
 pub(super) const SECTION: &str = "quantization";
 const STACK: &str = ".switch_mlp.";
@@ -38,7 +38,10 @@ pub(super) fn join(weights: &mut Weights, config: &Metadata) -> Result<()> {
             }
             _ => return Err(codes.file.error(format!("tensor {} is not U32", excerpt(name)))),
         }
-        weights.insert(name, Entry { dtype: Ok(dtype), factors: factors.into(), ..codes })?;
+        weights.insert(
+            name,
+            Entry { dtype: Ok(dtype), scales: Scales::Mlx(factors.into()), ..codes },
+        )?;
     }
     Ok(())
 }

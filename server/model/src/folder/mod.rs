@@ -2,6 +2,7 @@
 
 mod generation;
 mod mlx;
+mod quantized;
 mod sentence_transformers;
 mod shards;
 mod templates;
@@ -19,6 +20,7 @@ use crate::layout::{
     CONFIG, SENTENCE_CONFIG, SPECIAL_TOKENS, TOKENIZER_CONFIG, lists_added_tokens,
 };
 use crate::metadata::{Metadata, is_present};
+use crate::quantized::Settings;
 use crate::weights::Weights;
 
 pub(crate) struct Folder {
@@ -84,13 +86,12 @@ impl Folder {
 
     pub fn weights(&self) -> Result<Weights> {
         let is_mlx = self.config.values().get(mlx::SECTION).is_some_and(Value::is_object);
-        if !is_mlx {
-            let feature = "a quantized folder that is not MLX's";
-            self.config.refuse_unless("quantization_config", &Map::new(), feature)?;
-        }
+        let settings = if is_mlx { None } else { Settings::read(&self.path, &self.config)? };
         let mut weights = shards::open(&self.path)?;
         if is_mlx {
             mlx::join(&mut weights, &self.config)?;
+        } else if let Some(settings) = settings {
+            quantized::join(&mut weights, settings)?;
         }
         mlx::unstack(&mut weights)?;
         Ok(weights)

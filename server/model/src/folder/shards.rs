@@ -10,7 +10,7 @@ use crate::error::{Error, Result, excerpt};
 use crate::layout::{WEIGHTS, WEIGHTS_INDEX, shard_names};
 use crate::mapping::MappedFile;
 use crate::metadata::is_present;
-use crate::weights::{Entry, Weights};
+use crate::weights::{Entry, Scales, Weights};
 
 pub(super) fn open(folder: &Path) -> Result<Weights> {
     let (single, index) = (folder.join(WEIGHTS), folder.join(WEIGHTS_INDEX));
@@ -59,7 +59,7 @@ fn add_shard(weights: &mut Weights, path: &Path) -> Result<()> {
             offset,
             shape: info.shape.clone(),
             dtype,
-            factors: Vec::new(),
+            scales: Scales::None,
         };
         weights.insert(name, entry)?;
     }

@@ -16,7 +16,7 @@ use crate::conversion::Conversion;
 use crate::error::{Result, excerpt};
 use crate::mapping::MappedFile;
 use crate::metadata::{Metadata, TemplateSources};
-use crate::weights::{Entry, Weights};
+use crate::weights::{Entry, Scales, Weights};
 
 pub(crate) struct Gguf {
     pub metadata: Metadata,
@@ -80,6 +80,7 @@ impl Gguf {
                 .file
                 .error("holds no tensors, so it can tokenize but cannot generate"));
         }
+        join_whole_scales(&mut weights)?;
         Ok(weights)
     }
 
@@ -106,7 +107,7 @@ impl Gguf {
             }
             entries.push((
                 name,
-                Entry { file: file.clone(), offset, shape, dtype, factors: Vec::new() },
+                Entry { file: file.clone(), offset, shape, dtype, scales: Scales::None },
             ));
         }
         let data_start = cursor.position().next_multiple_of(alignment);
@@ -131,6 +132,22 @@ impl Gguf {
     }
 }
 
+/// An NVFP4 matrix `X.weight` has its global scale in `X.scale`, and that of its input, which we keep
+/// at a higher precision, in `X.input_scale`.
+fn join_whole_scales(weights: &mut Weights) -> Result<()> {
+    let matrices = weights.entries().filter(|(_, entry)| entry.dtype == Ok(DType::NVFP4));
+    let modules = matrices.filter_map(|(name, _)| Some(name.strip_suffix(".weight")?.to_owned()));
+    for module in modules.collect::<Vec<_>>() {
+        weights.discard(&format!("{module}.input_scale"));
+        if let Ok(scale) = weights.remove(&format!("{module}.scale")) {
+            let name = format!("{module}.weight");
+            let entry = Entry { scales: Scales::Whole(scale.array()), ..weights.remove(&name)? };
+            weights.insert(name, entry)?;
+        }
+    }
+    Ok(())
+}
+
 /// GGUF's tensor types, in the order of their numbers. A dash is a number that was withdrawn.
 const TYPE_NAMES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K \
     IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - \
@@ -140,7 +157,7 @@ fn tensor_type(number: u32) -> Result<DType, String> {
     match TYPE_NAMES.split(' ').nth(number as usize) {
         Some("-") | None => Err(format!("number {number}")),
         Some(name) => {
-            let known = DType::ALL.iter().find(|dtype| dtype.to_string() == name);
+            let known = DType::GGUF.iter().find(|dtype| dtype.to_string() == name);
             known.copied().ok_or_else(|| name.to_owned())
         }
     }

@@ -9,7 +9,7 @@ mod rowwise;
 pub use encoder::LayerNorm;
 pub use float_product::FloatProduct;
 pub use functions::{Activate, Apply, sigmoid, silu};
-pub use quantized::{ActivationBlock, Quantize, QuantizedProduct, STRETCH};
+pub use quantized::{ActivationBlock, Fp8Product, Quantize, QuantizedProduct, STRETCH};
 pub use rowwise::{Exponentiate, RmsNorm, ScaleAdd, add, exp};
 
 use super::simd::{Simd, Tile};

@@ -99,6 +99,29 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn as_floats(self, bits: __m256i) -> __m256 {
+        unsafe { _mm256_castsi256_ps(bits) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e4m3(self, from: *const u8) -> __m256 {
+        unsafe {
+            let moved = _mm_slli_epi16::<7>(_mm_cvtepi8_epi16(_mm_loadl_epi64(from.cast())));
+            _mm256_cvtph_ps(_mm_and_si128(moved, _mm_set1_epi16(!0x4000)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(self, from: *const u8) -> __m256i {
+        unsafe { _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn gather(self, table: &[u32], indices: __m256i) -> __m256i {
+        unsafe { _mm256_i32gather_epi32::<4>(table.as_ptr().cast(), indices) }
+    }
+
+    #[inline(always)]
     unsafe fn load_bytes(self, from: *const u8) -> __m256i {
         unsafe { _mm256_loadu_si256(from.cast()) }
     }

@@ -137,6 +137,8 @@ pub trait Simd: Copy {
     /// `a * b + c`, rounded once.
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
     fn to_floats(self, integers: Self::Integers) -> Self::Floats;
+    /// The floats that have these bits.
+    fn as_floats(self, bits: Self::Integers) -> Self::Floats;
 
     /// # Safety
     /// For this and the other loads, `from` must point to `LANES` values, at any alignment.
@@ -144,7 +146,13 @@ pub trait Simd: Copy {
     unsafe fn load_f16(self, from: *const u8) -> Self::Floats;
     unsafe fn load_bf16(self, from: *const u8) -> Self::Floats;
     unsafe fn load_i8(self, from: *const u8) -> Self::Floats;
+    /// A 256th of each E4M3, which is the F16 with the same fields. NaN is read as a number.
+    unsafe fn load_e4m3(self, from: *const u8) -> Self::Floats;
+    unsafe fn load_u8(self, from: *const u8) -> Self::Integers;
     unsafe fn load_bytes(self, from: *const u8) -> Self::Integers;
+    /// # Safety
+    /// Every index must lie within `table`.
+    unsafe fn gather(self, table: &[u32], indices: Self::Integers) -> Self::Integers;
     /// # Safety
     /// `to` must point to room for `LANES` values, at any alignment.
     unsafe fn store(self, to: *mut f32, floats: Self::Floats);

@@ -99,6 +99,37 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn as_floats(self, bits: int32x4_t) -> float32x4_t {
+        unsafe { vreinterpretq_f32_s32(bits) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e4m3(self, from: *const u8) -> float32x4_t {
+        unsafe {
+            let bytes = vreinterpret_s8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
+            let moved = vget_low_s16(vshll_n_s8::<7>(bytes));
+            vcvt_f32_f16(vreinterpret_f16_s16(vand_s16(moved, vdup_n_s16(!0x4000))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(self, from: *const u8) -> int32x4_t {
+        unsafe {
+            let bytes = vreinterpret_u8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
+            vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather(self, table: &[u32], indices: int32x4_t) -> int32x4_t {
+        unsafe {
+            let indices = std::mem::transmute::<int32x4_t, [u32; 4]>(indices);
+            let entries = indices.map(|index| *table.get_unchecked(index as usize));
+            vreinterpretq_s32_u32(vld1q_u32(entries.as_ptr()))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn load_bytes(self, from: *const u8) -> int32x4_t {
         unsafe { vreinterpretq_s32_u8(vld1q_u8(from)) }
     }

@@ -70,6 +70,28 @@ impl Simd for Scalar {
         unsafe { read(from) }.map(|byte| i8::from_le_bytes(byte).into())
     }
 
+    fn as_floats(self, bits: [i32; 16]) -> [f32; 16] {
+        bits.map(|bits| f32::from_bits(bits as u32))
+    }
+
+    #[inline(never)]
+    unsafe fn load_e4m3(self, from: *const u8) -> [f32; 16] {
+        let widen =
+            |byte| f16::from_bits((i16::from(i8::from_le_bytes(byte)) << 7 & !0x4000) as u16);
+        // SAFETY: the caller's promise.
+        unsafe { read(from) }.map(|byte| widen(byte).to_f32())
+    }
+
+    unsafe fn load_u8(self, from: *const u8) -> [i32; 16] {
+        // SAFETY: the caller's promise.
+        unsafe { read(from) }.map(|[byte]| byte.into())
+    }
+
+    #[inline(never)]
+    unsafe fn gather(self, table: &[u32], indices: [i32; 16]) -> [i32; 16] {
+        indices.map(|index| table[index as usize] as i32)
+    }
+
     unsafe fn load_bytes(self, from: *const u8) -> [i32; 16] {
         // SAFETY: the caller's promise.
         unsafe { read(from) }.map(i32::from_le_bytes)

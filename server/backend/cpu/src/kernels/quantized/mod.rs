@@ -13,6 +13,8 @@
 
 mod accumulate;
 mod activations;
+mod codebook;
+mod fp8;
 mod pieces;
 mod unpack;
 mod wide;
@@ -22,19 +24,18 @@ use std::mem::MaybeUninit;
 
 use self::accumulate::{Multiply, accumulate};
 pub use self::activations::Quantize;
+pub use self::fp8::Fp8Product;
 use self::pieces::{Class, Pieces};
-use self::unpack::{Packed, Packing, Room, UnpackStretch, unpack};
+use self::unpack::{ANY_SCALE, EIGHTS, FOURS, FP4, Packed, Packing, Room, UnpackStretch, unpack};
 use super::PREFETCH_DISTANCE;
-use crate::panels::{Layout, PANEL};
+use crate::panels::{Layout, MOST_VECTORS, PANEL};
 pub use crate::simd::ActivationBlock;
 use crate::simd::{Cpu, Kernel, Simd, prefetch};
-use penstock_backend::tensor::Format;
+use penstock_backend::DType;
+use penstock_backend::tensor::{Element, Format};
 
 /// Blocks that are unpacked at a time. Every format's spans end where a stretch does.
 pub const STRETCH: usize = 8;
-
-/// The width of a panel in the narrowest vectors.
-const MOST_VECTORS: usize = PANEL / 4;
 
 pub struct QuantizedProduct<'a> {
     pub layout: &'a Layout,
@@ -52,15 +53,35 @@ pub struct QuantizedProduct<'a> {
 impl QuantizedProduct<'_> {
     pub fn run(self, cpu: Cpu) {
         let Format { bits, multipliers, has_minimum, nonlinear, .. } = self.layout.format;
+        let Format { element, scale_type, codebook, .. } = self.layout.format;
+        let (is_fp4, is_plain) = (element == Element::E2M1, scale_type == DType::F16);
+        let entry = codebook.map_or(0, |it| it.values);
         match (bits, multipliers, has_minimum) {
+            (4, 1, false) if entry == 8 => {
+                self.as_::<Packed<4, 1, EIGHTS>, Pieces<7, 1, false>>(cpu);
+            }
+            (4, 2, false) if entry == 8 => {
+                self.as_::<Packed<4, 2, EIGHTS>, Pieces<7, 2, false>>(cpu);
+            }
+            (4, 1, false) if entry == 4 => {
+                self.as_::<Packed<4, 1, FOURS>, Pieces<7, 1, false>>(cpu);
+            }
+            (4, 0, false) if is_fp4 => self.as_::<Packed<4, 0, FP4>, Pieces<5, 1, false>>(cpu),
+            (4, 2, false) if is_fp4 => self.as_::<Packed<4, 2, FP4>, Pieces<6, 2, false>>(cpu),
+            (4, 0, false) if !is_plain => {
+                self.as_::<Packed<4, 0, ANY_SCALE>, Pieces<4, 1, false>>(cpu);
+            }
+            (8, 0, false) if !is_plain => {
+                self.as_::<Packed<8, 0, ANY_SCALE>, Pieces<8, 1, false>>(cpu);
+            }
             (4, 0, false) if nonlinear => self.as_::<Packed<4, 0>, Pieces<8, 1, false>>(cpu),
             (4, 1, false) if nonlinear => self.as_::<Packed<4, 1>, Pieces<8, 1, false>>(cpu),
             (4, 0, false) => self.as_::<Packed<4, 0>, Pieces<4, 1, false>>(cpu),
             (5, 0, false) => self.as_::<Packed<5, 0>, Pieces<5, 1, false>>(cpu),
             (8, 0, false) => self.as_::<Packed<8, 0>, Pieces<8, 1, false>>(cpu),
-            (4, 0, true) => self.as_::<Packed<4, 0>, Pieces<4, 1, true>>(cpu),
+            (4, 0, true) => self.as_::<Packed<4, 0, ANY_SCALE>, Pieces<4, 1, true>>(cpu),
             (5, 0, true) => self.as_::<Packed<5, 0>, Pieces<5, 1, true>>(cpu),
-            (8, 0, true) => self.as_::<Packed<8, 0>, Pieces<8, 1, true>>(cpu),
+            (8, 0, true) => self.as_::<Packed<8, 0, ANY_SCALE>, Pieces<8, 1, true>>(cpu),
             (4, 1, true) => self.as_::<Packed<4, 1>, Pieces<4, 1, true>>(cpu),
             (5, 1, true) => self.as_::<Packed<5, 1>, Pieces<5, 1, true>>(cpu),
             (2, 2, true) => self.as_::<Packed<2, 2>, Pieces<2, 2, true>>(cpu),

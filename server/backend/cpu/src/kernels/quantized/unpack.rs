@@ -4,23 +4,38 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use super::STRETCH;
+use super::codebook::look_up_block;
 use super::pieces::{Class, Piece, Unpacked};
 use super::wide::{Widened, is_wide};
 use crate::panels::{GROUP_BYTES, Layout, PANEL, byte_mask, multiplier_bytes, planes};
 use crate::simd::{Kernel, Simd};
 use penstock_backend::DType;
-use penstock_backend::tensor::NONLINEAR_LEVELS;
 
 /// The parts of a [`Format`](penstock_backend::tensor::Format) that only unpacking depends on.
 pub trait Packing {
     /// In a code. Levels that are wider than this are nonlinear.
     const BITS: usize;
     const MULTIPLIERS: usize;
+    /// One of the constants below.
+    const KIND: u8;
 }
 
-pub struct Packed<const BITS: usize, const MULTIPLIERS: usize>;
+/// Planes of bits, with F16 scales.
+pub const PLAIN: u8 = 0;
+/// With scales of any float type, and perhaps zero points.
+pub const ANY_SCALE: u8 = 1;
+/// With an E8M0 scale, or with E4M3 multipliers.
+pub const FP4: u8 = 2;
+/// From a codebook whose entries have eight values, or four.
+pub const EIGHTS: u8 = 3;
+pub const FOURS: u8 = 4;
 
-impl<const BITS: usize, const MULTIPLIERS: usize> Packing for Packed<BITS, MULTIPLIERS> {
+pub struct Packed<const BITS: usize, const MULTIPLIERS: usize, const KIND: u8 = PLAIN>;
+
+impl<const BITS: usize, const MULTIPLIERS: usize, const KIND: u8> Packing
+    for Packed<BITS, MULTIPLIERS, KIND>
+{
+    const KIND: u8 = KIND;
     const BITS: usize = BITS;
     const MULTIPLIERS: usize = MULTIPLIERS;
 }
@@ -45,25 +60,43 @@ pub unsafe fn unpack<S: Simd, P: Packing, C: Class>(
     // SAFETY: every address is that of `LANES` rows' share of a part that the layout has.
     unsafe {
         let (header, start) = (panel.add(header), panel.add(start));
-        let codes = start.add(multiplier_bytes(P::MULTIPLIERS, C::HAS_MINIMUM) + 4 * lane);
-        let mut quads = [simd.splat_integer(0); 8];
+        let (mut quads, mut odd_multipliers) = ([simd.splat_integer(0); 8], [simd.splat(0.0); 2]);
+        if P::KIND >= EIGHTS {
+            let (codebook, words) =
+                (layout.format.codebook.unwrap_unchecked(), 1 + usize::from(P::KIND == FOURS));
+            (quads, odd_multipliers) =
+                look_up_block(simd, codebook, words, P::MULTIPLIERS, start, lane);
+        }
+        let codes = start.wrapping_add(multiplier_bytes(P::MULTIPLIERS, C::HAS_MINIMUM) + 4 * lane);
         for quad in 0..8 {
-            quads[quad] = plane(simd, codes, low, quad, 0);
+            if P::KIND < EIGHTS {
+                quads[quad] = plane(simd, codes, low, quad, 0);
+            }
             if high > 0 {
                 let upper = plane(simd, codes.add(low * GROUP_BYTES), high, quad, low);
                 quads[quad] = simd.xor(quads[quad], upper);
             }
             if C::BITS > P::BITS {
-                quads[quad] = simd.look_up(NONLINEAR_LEVELS, quads[quad]);
+                quads[quad] = simd.look_up(layout.format.levels, quads[quad]);
             }
         }
 
-        // Only MLX's formats have scales of another type, and the rest need not test for one.
-        let may_vary = C::HAS_MINIMUM && P::MULTIPLIERS == 0;
-        let scale_type = if may_vary { layout.format.scale_type } else { DType::F16 };
-        let scale = load_float(simd, scale_type, header, lane);
-        let minimum =
+        // The commonest formats need not test for the type of their scales.
+        let scale_type = if P::KIND == PLAIN { DType::F16 } else { layout.format.scale_type };
+        let scale = match (P::KIND, P::MULTIPLIERS) {
+            // The least exponent, which stands for less than any normal float, counts as zero.
+            (FP4, 0) => {
+                let bits = simd.shift_left(simd.load_u8(header.add(lane)), 23);
+                simd.mul(simd.as_floats(bits), simd.splat(0.5))
+            }
+            (FP4, _) => simd.mul(simd.load_f32(header.add(4 * lane)), simd.splat(0.5 * 256.0)),
+            _ => load_float(simd, scale_type, header, lane),
+        };
+        let mut minimum =
             if C::HAS_MINIMUM { load_float(simd, scale_type, header, PANEL + lane) } else { scale };
+        if C::HAS_MINIMUM && P::KIND == ANY_SCALE && layout.format.has_zero_point {
+            minimum = simd.mul(scale, minimum);
+        }
         let mut pieces = [Piece { terms: quads[0], scale, minimum }; 2];
 
         let count = 8 / C::PIECES;
@@ -76,8 +109,12 @@ pub unsafe fn unpack<S: Simd, P: Packing, C: Class>(
             }
             let minus_bias = simd.splat_integer((shift - layout.format.bias) << 16);
             piece.terms = simd.xor(piece.terms, minus_bias);
-            if P::MULTIPLIERS > 0 {
-                let multipliers = start.add(index * PANEL + lane);
+            let multipliers = start.wrapping_add(index * PANEL + lane);
+            if P::KIND >= EIGHTS {
+                piece.scale = simd.mul(scale, odd_multipliers[index]);
+            } else if P::MULTIPLIERS > 0 && P::KIND == FP4 {
+                piece.scale = simd.mul(scale, simd.load_e4m3(multipliers));
+            } else if P::MULTIPLIERS > 0 {
                 piece.scale = simd.mul(scale, simd.load_i8(multipliers));
                 if C::HAS_MINIMUM {
                     let multipliers = multipliers.add(P::MULTIPLIERS * PANEL);
@@ -109,8 +146,15 @@ unsafe fn plane<S: Simd>(
     simd.and(moved, simd.splat_integer((byte_mask(width) << to) as i32))
 }
 
+/// # Safety
+/// `floats` must have a vector of that type at `index`.
 #[inline(always)]
-unsafe fn load_float<S: Simd>(simd: S, dtype: DType, floats: *const u8, index: usize) -> S::Floats {
+pub unsafe fn load_float<S: Simd>(
+    simd: S,
+    dtype: DType,
+    floats: *const u8,
+    index: usize,
+) -> S::Floats {
     // SAFETY: the caller vouches for a vector of floats at `index`.
     unsafe {
         match dtype {
