@@ -28,15 +28,15 @@ pub fn choose(
 ) -> Result<CacheSize> {
     let rounded = |tokens: usize| tokens.max(1).next_multiple_of(CONTEXT_GRAIN);
     if let Some(tokens) = options.kv_tokens {
-        options.fit.tokens(needs, Some(tokens), wanted).context("--kv-tokens")?;
         let context = options.context.unwrap_or(wanted.min(tokens));
+        options.fit.tokens(needs, Some(tokens), context).context("--kv-tokens")?;
         return Ok(CacheSize { context: rounded(context), tokens: rounded(tokens) });
     }
     let is_shared = options.kv_unified.unwrap_or(options.slots.is_none());
     let shares = if is_shared { 1 } else { slots };
     let mut total = options.fit.tokens(needs, options.context, wanted)?;
     // A GPU's free memory is otherwise idle, so there each slot gets up to a whole context.
-    if let (None, Some(room)) = (options.context, options.fit.room_on_gpus(needs)) {
+    if let (None, Some(room)) = (options.context, options.fit.room_on_gpus(needs, wanted)) {
         let total_on_gpus = room.min(rounded(wanted).saturating_mul(slots));
         total = total.max(total_on_gpus - total_on_gpus % (shares * CONTEXT_GRAIN));
     }

@@ -24,7 +24,8 @@ pub struct FitOptions {
 }
 
 impl FitOptions {
-    /// The tokens in the KV cache: `given`, or as many of `wanted` as fit in every memory.
+    /// The tokens in the KV cache: `given`, or as many of `wanted` as fit in every memory. No
+    /// sequence has more than `wanted`.
     pub fn tokens(
         &self,
         needs: &[Footprint],
@@ -37,15 +38,16 @@ impl FitOptions {
             Some((free.filter(|_| !self.is_off)?, needs))
         };
         let tightest = needs.iter().filter_map(limited);
-        match tightest.min_by_key(|&(limit, needs)| self.fitting(limit, needs)) {
+        match tightest.min_by_key(|&(limit, needs)| self.fitting(limit, needs, wanted)) {
             Some((limit, needs)) => self.tokens_within(limit, needs, given, wanted),
             None => Ok(given.unwrap_or(wanted)),
         }
     }
 
     /// The tokens that the free memory of GPUs has room for.
-    pub fn room_on_gpus(&self, needs: &[Footprint]) -> Option<usize> {
-        let room = needs.iter().filter_map(|needs| Some(self.fitting(needs.free()?, needs)));
+    pub fn room_on_gpus(&self, needs: &[Footprint], context: usize) -> Option<usize> {
+        let room =
+            needs.iter().filter_map(|needs| Some(self.fitting(needs.free()?, needs, context)));
         room.min().filter(|_| !self.is_off)
     }
 
@@ -54,10 +56,9 @@ impl FitOptions {
         margin.unwrap_or(LEAST_MARGIN + needs.weights / 32).saturating_add(needs.work)
     }
 
-    fn fitting(&self, limit: usize, needs: &Footprint) -> usize {
+    fn fitting(&self, limit: usize, needs: &Footprint, context: usize) -> usize {
         let room = limit.checked_sub(needs.weights.saturating_add(self.margin(needs)));
-        let fitting =
-            room.map_or(0, |room| room.checked_div(needs.bytes_per_token).unwrap_or(usize::MAX));
+        let fitting = room.map_or(0, |room| needs.tokens_within(context, room));
         fitting - fitting % CONTEXT_GRAIN
     }
 
@@ -68,14 +69,17 @@ impl FitOptions {
         given: Option<usize>,
         wanted: usize,
     ) -> Result<usize> {
-        let Footprint { weights, bytes_per_token, ref memory, .. } = *needs;
-        let (margin, fitting) = (self.margin(needs), self.fitting(limit, needs));
+        let Footprint { weights, ref memory, .. } = *needs;
+        let (margin, fitting) = (self.margin(needs), self.fitting(limit, needs, wanted));
         let place =
             memory.as_ref().map_or("memory".into(), |it| format!("free memory on {}", it.name));
         let others = memory.as_ref().and_then(|memory| memory.others.as_ref());
         let others = others.map(|others| format!("; {others}")).unwrap_or_default();
         let least = given.unwrap_or(wanted.min(self.least_context.unwrap_or(CONTEXT_GRAIN)));
         let advice = match (fitting, given) {
+            (0, _) if needs.caches.iter().any(|cache| cache.state > 0) => {
+                "allow more memory, or keep fewer recurrent states with -np and -ctxcp".into()
+            }
             (0, _) => "allow more memory, or use a smaller model or --quantize".into(),
             (_, Some(_)) => format!("give -c {fitting} or less, or -ctk q8_0 -ctv q8_0"),
             (_, None) => format!("only {fitting} tokens fit, which is below --fit-ctx"),
@@ -87,7 +91,7 @@ impl FitOptions {
              {least} tokens {} MiB, and the margin (--fit-target) {} MiB; {advice}{others}",
             size(limit),
             size(weights),
-            size(least.saturating_mul(bytes_per_token)),
+            size(needs.cache_bytes(least.min(wanted), least)),
             size(margin),
         );
         if given.is_none() && fitting < wanted {
@@ -121,6 +125,8 @@ fn limit(root: &Path) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use penstock_engine::CacheCost;
+
     use super::*;
 
     fn limit_of(files: &[(&str, &str)]) -> Option<usize> {
@@ -155,7 +161,7 @@ mod tests {
         let options = FitOptions { margin_mebibytes: Some(100), ..FitOptions::default() };
         let needs = Footprint {
             weights: 900 * MEBIBYTE,
-            bytes_per_token: MEBIBYTE,
+            caches: vec![CacheCost { block: 32 * MEBIBYTE, ..CacheCost::default() }],
             ..Footprint::default()
         };
         let tokens = |limit, given| options.tokens_within(limit * MEBIBYTE, &needs, given, 4096);

@@ -88,12 +88,12 @@ impl Preflight {
         }
         let (trained, memory) = (model.info().training_context, memory.filter(|_| !on_gpus));
         let is_bounded = memory.or(served.kv_tokens).is_some();
-        let wanted = if is_bounded { trained } else { trained.min(usual_context(&needs)) };
+        let wanted = if is_bounded { trained } else { trained.min(usual_context(&needs, trained)) };
         served.fit.planned_limit = Some(memory.unwrap_or(usize::MAX));
         let size =
             cache_size::choose(&served, config.slots.get(), std::slice::from_ref(&needs), wanted)?;
 
-        let of_model = (size.tokens.saturating_mul(needs.bytes_per_token))
+        let of_model = (needs.cache_bytes(size.context.min(trained), size.tokens))
             .saturating_add(needs.weights.saturating_add(served.fit.margin(&needs)));
         // Without tenants there is one caller, and the gate.
         let Limits { total, share, .. } = Limits::default();
@@ -115,9 +115,9 @@ impl Preflight {
     }
 }
 
-fn usual_context(needs: &Footprint) -> usize {
+fn usual_context(needs: &Footprint, trained: usize) -> usize {
     let room = needs.weights.max(USUAL_CACHE_BYTES);
-    room.checked_div(needs.bytes_per_token).unwrap_or(usize::MAX).max(USUAL_CONTEXT)
+    needs.tokens_within(trained, room).max(USUAL_CONTEXT)
 }
 
 /// The embedding and the output matrix get `Q8_0` in either case.

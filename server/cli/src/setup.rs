@@ -105,6 +105,7 @@ impl Checked {
         config.asynchronous = options.asynchronous.unwrap_or(config.asynchronous);
         config.key_type = options.key_type.unwrap_or_default();
         config.value_type = options.value_type.unwrap_or_default();
+        config.checkpoints = options.checkpoints;
         config.speculation = speculation(&options.speculation, &options.hub)?;
 
         let ubatch = options.ubatch.unwrap_or(config.batch_tokens.get());

@@ -3,11 +3,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_backend::{
-    Backend, Device, DeviceMemory, Graph, KV_BLOCK_TOKENS, KvCapacity, KvType, StepLimits, Threaded,
+    Backend, BackendInfo, Device, Graph, KvCapacity, KvType, StepLimits, Threaded,
 };
 use penstock_cpu::{CpuOptions, Isa};
 use penstock_model::Model;
 
+use crate::cache::{CachePlan, CacheShape, Checkpointing, KvFormat};
 use crate::scheduler::SCORED_ROWS;
 use crate::{EngineError, Speculation};
 
@@ -38,6 +39,7 @@ pub struct EngineConfig {
     pub kv_tokens: Option<NonZeroUsize>,
     pub key_type: KvType,
     pub value_type: KvType,
+    pub checkpoints: Checkpointing,
     /// The most sequences that run at once. Others wait.
     pub slots: NonZeroUsize,
     /// Whether requests may start while others generate.
@@ -64,6 +66,7 @@ impl Default for EngineConfig {
             kv_tokens: None,
             key_type: KvType::default(),
             value_type: KvType::default(),
+            checkpoints: Checkpointing::default(),
             slots: const { NonZeroUsize::new(4).unwrap() },
             continuous_batching: true,
             batch_tokens: const { NonZeroUsize::new(512).unwrap() },
@@ -75,56 +78,45 @@ impl Default for EngineConfig {
     }
 }
 
-/// What an engine needs of one memory, a draft model's share included.
-#[derive(Debug, Clone, Default)]
-pub struct Footprint {
-    /// Absent for the host's.
-    pub memory: Option<DeviceMemory>,
-    pub weights: usize,
-    /// The activations of the largest step.
-    pub work: usize,
-    /// In the KV cache.
-    pub bytes_per_token: usize,
-}
-
-impl Footprint {
-    /// The bytes that are free, in a device's own memory.
-    pub fn free(&self) -> Option<usize> {
-        self.memory.as_ref().map(|memory| memory.free)
-    }
-}
-
 impl EngineConfig {
-    /// One for each memory of the device.
-    pub fn footprints(&self, model: &Model) -> Result<Vec<Footprint>, EngineError> {
-        let draft = self.speculation.draft_model.as_ref();
-        let draft = draft.map(|draft| (&draft.model, draft.key_type, draft.value_type));
-        let (mut needs, context) = (Vec::<Footprint>::new(), self.context_for(model));
-        for (model, keys, values) in
-            [(model, self.key_type, self.value_type)].into_iter().chain(draft)
-        {
-            let block = KvCapacity::new(KV_BLOCK_TOKENS, keys, values);
-            let graph = model.graph();
-            let demands = self.device().demands(&graph, block, self.limits(&graph, context))?;
-            needs.resize_with(demands.len(), Footprint::default);
-            for (needs, demand) in needs.iter_mut().zip(demands) {
-                needs.memory = demand.memory;
-                needs.weights += demand.weights;
-                needs.work += demand.work;
-                needs.bytes_per_token += demand.cache / KV_BLOCK_TOKENS;
-            }
+    /// The pools that an engine loads for `graph`, if a sequence has up to `context` tokens.
+    pub fn kv_capacity(&self, graph: &Graph, context: usize) -> KvCapacity {
+        let tokens = self.kv_tokens.map_or(0, NonZeroUsize::get).max(context);
+        let (kv, plan) =
+            (KvCapacity::new(tokens, self.key_type, self.value_type), self.cache_plan(graph));
+        KvCapacity {
+            window_blocks: plan.window_blocks(context, kv.blocks),
+            states: plan.states(kv.blocks),
+            ..kv
         }
-        Ok(needs)
     }
 
-    fn device(&self) -> Arc<dyn Device> {
+    pub(crate) fn cache_plan(&self, graph: &Graph) -> CachePlan {
+        let has_pool = !self.checkpoints.keeps_whole_windows && self.device().has_window_pool();
+        CachePlan {
+            window: graph.window().filter(|_| has_pool).map(usize::from),
+            state_bytes: graph.state_bytes(),
+            slots: self.slots.get(),
+            batch_tokens: self.batch_tokens.get(),
+            longest_draft: self.speculation.longest_draft(),
+            options: self.checkpoints,
+        }
+    }
+
+    /// That of a back end which [`Self::load`] gave for `model`.
+    pub(crate) fn cache_shape(&self, model: &Model, backend: &BackendInfo) -> CacheShape {
+        let graph = model.graph();
+        CacheShape::new(KvFormat::new(backend, &graph), backend.kv, &self.cache_plan(&graph))
+    }
+
+    pub(crate) fn device(&self) -> Arc<dyn Device> {
         let mut cpu = CpuOptions::default();
         (cpu.threads, cpu.batch_threads, cpu.isa) = (self.threads, self.batch_threads, self.isa);
         self.device.clone().unwrap_or_else(|| Arc::new(cpu))
     }
 
     /// What the scheduler keeps within.
-    fn limits(&self, graph: &Graph, context: usize) -> StepLimits {
+    pub(crate) fn limits(&self, graph: &Graph, context: usize) -> StepLimits {
         let budget = self.batch_tokens.get();
         let sequences = self.slots.get().min(budget);
         let (rows, logits) = if graph.is_encoder() {
@@ -148,9 +140,8 @@ impl EngineConfig {
         model: &Model,
         context: usize,
     ) -> Result<Box<dyn Backend>, EngineError> {
-        let tokens = self.kv_tokens.map_or(0, NonZeroUsize::get).max(context);
-        let kv = KvCapacity::new(tokens, self.key_type, self.value_type);
         let graph = model.graph_for(context);
+        let kv = self.kv_capacity(&graph, context);
         let load = || self.device().load(&graph, kv, self.limits(&graph, context));
         let backend = model.read_weights(load)??;
         let needs_thread = self.asynchronous && !backend.info().asynchronous;

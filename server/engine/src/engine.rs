@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use penstock_backend::{BackendInfo, transfer_tokens};
+use penstock_backend::BackendInfo;
+use penstock_backend::graph::Op;
 use penstock_budget::Reservation;
 use penstock_model::{Model, Tokenizer};
 use penstock_sampling::{SamplerFrame, SamplingError, Vocabulary, VocabularyData};
 use tokio::sync::oneshot;
 
+use crate::cache::CacheShape;
 use crate::channel::{self, Notify};
 use crate::jobs::{Job, Jobs};
 use crate::pool::Pool;
@@ -49,7 +51,10 @@ impl Engine {
             draft.into_iter().chain([model]).try_for_each(|model| model.digests().map(drop))?;
         }
         let mut stepper = Stepper::load(model, &config)?;
+        let cache = config.cache_shape(model, stepper.backend().info());
         let info = Arc::new(EngineInfo {
+            checkpoint_distance: cache.checkpoint_distance,
+            format: cache.format.clone(),
             backend: stepper.backend().info().clone(),
             context_size: config.context_for(model),
             slots: config.slots.get(),
@@ -58,10 +63,12 @@ impl Engine {
             longest_draft: config.speculation.longest_draft(),
         });
         let (shared, (inbox, arrivals)) = (SharedStats::default(), mpsc::channel());
-        let (cost, cores) =
-            (row_cost(model), thread::available_parallelism().map_or(1, Into::into));
+        let (cost, cores) = (
+            row_cost(model, info.context_size),
+            thread::available_parallelism().map_or(1, Into::into),
+        );
         let mut state = State {
-            scheduler: scheduler(&config, &info.backend, cost),
+            scheduler: scheduler(&config, &info.backend, cache, cost),
             jobs: Jobs::new(info.slots),
             cost,
             report: Report::default(),
@@ -126,7 +133,11 @@ impl Engine {
         if parts.len() != request.answers() {
             return Err(SamplingError::Frame("there is not one for each answer".into()).into());
         }
-        let carried = parts.into_iter().map(|(frame, kv)| Carried { sampler: Some(frame), kv });
+        let carried = parts.into_iter().map(|(frame, kv)| Carried {
+            sampler: Some(frame),
+            kv,
+            ..Carried::default()
+        });
         self.submit_with(request, carried.collect(), reservation)
     }
 
@@ -210,22 +221,30 @@ impl Engine {
     }
 }
 
-fn scheduler(config: &EngineConfig, backend: &BackendInfo, cost: RowCost) -> Scheduler<Task> {
-    let mut scheduler =
-        Scheduler::new(config.slots.get(), config.batch_tokens.get(), backend.kv.blocks);
+fn scheduler(
+    config: &EngineConfig,
+    backend: &BackendInfo,
+    cache: CacheShape,
+    cost: RowCost,
+) -> Scheduler<Task> {
+    let mut scheduler = Scheduler::with_cache(config.batch_tokens.get(), cache);
     scheduler.rows_beside_streams = backend.rows_beside_streams;
     scheduler.is_continuous = config.continuous_batching;
-    scheduler.transfer_tokens = transfer_tokens(backend.kv_bytes_per_token);
     scheduler.pacer = Some(Pacer::new(cost, 0.0));
     scheduler
 }
 
-/// A position costs two products for each dimension of each head, and those are about four times as
-/// slow as the weights'.
-fn row_cost(model: &Model) -> RowCost {
-    let graph = model.graph();
-    let dimensions: usize = graph.attention_layers().map(|it| it.heads * it.head_size).sum();
-    RowCost { positions_per_row: model.info().parameters as f64 / (8 * dimensions) as f64 }
+/// A position costs a product for each dimension of a head's key and value, and those are about four
+/// times as slow as the weights'. A window sees only its part of the context, and a recurrent layer
+/// costs the same at any position.
+fn row_cost(model: &Model, context: usize) -> RowCost {
+    let products = |op: &Op| {
+        let Op::Attend { shape, .. } = op else { return 0.0 };
+        let seen = shape.window.map_or(context, |window| window.get().min(context));
+        (shape.heads * (shape.head_size + shape.value_size)) as f64 * seen as f64 / context as f64
+    };
+    let products: f64 = model.graph().ops().iter().map(products).sum();
+    RowCost { positions_per_row: model.info().parameters as f64 / (4.0 * products) }
 }
 
 /// What the samplers need to know of a tokenizer.

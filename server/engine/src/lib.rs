@@ -4,13 +4,14 @@
 //! server, the offline commands and speculation all go through that one step.
 
 mod adapters;
-mod blocks;
+mod cache;
 mod channel;
 mod config;
 mod embedding;
 mod engine;
 mod error;
 mod event;
+mod footprint;
 mod generation;
 mod indentation;
 mod jobs;
@@ -18,6 +19,7 @@ mod pool;
 mod prepare;
 mod request;
 mod sampling;
+mod saved_slot;
 mod scheduler;
 mod scoring;
 mod shift;
@@ -33,12 +35,14 @@ mod timing;
 mod watchdog;
 
 pub use adapters::Adapters;
+pub use cache::{CachePlan, CacheUse, Checkpointing};
 pub use channel::Events;
-pub use config::{EngineConfig, Footprint, WakeHook};
+pub use config::{EngineConfig, WakeHook};
 pub use embedding::Normalization;
 pub use engine::{Engine, vocabulary};
 pub use error::{EngineError, RequestError};
 pub use event::{Event, FinishReason, Finished, Timings, Token};
+pub use footprint::{CacheCost, Footprint};
 pub use penstock_backend::{BackendInfo, Device, DeviceMemory, KvType};
 pub use penstock_cpu::Isa;
 pub use penstock_model::Pooling;
@@ -48,9 +52,9 @@ pub use penstock_sampling::{
 };
 pub use prepare::EngineInfo;
 pub use request::{Generate, Meter, Prompt, Request, Work};
+pub use saved_slot::{SavedSlot, Snapshots};
 pub use scoring::Scoring;
 pub use shift::ContextShift;
-pub use slots::SavedSlot;
 pub use speculation::{DraftModel, PromptLookup, Speculation};
 pub use stats::Stats;
 pub use task::SlotUse;

@@ -9,6 +9,7 @@ use penstock_model::Pooling;
 use penstock_policy::Settings;
 use penstock_sampling::{Sampler, SamplerFrame, SamplingError, Vocabulary};
 
+use crate::cache::KvFormat;
 use crate::channel::{FULL_BYTES, Notify};
 use crate::embedding::Pooler;
 use crate::event::{EVENT_BYTES, row_bytes};
@@ -32,6 +33,9 @@ pub struct EngineInfo {
     /// The most tokens in one sequence.
     pub context_size: usize,
     pub slots: usize,
+    /// The tokens between checkpoints of a recurrent state, if there are any.
+    pub checkpoint_distance: Option<usize>,
+    pub(crate) format: KvFormat,
     pub(crate) embedding_width: usize,
     pub(crate) generates: bool,
     pub(crate) longest_draft: usize,
@@ -42,12 +46,27 @@ pub struct EngineInfo {
 pub struct Carried {
     pub sampler: Option<SamplerFrame>,
     pub kv: Vec<u8>,
+    /// These two are as in [`Sequence`].
+    pub mark: Option<usize>,
+    pub is_aside: bool,
 }
 
 impl EngineInfo {
     /// The tokens that all sequences together may hold.
     pub fn kv_tokens(&self) -> usize {
         self.backend.kv.blocks * penstock_backend::KV_BLOCK_TOKENS
+    }
+
+    /// What the pools of every kind hold when they are full.
+    pub fn cache_bytes(&self) -> usize {
+        let (BackendInfo { kv, .. }, format) = (&self.backend, &self.format);
+        let per_position = kv.blocks * format.full_bytes + kv.window_blocks * format.window_bytes;
+        per_position * penstock_backend::KV_BLOCK_TOKENS + kv.states * format.state_bytes
+    }
+
+    /// What is exported of a prompt of `tokens`.
+    pub fn export_bytes(&self, tokens: usize) -> usize {
+        self.format.bytes(tokens)
     }
 
     /// What the request's answers share: above all, its unread events.
@@ -161,14 +180,12 @@ impl Preparation<'_> {
         answer: usize,
         prompt: &Prompt,
         summary: SlotUse,
-        Carried { sampler: frame, kv }: Carried,
+        Carried { sampler: frame, kv, mark, is_aside }: Carried,
         mut memory: Reservation,
     ) -> Result<Queued, RequestError> {
         let (Self { request, info, .. }, length) = (self, prompt.tokens.len());
         let misfit = || SamplingError::Frame("it does not fit the prompt".into());
-        if ![0, length * info.backend.kv_bytes_per_token].contains(&kv.len()) {
-            return Err(misfit().into());
-        }
+        let kv = info.format.accept(kv, length).ok_or_else(misfit)?;
         let (kind, want, limit, generated) = match (&request.work, request.work.pooling()) {
             (Work::Generate(generate), _) => {
                 let sampler = match &frame {
@@ -207,6 +224,7 @@ impl Preparation<'_> {
 
         let mut sequence = Sequence::new(task, prompt.tokens.to_vec(), want, limit);
         (sequence.unscored, sequence.cache_salt) = (unscored, request.cache_salt);
+        (sequence.mark, sequence.is_aside) = (mark.unwrap_or(sequence.mark), is_aside);
         (sequence.request, sequence.tenant) = (self.id, request.tenant);
         (sequence.reuses_cache, sequence.required_slot) = (request.cache_prompt, request.slot);
         (sequence.adapters, sequence.second_text) = (self.adapters.clone(), prompt.second_text);

@@ -88,7 +88,7 @@ impl State {
         stats.running = load.running;
         stats.waiting = tenants.values().map(|load| load.waiting).sum();
         (stats.kv_blocks_held, stats.preemptions) = (load.held_blocks, load.preemptions);
-        stats.tenants = tenants;
+        (stats.tenants, stats.cache) = (tenants, scheduler.cache_use());
         self.stats.publish(stats, take(&mut self.arrived));
         jobs.deliver(scheduler, report);
         if jobs.sweep(scheduler, &self.pool) {

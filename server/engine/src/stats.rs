@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::{RequestError, TenantId, TenantLoad};
+use crate::{CacheUse, RequestError, TenantId, TenantLoad};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Stats {
@@ -15,6 +15,7 @@ pub struct Stats {
     /// KV blocks that running requests hold. Blocks that only cache a prefix do not count.
     pub kv_blocks_held: usize,
     pub kv_blocks: usize,
+    pub cache: CacheUse,
     /// The tenants that have a request running or waiting.
     pub tenants: BTreeMap<TenantId, TenantLoad>,
     /// The longest sequence so far, in tokens.

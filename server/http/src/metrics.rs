@@ -52,6 +52,16 @@ const GAUGES: &[Series] = &[
         |s| ratio(s.sequence_steps as f64, s.steps as f64)),
     ("penstock_kv_cache_usage_ratio", "Share of KV blocks that running requests hold.",
         |s| ratio(s.kv_blocks_held as f64, s.kv_blocks as f64)),
+    ("penstock_window_blocks_held", "Blocks of windowed layers that running requests hold.",
+        |s| s.cache.window_blocks_held as f64),
+    ("penstock_window_blocks_used", "Blocks of windowed layers that have taken memory.",
+        |s| s.cache.window_blocks_used as f64),
+    ("penstock_recurrent_states_held", "Recurrent states that running requests hold.",
+        |s| s.cache.states_held as f64),
+    ("penstock_recurrent_states_used", "Places for recurrent states that have taken memory.",
+        |s| s.cache.states_used as f64),
+    ("penstock_checkpoints", "Recurrent states that are kept for later requests.",
+        |s| s.cache.checkpoints as f64),
 ];
 
 const OF_TENANT: [&str; 3] = [

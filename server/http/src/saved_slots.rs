@@ -48,8 +48,7 @@ impl SlotFolder {
             ApiError::NotSupported("Slot actions are off; give --slot-save-path".into())
         })?;
         let (own, former) = context.caller.slot_folders(root);
-        let engine = context.engine.info();
-        let full = slot_file::size(engine.context_size, engine.backend.kv_bytes_per_token);
+        let full = slot_file::largest(context.engine.info());
         let limit = context.config.slot_limit.unwrap_or(DEFAULT_LIMIT.max(counted(full)));
         Ok(Self { own, former, limit })
     }
@@ -68,7 +67,7 @@ impl SlotFolder {
             ApiError::Internal(format!("Cannot save {name:?}: {}", cause.kind()))
         };
         let path = self.own.join(name);
-        let needed = counted(slot_file::size(saved.tokens.len(), 0) + saved.kv.len() as u64);
+        let needed = counted(slot_file::size(saved));
         let (others, replaced) = self.used(&path).map_err(failed)?;
         // A caller that is past the limit can still shrink its files.
         if others + needed > self.limit && needed > replaced {

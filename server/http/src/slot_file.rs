@@ -2,16 +2,18 @@
 //!
 //! | Bytes | Content |
 //! |---|---|
-//! | 4 | The count of tokens. Its top bit says that a salt follows. |
+//! | 4 | The count of tokens. Its top bit says that a salt follows, and the next that snapshots do. |
 //! | 32 or none | The digest of `cache_salt` |
+//! | 44 or none | Of the snapshots: the probe's digest, the mark in 4 bytes, and the size of its state in 8 |
+//! | that size | The window and the recurrent state at the mark |
 //! | 4 each | The tokens |
-//! | the rest | Their keys and values |
+//! | the rest | What the engine exported of them |
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use penstock_engine::{CacheSalt, SavedSlot};
+use penstock_engine::{CacheSalt, EngineInfo, SavedSlot, Snapshots};
 use tempfile::NamedTempFile;
 
 use crate::sealed::{DAMAGED, SEAL_BYTES, Seal};
@@ -19,10 +21,21 @@ use crate::sealed::{DAMAGED, SEAL_BYTES, Seal};
 const SEAL: Seal =
     Seal { magic: b"PENSLOT\n", version: 1, foreign: "it is not a slot that Penstock saved" };
 const SALTED: u32 = 1 << 31;
+const HAS_SNAPSHOTS: u32 = 1 << 30;
 
-/// Of the file for this many tokens, in bytes, but for a salt.
-pub(crate) fn size(tokens: usize, kv_bytes_per_token: usize) -> u64 {
-    (SEAL_BYTES + 4 + tokens * (4 + kv_bytes_per_token)) as u64
+/// Of its file, in bytes, but for a salt and the head of the snapshots.
+pub(crate) fn size(saved: &SavedSlot) -> u64 {
+    let at_mark = saved.snapshots.as_ref().map_or(0, |it| it.at_mark.len());
+    size_of_parts(saved.tokens.len(), saved.kv.len() + at_mark)
+}
+
+/// The same for a full context.
+pub(crate) fn largest(engine: &EngineInfo) -> u64 {
+    size_of_parts(engine.context_size, engine.saved_slot_bytes())
+}
+
+fn size_of_parts(tokens: usize, state_bytes: usize) -> u64 {
+    (SEAL_BYTES + 4 + 4 * tokens + state_bytes) as u64
 }
 
 /// Whether the file begins as a saved slot does.
@@ -34,13 +47,19 @@ pub(crate) fn is_one(path: &Path) -> bool {
 
 /// Replaces the file all at once, and returns its size.
 pub fn write(path: &Path, saved: &SavedSlot) -> io::Result<u64> {
-    let count = saved.tokens.len() as u32 | saved.salt.map_or(0, |_| SALTED);
+    let mut count = saved.tokens.len() as u32 | saved.salt.map_or(0, |_| SALTED);
+    let (mut head, mut state) = (Vec::new(), &[][..]);
+    if let Some(Snapshots { probe, mark, at_mark }) = &saved.snapshots {
+        let (mark, size) = ((*mark as u32).to_le_bytes(), (at_mark.len() as u64).to_le_bytes());
+        (count, head, state) =
+            (count | HAS_SNAPSHOTS, [&probe[..], &mark, &size].concat(), at_mark);
+    }
     let salt = saved.salt.as_ref().map_or(&[][..], |salt| &salt.0);
     let tokens: Vec<u8> = saved.tokens.iter().copied().flat_map(u32::to_le_bytes).collect();
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
-    SEAL.write(&[&count.to_le_bytes(), salt, &tokens, &saved.kv], &mut file)?;
+    SEAL.write(&[&count.to_le_bytes(), salt, &head, state, &tokens, &saved.kv], &mut file)?;
     file.as_file().sync_all()?;
     Ok(file.persist(path)?.metadata()?.len())
 }
@@ -63,7 +82,16 @@ pub fn parse(bytes: &[u8]) -> Result<SavedSlot, String> {
         let (digest, after) = rest.split_first_chunk().ok_or(DAMAGED)?;
         (salt, rest) = (Some(CacheSalt(*digest)), after);
     }
-    let (tokens, kv) = rest.split_at_checked(4 * (count & !SALTED) as usize).ok_or(DAMAGED)?;
+    let snapshots = (count & HAS_SNAPSHOTS != 0).then(|| parse_snapshots(&mut rest).ok_or(DAMAGED));
+    let count = (count & !(SALTED | HAS_SNAPSHOTS)) as usize;
+    let (tokens, kv) = rest.split_at_checked(4 * count).ok_or(DAMAGED)?;
     let tokens = tokens.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-    Ok(SavedSlot { tokens, kv: kv.to_vec(), salt })
+    Ok(SavedSlot { tokens, kv: kv.to_vec(), salt, snapshots: snapshots.transpose()? })
+}
+
+fn parse_snapshots(rest: &mut &[u8]) -> Option<Snapshots> {
+    let probe = rest.split_off(..32)?.try_into().ok()?;
+    let mark = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?) as usize;
+    let size = u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?);
+    Some(Snapshots { probe, mark, at_mark: rest.split_off(..size.try_into().ok()?)?.to_vec() })
 }

@@ -21,6 +21,18 @@ pub const MEMORY: &[Flag] = &[
         "The least context that --fit may choose. Default: 256.",
         |o, text| number(&mut o.fit.least_context, text, 1, i32::MAX as usize))
         .env("LLAMA_ARG_FIT_CTX"),
+    Flag::switch(&["--swa-full"],
+        "Keep every position of layers with a sliding window, so that any prefix can be reused.",
+        |o| o.checkpoints.keeps_whole_windows = true).env("LLAMA_ARG_SWA_FULL"),
+    Flag::value(&["-ctxcp", "--ctx-checkpoints", "--swa-checkpoints"], "N",
+        "Recurrent states, or sliding windows, to keep for each slot. Default: 512 MiB of states \
+         in all, and 2 windows.",
+        |o, text| number(&mut o.checkpoints.per_slot, text, 0, i32::MAX as usize))
+        .env("LLAMA_ARG_CTX_CHECKPOINTS"),
+    Flag::value(&["-cms", "--checkpoint-min-step"], "N",
+        "Tokens between checkpoints of a recurrent state. Default: 32 to 512, by the state's size.",
+        |o, text| number(&mut o.checkpoints.distance, text, 0, i32::MAX as usize))
+        .env("LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT"),
 ];
 
 #[rustfmt::skip]

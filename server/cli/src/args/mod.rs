@@ -34,7 +34,7 @@ pub use command::Command;
 pub use logging::LogOptions;
 use network::NetworkOptions;
 pub use parse::parse;
-use penstock_engine::{Isa, KvType};
+use penstock_engine::{Checkpointing, Isa, KvType};
 pub use speculation::SpeculationOptions;
 pub use variables::from_process;
 
@@ -80,6 +80,7 @@ pub struct Options {
     pub ubatch: Option<usize>,
     pub key_type: Option<KvType>,
     pub value_type: Option<KvType>,
+    pub checkpoints: Checkpointing,
     pub speculation: SpeculationOptions,
 
     pub policy: Option<String>,

@@ -9,7 +9,6 @@ use super::variables::truth;
 
 const ONE_DEVICE: &str =
     "The model, its KV cache and any draft model all run on the chosen device.";
-const NO_WINDOW: &str = "Layers with a sliding window always keep every position.";
 const NO_MEDIA: &str = "No multimodal projector is ever loaded.";
 const NO_HOST_CACHE: &str = "Prompts are cached in the KV cache alone.";
 const MAPPED: &str = "The file is mapped, and its matrices are copied to memory at start.";
@@ -69,11 +68,6 @@ const TABLE: &[Flag] = &[
     Flag::toggle(&["--warmup"], &["--no-warmup"],
         "Loading reads every matrix, which is what a warm-up is for.", either),
 
-    Flag::switch(&["--swa-full"], NO_WINDOW, |_| {}).env("LLAMA_ARG_SWA_FULL"),
-    Flag::value(&["-ctxcp", "--ctx-checkpoints", "--swa-checkpoints"], "N", NO_WINDOW, count)
-        .env("LLAMA_ARG_CTX_CHECKPOINTS"),
-    Flag::value(&["-cms", "--checkpoint-min-step"], "N", NO_WINDOW, count)
-        .env("LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT"),
     Flag::value(&["-dt", "--defrag-thold"], "N", "A paged KV cache does not fragment.", decimal)
         .env("LLAMA_ARG_DEFRAG_THOLD"),
     Flag::value(&["-cram", "--cache-ram"], "N", NO_HOST_CACHE, decimal).env("LLAMA_ARG_CACHE_RAM"),

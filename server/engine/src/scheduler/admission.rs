@@ -43,7 +43,7 @@ impl<T> Scheduler<T> {
         for sequence in &self.running {
             let load = loads.entry(sequence.tenant.id).or_default();
             load.running += 1;
-            load.kv_blocks += sequence.table.blocks().len();
+            load.kv_blocks += sequence.tables.paged_blocks();
         }
         for (tenant, waiting) in self.waiting.lengths() {
             loads.entry(tenant).or_default().waiting = waiting;
@@ -56,7 +56,7 @@ impl<T> Scheduler<T> {
     pub(super) fn make_room(&mut self) {
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
-            if self.pool.grow(&mut sequence.table, sequence.tokens.len()) {
+            if self.cache.grow(&mut sequence.tables, sequence.tokens.len()) {
                 index += 1;
                 continue;
             }
@@ -125,7 +125,7 @@ impl<T> Scheduler<T> {
             let loads = self.tenant_loads();
             let victim = self.victim(claim, lack, &loads).ok_or(lack)?;
             // A slot is not taken for a sequence that would then find no blocks.
-            let room = self.pool.free() + self.running[victim].table.blocks().len();
+            let room = self.cache.free_blocks() + self.running[victim].tables.paged_blocks();
             if claim.blocks > room && self.victim(claim, Lack::Blocks, &loads).is_none() {
                 return Err(Lack::Blocks);
             }
@@ -135,26 +135,27 @@ impl<T> Scheduler<T> {
 
     fn start(&mut self, claim: Claim, batch: &mut Batch) -> Result<(), Lack> {
         let sequence = &self.waiting.of(claim.tenant)[claim.index];
-        let (tokens, reusable) = (&sequence.tokens, sequence.reusable());
+        let tokens = &sequence.tokens;
         let former = self.free_slot(claim.slot.or(sequence.slot));
         let slot = former.or(self.free_slot(claim.slot)).ok_or(Lack::Slot)?;
         // Only the tenant's own sequences can share blocks with it, so there is no need to look.
         let is_alone = self.running.iter().all(|other| other.tenant.id != claim.tenant);
-        if is_alone && claim.blocks > self.pool.free() {
+        if is_alone && claim.blocks > self.cache.free_blocks() {
             return Err(Lack::Blocks);
         }
-        let opened = self.pool.open(&sequence.scope(), &tokens[..reusable], tokens.len());
-        let opened = opened.ok_or(Lack::Blocks)?;
+        let opened = self.cache.open(sequence.opening()).ok_or(Lack::Blocks)?;
         let computed = opened.cached_tokens;
         let turn_ends = tokens.len() + TURN_TOKENS.max(tokens.len() / 8);
 
-        batch.copies.extend(opened.copy);
+        batch.copies.extend(opened.copies);
         self.free_slots.remove(&slot);
-        self.ended.remove(&(slot, claim.tenant));
+        if !sequence.is_aside {
+            self.ended.remove(&(slot, claim.tenant));
+        }
         self.admissions += 1;
-        let (id, table, slot) = (self.admissions, opened.table, Some(slot));
+        let (id, tables, slot) = (self.admissions, opened.tables, Some(slot));
         let next = self.waiting.take(claim.tenant, claim.index);
-        self.running.push(Sequence { id, table, computed, slot, turn_ends, is_new: true, ..next });
+        self.running.push(Sequence { id, tables, computed, slot, turn_ends, is_new: true, ..next });
         Ok(())
     }
 
@@ -166,7 +167,7 @@ impl<T> Scheduler<T> {
     /// The running sequence that should give way to `claim`, if any should.
     fn victim(&self, claim: Claim, lack: Lack, loads: &Loads) -> Option<usize> {
         let ours = loads[&claim.tenant];
-        let share = self.pool.capacity() / loads.len();
+        let share = self.cache.shape.blocks / loads.len();
         let weight = |(index, sequence): (usize, &Sequence<T>)| {
             let theirs = loads[&sequence.tenant.id];
             let gives_way = match (ours.running, theirs.running, lack) {

@@ -22,7 +22,7 @@ impl<T> Scheduler<T> {
         let Some(index) = self.index_of(turn) else { return Some(()) };
         let sequence = &mut self.running[index];
         sequence.computed = turn.positions.end;
-        self.pool.share(&mut sequence.table, &sequence.tokens[..sequence.computed]);
+        sequence.advance(&mut self.cache);
         let length = sequence.tokens.len() + 1;
         // In the middle of a prompt no token comes, and the last token is never an input.
         if sequence.uncomputed() > 0 || length >= sequence.limit {
@@ -31,7 +31,7 @@ impl<T> Scheduler<T> {
         sequence.unread = Some(turn.outputs.start);
         // A device that keeps guessing wrong would cost the stream every second step.
         let can = turn.leaves_token && !sequence.was_misjudged;
-        (can && self.pool.grow(&mut sequence.table, length)).then_some(())
+        (can && self.cache.grow(&mut sequence.tables, length)).then_some(())
     }
 
     /// Once `turn` is recorded, checks the token that the device `chose` in it. If the sequence has

@@ -10,12 +10,18 @@ mod ahead_tests;
 mod budget;
 #[cfg(test)]
 mod fairness_tests;
+#[cfg(test)]
+mod history_tests;
 mod pacing;
 #[cfg(test)]
 mod pacing_tests;
 mod pausing;
 mod queue;
+#[cfg(test)]
+mod reuse_tests;
 mod sequence;
+#[cfg(test)]
+mod simulated;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -36,7 +42,7 @@ pub use step::{BEST, Step, Turn};
 use self::budget::Demand;
 use self::queue::Queue;
 use crate::TenantId;
-use crate::blocks::BlockPool;
+use crate::cache::{Cache, CacheShape, CacheUse};
 
 /// Tenants come and go, so what slots remember of them needs a bound.
 const MAX_ENDED: usize = 4096;
@@ -69,13 +75,13 @@ pub struct Scheduler<T> {
     pub is_continuous: bool,
     /// The rows that a step adds to those of running streams.
     pub rows_beside_streams: usize,
-    /// The most positions that a step imports, and the most that it exports.
-    pub transfer_tokens: usize,
+    /// The most units that a step imports, and the most that it exports.
+    transfer_units: usize,
     /// When absent, tenants share a step by its rows alone.
     pub pacer: Option<Pacer>,
-    /// The exports in flight: each one's sequence, and the position at which it ends.
+    /// The exports in flight: each one's sequence, and the unit at which it ends.
     exporting: VecDeque<(u64, usize)>,
-    pool: BlockPool,
+    cache: Cache,
     /// In the order of admission.
     running: Vec<Sequence<T>>,
     waiting: Queue<T>,
@@ -90,20 +96,20 @@ pub struct Scheduler<T> {
 }
 
 impl<T> Scheduler<T> {
-    /// `blocks` must be enough for any one sequence at its limit.
-    pub fn new(slots: usize, budget: usize, blocks: usize) -> Self {
+    /// The cache must have paged blocks for any one sequence at its limit.
+    pub fn with_cache(budget: usize, shape: CacheShape) -> Self {
         Self {
             budget,
             is_continuous: true,
             rows_beside_streams: ROWS_BESIDE_STREAMS,
-            transfer_tokens: budget,
+            transfer_units: shape.format.units_per_step(),
             pacer: None,
             exporting: VecDeque::new(),
-            pool: BlockPool::new(blocks),
             running: Vec::new(),
             waiting: Queue::new(),
             parked: BTreeMap::new(),
-            free_slots: (0..slots).collect(),
+            free_slots: (0..shape.slots).collect(),
+            cache: Cache::new(shape),
             ended: BTreeMap::new(),
             steps: 0,
             admissions: 0,
@@ -126,7 +132,7 @@ impl<T> Scheduler<T> {
     /// Forgets the tenant's last sequence in `slot`, cache and all, and returns its length.
     pub fn erase(&mut self, slot: usize, tenant: TenantId) -> usize {
         let Some(sequence) = self.ended.remove(&(slot, tenant)) else { return 0 };
-        self.pool.erase(&sequence.scope(), sequence.computed_tokens());
+        self.cache.erase(&sequence.scope(), sequence.computed_tokens());
         sequence.computed
     }
 
@@ -137,7 +143,7 @@ impl<T> Scheduler<T> {
 
     /// For an idle scheduler. Slots keep their tokens.
     pub fn forget_cache(&mut self) {
-        self.pool = BlockPool::new(self.pool.capacity());
+        self.cache = Cache::new(self.cache.shape.clone());
     }
 
     /// `overhead` is what a step takes beside its rows, in rows.
@@ -164,9 +170,13 @@ impl<T> Scheduler<T> {
     pub fn load(&self) -> Load {
         Load {
             running: self.running.len(),
-            held_blocks: self.pool.held(),
+            held_blocks: self.cache.held_blocks(),
             preemptions: self.preemptions,
         }
+    }
+
+    pub fn cache_use(&self) -> CacheUse {
+        self.cache.usage()
     }
 
     /// Drops a request's sequences, and frees their blocks. `end` gets the owners that slots remember.
@@ -227,10 +237,10 @@ impl<T> Scheduler<T> {
             // A draft pre-empts nobody.
             let mut draft = take(&mut sequence.draft);
             draft.truncate(grant.draft);
-            if !self.pool.grow(&mut sequence.table, sequence.tokens.len() + draft.len()) {
+            if !self.cache.grow(&mut sequence.tables, sequence.tokens.len() + draft.len()) {
                 draft.clear();
             }
-            step.push(sequence, sequence.computed, known, draft);
+            step.push(sequence, known, draft, &mut self.cache);
         }
         step
     }
@@ -291,6 +301,7 @@ impl<T> Scheduler<T> {
                 Verdict::Stop => return self.end(index),
                 Verdict::Shift { token, dropped, limit } => {
                     let mut shifted = self.vacate(index);
+                    shifted.mark = shifted.mark.min(dropped.start);
                     shifted.tokens.drain(dropped);
                     shifted.tokens.push(token);
                     return self.requeue(Sequence { limit, computed: 0, ..shifted });
@@ -302,7 +313,7 @@ impl<T> Scheduler<T> {
             }
             sequence.computed += 1;
         }
-        self.pool.share(&mut sequence.table, &sequence.tokens[..sequence.computed]);
+        sequence.advance(&mut self.cache);
     }
 
     fn index_of(&self, turn: &Turn) -> Option<usize> {
@@ -312,7 +323,8 @@ impl<T> Scheduler<T> {
 
     fn end(&mut self, index: usize) {
         let sequence = Sequence { import: None, ..self.vacate(index) };
-        self.ended.extend(sequence.slot.map(|slot| ((slot, sequence.tenant.id), sequence)));
+        let slot = sequence.slot.filter(|_| !sequence.is_aside);
+        self.ended.extend(slot.map(|slot| ((slot, sequence.tenant.id), sequence)));
         if self.ended.len() > MAX_ENDED {
             let oldest = self.ended.values().map(|sequence| sequence.id).min();
             self.ended.retain(|_, sequence| Some(sequence.id) != oldest);
@@ -337,7 +349,7 @@ impl<T> Scheduler<T> {
     /// Takes a sequence out of its slot and its blocks.
     fn vacate(&mut self, index: usize) -> Sequence<T> {
         let mut sequence = self.running.remove(index);
-        sequence.release(&mut self.pool);
+        sequence.release(&mut self.cache);
         self.free_slots.extend(sequence.slot);
         sequence
     }

@@ -5,14 +5,21 @@ use std::ops::Range;
 
 use penstock_backend::{AdapterScales, KvBytes, Want};
 
-use crate::blocks::{BlockPool, BlockTable, CacheScope};
+use crate::cache::{Cache, CacheScope, Opening, PROMPT_TAIL, Tables};
 use crate::{CacheSalt, Tenancy};
 
-/// How far a sequence's export has come, in positions.
+/// How far a sequence's export has come, in units.
 #[derive(Clone, Copy, Default)]
 pub struct Export {
     pub(super) scheduled: usize,
     pub(super) delivered: usize,
+}
+
+/// What a sequence imports, until all of it is on its way to the cache.
+pub(super) struct Import {
+    pub kv: KvBytes,
+    /// In units.
+    pub scheduled: usize,
 }
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
@@ -40,16 +47,19 @@ pub struct Sequence<T> {
     pub limit: usize,
     pub reuses_cache: bool,
     pub cache_salt: Option<CacheSalt>,
+    /// The position near its prompt's end from which the next turn is expected to go on.
+    pub mark: usize,
+    /// Whether its slot goes on remembering the sequence before it.
+    pub is_aside: bool,
     pub required_slot: Option<usize>,
     /// The slot that it has, or last had.
     pub slot: Option<usize>,
     /// Present if its owner gets the keys and values of its prompt, which must then end it.
     pub export: Option<Export>,
-    /// Keys and values for all but the last of its tokens, until all are on their way to the cache.
-    pub(super) import: Option<KvBytes>,
-    /// How many tokens have their keys and values in `table`.
+    pub(super) import: Option<Import>,
+    /// How many tokens have their state in `tables`.
     pub(super) computed: usize,
-    pub(super) table: BlockTable,
+    pub(super) tables: Tables,
     /// Rises with each admission.
     pub(super) id: u64,
     /// The length from which it gives way to a tenant that has nothing running.
@@ -70,6 +80,8 @@ impl<T> Sequence<T> {
     pub fn new(owner: T, tokens: Vec<u32>, want: Want, limit: usize) -> Self {
         Self {
             owner,
+            mark: tokens.len().saturating_sub(PROMPT_TAIL),
+            is_aside: false,
             tenant: Tenancy::default(),
             request: 0,
             tokens,
@@ -88,7 +100,7 @@ impl<T> Sequence<T> {
             import: None,
             export: None,
             computed: 0,
-            table: BlockTable::default(),
+            tables: Tables::default(),
             id: 0,
             turn_ends: 0,
             is_new: false,
@@ -119,7 +131,7 @@ impl<T> Sequence<T> {
 
     /// How many of its first rows need not run, if the cache has them. The last always runs, for its
     /// logits.
-    pub(super) fn reusable(&self) -> usize {
+    fn reusable(&self) -> usize {
         match &self.unscored {
             _ if !self.reuses_cache || self.wants_every_row => 0,
             rows if rows.is_empty() => self.tokens.len() - 1,
@@ -141,16 +153,36 @@ impl<T> Sequence<T> {
         }
     }
 
+    pub(super) fn opening(&self) -> Opening<'_> {
+        Opening {
+            scope: self.scope(),
+            reusable: &self.tokens[..self.reusable()],
+            length: self.tokens.len(),
+            mark: self.mark,
+            imports: self.import.is_some(),
+        }
+    }
+
+    /// Tells the cache what it has computed. After part of a draft it goes back to the last state
+    /// that was saved, once it has a token to go on with.
+    pub(super) fn advance(&mut self, cache: &mut Cache) {
+        let position = cache.advance(&mut self.tables, &self.tokens[..self.computed]);
+        if self.uncomputed() > 0 {
+            self.computed = position;
+        }
+    }
+
     pub fn computed_tokens(&self) -> &[u32] {
         &self.tokens[..self.computed]
     }
 
-    pub(super) fn release(&mut self, pool: &mut BlockPool) {
-        pool.close(take(&mut self.table), self.computed_tokens());
+    pub(super) fn release(&mut self, cache: &mut Cache) {
+        cache.close(take(&mut self.tables), self.computed_tokens());
         self.draft.clear();
         self.unread = None;
         // An export that is in flight will find no owner.
         self.export.iter_mut().for_each(|export| export.scheduled = export.delivered);
+        self.import.iter_mut().for_each(|import| import.scheduled = 0);
         // Whatever it asked for its prompt, it may take back its own work.
         self.reuses_cache = true;
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use penstock_backend::{Batch, Chunk, Input, Row, Want};
 
 use super::Sequence;
+use crate::cache::Cache;
 
 /// The best token alone, which the back end can feed to the next step without the host.
 pub const BEST: Want = Want::Top(NonZeroUsize::MIN);
@@ -36,10 +37,11 @@ impl Step {
     pub(super) fn push<T>(
         &mut self,
         sequence: &mut Sequence<T>,
-        start: usize,
         known: Vec<Input>,
         draft: Vec<u32>,
+        cache: &mut Cache,
     ) {
+        let start = sequence.computed;
         let positions = start..start + known.len();
         let inputs = known.into_iter().chain(draft.iter().copied().map(Input::Token));
         let wants_from = positions.end.max(sequence.tokens.len()) - 1;
@@ -53,7 +55,8 @@ impl Step {
         let first = self.turns.last().map_or(0, |turn| turn.outputs.end);
         let outputs =
             first + scored.len()..first + rows.iter().filter(|row| row.want.is_some()).count();
-        let mut chunk = Chunk::new(start, rows, sequence.table.blocks().to_vec());
+        let mut chunk = Chunk::new(start, rows, Vec::new());
+        cache.place(&mut sequence.tables, &mut chunk, draft.len(), sequence.unread.is_some());
         (chunk.second_text, chunk.adapters) = (sequence.second_text, sequence.adapters.clone());
         self.batch.chunks.push(chunk);
         let (id, leaves_token) = (sequence.id, sequence.want == BEST);

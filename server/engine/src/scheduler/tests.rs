@@ -1,5 +1,12 @@
 use super::*;
 
+impl<T> Scheduler<T> {
+    /// For a model with paged layers alone.
+    pub fn new(slots: usize, budget: usize, blocks: usize) -> Self {
+        Self::with_cache(budget, CacheShape { blocks, slots, ..CacheShape::default() })
+    }
+}
+
 /// A sequence named by the one token that its prompt repeats.
 pub fn sequence(name: u32, prompt: usize) -> Sequence<u32> {
     Sequence { request: name.into(), ..Sequence::new(name, vec![name; prompt], BEST, 1000) }

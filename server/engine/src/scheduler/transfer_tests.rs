@@ -14,7 +14,7 @@ fn exporter(name: u32, prompt: usize) -> Sequence<u32> {
 /// It moves 40 positions in a step, and has a stream that is at position 4.
 fn with_stream(budget: usize, blocks: usize) -> Scheduler<u32> {
     let mut scheduler = Scheduler::new(4, budget, blocks);
-    scheduler.transfer_tokens = 40;
+    scheduler.transfer_units = 40;
     scheduler.add(sequence(1, 4));
     step(&mut scheduler);
     scheduler

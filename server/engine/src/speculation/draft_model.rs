@@ -10,10 +10,11 @@ use penstock_model::Model;
 
 use super::room;
 use crate::scheduler::{Scheduler, Sequence, Step, Verdict};
-use crate::{EngineConfig, EngineError};
+use crate::{Checkpointing, EngineConfig, EngineError};
 
 /// The candidates among which a guess's probability is measured.
 const CANDIDATES: Want = Want::Top(NonZeroUsize::new(10).unwrap());
+const CHECKPOINTS_PER_SLOT: usize = 2;
 
 #[derive(Debug, Clone)]
 pub struct DraftModel {
@@ -46,6 +47,22 @@ impl DraftModel {
             batch_threads: None,
         }
     }
+
+    /// How it runs beside a model that runs as `main` says.
+    pub(crate) fn config(&self, main: &EngineConfig) -> EngineConfig {
+        let &Self { key_type, value_type, threads, batch_threads, .. } = self;
+        // Each draft goes on from a checkpoint of the last, so it needs them whatever the flags say.
+        let checkpoints =
+            Checkpointing { per_slot: Some(CHECKPOINTS_PER_SLOT), ..main.checkpoints };
+        EngineConfig {
+            threads: threads.or(main.threads),
+            batch_threads: batch_threads.or(threads).or(main.batch_threads),
+            key_type,
+            value_type,
+            checkpoints,
+            ..main.clone()
+        }
+    }
 }
 
 pub(super) struct DraftRunner {
@@ -73,15 +90,12 @@ impl DraftRunner {
                 format!("token {id} is {ours:?} in the model and {theirs:?} in the draft");
             return Err(EngineError::DraftVocabulary(difference));
         }
-        let (&DraftModel { key_type, value_type, .. }, threads) =
-            (draft, draft.threads.or(config.threads));
-        let batch_threads = draft.batch_threads.or(draft.threads).or(config.batch_threads);
-        let own = EngineConfig { threads, batch_threads, key_type, value_type, ..config.clone() };
+        let own = draft.config(config);
         let backend = own.load(&draft.model, config.context_for(target))?;
-        let (slots, budget) = (config.slots.get(), config.batch_tokens.get());
+        let cache = own.cache_shape(&draft.model, backend.info());
         Ok(Self {
             limits: draft.clone(),
-            scheduler: Scheduler::new(slots, budget, backend.info().kv.blocks),
+            scheduler: Scheduler::with_cache(config.batch_tokens.get(), cache),
             backend,
             outputs: Outputs::default(),
             shared_tokens: sizes[0].min(sizes[1]),
@@ -104,6 +118,8 @@ impl DraftRunner {
                     Sequence::new((index, length), tokens.clone(), CANDIDATES, limit);
                 // A hit in the draft model's cache would show in the time that an answer takes.
                 (drafting.tenant, drafting.cache_salt) = (sequence.tenant, sequence.cache_salt);
+                // The next draft has these tokens, whatever becomes of this one.
+                drafting.mark = tokens.len();
                 self.scheduler.add(drafting);
             }
         }

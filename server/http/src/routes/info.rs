@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::response::{IntoResponse, Response};
-use penstock_engine::Pooling;
-use serde_json::json;
+use penstock_engine::{EngineInfo, Pooling};
+use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::echo;
@@ -55,6 +55,7 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
             "default_generation_settings": {"params": params, "n_ctx": engine.context_size},
             "total_slots": engine.slots,
             "kv_tokens": engine.kv_tokens(),
+            "cache": cache(engine),
             "model_alias": context.short_name(),
             "model_ftype": context.file_type(),
             "model_path": context.model.path.file_name().unwrap_or_default().to_string_lossy(),
@@ -89,6 +90,19 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
         props
     })
     .await
+}
+
+/// What each kind of state may hold.
+fn cache(engine: &EngineInfo) -> Value {
+    let backend = &engine.backend;
+    json!({
+        "bytes": engine.cache_bytes(),
+        "window": backend.window,
+        "window_blocks": backend.kv.window_blocks,
+        "state_bytes": backend.state_bytes,
+        "states": backend.kv.states,
+        "checkpoint_distance": engine.checkpoint_distance,
+    })
 }
 
 fn pooling_name(pooling: Pooling) -> String {

@@ -86,8 +86,8 @@ async fn generate(
     tally: Tally,
 ) -> Result<Response, ApiError> {
     let transfer = if context.relay.exports() {
-        let tokens = resolved.prompts.iter().map(|prompt| prompt.len()).sum::<usize>();
-        let bytes = tokens * context.engine.info().backend.kv_bytes_per_token;
+        let engine = context.engine.info();
+        let bytes = resolved.prompts.iter().map(|it| engine.export_bytes(it.len())).sum();
         Some(memory::reserve_transfer(context.caller.share(), bytes).await?)
     } else {
         context.relay.take_import_memory()

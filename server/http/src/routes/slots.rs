@@ -110,7 +110,7 @@ async fn save(
     let _pass = context.caller.admit(0, 1)?;
     let turn = context.caller.turn_to_save().await;
     let (engine, share) = (context.engine.info(), context.caller.share());
-    let full = slot_file::size(engine.context_size, engine.backend.kv_bytes_per_token);
+    let full = slot_file::largest(engine);
     let memory = memory::reserve_transfer(share, full as usize).await?;
     let saved = context.engine.save_slot(id, context.caller.tenancy().id, share).await?;
     let tokens = saved.tokens.len();

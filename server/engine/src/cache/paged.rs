@@ -8,55 +8,30 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use penstock_backend::{AdapterScales, BlockCopy, BlockId, KV_BLOCK_TOKENS, KvPool};
+use penstock_backend::{BlockCopy, BlockId, KV_BLOCK_TOKENS, KvPool};
 
-use crate::{CacheSalt, TenantId};
-
-/// Sequences share blocks only within one scope.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CacheScope {
-    pub tenant: TenantId,
-    pub adapters: AdapterScales,
-    pub salt: Option<CacheSalt>,
-}
-
-/// Names the tokens from position 0 to the end of some block.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Prefix {
-    Empty(CacheScope),
-    /// A number is never used twice, so the children of an evicted block are simply out of reach.
-    Numbered(u64),
-}
-
-impl Default for Prefix {
-    fn default() -> Self {
-        Self::Empty(CacheScope::default())
-    }
-}
-
-type Key = (Prefix, Vec<u32>);
+use super::prefix::{CacheScope, Key, Node, Path, Prefix};
 
 /// One sequence's blocks, in the order of position.
 #[derive(Debug, Default)]
 pub struct BlockTable {
-    blocks: Vec<BlockId>,
-    /// How many leading blocks the tree knows about, and the prefix that they spell.
-    remembered: usize,
-    prefix: Prefix,
+    pub blocks: Vec<BlockId>,
+    /// Of the leading blocks that the tree knows about.
+    pub path: Path,
 }
 
-impl BlockTable {
-    pub fn blocks(&self) -> &[BlockId] {
-        &self.blocks
-    }
-}
-
-/// A table for a new sequence, with what the cache already had of it.
-pub struct Opened {
+/// The remembered blocks that hold the first `tokens` of a text. The last may hold others too.
+pub struct Hit {
     pub table: BlockTable,
-    pub cached_tokens: usize,
-    /// Must be made before the sequence's first chunk runs.
-    pub copy: Option<BlockCopy>,
+    pub tokens: usize,
+}
+
+impl Hit {
+    pub fn truncate(&mut self, tokens: usize) {
+        self.tokens = tokens;
+        self.table.blocks.truncate(tokens.div_ceil(KV_BLOCK_TOKENS));
+        self.table.path.nodes.truncate(self.table.blocks.len());
+    }
 }
 
 #[derive(Default)]
@@ -66,6 +41,7 @@ struct Block {
     idle_since: u64,
 }
 
+#[derive(Default)]
 pub struct BlockPool {
     capacity: usize,
     /// Every block that has been used. The back end commits memory for these alone.
@@ -73,14 +49,15 @@ pub struct BlockPool {
     empty: Vec<BlockId>,
     /// Remembered blocks that nobody holds, oldest first.
     idle: BTreeMap<u64, BlockId>,
-    tree: BTreeMap<Key, (BlockId, u64)>,
+    tree: BTreeMap<Key, (BlockId, Node)>,
+    /// Nodes that have left the tree, until the other kinds of state have heard of it.
+    pub forgotten: Vec<Node>,
     clock: u64,
 }
 
 impl BlockPool {
     pub fn new(capacity: usize) -> Self {
-        let (idle, tree) = (BTreeMap::new(), BTreeMap::new());
-        Self { capacity, blocks: Vec::new(), empty: Vec::new(), idle, tree, clock: 0 }
+        Self { capacity, ..Self::default() }
     }
 
     /// Blocks that some sequence holds.
@@ -88,33 +65,32 @@ impl BlockPool {
         self.blocks.len() - self.empty.len() - self.idle.len()
     }
 
-    pub fn capacity(&self) -> usize {
-        self.capacity
-    }
-
     pub fn free(&self) -> usize {
         self.capacity - self.held()
     }
 
-    /// Makes a table with room for `length` positions, starting with as much of `reusable` as the
-    /// tree has. Returns `None`, and changes nothing, if the room is not there.
-    pub fn open(&mut self, scope: &CacheScope, reusable: &[u32], length: usize) -> Option<Opened> {
-        let mut table =
-            BlockTable { prefix: Prefix::Empty(scope.clone()), ..BlockTable::default() };
-        let mut partial = None;
-        for tokens in reusable.chunks(KV_BLOCK_TOKENS) {
-            match self.closest_child(&table.prefix, tokens) {
-                Some((block, prefix, KV_BLOCK_TOKENS)) => {
-                    table.blocks.push(block);
-                    table.prefix = Prefix::Numbered(prefix);
-                }
-                other => {
-                    partial = other;
-                    break;
-                }
+    /// As much of `tokens` as the tree has.
+    pub fn find(&self, scope: CacheScope, tokens: &[u32]) -> Hit {
+        let (mut blocks, mut path, mut found) = (Vec::new(), Path { scope, nodes: Vec::new() }, 0);
+        for tokens in tokens.chunks(KV_BLOCK_TOKENS) {
+            let parent = path.prefix(blocks.len());
+            let Some((block, node, matched)) = self.closest_child(&parent, tokens) else { break };
+            blocks.push(block);
+            path.nodes.push(node);
+            found += matched;
+            if matched < KV_BLOCK_TOKENS {
+                break;
             }
         }
-        table.remembered = table.blocks.len();
+        Hit { table: BlockTable { blocks, path }, tokens: found }
+    }
+
+    /// Makes a table with room for `length` positions, which starts with `hit` once the copy is
+    /// made. Returns `None`, and changes nothing, if the room is not there.
+    pub fn open(&mut self, hit: Hit, length: usize) -> Option<(BlockTable, Option<BlockCopy>)> {
+        let (mut table, matched) = (hit.table, hit.tokens % KV_BLOCK_TOKENS);
+        let partial = table.blocks.pop_if(|_| matched > 0);
+        table.path.nodes.truncate(table.blocks.len());
 
         let shared =
             table.blocks.iter().filter(|&&id| self.blocks[id as usize].holders > 0).count();
@@ -122,10 +98,8 @@ impl BlockPool {
             return None;
         }
         table.blocks.iter().for_each(|&block| self.hold(block));
-        let mut cached_tokens = table.remembered * KV_BLOCK_TOKENS;
         let mut copy = None;
-        if let Some((from, _, matched)) = partial {
-            cached_tokens += matched;
+        if let Some(from) = partial {
             let Block { holders, key, .. } = &self.blocks[from as usize];
             // A block that the sequence merely continues loses nothing by being taken over.
             if *holders == 0 && key.as_ref().is_some_and(|(_, tokens)| tokens.len() == matched) {
@@ -139,7 +113,7 @@ impl BlockPool {
             }
         }
         self.grow(&mut table, length);
-        Some(Opened { table, cached_tokens, copy })
+        Some((table, copy))
     }
 
     /// Extends `table` to hold `length` positions, if there is room for all of them.
@@ -152,21 +126,24 @@ impl BlockPool {
         fits
     }
 
-    /// Offers the table's full blocks to other sequences. `computed` are the tokens that it holds.
-    pub fn share(&mut self, table: &mut BlockTable, computed: &[u32]) {
-        for tokens in computed.chunks_exact(KV_BLOCK_TOKENS).skip(table.remembered) {
-            table.prefix = self.remember(table.blocks[table.remembered], &table.prefix, tokens);
-            table.remembered += 1;
+    /// Offers the blocks that hold `tokens` to other sequences. They may end within a block only if
+    /// the table is about to close.
+    pub fn share(&mut self, table: &mut BlockTable, tokens: &[u32]) {
+        for (index, tokens) in
+            tokens.chunks(KV_BLOCK_TOKENS).enumerate().skip(table.path.nodes.len())
+        {
+            let node =
+                self.remember(table.blocks[index], (table.path.prefix(index), tokens.to_vec()));
+            table.path.nodes.push(node);
         }
     }
 
-    /// Gives the blocks back, and remembers the `computed` tokens in them.
-    pub fn close(&mut self, mut table: BlockTable, computed: &[u32]) {
-        self.share(&mut table, computed);
-        let rest = &computed[table.remembered * KV_BLOCK_TOKENS..];
-        if !rest.is_empty() {
-            self.remember(table.blocks[table.remembered], &table.prefix, rest);
-        }
+    /// Whether the tree has this very block, and not another with the same tokens.
+    pub fn is_remembered(&self, block: BlockId) -> bool {
+        self.blocks[block as usize].key.is_some()
+    }
+
+    pub fn close(&mut self, table: BlockTable) {
         // Last block first, so that children are evicted before their parents.
         for id in table.blocks.into_iter().rev() {
             let block = &mut self.blocks[id as usize];
@@ -192,7 +169,7 @@ impl BlockPool {
     }
 
     /// The child of `parent` that shares most leading tokens with `tokens`, and how many.
-    fn closest_child(&self, parent: &Prefix, tokens: &[u32]) -> Option<(BlockId, u64, usize)> {
+    fn closest_child(&self, parent: &Prefix, tokens: &[u32]) -> Option<(BlockId, Node, usize)> {
         // In sorted order, the longest common prefix is with a neighbour.
         let key = (parent.clone(), tokens.to_vec());
         let before = self.tree.range((Unbounded, Included(&key))).next_back();
@@ -206,20 +183,26 @@ impl BlockPool {
             .max_by_key(|&(.., matched)| matched)
     }
 
-    /// If another block already holds the same tokens, it stays the one that is remembered.
-    fn remember(&mut self, block: BlockId, parent: &Prefix, tokens: &[u32]) -> Prefix {
-        let entry = self.tree.entry((parent.clone(), tokens.to_vec())).or_insert_with_key(|key| {
-            self.blocks[block as usize].key = Some(key.clone());
-            self.clock += 1;
-            (block, self.clock)
-        });
-        Prefix::Numbered(entry.1)
+    /// If a block that is held has the same tokens, it stays the one that is remembered. An idle one
+    /// gives up its node, or it would be evicted from under the blocks that follow.
+    fn remember(&mut self, block: BlockId, key: Key) -> Node {
+        self.clock += 1;
+        let (known, node) = self.tree.entry(key.clone()).or_insert((block, self.clock));
+        let other = &mut self.blocks[*known as usize];
+        if other.holders == 0 {
+            other.key = None;
+            self.idle.remove(&other.idle_since);
+            self.empty.push(std::mem::replace(known, block));
+        }
+        if *known == block {
+            self.blocks[block as usize].key = Some(key);
+        }
+        *node
     }
 
     fn forget(&mut self, block: BlockId) {
-        if let Some(key) = self.blocks[block as usize].key.take() {
-            self.tree.remove(&key);
-        }
+        let key = self.blocks[block as usize].key.take();
+        self.forgotten.extend(key.and_then(|key| self.tree.remove(&key)).map(|(_, node)| node));
     }
 
     fn hold(&mut self, id: BlockId) {
@@ -249,9 +232,20 @@ mod tests {
 
     /// Computes and releases `tokens`, and returns how many of them were cached.
     fn serve(pool: &mut BlockPool, tokens: &[u32]) -> usize {
-        let opened = pool.open(&CacheScope::default(), tokens, tokens.len()).unwrap();
-        pool.close(opened.table, tokens);
-        opened.cached_tokens
+        let hit = pool.find(CacheScope::default(), tokens);
+        let cached = hit.tokens;
+        let (mut table, _) = pool.open(hit, tokens.len()).unwrap();
+        pool.share(&mut table, tokens);
+        pool.close(table);
+        cached
+    }
+
+    fn open(
+        pool: &mut BlockPool,
+        reusable: &[u32],
+        length: usize,
+    ) -> Option<(BlockTable, Option<BlockCopy>)> {
+        pool.open(pool.find(CacheScope::default(), reusable), length)
     }
 
     fn text(parts: &[(u32, usize)]) -> Vec<u32> {
@@ -279,15 +273,12 @@ mod tests {
     #[test]
     fn full_blocks_are_shared_and_a_partial_one_is_copied() {
         let (mut pool, tokens) = (BlockPool::new(3), text(&[(1, 64)]));
-        let mut first = pool.open(&CacheScope::default(), &[], 64).unwrap().table;
+        let (mut first, _) = open(&mut pool, &[], 64).unwrap();
         pool.share(&mut first, &tokens);
-        let second = pool.open(&CacheScope::default(), &tokens[..40], 41).unwrap();
-        assert_eq!(second.table.blocks(), [first.blocks()[0], 2]);
-        assert_eq!(
-            second.copy,
-            Some(BlockCopy { pool: KvPool::Full, from: first.blocks()[1], to: 2 })
-        );
-        assert!(pool.open(&CacheScope::default(), &tokens[..40], 41).is_none());
+        let (second, copy) = open(&mut pool, &tokens[..40], 41).unwrap();
+        assert_eq!(second.blocks, [first.blocks[0], 2]);
+        assert_eq!(copy, Some(BlockCopy { pool: KvPool::Full, from: first.blocks[1], to: 2 }));
+        assert!(open(&mut pool, &tokens[..40], 41).is_none());
         assert_eq!(pool.held(), 3);
     }
 
@@ -300,5 +291,16 @@ mod tests {
         serve(&mut pool, &text(&[(3, 32)]));
         assert_eq!(serve(&mut pool, &recent), 64);
         assert_eq!(serve(&mut pool, &old), 32);
+    }
+
+    #[test]
+    fn a_text_that_is_computed_again_is_evicted_from_its_end() {
+        let (mut pool, tokens) = (BlockPool::new(4), text(&[(1, 96)]));
+        serve(&mut pool, &tokens[..32]);
+        let (mut again, _) = open(&mut pool, &[], 96).unwrap();
+        pool.share(&mut again, &tokens);
+        pool.close(again);
+        serve(&mut pool, &text(&[(2, 64)]));
+        assert_eq!(serve(&mut pool, &tokens), 64);
     }
 }
