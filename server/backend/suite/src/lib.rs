@@ -47,6 +47,8 @@ macro_rules! suite {
             company::adapters_and_control_vectors_keep_their_places_before_a_cap,
             experts::every_router_equals_the_twin,
             experts::experts_with_biases_or_no_gate_equal_the_twin,
+            families::latent_and_windowed_families_match_transformers,
+            families::recurrent_families_match_transformers,
             recurrence::a_whole_hybrid_equals_the_twin,
             recurrence::convolutions_equal_the_twin,
             recurrence::delta_scans_equal_the_twin,
