@@ -1,19 +1,21 @@
-//! Sizes and tables that other devices need not take.
+//! Sizes, tables and caches that other devices need not take.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use penstock_backend::{
-    Attention, Backend, DType, Error, Graph, GraphBuilder, KvType, Outputs, Rope, RopePairs,
-    Tensor, TensorBytes, Value,
+    Attention, Backend, DType, Error, Graph, GraphBuilder, KvPool, KvType, Outputs, Rope,
+    RopePairs, Tensor, TensorBytes, Value,
 };
 use penstock_cpu::Isa;
 
 use crate::fixtures::{
-    VOCABULARY, assert_same_bits, batch, chunk, in_one_chunk, load, random, tokens,
+    VOCABULARY, assert_same_bits, batch, chunk, in_one_chunk, load, random, run, tokens,
 };
+use crate::sequences::spoil;
 use crate::twin;
 
 fn ending_in(mut graph: GraphBuilder, result: Value) -> Graph {
@@ -39,6 +41,22 @@ fn a_latent_of_any_size_equals_the_twin() {
             assert_same_bits(&found, &expected, &format!("{kv_type} {isa}"));
         }
     }
+}
+
+/// An import can start within a block, after whatever the block held.
+#[test]
+fn nan_just_before_a_window_changes_nothing() {
+    let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(4));
+    let inputs = [(); 3].map(|()| graph.embed(random(&mut rng, DType::F32, [VOCABULARY, 8])));
+    let shape = Attention { window: NonZeroUsize::new(5), ..Attention::new(1, 1, 8, Rope::none()) };
+    let attended = graph.attend(inputs, shape).unwrap();
+    let (graph, tokens) = (ending_in(graph, attended), tokens(1, 24));
+    let mut backend = load(&graph, KvType::F16, Isa::best(), 1);
+    let expected = in_one_chunk(&mut backend, &tokens);
+    let mut step = spoil(backend.info(), KvPool::Full, 0);
+    step.imports[0].range.positions = 0..16;
+    step.chunks.push(chunk(20, &tokens[20..], &[0]));
+    assert_same_bits(&run(&mut backend, step), &expected[20..], "after NaN");
 }
 
 /// A file whose bytes move up by one when it is rewritten.
