@@ -3,9 +3,12 @@
 use std::ops::Range;
 
 use super::inputs::{Gathered, Input, Quantizer, Rows};
-use super::kernels::{Activate, FloatProduct, PREFETCH_DISTANCE, QuantizedProduct, add};
+use super::kernels::{
+    Activate, FloatProduct, Fp8Product, PREFETCH_DISTANCE, QuantizedProduct, add,
+};
 use super::panels::PANEL;
 use super::pool::Pool;
+use super::reordered::Reordered;
 use super::shared::SharedSlice;
 use super::simd::Cpu;
 use super::weights::{Matrix, Weights};
@@ -107,6 +110,7 @@ struct Scratch {
     /// The loop and the band that `gathered` is for. A thread takes neighbouring tasks, so it
     /// seldom gathers.
     gathered_for: (u64, usize),
+    reordered: [Reordered; 2],
 }
 
 pub struct Products {
@@ -125,8 +129,15 @@ struct Multiplier {
 impl Products {
     pub fn new(cpu: Cpu, weights: Weights, threads: usize) -> Self {
         let sums = [(); 2].map(|()| vec![[0.0; PANEL]; LARGEST_BAND]);
-        let scratch =
-            vec![Scratch { sums, gathered: Gathered::default(), gathered_for: (0, 0) }; threads];
+        let scratch = vec![
+            Scratch {
+                sums,
+                gathered: Gathered::default(),
+                gathered_for: (0, 0),
+                reordered: Default::default()
+            };
+            threads
+        ];
         let multiplier = Multiplier { cpu, weights, bands: Vec::new(), loops: 0, scratch };
         Self { quantizer: Quantizer::new(cpu), multiplier }
     }
@@ -175,12 +186,13 @@ impl Multiplier {
                 local.gathered.input(input.columns)
             });
 
-            let operands = Operands { cpu, weights, input, panel };
+            let operands = Operands { cpu, weights, input, panel, band: (loops, index) };
+            let [own, partners] = &mut local.reordered;
             let [sums, ups] = local.sums.each_mut().map(|sums| &mut sums[..rows.len()]);
-            operands.multiply(target.matrix, target.biases[0], sums);
+            operands.multiply(target.matrix, target.biases[0], own, sums);
             if let Finish::Gated(activation, _) | Finish::Activated(activation) = target.finish {
                 match target.finish {
-                    Finish::Gated(_, up) => operands.multiply(up, target.biases[1], ups),
+                    Finish::Gated(_, up) => operands.multiply(up, target.biases[1], partners, ups),
                     _ => ups.fill([1.0; PANEL]),
                 }
                 let (gate, up) = (sums.as_flattened_mut(), ups.as_flattened());
@@ -202,14 +214,29 @@ struct Operands<'a> {
     weights: &'a Weights,
     input: Input<'a>,
     panel: usize,
+    band: (u64, usize),
 }
 
 impl Operands<'_> {
-    fn multiply(&self, matrix: &Matrix, bias: &[f32], out: &mut [[f32; PANEL]]) {
+    fn multiply(
+        &self,
+        matrix: &Matrix,
+        bias: &[f32],
+        reordered: &mut Reordered,
+        out: &mut [[f32; PANEL]],
+    ) {
         let Matrix { dtype, columns, .. } = *matrix;
         let panel = self.weights.panel(matrix, self.panel);
-        if let Some(layout) = &matrix.layout {
-            let Input { quantized: inputs, stride: input_stride, .. } = self.input;
+        if let Some(layout) = matrix.layout.as_ref().filter(|it| !it.format.has_whole_levels()) {
+            Fp8Product { layout, panel, columns, inputs: self.input.floats, out }.run(self.cpu);
+        } else if let Some(layout) = &matrix.layout {
+            let (inputs, input_stride) = if matrix.reordered.is_some() {
+                let floats = &self.input.floats[..out.len() * columns];
+                let order = self.weights.column_order(matrix.reordered);
+                (reordered.of(self.cpu, self.band, floats, columns, order), out.len())
+            } else {
+                (self.input.quantized, self.input.stride)
+            };
             let blocks = columns / QUANT_BLOCK;
             QuantizedProduct { layout, panel, blocks, inputs, input_stride, out }.run(self.cpu);
         } else {

@@ -45,26 +45,6 @@ pub enum DType {
 }
 
 impl DType {
-    pub const ALL: &[Self] = &[
-        Self::F32,
-        Self::F16,
-        Self::BF16,
-        Self::Q8_0,
-        Self::Q4_0,
-        Self::Q4_1,
-        Self::Q5_0,
-        Self::Q5_1,
-        Self::Q2_K,
-        Self::Q3_K,
-        Self::Q4_K,
-        Self::Q5_K,
-        Self::Q6_K,
-        Self::IQ4_NL,
-        Self::IQ4_XS,
-        Self::Mlx4,
-        Self::Mlx8,
-    ];
-
     /// Those that hold their own scales, if they need any.
     pub const GGUF: &[Self] = &[
         Self::F32,

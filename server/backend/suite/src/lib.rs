@@ -26,6 +26,8 @@ mod encoder_twin;
 pub mod fixtures;
 #[path = "../../cpu/tests/cpu/hybrid.rs"]
 pub mod hybrid;
+#[path = "../../cpu/tests/cpu/samples.rs"]
+pub mod samples;
 #[path = "../../cpu/tests/cpu/sequences.rs"]
 pub mod sequences;
 #[path = "../../cpu/tests/cpu/twin/mod.rs"]

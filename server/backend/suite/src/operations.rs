@@ -20,7 +20,8 @@ const ROW_COUNTS: [usize; 3] = [1, 6, 67];
 /// Every type, with MLX's in each size of group and each type of scale.
 pub fn every_type(rng: &mut Rng, rows: usize, least_columns: usize) -> Vec<Tensor> {
     let mut all = Vec::new();
-    for &dtype in DType::ALL {
+    let simpler = DType::GGUF.iter().take_while(|&&dtype| dtype != DType::IQ1_S);
+    for &dtype in simpler.chain(&[DType::Mlx4, DType::Mlx8]) {
         let (values, size) = dtype.block();
         let scales: &[usize] = match dtype {
             DType::F32 | DType::F16 | DType::BF16 => {
@@ -57,6 +58,7 @@ pub fn every_type(rng: &mut Rng, rows: usize, least_columns: usize) -> Vec<Tenso
         }
         all.push(tensor(dtype, [rows, columns], bytes));
     }
+    all.extend(crate::samples::samples(rng, rows, least_columns));
     all
 }
 

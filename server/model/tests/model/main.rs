@@ -11,6 +11,7 @@ mod forward;
 mod long_texts;
 mod opening;
 mod quantized;
+mod quantized_folders;
 mod rope;
 mod run;
 mod smollm;

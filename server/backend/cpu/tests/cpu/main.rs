@@ -7,6 +7,8 @@ mod encoder_twin;
 mod fixtures;
 mod hybrid;
 mod operands;
+mod samples;
 mod sequences;
 mod twin;
 mod types;
+mod views;

@@ -8,12 +8,18 @@ use penstock_backend::{DType, GraphBuilder, KvType, Tensor};
 use penstock_cpu::Isa;
 
 use crate::fixtures::{assert_same_bits, floats, in_one_chunk, load, one_product, random, tensor};
+use crate::samples::samples;
 use crate::twin;
 
 const COLUMNS: usize = 512;
+const DECODED: &str = include_str!("../data/decoded.txt");
 
 fn named(name: &str) -> DType {
-    DType::ALL.iter().copied().find(|dtype| format!("{dtype:?}") == name).unwrap()
+    [DType::GGUF, &[DType::Mlx4, DType::Mlx8]]
+        .concat()
+        .into_iter()
+        .find(|dtype| format!("{dtype:?}") == name)
+        .unwrap()
 }
 
 fn unhex(text: &str) -> Vec<u8> {
@@ -26,7 +32,7 @@ fn mlx(dtype: DType, shape: [usize; 2], codes: Vec<u8>, factors: [Tensor; 2]) ->
 
 /// A row of each type, and its values as the type's own library gives them.
 fn recorded() -> impl Iterator<Item = (Tensor, Vec<f32>)> {
-    let lines = include_str!("../data/decoded.txt").lines().filter(|line| !line.starts_with('#'));
+    let lines = DECODED.lines().filter(|line| !line.starts_with(['#', '=']));
     lines.map(|line| {
         let words: Vec<_> = line.split(' ').collect();
         let (dtype, bytes) = (named(words[0]), unhex(words[2]));
@@ -45,10 +51,24 @@ fn recorded() -> impl Iterator<Item = (Tensor, Vec<f32>)> {
 #[test]
 fn every_quantized_type_decodes_as_its_own_library_does() {
     let mut unseen: Vec<_> =
-        DType::ALL.iter().copied().filter(|dtype| dtype.block().0 > 1).collect();
+        DType::GGUF.iter().copied().filter(|dtype| dtype.block().0 > 1).collect();
     for (row, expected) in recorded() {
         assert_eq!(row.to_f32(), expected, "{row:?}");
         unseen.retain(|&dtype| dtype != row.dtype());
+    }
+    // Only a sum is recorded of so many values that they reach every entry of a codebook.
+    for (name, sum) in DECODED.lines().filter_map(|it| it.strip_prefix("= ")?.split_once(' ')) {
+        let (dtype, count) = (named(name), 1 << 18);
+        let byte = |at: usize| {
+            let mixed = (at as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let byte = ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 56) as u8;
+            if name.ends_with("FP4") { byte.min(254) } else { byte }
+        };
+        let bytes = (0..dtype.row_bytes(count).unwrap()).map(byte).collect();
+        let values = tensor(dtype, [1, count], bytes).to_f32().into_iter().zip(1..);
+        let terms = values.filter(|it| it.0.is_finite()).map(|(x, at)| u64::from(x.to_bits()) * at);
+        assert_eq!(terms.fold(0, u64::wrapping_add).to_string(), sum, "{dtype}");
+        unseen.retain(|&it| it != dtype);
     }
     assert_eq!(unseen, []);
 }
@@ -92,29 +112,42 @@ fn every_quantized_type_multiplies_as_the_twin_does_and_close_to_its_values() {
         // The last panel is not full, nor is the last stretch where the type allows it.
         let (rows, columns) = (150, 512 + example.format().unwrap().span);
         let weight = matrix_like(&example, [rows + 2, columns], &mut rng).slice(0..rows);
-        let mut inputs = [vec![3.0; columns], vec![-3.0; columns]].concat();
-        inputs.extend((0..148 * columns).map(|_| rng.f32().powi(3) * 4.0 - 1.0));
-        let graph = one_product(floats([150, columns], &inputs), weight.clone());
-        let tokens: Vec<u32> = (0..150).collect();
-        let expected = twin::logits(&graph, KvType::F16, &tokens);
+        check_products(&weight, &mut rng);
+    }
+}
 
-        let values = weight.to_f32();
-        for (input, found) in inputs.chunks(columns).zip(&expected) {
-            for (row, found) in values.chunks(columns).zip(found) {
-                let exact: f32 = row.iter().zip(input).map(|(a, b)| a * b).sum();
-                let norm = row.iter().map(|x| x * x).sum::<f32>().sqrt();
-                assert!((found - exact).abs() <= 0.03 * norm, "{weight:?}: {found}, not {exact}");
-            }
+fn check_products(weight: &Tensor, rng: &mut Rng) {
+    let (rows, columns) = (weight.rows(), weight.columns());
+    let mut inputs = [vec![3.0; columns], vec![-3.0; columns]].concat();
+    inputs.extend((0..(rows - 2) * columns).map(|_| rng.f32().powi(3) * 4.0 - 1.0));
+    let graph = one_product(floats([rows, columns], &inputs), weight.clone());
+    let tokens: Vec<u32> = (0..rows as u32).collect();
+    let expected = twin::logits(&graph, KvType::F16, &tokens);
+
+    let values = weight.to_f32();
+    for (input, found) in inputs.chunks(columns).zip(&expected) {
+        for (row, found) in values.chunks(columns).zip(found) {
+            let exact: f32 = row.iter().zip(input).map(|(a, b)| a * b).sum();
+            let norm = row.iter().map(|x| x * x).sum::<f32>().sqrt();
+            assert!((found - exact).abs() <= 0.03 * norm, "{weight:?}: {found}, not {exact}");
         }
-        for isa in Isa::available() {
-            let mut backend = load(&graph, KvType::F16, isa, 2);
-            let alone = (0..4).map(|row| row..row + 1);
-            for rows in alone.chain((2..=13).chain([150]).map(|count| 0..count)) {
-                let found = in_one_chunk(&mut backend, &tokens[rows.clone()]);
-                let case = format!("{weight:?} {isa} {rows:?}");
-                assert_same_bits(&found, &expected[rows], &case);
-            }
+    }
+    for isa in Isa::available() {
+        let mut backend = load(&graph, KvType::F16, isa, 2);
+        let alone = (0..4).map(|row| row..row + 1);
+        for rows in alone.chain((2..=13).chain([rows]).map(|count| 0..count)) {
+            let found = in_one_chunk(&mut backend, &tokens[rows.clone()]);
+            let case = format!("{weight:?} {isa} {rows:?}");
+            assert_same_bits(&found, &expected[rows], &case);
         }
+    }
+}
+
+#[test]
+fn codebooks_fp4_and_scales_apart_multiply_as_the_twin_does_and_close_to_their_values() {
+    let mut rng = Rng::with_seed(6);
+    for weight in samples(&mut rng, 40, 300) {
+        check_products(&weight, &mut rng);
     }
 }
 
@@ -123,7 +156,7 @@ fn an_embedding_that_is_also_the_output_matrix_gives_the_same_rows() {
     let mut rng = Rng::with_seed(4);
     let tables = recorded().map(|(example, _)| matrix_like(&example, [40, 512], &mut rng));
     let float = random(&mut Rng::with_seed(1), DType::BF16, [40, 512]);
-    for table in tables.chain([float]) {
+    for table in tables.chain([float]).chain(samples(&mut Rng::with_seed(2), 40, 300)) {
         let (graph, tokens) = (one_product(table.clone(), table.clone()), [0, 1, 17, 39]);
         let found = in_one_chunk(&mut load(&graph, KvType::F16, Isa::best(), 1), &tokens);
         let expected = twin::logits(&graph, KvType::F16, &tokens);

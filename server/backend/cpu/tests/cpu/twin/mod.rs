@@ -9,6 +9,7 @@ mod recurrence;
 use std::collections::HashMap;
 
 use penstock_backend::graph::{Op, ScanRule};
+use penstock_backend::tensor::Format;
 use penstock_backend::{Graph, KvType, Tensor, Value};
 
 use self::attention::{Past, attend, remember};
@@ -147,9 +148,12 @@ pub fn dot(pairs: impl Iterator<Item = (f32, f32)>) -> f32 {
 
 pub fn product(weight: &Tensor, input: &[f32]) -> Vec<f32> {
     let rows = 0..weight.rows();
-    let Some(format) = weight.format() else {
+    let Some(format) = weight.format().filter(Format::has_whole_levels) else {
         return rows.map(|r| dot(decode_row(weight, r).into_iter().zip(input.to_vec()))).collect();
     };
+    let order = weight.check().unwrap();
+    let input =
+        order.map_or(input.to_vec(), |it| it.iter().map(|&at| input[at as usize]).collect());
     let input: Vec<_> = input.chunks(32).map(quantize).collect();
     let piece = if format.multipliers == 2 { 16 } else { 32 };
     let output = |row| {
