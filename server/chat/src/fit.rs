@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::history::{self, REASONING, RESULT_TAG, append};
 use crate::order::{self, Exchange, TOOL};
-use crate::rules::{Rules, Shape};
-use crate::syntax::SHORT_ID;
+use crate::rules::{Rules, Shape, syntax_of};
+use crate::syntax::{Ids, SHORT_ID, numbered_id};
 
 const SYSTEM: &str = "system";
 const USER: &str = "user";
@@ -77,9 +77,17 @@ fn with_results(messages: &[ChatMessage], rules: &Rules) -> Vec<ChatMessage> {
 
 /// Gives the calls of one message distinct ids that the template takes.
 fn name_calls(calls: &mut [EarlierCall], calls_made: &mut usize, rules: &Rules) {
-    let mut taken = HashSet::new();
-    for EarlierCall { id, .. } in calls {
+    let (mut taken, mut least) = (HashSet::new(), 0);
+    for EarlierCall { id, name, .. } in calls {
         *calls_made += 1;
+        if syntax_of(rules.native).ids == Ids::Numbered {
+            let own = id.strip_prefix(&numbered_id(name, "")).and_then(|it| it.parse::<u32>().ok());
+            let number = own.map_or(*calls_made - 1, |it| it as usize).max(least);
+            // The numbers of one message rise, as the parser's do.
+            least = number + 1;
+            *id = numbered_id(name, number);
+            continue;
+        }
         let is_short = id.len() == SHORT_ID && id.bytes().all(|it| it.is_ascii_alphanumeric());
         let is_valid = is_short || rules.takes(Shape::AnyId) && !id.is_empty();
         if !(is_valid && taken.insert(id.clone())) {

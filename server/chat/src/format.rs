@@ -3,7 +3,8 @@
 use penstock_model::{Chat, ChatTemplate};
 use serde_json::{Value, json};
 
-use crate::history::ReasoningPlace;
+use crate::history::{REASONING, ReasoningPlace};
+use crate::probe::{Given, Probe};
 use crate::rules::{Rules, Shape, syntax_of};
 use crate::syntax::{REASONING_TAGS, Tags};
 
@@ -22,22 +23,21 @@ pub struct ChatFormat {
     pub(crate) empty_block: String,
     /// How a prompt ends, and what a finished turn has between that and its text, such as a channel.
     header: Option<(String, String)>,
-    pub(crate) reasoning_place: ReasoningPlace,
+    /// Absent if the template reads no earlier reasoning.
+    reasoning_place: Option<ReasoningPlace>,
 }
 
 impl ChatFormat {
     pub fn new(template: ChatTemplate) -> Self {
-        let has_tag =
-            |tags: &Tags| [tags.start, tags.end].iter().any(|tag| template.source().contains(tag));
         let with_tools = Rules::with_tools(&template);
-        let tags = REASONING_TAGS.into_iter().find(has_tag);
+        let tags = REASONING_TAGS.into_iter().find(|tags| tags.are_used_by(template.source()));
         Self {
-            without_tools: Rules::without_tools(&template, with_tools.is_some()),
+            without_tools: Rules::without_tools(&template, with_tools.as_ref()),
+            reasoning_place: reasoning_place(&template, with_tools.as_ref()),
             with_tools,
             tags,
             empty_block: tags.and_then(|tags| empty_block(&template, tags)).unwrap_or_default(),
             header: header(&template),
-            reasoning_place: reasoning_place(&template),
             template,
         }
     }
@@ -50,10 +50,10 @@ impl ChatFormat {
     pub fn capabilities(&self) -> Value {
         let (asked, effort) = ([question()], json!({"reasoning_effort": MARK}));
         let with_effort = Chat { variables: effort.as_object(), ..Chat::new(&asked) };
-        let history = [question(), self.reasoning_place.given(reasoned()), question()];
+        let history = [question(), self.reasoning_place().given(reasoned()), question()];
         let rules = self.rules(true);
         json!({
-            "supports_object_arguments": rules.native.is_some_and(|native| native.takes_objects),
+            "supports_object_arguments": rules.native.is_some_and(|native| native.given == Given::Object),
             "supports_parallel_tool_calls": syntax_of(rules.native).next.is_some(),
             "supports_preserve_reasoning": shows_mark(&self.template, &Chat::new(&history)),
             "supports_reasoning_effort": shows_mark(&self.template, &with_effort),
@@ -70,6 +70,18 @@ impl ChatFormat {
         let Some((opening, header)) = &self.header else { return "" };
         let has_own = header.split_inclusive('>').next().is_some_and(|it| prefill.starts_with(it));
         if prompt.ends_with(opening) && !prefill.is_empty() && !has_own { header } else { "" }
+    }
+
+    pub(crate) fn reasoning_place(&self) -> ReasoningPlace {
+        self.reasoning_place.unwrap_or(ReasoningPlace::ALL[0])
+    }
+
+    pub(crate) fn reads_reasoning(&self) -> bool {
+        self.reasoning_place.is_some()
+    }
+
+    pub(crate) fn has_channels(&self) -> bool {
+        self.tags.is_some_and(Tags::has_channels)
     }
 
     pub(crate) fn rules(&self, has_tools: bool) -> &Rules {
@@ -106,7 +118,7 @@ fn header(template: &ChatTemplate) -> Option<(String, String)> {
     (!header.trim().is_empty()).then_some((opening, header))
 }
 
-fn reasoning_place(template: &ChatTemplate) -> ReasoningPlace {
+fn reasoning_place(template: &ChatTemplate, with_tools: Option<&Rules>) -> Option<ReasoningPlace> {
     // Most templates drop the reasoning before the last question.
     let shows = |answer| shows_mark(template, &Chat::new(&[question(), answer]));
     // A template that knows no parts would print the list itself.
@@ -114,5 +126,14 @@ fn reasoning_place(template: &ChatTemplate) -> ReasoningPlace {
     let is_read = |place: &ReasoningPlace| {
         shows(place.given(reasoned())) && !(prints_lists && *place == ReasoningPlace::Part)
     };
-    ReasoningPlace::ALL.into_iter().find(is_read).unwrap_or(ReasoningPlace::ALL[0])
+    // Some show it only beside calls.
+    let probe = Probe { template, tools: &[], native: with_tools.and_then(|rules| rules.native) };
+    let is_read_with_calls = |place: &ReasoningPlace| {
+        let (mut messages, _) = probe.messages("user call tool");
+        messages[1][REASONING] = MARK.into();
+        messages[1] = place.given(messages[1].take());
+        *place != ReasoningPlace::Part && shows_mark(template, &Chat::new(&messages))
+    };
+    let places = || ReasoningPlace::ALL.into_iter();
+    places().find(is_read).or_else(|| places().find(is_read_with_calls))
 }

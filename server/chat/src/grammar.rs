@@ -1,16 +1,19 @@
 //! The GBNF that holds a model to its call syntax, or to a schema once it has reasoned.
 
-use penstock_policy::{Gbnf, SamplingLayer, Settings};
+use penstock_policy::{Gbnf, SamplingLayer, Settings, harmony};
 use penstock_wire::Tool;
 use serde_json::{Value, json};
 
 use crate::arguments;
-use crate::parameters::CLOSE;
 use crate::pattern::{BOUNDED_SPACE, gbnf, gbnf_literal, regex, regex_literal};
-use crate::syntax::{CallSyntax, Tags};
+use crate::preamble::Preamble;
+use crate::syntax::{CallSyntax, Ids, NUMBER_DIGITS, Tags};
 
 /// Llama 3 may put this control token before a call. Triggers see it, and the output does not.
 const PYTHON_TAG: &str = "<|python_tag|>";
+/// After a call's recipient: the channel, if that did not come first, and the type of the content.
+const REST_OF_HEADER: &str =
+    r#""<|channel|>commentary"? (" json" | " "? "<|constrain|>" " "? "json")? "<|message|>""#;
 
 /// The calls that an answer may make.
 pub struct Calls<'a> {
@@ -19,25 +22,14 @@ pub struct Calls<'a> {
     pub parallel: bool,
 }
 
-/// What may come before the answer proper.
-#[derive(Clone, Copy)]
-pub enum Preamble {
-    Nothing,
-    OptionalBlock(Tags),
-    RestOfBlock(Tags),
-}
-
 /// An answer that is either calls, or JSON that fits `schema`.
 pub fn write(preamble: Preamble, calls: Option<&Calls>, schema: Option<&Value>) -> String {
-    let preamble = match preamble {
-        Preamble::Nothing => String::new(),
-        Preamble::OptionalBlock(tags) => {
-            format!("(space {} {} space)?", gbnf_literal(tags.start), through(tags.end))
-        }
-        Preamble::RestOfBlock(tags) => format!("{} space", through(tags.end)),
-    };
-    let json = schema.map(json_answer);
-    let answers: Vec<_> = calls.map(Calls::sequence).into_iter().chain(json).collect();
+    let (header, preamble) = (preamble.header(), preamble.block());
+    let json = schema.map(|schema| format!("{header} {}", json_answer(schema)));
+    let sequence = calls.map(|calls| {
+        format!("{} {}", if calls.syntax.is_message { "" } else { &header }, calls.sequence())
+    });
+    let answers: Vec<_> = sequence.into_iter().chain(json).collect();
     let call = calls.map(Calls::call_rule).unwrap_or_default();
     format!("root ::= {preamble} ({})\nspace ::= {BOUNDED_SPACE}\n{call}", answers.join(" | "))
 }
@@ -55,7 +47,11 @@ fn json_answer(schema: &Value) -> String {
 /// The part of `lead` that belongs to the answer proper.
 pub fn answer_in(lead: &str, tags: Option<Tags>) -> &str {
     match tags.filter(|tags| lead.trim_start().starts_with(tags.start)) {
+        Some(tags) if tags.has_channels() => lead.split_once(harmony::FINAL).map_or("", |it| it.1),
         Some(tags) => lead.split_once(tags.end).map_or("", |(_, rest)| rest.trim_start()),
+        None if tags.is_some_and(Tags::has_channels) => {
+            lead.strip_prefix(harmony::FINAL).unwrap_or(lead)
+        }
         None => lead,
     }
 }
@@ -89,44 +85,17 @@ pub fn fit_to_lead(
     source
 }
 
-impl Preamble {
-    fn pattern(self) -> Option<String> {
-        let rest = |end| {
-            format!("{}{}{BOUNDED_SPACE}", short_of(end).replace(' ', ""), regex_literal(end))
-        };
-        match self {
-            Self::Nothing => None,
-            Self::OptionalBlock(Tags { start, end, .. }) => {
-                Some(format!("(?:{BOUNDED_SPACE}{}{})?", regex_literal(start), rest(end)))
-            }
-            Self::RestOfBlock(tags) => Some(rest(tags.end)),
-        }
-    }
-}
-
-/// Any text, up to and including the first `tag`.
-fn through(tag: &str) -> String {
-    format!("{} {}", short_of(tag), gbnf_literal(tag))
-}
-
-/// Any text that has no `tag`. Without its spaces, this is also a regular expression.
-fn short_of(tag: &str) -> String {
-    let code = |character: char| format!(r"\x{:02x}", character as u32);
-    let mut characters = tag.chars().map(code);
-    let first = characters.next().unwrap_or_default();
-    // After each first character, the text strays from the tag or stops short of it.
-    let stray = characters.rev().fold(String::new(), |longer, next| {
-        let further = if longer.is_empty() { longer } else { format!(" | [{next}] {longer}") };
-        format!("([^{first}{next}] [^{first}]*{further})?")
-    });
-    format!("[^{first}]* ([{first}] {stray})*")
-}
-
 impl Calls<'_> {
     /// The pattern that wakes the grammar when the model is free not to call.
     pub fn trigger(&self) -> String {
         if let triggers @ [_, ..] = self.syntax.triggers {
-            return triggers.iter().map(|trigger| regex(trigger)).collect::<Vec<_>>().join("|");
+            let mut each: Vec<_> = triggers.iter().map(|trigger| regex(trigger)).collect();
+            if self.syntax.is_message {
+                // Anywhere but after the role, a recipient is ordinary text.
+                let (role, recipient) = (regex_literal(harmony::ROLE), regex(" to=functions"));
+                each.push(format!("(?:^|{role})({recipient})"));
+            }
+            return each.join("|");
         }
         let openings: Vec<_> = self.syntax.openings.iter().map(|opening| regex(opening)).collect();
         let names: Vec<_> = self.tools.iter().map(|tool| regex_literal(&tool.name)).collect();
@@ -147,13 +116,15 @@ impl Calls<'_> {
             format!("{} middle arguments-{index}", gbnf_literal(&tool.name))
         };
         let tools = self.tools.iter().enumerate().map(each).collect::<Vec<_>>().join(" | ");
-        let arguments = arguments::rules(&self.tools, self.syntax.has_tags);
+        let arguments = arguments::rules(&self.tools, self.syntax.arguments);
         let (middle, close) = (gbnf(self.syntax.middle), gbnf(self.syntax.close));
-        let text = if self.syntax.has_tags {
-            format!("text ::= {}\n", through(CLOSE))
-        } else {
-            String::new()
+        let middle = match self.syntax.ids {
+            _ if self.syntax.is_message => REST_OF_HEADER.into(),
+            Ids::Numbered => {
+                format!(r#"":" ("0" | [1-9] [0-9]{{0,{}}}) {middle}"#, NUMBER_DIGITS - 1)
+            }
+            Ids::Random(_) => middle,
         };
-        format!("call ::= ({tools}) {close}\nmiddle ::= {middle}\n{text}{arguments}")
+        format!("call ::= ({tools}) {close}\nmiddle ::= {middle}\n{arguments}")
     }
 }

@@ -1,10 +1,13 @@
 //! The messages and tools of a request, as a template is given them.
 
-use penstock_policy::numerals;
+use penstock_policy::{harmony, numerals};
 use penstock_wire::{ChatMessage, ChatRequest, EarlierCall, Tool};
 use serde_json::{Value, json};
 
-use crate::rules::{NativeCalls, Rules, Shape};
+use crate::probe::{Given, NativeCalls};
+use crate::rules::{Rules, Shape};
+use crate::spelling;
+use crate::syntax::{Arguments, CallSyntax};
 use crate::verbatim::Verbatim;
 
 pub const REASONING: &str = "reasoning_content";
@@ -61,7 +64,9 @@ pub fn cost(request: &ChatRequest) -> usize {
 
 pub fn values(messages: Vec<ChatMessage>, rules: &Rules, verbatim: &mut Verbatim) -> Vec<Value> {
     let mut values = Vec::with_capacity(messages.len());
-    for mut message in messages {
+    let is_answer = |it: &ChatMessage| it.role == "assistant" && it.tool_calls.is_empty();
+    let last_answer = messages.iter().rposition(is_answer);
+    for (index, mut message) in messages.into_iter().enumerate() {
         if rules.compares_questions && message.role == "user" {
             message.rest.insert("index".into(), values.len().into());
         }
@@ -70,11 +75,24 @@ pub fn values(messages: Vec<ChatMessage>, rules: &Rules, verbatim: &mut Verbatim
             values.push(json!(message));
             continue;
         };
-        if !message.content.is_empty() && !rules.takes(Shape::TextBesideCalls) {
+        let syntax = native.syntax;
+        if let Given::Content(spelling) = native.given {
+            let calls = calls.iter().map(|call| (&*call.name, &*call.text));
+            let gap = if message.content.ends_with(syntax.gap) { "" } else { syntax.gap };
+            append(&mut message.content, gap, &spelling::calls(syntax, spelling, calls));
+            values.push(json!(message));
+            continue;
+        }
+        // Where text is a message of its own, the template shows it only in place of reasoning.
+        let is_shown = rules.takes(Shape::TextBesideCalls)
+            || syntax.is_message && message.reasoning().is_empty() && last_answer < Some(index);
+        if !message.content.is_empty() && !is_shown {
             let mut text = std::mem::take(&mut message.content);
-            if let Some(markup) = native.syntax.markers.first() {
-                text.extend(markup.starts_with('<').then_some('\n'));
-                first.name = verbatim.name_after(text, markup, &first.name);
+            if syntax.is_message {
+                text = [harmony::ROLE, harmony::COMMENTARY, &text, harmony::END].concat();
+            }
+            if let Some(markup) = syntax.markers.first() {
+                first.name = verbatim.name_after(text + syntax.gap, markup, &first.name);
             } else {
                 // A call that has no markup counts only at the start of a turn.
                 values.push(json!({"role": message.role, "content": text}));
@@ -91,9 +109,9 @@ fn call(call: EarlierCall, native: NativeCalls, verbatim: &mut Verbatim) -> Valu
     let EarlierCall { id, name, arguments, text, .. } = call;
     let mut value = json!({"type": "function", "function": {"name": name}, "id": id});
     value["function"]["arguments"] = match arguments {
-        _ if !native.takes_objects => text.into(),
+        _ if native.given == Given::Text => text.into(),
         Value::Object(_) => verbatim.numbers(&text).unwrap_or(arguments),
-        _ if native.syntax.has_tags => json!({"arguments": text}),
+        _ if native.syntax.arguments != Arguments::Json => json!({"arguments": text}),
         _ => verbatim.arguments(text),
     };
     value
@@ -136,15 +154,16 @@ pub fn append(text: &mut String, separator: &str, more: &str) {
 }
 
 /// What tells a model of its tools, if its template does not.
-pub fn instructions(tools: &[Tool]) -> String {
+pub fn instructions(tools: &[Tool], syntax: &CallSyntax) -> String {
     let listed: Vec<_> =
         tools.iter().map(|each| numerals::written(&tool(each)["function"])).collect();
     // Small models copy a placeholder word for word, so the example has a real name.
-    let call = format!(r#"{{"name": "{}", "arguments": {{...}}}}"#, tools[0].name);
+    let example = |it| spelling::calls(syntax, it, [(&*tools[0].name, "{...}")]);
+    let call = syntax.spelling.as_ref().map(example).unwrap_or_default();
     format!(
         "You can call these functions:\n{}\n\n\
          To call a function, reply with its name and arguments in this form:\n\
-         <tool_call>\n{call}\n</tool_call>\n\
+         {call}\n\
          If no function is needed, reply in plain text.",
         listed.join("\n")
     )

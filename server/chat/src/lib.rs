@@ -5,6 +5,7 @@
 //! the output into [`Piece`]s.
 
 mod arguments;
+mod families;
 mod fit;
 mod format;
 mod grammar;
@@ -14,9 +15,13 @@ mod outline;
 mod parameters;
 mod parser;
 mod pattern;
+mod preamble;
+mod probe;
 mod prompt;
+mod recognition;
 mod rules;
 mod schema;
+mod spelling;
 mod syntax;
 mod thoughts;
 mod transcript;

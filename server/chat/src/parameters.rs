@@ -1,5 +1,5 @@
-//! Arguments as Qwen3-Coder writes them: `<parameter=KEY>`, a value on lines of its own, and
-//! `</parameter>`. A string has no quotes, so only the schema tells `7` from `"7"`.
+//! Arguments that stand each in a [tag](crate::syntax::TagLayout), as Qwen3-Coder's and GLM's do.
+//! A string has no quotes, so only the schema tells `7` from `"7"`.
 
 use std::collections::HashMap;
 
@@ -8,11 +8,6 @@ use serde_json::{Value, json};
 
 use crate::outline::Outline;
 use crate::schema::{kinds, list, memory_of};
-
-pub const OPEN: &str = " <parameter=";
-/// The first character occurs in it only once, and in no JSON value.
-pub const CLOSE: &str = "\n</parameter>";
-pub const END: &str = " </function>";
 
 /// Beside these, an `enum` of strings says all that there is to say.
 const PLAIN_KEYWORDS: [&str; 5] = ["enum", "type", "title", "description", "default"];

@@ -118,3 +118,24 @@ pub fn regex_literal(text: &str) -> String {
         regex
     })
 }
+
+/// Any text, up to and including the first `tag`.
+pub fn through(tag: &str) -> String {
+    format!("{} {}", short_of(tag), gbnf_literal(tag))
+}
+
+/// Any text that has no `tag`. Without its spaces, this is also a regular expression.
+pub fn short_of(tag: &str) -> String {
+    let code = |character: char| match character as u32 {
+        code @ ..0x80 => format!(r"\x{code:02x}"),
+        code => format!(r"\u{code:04x}"),
+    };
+    let mut characters = tag.chars().map(code);
+    let first = characters.next().unwrap_or_default();
+    // After each first character, the text strays from the tag or stops short of it.
+    let stray = characters.rev().fold(String::new(), |longer, next| {
+        let further = if longer.is_empty() { longer } else { format!(" | [{next}] {longer}") };
+        format!("([^{first}{next}] [^{first}]*{further})?")
+    });
+    format!("[^{first}]* ([{first}] {stray})*")
+}

@@ -5,7 +5,8 @@ use penstock_model::{Chat, TemplateError};
 use penstock_wire::{ChatRequest, Object};
 use serde_json::Value;
 
-use crate::rules::{NativeCalls, Rules};
+use crate::probe::{Given, NativeCalls};
+use crate::rules::{Rules, syntax_of};
 use crate::verbatim::Verbatim;
 use crate::{ChatFormat, fit, history, thoughts};
 
@@ -44,6 +45,10 @@ pub fn variables(defaults: &Object, request: &ChatRequest) -> Object {
             variables.insert(name.into(), (preserving == preserve).into());
         }
     }
+    // DeepSeek V3.1's and Granite 3's own name for it.
+    if let Some(enabled) = variables.get(ENABLE_THINKING).cloned() {
+        variables.entry("thinking").or_insert(enabled);
+    }
     if let Some(effort) = variables.get("reasoning_effort").cloned() {
         variables.entry("reasoning_strength").or_insert(effort);
     }
@@ -78,13 +83,23 @@ impl Renderer<'_> {
     fn attempt(&self, rules: &Rules) -> Result<Result<Prompt, TemplateError>, Refusal> {
         let Self { format, request, .. } = self;
         let mut verbatim = Verbatim::new();
-        let (tools, instructions) = if rules.native.is_some() {
+        let (tools, instructions) = if rules.native.is_some_and(|it| it.shows_tools) {
             (request.tools.iter().map(|it| verbatim.tool(history::tool(it))).collect(), None)
         } else {
             let is_offered = self.offers_tools && !request.tools.is_empty();
-            (Vec::new(), is_offered.then(|| history::instructions(&request.tools)))
+            (
+                Vec::new(),
+                is_offered.then(|| history::instructions(&request.tools, syntax_of(rules.native))),
+            )
         };
-        let fitted = fit::fitted(&request.messages, instructions, rules);
+        let mut fitted = fit::fitted(&request.messages, instructions, rules);
+        match (format.tags, rules.native.map(|native| native.given)) {
+            (Some(tags), _) if tags.has_channels() => thoughts::take_out_blocks(&mut fitted, tags),
+            (Some(tags), Some(Given::Content(_))) if !format.reads_reasoning() => {
+                thoughts::put_in_blocks(&mut fitted, tags);
+            }
+            _ => {}
+        }
         let mut messages = history::values(fitted, rules, &mut verbatim);
         if rules.native.is_none() {
             let render = |messages: &[Value], tools: &[Value]| self.probe(messages, tools);
@@ -94,7 +109,7 @@ impl Renderer<'_> {
             thoughts::hide_mentions(&mut messages, tags, &mut verbatim);
         }
         let messages: Vec<_> =
-            messages.into_iter().map(|it| format.reasoning_place.given(it)).collect();
+            messages.into_iter().map(|it| format.reasoning_place().given(it)).collect();
         let chat = Chat {
             messages: &messages,
             tools: &tools,

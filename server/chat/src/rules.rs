@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use penstock_model::{Chat, ChatTemplate};
-use serde_json::{Value, json};
+use penstock_model::ChatTemplate;
+use serde_json::json;
 
-use crate::syntax::{CALL_SYNTAXES, CallSyntax, TAGGED};
+use crate::families::TAGGED;
+use crate::probe::{self, DESCRIPTION, Given, NativeCalls, Probe};
+use crate::syntax::CallSyntax;
 
-const NAME: &str = "penstock_function";
-const DESCRIPTION: &str = "penstock-description";
-const ID: &str = "12345678";
 /// Of a template's quoted words, how many are tried as roles.
 const MAX_WORDS: usize = 256;
 
@@ -33,7 +32,7 @@ pub enum Shape {
     UserAfterResult,
 }
 
-/// A template takes a shape if it shows every part of these conversations. See [`Probe::message`].
+/// A template takes a shape if it shows every part of these conversations. See [`Probe::messages`].
 const PROBES: [(Shape, &[&str]); 13] = [
     (Shape::System, &["system user"]),
     (
@@ -75,29 +74,22 @@ pub struct Rules {
     roles: BTreeSet<String>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct NativeCalls {
-    pub syntax: &'static CallSyntax,
-    /// Whether the template wants a call's arguments as an object, or else as JSON text.
-    pub takes_objects: bool,
-}
-
 impl Rules {
-    /// For conversations with tools, if the template shows those and their calls.
+    /// For conversations with tools, if the template is for a known syntax.
     pub fn with_tools(template: &ChatTemplate) -> Option<Self> {
-        let property = json!({"type": "string", "description": "a"});
-        let parameters =
-            json!({"type": "object", "properties": {"key": property}, "required": ["key"]});
-        let function = json!({"name": NAME, "description": DESCRIPTION, "parameters": parameters});
-        let tools = [json!({"type": "function", "function": function})];
-        let probe = Probe { template, tools: &tools, native: None };
-        Some(Probe { native: Some(probe.native_calls()?), ..probe }.rules())
+        let probe = Probe { template, tools: &[probe::tool()], native: None };
+        let native = probe.shown_calls().or_else(|| probe.written_calls())?;
+        Some(Probe { native: Some(native), ..probe }.rules())
     }
 
     /// Earlier calls are written as the model is told to write new ones.
-    pub fn without_tools(template: &ChatTemplate, may_be_native: bool) -> Self {
+    pub fn without_tools(template: &ChatTemplate, with_tools: Option<&Self>) -> Self {
         let probe = Probe { template, tools: &[], native: None };
-        Probe { native: may_be_native.then(|| probe.native_calls()).flatten(), ..probe }.rules()
+        let native = with_tools.and_then(|rules| rules.native).and_then(|it| match it.given {
+            Given::Content(_) => Some(it),
+            Given::Object | Given::Text => probe.shown_calls(),
+        });
+        Probe { native, ..probe }.rules()
     }
 
     /// For a conversation that the template fails on in spite of these.
@@ -128,13 +120,6 @@ fn has_calls(conversation: &str) -> bool {
     conversation.contains("call") || conversation.contains("tool")
 }
 
-#[derive(Clone, Copy)]
-struct Probe<'a> {
-    template: &'a ChatTemplate,
-    tools: &'a [Value],
-    native: Option<NativeCalls>,
-}
-
 impl Probe<'_> {
     fn rules(self) -> Rules {
         // Nothing can be learned of the turns from a template that does not show ordinary ones.
@@ -144,6 +129,12 @@ impl Probe<'_> {
             match shape {
                 Shape::System => !probes.all(|probe| self.shows(probe)),
                 Shape::LaterSystem => !probes.all(|probe| self.shows_in_place(probe)),
+                // Gemma 4's shows the text after the results, and then ends the turn. That of gpt-oss
+                // takes it for reasoning.
+                Shape::TextBesideCalls if self.native.is_some_and(|it| it.syntax.is_message) => {
+                    true
+                }
+                Shape::TextBesideCalls => shows_turns && !probes.all(|it| self.shows_in_order(it)),
                 _ => shows_turns && !probes.all(|probe| self.shows(probe)),
             }
         };
@@ -178,91 +169,4 @@ impl Probe<'_> {
         };
         words.into_iter().take(MAX_WORDS).filter(is_shown).map(String::from).collect()
     }
-
-    fn native_calls(self) -> Option<NativeCalls> {
-        [true, false].into_iter().find_map(|takes_objects| {
-            let probe =
-                Self { native: Some(NativeCalls { syntax: &TAGGED, takes_objects }), ..self };
-            let prompt = probe.render(&probe.messages("user call tool").0)?;
-            let prompt: String = prompt.split_whitespace().collect();
-            let answer = prompt.split_once(&mark(0))?.1;
-            let is_shown = |sign: &&str| answer.contains(&sign.replace("NAME", &called(0)));
-            let syntax = CALL_SYNTAXES.into_iter().find(|it| it.signs.iter().any(is_shown))?;
-            let shows_tools = self.tools.is_empty() || prompt.contains(DESCRIPTION);
-            let shows_call = syntax.has_tags || answer.contains(&arguments().to_string());
-            (shows_tools && shows_call).then_some(NativeCalls { syntax, takes_objects })
-        })
-    }
-
-    fn shows(self, conversation: &str) -> bool {
-        let (messages, marks) = self.messages(conversation);
-        self.shows_marks(&messages, &marks)
-    }
-
-    fn shows_marks(self, messages: &[Value], marks: &[String]) -> bool {
-        self.render(messages).is_some_and(|prompt| marks.iter().all(|it| prompt.contains(it)))
-    }
-
-    /// In order, and after the same start as the first message has alone.
-    fn shows_in_place(self, conversation: &str) -> bool {
-        let (messages, marks) = self.messages(conversation);
-        let Some(prompt) = self.render(&messages) else { return false };
-        let mut rest = &*prompt;
-        let in_order =
-            marks.iter().all(|mark| rest.split_once(mark).map(|(_, after)| rest = after).is_some());
-        let alone = self.render(&messages[..1]).unwrap_or_default();
-        in_order && alone.split_once(&marks[0]).is_none_or(|(start, _)| prompt.starts_with(start))
-    }
-
-    /// The messages, and the texts that show each of them in a prompt.
-    fn messages(self, conversation: &str) -> (Vec<Value>, Vec<String>) {
-        let mut marks = Vec::new();
-        let each = |(index, word)| self.message(word, &mark(index), &mut marks);
-        (conversation.split(' ').enumerate().map(each).collect(), marks)
-    }
-
-    fn message(self, word: &str, text: &str, marks: &mut Vec<String>) -> Value {
-        let id = |number: usize| match word.strip_prefix("foreign-") {
-            Some(_) => "call_0123456789".into(),
-            None => format!("{ID}{number}"),
-        };
-        if word.contains("call") {
-            let content = if word == "text-and-call" { text } else { "" };
-            marks.extend((!content.is_empty()).then(|| content.into()));
-            let call = |number| {
-                let name = called(number);
-                marks.push(name.clone());
-                let takes_objects = self.native.is_some_and(|native| native.takes_objects);
-                let given =
-                    if takes_objects { arguments() } else { arguments().to_string().into() };
-                let function = json!({"name": name, "arguments": given});
-                json!({"type": "function", "function": function, "id": id(number)})
-            };
-            let calls: Value = (0..=usize::from(word == "calls")).map(call).collect();
-            return json!({"role": "assistant", "content": content, "tool_calls": calls});
-        }
-        marks.push(text.into());
-        if word.ends_with("tool") {
-            let id = id(usize::from(word == "second-tool"));
-            return json!({"role": "tool", "content": text, "tool_call_id": id, "name": NAME});
-        }
-        json!({"role": word, "content": text})
-    }
-
-    fn render(self, messages: &[Value]) -> Option<String> {
-        self.template.render(&Chat { tools: self.tools, time: 0, ..Chat::new(messages) }).ok()
-    }
-}
-
-fn arguments() -> Value {
-    json!({"key": "value"})
-}
-
-/// It is not the tool's own name, which a prompt has whether or not it shows the call.
-fn called(number: usize) -> String {
-    format!("{NAME}_{number}")
-}
-
-fn mark(index: usize) -> String {
-    format!("penstock-{index}")
 }

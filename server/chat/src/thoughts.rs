@@ -1,10 +1,11 @@
 //! Keeps a template from mistaking what is earlier reasoning, and which of it is past.
 
 use penstock_budget::Refusal;
+use penstock_wire::ChatMessage;
 use serde_json::{Value, json};
 
 use crate::ChatFormat;
-use crate::history::{REASONING, RESULT_TAG};
+use crate::history::{REASONING, RESULT_TAG, append};
 use crate::syntax::Tags;
 use crate::verbatim::Verbatim;
 
@@ -21,17 +22,54 @@ pub type Render<'a> = &'a dyn Fn(&[Value], &[Value]) -> Result<Option<String>, R
 /// Templates cut an answer at a reasoning tag wherever it stands. Only a block at the start is one.
 pub fn hide_mentions(messages: &mut [Value], tags: Tags, verbatim: &mut Verbatim) {
     for message in messages.iter_mut().filter(|it| it["role"] == "assistant") {
+        if tags.has_channels()
+            && let Some(Value::String(thought)) = message.get_mut(REASONING)
+        {
+            hide(thought, 0, tags, verbatim);
+        }
         let Value::String(content) = &mut message["content"] else { continue };
         let answer = match block(content, tags) {
             Some((_, answer)) => answer,
+            None if tags.has_channels() => content,
             None => content.trim_start().strip_prefix(tags.start).unwrap_or(content),
         };
-        let (markers, offset) = (tags.markers(), content.len() - answer.len());
-        let first = markers.iter().filter_map(|it| answer.find(it)).min();
-        let last = markers.iter().filter_map(|it| Some(answer.rfind(it)? + it.len())).max();
-        if let (Some(first), Some(last)) = (first, last) {
-            let stand_in = verbatim.text(answer[first..last].into());
-            *content = [&content[..offset + first], &stand_in, &answer[last..]].concat();
+        let offset = content.len() - answer.len();
+        hide(content, offset, tags, verbatim);
+    }
+}
+
+fn hide(text: &mut String, offset: usize, tags: Tags, verbatim: &mut Verbatim) {
+    let (markers, rest) = (tags.markers(), &text[offset..]);
+    let first = markers.iter().filter_map(|it| rest.find(it)).min();
+    let last = markers.iter().filter_map(|it| Some(rest.rfind(it)? + it.len())).max();
+    if let (Some(first), Some(last)) = (first, last) {
+        let stand_in = verbatim.text(rest[first..last].into());
+        *text = [&text[..offset + first], &stand_in, &rest[last..]].concat();
+    }
+}
+
+/// A template with channels refuses a block in the content, where a client may have been given it.
+pub fn take_out_blocks(messages: &mut [ChatMessage], tags: Tags) {
+    for message in messages.iter_mut().filter(|it| it.role == "assistant") {
+        let mut rest = &*message.content;
+        while let Some((thought, answer)) = block(rest, tags) {
+            if let Value::String(all) = message.rest.entry(REASONING).or_insert("".into()) {
+                append(all, "\n\n", thought);
+            }
+            rest = answer;
+        }
+        message.content.drain(..message.content.len() - rest.len());
+    }
+}
+
+/// A template that reads neither calls nor reasoning expects both in the content, as the model wrote
+/// them. As in other templates, only the reasoning since the last question is shown.
+pub fn put_in_blocks(messages: &mut [ChatMessage], tags: Tags) {
+    for message in messages.iter_mut().rev().take_while(|it| it.role != "user") {
+        let thought = message.reasoning();
+        if !message.tool_calls.is_empty() && !thought.is_empty() {
+            message.content =
+                [tags.start, "\n", thought, "\n", tags.end, "\n", &message.content].concat();
         }
     }
 }
@@ -97,7 +135,7 @@ impl Frame {
     fn of(format: &ChatFormat, render: Render) -> Result<Option<Self>, Refusal> {
         let question = json!({"role": "user", "content": QUESTION});
         let mut answer = json!({"role": "assistant", "content": ANSWER, REASONING: THOUGHT});
-        let past = [question.clone(), format.reasoning_place.given(answer.clone()), question];
+        let past = [question.clone(), format.reasoning_place().given(answer.clone()), question];
         let plain = render(&past, &[])?.filter(|prompt| !prompt.contains(THOUGHT));
         let Some(plain) = plain.and_then(|it| Some(between(&it, QUESTION, ANSWER)?.to_owned()))
         else {
@@ -108,7 +146,7 @@ impl Frame {
         // Kimi K2 never shows the reasoning of the first answer.
         let mut messages =
             Vec::from(["user", "assistant"].map(|it| json!({"role": it, "content": "a"})));
-        messages.extend([question, format.reasoning_place.given(answer)]);
+        messages.extend([question, format.reasoning_place().given(answer)]);
         let read = |prompt: String| Self::read(&prompt, &plain, format.tags);
         if let Some(frame) = render(&messages, &[])?.and_then(read) {
             return Ok(Some(frame));

@@ -2,12 +2,14 @@
 
 use penstock_budget::{Refusal, Tally};
 use penstock_model::TemplateError;
-use penstock_policy::{Budget, Gbnf, GrammarTrigger, Markup, SamplingLayer, Settings};
+use penstock_policy::{Budget, Gbnf, GrammarTrigger, Markup, SamplingLayer, Settings, harmony};
 use penstock_wire::{ChatMessage, ChatRequest, FieldError, Object, ReasoningFormat, ToolChoice};
 
-use crate::grammar::{self, Calls, Preamble};
+use crate::grammar::{self, Calls};
+use crate::preamble::Preamble;
+use crate::probe::NativeCalls;
 use crate::prompt::{self, ENABLE_THINKING, Prompt, Renderer};
-use crate::rules::{NativeCalls, syntax_of};
+use crate::rules::syntax_of;
 use crate::{ChatFormat, Parser, history, schema};
 
 /// What applies where a chat request is silent.
@@ -103,7 +105,7 @@ impl<'a> Turn<'a> {
         Prompt { text: turn.prompt, native: turn.native } = outcome.map_err(TurnError::Template)?;
         // It may double as the answer's start is added.
         turn.charge(2 * turn.prompt.len())?;
-        if let Some(calls) = turn.calls().filter(|calls| calls.syntax.has_tags) {
+        if let Some(calls) = turn.calls().filter(|calls| calls.syntax.has_tags()) {
             let bytes = schema::memory(&calls.tools);
             // The parser keeps one copy.
             tally.charge(bytes).map_err(TurnError::Memory)?;
@@ -141,7 +143,8 @@ impl<'a> Turn<'a> {
             reasoning: self.format.tags.filter(|_| !self.is_locked).map(|it| (it.start, it.end)),
             call_openings: syntax.openings,
             names: tools.iter().map(|tool| tool.name.clone()).collect(),
-            calls_anywhere: !syntax.triggers.is_empty(),
+            calls_anywhere: syntax.is_found_in_text(),
+            has_channels: self.format.has_channels() && !self.is_locked,
         }
     }
 
@@ -213,15 +216,37 @@ impl<'a> Turn<'a> {
     }
 
     fn preamble(&self) -> Preamble {
+        let is_at_role = self.format.has_channels() && self.prompt.ends_with(harmony::ROLE);
         match self.format.tags {
-            Some(tags) if self.lead.is_empty() && self.may_think => Preamble::OptionalBlock(tags),
+            Some(tags)
+                if self.lead.is_empty() && self.may_think && is_at_role == tags.has_channels() =>
+            {
+                Preamble::OptionalBlock(tags)
+            }
             Some(tags)
                 if self.lead.trim_start().starts_with(tags.start)
                     && !self.lead.contains(tags.end) =>
             {
                 Preamble::RestOfBlock(tags)
             }
+            _ if is_at_role => Preamble::Header,
             _ => Preamble::Nothing,
+        }
+    }
+
+    /// The messages and headers that come before `content`. These templates cannot be told to
+    /// skip the reasoning, so the answer begins past it.
+    fn headers(&self, thought: &str, content: &str) -> String {
+        let is_final = !content.is_empty() || self.request.continues_content;
+        let thinks = self.may_think && !is_final;
+        let closed = [harmony::ANALYSIS, thought, harmony::END, harmony::ROLE];
+        match (thought, thinks) {
+            _ if harmony::MARKERS.iter().any(|marker| content.starts_with(marker)) => String::new(),
+            ("", true) => String::new(),
+            (_, true) => closed[..2].concat(),
+            _ if !is_final && self.calls().is_some() => closed.concat(),
+            ("", false) => harmony::FINAL.into(),
+            (_, false) => closed.concat() + harmony::FINAL,
         }
     }
 
@@ -231,7 +256,13 @@ impl<'a> Turn<'a> {
         let content = prefill.map_or("", |message| &message.content);
         let thought = prefill.map_or("", ChatMessage::reasoning);
         let mut start = self.prompt.len();
-        if let Some(tags) = self.format.tags.filter(|_| self.request.add_generation_prompt) {
+        if self.format.has_channels() && self.prompt.ends_with(harmony::ROLE) {
+            let headers = self.headers(thought, content);
+            self.prompt.push_str(&headers);
+            start = if thought.is_empty() { self.prompt.len() } else { start };
+        } else if let Some(tags) =
+            self.format.tags.filter(|it| self.request.add_generation_prompt && !it.has_channels())
+        {
             let opened = self.prompt.trim_end().strip_suffix(tags.start).map(str::len);
             start = opened.unwrap_or(start);
             if content.starts_with(tags.start) {

@@ -12,6 +12,7 @@ mod error;
 mod file;
 mod flag_reader;
 mod flags;
+pub mod harmony;
 mod keys;
 mod kinds;
 mod layer;

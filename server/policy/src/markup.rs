@@ -12,12 +12,14 @@ pub struct Markup {
     /// If not, a call counts only at the start of the answer proper. If so, the first opening also
     /// ends a reasoning block.
     pub calls_anywhere: bool,
+    /// Whether the answer is [messages with headers](crate::harmony), which then say what each is.
+    pub has_channels: bool,
 }
 
 impl Markup {
     /// The start of a call that ends a reasoning block which is still open.
     pub fn opening_in_reasoning(&self) -> Option<&'static str> {
-        let may_call = self.calls_anywhere && !self.names.is_empty();
+        let may_call = self.calls_anywhere && !self.has_channels && !self.names.is_empty();
         self.call_openings.first().copied().filter(|_| may_call)
     }
 }

@@ -10,6 +10,7 @@ mod breakers;
 mod candidate;
 mod candidates;
 mod chain;
+mod channels;
 mod compiled;
 mod device;
 mod dry;

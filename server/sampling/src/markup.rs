@@ -5,6 +5,7 @@ use std::sync::Arc;
 use penstock_policy::Markup;
 
 use crate::block::{Block, Stage};
+use crate::channels::Channels;
 
 /// No markup is this long, so white space cannot keep a stop string waiting for ever.
 const MAX_UNDECIDED_BYTES: usize = 512;
@@ -51,8 +52,12 @@ enum Place {
 pub(crate) struct MarkupReader {
     markup: Arc<Markup>,
     block: Option<Block>,
+    /// They take the place of the block and of calls.
+    channels: Option<Channels>,
     place: Place,
     undecided: Vec<u8>,
+    /// How many of those are the prompt's.
+    lead_bytes: usize,
 }
 
 impl MarkupReader {
@@ -65,12 +70,29 @@ impl MarkupReader {
             (None, true) => Place::Start,
             (_, false) => Place::Text,
         };
-        let has_markup = block.is_some() || !markup.names.is_empty();
-        has_markup.then(|| Self { markup: markup.clone(), block, place, undecided: Vec::new() })
+        let channels = markup.has_channels.then(Channels::default);
+        let has_markup = block.is_some() || channels.is_some() || !markup.names.is_empty();
+        let mut reader = Self {
+            markup: markup.clone(),
+            block,
+            channels,
+            place,
+            undecided: Vec::new(),
+            lead_bytes: 0,
+        };
+        for byte in lead.bytes().filter(|_| markup.has_channels) {
+            reader.read(byte);
+        }
+        reader.lead_bytes = reader.undecided.len();
+        has_markup.then_some(reader)
     }
 
     pub fn read(&mut self, byte: u8) -> Decided {
         self.undecided.push(byte);
+        if let Some(channels) = &mut self.channels {
+            let (text, markup) = channels.read(&self.undecided, &self.markup);
+            return self.decide(text, markup);
+        }
         if self.place == Place::Calls {
             return self.decide(0, self.undecided.len());
         }
@@ -105,7 +127,10 @@ impl MarkupReader {
     /// The output is over, so what only began like markup is none.
     pub fn finish(&mut self) -> Decided {
         let all = self.undecided.len();
-        if self.is_at(Stage::Inside) { self.decide(0, all) } else { self.decide(all, 0) }
+        let is_text = self
+            .channels
+            .map_or(!self.is_at(Stage::Inside), |it| it.ends_with_text(&self.undecided));
+        if is_text { self.decide(all, 0) } else { self.decide(0, all) }
     }
 
     fn is_at(&self, stage: Stage) -> bool {
@@ -114,6 +139,11 @@ impl MarkupReader {
 
     fn decide(&mut self, text: usize, markup: usize) -> Decided {
         self.undecided.drain(..text + markup);
+        let [text, markup] = [text, markup].map(|count| {
+            let of_lead = count.min(self.lead_bytes);
+            self.lead_bytes -= of_lead;
+            count - of_lead
+        });
         Decided { text, markup }
     }
 

@@ -3,22 +3,20 @@
 //! Text is held back only while it may yet prove to be markup, so the pieces add up to the same
 //! reply however the output is cut. White space beside markup belongs to the markup.
 
+mod calls;
 mod held;
+mod literal;
 mod object;
 mod tags;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
+use penstock_policy::harmony::{self, Header, Message};
 use penstock_wire::Tool;
 
+use self::calls::{CallReader, Head};
 use self::held::Held;
-use self::object::ObjectEnd;
-use self::tags::TagReader;
-use crate::parameters::Parameter;
 use crate::pattern::{Match, after, after_literal, find, trim_end, trim_start};
-use crate::random_id;
 use crate::syntax::{CallSyntax, Tags};
 
 /// Text that is held back is read again with each new part only while it is shorter than this.
@@ -43,13 +41,13 @@ pub enum Piece {
 enum State {
     /// A reasoning block may open.
     Start(Tags),
+    /// A message of an answer with channels may begin.
+    Header(Tags),
     Thinking(Tags),
     /// Nothing of the answer proper has been released.
     Answer,
     Content,
-    Arguments(ObjectEnd),
-    /// It holds the index of the function.
-    Tags(usize, TagReader),
+    Arguments,
     Closing,
     AfterCall,
 }
@@ -58,11 +56,9 @@ enum State {
 #[derive(Debug, Clone)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Parser {
-    syntax: &'static CallSyntax,
-    /// The functions that may be called.
-    names: Arc<[String]>,
-    /// Those of each function, in a syntax that has tags for them.
-    parameters: Arc<[Vec<Parameter>]>,
+    calls: CallReader,
+    /// Present if the answer is messages with headers.
+    channels: Option<Tags>,
     /// Whether the reasoning block stays in the content, tags and all.
     keeps_thoughts: bool,
     /// Whether calls are taken out of the content. One ends a reasoning block either way.
@@ -76,8 +72,6 @@ pub struct Parser {
     pub(crate) is_prefilled: bool,
     follows_markup: bool,
     pieces: Vec<Piece>,
-    /// Where the ids of calls come from, if they must be repeatable.
-    ids: Option<fastrand::Rng>,
 }
 
 impl Parser {
@@ -88,38 +82,34 @@ impl Parser {
         keeps_thoughts: bool,
         lead: &str,
     ) -> Self {
+        let channels = tags.filter(|tags| tags.has_channels());
         Self {
-            syntax,
-            names: tools.iter().map(|tool| tool.name.clone()).collect(),
-            parameters: tools
-                .iter()
-                .filter(|_| syntax.has_tags)
-                .map(|tool| Parameter::sets_of(tool).concat())
-                .collect(),
+            calls: CallReader::new(syntax, tools),
+            channels,
             keeps_thoughts,
             takes_calls: !tools.is_empty(),
-            state: tags.map_or(State::Answer, State::Start),
+            state: channels.map(State::Header).or(tags.map(State::Start)).unwrap_or(State::Answer),
             held: Held::new(lead),
             credit: 0,
             has_read: false,
             is_prefilled: false,
             follows_markup: false,
             pieces: Vec::new(),
-            ids: None,
         }
     }
 
     /// With a seed, the same output gives its calls the same ids.
     #[must_use]
-    pub fn with_id_seed(self, seed: Option<u64>) -> Self {
-        Self { ids: seed.map(fastrand::Rng::with_seed), ..self }
+    pub fn with_id_seed(mut self, seed: Option<u64>) -> Self {
+        self.calls.ids = seed.map(fastrand::Rng::with_seed);
+        self
     }
 
     pub fn push(&mut self, text: &str) -> Vec<Piece> {
         let is_short = self.held.len() < SHORT_BYTES || !self.has_read;
-        // What is held for long is white space, or a tag's value. Only other text can end that.
+        // What is held for long is white space, a number or a tag's value. Only other text can end that.
         let may_end_wait = match self.state {
-            State::Tags(..) => text.contains('>'),
+            State::Arguments if self.calls.syntax.has_tags() => text.contains('>'),
             _ => !trim_start(text).is_empty(),
         };
         self.held.push(text);
@@ -137,7 +127,8 @@ impl Parser {
         self.read();
         match self.state {
             State::Thinking(_) => self.release_thought(self.held.len()),
-            State::Tags(..) | State::Closing => {}
+            State::Arguments | State::Closing => {}
+            State::Header(_) if Header::read(self.held.as_bytes(), &[]) != Header::Possible => {}
             State::AfterCall => {
                 self.skip_space();
                 self.release(self.held.len(), Piece::Content);
@@ -160,7 +151,7 @@ impl Parser {
     /// Whether the newest call's arguments are unfinished. After [`Self::finish`], that call was cut
     /// short. No other call can be.
     pub fn is_inside_call(&self) -> bool {
-        matches!(self.state, State::Arguments(_) | State::Tags(..))
+        matches!(self.state, State::Arguments)
     }
 
     fn read(&mut self) {
@@ -181,23 +172,17 @@ impl Parser {
                 Some(length) => Some(self.pass_tag(length, State::Thinking(tags))),
                 None => Some(State::Answer),
             },
+            State::Header(tags) => self.header(tags),
             State::Thinking(tags) => self.think(tags),
             State::Answer | State::Content => self.content(),
-            State::Arguments(mut object) => {
-                let end = object.find(&self.held);
-                self.release(end.unwrap_or(self.held.len()), Piece::Arguments);
-                self.state = State::Arguments(object);
-                end.map(|_| State::Closing)
-            }
-            State::Tags(function, mut reader) => {
+            State::Arguments => {
                 let mut json = String::new();
-                let is_whole = reader.read(&self.parameters[function], &mut self.held, &mut json);
+                let is_whole = self.calls.read(&mut self.held, &mut json);
                 self.pieces.extend((!json.is_empty()).then_some(Piece::Arguments(json)));
-                self.state = State::Tags(function, reader);
                 is_whole.then_some(State::Closing)
             }
             State::Closing => {
-                let length = self.expect(after(&self.held, self.syntax.close))?;
+                let length = self.expect(after(&self.held, self.calls.syntax.close))?;
                 self.held.take(length.unwrap_or(0));
                 Some(State::AfterCall)
             }
@@ -205,48 +190,88 @@ impl Parser {
         }
     }
 
+    /// Reads the header of a message.
+    fn header(&mut self, tags: Tags) -> Option<State> {
+        let (length, message) = match Header::read(self.held.as_bytes(), &self.calls.names) {
+            Header::Possible | Header::Begun => return None,
+            Header::Absent => return Some(State::Content),
+            Header::Whole(length, message) => (length, message),
+        };
+        match message {
+            Message::Reasoning => return Some(self.pass_tag(length, State::Thinking(tags))),
+            Message::Call(_) if !self.takes_calls => return Some(State::Content),
+            Message::Call(function) => match after(&self.held[length..], " {") {
+                Match::Yes(rest) => {
+                    return Some(self.open_call(Head {
+                        function,
+                        number: 0,
+                        left: rest.len() + 1,
+                    }));
+                }
+                Match::Maybe => return None,
+                Match::No => {}
+            },
+            Message::Text => {}
+        }
+        self.held.take(length);
+        Some(State::Content)
+    }
+
     fn think(&mut self, tags: Tags) -> Option<State> {
-        let openings = if self.names.is_empty() { &[] } else { self.syntax.openings_in_thought() };
-        let (at, ending) = find(&self.held, |text| {
-            let tag = after_literal(text, tags.end).then(|_| Match::Yes(None));
-            Match::any([tag, self.header(text, openings).then(|call| Match::Yes(Some(call)))])
-        });
+        let Self { calls, held, .. } = &*self;
+        let may_call = !calls.names.is_empty() && !tags.has_channels();
+        let openings = if may_call { calls.syntax.openings_in_thought() } else { &[] };
+        let (at, ending) = find(held, |text| self.end_or_call(text, Some(tags.end), openings));
         let text = self.without_end_space(at);
         self.release_thought(text);
         Some(match ending? {
-            Some(header) if self.takes_calls => self.open_call(header),
+            Some(head) if self.takes_calls => self.open_call(head),
             Some(_) => {
                 self.follows_markup = !self.keeps_thoughts;
                 State::Content
             }
-            None => self.pass_tag(at - text + tags.end.len(), State::Answer),
+            None => {
+                let next = self.channels.map_or(State::Answer, State::Header);
+                self.pass_tag(at - text + tags.end.len(), next)
+            }
         })
     }
 
     fn content(&mut self) -> Option<State> {
-        let opening = |text| self.header(text, self.syntax.openings);
-        let (at, header) = if !self.syntax.triggers.is_empty() && self.takes_calls {
-            find(&self.held, opening)
-        } else if matches!(self.state, State::Answer) && self.takes_calls {
-            match opening(self.unspaced()) {
-                Match::Yes(header) => (0, Some(header)),
-                Match::Maybe => return None,
-                Match::No => return Some(State::Content),
-            }
-        } else {
-            self.release(self.held.len(), Piece::Content);
-            return None;
-        };
-        self.release(self.without_end_space(at), Piece::Content);
-        header.map(|header| self.open_call(header))
+        let syntax = self.calls.syntax;
+        let is_first = matches!(self.state, State::Answer) && syntax.triggers.is_empty();
+        if self.takes_calls && is_first {
+            return match self.calls.head(self.unspaced(), syntax.openings) {
+                Match::Yes(head) => Some(self.open_call(head)),
+                Match::Maybe => None,
+                Match::No => Some(State::Content),
+            };
+        }
+        let finds_calls = self.takes_calls && syntax.is_found_in_text();
+        let openings = if finds_calls { syntax.openings } else { &[] };
+        let end = self.channels.map(|tags| tags.end);
+        let (at, ending) = find(&self.held, |text| self.end_or_call(text, end, openings));
+        let text = if finds_calls { self.without_end_space(at) } else { at };
+        self.release(text, Piece::Content);
+        if let Some(head) = ending? {
+            return Some(self.open_call(head));
+        }
+        self.held.take(at - text + harmony::END.len());
+        self.channels.map(State::Header)
+    }
+
+    /// Matches the `end` of a block or a message, or else a call.
+    fn end_or_call(&self, text: &str, end: Option<&str>, openings: &[&str]) -> Match<Option<Head>> {
+        let end = end.map_or(Match::No, |end| after_literal(text, end).then(|_| Match::Yes(None)));
+        Match::any([end, self.calls.head(text, openings).then(|head| Match::Yes(Some(head)))])
     }
 
     fn after_call(&mut self) -> Option<State> {
-        match self.header(&self.held, self.syntax.next.as_slice()) {
-            Match::Yes(header) => Some(self.open_call(header)),
+        match self.calls.head(&self.held, self.calls.syntax.next.as_slice()) {
+            Match::Yes(head) => Some(self.open_call(head)),
             Match::Maybe => None,
             Match::No => {
-                let length = self.expect(after(&self.held, self.syntax.end))?;
+                let length = self.expect(after(&self.held, self.calls.syntax.end))?;
                 self.held.take(length.unwrap_or(0));
                 self.follows_markup = true;
                 Some(State::Content)
@@ -254,33 +279,11 @@ impl Parser {
         }
     }
 
-    /// Matches a call up to its arguments: which name it has, and how many bytes are left.
-    fn header(&self, text: &str, openings: &[&str]) -> Match<(usize, usize)> {
-        let start = if self.syntax.has_tags { "" } else { "{" };
-        let named = |rest| {
-            Match::any(self.names.iter().enumerate().map(|(index, name)| {
-                let arguments =
-                    after_literal(rest, name).then(|rest| after(rest, self.syntax.middle));
-                arguments.then(|rest| {
-                    after_literal(rest, start).then(|_| Match::Yes((index, rest.len())))
-                })
-            }))
-        };
-        Match::any(openings.iter().map(|opening| after(text, opening).then(named)))
-    }
-
-    fn open_call(&mut self, (name, left): (usize, usize)) -> State {
-        self.held.take(self.held.len() - left);
-        let id = match &mut self.ids {
-            Some(ids) => (0..self.syntax.id_length).map(|_| ids.alphanumeric()).collect(),
-            None => random_id(self.syntax.id_length),
-        };
-        self.pieces.push(Piece::Call { id, name: self.names[name].clone() });
-        if self.syntax.has_tags {
-            State::Tags(name, TagReader::default())
-        } else {
-            State::Arguments(ObjectEnd::default())
-        }
+    fn open_call(&mut self, head: Head) -> State {
+        self.held.take(self.held.len() - head.left);
+        let (id, name) = (self.calls.open(head), self.calls.names[head.function].clone());
+        self.pieces.push(Piece::Call { id, name });
+        State::Arguments
     }
 
     /// Nothing while a match on the held text is undecided, and then its length if it holds.

@@ -1,10 +1,12 @@
 use fastrand::Rng;
+use penstock_policy::harmony::{COMMENTARY, END, FINAL, ROLE};
 use penstock_wire::Tool;
 use serde_json::{Value, json};
 
 use super::Parser;
+use crate::families::{CALL_SYNTAXES, FUNCTION_TAGS, LLAMA, TAGGED};
 use crate::pattern::WORK;
-use crate::syntax::{CALL_SYNTAXES, CallSyntax, FUNCTION_TAGS, LLAMA, REASONING_TAGS, TAGGED};
+use crate::syntax::{Arguments, CallSyntax, Ids, Notation, REASONING_TAGS, TagLayout};
 use crate::{BlockKind, Transcript};
 
 const NAMES: [&str; 3] = ["get", "get weather", "é"];
@@ -47,7 +49,8 @@ fn parse(syntax: &'static CallSyntax, keeps_thoughts: bool, parts: &[&str]) -> R
         strict: false,
     });
     let tools: Vec<_> = tools.iter().collect();
-    let mut parser = Parser::new(syntax, &tools, Some(REASONING_TAGS[0]), keeps_thoughts, "");
+    let tags = REASONING_TAGS.into_iter().find(|tags| tags.has_channels() == syntax.is_message);
+    let mut parser = Parser::new(syntax, &tools, tags, keeps_thoughts, "");
     let mut pieces: Vec<_> = parts.iter().flat_map(|part| parser.push(part)).collect();
     pieces.extend(parser.finish(""));
     let label = |kind| match kind {
@@ -86,13 +89,93 @@ fn tagged(key: &str, value: &str) -> String {
     format!("\n<parameter={key}>\n{value}\n</parameter>")
 }
 
+/// What follows a call's name, for an object whose members are JSON.
+fn arguments(random: &mut Rng, syntax: &CallSyntax, members: &[(&str, &str)]) -> String {
+    let number = if syntax.ids == Ids::Numbered { ":12" } else { "" };
+    let middle =
+        if syntax.is_message { "<|message|>".into() } else { spaced(random, syntax.middle) };
+    let listed = |member: &dyn Fn(&str, &str) -> String| {
+        members.iter().map(|(key, json)| member(key, json)).collect::<Vec<_>>().join(", ")
+    };
+    let written = match syntax.arguments {
+        Arguments::Json => object(members),
+        Arguments::Literal(Notation::Python) => {
+            format!("({})", listed(&|key, json| format!("{key}={json}")))
+        }
+        Arguments::Literal(Notation::Gemma) => {
+            format!("{{{}}}", listed(&|key, json| format!("{key}:{}", with_gemmas_quotes(json))))
+        }
+        Arguments::Tags(TagLayout { open, after_key, lead, close, end, .. }) => {
+            let tag = |(key, json): &(&str, &str)| {
+                let text = serde_json::from_str::<String>(json).ok();
+                let after_key = after_key[if text.is_some() { 0 } else { after_key.len() - 1 }];
+                let (open, after_key) = (spaced(random, open), spaced(random, after_key));
+                [&open, *key, &after_key, lead, text.as_deref().unwrap_or(json), close].concat()
+            };
+            members.iter().map(tag).collect::<String>() + &spaced(random, end)
+        }
+    };
+    [number, &middle, &written].concat()
+}
+
+fn object(members: &[(&str, &str)]) -> String {
+    let members: Vec<_> = members.iter().map(|(key, json)| format!(r#""{key}": {json}"#)).collect();
+    format!("{{{}}}", members.join(", "))
+}
+
+fn with_gemmas_quotes(json: &str) -> String {
+    let Some(start) = json.find('"') else { return json.into() };
+    let mut strings = serde_json::Deserializer::from_str(&json[start..]).into_iter::<String>();
+    let text = strings.next().unwrap().unwrap();
+    let rest = with_gemmas_quotes(&json[start + strings.byte_offset()..]);
+    format!(r#"{}<|"|>{text}<|"|>{rest}"#, &json[..start])
+}
+
+/// A call from its name on, and its block.
+fn call(random: &mut Rng, syntax: &CallSyntax) -> (String, (String, String)) {
+    let (name, words) = (random.choice(NAMES).unwrap(), json!(prose(random) + "\n</param"));
+    let close = if let Arguments::Tags(layout) = syntax.arguments { layout.close } else { "" };
+    let (key, value) = (json!(prose(random)), json!(prose(random) + syntax.close + close));
+    let members =
+        [("text", &*words.to_string()), ("data", &format!(r#"{{{key}: [{{"a": {value}}}]}}"#))];
+    let text = [name, &arguments(random, syntax, &members), &spaced(random, syntax.close)].concat();
+    (text, (name.into(), object(&members)))
+}
+
+/// As [`output`], for a syntax with channels.
+fn messages(random: &mut Rng, syntax: &CallSyntax) -> (String, Reply) {
+    let (mut messages, mut reply) = (Vec::new(), Reply::new());
+    let (preamble, calls) = (random.bool(), random.bool());
+    let kinds = [
+        random.bool().then_some(("Reasoning", "<|channel|>analysis<|message|>")),
+        (preamble || !calls).then_some(("Content", if calls { COMMENTARY } else { FINAL })),
+    ];
+    for (label, header) in kinds.into_iter().flatten() {
+        let text = prose(random);
+        messages.push([header, &text].concat());
+        reply.push((label.into(), text));
+    }
+    if calls {
+        let (opening, (text, block)) =
+            (random.choice(syntax.openings).unwrap(), call(random, syntax));
+        let rest = ["<|channel|>commentary json", " <|constrain|>json", ""];
+        let rest = [random.choice(rest).unwrap(), "<|message|>"].concat();
+        messages.push([*opening, &text.replacen("<|message|>", &rest, 1)].concat());
+        reply.push(block);
+    }
+    (messages.join(&[END, ROLE].concat()), reply)
+}
+
 /// An output in `syntax`, and the reply that it spells.
 fn output(random: &mut Rng, syntax: &CallSyntax) -> (String, Reply) {
+    if syntax.is_message {
+        return messages(random, syntax);
+    }
     let (mut text, mut reply) = (String::new(), Reply::new());
     let (calls, mut is_thinking) =
         (random.usize(..if syntax.next.is_some() { 4 } else { 2 }), false);
     if random.bool() {
-        let thought = prose(random) + syntax.openings[0] + "get";
+        let thought = prose(random) + syntax.openings[0] + "ge";
         text = spaced(random, " <think> ") + &thought;
         is_thinking = calls > 0 && !syntax.triggers.is_empty() && random.bool();
         text += &spaced(random, if is_thinking { "" } else { " </think> " });
@@ -103,24 +186,14 @@ fn output(random: &mut Rng, syntax: &CallSyntax) -> (String, Reply) {
         text += &content;
         reply.push(("Content".into(), content));
     }
-    for call in 0..calls {
+    for index in 0..calls {
         let opening = random
             .choice(if is_thinking { &syntax.openings[..1] } else { syntax.openings })
             .unwrap();
-        let opening = syntax.next.filter(|_| call > 0).unwrap_or(opening);
-        let name = random.choice(NAMES).unwrap();
-        let data = json!({prose(random): [{"a": prose(random) + syntax.close}]});
-        let (written, arguments) = if syntax.has_tags {
-            let words = prose(random) + "\n</param";
-            let written =
-                tagged("text", &words) + &tagged("data", &data.to_string()) + "</function>";
-            (written, format!(r#"{{"text": {}, "data": {data}}}"#, json!(words)))
-        } else {
-            (data.to_string(), data.to_string())
-        };
-        text += &(spaced(random, &format!(" {opening}")) + name + &spaced(random, syntax.middle));
-        text += &(written + &spaced(random, syntax.close));
-        reply.push((name.into(), arguments));
+        let opening = syntax.next.filter(|_| index > 0).unwrap_or(opening);
+        let (written, block) = call(random, syntax);
+        text += &(spaced(random, &format!(" {opening}")) + &written);
+        reply.push(block);
     }
     if calls > 0 {
         text += &spaced(random, syntax.end);
@@ -195,17 +268,10 @@ fn numbers_in_arguments_keep_every_digit() {
     const BIG: &str = "99999999999999999999";
     for number in [BIG, "-0", "1.10", "0.12345678901234567890123", "1E400"] {
         for (key, value) in [("any", number.into()), ("data", format!(r#"{{"a": [{number}]}}"#))] {
-            let arguments = format!(r#"{{"{key}": {value}}}"#);
+            let (members, random) = ([(key, &*value)], &mut Rng::with_seed(0));
             for syntax in CALL_SYNTAXES {
-                let tags = tagged(key, &value) + "</function>";
-                let written = if syntax.has_tags { &tags } else { &arguments };
-                let parts = [syntax.openings[0], "get", syntax.middle, written];
-                let parts = parts
-                    .map(|part| if part == written { part.into() } else { part.replace(' ', "") });
-                assert_eq!(
-                    parse(syntax, false, &[&parts.concat()]),
-                    [("get".into(), arguments.clone())]
-                );
+                let call = [syntax.openings[0], "get", &arguments(random, syntax, &members)];
+                assert_eq!(parse(syntax, false, &call), [("get".into(), object(&members))]);
             }
         }
     }
@@ -237,7 +303,7 @@ fn talk_of_calls_stays_in_the_thought() {
 #[test]
 fn a_long_run_anywhere_in_an_output_takes_linear_work_and_reads_the_same_streamed() {
     const RUN: usize = 3000;
-    for (seed, syntax) in (0..2).flat_map(|seed| CALL_SYNTAXES.map(|syntax| (seed, syntax))) {
+    for (seed, syntax) in (0..).zip(CALL_SYNTAXES) {
         let random = &mut Rng::with_seed(seed);
         let mut outputs = std::iter::repeat_with(|| output(random, syntax));
         let is_rich = |(_, reply): &(String, Reply)| {
@@ -255,5 +321,29 @@ fn a_long_run_anywhere_in_an_output_takes_linear_work_and_reads_the_same_streame
             assert!(WORK.get() < 100 * RUN, "{} for {filler:?} at {at} in {text:?}", WORK.get());
             assert_eq!(streamed, parse(syntax, false, &[&parts.concat()]));
         }
+    }
+}
+
+#[test]
+fn a_literal_comes_back_as_json() {
+    let of = |notation| {
+        CALL_SYNTAXES.into_iter().find(|it| it.arguments == Arguments::Literal(notation)).unwrap()
+    };
+    for (notation, written, wanted) in [
+        (Notation::Python, "()", json!({})),
+        (Notation::Python, "( a = None, b=(True, -1.5,), )", json!({"a": null, "b": [true, -1.5]})),
+        (Notation::Python, "(a='it\\'s \"\n\\x41\\d)')", json!({"a": "it's \"\nA\\d)"})),
+        (
+            Notation::Python,
+            r#"(a={'b': "\u00e9'"}, "c=d"=[])"#,
+            json!({"a": {"b": "é'"}, "c=d": []}),
+        ),
+        (Notation::Gemma, r#"{a b:<|"|>\n"}<|<|"|>}"#, json!({"a b": "\\n\"}<|"})),
+        (Notation::Gemma, "{a:{b:[{},None]},c:word}", json!({"a": {"b": [{}, null]}, "c": "word"})),
+    ] {
+        let syntax = of(notation);
+        let call = [syntax.openings[0], "get", written].concat();
+        let reply = parse(syntax, false, &call.split_inclusive(|_| true).collect::<Vec<_>>());
+        assert_eq!(serde_json::from_str::<Value>(&reply[0].1).unwrap(), wanted);
     }
 }

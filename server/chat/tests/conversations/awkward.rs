@@ -6,6 +6,7 @@ use fastrand::Rng;
 use penstock_chat::ChatFormat;
 use serde_json::{Value, json};
 
+use crate::families::FAMILIES;
 use crate::{call, calling, format, prompt, result, says, templates};
 
 /// It starts the server's own description of tools.
@@ -155,6 +156,9 @@ fn faults(source: &str, conversations: u64) -> Vec<String> {
 fn no_awkward_conversation_is_refused_or_loses_text_or_order() {
     for source in templates::ALL {
         assert_eq!(faults(source, 60).first(), None, "{source}");
+    }
+    for family in FAMILIES {
+        assert_eq!(faults(&family.template(), 12).first(), None, "{}", family.name);
     }
 }
 

@@ -1,7 +1,11 @@
 //! From a conversation to its prompt, with small templates that are as strict as released ones.
 
 mod awkward;
+mod channels;
+mod families;
 mod fitting;
+mod grammars;
+mod syntaxes;
 mod templates;
 mod thoughts;
 mod turns;

@@ -18,7 +18,7 @@ pub const TARGET: Target = Target { run, seeds, words: markup };
 pub(super) const BOUNDS: Bounds = Bounds { embedding_width: 8, prefills: true, time: 0 };
 
 /// How a template shows a call `f`, and an output that makes one.
-const FAMILIES: [(&str, &str); 5] = [
+const FAMILIES: [(&str, &str); 13] = [
     (
         r#"<tool_call>{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}"#,
         r#"So <tool_call> {"name": "get", "arguments": {"text": "}\"", "data": {}}} </tool_call>"#,
@@ -40,12 +40,49 @@ const FAMILIES: [(&str, &str); 5] = [
         r#"{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}"#,
         r#"{"name": "get", "parameters": {"data": [1, {"a": "\\"}]}}"#,
     ),
+    (
+        "to=functions.{{ f.name }}<|channel|>commentary<|message|>{{ f.arguments | tojson }}",
+        "<|end|><|channel|>analysis<|message|>a<|end|><|start|>assistant to=functions.get\
+         <|channel|>commentary <|constrain|>json<|message|>{}",
+    ),
+    (
+        r#"<|tool_call>call:{{ f.name }}{key:<|"|>value<|"|>}"#,
+        r#"<|tool_call>call:get{text:<|"|>é"<|"|>,data:{a:[1,null]}}<tool_call|>"#,
+    ),
+    (
+        "<tool_call>{{ f.name }}<arg_key>key</arg_key><arg_value>value</arg_value></tool_call>",
+        r#"<tool_call>get <arg_key>data</arg_key><arg_value>{"\"": 1}</arg_value></tool_call>"#,
+    ),
+    (
+        "<｜tool▁calls▁begin｜>function<｜tool▁sep｜>{{ f.name }}```json{{ f.arguments | tojson }}",
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>get\n```json\n{}\n```\
+         <｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+    ),
+    (
+        r#"<｜DSML｜function_calls><｜DSML｜invoke name="{{ f.name }}">"#,
+        "<｜DSML｜function_calls><｜DSML｜invoke name=\"get\"><｜DSML｜parameter name=\"maybe\" \
+         string=\"true\">null</｜DSML｜parameter></｜DSML｜invoke></｜DSML｜function_calls>",
+    ),
+    (
+        "{{ c.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}",
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.get:10\
+         <|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>",
+    ),
+    (
+        "<|tool_call_start|>[{{ f.name }}(key='value')]",
+        r#"<|tool_call_start|>[get(text='\'\x41', data={"a": (True,)}), é()]<|tool_call_end|>"#,
+    ),
+    (
+        "<|tool_call|>[{{ f | tojson }}]",
+        r#"<|tool_call|>[{"name": "get", "arguments": {}}, {"name": "é", "arguments": {}}]"#,
+    ),
 ];
 
-pub(super) static FORMATS: LazyLock<[ChatFormat; 5]> = LazyLock::new(|| {
+pub(super) static FORMATS: LazyLock<[ChatFormat; 13]> = LazyLock::new(|| {
     FAMILIES.map(|(call, _)| {
         let source = [
-            "{# <think> #}{{ tools | tojson }}{% for m in messages %}{{ m.content }}",
+            if call.contains("<|channel|>") { "" } else { "{# <think> #}" },
+            "{{ tools | tojson }}{% for m in messages %}{{ m.content }}",
             "{% for c in m.tool_calls or [] %}{% set f = c.function %}",
             call,
             "{% endfor %}{% endfor %}",
@@ -105,6 +142,8 @@ fn seeds() -> Vec<Vec<u8>> {
 fn markup() -> Vec<String> {
     words(
         "<think> </think> <tool_call> </tool_call> <function=get> </function> <parameter=text> \
-         <parameter=maybe> </parameter> [TOOL_CALLS] [ARGS] \"name\": \"arguments\": null \\\" 🌊",
+         <parameter=maybe> </parameter> [TOOL_CALLS] [ARGS] \"name\": \"arguments\": null \\\" 🌊 \
+         <|start|>assistant <|channel|>analysis <|message|> <|end|> to=functions.get <|\"|> \
+         <|tool_call>call:get <arg_key> </arg_key><arg_value> </arg_value> ｜DSML｜ get( True \\x",
     )
 }

@@ -5,8 +5,7 @@ use penstock_budget::Tally;
 use penstock_chat::{BlockKind, Parser, Piece, Transcript};
 use penstock_wire::reply::{
     CallDelta, CalledFunction, ChatChoice, Completion, CompletionFrame, CompletionTokensDetails,
-    Delta, DeltaChoice, Envelope, FinishReason, Logprobs, PromptLogprobs, Reply, StopType,
-    ToolCall, Verbose,
+    Delta, DeltaChoice, Envelope, FinishReason, Logprobs, PromptLogprobs, Reply, ToolCall, Verbose,
 };
 
 use super::openai::{DONE, Metadata};
@@ -103,11 +102,11 @@ impl Chat {
 
 /// The reasons that name calls promise that each is whole.
 fn finish_reason(result: &Completion, has_calls: bool, calling: Calling) -> FinishReason {
-    match (result.stop_type, calling) {
-        (StopType::Word, _) if result.ends_inside_call => FinishReason::Stop,
+    match calling {
         _ if result.is_cut_short() => FinishReason::Length,
-        (_, Calling::Tools) if has_calls => FinishReason::ToolCalls,
-        (_, Calling::Functions) if has_calls => FinishReason::FunctionCall,
+        _ if result.ends_inside_call => FinishReason::Stop,
+        Calling::Tools if has_calls => FinishReason::ToolCalls,
+        Calling::Functions if has_calls => FinishReason::FunctionCall,
         _ => FinishReason::Stop,
     }
 }

@@ -172,7 +172,7 @@ fn stop<'a>(transcript: &Transcript, result: &'a Completion) -> Stop<'a> {
         StopType::Word => ("stop_sequence", Some(&*result.stopping_word)),
         _ if result.is_context_full => ("model_context_window_exceeded", None),
         _ if result.is_cut_short() => ("max_tokens", None),
-        _ if transcript.calls() > 0 => ("tool_use", None),
+        _ if transcript.calls() > 0 && !result.ends_inside_call => ("tool_use", None),
         _ => ("end_turn", None),
     };
     Stop { stop_reason: Some(reason), stop_sequence }

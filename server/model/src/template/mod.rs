@@ -178,9 +178,13 @@ impl ChatTemplate {
             context.push((name.as_str(), meter.copy(value)?));
         }
         let has_tools = !chat.tools.is_empty();
+        let tools: minijinja::Value =
+            has_tools.then(|| meter.copy_all(chat.tools)).transpose()?.into();
+        // The first templates of SmolLM3 know them only by this name.
+        context.extend(has_tools.then(|| ("xml_tools", tools.clone())));
         context.extend([
             ("messages", meter.copy_all(chat.messages)?),
-            ("tools", has_tools.then(|| meter.copy_all(chat.tools)).transpose()?.into()),
+            ("tools", tools),
             ("add_generation_prompt", chat.add_generation_prompt.into()),
             (date::TIME, chat.time.into()),
         ]);

@@ -1,5 +1,6 @@
 //! Readies a template's text for the compiler, which has no limits of its own.
 
+use fancy_regex::Regex;
 use minijinja::machinery::{Token, tokenize};
 
 use super::environment::{OPAQUE, syntax};
@@ -11,7 +12,7 @@ const MAX_TOKENS_IN_TAG: usize = 1000;
 const MAX_ELIFS: usize = 200;
 
 pub(super) fn prepared(source: &str) -> Result<String, String> {
-    let source = plain(source);
+    let source = with_assignments(&plain(source));
     let (mut text, mut copied) = (String::new(), 0);
     let (mut in_tag, mut elifs, mut follows_value) = (0, 0, false);
     // The compiler reports a fault of syntax.
@@ -54,4 +55,18 @@ fn plain(source: &str) -> String {
         }
     }
     source
+}
+
+/// A list cannot be changed in place, here or in transformers. Templates that were written for
+/// llama-server, such as Kimi K2's, keep a queue in a namespace. That can be assigned to.
+fn with_assignments(source: &str) -> String {
+    [
+        (r"set _ = (\w+\.\w+)\.append\((\w+)\)", "set $1 = $1 + [$2]"),
+        (r"set (\w+) = (\w+\.\w+)\.pop\(0\)( *-?%\})", "set $1 = $2[0] %}{% set $2 = $2[1:]$3"),
+    ]
+    .into_iter()
+    .fold(source.into(), |source: String, (change, assignment)| {
+        let change = Regex::new(change).expect("it is ours");
+        change.replace_all(&source, assignment).into_owned()
+    })
 }

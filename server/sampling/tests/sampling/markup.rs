@@ -15,6 +15,7 @@ fn tagged() -> Markup {
         call_openings: &["<c> { ", "<f="],
         names: vec!["run".into()],
         calls_anywhere: true,
+        has_channels: false,
     }
 }
 
@@ -168,5 +169,23 @@ fn a_call_in_an_open_block_ends_its_budget_and_is_held_to_the_grammar() {
         let wishes = format!("so<c> {{run{}", "x".repeat(20));
         assert_eq!(drawn(&fields, &wishes), "so<c> {run=0123456789}", "{fields}");
         assert_eq!(drawn(&fields, &format!("a <c> tag{}", "x".repeat(7))), "a <c> tagxxx</t>");
+    }
+}
+
+#[test]
+fn stops_spare_headers_and_every_channel_but_the_users() {
+    const THOUGHT: &str = "<|channel|>analysis<|message|>a;<|end|><|start|>assistant";
+    let markup = Markup { has_channels: true, ..tagged() };
+    for (lead, spared, rest) in [
+        ("", format!("{THOUGHT}{THOUGHT}<|channel|>final<|message|>Nile"), "; more"),
+        ("", format!("{THOUGHT} to=functions.run<|channel|>commentary<|message|>{{;}}"), ""),
+        ("", format!("<|channel|>commentary<|message|>So<|end|>{THOUGHT}<|chan"), ""),
+        ("", "<|channel|>commentary to=functions.other<|message|>{".into(), ";}"),
+        ("<|channel|>analysis<|message|>", "a;<|end|>Nile".into(), ";"),
+        ("<|channel|>fi", "nal<|message|>Nile".into(), ";"),
+        ("Ni", "le ".into(), "<|channel|>analysis<|message|>;"),
+    ] {
+        let found = released(&markup, lead, &[";", "a", "<"], &format!("{spared}{rest}"));
+        assert_eq!(found, spared + if rest.is_empty() { "" } else { "|" });
     }
 }

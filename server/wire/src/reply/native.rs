@@ -148,9 +148,9 @@ impl Selection {
 }
 
 impl Completion {
-    /// Whether a limit ended it, or anything at all in the middle of a call.
+    /// Whether a limit ended it.
     pub fn is_cut_short(&self) -> bool {
-        self.stop_type == StopType::Limit || self.ends_inside_call
+        self.stop_type == StopType::Limit
     }
 
     fn write<M: SerializeMap>(&self, path: &str, map: &mut M) -> Result<(), M::Error> {

@@ -167,9 +167,14 @@ pub enum Place<'a> {
 }
 
 impl Status {
-    /// Of something that has ended, with the result if that is what ended it.
+    /// Only a limit leaves a response incomplete.
+    pub fn of_response(result: &Completion) -> Self {
+        if result.is_cut_short() { Self::Incomplete } else { Self::Completed }
+    }
+
+    /// Of an item that has ended, with the result if that is what ended it.
     pub fn after(result: Option<&Completion>) -> Self {
-        if result.is_some_and(Completion::is_cut_short) {
+        if result.is_some_and(|it| it.is_cut_short() || it.ends_inside_call) {
             Self::Incomplete
         } else {
             Self::Completed

@@ -18,6 +18,7 @@ mod options;
 mod plan;
 mod reader;
 mod scalars;
+mod strings;
 mod terms;
 mod writer;
 

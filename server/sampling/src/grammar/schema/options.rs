@@ -15,6 +15,19 @@ pub(in crate::grammar) struct Options {
     pub space: String,
     /// The value is no container, and this text follows it. A string then has no quotes.
     pub until: Option<String>,
+    pub notation: Notation,
+}
+
+/// How a model was taught to write the values of a call.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::grammar) enum Notation {
+    Json,
+    /// A value that is no container may also be `True`, `False` or `None`.
+    PythonWords,
+    /// An object as keyword arguments in parentheses, whose values are Python's or JSON.
+    Python,
+    /// Keys are bare, and strings stand unescaped between two of Gemma 4's token for a quote.
+    Gemma,
 }
 
 impl Options {
@@ -27,6 +40,12 @@ impl Options {
             has_long_numbers: given["long_numbers"].as_bool().unwrap_or(has_long_numbers),
             space: given["whitespace_pattern"].as_str().unwrap_or(usual_space).into(),
             until: given["until"].as_str().filter(|end| !end.is_empty()).map(String::from),
+            notation: match given["notation"].as_str() {
+                Some("python_words") => Notation::PythonWords,
+                Some("python") => Notation::Python,
+                Some("gemma") => Notation::Gemma,
+                _ => Notation::Json,
+            },
         }
     }
 

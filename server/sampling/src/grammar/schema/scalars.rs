@@ -10,6 +10,8 @@ use crate::grammar::regex::{Rx, UNBOUNDED};
 pub(super) struct Scalars {
     /// Nulls, booleans and numbers, as JSON.
     pub others: Rx,
+    /// Its nulls and booleans, as Python writes them.
+    pub python_words: Vec<&'static str>,
     /// Strings, with no quotes and no escapes.
     pub text: Rx,
     /// The bounds on a string's length, if it has no other.
@@ -46,6 +48,7 @@ pub(super) fn of(case: &Case, is_plain: bool, reader: &mut Reader) -> Result<Sca
     let (least, most) = sizes(case, STRING, terms);
     let words = [Scalar::Null, Scalar::Boolean(false), Scalar::Boolean(true)].into();
     let (mut others, mut numerals, mut texts) = (Vec::new(), Vec::new(), Vec::new());
+    let mut python_words = Vec::new();
     for value in lists.iter().copied().min_by_key(|list| list.len()).unwrap_or(&words) {
         meter.work(value.bytes() * (lists.len() + exceptions.len()))?;
         if !has(value.kind())
@@ -55,8 +58,14 @@ pub(super) fn of(case: &Case, is_plain: bool, reader: &mut Reader) -> Result<Sca
             continue;
         }
         match value {
-            Scalar::Null => others.push(regexes.literal("null")),
-            Scalar::Boolean(truth) => others.push(regexes.literal(&truth.to_string())),
+            Scalar::Null => {
+                others.push(regexes.literal("null"));
+                python_words.push("None");
+            }
+            Scalar::Boolean(truth) => {
+                others.push(regexes.literal(&truth.to_string()));
+                python_words.push(if *truth { "True" } else { "False" });
+            }
             Scalar::Number(number) => numerals.push(regexes.literal(&number.to_string())),
             Scalar::Text(text) if (least..=most).contains(&(text.chars().count() as u32)) => {
                 meter.make_room(3 * text.len())?;
@@ -95,5 +104,5 @@ pub(super) fn of(case: &Case, is_plain: bool, reader: &mut Reader) -> Result<Sca
     others.push(regexes.pruned(number, meter)?);
     let text = regexes.pruned(text, meter)?;
     let free_lengths = (is_free && text != Rx::NOTHING).then_some((least, most));
-    Ok(Scalars { others: regexes.or(others), text, free_lengths, count, is_certain })
+    Ok(Scalars { others: regexes.or(others), python_words, text, free_lengths, count, is_certain })
 }

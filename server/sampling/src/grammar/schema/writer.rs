@@ -1,22 +1,24 @@
 //! Writes a plan as a grammar, with llama-server's white space.
 
 use super::containers::{Array, Object, Property, sizes_after};
-use super::options::Options;
+use super::options::{Notation, Options};
 use super::plan::{Plan, Value};
+use super::strings;
 use crate::grammar::cfg::{Cfg, Symbol};
 use crate::grammar::distinct::MARK;
 use crate::grammar::meter::{Fault, Meter};
 use crate::grammar::regex::{Anchoring, Pattern, Rx, UNBOUNDED};
 use crate::grammar::unordered::Unordered;
 
-/// One character of a string, in any spelling. Two surrogates are one.
-const CHARACTER: &str = concat!(
-    r#"[^"\\\x00-\x1F\x7F]|\\["\\bfnrt]"#,
-    r"|\\u(?:[0-9a-cefA-CEF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2}",
-    r"|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}",
-);
 /// What one member of a container becomes, at most.
 const MEMBER_BYTES: usize = 2048;
+
+#[derive(Clone, Copy)]
+enum Key {
+    Named(Rx),
+    /// With the bounds on its length, if it may use any escapes.
+    Other(Rx, Option<(u32, u32)>),
+}
 
 struct Writer<'a> {
     plan: &'a Plan,
@@ -44,23 +46,40 @@ pub(super) fn write(
     }
     let symbols = vec![None; plan.0.len()];
     let mut writer = Writer { plan, options, cfg, space, symbols, pending: Vec::new() };
-    let whole = writer.value(0);
+    let has_unique = || plan.0.iter().flat_map(|value| &value.arrays).any(|it| it.is_unique);
+    if !writer.is_json() && !options.is_lenient && has_unique() {
+        let problem = "uniqueItems cannot be enforced in this model's syntax for calls";
+        return Err(Fault::Invalid(problem.into()));
+    }
+    let whole = if options.notation == Notation::Python {
+        let (value, rule) = (&plan.0[0], writer.cfg.rule());
+        meter.make_room(value.members() * MEMBER_BYTES)?;
+        value.objects.iter().for_each(|object| writer.object(object, value.is_plain, true, rule));
+        rule
+    } else {
+        writer.value(0)
+    };
     while let Some((value, rule)) = writer.pending.pop() {
         meter.make_room(value.members() * MEMBER_BYTES)?;
         value.arrays.iter().for_each(|array| writer.array(array, rule));
-        value.objects.iter().for_each(|object| writer.object(object, value.is_plain, rule));
+        value.objects.iter().for_each(|object| writer.object(object, value.is_plain, false, rule));
         writer.cfg.settle(meter)?;
     }
     writer.cfg.settle(meter).map(|()| whole)
 }
 
 impl Writer<'_> {
+    /// Repeats can be found only in JSON.
+    fn is_json(&self) -> bool {
+        matches!(self.options.notation, Notation::Json | Notation::PythonWords)
+    }
+
     fn value(&mut self, place: usize) -> Symbol {
         if let Some(known) = self.symbols[place] {
             return known;
         }
         let value = &self.plan.0[place];
-        let scalars = self.scalars(value);
+        let scalars = self.scalars(value, place == 0);
         let symbol = if value.arrays.is_empty() && value.objects.is_empty() {
             self.cfg.lexeme(scalars)
         } else {
@@ -70,39 +89,34 @@ impl Writer<'_> {
         *self.symbols[place].insert(symbol)
     }
 
-    fn scalars(&mut self, value: &Value) -> Rx {
+    fn scalars(&mut self, value: &Value, is_whole: bool) -> Rx {
+        let (notation, regexes) = (self.options.notation, &mut self.cfg.regexes);
         let mut options: Vec<_> = value.scalars.iter().map(|it| it.others).collect();
+        let is_scalar = value.arrays.is_empty() && value.objects.is_empty();
+        if notation == Notation::Python
+            || notation == Notation::PythonWords && is_whole && is_scalar
+        {
+            let words = value.scalars.iter().flat_map(|it| &it.python_words);
+            options.extend(words.map(|word| regexes.literal(word)));
+        }
         if let Some(end) = &self.options.until {
-            let regexes = &mut self.cfg.regexes;
-            let (end, text) =
-                (regexes.literal(end), regexes.or(value.scalars.iter().map(|it| it.text)));
-            let ended = regexes.concat([Rx::ANY, end, Rx::ANY]);
-            options.push(regexes.without(text, ended));
-            let either = regexes.or(options);
-            return regexes.concat([either, end]);
+            let text = regexes.or(value.scalars.iter().map(|it| it.text));
+            options.push(strings::lacking(text, &[end], regexes));
+            let parts = [regexes.or(options), regexes.literal(end)];
+            return regexes.concat(parts);
         }
         for scalars in &value.scalars {
-            options
-                .push(self.string(scalars.text, scalars.free_lengths.filter(|_| !value.is_plain)));
+            let free_lengths = scalars.free_lengths.filter(|_| !value.is_plain);
+            options.push(strings::string(scalars.text, free_lengths, notation, regexes));
         }
-        self.cfg.regexes.or(options)
-    }
-
-    /// A string that has only bounds on its length may use any escapes.
-    fn string(&mut self, text: Rx, free_lengths: Option<(u32, u32)>) -> Rx {
-        let regexes = &mut self.cfg.regexes;
-        let (quote, character) = (regexes.literal("\""), regexes.syntax(CHARACTER));
-        let inner = match free_lengths {
-            Some((least, most)) => regexes.repeat(character, least, most),
-            None => regexes.escaped(text),
-        };
-        regexes.concat([quote, inner, quote])
+        regexes.or(options)
     }
 
     /// White space may stand before a closing bracket, and after any other punctuation.
     fn punctuation(&mut self, text: &str) -> Symbol {
         let sign = self.cfg.regexes.literal(text);
-        let parts = if matches!(text, "]" | "}") { [self.space, sign] } else { [sign, self.space] };
+        let parts =
+            if matches!(text, "]" | "}" | ")") { [self.space, sign] } else { [sign, self.space] };
         let spaced = self.cfg.regexes.concat(parts);
         self.cfg.lexeme(spaced)
     }
@@ -114,6 +128,9 @@ impl Writer<'_> {
     }
 
     fn mark(&mut self, bracket: &str, rule: Symbol) {
+        if !self.is_json() {
+            return;
+        }
         let parts = [self.cfg.regexes.literal(bracket), self.cfg.regexes.byte(MARK)];
         let marked = self.cfg.regexes.concat(parts);
         let marked = self.cfg.lexeme(marked);
@@ -157,18 +174,29 @@ impl Writer<'_> {
     }
 
     /// Only a name that the schema gives may have white space before its colon.
-    fn member(&mut self, string: Rx, gap: Rx, value: usize) -> Vec<Symbol> {
-        let colon = self.cfg.regexes.literal(":");
-        let key = self.cfg.regexes.concat([string, gap, colon, self.space]);
+    fn member(&mut self, key: Key, is_keyword: bool, value: usize) -> Vec<Symbol> {
+        let (notation, regexes) = (self.options.notation, &mut self.cfg.regexes);
+        let (name, gap) = match key {
+            Key::Named(names) | Key::Other(names, _)
+                if is_keyword || notation == Notation::Gemma =>
+            {
+                (strings::bare(names, notation, regexes), Rx::EMPTY)
+            }
+            Key::Named(name) => (strings::string(name, None, notation, regexes), self.space),
+            Key::Other(names, free) => (strings::string(names, free, notation, regexes), Rx::EMPTY),
+        };
+        let sign = regexes.literal(if is_keyword { "=" } else { ":" });
+        let key = regexes.concat([name, gap, sign, self.space]);
         vec![self.cfg.lexeme(key), self.value(value)]
     }
 
-    fn object(&mut self, object: &Object<usize>, is_plain: bool, rule: Symbol) {
-        let [open, comma, close] = ["{", ",", "}"].map(|text| self.punctuation(text));
+    /// With `as_keywords`, it is written as a call's arguments are in Python.
+    fn object(&mut self, object: &Object<usize>, is_plain: bool, as_keywords: bool, rule: Symbol) {
+        let signs = if as_keywords { ["(", ",", ")"] } else { ["{", ",", "}"] };
+        let [open, comma, close] = signs.map(|text| self.punctuation(text));
         let (mut required, mut optional) = (Vec::new(), Vec::new());
         for &Property { name, is_required, value } in &object.named {
-            let string = self.string(name, None);
-            let member = self.member(string, self.space, value);
+            let member = self.member(Key::Named(name), as_keywords, value);
             if is_required { &mut required } else { &mut optional }.push(member);
         }
         let count = sizes_after(object.sizes, required.len());
@@ -182,8 +210,8 @@ impl Writer<'_> {
                 && (is_free || is_plain || has_limited_names || count.0 > 1);
         let mut repeated = Vec::new();
         for &(names, value) in &object.others {
-            let string = self.string(names, (!is_marked).then_some((0, UNBOUNDED)));
-            repeated.push(self.member(string, Rx::EMPTY, value));
+            let key = Key::Other(names, (!is_marked).then_some((0, UNBOUNDED)));
+            repeated.push(self.member(key, as_keywords, value));
         }
         if is_marked {
             self.mark("{", rule);
@@ -195,7 +223,7 @@ impl Writer<'_> {
             count,
             separator: Some(comma),
             closer: close,
-            lone_closer: self.lone("}"),
+            lone_closer: self.lone(signs[2]),
         };
         let body =
             if is_unordered { vec![members.write(self.cfg)] } else { self.in_order(&mut members) };

@@ -1,0 +1,116 @@
+//! A family's calls, from the model's output to the next prompt.
+
+use penstock_chat::{Block, BlockKind, ChatFormat, Transcript};
+use serde_json::{Value, json};
+
+use crate::families::{CALLS, DEEPSEEK_V3, FAMILIES, Family, KIMI};
+use crate::{call, calling, format, prompt, result, says, with_turn};
+
+/// A question with the tools of [`CALLS`], and `fields`.
+pub fn asking(fields: &Value) -> Value {
+    let parameters = json!({"required": ["city", "days"], "properties": {
+        "city": {"type": "string", "pattern": "^[0-9'\\\\\"]{1,3}$"},
+        "days": {"type": "array", "items": {"enum": [1, 2]}, "maxItems": 2},
+        "exact": {"type": ["boolean", "null"]},
+        "place": {"properties": {"a: b": {"const": "x"}}, "required": ["a: b"]},
+    }});
+    let tools = [json!({"name": "get"}), json!({"name": "get_all", "parameters": parameters})];
+    let tools = tools.map(|function| json!({"type": "function", "function": function}));
+    let mut body = json!({"messages": [says("user", "u")], "tools": tools});
+    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    body
+}
+
+/// It reads the same whole and a character at a time.
+pub fn parsed(format: &ChatFormat, body: &Value, output: &str) -> Vec<Block> {
+    let parser = with_turn(format, body, |turn| turn.parser().with_id_seed(Some(1))).unwrap();
+    let mut streaming = parser.clone();
+    let mut pieces: Vec<_> =
+        output.split_inclusive(|_| true).flat_map(|it| streaming.push(it)).collect();
+    pieces.extend(streaming.finish(""));
+    let whole = Transcript::from_iter(parser.clone().finish(output)).blocks;
+    assert_eq!(Transcript::from_iter(pieces).blocks, whole, "{output}");
+    whole
+}
+
+/// Each block's kind or function, and its text.
+pub fn labelled(blocks: &[Block]) -> Vec<(&str, &str)> {
+    let labels = blocks.iter().map(|block| match &block.kind {
+        BlockKind::Reasoning => "reasoning",
+        BlockKind::Content => "content",
+        BlockKind::Call { name, .. } => name,
+    });
+    labels.zip(blocks.iter().map(|block| &*block.text)).collect()
+}
+
+fn ids(blocks: &[Block]) -> impl Iterator<Item = &str> {
+    blocks.iter().filter_map(|block| match &block.kind {
+        BlockKind::Call { id, .. } => Some(&**id),
+        _ => None,
+    })
+}
+
+#[test]
+fn a_parsed_answer_is_shown_again_as_the_model_wrote_it() {
+    for family @ Family { name, output, .. } in FAMILIES {
+        let (format, mut body) = (format(&family.template()), asking(&json!({})));
+        let blocks = parsed(&format, &body, output);
+        let made =
+            if format.capabilities()["supports_parallel_tool_calls"] == true { 2 } else { 1 };
+        let wanted = [&[("reasoning", "Hm."), ("content", "So")], &CALLS[..made]].concat();
+        assert_eq!(labelled(&blocks), wanted, "{name}");
+
+        let cached = prompt(&format, &body).unwrap() + output;
+        let calls = ids(&blocks).zip(CALLS).map(|(id, (name, json))| call(id, name, json));
+        let mut answer = calling("So", &calls.collect::<Vec<_>>());
+        answer["reasoning_content"] = "Hm.".into();
+        let results = ids(&blocks).map(|id| result(id, "Rain"));
+        body["messages"].as_array_mut().unwrap().extend([answer].into_iter().chain(results));
+        let next = prompt(&format, &body).unwrap();
+        let rest = next.strip_prefix(&cached).unwrap_or_else(|| panic!("{next}\n{cached}"));
+        assert_eq!(rest.matches("(tool)Rain").count(), made, "{name}");
+    }
+}
+
+#[test]
+fn a_template_that_shows_no_tools_gets_them_described_in_its_own_syntax() {
+    let shown = prompt(&format(&DEEPSEEK_V3.template()), &asking(&json!({}))).unwrap();
+    assert!(shown.contains(r#""name":"get_all""#), "{shown}");
+    assert!(shown.contains("<｜tool▁sep｜>get\n```json\n{...}"), "{shown}");
+}
+
+#[test]
+fn a_template_may_know_its_tools_as_xml_tools() {
+    let source = r#"{{ xml_tools | tojson if xml_tools }}<tool_call>{"name":
+        {%- for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}"#;
+    let shown = prompt(&format(source), &asking(&json!({}))).unwrap();
+    assert!(shown.starts_with(r#"[{"type": "function""#) && shown.ends_with(":(user)u"), "{shown}");
+}
+
+#[test]
+fn numbered_ids_are_distinct_and_replace_those_of_other_models() {
+    let format = format(&KIMI.template());
+    let repeated = parsed(&format, &asking(&json!({})), &KIMI.output.replace(":14", ":3"));
+    assert_eq!(ids(&repeated).collect::<Vec<_>>(), ["functions.get_all:3", "functions.get:4"]);
+    let step = |id| [calling("", &[call(id, "get", "{}")]), result(id, "Rain")];
+    let messages = [&[says("user", "u")][..], &step("call_a"), &step("toolu_b")].concat();
+    let shown = prompt(&format, &asking(&json!({"messages": messages}))).unwrap();
+    assert!(shown.contains(">functions.get:0<") && shown.contains(">functions.get:1<"), "{shown}");
+}
+
+#[test]
+fn a_queue_in_a_namespace_can_grow_and_shrink() {
+    let source = "{% set q = namespace(all=[]) %}{% for m in messages %}{% set text = m.content %}
+        {%- set _ = q.all.append(text) %}{% endfor %}{% set first = q.all.pop(0) -%}
+        {{ q.all | join }}{{ first }}";
+    let messages = [says("user", "u"), says("assistant", "a"), says("user", "v")];
+    assert_eq!(prompt(&format(source), &json!({"messages": messages})).unwrap(), "avu");
+}
+
+#[test]
+fn the_switch_for_reasoning_is_also_named_thinking_once_it_is_set() {
+    for (variables, wanted) in [(json!({}), ""), (json!({"enable_thinking": true}), "<think>")] {
+        let body = json!({"messages": [says("user", "u")], "chat_template_kwargs": variables});
+        assert_eq!(prompt(&format("{{ '<think>' if thinking }}"), &body).unwrap(), wanted);
+    }
+}
