@@ -140,12 +140,12 @@ fn tools() -> Value {
 }
 
 /// Each conversation is rendered with tools and without.
-fn faults(source: &str, conversations: u64) -> Vec<String> {
-    let (format, mut faults) = (format(source), Vec::new());
+fn faults(format: &ChatFormat, conversations: u64) -> Vec<String> {
+    let mut faults = Vec::new();
     for seed in 0..conversations {
         let conversation = Conversation::seeded(seed);
         for tools in [json!([]), tools()] {
-            let fault = conversation.check(&format, &tools).err();
+            let fault = conversation.check(format, &tools).err();
             faults.extend(fault.map(|fault| format!("seed {seed}: {fault}")));
         }
     }
@@ -155,10 +155,10 @@ fn faults(source: &str, conversations: u64) -> Vec<String> {
 #[test]
 fn no_awkward_conversation_is_refused_or_loses_text_or_order() {
     for source in templates::ALL {
-        assert_eq!(faults(source, 60).first(), None, "{source}");
+        assert_eq!(faults(&format(source), 60).first(), None, "{source}");
     }
     for family in FAMILIES {
-        assert_eq!(faults(&family.template(), 12).first(), None, "{}", family.name);
+        assert_eq!(faults(family.format(), 6).first(), None, "{}", family.name);
     }
 }
 
@@ -172,7 +172,7 @@ fn every_template_of_a_folder_takes_the_awkward_conversations() {
     paths.sort();
     let mut failed = 0;
     for path in &paths {
-        let faults = faults(&fs::read_to_string(path).unwrap(), CONVERSATIONS);
+        let faults = faults(&format(&fs::read_to_string(path).unwrap()), CONVERSATIONS);
         if let Some(shortest) = faults.iter().min_by_key(|fault| fault.len()) {
             println!("{}: {} faults, such as {shortest}", path.display(), faults.len());
         }

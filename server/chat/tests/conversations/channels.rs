@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::families::GPT_OSS;
 use crate::grammars::Scripted;
 use crate::syntaxes::{asking, labelled, parsed};
-use crate::{call, calling, format, prompt, result, says};
+use crate::{call, calling, prompt, result, says};
 
 const ANALYSIS: &str = "<|channel|>analysis<|message|>";
 const NEXT: &str = "<|end|><|start|>assistant";
@@ -18,7 +18,7 @@ fn spelled(text: &str) -> String {
 
 #[test]
 fn a_message_goes_where_its_header_says() {
-    let format = format(&GPT_OSS.template());
+    let format = GPT_OSS.format();
     let kept = spelled("{A}Hm.<|end|>Nile");
     let unparsed = "<|channel|>commentary to=functions.get<|message|>{}";
     for (fields, output, wanted) in [
@@ -32,7 +32,7 @@ fn a_message_goes_where_its_header_says() {
         (json!({"reasoning_format": "none"}), "{A}Hm.{N}{F}Nile", &[("content", &kept)]),
         (json!({"parse_tool_calls": false}), unparsed, &[("content", unparsed)]),
     ] {
-        assert_eq!(labelled(&parsed(&format, &asking(&fields), &spelled(output))), wanted);
+        assert_eq!(labelled(&parsed(format, &asking(&fields), &spelled(output))), wanted);
     }
 }
 
@@ -69,7 +69,7 @@ fn a_schema_holds_only_the_final_channel() {
         (continuing(says("assistant", "7")), "{F}7", "x", ""),
     ] {
         let body = asking(&fields);
-        let shown = prompt(&model.format, &body).unwrap();
+        let shown = prompt(model.format, &body).unwrap();
         assert_eq!(shown.split_once("(user)u<|start|>assistant").unwrap().1, spelled(ending));
         assert_eq!(model.answer(&body, &schema, &spelled(script)), spelled(wanted), "{fields}");
     }
@@ -80,7 +80,7 @@ fn an_answer_that_kept_its_block_or_mentions_a_channel_can_be_sent_back() {
     let step = [calling(&spelled("{A}Hm.<|end|>"), &[call("a", "get", "{}")]), result("a", "4")];
     let earlier = [says("user", "u"), says("assistant", &spelled("{A}Old<|end|>Use {F}"))];
     let messages = [&earlier[..], &[says("user", "v")], &step].concat();
-    let shown = prompt(&format(&GPT_OSS.template()), &json!({"messages": messages})).unwrap();
+    let shown = prompt(GPT_OSS.format(), &json!({"messages": messages})).unwrap();
     let wanted = "{F}Use {F}<|end|>(user)v<|start|>assistant{A}Hm.{N} to=functions.get<";
     assert!(shown.contains(&spelled(wanted)), "{shown}");
 }

@@ -1,5 +1,9 @@
 //! A small template in each family's syntax, and what its model would write.
 
+use std::sync::LazyLock;
+
+use penstock_chat::ChatFormat;
+
 pub struct Family {
     pub name: &'static str,
     /// What the template writes for an assistant's message `m`. `@calls` begins a loop over its
@@ -17,7 +21,14 @@ pub const CALLS: [(&str, &str); 2] =
     [("get_all", r#"{"city": "7", "days": [1, 2], "exact": true}"#), ("get", "{}")];
 
 impl Family {
-    pub fn template(&self) -> String {
+    /// Probing a template takes a while, so the tests share the result.
+    pub fn format(&self) -> &'static ChatFormat {
+        static ALL: LazyLock<Vec<ChatFormat>> =
+            LazyLock::new(|| FAMILIES.iter().map(|it| crate::format(&it.template())).collect());
+        &ALL[FAMILIES.iter().position(|it| it.name == self.name).unwrap()]
+    }
+
+    fn template(&self) -> String {
         let tools = if self.lists_tools { "{{ tools | tojson if tools }}" } else { "" };
         let role = if self.name == "gpt-oss" { "<|start|>assistant" } else { "(assistant)" };
         let answer = self

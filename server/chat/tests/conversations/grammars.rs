@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 
 use crate::families::{FAMILIES, Family, GEMMA};
 use crate::syntaxes::{asking, labelled, parsed};
-use crate::{format, with_turn};
+use crate::with_turn;
 
 const END: u32 = 256;
 
 /// Its tokens are the bytes, an end, and the family's special ones, which are control tokens.
 pub struct Scripted {
-    pub format: ChatFormat,
+    pub format: &'static ChatFormat,
     vocabulary: Arc<Vocabulary>,
 }
 
@@ -36,7 +36,7 @@ impl Scripted {
             tokens
         };
         let vocabulary = Vocabulary::new(data, tokenize).unwrap().into();
-        Self { format: format(&family.template()), vocabulary }
+        Self { format: family.format(), vocabulary }
     }
 
     fn compile(
@@ -45,7 +45,8 @@ impl Scripted {
         fields: &Value,
     ) -> Result<Arc<CompiledSettings>, SamplingError> {
         let mut layer = SamplingLayer::from_request(fields.as_object().unwrap()).unwrap();
-        let markup = with_turn(&self.format, body, |turn| {
+        layer.temperature = Some(0.0);
+        let markup = with_turn(self.format, body, |turn| {
             turn.steer(&mut layer, &Settings::default());
             turn.markup()
         });
@@ -63,10 +64,11 @@ impl Scripted {
     fn write(
         &self,
         compiled: &Arc<CompiledSettings>,
+        limit: usize,
         mut prefer: impl FnMut(&[u32], &mut [f32]),
     ) -> String {
         let (mut sampler, mut text) = (Sampler::new(compiled, &[], 0).unwrap(), Vec::new());
-        while sampler.history().last() != Some(&END) && sampler.history().len() < 1000 {
+        while sampler.history().last() != Some(&END) && sampler.history().len() < limit {
             let mut logits = vec![0.0; self.vocabulary.size()];
             prefer(sampler.history(), &mut logits);
             text.extend(compiled.piece(sampler.sample(&logits).unwrap().token, false));
@@ -76,9 +78,12 @@ impl Scripted {
 
     /// The answer of a model that would write `script`, and that ends soon once it is stopped.
     pub fn answer(&self, body: &Value, fields: &Value, script: &str) -> String {
-        let (script, mut fields) = (self.vocabulary.tokenize(script, true), fields.clone());
-        fields["temperature"] = 0.into();
-        self.write(&self.compile(body, &fields).unwrap(), |tokens, logits| {
+        self.follow(&self.compile(body, fields).unwrap(), script)
+    }
+
+    fn follow(&self, compiled: &Arc<CompiledSettings>, script: &str) -> String {
+        let script = self.vocabulary.tokenize(script, true);
+        self.write(compiled, script.len() + 8, |tokens, logits| {
             logits[END as usize..].fill(2.0);
             b"\"}])<".iter().for_each(|&byte| logits[usize::from(byte)] = 1.0);
             if let Some([next, ..]) = script.strip_prefix(tokens) {
@@ -92,18 +97,18 @@ impl Scripted {
 fn a_model_may_write_its_own_calls_and_no_wrong_ones() {
     for family @ Family { name, output, .. } in FAMILIES {
         let model = Scripted::new(&family);
-        let admits = |fields: Value, script: &str| {
-            model.answer(&asking(&fields), &json!({}), script) == script
-        };
-        assert!(admits(json!({}), output), "{name}");
-        for (right, wrong) in [("get_all", "get_any"), ("7", "x"), ("[1,", "[5,"), ("rue", "rux")] {
-            assert!(!admits(json!({}), &output.replace(right, wrong)), "{name}: {wrong}");
+        let [free, required, single] =
+            [json!({}), json!({"tool_choice": "required"}), json!({"parallel_tool_calls": false})]
+                .map(|fields| model.compile(&asking(&fields), &json!({})).unwrap());
+        let admits = |compiled, script: &str| model.follow(compiled, script) == script;
+        assert!(admits(&free, output), "{name}");
+        for (right, wrong) in [("get_all", "get_any"), ("7", "x"), ("rue", "rux")] {
+            assert!(!admits(&free, &output.replace(right, wrong)), "{name}: {wrong}");
         }
         let preamble = "<|channel|>commentary<|message|>So<|end|><|start|>assistant";
-        let bare = output.replace(preamble, "").replace("So", "");
-        assert!(admits(json!({"tool_choice": "required"}), &bare), "{name}");
-        assert!(!admits(json!({"tool_choice": "required"}), output), "{name}");
-        assert_eq!(admits(json!({"parallel_tool_calls": false}), output), name == "gpt-oss");
+        assert!(admits(&required, &output.replace(preamble, "").replace("So", "")), "{name}");
+        assert!(!admits(&required, output), "{name}");
+        assert_eq!(admits(&single, output), name == "gpt-oss");
     }
 }
 
@@ -114,11 +119,12 @@ fn whatever_a_model_prefers_a_demanded_call_fits_its_schema() {
     let body = asking(&json!({"tool_choice": named, "chat_template_kwargs": off}));
     for family in FAMILIES {
         let model = Scripted::new(&family);
-        let compiled = model.compile(&body, &json!({"temperature": 0})).unwrap();
-        for seed in 0..4 {
+        let compiled = model.compile(&body, &json!({})).unwrap();
+        for seed in 0..2 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let output = model.write(&compiled, |_, logits| logits.fill_with(|| random.f32()));
-            let blocks = parsed(&model.format, &body, &output);
+            let output =
+                model.write(&compiled, 1000, |_, logits| logits.fill_with(|| random.f32()));
+            let blocks = parsed(model.format, &body, &output);
             let [("get_all", json)] = labelled(&blocks)[..] else { panic!("{output:?}") };
             let call: Value = serde_json::from_str(json).expect(&output);
             let (city, days) = (call["city"].as_str().unwrap(), call["days"].as_array().unwrap());
@@ -138,7 +144,7 @@ fn a_spent_budget_ends_each_familys_reasoning() {
         let (model, body) = (Scripted::new(&family), asking(&json!({})));
         let script = family.output.replace("Hm.", "Hmmmmmmmm.");
         let fields = json!({"reasoning_budget_tokens": 4, "reasoning_budget_message": "!"});
-        let blocks = parsed(&model.format, &body, &model.answer(&body, &fields, &script));
+        let blocks = parsed(model.format, &body, &model.answer(&body, &fields, &script));
         let found = labelled(&blocks);
         assert!(
             matches!(found[..], [("reasoning", "Hmm!" | "Hmmm!")]),

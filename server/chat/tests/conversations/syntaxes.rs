@@ -53,20 +53,20 @@ fn ids(blocks: &[Block]) -> impl Iterator<Item = &str> {
 #[test]
 fn a_parsed_answer_is_shown_again_as_the_model_wrote_it() {
     for family @ Family { name, output, .. } in FAMILIES {
-        let (format, mut body) = (format(&family.template()), asking(&json!({})));
-        let blocks = parsed(&format, &body, output);
+        let (format, mut body) = (family.format(), asking(&json!({})));
+        let blocks = parsed(format, &body, output);
         let made =
             if format.capabilities()["supports_parallel_tool_calls"] == true { 2 } else { 1 };
         let wanted = [&[("reasoning", "Hm."), ("content", "So")], &CALLS[..made]].concat();
         assert_eq!(labelled(&blocks), wanted, "{name}");
 
-        let cached = prompt(&format, &body).unwrap() + output;
+        let cached = prompt(format, &body).unwrap() + output;
         let calls = ids(&blocks).zip(CALLS).map(|(id, (name, json))| call(id, name, json));
         let mut answer = calling("So", &calls.collect::<Vec<_>>());
         answer["reasoning_content"] = "Hm.".into();
         let results = ids(&blocks).map(|id| result(id, "Rain"));
         body["messages"].as_array_mut().unwrap().extend([answer].into_iter().chain(results));
-        let next = prompt(&format, &body).unwrap();
+        let next = prompt(format, &body).unwrap();
         let rest = next.strip_prefix(&cached).unwrap_or_else(|| panic!("{next}\n{cached}"));
         assert_eq!(rest.matches("(tool)Rain").count(), made, "{name}");
     }
@@ -74,7 +74,7 @@ fn a_parsed_answer_is_shown_again_as_the_model_wrote_it() {
 
 #[test]
 fn a_template_that_shows_no_tools_gets_them_described_in_its_own_syntax() {
-    let shown = prompt(&format(&DEEPSEEK_V3.template()), &asking(&json!({}))).unwrap();
+    let shown = prompt(DEEPSEEK_V3.format(), &asking(&json!({}))).unwrap();
     assert!(shown.contains(r#""name":"get_all""#), "{shown}");
     assert!(shown.contains("<｜tool▁sep｜>get\n```json\n{...}"), "{shown}");
 }
@@ -89,12 +89,12 @@ fn a_template_may_know_its_tools_as_xml_tools() {
 
 #[test]
 fn numbered_ids_are_distinct_and_replace_those_of_other_models() {
-    let format = format(&KIMI.template());
-    let repeated = parsed(&format, &asking(&json!({})), &KIMI.output.replace(":14", ":3"));
+    let format = KIMI.format();
+    let repeated = parsed(format, &asking(&json!({})), &KIMI.output.replace(":14", ":3"));
     assert_eq!(ids(&repeated).collect::<Vec<_>>(), ["functions.get_all:3", "functions.get:4"]);
     let step = |id| [calling("", &[call(id, "get", "{}")]), result(id, "Rain")];
     let messages = [&[says("user", "u")][..], &step("call_a"), &step("toolu_b")].concat();
-    let shown = prompt(&format, &asking(&json!({"messages": messages}))).unwrap();
+    let shown = prompt(format, &asking(&json!({"messages": messages}))).unwrap();
     assert!(shown.contains(">functions.get:0<") && shown.contains(">functions.get:1<"), "{shown}");
 }
 

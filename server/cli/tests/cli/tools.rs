@@ -1,9 +1,10 @@
+use penstock_testkit::vocabulary::END_OF_TEXT;
 use penstock_testkit::{Encoding, GgufValue, TinyModel};
 use serde_json::{Value, json};
 
-use crate::support::replies::{CHAT, assert_sets_a_gate, reply, with_tools};
+use crate::support::replies::{CHAT, assert_sets_a_gate, gate_schema, reply, with_tools};
 use crate::support::templates::{
-    FUNCTION_TAGS, LLAMA, MISTRAL_ARGS, MISTRAL_ID, MISTRAL_LIST, PLAIN, TAGGED,
+    FUNCTION_TAGS, HARMONY, LLAMA, MISTRAL_ARGS, MISTRAL_ID, MISTRAL_LIST, PLAIN, TAGGED,
 };
 use crate::support::{COUNTING, Copier, Server, assert_mentions, merged};
 
@@ -248,4 +249,44 @@ fn bad_tools_are_refused_by_field() {
     for lax in [json!({"name": "a", "parameters": doubled}), json!({"name": "a"})] {
         server.post(CHAT, &with_tools(&merged(&tools(lax), &json!({"max_tokens": 1})))).json();
     }
+}
+
+#[test]
+fn a_call_in_a_channel_reaches_each_api() {
+    let server = serve(HARMONY);
+    let fields = json!({"tool_choice": "required", "reasoning_budget_tokens": 2});
+    assert_one_call(&reply(&server, &with_tools(&fields)), &["set", "set.all"]);
+
+    let tool = json!({"type": "function", "name": "set", "parameters": gate_schema()});
+    let body = merged(&fields, &json!({"input": "go", "tools": [tool]}));
+    let output = server.post("/v1/responses", &body).json()["output"].take();
+    assert_sets_a_gate(&output.as_array().unwrap().last().unwrap()["arguments"]);
+
+    let tools = json!([{"name": "set", "input_schema": gate_schema()}]);
+    let fields = merged(&fields, &json!({"tools": tools, "tool_choice": {"type": "any"}}));
+    let content = server.post("/v1/messages", &with_tools(&fields)).json()["content"].take();
+    assert_sets_a_gate(&content.as_array().unwrap().last().unwrap()["input"].to_string().into());
+}
+
+#[test]
+fn an_end_token_inside_a_call_is_no_limit_and_promises_no_whole_call() {
+    let server = serve(TAGGED);
+    let begun = r#"<tool_call>{"name": "set", "arguments": {"sta"#;
+    let messages =
+        json!([{"role": "user", "content": "go"}, {"role": "assistant", "content": begun}]);
+    let fields = json!({"messages": messages, "logit_bias": [[END_OF_TEXT, 100]]});
+    let answer = reply(&server, &with_tools(&fields));
+    assert_eq!(
+        (&answer["calls"], &answer["finish"]),
+        (&json!([["set", "{\"sta"]]), &json!("stop"))
+    );
+
+    let tools = json!({"tools": [{"name": "set", "input_schema": gate_schema()}]});
+    let answer = server.post("/v1/messages", &with_tools(&merged(&fields, &tools))).json();
+    assert_eq!(answer["stop_reason"], "end_turn");
+
+    let tools = json!([{"type": "function", "name": "set"}]);
+    let body = json!({"input": messages, "tools": tools, "logit_bias": fields["logit_bias"]});
+    let answer = server.post("/v1/responses", &body).json();
+    assert_eq!([&answer["status"], &answer["output"][0]["status"]], ["completed", "incomplete"]);
 }

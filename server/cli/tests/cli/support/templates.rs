@@ -31,3 +31,10 @@ pub const THINKING: &str = "{% for m in messages %}{{ m.content }}{% endfor %}<t
 /// It leaves that to the model.
 pub const MAY_THINK: &str = "{% for m in messages %}{{ m.content }}{% endfor %}\
     {% if not enable_thinking %}<think></think>{% endif %}{{ reasoning_effort }}{{ tone }}";
+pub const HARMONY: &str = concat!(
+    with_calls!(
+        "<|start|>assistant to=functions.{{ f.name }}<|channel|>commentary json<|message|>\
+         {{ f.arguments | tojson }}"
+    ),
+    "<|start|>assistant"
+);
