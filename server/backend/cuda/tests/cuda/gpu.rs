@@ -1,6 +1,7 @@
 //! The suite that every device must pass, and what only this one promises.
 
 mod cache;
+mod families;
 mod flash;
 mod hybrids;
 mod rows;

@@ -11,6 +11,9 @@ from ..journal import Outcome
 TOOLS = ("memcheck", "racecheck")
 TESTS = (
     "tuned::whole_decoders_equal_the_twin",
+    "tuned::a_whole_hybrid_equals_the_twin",
+    "hybrids::a_recorded_step_follows_its_runs_with_states_of_a_real_size",
+    "flash::the_widest_heads_and_latents_equal_the_cpu",
     "tuned::attention_equals_the_twin",
     "rows::a_row_among_hundreds_gets_from_its_experts_what_it_gets_alone",
     "tuned::every_type_of_product_equals_the_twin",

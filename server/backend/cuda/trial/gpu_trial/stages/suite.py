@@ -8,7 +8,13 @@ from ..context import HOME, Context, passed_if
 from ..journal import Outcome, objects_in
 
 KERNEL_SETS = ("gpu::tuned::", "gpu::simple::")
-TUNED_ONLY = ("gpu::flash::", "gpu::rows::", "gpu::tiles::", "instructions::wgmma::")
+TUNED_ONLY = (
+    "gpu::families::",
+    "gpu::flash::",
+    "gpu::rows::",
+    "gpu::tiles::",
+    "instructions::wgmma::",
+)
 
 
 def instructions(context: Context) -> None:

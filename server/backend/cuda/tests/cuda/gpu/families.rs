@@ -1,0 +1,58 @@
+//! Whole families on tensor cores, with a window pool and recurrent states, against their recordings.
+
+use penstock_backend::{Device, KvCapacity, KvType, StepLimits};
+use penstock_model::Model;
+use penstock_suite::fixtures::{batch, capacity, next_logits};
+use penstock_suite::sequences::Sequence;
+use penstock_testkit::{Encoding, Recording};
+
+use super::every_gpu;
+
+/// Between them they have every kind of state. `EVERY_FAMILY=1` runs all, and in F32 too.
+const USUAL: [&str; 5] =
+    ["deepseek-3", "gemma-4-e2b", "gpt-oss", "nemotron-h-latent-moe", "qwen-3.5"];
+/// A prompt that ends past the recordings' windows, a draft, and one token.
+const CHUNKS: [usize; 3] = [49, 3, 1];
+/// With each, how far off a log-probability may be. Logits deviate by 1 or 2.
+const PRECISIONS: [(Encoding, KvType, f64); 2] =
+    [(Encoding::F16, KvType::F16, 0.05), (Encoding::F32, KvType::F32, 0.0005)];
+
+fn distance(recording: &Recording, encoding: Encoding, kv_type: KvType) -> f64 {
+    let graph = Model::open(recording.gguf(encoding).temp()).unwrap().graph_for(recording.context);
+    let kv = KvCapacity { window_blocks: 3, ..capacity(&graph, kv_type) };
+    let limits = StepLimits { sequences: 1, ..StepLimits::new(CHUNKS[0], 64) };
+    let mut backend = every_gpu().load(&graph, kv, limits).unwrap();
+    let (mut sequence, mut logits) = (Sequence::new(backend.info(), 0, 1), Vec::new());
+    for rows in CHUNKS {
+        backend.submit(batch([sequence.next(&recording.tokens[logits.len()..][..rows])])).unwrap();
+        logits.extend(next_logits(backend.as_mut()));
+    }
+    let found: Vec<_> = recording.positions.iter().map(|&at| logits[at].clone()).collect();
+    let [transformers, llama_cpp] = recording.distances(&found);
+    if recording.difference.as_ref().is_some_and(|it| it.is_in_file) {
+        llama_cpp
+    } else {
+        transformers
+    }
+}
+
+#[test]
+#[ignore = "needs a driver"]
+fn each_kind_of_layer_matches_its_recording() {
+    let (recordings, precisions) = match std::env::var_os("EVERY_FAMILY") {
+        Some(_) => (Recording::all(), &PRECISIONS[..]),
+        None => (USUAL.map(|it| (it.to_owned(), Recording::named(it))).into(), &PRECISIONS[..1]),
+    };
+    let mut misses = Vec::new();
+    for (name, mut recording) in recordings.into_iter().filter(|it| it.1.flags.is_empty()) {
+        recording.positions.retain(|&position| position < CHUNKS.iter().sum());
+        assert!(!recording.positions.is_empty(), "{name}");
+        for &(encoding, kv_type, most) in precisions {
+            let distance = distance(&recording, encoding, kv_type);
+            let case = format!("{name} in {kv_type} is off by {distance:.5}");
+            println!("{case}");
+            misses.extend((distance >= most).then_some(case));
+        }
+    }
+    assert!(misses.is_empty(), "{misses:#?}");
+}
