@@ -164,6 +164,7 @@ impl Device for Cuda {
     ) -> Result<Box<dyn Backend>, Error> {
         let (mut stages, mut parts, mut models) = (Vec::new(), Vec::new(), Vec::new());
         let mut needs = Needs::of(graph, kv, Bounds::new(graph, limits));
+        needs.check_grids()?;
         for (gpu, program) in self.gpus.iter().zip(self.programs(graph, kv)?) {
             let context = gpu.open()?;
             if !program.instructions.is_empty() {

@@ -1,7 +1,7 @@
 //! Which tables a graph's steps have, and how large they can be.
 
 use penstock_backend::graph::{AdaptedRows, Op, PositionScale};
-use penstock_backend::{Graph, KV_BLOCK_TOKENS, KvCapacity, KvPool};
+use penstock_backend::{Error, Graph, KV_BLOCK_TOKENS, KvCapacity, KvPool};
 
 use crate::bounds::Bounds;
 use crate::flash::QUERY_TILE_WORDS;
@@ -57,6 +57,22 @@ impl Needs {
             position_scales: distinct(graph.attention_layers().filter_map(|it| it.position_scale)),
             has_window_pool: graph.kv_layers().any(|it| kv.pool_of(&it) == KvPool::Window),
             states: (graph.state_bytes() > 0).then_some(kv.states),
+        }
+    }
+
+    /// Attention has a row of its grid for each tile of queries.
+    pub fn check_grids(&self) -> Result<(), Error> {
+        const MOST_TILES: usize = u16::MAX as usize;
+        let Bounds { rows, limits, .. } = self.bounds;
+        let tiles = |group: usize| {
+            (rows * group + limits.sequences.min(rows) * (FLASH_LINES - 1)) / FLASH_LINES
+        };
+        match self.groups.iter().find(|&&group| tiles(group) > MOST_TILES) {
+            Some(group) => Err(Error::Device(format!(
+                "steps of {rows} rows, with {group} attention heads to a KV head, are not \
+                 implemented on CUDA; lower --ubatch-size, or use --device cpu"
+            ))),
+            None => Ok(()),
         }
     }
 

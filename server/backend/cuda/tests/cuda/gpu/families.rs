@@ -11,11 +11,11 @@ use super::every_gpu;
 /// Between them they have every kind of state. `EVERY_FAMILY=1` runs all, and in F32 too.
 const USUAL: [&str; 5] =
     ["deepseek-3", "gemma-4-e2b", "gpt-oss", "nemotron-h-latent-moe", "qwen-3.5"];
-/// A prompt that ends past the recordings' windows, a draft, and one token.
-const CHUNKS: [usize; 3] = [49, 3, 1];
+/// A prompt, a draft that fills the recordings' windows, and one token past them.
+const CHUNKS: [usize; 3] = [46, 3, 1];
 /// With each, how far off a log-probability may be. Logits deviate by 1 or 2.
 const PRECISIONS: [(Encoding, KvType, f64); 2] =
-    [(Encoding::F16, KvType::F16, 0.05), (Encoding::F32, KvType::F32, 0.0005)];
+    [(Encoding::F16, KvType::F16, 0.025), (Encoding::F32, KvType::F32, 0.0005)];
 
 fn distance(recording: &Recording, encoding: Encoding, kv_type: KvType) -> f64 {
     let graph = Model::open(recording.gguf(encoding).temp()).unwrap().graph_for(recording.context);

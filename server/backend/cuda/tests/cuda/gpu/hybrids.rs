@@ -223,10 +223,14 @@ fn shapes_that_no_kernel_takes_are_refused_by_name() {
     let mut model = Layers::new();
     model.recurrent(true, [513, 1]);
     let latent = Attention { value_size: 12, ..Attention::new(1, 1, 16, Rope::none()) };
-    for (graph, named) in
-        [(model.finish(), "keys of over 512"), (attention_alone(latent), "heads of 12")]
-    {
-        let error = every_gpu().load(&graph, KV, LIMITS).err().unwrap().to_string();
+    let crowded = attention_alone(Attention::new(128, 1, 8, Rope::none()));
+    for (graph, rows, named) in [
+        (model.finish(), 1, "keys of over 512"),
+        (attention_alone(latent), 1, "heads of 12"),
+        (crowded, 32_768, "lower --ubatch-size"),
+    ] {
+        let limits = StepLimits { rows, ..LIMITS };
+        let error = every_gpu().load(&graph, KV, limits).err().unwrap().to_string();
         assert!(error.contains(named) && error.contains("--device cpu"), "{error}");
     }
 }
