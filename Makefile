@@ -93,7 +93,9 @@ simulate: ## Run the autoscaler through a simulated day, and redraw its plot
 
 recordings: ## Record again what transformers and llama.cpp give (see compat/oracles/README.md)
 	python3 -B compat/oracles/record_logits.py server/testkit/data/logits
-	python3 -B compat/oracles/record_decoded.py >server/backend/cpu/tests/data/decoded.txt
+	python3 -B compat/oracles/record_decoded.py server/backend/src/tensor/codebooks.bin \
+		>server/backend/cpu/tests/data/decoded.txt
+	python3 -B compat/oracles/record_quantized.py server/model/tests/data/quantized.safetensors
 	python3 -B compat/oracles/record_tokens.py server/testkit/data/tokens
 
 ## Longer tests
@@ -155,7 +157,7 @@ parity: release ## Compare log-probabilities with llama.cpp's (see server/bench/
 bench: release ## Race llama.cpp on the same model file (see server/bench/README.md)
 	$(if $(BENCH_DEVICE),$(WITH_NVRTC)) $(BENCH) race
 
-bench-memory: release ## Measure the peak memory of a model of 8 billion weights
+bench-memory: release ## Compare large models' peak memory with their files and caches
 	$(BENCH) memory
 
 bench-tenants: release ## Time one tenant and /health beside another's floods (see docs/limits.md)

@@ -61,21 +61,31 @@ impl Origin {
             (&mut stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
         let stream = stream.get_mut();
         let is_known = head.iter().any(|line| line.ends_with(&format!("Bearer {TOKEN}")));
-        let (status, body) =
-            if is_known { ("200 OK", &*self.model) } else { ("401 Unauthorized", &[][..]) };
+        // The headers are asked for by range, which is no download.
+        let range = head.iter().find_map(|line| {
+            let (first, last) = line.split_once(": bytes=")?.1.split_once('-')?;
+            Some((first.parse::<usize>().ok()?, last.parse::<usize>().ok()?))
+        });
+        let (status, body) = match range {
+            _ if !is_known => ("401 Unauthorized".into(), &[][..]),
+            Some((first, last)) => {
+                let range = format!("Content-Range: bytes {first}-{last}/{}", self.model.len());
+                (format!("206 Partial Content\r\n{range}"), &self.model[first..=last])
+            }
+            None => ("200 OK".into(), &*self.model),
+        };
         let length = body.len();
         write!(
             stream,
             "HTTP/1.1 {status}\r\nConnection: close\r\nETag: \"1\"\r\nContent-Length: {length}\r\n\r\n"
         )?;
-        let is_probe = head.iter().any(|line| line.ends_with("bytes=0-0"));
-        if is_known && !is_probe {
-            stream.write_all(&body[..length / 2])?;
+        stream.write_all(&body[..length / 2])?;
+        if is_known && range.is_none() {
             stream.flush()?;
             drop(self.valve.read());
             self.downloads.fetch_add(1, Ordering::SeqCst);
-            stream.write_all(&body[length / 2..])?;
         }
+        stream.write_all(&body[length / 2..])?;
         stream.flush()
     }
 }

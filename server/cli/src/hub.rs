@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use penstock_fetch::Fetcher;
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 #[expect(clippy::struct_excessive_bools, reason = "they mirror independent flags")]
 pub struct HubOptions {
     pub token: Option<String>,

@@ -13,6 +13,7 @@ mod preflight;
 mod self_check;
 mod setup;
 mod source_watch;
+mod stand_ins;
 mod text_file;
 
 use std::path::Path;
@@ -91,6 +92,7 @@ fn run(command: Command, words: &[String]) -> Result<ExitCode> {
         (None, Command::Serve) => commands::serve::run(options)?,
         (None, Command::Generate) => commands::generate::run(&options)?,
         (None, Command::Run | Command::Chat) => commands::chat::run(&options)?,
+        (None, Command::Inspect) => commands::inspect::run(options)?,
         (None, Command::Pull) => commands::pull::run(&options)?,
         (None, Command::Tokenize) => commands::tokenize(&options)?,
         (None, Command::Conform) => return commands::conform::run(&options),

@@ -23,6 +23,18 @@ const HOST_BYTES_BESIDE_A_GPU: usize = 2 << 30;
 
 pub struct Preflight {
     served: Options,
+    /// What `--quantize` would convert the weights to.
+    encoding: Option<Encoding>,
+}
+
+/// What a server would serve, and the memory that it would take.
+pub struct Measured {
+    pub model: ModelInfo,
+    pub layers: usize,
+    pub needs: Needs,
+    pub cache_bytes: u64,
+    /// The program, the tokenizer and a step's activations.
+    pub work_bytes: u64,
 }
 
 impl Preflight {
@@ -30,9 +42,15 @@ impl Preflight {
     pub fn new(words: &[String], source: &str) -> Result<Self> {
         let mut served = args::parse(Command::Serve, words, &args::from_process, None)?;
         served.model = Some(source.into());
+        Self::of(served)
+    }
+
+    pub fn of(mut served: Options) -> Result<Self> {
         let checked = Checked::on_the_cpu(&served, Mode::Server)?;
         AccessOptions::config(&served, &checked.policy)?;
-        Ok(Self { served })
+        (served.reading.check_tensors, served.reading.has_only_headers) = (false, true);
+        let encoding = served.reading.conversion.take().map(|it| it.encoding());
+        Ok(Self { served, encoding })
     }
 
     /// Fails unless each of `names` has a key, and at least one tenant does.
@@ -58,17 +76,18 @@ impl Preflight {
     }
 
     /// `paths` are the model's and then the side files', whose weights may be missing.
-    pub fn measure(self, paths: &[PathBuf], memory: Option<usize>) -> Result<Needs> {
-        let mut served = self.served;
+    pub fn measure(&mut self, paths: &[PathBuf], memory: Option<usize>) -> Result<Measured> {
+        let Self { served, encoding } = self;
         let mut paths = paths.iter().map(|path| path.to_string_lossy().into_owned());
         served.model = paths.next();
+        // The path stands for whichever flag named the model.
+        (served.hf_repo, served.hf_file) = (None, None);
+        (served.hub.model_url, served.hub.docker_repo) = (None, None);
         served.side_files().zip(paths).for_each(|(source, path)| *source = path);
-        (served.reading.check_tensors, served.reading.has_only_headers) = (false, true);
-        let encoding = served.reading.conversion.take().map(|it| it.encoding());
 
-        let checked = Checked::on_the_cpu(&served, Mode::Server)?;
-        let (model, _, layers) = checked.open(&served)?;
-        chat_template(&model, &served)?;
+        let checked = Checked::on_the_cpu(served, Mode::Server)?;
+        let (model, _, layers) = checked.open(served)?;
+        chat_template(&model, served)?;
         served.embeddings.config(model.info())?;
         let (vocabulary, adapters) =
             (vocabulary(model.tokenizer())?.into(), Adapters::new(model.info().adapters.len()));
@@ -79,7 +98,7 @@ impl Preflight {
             served.device.check_layers(model.graph().layers())?;
         }
 
-        let config = checked.engine_config(&served, &model)?;
+        let config = checked.engine_config(served, &model)?;
         let mut needs = config.footprints(&model)?.pop().context("the CPU has one memory")?;
         let converted = encoding.map_or(0, |it| converted_bytes(model.info(), it));
         if converted > 0 {
@@ -91,14 +110,15 @@ impl Preflight {
         let wanted = if is_bounded { trained } else { trained.min(usual_context(&needs, trained)) };
         served.fit.planned_limit = Some(memory.unwrap_or(usize::MAX));
         let size =
-            cache_size::choose(&served, config.slots.get(), std::slice::from_ref(&needs), wanted)?;
+            cache_size::choose(served, config.slots.get(), std::slice::from_ref(&needs), wanted)?;
 
-        let of_model = (needs.cache_bytes(size.context.min(trained), size.tokens))
-            .saturating_add(needs.weights.saturating_add(served.fit.margin(&needs)));
+        let cache = needs.cache_bytes(size.context.min(trained), size.tokens);
+        let work = served.fit.margin(&needs);
+        let of_model = cache.saturating_add(needs.weights.saturating_add(work));
         // Without tenants there is one caller, and the gate.
         let Limits { total, share, .. } = Limits::default();
         let of_requests = if checked.policy.tenants.is_empty() { 2 * share } else { total };
-        Ok(Needs {
+        let needs = Needs {
             weight_bytes: needs.weights as u64,
             converted_bytes: converted as u64,
             memory_bytes: of_requests.saturating_add(if on_gpus {
@@ -111,7 +131,9 @@ impl Preflight {
             kv_tokens: size.tokens as u32,
             slots: config.slots.get() as u32,
             threads: served.threads.map(|count| count as u32),
-        })
+        };
+        let (layers, model) = (model.graph().layers(), model.info().clone());
+        Ok(Measured { model, layers, needs, cache_bytes: cache as u64, work_bytes: work as u64 })
     }
 }
 

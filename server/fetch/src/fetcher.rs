@@ -88,23 +88,30 @@ impl Fetcher {
         self.parse_and_fetch(source, Goal::Pin)
     }
 
-    /// A path that opens as the model that [`Self::pull`] would bring, at no cost of weights. Unless
-    /// it is at hand, that is a stand-in in `folder` with the real headers, and zeros for weights.
+    /// The path to open, if the source is one, or is pinned and cached.
+    pub fn at_hand(&self, text: &str) -> Option<PathBuf> {
+        let source = Source::parse(text).ok()?;
+        match source.kind {
+            Kind::Path => Some(source.place.into()),
+            _ => self.cached(&source).filter(|cached| cached.uri == text)?.path,
+        }
+    }
+
+    /// Makes in `folder` a stand-in for the model that [`Self::pull`] would bring, and gives its
+    /// path. It has the real headers, and zeros for weights.
     pub fn headers(&self, text: &str, folder: &Path) -> Result<PathBuf, FetchError> {
-        let made = Source::parse(text).and_then(|source| {
-            if matches!(source.kind, Kind::Path) {
-                return Ok(source.place.into());
-            }
-            let cached = self.clone().with("HF_HUB_OFFLINE", "1").fetch(&source, Goal::Open).ok();
-            match cached.and_then(|it| Some((it.uri == text, it.path?))) {
-                Some((true, pinned)) => Ok(pinned),
-                cached => match (self.stand_in(&source, folder), cached) {
-                    (Err(Failure::Transient(cause)), Some((_, path))) => Ok(stale(path, &cause)),
-                    (made, _) => made,
-                },
-            }
+        let made = Source::parse(text).and_then(|source| match self.stand_in(&source, folder) {
+            Err(Failure::Transient(cause)) => match self.cached(&source).and_then(|it| it.path) {
+                Some(path) => Ok(stale(path, &cause)),
+                None => Err(Failure::Transient(cause)),
+            },
+            made => made,
         });
         made.map_err(|failure| FetchError::new(text, &failure))
+    }
+
+    fn cached(&self, source: &Source) -> Option<Pinned> {
+        self.clone().with("HF_HUB_OFFLINE", "1").fetch(source, Goal::Open).ok()
     }
 
     fn stand_in(&self, source: &Source, folder: &Path) -> Result<PathBuf, Failure> {

@@ -7,7 +7,7 @@ use super::logging::LOGGING;
 use super::memory::{MEMORY, QUANTIZE};
 use super::network::NETWORK;
 use super::placement::PLACEMENT;
-use super::sources::{PULL, REVISION, SOURCES};
+use super::sources::{FORMAT, PULL, REVISION, SOURCES};
 use super::speculation::SPECULATION;
 use super::{no_ops, tables, unimplemented};
 
@@ -17,6 +17,7 @@ pub enum Command {
     Generate,
     Run,
     Chat,
+    Inspect,
     Pull,
     Tokenize,
     Conform,
@@ -29,13 +30,14 @@ pub(super) struct Group {
 }
 
 impl Command {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Serve,
         Self::Conform,
         Self::Compare,
         Self::Generate,
         Self::Run,
         Self::Chat,
+        Self::Inspect,
         Self::Pull,
         Self::Tokenize,
     ];
@@ -50,6 +52,7 @@ impl Command {
             Self::Generate => "generate",
             Self::Run => "run",
             Self::Chat => "chat",
+            Self::Inspect => "inspect",
             Self::Pull => "pull",
             Self::Tokenize => "tokenize",
             Self::Conform => "conform",
@@ -63,6 +66,9 @@ impl Command {
             Self::Generate => "Print one completion of a prompt.",
             Self::Run => "Answer a prompt through the chat template, or converse if there is none.",
             Self::Chat => "Converse with a model, a line at a time.",
+            Self::Inspect => {
+                "Say whether a model is supported and what memory it needs, from its headers."
+            }
             Self::Pull => "Download a model, and print its path. Exits 2 if trying again may help.",
             Self::Tokenize => "Turn standard input into a JSON array of token ids.",
             Self::Conform => {
@@ -77,7 +83,7 @@ impl Command {
             Self::Serve | Self::Chat => "-m MODEL [OPTIONS]",
             Self::Generate => "-m MODEL -p TEXT [OPTIONS]",
             Self::Run => "MODEL [-p TEXT] [OPTIONS]",
-            Self::Pull => "MODEL [OPTIONS]",
+            Self::Inspect | Self::Pull => "MODEL [OPTIONS]",
             Self::Tokenize => "-m MODEL",
             Self::Conform => "--url URL [OPTIONS]",
             Self::Compare => "--url URL --baseline URL|FILE [OPTIONS]",
@@ -89,7 +95,7 @@ impl Command {
         match self {
             Self::Serve | Self::Conform | Self::Compare => "Serving",
             Self::Generate | Self::Run | Self::Chat => "In the terminal",
-            Self::Pull | Self::Tokenize => "Models",
+            Self::Inspect | Self::Pull | Self::Tokenize => "Models",
         }
     }
 
@@ -103,6 +109,7 @@ impl Command {
             Self::Generate => &["-m model.gguf -p 'Once upon a time' -n 64 --temp 0"],
             Self::Run => &["hf://HuggingFaceTB/SmolLM2-135M-Instruct -p 'Name three rivers.'"],
             Self::Chat => &["-m model.gguf -sys 'Answer briefly.'"],
+            Self::Inspect => &["hf://HuggingFaceTB/SmolLM3-3B -c 8192"],
             Self::Pull => &["hf://HuggingFaceTB/SmolLM2-360M-Instruct --quantize Q8_0"],
             Self::Tokenize => &["-m model.gguf < text.txt"],
             Self::Conform => &["--url http://127.0.0.1:8080 --policy policy.yaml"],
@@ -115,7 +122,7 @@ impl Command {
 
     /// Whether a word that is no flag names the model.
     pub(super) fn takes_model_word(self) -> bool {
-        matches!(self, Self::Run | Self::Chat | Self::Pull)
+        matches!(self, Self::Run | Self::Chat | Self::Inspect | Self::Pull)
     }
 
     pub(super) fn groups(self) -> Vec<Group> {
@@ -143,6 +150,14 @@ impl Command {
             Self::Chat => {
                 vec![group("Model", &[MODEL, SOURCES, HUB, TEMPLATE]), group("Prompt", &[CHAT])]
             }
+            Self::Inspect => vec![
+                group("Model", &[MODEL, SOURCES, HUB, TEMPLATE]),
+                group("Report", &[FORMAT]),
+                group("Reading the model", &[super::model::READING, QUANTIZE]),
+                group("Embeddings", &[super::embeddings::EMBEDDINGS]),
+                group("Adapters", &[super::adapters::ADAPTERS]),
+                group("The server to measure", &[SLOTS, ENGINE, SPECULATION, HUB_DRAFT]),
+            ],
             Self::Pull => {
                 vec![group("Model", &[MODEL, SOURCES, HUB, QUANTIZE]), group("Pinning", &[PULL])]
             }

@@ -46,6 +46,7 @@ use crate::placement::Placement;
 #[expect(clippy::struct_excessive_bools, reason = "they mirror independent flags")]
 pub struct Options {
     pub printout: Option<Printout>,
+    pub prints_json: bool,
     pub log: LogOptions,
     /// Lines for the log, which starts only once every option is read.
     pub remarks: Vec<String>,

@@ -1,4 +1,4 @@
-//! Flags that name a model elsewhere than on the hub, and those of `pull`.
+//! Flags that name a model elsewhere than on the hub, and those of `pull` and `inspect`.
 
 use anyhow::{Context, Result, ensure};
 
@@ -39,6 +39,11 @@ pub const PULL: &[Flag] = &[
 ];
 
 #[rustfmt::skip]
+pub const FORMAT: &[Flag] = &[
+    Flag::value(&["--format"], "table|json", "How to print the result. Default: table.", set_format),
+];
+
+#[rustfmt::skip]
 pub const REVISION: &[Flag] = &[
     Flag::value(&["--pins"], "JSON",
         "The pins that pull --serve-args listed, to read in place of the draft model, adapters and control vectors.",
@@ -47,6 +52,12 @@ pub const REVISION: &[Flag] = &[
         "If this record from compare --record exists, repeat a few of its results before serving, or exit.",
         |o, path| parsed(&mut o.record_to_check, path)).env("PENSTOCK_CHECK_RECORD"),
 ];
+
+fn set_format(options: &mut Options, text: &str) -> Result<()> {
+    ensure!(matches!(text, "table" | "json"), "expected table or json, but got {text:?}");
+    options.prints_json = text == "json";
+    Ok(())
+}
 
 fn words(json: &str) -> Result<Vec<String>> {
     serde_json::from_str(json).context("expected a JSON list of strings")

@@ -1,6 +1,7 @@
 pub mod chat;
 pub mod conform;
 pub mod generate;
+pub mod inspect;
 mod offline;
 pub mod pull;
 pub mod serve;

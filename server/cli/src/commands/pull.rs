@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use axum::routing::get;
 use axum::{Json, Router};
 use penstock_fetch::{FetchError, Pinned, Progress};
@@ -15,6 +15,7 @@ use super::print;
 use crate::args::Options;
 use crate::preflight::Preflight;
 use crate::setup::model_source;
+use crate::stand_ins::StandIns;
 
 const SUMMARY_VERSION: u32 = 1;
 const MAX_CAUSE_BYTES: usize = 1000;
@@ -44,7 +45,7 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(FetchError::is_transient)
 }
 
-/// The cheapest checks come first.
+/// The cheapest checks come first, and all of them before any weights are downloaded.
 fn pull_and_check(options: &Options) -> Result<Pulled> {
     let hub = &options.hub;
     let Some(words) = &hub.serve_args else {
@@ -56,26 +57,28 @@ fn pull_and_check(options: &Options) -> Result<Pulled> {
         preflight.require_keys(names).map_err(|names| Rejection::Keyless(shortened(&names)))?;
     }
 
+    let mut sources = vec![model_source(options)?];
+    sources.extend(preflight.side_files());
+    let measure = |preflight: &mut Preflight, sources: &[String]| {
+        let stand_ins = StandIns::new(hub, preflight, sources)?;
+        let measured = preflight.measure(&stand_ins.paths, hub.serve_memory);
+        let invalid = |cause| Rejection::Invalid(shortened(&anyhow!(stand_ins.explain(&cause))));
+        anyhow::Ok(measured.map_err(invalid)?.needs)
+    };
+    measure(&mut preflight, &sources)?;
+
     let model = pull(options)?;
     let mut side_files = Vec::new();
-    for (index, source) in preflight.side_files().iter().enumerate() {
+    for (index, source) in sources[1..].iter().enumerate() {
         let fetcher = hub.draft_fetcher(index == 0 && preflight.draft_is_repository());
         side_files.push(if hub.pin_only { fetcher.pin(source) } else { fetcher.pull(source) }?);
     }
-    let mut stand_ins = Vec::new();
-    let path_of = |file: &Pinned| {
-        if let Some(path) = &file.path {
-            return anyhow::Ok(path.clone());
-        }
-        let cache = hub.fetcher().own_cache()?;
-        let folder = std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache));
-        let folder = folder.with_context(|| format!("cannot write {}", cache.display()))?;
-        let path = hub.fetcher().headers(&file.uri, folder.path())?;
-        stand_ins.push(folder);
-        Ok(path)
+    // A source may have moved meanwhile, and it is the pins that will be served.
+    let place = |file: &Pinned| {
+        file.path.as_ref().map_or_else(|| file.uri.clone(), |it| it.display().to_string())
     };
-    let paths = [&model].into_iter().chain(&side_files).map(path_of).collect::<Result<Vec<_>>>()?;
-    let needs = preflight.measure(&paths, hub.serve_memory).map_err(invalid)?;
+    let pinned: Vec<_> = [&model].into_iter().chain(&side_files).map(place).collect();
+    let needs = measure(&mut preflight, &pinned)?;
     Ok(Pulled { model, side_files, needs: Some(needs) })
 }
 

@@ -24,6 +24,7 @@ mod gpu;
 mod histories;
 mod infill;
 mod information;
+mod inspect;
 mod layers;
 mod lifecycle;
 mod limits;

@@ -12,12 +12,13 @@ use crate::support::{Copier, Server, file, output, text};
 
 type Lines = BTreeSet<String>;
 
-const COMMANDS: [&str; 15] = [
+const COMMANDS: [&str; 16] = [
     "penstock serve",
     "penstock generate",
     "penstock run",
     "penstock chat",
     "penstock pull",
+    "penstock inspect",
     "penstock tokenize",
     "penstock conform",
     "penstock-gateway",

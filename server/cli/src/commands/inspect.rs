@@ -1,0 +1,86 @@
+//! `penstock inspect`: whether a model is supported and what it needs, from its headers alone.
+
+use std::fmt::Write;
+
+use anyhow::{Result, anyhow, ensure};
+use penstock_fetch::without_secrets;
+use serde_json::{Value, json};
+
+use super::print;
+use crate::args::Options;
+use crate::preflight::{Measured, Preflight};
+use crate::setup::model_source;
+use crate::stand_ins::StandIns;
+
+pub fn run(options: Options) -> Result<()> {
+    ensure!(
+        !options.reading.check_tensors,
+        "--check-tensors needs weights, and inspect reads none"
+    );
+    let (source, hub, as_json) =
+        (model_source(&options)?, options.hub.clone(), options.prints_json);
+    let name = without_secrets(&source).to_string();
+    let mut preflight = Preflight::of(options)?;
+    let sources = [vec![source], preflight.side_files()].concat();
+    let stand_ins = StandIns::new(&hub, &preflight, &sources)?;
+    // With no bound on memory, the context is the one that was asked for, or the model's.
+    let measured = preflight.measure(&stand_ins.paths, Some(usize::MAX));
+    let measured = measured.map_err(|cause| stand_ins.explain(&cause));
+    print(&match (&measured, as_json) {
+        (Ok(measured), true) => format!("{:#}\n", fields(&name, measured)),
+        (Ok(measured), false) => table(&name, measured)?,
+        (Err(cause), true) => {
+            format!("{:#}\n", json!({"model": name, "supported": false, "cause": cause}))
+        }
+        (Err(_), false) => String::new(),
+    })?;
+    measured.map(drop).map_err(|cause| anyhow!("{cause}").context("not supported"))
+}
+
+fn fields(
+    name: &str,
+    Measured { model, layers, needs, cache_bytes, work_bytes }: &Measured,
+) -> Value {
+    json!({
+        "model": name,
+        "supported": true,
+        "architecture": model.architecture,
+        "generates": model.generates,
+        "parameters": model.parameters,
+        "weight_type": model.weight_type.to_string(),
+        "layers": layers,
+        "training_context": model.training_context,
+        "context_size": needs.context_size,
+        "kv_tokens": needs.kv_tokens,
+        "slots": needs.slots,
+        "weight_bytes": needs.weight_bytes,
+        "cache_bytes": cache_bytes,
+        "work_bytes": work_bytes,
+        "memory_bytes": needs.weight_bytes + cache_bytes + work_bytes,
+    })
+}
+
+fn table(name: &str, measured: &Measured) -> Result<String> {
+    let Measured { model, layers, needs, cache_bytes, work_bytes } = measured;
+    let mebibytes = |bytes: u64| format!("{} MiB", bytes.div_ceil(1 << 20));
+    let task = if model.generates { "generate" } else { "embed or rerank" };
+    let (context, slots, tokens) = (needs.context_size, needs.slots, needs.kv_tokens);
+    let mut text = String::new();
+    for (label, value) in [
+        ("Model", name.escape_debug().to_string()),
+        ("Supported", format!("yes, to {task}")),
+        ("Architecture", format!("{}, {layers} layers", model.architecture)),
+        (
+            "Parameters",
+            format!("{:.1} million, mostly {}", model.parameters as f64 / 1e6, model.weight_type),
+        ),
+        ("Context", format!("{context} tokens, of at most {}", model.training_context)),
+        ("Weights", mebibytes(needs.weight_bytes)),
+        ("Cache", format!("{}, for {tokens} tokens in {slots} slots", mebibytes(*cache_bytes))),
+        ("Work", mebibytes(*work_bytes)),
+        ("Memory", mebibytes(needs.weight_bytes + cache_bytes + work_bytes)),
+    ] {
+        writeln!(text, "{label:14}{value}")?;
+    }
+    Ok(text)
+}
