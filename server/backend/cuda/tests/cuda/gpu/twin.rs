@@ -8,6 +8,9 @@ fn to_bf16(x: f32) -> f32 {
 }
 
 pub fn product(weight: &Tensor, input: &[f32]) -> Vec<f32> {
+    if weight.is_reordered() {
+        return product(&weight.decoded(DType::F16), input);
+    }
     let round = |&x: &f32| match weight.dtype() {
         DType::F32 => x,
         DType::F16 => f16::from_f32(x.clamp(-65504.0, 65504.0)).to_f32(),
@@ -22,15 +25,16 @@ pub fn product(weight: &Tensor, input: &[f32]) -> Vec<f32> {
 
 fn widened(weight: &Tensor) -> Vec<f32> {
     let Some(format) = weight.format() else { return weight.to_f32() };
+    if format.bits == 8 || format.nonlinear {
+        return weight.to_f32().into_iter().map(to_bf16).collect();
+    }
     let mut numbers = Vec::new();
     for block in (0..weight.rows()).flat_map(|row| weight.blocks(row)) {
         for half in 0..2 {
-            let (mut scale, mut minimum) = block.factors(&format, half);
-            if format.bits < 8 && !format.nonlinear {
-                (scale, minimum) = (to_bf16(scale), to_bf16(minimum));
-            }
-            let steps = (16 * half..16 * half + 16).map(|i| block.step(&format, i) as f32);
-            numbers.extend(steps.map(|step| to_bf16(step.mul_add(scale, minimum))));
+            let (scale, offset) = block.stored_factors(&format, half);
+            let (zero, minimum) = if format.has_zero_point { (offset, 0.0) } else { (0.0, offset) };
+            let steps = (16 * half..16 * half + 16).map(|i| block.step(&format, i) as f32 + zero);
+            numbers.extend(steps.map(|it| to_bf16(it.mul_add(to_bf16(scale), to_bf16(minimum)))));
         }
     }
     numbers
