@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ class Quantized:
     config_file: str = "config.json"
 
 
-def leaf_module(name: str) -> Any:
+def leaf_module(name: str) -> ModuleType:
     """Imports a module without running its packages, which need a GPU or an older transformers."""
     parts = name.split(".")
     for end in range(1, len(parts)):
@@ -75,7 +75,9 @@ def compressed(form: str, settings: dict[str, Any], weight: Tensor) -> Quantized
     args = QuantizationArgs(**settings)
     scheme = QuantizationScheme(targets=["Linear"], weights=args, format=form)
     tile = args.block_structure or (1, args.group_size or weight.shape[1])
-    tiles = in_tiles(weight, (tile[0], tile[1])) if args.strategy != "tensor" else weight.view(1, -1)
+    tiles = (
+        in_tiles(weight, (tile[0], tile[1])) if args.strategy != "tensor" else weight.view(1, -1)
+    )
     state = {"weight": weight}
     if args.strategy == "tensor_group":
         state["weight_global_scale"] = generate_gparam(weight.min(), weight.max())
@@ -136,7 +138,9 @@ def gpt_oss(weight: Tensor) -> Quantized:
     return Quantized({"quant_method": "mxfp4"}, tensors, values)
 
 
-def rounded(weight: Tensor, bits: int, groups: Tensor, symmetric: bool) -> tuple[Any, Tensor, Tensor]:
+def rounded(
+    weight: Tensor, bits: int, groups: Tensor, symmetric: bool
+) -> tuple[Any, Tensor, Tensor]:
     """A layer on the nearest levels, and its scales and zero points as `[rows, groups]`."""
     parts = [weight[:, groups == group] for group in range(int(groups.max()) + 1)]
     low, high = (torch.stack([it.aminmax(dim=1)[end] for it in parts], 1) for end in (0, 1))

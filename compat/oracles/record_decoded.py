@@ -33,7 +33,9 @@ def write_codebooks(path: Path) -> None:
 
 
 def print_sums() -> None:
-    print("# After =, a type and the sum of each finite value's bits times its place, for many values.")
+    print(
+        "# After =, a type and the sum of each finite value's bits times its place, for many values."
+    )
     for name in SUMMED_TYPES.split():
         kind = gguf.GGMLQuantizationType[name]
         block, size = gguf.GGML_QUANT_SIZES[kind]

@@ -15,7 +15,8 @@ LIBRARIES = ["transformers", "compressed-tensors", "nvidia-modelopt", "autoawq",
 
 def main() -> None:
     torch.manual_seed(1)
-    tensors, cases = {}, {}
+    tensors: dict[str, torch.Tensor] = {}
+    cases = {}
     for name, quantize in CASES.items():
         # Rows and columns of unlike sizes, so that a scale in the wrong place shows.
         sizes = torch.rand(SHAPE[0], 1).add(0.3) * torch.linspace(0.03, 0.1, SHAPE[1])

@@ -4,6 +4,7 @@ use penstock_backend::tensor::QUANT_BLOCK;
 use penstock_backend::{Activation, Tensor};
 
 use crate::fragments::{Encoding, Rows};
+use crate::packing::has_codes;
 use crate::parameters::{CHUNK, Finish, Kind, MMA_ROWS, QUANTIZED_UNIT_BYTES, TARGETS};
 use crate::tiles::Shape;
 use crate::tuning::Tuning;
@@ -157,7 +158,7 @@ impl Planner<'_> {
     }
 
     fn simple(&mut self, matrices: &[Option<&Tensor>]) -> Method {
-        let is_quantized = matrices.iter().flatten().any(|it| it.format().is_some());
+        let is_quantized = matrices.iter().flatten().any(|it| has_codes(it));
         Method::Simple { table: self.weights.place_matrices(matrices), is_quantized }
     }
 

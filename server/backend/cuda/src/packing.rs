@@ -51,6 +51,11 @@ fn is_decoded(tensor: &Tensor) -> bool {
     tensor.is_reordered() || tensor.format().is_some_and(|it| !it.has_whole_levels())
 }
 
+/// Whether the simple products hold it as integers.
+pub fn has_codes(tensor: &Tensor) -> bool {
+    tensor.format().is_some() && !is_decoded(tensor)
+}
+
 pub fn multipliers_of(format: &Format) -> Multipliers {
     match (format.multipliers, format.has_minimum) {
         (0, _) => Multipliers::None,

@@ -185,7 +185,9 @@ impl Matrix {
             let (size, count) = (shape[axis], counts[axis]);
             let mut declared = self.settings.group_sizes[axis].iter().copied();
             let declared = declared.find(|&group| group > 0 && size.div_ceil(group) == count);
-            declared.or(size.is_multiple_of(count).then(|| size / count))
+            declared
+                .map(|group| group.min(size))
+                .or(size.is_multiple_of(count).then(|| size / count))
         };
         let fault = || format!("{counts:?} scales do not divide its {shape:?} weights into groups");
         repeat(0).zip(repeat(1)).map(Into::into).ok_or_else(fault)

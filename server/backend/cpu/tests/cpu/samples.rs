@@ -73,8 +73,23 @@ pub fn in_act_order(rng: &mut Rng, shape @ [_, columns]: [usize; 2], group: usiz
     Parts { groups, is_reordered: true, ..with_zero_points(rng, DType::Int4, shape, group) }
 }
 
-/// Each has at least so many columns. Where it may, a row ends within a span or a block.
+/// One of [`all_samples`] for each way of reading weights, since a GPU compiles kernels for each.
+#[allow(dead_code, reason = "the suite for every device uses it")]
 pub fn samples(rng: &mut Rng, rows: usize, least_columns: usize) -> Vec<Tensor> {
+    all_samples(rng, rows, least_columns).into_iter().filter(is_typical).collect()
+}
+
+pub fn is_typical(sample: &Tensor) -> bool {
+    let format = sample.format().unwrap();
+    match sample.dtype() {
+        DType::FP8 => format.scale_type == DType::F32,
+        DType::Int4 => format.has_zero_point && !sample.is_reordered(),
+        dtype => matches!(dtype, DType::IQ2_XS | DType::MXFP4 | DType::NVFP4),
+    }
+}
+
+/// Each has at least so many columns. Where it may, a row ends within a span or a block.
+pub fn all_samples(rng: &mut Rng, rows: usize, least_columns: usize) -> Vec<Tensor> {
     use DType::{BF16, F32, FP8, Int4, Int8};
     let own = DType::GGUF.iter().skip_while(|&&dtype| dtype != DType::IQ1_S);
     let shape_of = |dtype: DType| [rows, least_columns.next_multiple_of(dtype.block().0)];

@@ -8,7 +8,7 @@ use penstock_backend::{DType, GraphBuilder, KvType, Tensor};
 use penstock_cpu::Isa;
 
 use crate::fixtures::{assert_same_bits, floats, in_one_chunk, load, one_product, random, tensor};
-use crate::samples::samples;
+use crate::samples::all_samples;
 use crate::twin;
 
 const COLUMNS: usize = 512;
@@ -146,7 +146,7 @@ fn check_products(weight: &Tensor, rng: &mut Rng) {
 #[test]
 fn codebooks_fp4_and_scales_apart_multiply_as_the_twin_does_and_close_to_their_values() {
     let mut rng = Rng::with_seed(6);
-    for weight in samples(&mut rng, 40, 300) {
+    for weight in all_samples(&mut rng, 40, 300) {
         check_products(&weight, &mut rng);
     }
 }
@@ -156,7 +156,7 @@ fn an_embedding_that_is_also_the_output_matrix_gives_the_same_rows() {
     let mut rng = Rng::with_seed(4);
     let tables = recorded().map(|(example, _)| matrix_like(&example, [40, 512], &mut rng));
     let float = random(&mut Rng::with_seed(1), DType::BF16, [40, 512]);
-    for table in tables.chain([float]).chain(samples(&mut Rng::with_seed(2), 40, 300)) {
+    for table in tables.chain([float]).chain(all_samples(&mut Rng::with_seed(2), 40, 300)) {
         let (graph, tokens) = (one_product(table.clone(), table.clone()), [0, 1, 17, 39]);
         let found = in_one_chunk(&mut load(&graph, KvType::F16, Isa::best(), 1), &tokens);
         let expected = twin::logits(&graph, KvType::F16, &tokens);

@@ -9,12 +9,12 @@ use penstock_backend::{DType, KvType, Tensor, TensorBytes};
 use penstock_cpu::Isa;
 
 use crate::fixtures::{assert_same_bits, in_one_chunk, load, one_product, random};
-use crate::samples::{field, in_act_order, parts, samples};
+use crate::samples::{all_samples, field, in_act_order, parts};
 use crate::twin;
 
 fn every_kind(rng: &mut Rng) -> Vec<Tensor> {
     let own = [DType::F32, DType::BF16, DType::Q4_K].map(|dtype| random(rng, dtype, [64, 256]));
-    [&own[..], &samples(rng, 64, 64)].concat()
+    [&own[..], &all_samples(rng, 64, 64)].concat()
 }
 
 fn rows_of(tensor: &Tensor) -> Vec<Vec<f32>> {

@@ -3,6 +3,7 @@
 mod cache;
 mod families;
 mod flash;
+mod formats;
 mod hybrids;
 mod rows;
 mod tiles;

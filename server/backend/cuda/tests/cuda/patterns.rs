@@ -13,8 +13,8 @@ use penstock_suite::operations::every_type;
 use crate::probe::Card;
 use crate::support::{GPUS, attention_alone, on_stand_in};
 
-/// Two of floats, twenty of GGUF's blocks, MLX's two with three kinds of scale, and six of folders.
-const ENCODINGS: usize = 34;
+/// Two of floats, fifteen of GGUF's blocks, MLX's two with three kinds of scale, FP8 and GPTQ.
+const ENCODINGS: usize = 25;
 
 pub type Counts = BTreeMap<String, usize>;
 
