@@ -76,7 +76,7 @@ pub fn import(backend: &mut dyn Backend, kv: Vec<u8>) {
     for start in (0..positions).step_by(most) {
         let range = kv_range(start..positions.min(start + most));
         step_with(backend, |batch| {
-            batch.imports.push(KvImport { range, sequence: kv.clone(), offset: start * size })
+            batch.imports.push(KvImport { range, sequence: kv.clone(), offset: start * size });
         });
     }
 }

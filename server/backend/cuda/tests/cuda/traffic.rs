@@ -26,9 +26,7 @@ fn weight_bytes(graph: &Graph) -> usize {
         Op::Gated { gate, up, .. } => gate.size() + up.size(),
         Op::MixOnto { mixture, .. } => mixture.experts[..mixture.used]
             .iter()
-            .map(|it| {
-                it.gate.as_ref().map_or(0, |gate| gate.size()) + it.up.size() + it.down.size()
-            })
+            .map(|it| it.gate.as_ref().map_or(0, Tensor::size) + it.up.size() + it.down.size())
             .sum(),
         _ => 0,
     };

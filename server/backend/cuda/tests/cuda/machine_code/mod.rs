@@ -160,7 +160,7 @@ fn nvrtc_attention() {
     }
 }
 
-/// Those of gpt-oss, Gemma 2, Gemma 4 and DeepSeek.
+/// Those of gpt-oss, Gemma 2, Gemma 4 and Kimi K2.
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_attention_with_sinks_caps_and_wide_heads() {
