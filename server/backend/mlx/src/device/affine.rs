@@ -43,9 +43,9 @@ impl Layout {
             scales.extend(scale.to_le_bytes());
             biases.extend(bias.to_le_bytes());
         }
-        let codes = if is_native(tensor) { tensor.bytes() } else { &codes };
+        let codes = if is_native(tensor) { tensor.bytes() } else { codes.into() };
         Ok([
-            from_bytes(codes, tensor.rows(), Dtype::Uint32)?,
+            from_bytes(&codes, tensor.rows(), Dtype::Uint32)?,
             from_bytes(&scales, tensor.rows(), Dtype::Float32)?,
             from_bytes(&biases, tensor.rows(), Dtype::Float32)?,
         ])

@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use mlx_rs::error::Result;
 use mlx_rs::fast::{ScaledDotProductAttentionMask as Mask, rope_dynamic};
-use mlx_rs::ops::concatenate;
+use mlx_rs::ops::{clip, concatenate, select};
 use mlx_rs::{Array, Dtype};
+use penstock_backend::graph::TwoWayAttention;
 use penstock_backend::{Attention, Batch, Chunk, Rope, RopePairs};
 
 use super::arrays::{floats, indices, rows};
@@ -74,7 +75,12 @@ impl<'a> Attender<'a> {
     ) -> Result<Array> {
         let [query, key, value] = inputs.map(|input| split_heads(input, shape.head_size));
         let [query, key] = [query?, key?].map(|heads| self.rotate(&heads, &shape.rope));
-        let query = query?;
+        let mut query = query?;
+        if let Some(scale) = shape.position_scale {
+            let positions = self.chunks.iter().flat_map(|(chunk, _)| positions(chunk));
+            let factors: Vec<_> = positions.map(|position| scale.at(position)).collect();
+            query = query.multiply(floats(&factors).reshape(&[-1, 1, 1])?)?;
+        }
         cache.store(self.layer, &self.slots, [key?, value?])?;
         if !self.sights.contains_key(&shape.window) {
             let sights = self.chunks.iter().map(|(chunk, _)| Sight::new(chunk, shape));
@@ -98,12 +104,20 @@ impl<'a> Attender<'a> {
         concatenate(&outputs, 0)
     }
 
-    /// Each row attends to all rows of its chunk.
-    pub fn attend_both_ways(&self, inputs: [&Array; 3], heads: usize) -> Result<Array> {
-        let size = inputs[0].dim(1) as usize / heads;
+    /// Each row attends to the rows of its chunk. `bias` holds that of `shape`.
+    pub fn attend_both_ways(
+        &self,
+        inputs: [&Array; 3],
+        shape: &TwoWayAttention,
+        bias: Option<&Array>,
+    ) -> Result<Array> {
+        let [query, key, value] = inputs.map(|input| split_heads(input, shape.head_size));
+        let [query, key] = [query?, key?].map(|heads| self.rotate(&heads, &shape.rope));
+        let inputs = [query?, key?, value?];
         let outputs = self.chunks.iter().map(|(_, span)| {
-            let [query, key, value] = inputs.map(|it| split_heads(&rows(it, span.clone())?, size));
-            attend([&query?, &key?, &value?], 1.0 / (size as f32).sqrt(), None)
+            let [query, key, value] = inputs.each_ref().map(|input| rows(input, span.clone()));
+            let added = added_to_scores(shape, bias, span.len())?;
+            attend([&query?, &key?, &value?], shape.scale, added.as_ref().map(Mask::Array))
         });
         concatenate(&outputs.collect::<Result<Vec<_>>>()?, 0)
     }
@@ -128,6 +142,26 @@ impl<'a> Attender<'a> {
         factors[..turning].fill(rope.magnitude as f32);
         turned.multiply(floats(&factors))
     }
+}
+
+/// The bias for each `[head, query, key]`, and minus infinity for a key out of reach.
+fn added_to_scores(
+    shape: &TwoWayAttention,
+    bias: Option<&Array>,
+    length: usize,
+) -> Result<Option<Array>> {
+    if bias.is_none() && shape.reach.is_none() {
+        return Ok(None);
+    }
+    let offsets = indices(0..length).subtract(indices(0..length).expand_dims(1)?)?;
+    let reach = Array::from_int(shape.reach.unwrap_or(length).min(length) as i32);
+    let [zero, hidden] = [0.0, f32::NEG_INFINITY].map(Array::from_f32);
+    let added = select(offsets.abs()?.le(reach)?, zero, hidden)?;
+    let Some(bias) = bias else { return Ok(Some(added)) };
+    let bias = bias.reshape(&[shape.heads as i32, -1])?;
+    let middle = bias.dim(1) / 2;
+    let columns = clip(offsets, (-middle, middle))?.add(Array::from_int(middle))?;
+    bias.take_axis(columns, 1)?.add(added).map(Some)
 }
 
 fn split_heads(input: &Array, size: usize) -> Result<Array> {

@@ -11,7 +11,7 @@ use mlx_rs::ops::indexing::{TryIndexOp, scatter_single};
 use mlx_rs::ops::{clip, concatenate, zeros_dtype};
 use mlx_rs::{Array, Dtype};
 use penstock_backend::{
-    Batch, BlockId, Error, Graph, KV_BLOCK_TOKENS, KvCapacity, KvImport, KvRange, KvType,
+    Batch, BlockId, Error, Graph, KV_BLOCK_TOKENS, KvCapacity, KvImport, KvPool, KvRange, KvType,
 };
 
 use super::arrays::{from_bytes, indices, rows};
@@ -97,7 +97,7 @@ impl Cache {
 
     /// Makes room for the batch's blocks, then makes its copies and its imports.
     pub fn prepare(&mut self, batch: &Batch) -> Result<()> {
-        self.grow(batch.blocks().max().map_or(0, |last| last as usize + 1))?;
+        self.grow(batch.blocks(KvPool::Full).max().map_or(0, |last| last as usize + 1))?;
         for copy in &batch.copies {
             let [from, to] =
                 [copy.from, copy.to].map(|block| indices(slots_of(&[block], 0..KV_BLOCK_TOKENS)));
@@ -158,7 +158,7 @@ impl Cache {
         if self.layers.is_empty() {
             return Ok(());
         }
-        let KvRange { positions, blocks } = &import.range;
+        let KvRange { positions, blocks, .. } = &import.range;
         let all = from_bytes(import.bytes(self.bytes_per_token), positions.len(), Dtype::Uint8)?;
         let (slots, mut start) = (indices(slots_of(blocks, positions.clone())), 0);
         for sides in &mut self.layers {

@@ -6,7 +6,7 @@ use mlx_rs::ops::indexing::TryIndexOp;
 use mlx_rs::ops::{argsort, argsort_axis, sigmoid, softmax_axis};
 use penstock_backend::{Activation, Mixture};
 
-use super::arrays::{indices, not_implemented};
+use super::arrays::{floats, indices, not_implemented};
 use super::matrix::Matrix;
 
 /// From this many picks on, they are sorted so that each expert's weights are read once.
@@ -36,11 +36,14 @@ pub fn mix(
     let (rows, used) = (input.dim(0), mixture.used as i32);
     // The sort is stable, so the lower index wins a tie.
     let picks = argsort_axis(scores.negative()?, 1)?.try_index((.., ..used))?;
-    let weights = if mixture.renormalize {
+    let mut weights = if mixture.router.renormalize {
         softmax_axis(scores.take_along_axis(&picks, 1)?, 1, true)?
     } else {
         softmax_axis(scores, 1, true)?.take_along_axis(&picks, 1)?
     };
+    if let Some(scales) = &mixture.router.scales {
+        weights = weights.multiply(floats(scales).take(&picks)?)?;
+    }
 
     let mut picks = picks.reshape(&[-1])?;
     let mut owners = indices((0..picks.size()).map(|pick| pick / mixture.used));

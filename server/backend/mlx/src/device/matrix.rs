@@ -49,7 +49,7 @@ impl Form {
         let parts = match self {
             Self::Affine(layout) => layout.convert(tensor)?.into(),
             Self::Float(dtype) if self == Self::of(tensor) => {
-                vec![from_bytes(tensor.bytes(), tensor.rows(), dtype)?]
+                vec![from_bytes(&tensor.bytes(), tensor.rows(), dtype)?]
             }
             Self::Float(_) => {
                 vec![floats(&tensor.to_f32()).reshape(&[tensor.rows() as i32, -1])?]

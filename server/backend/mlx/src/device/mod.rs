@@ -10,6 +10,7 @@ mod experts;
 mod matrix;
 mod pass;
 mod step;
+mod support;
 mod weights;
 
 use std::collections::VecDeque;
@@ -60,6 +61,8 @@ impl Device for Mlx {
         kv: KvCapacity,
         _: StepLimits,
     ) -> Result<Box<dyn Backend>, Error> {
+        support::check(graph)?;
+        weights::check(graph)?;
         let cache = Cache::new(graph, kv)?;
         memory::set_cache_limit(SPARE_BUFFER_BYTES).map_err(failed)?;
         let mut info = BackendInfo::new("mlx", KERNEL_VERSION, graph, kv);
@@ -81,9 +84,14 @@ impl Device for Mlx {
 
     /// The GPU has no memory but the host's.
     fn demands(&self, graph: &Graph, kv: KvCapacity, _: StepLimits) -> Result<Vec<Demand>, Error> {
+        support::check(graph)?;
         let cache = cache::bytes_per_token(graph, kv).saturating_mul(cache::slots(kv.blocks));
         let (weights, work) = (weights::bytes(graph), SPARE_BUFFER_BYTES);
         Ok(vec![Demand { memory: None, weights, cache, work }])
+    }
+
+    fn has_window_pool(&self) -> bool {
+        false
     }
 }
 

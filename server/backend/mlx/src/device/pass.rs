@@ -8,7 +8,7 @@ use mlx_rs::error::Result;
 use mlx_rs::fast::{layer_norm, rms_norm};
 use mlx_rs::ops::indexing::{argmax_axis, scatter_add_single};
 use mlx_rs::ops::{erf, tanh};
-use penstock_backend::graph::{AdaptedRows, Function, Op};
+use penstock_backend::graph::{AdaptedRows, Function, Op, Stored};
 use penstock_backend::{Batch, Graph, LowRank, Tensor, Value, Want};
 
 use super::arrays::{floats, indices, not_implemented};
@@ -104,7 +104,7 @@ impl Pass<'_> {
             Op::AddOnto { input, residual } => {
                 (residual, self.get(*residual).add(self.get(*input))?)
             }
-            Op::Attend { query, key, value, shape, out } => {
+            Op::Attend { query, stored: Stored::KeyAndValue([key, value]), shape, out, .. } => {
                 let inputs = [query, key, value].map(|value| &self.values[&value.id()]);
                 (out, self.attender.attend(self.cache, shape, inputs)?)
             }
@@ -134,8 +134,9 @@ impl Pass<'_> {
                 (value, layer_norm(self.get(*value), weight, bias, *epsilon)?)
             }
             Op::Apply { value, function } => (value, apply(*function, self.get(*value))?),
-            Op::AttendBothWays { inputs, heads, out } => {
-                (out, self.attender.attend_both_ways(inputs.map(|it| self.get(it)), *heads)?)
+            Op::AttendBothWays { inputs, shape, out } => {
+                let bias = shape.bias.as_ref().map(|bias| weights.vector(bias));
+                (out, self.attender.attend_both_ways(inputs.map(|it| self.get(it)), shape, bias)?)
             }
             other => return Err(not_implemented(other)),
         };
@@ -184,6 +185,10 @@ fn apply(function: Function, input: &Array) -> Result<Array> {
             let [half, one, slope] = [0.5, 1.0, FRAC_1_SQRT_2].map(Array::from_f32);
             erf(input.multiply(slope)?)?.add(one)?.multiply(half)?.multiply(input)
         }
-        other => Err(not_implemented(other)),
+        Function::SoftCap(cap) => {
+            let cap = Array::from_f32(cap);
+            tanh(input.divide(&cap)?)?.multiply(cap)
+        }
+        Function::ReluSquared => Err(not_implemented(function)),
     }
 }

@@ -21,7 +21,6 @@ pub fn tokens(batch: &Batch, last_wants: &[Want], best: Option<&Array>) -> Resul
                 let before = last_wants[..output].iter().filter(|&&want| want != Want::Hidden);
                 sources[index] = count + before.count();
             }
-            other => return Err(super::arrays::not_implemented(other)),
         }
     }
     let known = Array::from_slice(&known, &[count as i32]);

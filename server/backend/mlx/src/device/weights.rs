@@ -5,21 +5,16 @@ use std::collections::HashMap;
 use mlx_rs::Array;
 use mlx_rs::error::Result;
 use penstock_backend::graph::Op;
-use penstock_backend::{Graph, Mixture, Tensor};
+use penstock_backend::tensor::Identity;
+use penstock_backend::{Error, Graph, Mixture, Tensor};
 
 use super::arrays::floats;
 use super::matrix::{Form, Matrix};
-
-/// Where a tensor's bytes lie, which holds for as long as the graph does.
-type Key = (usize, usize, usize);
-
-fn key(tensor: &Tensor) -> Key {
-    (tensor.bytes().as_ptr().addr(), tensor.rows(), tensor.columns())
-}
+use super::support::check_matrix;
 
 pub struct Weights {
-    matrices: HashMap<Key, Matrix>,
-    vectors: HashMap<Key, Array>,
+    matrices: HashMap<Identity, Matrix>,
+    vectors: HashMap<Identity, Array>,
     /// Gate, up and down, by the index of their operation.
     experts: HashMap<usize, [Matrix; 3]>,
 }
@@ -27,7 +22,7 @@ pub struct Weights {
 impl Weights {
     pub fn load(graph: &Graph) -> Result<Self> {
         let needs = Needs::of(graph);
-        let vector = |(key, tensor): (Key, &Tensor)| (key, floats(&tensor.to_f32()));
+        let vector = |(key, tensor): (Identity, &Tensor)| (key, floats(&tensor.to_f32()));
         let matrix = |(key, tensor)| Ok((key, Matrix::load(tensor)?));
         let experts = |(op, stacks): (usize, Stacks)| {
             let [gate, up, down] = stacks.map(|stack| Matrix::load_stack(&stack));
@@ -41,16 +36,23 @@ impl Weights {
     }
 
     pub fn matrix(&self, tensor: &Tensor) -> &Matrix {
-        &self.matrices[&key(tensor)]
+        &self.matrices[&tensor.identity()]
     }
 
     pub fn vector(&self, tensor: &Tensor) -> &Array {
-        &self.vectors[&key(tensor)]
+        &self.vectors[&tensor.identity()]
     }
 
     pub fn experts(&self, op: usize) -> &[Matrix; 3] {
         &self.experts[&op]
     }
+}
+
+pub fn check(graph: &Graph) -> std::result::Result<(), Error> {
+    let needs = Needs::of(graph);
+    let stacked = needs.experts.iter().flat_map(|(_, stacks)| stacks).flatten();
+    let mut matrices = needs.matrices.values().chain(stacked);
+    matrices.try_for_each(|tensor| check_matrix(tensor).and_then(|()| tensor.check().map(drop)))
 }
 
 pub fn bytes(graph: &Graph) -> usize {
@@ -66,8 +68,8 @@ type Stacks<'a> = [Vec<&'a Tensor>; 3];
 
 #[derive(Default)]
 struct Needs<'a> {
-    matrices: HashMap<Key, &'a Tensor>,
-    vectors: HashMap<Key, &'a Tensor>,
+    matrices: HashMap<Identity, &'a Tensor>,
+    vectors: HashMap<Identity, &'a Tensor>,
     experts: Vec<(usize, Stacks<'a>)>,
 }
 
@@ -90,6 +92,9 @@ impl<'a> Needs<'a> {
                 Op::RmsNorm { weight, .. } | Op::AddBias { bias: weight, .. } => {
                     (&mut needs.vectors, vec![weight])
                 }
+                Op::AttendBothWays { shape, .. } => {
+                    (&mut needs.vectors, shape.bias.iter().collect())
+                }
                 Op::LayerNorm { weight, bias, .. } => (&mut needs.vectors, vec![weight, bias]),
                 Op::MixOnto { mixture, .. } => {
                     needs.experts.push((index, stacks(mixture)));
@@ -97,7 +102,7 @@ impl<'a> Needs<'a> {
                 }
                 _ => continue,
             };
-            kind.extend(tensors.into_iter().map(|tensor| (key(tensor), tensor)));
+            kind.extend(tensors.into_iter().map(|tensor| (tensor.identity(), tensor)));
         }
         needs
     }
@@ -106,7 +111,7 @@ impl<'a> Needs<'a> {
 fn stacks(mixture: &Mixture) -> Stacks<'_> {
     let experts = || mixture.experts.iter();
     [
-        experts().map(|expert| &expert.gate).collect(),
+        experts().filter_map(|expert| expert.gate.as_ref()).collect(),
         experts().map(|expert| &expert.up).collect(),
         experts().map(|expert| &expert.down).collect(),
     ]

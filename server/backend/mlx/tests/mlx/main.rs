@@ -65,10 +65,35 @@ fn logits(graph: &Graph, tokens: &[u32], sizes: &[usize]) -> Vec<Vec<f32>> {
     logits
 }
 
+/// By the start of a recording's name.
+const REFUSED: [(&str, &str); 12] = [
+    ("deepseek", "latent attention"),
+    ("gemma-2", "soft cap"),
+    ("gemma-4-e2b", "share keys"),
+    ("gemma-4-moe", "after the experts"),
+    ("glm-4", "sigmoid router"),
+    ("gpt-oss", "sinks"),
+    ("granite-4-moe", "recurrent"),
+    ("granite-4.", "recurrent"),
+    ("kimi", "latent attention"),
+    ("lfm", "recurrent"),
+    ("nemotron", "recurrent"),
+    ("qwen-3.5", "recurrent"),
+];
+
 #[test]
-fn every_recording_matches_transformers_past_its_window_and_original_context() {
+fn every_recording_matches_transformers_past_its_window_or_is_refused_by_name() {
     for (name, recording) in Recording::all().iter().filter(|(_, it)| it.flags.is_empty()) {
         let graph = Model::open(recording.folder().temp()).unwrap().graph_for(recording.context);
+        if let Some((_, cause)) =
+            REFUSED.iter().find(|(start, _)| format!("{name}.").starts_with(start))
+        {
+            let kv = KvCapacity::new(32, KvType::F32, KvType::F32);
+            let refusal = subject().device.load(&graph, kv, StepLimits::new(1, 1)).err();
+            let refusal = refusal.expect(name).to_string();
+            assert!(refusal.contains(cause) && refusal.contains("on MLX"), "{name}: {refusal}");
+            continue;
+        }
         let all = logits(&graph, &recording.tokens, &[100, 1, 7]);
         let found: Vec<_> = recording.positions.iter().map(|&at| all[at].clone()).collect();
         let [distance, _] = recording.distances(&found);
