@@ -74,10 +74,10 @@ impl Quantizer {
         pool: &mut Pool,
         floats: &'a [f32],
         columns: usize,
-        quantizes: bool,
+        needs_codes: bool,
     ) -> Input<'a> {
         let (cpu, rows) = (self.cpu, floats.len() / columns);
-        if !quantizes {
+        if !needs_codes {
             return Input { columns, floats, quantized: &[], stride: rows };
         }
         let quantized = scratch(&mut self.quantized, columns.div_ceil(STRETCH_COLUMNS) * rows);

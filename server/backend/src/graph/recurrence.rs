@@ -15,7 +15,7 @@ pub struct Convolution {
     /// A row of taps for each channel, whose last meets the current token.
     pub weight: Tensor,
     pub bias: Option<Tensor>,
-    /// Whether SiLU is applied to the result.
+    /// Whether `SiLU` is applied to the result.
     pub silu: bool,
 }
 
@@ -43,8 +43,8 @@ pub struct Scan {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum ScanRule {
-    /// Gated DeltaNet: the update is `sigmoid(strength) * (value - key · S)`, with a strength for
-    /// each head.
+    /// The gated delta rule: the update is `sigmoid(strength) * (value - key · S)`, with a strength
+    /// for each head.
     Delta { strength: Value },
     /// Mamba-2: `t` is first held within `step_limits`, the update is `t * value`, and the output
     /// gains the value times its head's skip.

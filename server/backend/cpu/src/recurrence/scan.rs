@@ -136,14 +136,14 @@ impl ScanStrip<'_> {
             self.strip.fill(Line::default());
             return self.strip.as_ptr().cast();
         };
-        let (states, lanes, lines) = (self.states, self.lanes(), self.strip.len());
+        let (states, lanes, depth) = (self.states, self.lanes(), self.strip.len());
         // SAFETY: only this chunk may save to its state, and only this task has this strip.
         unsafe {
-            for line in 0..lines {
+            for line in 0..depth {
                 self.strip[line] = padded(states.read(state, self.place(line), lanes));
             }
-            let next_head = states.read(state, self.place(lines) - self.first, 0).as_ptr();
-            next_head.wrapping_add(self.first * lines).cast()
+            let next_head = states.read(state, self.place(depth) - self.first, 0).as_ptr();
+            next_head.wrapping_add(self.first * depth).cast()
         }
     }
 

@@ -1,5 +1,6 @@
 //! The operations that carry a state, which is laid out as the graph says.
 
+use penstock_backend::Tensor;
 use penstock_backend::graph::{Convolution, Scan, ScanRule};
 
 use super::functions::{sigmoid, silu};
@@ -8,7 +9,7 @@ use super::{dot, exp};
 pub fn convolve(filter: &Convolution, input: &[f32], state: &mut [f32]) -> Vec<f32> {
     let (channels, seen) = (input.len(), [state, input].concat());
     state.copy_from_slice(&seen[channels..]);
-    let biases = filter.bias.as_ref().map_or(vec![0.0; channels], |bias| bias.to_f32());
+    let biases = filter.bias.as_ref().map_or(vec![0.0; channels], Tensor::to_f32);
     let output = |(channel, taps): (usize, &[f32])| {
         let pairs = taps.iter().zip(seen[channel..].iter().step_by(channels));
         let sum = pairs.fold(biases[channel], |sum, (tap, x)| tap.mul_add(*x, sum));
