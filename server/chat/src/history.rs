@@ -5,7 +5,7 @@ use penstock_wire::{ChatMessage, ChatRequest, EarlierCall, Tool};
 use serde_json::{Value, json};
 
 use crate::probe::{Given, NativeCalls};
-use crate::rules::{Rules, Shape};
+use crate::rules::{RESULTS, Rules, Shape};
 use crate::spelling;
 use crate::syntax::{Arguments, CallSyntax};
 use crate::verbatim::Verbatim;
@@ -103,6 +103,27 @@ pub fn values(messages: Vec<ChatMessage>, rules: &Rules, verbatim: &mut Verbatim
         values.push(value);
     }
     values
+}
+
+/// Moves results, and the answer that follows them, into the message that made the calls.
+pub fn nested(messages: Vec<Value>) -> Vec<Value> {
+    let mut turns = Vec::<Value>::with_capacity(messages.len());
+    for mut message in messages {
+        let is_open = |last: &&mut Value| last["tool_calls"].is_array() && last["content"] == "";
+        let is_answer = message["role"] == "assistant" && message["tool_calls"].is_null();
+        match turns.last_mut().filter(is_open) {
+            Some(caller) if message["role"] == "tool" => {
+                let result = json!({"name": message["name"], "response": message["content"]});
+                match &mut caller[RESULTS] {
+                    Value::Array(results) => results.push(result),
+                    none => *none = json!([result]),
+                }
+            }
+            Some(caller) if is_answer => caller["content"] = message["content"].take(),
+            _ => turns.push(message),
+        }
+    }
+    turns
 }
 
 fn call(call: EarlierCall, native: NativeCalls, verbatim: &mut Verbatim) -> Value {

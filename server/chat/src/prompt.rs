@@ -108,6 +108,9 @@ impl Renderer<'_> {
         if let Some(tags) = format.tags {
             thoughts::hide_mentions(&mut messages, tags, &mut verbatim);
         }
+        if rules.nests_results && rules.native.is_some() {
+            messages = history::nested(messages);
+        }
         let messages: Vec<_> =
             messages.into_iter().map(|it| format.reasoning_place().given(it)).collect();
         let chat = Chat {

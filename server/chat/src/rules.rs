@@ -9,6 +9,8 @@ use crate::families::TAGGED;
 use crate::probe::{self, DESCRIPTION, Given, NativeCalls, Probe};
 use crate::syntax::CallSyntax;
 
+/// The field of a message that holds the results of its calls.
+pub const RESULTS: &str = "tool_responses";
 /// Of a template's quoted words, how many are tried as roles.
 const MAX_WORDS: usize = 256;
 
@@ -69,6 +71,8 @@ pub struct Rules {
     pub blank: &'static str,
     /// Mistral's templates show the tools before each question that equals the last one.
     pub compares_questions: bool,
+    /// The first templates of Gemma 4 read results only from the message that made the calls.
+    pub nests_results: bool,
     refused: Vec<Shape>,
     /// Those that it shows, if it does not show every role.
     roles: BTreeSet<String>,
@@ -150,9 +154,19 @@ impl Probe<'_> {
             blank: ["", " ", "..."].into_iter().find(takes_blank).unwrap_or_default(),
             compares_questions: repeating("a")
                 .is_some_and(|it| it.matches(DESCRIPTION).count() > 1),
+            nests_results: self.nests_results(),
             roles: if refused.contains(&Shape::OtherRole) { self.roles() } else { BTreeSet::new() },
             refused,
         }
+    }
+
+    /// Whether the template marks a nested result, and not one that is a message.
+    fn nests_results(self) -> bool {
+        const MARKER: &str = "<|tool_response>";
+        let is_unmarked = |prompt: String| !prompt.contains(MARKER);
+        self.native.is_some()
+            && [RESULTS, MARKER].iter().all(|it| self.template.source().contains(it))
+            && self.render(&self.messages("user call tool").0).is_some_and(is_unmarked)
     }
 
     /// A template can tell apart only the roles that it names.

@@ -63,5 +63,5 @@ fn token_bytes(json: &str) -> usize {
 }
 
 fn is_bare(key: &str) -> bool {
-    !key.is_empty() && !key.starts_with(' ') && !key.contains(|it| "\\'<:=,(){}[]".contains(it))
+    !key.is_empty() && key.trim() == key && !key.contains(|it| "\\'<:=,(){}[]".contains(it))
 }

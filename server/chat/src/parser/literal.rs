@@ -22,7 +22,6 @@ pub struct LiteralReader {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Place {
     BeforeKey,
-    BareKey,
     BeforeValue,
     /// It holds the closing quote.
     InString(&'static str),
@@ -48,10 +47,8 @@ impl LiteralReader {
     /// The bytes that it has read, unless it needs more.
     fn step(&mut self, text: &str, json: &mut String) -> Option<usize> {
         let first = text.chars().next()?;
-        match self.place {
-            Place::InString(quote) => return self.string(text, quote, json),
-            Place::BareKey => return Some(self.bare_key(text, json)),
-            Place::BeforeKey | Place::BeforeValue => {}
+        if let Place::InString(quote) = self.place {
+            return self.string(text, quote, json);
         }
         match (first, text.len() - trim_start(text).len()) {
             (_, spaces @ 1..) => return Some(spaces),
@@ -90,24 +87,11 @@ impl LiteralReader {
             self.place = self.before_member();
             return Some(1);
         }
-        if self.place == Place::BeforeKey {
-            json.push('"');
-            self.place = Place::BareKey;
-            return Some(0);
-        }
         let length = text.find(|it: char| SIGNS.contains(it))?;
-        json.push_str(&Form::Json.read(text[..length].trim_end()));
+        let word = text[..length].trim_end();
+        let is_key = std::mem::replace(&mut self.place, Place::BeforeValue) == Place::BeforeKey;
+        json.push_str(&if is_key { Form::Text(Vec::new()) } else { Form::Json }.read(word));
         Some(length)
-    }
-
-    fn bare_key(&mut self, text: &str, json: &mut String) -> usize {
-        let end = text.find(|it: char| SIGNS.contains(it));
-        push_escaped(json, &text[..end.unwrap_or(text.len())]);
-        if end.is_some() {
-            json.push('"');
-            self.place = Place::BeforeValue;
-        }
-        end.unwrap_or(text.len())
     }
 
     fn string(&mut self, text: &str, quote: &str, json: &mut String) -> Option<usize> {
@@ -117,7 +101,8 @@ impl LiteralReader {
             _ => after_literal(rest, quote).then(|_| Match::Yes(None)),
         });
         if at > 0 {
-            push_escaped(json, &text[..at]);
+            let quoted = Value::from(&text[..at]).to_string();
+            json.push_str(&quoted[1..quoted.len() - 1]);
             return Some(at);
         }
         let Some(escape) = found? else {
@@ -139,9 +124,4 @@ impl LiteralReader {
     fn before_member(&self) -> Place {
         if self.open.last() == Some(&true) { Place::BeforeKey } else { Place::BeforeValue }
     }
-}
-
-fn push_escaped(json: &mut String, text: &str) {
-    let quoted = Value::from(text).to_string();
-    json.push_str(&quoted[1..quoted.len() - 1]);
 }

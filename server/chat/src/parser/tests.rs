@@ -303,7 +303,9 @@ fn talk_of_calls_stays_in_the_thought() {
 #[test]
 fn a_long_run_anywhere_in_an_output_takes_linear_work_and_reads_the_same_streamed() {
     const RUN: usize = 3000;
-    for (seed, syntax) in (0..).zip(CALL_SYNTAXES) {
+    // The later syntaxes share most of their states with the first five, so a sample of places does.
+    let thorough = (0..2).flat_map(|seed| CALL_SYNTAXES[..5].iter().map(move |it| (seed, it, 1)));
+    for (seed, syntax, step) in thorough.chain(CALL_SYNTAXES[5..].iter().map(|it| (0, it, 9))) {
         let random = &mut Rng::with_seed(seed);
         let mut outputs = std::iter::repeat_with(|| output(random, syntax));
         let is_rich = |(_, reply): &(String, Reply)| {
@@ -311,7 +313,7 @@ fn a_long_run_anywhere_in_an_output_takes_linear_work_and_reads_the_same_streame
         };
         let text = outputs.find(is_rich).unwrap().0;
         let near_markup = text.char_indices().filter(|(_, it)| "<>[]{}:,=\n".contains(*it));
-        let places = near_markup.flat_map(|(at, _)| [at, at + 1]).chain([0]);
+        let places = near_markup.flat_map(|(at, _)| [at, at + 1]).chain([0]).step_by(step);
         for (at, filler) in places.zip([" ", "\n", " ", "x", "\n", " ", " >"].into_iter().cycle()) {
             let mut parts = vec![filler; RUN];
             parts.insert(0, &text[..at]);

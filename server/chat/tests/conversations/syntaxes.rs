@@ -114,3 +114,17 @@ fn the_switch_for_reasoning_is_also_named_thinking_once_it_is_set() {
         assert_eq!(prompt(&format("{{ '<think>' if thinking }}"), &body).unwrap(), wanted);
     }
 }
+
+#[test]
+fn results_are_nested_in_their_calls_message_for_a_template_that_marks_them_only_there() {
+    let source = r#"{{ tools | tojson }}{% for m in messages %}({{ m.role }})
+        {%- for c in m.tool_calls or [] %}<|tool_call>call:{{ c.function.name }}{key:<|"|>value<|"|>}
+        {%- endfor %}{% for r in m.tool_responses or [] %}<|tool_response>{{ r.name ~ r.response }}
+        {%- endfor %}{{ m.content }}{% endfor %}"#;
+    let calls = calling("So", &[call("a", "get", "{}"), call("b", "get_all", "{}")]);
+    let messages =
+        [says("user", "u"), calls, result("b", "2"), result("a", "1"), says("assistant", "3")];
+    let shown = prompt(&format(source), &asking(&json!({"messages": messages}))).unwrap();
+    assert!(shown.contains("(user)u(assistant)So<|tool_call>call:get{"), "{shown}");
+    assert!(shown.ends_with("}<|tool_response>get1<|tool_response>get_all23"), "{shown}");
+}

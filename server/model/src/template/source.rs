@@ -60,6 +60,9 @@ fn plain(source: &str) -> String {
 /// A list cannot be changed in place, here or in transformers. Templates that were written for
 /// llama-server, such as Kimi K2's, keep a queue in a namespace. That can be assigned to.
 fn with_assignments(source: &str) -> String {
+    if !source.contains(".append(") {
+        return source.into();
+    }
     [
         (r"set _ = (\w+\.\w+)\.append\((\w+)\)", "set $1 = $1 + [$2]"),
         (r"set (\w+) = (\w+\.\w+)\.pop\(0\)( *-?%\})", "set $1 = $2[0] %}{% set $2 = $2[1:]$3"),

@@ -13,7 +13,7 @@ const CHARACTER: &str = concat!(
 const SINGLE_QUOTED: &str = r#"[^'\\]|\\['"\\nrt]"#;
 const GEMMA_QUOTE: &str = r#"<|"|>"#;
 /// A key that can be read without quotes.
-const BARE_KEY: &str = r#"[^\s"'<:=,(){}\[\]][^\n"'<:=,(){}\[\]]*"#;
+const BARE_KEY: &str = r#"[^\s"'<:=,(){}\[\]](?: ?[^\s"'<:=,(){}\[\]])*"#;
 
 /// A string that has only bounds on its length may use any escapes.
 pub(super) fn string(
