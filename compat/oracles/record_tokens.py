@@ -28,7 +28,7 @@ PRE_TOKENIZERS = """
     chatglm-bpe codeshell command-r dbrx deepseek-coder deepseek-llm deepseek-r1-qwen deepseek-v3
     default exaone falcon falcon3 gigachat glm4 gpt-2 gpt-4o hunyuan hunyuan-dense jais llama-bpe
     llama-v3 llama3 llama4 megrez mellum minerva-7b mpt olmo phi-2 pixtral qwen2 qwen35 refact
-    smaug-bpe smollm stablelm2 starcoder tekken trillion granite-docling kimi-k2 lfm2
+    smaug-bpe smollm stablelm2 starcoder tekken trillion granite-docling kimi-k2 lfm2 roberta-bpe
 """.split()
 
 CONTROL = ["<unk>", "<s>", "</s>", "<|end|>", "<|endoftext|>"]

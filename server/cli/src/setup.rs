@@ -77,6 +77,7 @@ impl Checked {
     pub fn open(&self, options: &Options) -> Result<(Model, Settings, ServerLayers)> {
         let mut reading = options.reading.clone();
         reading.may_lack_output = options.embeddings.is_on();
+        reading.pooling = options.embeddings.pooling();
         reading.adapters = options.adapters.locate(&options.hub)?;
         reading.steering = options.adapters.steering(&options.hub)?;
         let model = Model::open_with(options.hub.locate(&self.source)?, &reading)?;

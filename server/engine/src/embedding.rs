@@ -1,9 +1,15 @@
 //! Requests that draw no token, and pool the states of their prompt's tokens instead.
 
-use penstock_backend::Output;
+use penstock_backend::{BackendInfo, Output};
 use penstock_model::Pooling;
 
 use crate::RequestError;
+
+/// The pooling that picks the same rows. Only a decoder's last token has seen all that it scores.
+pub(crate) fn rows_of(pooling: Pooling, backend: &BackendInfo) -> Pooling {
+    let is_causal = backend.encoder_positions.is_none();
+    if pooling == Pooling::Rank && is_causal { Pooling::Last } else { pooling }
+}
 
 /// Gathers a prompt's outputs, in the order of position, however they are cut into steps.
 pub(crate) struct Pooler {

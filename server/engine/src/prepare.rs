@@ -11,7 +11,7 @@ use penstock_sampling::{Sampler, SamplerFrame, SamplingError, Vocabulary};
 
 use crate::cache::KvFormat;
 use crate::channel::{FULL_BYTES, Notify};
-use crate::embedding::Pooler;
+use crate::embedding::{Pooler, rows_of};
 use crate::event::{EVENT_BYTES, row_bytes};
 use crate::generation::Generation;
 use crate::jobs::Queued;
@@ -206,7 +206,7 @@ impl Preparation<'_> {
             }
             (_, Some(pooling)) => {
                 let want = if pooling == Pooling::Rank { Want::Logits } else { Want::Hidden };
-                (Kind::Pool(Pooler::new(pooling, length)), want, length, 0)
+                (Kind::Pool(Pooler::new(rows_of(pooling, &info.backend), length)), want, length, 0)
             }
             (_, None) => (Kind::Read, BEST, length, 0),
         };
@@ -230,7 +230,8 @@ impl Preparation<'_> {
         (sequence.adapters, sequence.second_text) = (self.adapters.clone(), prompt.second_text);
         if let Some(pooling) = request.work.pooling() {
             sequence.is_indivisible = info.backend.encoder_positions.is_some();
-            sequence.wants_every_row = sequence.is_indivisible || pooling != Pooling::Last;
+            let wants_last = rows_of(pooling, &info.backend) == Pooling::Last;
+            sequence.wants_every_row = sequence.is_indivisible || !wants_last;
         }
         if matches!(request.work, Work::Read { exports: true }) && is_first_choice {
             sequence.export = Some(Export::default());

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use penstock_engine::Pooling;
 use penstock_wire::Bounds;
 
 use crate::access::Caller;
@@ -20,10 +21,17 @@ pub struct Context {
 impl Context {
     pub fn bounds(&self) -> Bounds {
         Bounds {
-            embedding_width: self.model.embedding_width,
+            embedding_width: self.embedding_width(),
             prefills: self.config.chat.prefill_assistant,
             time: self.relay.created(),
         }
+    }
+
+    /// How many numbers an embedding has.
+    pub fn embedding_width(&self) -> usize {
+        let is_pooled = self.config.embeddings.is_some_and(|it| it.pooling != Pooling::None);
+        let projected = self.model.retrieval.projected_width().filter(|_| is_pooled);
+        projected.unwrap_or(self.model.embedding_width)
     }
 
     /// The type of the model's weights, as llama-server words it.

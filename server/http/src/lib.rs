@@ -22,6 +22,7 @@ mod memory;
 mod metrics;
 mod network;
 mod openapi;
+mod pairs;
 mod pooled;
 mod prefill;
 mod prompt_log;

@@ -74,7 +74,8 @@ impl Pooled {
         let (caller, inputs) = (&context.caller, prompts.len());
         let tokens = prompts.iter().map(|prompt| prompt.tokens.len()).sum();
         let rows = if matches!(work, Work::Embed(Pooling::None)) { tokens } else { inputs };
-        let row_bytes = context.model.embedding_width * size_of::<f32>() + ROW_BYTES;
+        let width = context.model.embedding_width.max(context.embedding_width());
+        let row_bytes = width * size_of::<f32>() + ROW_BYTES;
         tally.charge(inputs * INPUT_BYTES + rows * row_bytes)?;
         let cache_salt = resolve::cache_salt(&sampling);
         // Of the caller's settings, only the adapters bear on an embedding.

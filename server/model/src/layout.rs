@@ -21,6 +21,7 @@ pub(crate) const MERGES: &str = "merges.txt";
 pub(crate) const WORD_PIECES: &str = "vocab.txt";
 pub(crate) const TIKTOKEN: &str = "tiktoken.model";
 pub(crate) const TEKKEN: &str = "tekken.json";
+pub(crate) const UNIGRAM: &str = "sentencepiece.bpe.model";
 pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(crate) const ADDED_TOKENS: &str = "added_tokens.json";
 pub(crate) const TEMPLATE: &str = "chat_template.jinja";
@@ -33,6 +34,16 @@ pub(crate) const PROCESSOR_CONFIG: &str = "processor_config.json";
 pub(crate) const MODULES: &str = "modules.json";
 pub(crate) const POOLING_CONFIG: &str = "1_Pooling/config.json";
 pub(crate) const SENTENCE_CONFIG: &str = "config_sentence_transformers.json";
+/// The modules that may follow the model or its pooling, where sentence-transformers saves them.
+const LAST_MODULES: [&str; 5] = [
+    "1_LogitScore/config.json",
+    "2_Dense/config.json",
+    "2_Dense/model.safetensors",
+    "3_Dense/config.json",
+    "3_Dense/model.safetensors",
+];
+/// The tensors that hold those `Dense` modules in a GGUF file, with no bias and no activation.
+pub(crate) const GGUF_DENSE: [&str; 2] = ["dense_2.weight", "dense_3.weight"];
 /// The first of these that exists counts.
 pub(crate) const INPUT_CONFIGS: [&str; 7] = [
     "sentence_bert_config.json",
@@ -47,8 +58,15 @@ pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub(crate) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 
 /// The forms of a vocabulary. The first whose files all exist counts.
-pub const VOCABULARIES: [&[&str]; 6] =
-    [&[TOKENIZER], &[SENTENCEPIECE], &[VOCABULARY, MERGES], &[WORD_PIECES], &[TIKTOKEN], &[TEKKEN]];
+pub const VOCABULARIES: [&[&str]; 7] = [
+    &[TOKENIZER],
+    &[SENTENCEPIECE],
+    &[VOCABULARY, MERGES],
+    &[WORD_PIECES],
+    &[TIKTOKEN],
+    &[TEKKEN],
+    &[UNIGRAM],
+];
 /// They are read if they exist, unless [`lists_added_tokens`].
 pub const TOKEN_LISTS: [&str; 2] = [SPECIAL_TOKENS, ADDED_TOKENS];
 pub const ADAPTER_FILES: [&str; 2] = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
@@ -57,6 +75,7 @@ pub const ADAPTER_FILES: [&str; 2] = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
 pub fn optional_files() -> impl Iterator<Item = &'static str> {
     [GENERATION_CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOOL_USE_TEMPLATE, MODULES, POOLING_CONFIG]
         .into_iter()
+        .chain(LAST_MODULES)
         .chain(rarer_files())
 }
 

@@ -13,6 +13,7 @@ use crate::folder::{GenerationConfig, Templates};
 use crate::mapping::MappedFile;
 use crate::metadata::TemplateSources;
 use crate::pooling::Pooling;
+use crate::retrieval::Retrieval;
 use crate::source::Source;
 use crate::steering::Steering;
 use crate::template::{ChatTemplate, TemplateError};
@@ -44,6 +45,8 @@ pub struct ModelOptions {
     pub check_tensors: bool,
     /// Whether a decoder will do without its output matrix, which embeddings do not need.
     pub may_lack_output: bool,
+    /// The pooling that is asked for. To rank, a decoder gives up its output matrix.
+    pub pooling: Option<Pooling>,
     /// Whether the files may hold zeros in place of weights, which are then not compared.
     pub has_only_headers: bool,
     pub conversion: Option<Conversion>,
@@ -73,6 +76,7 @@ pub struct ModelInfo {
     pub classes: usize,
     /// The model's own way to pool.
     pub pooling: Option<Pooling>,
+    pub retrieval: Arc<Retrieval>,
     pub vocabulary_size: usize,
     pub parameters: u64,
     pub weight_bytes: u64,
@@ -96,10 +100,9 @@ impl Model {
         source.override_metadata(&options.metadata)?;
         source.convert(options.conversion.clone());
         let (architecture, mut network) = architectures::load(&source, &options.rope)?;
-        let generates = match network.missing_output.take() {
-            Some(error) if !options.may_lack_output => return Err(error),
-            missing => missing.is_none() && !network.graph.is_encoder(),
-        };
+        if let Some(error) = network.missing_output.take_if(|_| !options.may_lack_output) {
+            return Err(error);
+        }
         let adapters = options.adapters.iter().map(|path| Adapter::open(path, architecture));
         let adapters: Vec<_> = adapters.collect::<Result<_, _>>()?;
         if !options.has_only_headers {
@@ -132,6 +135,13 @@ impl Model {
                 (folder.templates()?, Map::new(), generation, folder.check_embedding().err())
             }
         };
+        let pooling = Pooling::declared(&source, architecture)?;
+        let mut retrieval = Retrieval::read(&source, &mut network)?;
+        if options.may_lack_output && options.pooling.or(pooling) == Some(Pooling::Rank) {
+            let template = compile(&templates, &tokenizer);
+            retrieval.make_reranker(&source, architecture, &mut network, &tokenizer, template)?;
+        }
+        let is_decoder = !network.graph.is_encoder() && retrieval.pair_prompt.is_none();
         let (tensors, classes) = (&network.weights.tensors, network.graph.classes());
         let info = ModelInfo {
             path: path.to_owned(),
@@ -141,10 +151,11 @@ impl Model {
             adapters: options.adapters.clone(),
             alterations: format!("{:?} {:?}", options.rope, options.metadata),
             is_encoder: network.graph.is_encoder(),
-            generates,
+            generates: is_decoder && network.missing_output.is_none(),
             embedding_refusal,
             classes,
-            pooling: Pooling::declared(&source, architecture)?,
+            pooling,
+            retrieval: Arc::new(retrieval),
             vocabulary_size,
             parameters: tensors.iter().map(parameters).sum(),
             weight_bytes: tensors.iter().map(|tensor| tensor.size() as u64).sum(),
@@ -220,12 +231,7 @@ impl Model {
     /// Compiles the model's template, or `ChatML` if it has none. A template that cannot be chosen
     /// or compiled fails here and not in [`Self::open`], so that it can be overridden.
     pub fn chat_template(&self) -> Result<ChatTemplate, TemplateError> {
-        let sources = self.templates.clone().map_err(|name| {
-            TemplateError::Invalid(format!(
-                "the model has one named {name:?}, but none named default"
-            ))
-        });
-        ChatTemplate::compile(sources?, &self.tokenizer)
+        compile(&self.templates, &self.tokenizer)
     }
 
     pub fn has_chat_template(&self) -> bool {
@@ -236,6 +242,13 @@ impl Model {
     pub fn info(&self) -> &ModelInfo {
         &self.info
     }
+}
+
+fn compile(templates: &Templates, tokenizer: &Tokenizer) -> Result<ChatTemplate, TemplateError> {
+    let sources = templates.clone().map_err(|name| {
+        TemplateError::Invalid(format!("the model has one named {name:?}, but none named default"))
+    });
+    ChatTemplate::compile(sources?, tokenizer)
 }
 
 fn check_finite(tensor: &Tensor) -> Result<(), String> {

@@ -3,12 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
-
-use crate::error::{Error, Result, excerpt};
-use crate::folder::Folder;
-use crate::layout::{MODULES, POOLING_CONFIG};
-use crate::metadata::{Metadata, is_present, read_json};
+use crate::error::{Result, excerpt};
+use crate::folder::modules::Modules;
+use crate::metadata::Metadata;
 use crate::source::Source;
 
 /// In the order of their numbers in GGUF.
@@ -20,7 +17,7 @@ pub enum Pooling {
     /// The first token's state.
     Cls,
     Last,
-    /// The classifier's score for the first token's state.
+    /// The classifier's score for an encoder's first token, or a decoder's last.
     Rank,
 }
 
@@ -29,7 +26,10 @@ impl Pooling {
 
     pub(crate) fn declared(source: &Source, architecture: &str) -> Result<Option<Self>> {
         match source {
-            Source::Folder(folder) => Self::from_modules(folder),
+            Source::Folder(folder) => match Modules::read(&folder.path)? {
+                Modules { logit_score: Some(_), .. } => Ok(Some(Self::Rank)),
+                Modules { pooling, .. } => pooling.as_ref().map(Self::from_config).transpose(),
+            },
             Source::Gguf(gguf) => {
                 let key = format!("{architecture}.pooling_type");
                 let Some(number) = gguf.metadata.get::<usize>(&key)? else { return Ok(None) };
@@ -38,31 +38,6 @@ impl Pooling {
                 Self::ALL.get(number).copied().map(Some).ok_or_else(unknown)
             }
         }
-    }
-
-    fn from_modules(folder: &Folder) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Module {
-            #[serde(rename = "type")]
-            class: String,
-        }
-        let (path, mut pooling) = (folder.path.join(MODULES), None);
-        let modules: Vec<Module> = if is_present(&path) { read_json(&path)? } else { Vec::new() };
-        for Module { class } in modules {
-            match class.rsplit('.').next() {
-                // Whether an embedding is normalized is the request's choice.
-                Some("Transformer" | "Normalize") => {}
-                Some("Pooling") => {
-                    let config = Metadata::read(&folder.path.join(POOLING_CONFIG))?;
-                    pooling = Some(Self::from_config(&config)?);
-                }
-                _ => {
-                    let problem = format!("the module {:?} is not supported", excerpt(class));
-                    return Err(Error::new(path, problem));
-                }
-            }
-        }
-        Ok(pooling)
     }
 
     /// Newer files name the mode, and older ones have a switch for each.

@@ -6,6 +6,7 @@ use crate::conversion::Conversion;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::gguf::Gguf;
+use crate::metadata::Metadata;
 use crate::weights::Weights;
 
 /// A model on disk, in either format.
@@ -20,6 +21,14 @@ impl Source {
             Ok(Self::Folder(Folder::open(path)?.into()))
         } else {
             Gguf::open(path).map(Self::Gguf)
+        }
+    }
+
+    /// A GGUF file's, or a folder's `config.json`.
+    pub fn metadata(&self) -> &Metadata {
+        match self {
+            Self::Gguf(gguf) => &gguf.metadata,
+            Self::Folder(folder) => &folder.config,
         }
     }
 

@@ -12,6 +12,7 @@ mod large;
 mod random;
 mod recorded;
 mod reference;
+mod retrieval;
 mod tiny;
 pub mod vocabulary;
 
@@ -22,6 +23,7 @@ pub use folder::Folder;
 pub use gguf::{Gguf, GgufTensor, GgufValue};
 pub use large::{LargeModel, ReleasedShape};
 pub use recorded::{Difference, Recording};
+pub use retrieval::RetrievalModel;
 pub use tiny::{Shape, TempModel, TinyModel};
 
 /// The one real model that tests use.

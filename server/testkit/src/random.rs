@@ -58,6 +58,12 @@ impl TinyModel {
 pub(crate) struct Random(pub u64);
 
 impl Random {
+    /// Seeded by the name's FNV-1a hash, as in `compat/oracles/seeded.py`.
+    pub fn named(name: &str) -> Self {
+        let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
+        Self(name.bytes().fold(0xCBF2_9CE4_8422_2325, mix))
+    }
+
     fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);

@@ -41,6 +41,11 @@ impl EmbeddingOptions {
         self.embeds || self.reranks
     }
 
+    /// The one that the flags ask for.
+    pub fn pooling(&self) -> Option<Pooling> {
+        if self.reranks { Some(Pooling::Rank) } else { self.pooling }
+    }
+
     /// Refuses flags that would have no effect, unless the binary stands in for llama-server.
     pub fn check(&self, is_linked: bool) -> Result<()> {
         let is_tuned =
@@ -67,11 +72,11 @@ impl EmbeddingOptions {
         if let Some(refusal) = &model.embedding_refusal {
             return Err(refusal.clone().into());
         }
-        let asked = if self.reranks { Some(Pooling::Rank) } else { self.pooling };
-        let pooling = asked.or(model.pooling).unwrap_or(Pooling::None);
+        model.retrieval.prompts.get(None).map_err(anyhow::Error::msg)?;
+        let pooling = self.pooling().or(model.pooling).unwrap_or(Pooling::None);
         ensure!(
             pooling != Pooling::Rank || model.classes == 1,
-            "reranking needs a BERT model with a classifier that gives one score, \
+            "reranking needs a model with a classifier that gives one score, \
              and this model gives {}",
             model.classes
         );

@@ -28,7 +28,7 @@ pub fn serve(model: &impl AsRef<Path>, flags: &[&str]) -> Server {
 }
 
 #[track_caller]
-fn assert_close(found: &[f32], expected: &[f32], tolerance: f32) {
+pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32) {
     assert_eq!(found.len(), expected.len());
     let gap = found.iter().zip(expected).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
     assert!(gap <= tolerance, "they differ by {gap}");

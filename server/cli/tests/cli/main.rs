@@ -49,6 +49,7 @@ mod reference;
 mod replies;
 mod resumable;
 mod retrieval_clients;
+mod retrieval_models;
 mod sampler_fields;
 mod scores;
 mod shells;

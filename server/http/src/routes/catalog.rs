@@ -72,6 +72,7 @@ fn describe(context: &Context, name: &str, headers: &HeaderMap) -> Value {
                 VocabularyKind::SentencePiece => json!(1),
                 VocabularyKind::ByteLevelBpe => json!(2),
                 VocabularyKind::WordPiece => json!(3),
+                VocabularyKind::Unigram => json!(4),
             },
             "n_vocab": model.vocabulary_size,
             "n_ctx": context.engine.info().context_size,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use penstock_budget::Tally;
-use penstock_engine::{Normalization, Pooling, Prompt, Work};
-use penstock_wire::{EmbeddingRequest, Sampling, Truncation};
+use penstock_engine::{Normalization, Pooling, Prompt, RequestError, Work};
+use penstock_wire::{EmbeddingRequest, FieldError, PromptPart, Sampling, Truncation};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -71,7 +71,14 @@ impl Embedding {
         }
         foreign_ids::check(&context.tokenizer, &request, tally)?;
         let special = Special { adds: request.adds_special, ..Special::ALL };
-        let encode = |input| {
+        let start = context.model.retrieval.prompts.get(request.prompt_name.as_deref());
+        let start = start.map_err(|problem| FieldError::new("prompt_name", problem))?;
+        let encode = |mut input: penstock_wire::Prompt| {
+            if let Some(PromptPart::Text(text)) = input.0.first_mut().filter(|_| !start.is_empty())
+            {
+                tally.make_room(start.len() + text.len())?;
+                *text = [start, text].concat();
+            }
             let mut tokens =
                 Tokens::new(context, tally).prompt(request.field, &input, special)?.finish();
             if let Some(limit) = request.limit {
@@ -106,10 +113,9 @@ impl Embedding {
         let start = Some(head)
             .filter(|_| request.is_openai)
             .map(|head| format!(r#"{},"data":["#, head.strip_suffix('}').unwrap_or(&head)));
-        let inputs = pooled.results().await?;
-        let bytes = NUMBER_BYTES
-            * context.model.embedding_width
-            * inputs.iter().map(Vec::len).sum::<usize>();
+        let inputs = project(&context, pooled.results().await?).await?;
+        let rows: usize = inputs.iter().map(Vec::len).sum();
+        let bytes = NUMBER_BYTES * context.embedding_width() * rows;
         let (dimensions, base64) = (request.dimensions.unwrap_or(usize::MAX), request.base64);
         let finish = move |mut row: Vec<f32>| {
             row.truncate(dimensions);
@@ -134,6 +140,27 @@ impl Embedding {
         });
         List::new("[".into(), items, "]}]", tally).reply(context, bytes).await
     }
+}
+
+type Rows = Vec<Vec<f32>>;
+
+/// Takes each pooled row through the model's `Dense` modules, if it has any.
+async fn project(context: &Context, mut inputs: Vec<Rows>) -> Result<Vec<Rows>, ApiError> {
+    let retrieval = context.model.retrieval.clone();
+    if retrieval.projected_width().is_none() || config(context)?.pooling == Pooling::None {
+        return Ok(inputs);
+    }
+    let bytes = NUMBER_BYTES * context.embedding_width() * inputs.len();
+    let work = move || {
+        for row in inputs.iter_mut().flatten() {
+            *row = retrieval.project(std::mem::take(row));
+            if !row.iter().all(|number| number.is_finite()) {
+                return Err(RequestError::BadEmbedding.into());
+            }
+        }
+        Ok(inputs)
+    };
+    context.caller.work_queues().run(bytes, work).await
 }
 
 fn item(index: usize, row: Vec<f32>, base64: bool) -> Item {

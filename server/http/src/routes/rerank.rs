@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use penstock_budget::Tally;
-use penstock_engine::{Prompt, Work};
+use penstock_engine::Work;
 use penstock_wire::{Document, FieldError, Object, RerankRequest, Sampling};
 use serde::Serialize;
 
 use crate::context::Context;
 use crate::error::ApiError;
+use crate::pairs::{Pairs, Side};
 use crate::pooled::{self, Head, Pooled};
-use crate::prompts::{self, Special, Tokens};
-use crate::reply;
+use crate::{prompts, reply};
 
 /// Of all documents together, which is Cohere's limit too.
 const MAX_CHUNKS: usize = 10_000;
@@ -58,23 +58,23 @@ enum Returned<'a> {
 }
 
 impl Scoring {
-    /// Each input is `[CLS] query [SEP] document [SEP]`.
     pub fn submit(
         context: &Context,
-        request: RerankRequest,
+        mut request: RerankRequest,
         sampling: Sampling,
         tally: &Tally,
     ) -> Result<Self, ApiError> {
-        let new = || Tokens::new(context, tally);
-        let (start, end) = (context.tokenizer.added_bos(), context.tokenizer.added_eos());
-        let (start, end) = (start.as_slice(), end.as_slice());
-        let special = start.len() + 2 * end.len();
+        // As in llama-server, a decoder's score is the probability of "yes".
+        request.activates.get_or_insert(!context.model.is_encoder);
+        let form = Pairs::new(context, request.instruction.as_deref(), tally)?;
+        let (special, context_size) = (form.special(), context.engine.info().context_size);
         let room = request.limit.map(|limit| pooled::room(context, limit, special)).transpose()?;
         let keeps_start = request.limit.is_none_or(|limit| limit.keeps_start);
-        let whole_query = new().text(&request.query, Special::PARSED)?.finish();
+        let most = room.map_or(context_size, |room| context_size.min(special + room));
+        let whole_query = form.query(&request.query)?;
         let (mut pairs, mut owners) = (Vec::new(), Vec::new());
-        for (index, document) in request.documents.iter().enumerate() {
-            let whole = new().text(&document.text, Special::PARSED)?.finish();
+        for (index, Document { text, .. }) in request.documents.iter().enumerate() {
+            let whole = form.document(text)?;
             let mut query = first(&whole_query, request.max_query_tokens);
             let mut document = first(&whole, request.max_document_tokens);
             if let Some(room) = room {
@@ -82,18 +82,17 @@ impl Scoring {
                 query = prompts::cut(query, kept.0, keeps_start);
                 document = prompts::cut(document, kept.1, keeps_start);
             }
-            let left = context.engine.info().context_size.saturating_sub(special + query.len());
+            let left = context_size.saturating_sub(special + query.len());
+            let query = Side::new(&request.query, &whole_query, query);
             for chunk in chunks(document, left, request.max_chunks) {
                 if pairs.len() == MAX_CHUNKS {
                     let problem = format!("they make more than {MAX_CHUNKS} chunks; send fewer");
                     return Err(FieldError::new("documents", problem).into());
                 }
-                pooled::check_length(context, special + query.len() + chunk.len())?;
                 tally.charge(PAIR_BYTES)?;
-                let tokens =
-                    [start, query, end, chunk, end].into_iter().try_fold(new(), Tokens::ids)?;
-                let second_text = Some(start.len() + query.len() + end.len());
-                pairs.push(Prompt { tokens: tokens.finish(), second_text });
+                let pair = form.join(query, Side::new(text, &whole, chunk), most)?;
+                pooled::check_length(context, pair.tokens.len())?;
+                pairs.push(pair);
                 owners.push(index);
             }
             tally.release(size_of_val(&*whole));
@@ -146,7 +145,7 @@ fn chunks(document: &[u32], size: usize, most: Option<usize>) -> impl Iterator<I
 
 fn score(request: &RerankRequest, index: usize, logit: f32) -> Score<'_> {
     let logit = f64::from(logit);
-    let score = if request.activates { 1.0 / (1.0 + (-logit).exp()) } else { logit };
+    let score = if request.activates == Some(true) { 1.0 / (1.0 + (-logit).exp()) } else { logit };
     let returned = Some(&request.documents[index]).filter(|_| request.returns_documents);
     if request.is_tei {
         return Score::Tei { index, score, text: returned.map(|document| &*document.text) };

@@ -3,6 +3,8 @@
 mod bert;
 mod decoder;
 mod deepseek;
+mod embedding_gemma;
+mod encoder;
 mod gemma2;
 mod gemma3;
 mod gemma4;
@@ -15,12 +17,15 @@ mod llama;
 mod mistral;
 mod mistral3;
 mod mixtral;
+mod mpnet;
 mod nemotron_h;
+mod nomic_bert;
 mod phi3;
 mod qwen2;
 mod qwen3;
 mod qwen3_5;
 mod qwen3_moe;
+mod roberta;
 mod rope;
 mod smollm3;
 
@@ -55,12 +60,14 @@ struct Architecture {
 /// Of the rows with one name, the first takes a GGUF file.
 const ARCHITECTURES: &[Architecture] = &[
     Architecture { name: "bert", model_types: &["bert"], load: bert::load },
+    Architecture { name: "bert", model_types: &["roberta", "xlm-roberta"], load: roberta::load },
     Architecture {
         name: "deepseek2",
         model_types: &["deepseek_v3", "kimi_k2", "kimi_k25"],
         load: deepseek::load,
     },
     Architecture { name: "deepseek2", model_types: &["glm4_moe_lite"], load: deepseek::load_glm },
+    Architecture { name: "gemma-embedding", model_types: &[], load: embedding_gemma::load },
     Architecture { name: "gemma2", model_types: &["gemma2"], load: gemma2::load },
     Architecture { name: "gemma3", model_types: &["gemma3", "gemma3_text"], load: gemma3::load },
     Architecture { name: "gemma4", model_types: &["gemma4", "gemma4_text"], load: gemma4::load },
@@ -88,8 +95,10 @@ const ARCHITECTURES: &[Architecture] = &[
         model_types: &["mistral3", "ministral3"],
         load: mistral3::load,
     },
+    Architecture { name: "mpnet", model_types: &["mpnet"], load: mpnet::load },
     Architecture { name: "nemotron_h", model_types: &["nemotron_h"], load: nemotron_h::load },
     Architecture { name: "nemotron_h_moe", model_types: &[], load: nemotron_h::load },
+    Architecture { name: "nomic-bert", model_types: &["nomic_bert"], load: nomic_bert::load },
     Architecture { name: "phi3", model_types: &["phi3"], load: phi3::load },
     Architecture { name: "qwen2", model_types: &["qwen2"], load: qwen2::load },
     Architecture { name: "qwen3", model_types: &["qwen3"], load: qwen3::load },

@@ -2,6 +2,7 @@
 
 mod generation;
 mod mlx;
+pub(crate) mod modules;
 mod quantized;
 mod sentence_transformers;
 mod shards;
@@ -29,7 +30,7 @@ pub(crate) struct Folder {
     pub config: Metadata,
     pub generation_config: Metadata,
     pub tokenizer_config: Metadata,
-    sentence_config: Metadata,
+    pub sentence_config: Metadata,
     /// Whether sentence-transformers puts a text in lower case, whatever the tokenizer does.
     pub lowers_case: bool,
     pub conversion: Option<Conversion>,
@@ -99,6 +100,11 @@ impl Folder {
 
     pub fn templates(&self) -> Result<Templates> {
         templates::read(&self.path, &self.config, &self.tokenizer_config)
+    }
+
+    /// What sentence-transformers hands to a chat template, besides the messages.
+    pub fn template_variables(&self) -> Result<Map<String, Value>> {
+        sentence_transformers::template_variables(&self.path)
     }
 
     /// Refuses what sentence-transformers would do to an embedding, and we do not.

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use crate::error::{Result, excerpt};
+use serde_json::{Map, Value};
+
+use crate::error::Result;
 use crate::layout::INPUT_CONFIGS;
 use crate::metadata::{Metadata, is_present};
 
@@ -13,9 +15,7 @@ pub(super) fn apply(
     config: &mut Metadata,
     tokenizer_config: &mut Metadata,
 ) -> Result<bool> {
-    let mut paths = INPUT_CONFIGS.iter().map(|name| folder.join(name));
-    let Some(path) = paths.find(|path| is_present(path)) else { return Ok(false) };
-    let input = Metadata::read(&path)?;
+    let input = input_config(folder)?;
     for (file, keys) in [
         (config, ["config_args", "config_kwargs"]),
         (tokenizer_config, ["tokenizer_args", "processor_kwargs"]),
@@ -27,21 +27,20 @@ pub(super) fn apply(
     Ok(input.get("do_lower_case")?.unwrap_or(false))
 }
 
+pub(super) fn template_variables(folder: &Path) -> Result<Map<String, Value>> {
+    let section = input_config(folder)?.section("processing_kwargs")?.section("chat_template")?;
+    Ok(section.values().clone())
+}
+
+fn input_config(folder: &Path) -> Result<Metadata> {
+    let path = INPUT_CONFIGS.iter().map(|name| folder.join(name)).find(|path| is_present(path));
+    path.map_or_else(|| Ok(Metadata::new(folder, Map::new())), |path| Metadata::read(&path))
+}
+
 pub(super) fn check(config: &Metadata) -> Result<()> {
-    let refuse = |key: &str, instead: &str| {
-        let value = excerpt(&config.values()[key]);
-        Err(config.error(format!(
-            "{key} is {value}, which is not supported; {instead}, and give --override-kv \
-             config_sentence_transformers.{key}=null"
-        )))
-    };
-    if let Some(name) = config.get::<&str>("default_prompt_name")?
-        && config.section("prompts")?.get::<&str>(name)?.is_some_and(|text| !text.is_empty())
-    {
-        return refuse("default_prompt_name", "start each input with that prompt");
-    }
-    match config.get::<usize>("truncate_dim")? {
-        Some(_) => refuse("truncate_dim", "ask for that many dimensions"),
-        None => Ok(()),
-    }
+    let Some(count) = config.get::<usize>("truncate_dim")? else { return Ok(()) };
+    Err(config.error(format!(
+        "truncate_dim is {count}, which is not supported; ask for that many dimensions, and give \
+         --override-kv config_sentence_transformers.truncate_dim=null"
+    )))
 }

@@ -1,4 +1,4 @@
-//! The three ways to turn text into tokens.
+//! The four ways to turn text into tokens.
 
 use std::borrow::Cow;
 
@@ -7,6 +7,7 @@ use super::markers::Markers;
 use super::roles::Roles;
 use super::sentencepiece::SentencePiece;
 use super::token::{Token, TokenId, TokenKind, VocabularyKind};
+use super::unigram::{self, Unigram};
 use super::wordpiece::WordPiece;
 use super::{byte_level, sentencepiece, wordpiece};
 
@@ -26,6 +27,7 @@ pub(super) enum Encoder {
     Bpe(Box<Bpe>),
     SentencePiece(SentencePiece),
     WordPiece(Box<WordPiece>),
+    Unigram(Box<Unigram>),
 }
 
 impl Encoder {
@@ -34,6 +36,7 @@ impl Encoder {
             Self::Bpe(bpe) => bpe.normalizer.apply(text),
             Self::SentencePiece(_) => text.into(),
             Self::WordPiece(pieces) => pieces.normalizer.apply(text),
+            Self::Unigram(pieces) => pieces.normalizer.apply(text),
         }
     }
 
@@ -43,6 +46,7 @@ impl Encoder {
             Self::Bpe(bpe) => bpe.encode(text, is_first, ids),
             Self::SentencePiece(pieces) => pieces.encode(text, ids),
             Self::WordPiece(pieces) => pieces.encode(text, ids),
+            Self::Unigram(pieces) => pieces.encode(text, is_first, ids),
         }
     }
 
@@ -51,6 +55,7 @@ impl Encoder {
         match self {
             Self::Bpe(it) => it.normalizer.growth().max(it.pre_tokenizer.growth()),
             Self::WordPiece(it) => it.normalizer.growth().max(it.pre_tokenizer.growth()),
+            Self::Unigram(it) => it.normalizer.growth().max(it.pre_tokenizer.growth()),
             // The mark for a space has three bytes.
             Self::SentencePiece(_) => 3,
         }
@@ -62,6 +67,7 @@ pub(super) fn text_token(vocabulary: VocabularyKind, spelling: &str) -> Token {
         VocabularyKind::SentencePiece => sentencepiece::decode(spelling),
         VocabularyKind::ByteLevelBpe => byte_level::decode(spelling),
         VocabularyKind::WordPiece => wordpiece::decode(spelling),
+        VocabularyKind::Unigram => unigram::decode(spelling),
     };
     Token { bytes, kind: TokenKind::Text }
 }

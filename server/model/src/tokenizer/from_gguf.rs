@@ -9,7 +9,7 @@ use super::roles::{InfillTokens, Roles, known_ids};
 use super::sentencepiece::{SentencePiece, byte_tokens};
 use super::token::{Token, TokenId, TokenKind, VocabularyKind};
 use super::words::Words;
-use super::{end_tokens, wordpiece};
+use super::{end_tokens, unigram, wordpiece};
 use crate::error::{Result, excerpt};
 use crate::metadata::Metadata;
 
@@ -30,15 +30,22 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
         "gpt2" => VocabularyKind::ByteLevelBpe,
         "llama" | GEMMA4 => VocabularyKind::SentencePiece,
         "bert" => VocabularyKind::WordPiece,
+        "t5" => VocabularyKind::Unigram,
         other => {
             let name = excerpt(other);
-            let problem =
-                format!("unknown tokenizer model {name:?} (supported: bert, gemma4, gpt2, llama)");
+            let problem = format!(
+                "unknown tokenizer model {name:?} (supported: bert, gemma4, gpt2, llama, t5)"
+            );
             return Err(metadata.error(problem));
         }
     };
     let spellings: Vec<&str> = metadata.require("tokenizer.ggml.tokens")?;
+    let mut tokens = tokens(metadata, kind, &spellings)?;
     let (encoder, defaults) = match kind {
+        VocabularyKind::Unigram => {
+            let (encoder, roles) = unigram::from_gguf(metadata, &spellings, &tokens)?;
+            (Encoder::Unigram(encoder.into()), roles)
+        }
         VocabularyKind::ByteLevelBpe => bpe(metadata, &spellings)?,
         VocabularyKind::SentencePiece if model == GEMMA4 => gemma4(metadata, &spellings)?,
         VocabularyKind::SentencePiece => sentencepiece(metadata, &spellings)?,
@@ -47,7 +54,6 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
             (Encoder::WordPiece(encoder.into()), roles)
         }
     };
-    let mut tokens = tokens(metadata, kind, &spellings)?;
     let mut roles = roles(metadata, &mut tokens, &defaults)?;
     // Early files of Gemma 4 say otherwise, and the model is lost without it.
     roles.adds_bos |= model == GEMMA4;
@@ -124,6 +130,8 @@ fn roles(metadata: &Metadata, tokens: &mut [Token], defaults: &Roles) -> Result<
         eos,
         adds_bos: metadata.get("tokenizer.ggml.add_bos_token")?.unwrap_or(defaults.adds_bos),
         adds_eos: defaults.adds_eos || metadata.get("tokenizer.ggml.add_eos_token")? == Some(true),
+        // A file cannot say so. Of the encoders, all but those with BERT's tokenizer do.
+        doubles_separator: metadata.get("tokenizer.ggml.model")? != Some("bert"),
         ends: end_tokens::find(tokens, ends),
         suppressed: known_ids(metadata.get("tokenizer.ggml.suppress_tokens")?, size),
     })

@@ -2,6 +2,7 @@
 
 mod bpe;
 mod byte_level;
+mod charsmap;
 mod encoder;
 mod end_tokens;
 mod from_folder;
@@ -13,6 +14,7 @@ mod pre_tokenizer;
 mod roles;
 mod sentencepiece;
 mod token;
+mod unigram;
 mod windows;
 mod wordpiece;
 mod words;
@@ -159,6 +161,13 @@ impl Tokenizer {
     /// The token that `add_special` puts last.
     pub fn added_eos(&self) -> Option<TokenId> {
         self.roles.eos.filter(|_| self.roles.adds_eos)
+    }
+
+    /// The tokens that go before the first text of a pair, between the two, and after the second.
+    pub fn around_a_pair(&self) -> [Vec<TokenId>; 3] {
+        let end = Vec::from_iter(self.added_eos());
+        let between = end.repeat(if self.roles.doubles_separator { 2 } else { 1 });
+        [Vec::from_iter(self.added_bos()), between, end]
     }
 
     /// The texts of the special tokens, under the names by which a chat template knows them.

@@ -7,6 +7,8 @@ use tokenizers::normalizers::BertNormalizer;
 use tokenizers::{NormalizedString, NormalizerWrapper};
 use unicode_normalization_alignments::UnicodeNormalization;
 
+use super::charsmap::Charsmap;
+
 const WINDOW_BYTES: usize = 2048;
 
 #[derive(Default)]
@@ -18,6 +20,7 @@ enum Step {
     Nfkc,
     Nfkd,
     Prepend(String),
+    Charsmap(Charsmap),
     Replace {
         old: String,
         new: String,
@@ -32,6 +35,11 @@ impl Normalizer {
         Self(described.map(steps).unwrap_or_default())
     }
 
+    pub fn then(mut self, next: Self) -> Self {
+        self.0.extend(next.0);
+        self
+    }
+
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.0.iter().fold(text.into(), |text, step| step.apply(&text).into())
     }
@@ -43,10 +51,19 @@ impl Normalizer {
             // One character can become eighteen.
             Step::Nfkc | Step::Nfkd => 12,
             Step::Whole(_) => 32,
-            Step::Prepend(_) => 1,
+            Step::Prepend(_) | Step::Charsmap(_) => 1,
             _ => 4,
         };
-        self.0.iter().map(of_step).max().unwrap_or(1)
+        // The other steps work on what a table has lengthened.
+        let of_table = |step: &Step| if let Step::Charsmap(it) = step { it.growth() } else { 1 };
+        let most = self.0.iter().map(of_step).max().unwrap_or(1);
+        self.0.iter().map(of_table).fold(most, usize::saturating_mul)
+    }
+}
+
+impl From<Charsmap> for Normalizer {
+    fn from(table: Charsmap) -> Self {
+        Self(vec![Step::Charsmap(table)])
     }
 }
 
@@ -94,6 +111,7 @@ impl Step {
             Self::Prepend(_) if text.is_empty() => String::new(),
             Self::Prepend(prefix) => [prefix, text].concat(),
             Self::Replace { old, new } => text.replace(old, new),
+            Self::Charsmap(table) => table.apply(text),
             Self::Whole(step) => by_library(step, text),
             Self::EachCharacter(step) => {
                 let mut result = String::with_capacity(text.len());

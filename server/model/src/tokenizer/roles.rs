@@ -10,6 +10,8 @@ pub(super) struct Roles {
     pub eos: Option<TokenId>,
     pub adds_bos: bool,
     pub adds_eos: bool,
+    /// Whether the texts of a pair have two end tokens between them, as in `RoBERTa`.
+    pub doubles_separator: bool,
     pub ends: Vec<TokenId>,
     pub suppressed: Vec<TokenId>,
     pub infill: InfillTokens,

@@ -22,6 +22,8 @@ pub enum VocabularyKind {
     ByteLevelBpe,
     /// Pieces of normalized words.
     WordPiece,
+    /// Pieces of characters, with one token for all that is unknown.
+    Unigram,
 }
 
 #[derive(Clone)]

@@ -66,7 +66,10 @@ const KNOWN: &[Words] = &[
     words("qwen35", &[QWEN35]),
     words("gpt-4o llama4", &[GPT4O]),
     words("kimi-k2", &[KIMI]),
-    words("gpt-2 phi-2 mpt olmo jais gigachat trillion mellum granite-docling", &[GPT2]),
+    words(
+        "gpt-2 phi-2 roberta-bpe mpt olmo jais gigachat trillion mellum granite-docling",
+        &[GPT2],
+    ),
     words("smollm starcoder refact command-r codeshell exaone minerva-7b", &[r"\p{N}", GPT2]),
     words("default", &[r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"]),
     words("falcon", &[r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"]),

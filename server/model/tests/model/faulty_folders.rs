@@ -78,7 +78,7 @@ fn a_configuration_that_we_cannot_honour_is_refused_by_name() {
 #[test]
 fn a_tokenizer_that_we_cannot_honour_is_refused_by_name() {
     for (pointer, value, cause) in [
-        ("/model/type", json!("Unigram"), r#"tokenizer.json: type is "Unigram""#),
+        ("/model/type", json!("WordLevel"), r#"tokenizer.json: type is "WordLevel""#),
         ("/model/merges/0", json!(["zz", "z"]), "merges do not fit"),
         ("/model/vocab/a", json!(4_000_000_000u32), "token id of 4000000000"),
         ("/pre_tokenizer", json!({"type": "Whitespace"}), "only on bytes"),

@@ -82,7 +82,7 @@ fn metadata_that_we_cannot_honour_is_refused_by_name() {
         ("llama.block_count", "one".into(), "block_count is not valid"),
         ("llama.block_count", u32::MAX.into(), "tensor blk.1.attn_norm.weight is missing"),
         ("llama.feed_forward_length", 64u32.into(), "blk.0.ffn_gate.weight has shape [32, 32]"),
-        ("tokenizer.ggml.model", "t5".into(), r#"unknown tokenizer model "t5""#),
+        ("tokenizer.ggml.model", "rwkv".into(), r#"unknown tokenizer model "rwkv""#),
         ("tokenizer.ggml.model", "llama".into(), "lacks the byte token <0x00>"),
         ("tokenizer.ggml.pre", "novel".into(), r#"unknown pre-tokenizer "novel""#),
         ("tokenizer.ggml.merges", vec!["zz z"].into(), "merges do not fit"),

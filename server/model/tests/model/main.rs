@@ -12,12 +12,14 @@ mod long_texts;
 mod opening;
 mod quantized;
 mod quantized_folders;
+mod retrieval;
 mod rope;
 mod run;
 mod smollm;
 mod template;
 mod template_memory;
 mod tokenizer;
+mod unigram;
 mod vocabularies;
 
 use std::path::Path;

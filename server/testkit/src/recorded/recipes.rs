@@ -77,8 +77,7 @@ impl Seeded {
     }
 
     fn values(&self, name: &str) -> Vec<f32> {
-        let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
-        let mut random = Random(name.bytes().fold(0xCBF2_9CE4_8422_2325, mix));
+        let mut random = Random::named(name);
         (0..self.shape.iter().product())
             .map(|_: usize| random.next() * self.deviation + self.mean)
             .collect()

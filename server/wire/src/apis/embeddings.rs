@@ -22,7 +22,6 @@ const IN_NEITHER: Table = &[
     ("chat_template", &["null"]),
     ("chat_template_kwargs", &["{}"]),
     ("image_data", &["[]"]),
-    ("instruction", &[r#""""#]),
     ("mm_processor_kwargs", &["{}"]),
     ("multi_modal_data", &["null"]),
     ("multimodal_data", &["[]"]),
@@ -34,9 +33,9 @@ const NOT_IN_EMBEDDINGS: Table = &[
     ("embedding_types", &[r#"["float"]"#]),
     ("endianness", &[r#""little""#, r#""native""#]),
     ("input_type", &["null"]),
+    ("instruction", &[r#""""#]),
     ("late_chunking", &["false"]),
     ("output_dtype", &[r#""float""#]),
-    ("prompt_name", &["null"]),
     ("return_multivector", &["false"]),
     ("task", &["null"]),
 ];
@@ -77,6 +76,8 @@ object! {
         normalize as "normalize" | "normalized" | "use_activation": Option<bool>,
         /// Add the model's special tokens around a text. On unless it is false.
         add_special_tokens: Option<bool>,
+        /// Start each text with this prompt of the model's, in place of its default one.
+        prompt_name: Option<String>,
     }
 }
 
@@ -99,6 +100,8 @@ object! {
         use_activation as "use_activation" | "activation": Option<bool>,
         /// The opposite of `use_activation`.
         raw_scores: Option<bool>,
+        /// What makes a document relevant, for a model whose prompt has a place for that.
+        instruction: Option<String>,
     }
 }
 
@@ -151,6 +154,7 @@ pub fn read(fields: &Fields, is_v1: bool, width: usize) -> Reading<EmbeddingRequ
     Ok(EmbeddingRequest {
         field,
         inputs: body.input.0,
+        prompt_name: body.prompt_name,
         adds_special: body.add_special_tokens.unwrap_or(true),
         limit,
         is_openai: is_v1 && field == "input",
@@ -189,7 +193,8 @@ pub fn read_rerank(fields: &Fields) -> Reading<RerankRequest> {
         max_document_tokens,
         max_chunks: body.max_chunks_per_doc.and_then(AtLeast::count).or(any_chunks),
         limit,
-        activates: body.use_activation == Some(true) || body.raw_scores == Some(false),
+        activates: body.use_activation.or(body.raw_scores.map(|is_raw| !is_raw)),
+        instruction: body.instruction.filter(|text| !text.is_empty()),
         is_tei: fields.get("texts").is_some(),
         returns_documents: body.return_documents,
         model,

@@ -9,6 +9,7 @@ pub struct EmbeddingRequest {
     /// `input` or `content`.
     pub field: &'static str,
     pub inputs: Vec<Prompt>,
+    pub prompt_name: Option<String>,
     pub adds_special: bool,
     /// It counts the special tokens, and spares them.
     pub limit: Option<Truncation>,
@@ -36,8 +37,9 @@ pub struct RerankRequest {
     pub max_chunks: Option<usize>,
     /// For a query and a document together.
     pub limit: Option<Truncation>,
-    /// Whether a score is the sigmoid of its logit.
-    pub activates: bool,
+    /// Whether a score is the sigmoid of its logit. When absent, the kind of model decides.
+    pub activates: Option<bool>,
+    pub instruction: Option<String>,
     /// Whether it has `texts`, as a request to Text Embeddings Inference does.
     pub is_tei: bool,
     pub returns_documents: bool,

@@ -161,11 +161,11 @@ fn a_decoder_with_no_output_matrix_embeds_and_does_not_generate() {
 }
 
 #[test]
-fn a_default_prompt_for_embeddings_is_refused_by_name() {
+fn a_default_length_for_embeddings_is_refused_by_name() {
     let model = TinyModel::random(1).temp_folder(Encoding::F32);
-    let config = json!({"prompts": {"query": "query: "}, "default_prompt_name": "query"});
+    let config = json!({"truncate_dim": 8});
     fs::write(model.path().join("config_sentence_transformers.json"), config.to_string()).unwrap();
-    let way_out = "config_sentence_transformers.default_prompt_name=null";
+    let way_out = "config_sentence_transformers.truncate_dim=null";
     assert_mentions(&failure(serve(&model, &["--embedding"])), way_out);
     Server::start(serve(&model, &["--embedding", "--override-kv", way_out]));
 }

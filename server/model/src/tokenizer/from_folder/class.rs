@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::description::{Description, steps_of_type};
+use super::unigram;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::metadata::Metadata;
@@ -30,6 +31,9 @@ const AS_THEY_ARE: [&str; 11] = [
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
     Bert,
+    MpNet,
+    Roberta,
+    XlmRoberta,
     Gpt2,
     Qwen2,
     Qwen35,
@@ -54,9 +58,11 @@ impl Class {
             (Some("qwen2"), _) | (Some("qwen3" | "qwen3_moe"), None) | (_, Some("Qwen2")) => {
                 Self::Qwen2
             }
-            (Some("bert"), None) | (_, Some("Bert" | "DistilBert" | "Electra" | "MobileBert")) => {
-                Self::Bert
-            }
+            (Some("bert" | "nomic_bert"), None)
+            | (_, Some("Bert" | "DistilBert" | "Electra" | "MobileBert")) => Self::Bert,
+            (Some("mpnet"), None) | (_, Some("MPNet")) => Self::MpNet,
+            (Some("roberta"), None) | (_, Some("Roberta")) => Self::Roberta,
+            (Some("xlm-roberta"), None) | (_, Some("XLMRoberta")) => Self::XlmRoberta,
             (_, Some("GPT2")) => Self::Gpt2,
             (_, Some("Llama")) => Self::Llama,
             (Some("gemma2"), None) | (_, Some("Gemma")) => Self::Gemma,
@@ -74,6 +80,20 @@ impl Class {
                 ("pad_token", "[PAD]"),
                 ("cls_token", "[CLS]"),
                 ("mask_token", "[MASK]"),
+            ],
+            Self::MpNet => &[
+                ("unk_token", "[UNK]"),
+                ("sep_token", "</s>"),
+                ("pad_token", "<pad>"),
+                ("cls_token", "<s>"),
+                ("mask_token", "<mask>"),
+            ],
+            Self::Roberta | Self::XlmRoberta => &[
+                ("unk_token", "<unk>"),
+                ("sep_token", "</s>"),
+                ("pad_token", "<pad>"),
+                ("cls_token", "<s>"),
+                ("mask_token", "<mask>"),
             ],
             Self::Gpt2 => &[
                 ("unk_token", END_OF_TEXT),
@@ -108,7 +128,21 @@ impl Class {
         let is_on_bytes =
             !steps_of_type(&description.steps, "pre_tokenizer", "ByteLevel").is_empty();
         match self {
-            Self::Bert if description.is_word_piece() => bert(config, named, description)?,
+            Self::Bert | Self::MpNet if description.is_word_piece() => {
+                bert(config, description)?;
+                self.surround(named, description);
+            }
+            Self::XlmRoberta if description.is_unigram() => {
+                unigram::as_xlm_roberta(config, description)?;
+                self.surround(named, description);
+            }
+            Self::Roberta if is_on_bytes => {
+                let adds = config.get("add_prefix_space")?.unwrap_or(false);
+                let words =
+                    json!({"type": "ByteLevel", "add_prefix_space": adds, "trim_offsets": true});
+                description.set_step("pre_tokenizer", words);
+                self.surround(named, description);
+            }
             Self::Llama if !is_on_bytes && !description.is_word_piece() => {
                 llama(config, description)?;
             }
@@ -131,13 +165,18 @@ impl Class {
         }
         Ok(())
     }
+
+    /// An encoder's texts lie between its class token and its separator.
+    fn surround(self, named: &BTreeMap<String, String>, description: &mut Description) {
+        if let (Some(cls), Some(sep)) = (named.get("cls_token"), named.get("sep_token")) {
+            let kind = if self == Self::Bert { "BertProcessing" } else { "RobertaProcessing" };
+            description
+                .set_step("post_processor", json!({"type": kind, "cls": [cls], "sep": [sep]}));
+        }
+    }
 }
 
-fn bert(
-    config: &Metadata,
-    named: &BTreeMap<String, String>,
-    description: &mut Description,
-) -> Result<()> {
+fn bert(config: &Metadata, description: &mut Description) -> Result<()> {
     let normalizer = json!({
         "type": "BertNormalizer",
         "clean_text": true,
@@ -147,10 +186,6 @@ fn bert(
     });
     description.set_step("normalizer", normalizer);
     description.set_step("pre_tokenizer", json!({"type": "BertPreTokenizer"}));
-    if let (Some(cls), Some(sep)) = (named.get("cls_token"), named.get("sep_token")) {
-        let around = json!({"type": "BertProcessing", "cls": [cls], "sep": [sep]});
-        description.set_step("post_processor", around);
-    }
     Ok(())
 }
 

@@ -70,6 +70,11 @@ impl Description {
         model.get("type").is_some_and(|it| it == "WordPiece")
             || model.contains_key("max_input_chars_per_word")
     }
+
+    pub fn is_unigram(&self) -> bool {
+        let model = self.model.values();
+        model.get("type").map_or(model.contains_key("unk_id"), |it| it == "Unigram")
+    }
 }
 
 /// The steps under `key` that have the type `wanted`, however deep in sequences.

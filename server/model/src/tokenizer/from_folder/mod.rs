@@ -8,6 +8,7 @@ mod older_files;
 mod ranks;
 mod roles;
 mod special_tokens;
+mod unigram;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -40,7 +41,11 @@ pub(super) fn load(folder: &Folder) -> Result<Parts> {
     let older = older_files::read(folder, class)?;
     let mut description =
         older.map_or_else(|| Description::read(&folder.path.join(TOKENIZER)), Ok)?;
-    let vocabulary: Vocab = description.model.require("vocab")?;
+    let vocabulary: Vocab = if description.is_unigram() {
+        unigram::vocabulary(&description.model)?
+    } else {
+        description.model.require("vocab")?
+    };
     let SpecialTokens { added, named } =
         SpecialTokens::read(folder, class, &description.added_tokens, &vocabulary)?;
     class.apply(folder, &named, &mut description)?;
@@ -52,6 +57,10 @@ pub(super) fn load(folder: &Folder) -> Result<Parts> {
         tokens = self::tokens(model.path(), kind, &vocabulary, &added)?;
         let (normalizer, words) = text_steps(steps)?;
         encoder = Encoder::WordPiece(WordPiece::from_folder(model, normalizer, words)?.into());
+    } else if description.is_unigram() {
+        kind = VocabularyKind::Unigram;
+        tokens = self::tokens(model.path(), kind, &vocabulary, &added)?;
+        encoder = Encoder::Unigram(unigram::encoder(&description, &tokens)?.into());
     } else {
         let parts;
         (kind, parts) = bpe_config(model, steps, vocabulary)?;
@@ -103,7 +112,7 @@ fn bpe_config(
     model.refuse_unless(
         "type",
         &"BPE".to_owned(),
-        "a tokenizer model other than BPE and WordPiece",
+        "a tokenizer model other than BPE, Unigram and WordPiece",
     )?;
     model.refuse_unless("dropout", &0.0, "dropout")?;
     model.refuse_unless("continuing_subword_prefix", &String::new(), "a subword prefix")?;

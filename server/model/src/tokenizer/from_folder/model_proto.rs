@@ -3,6 +3,7 @@
 // The numbers of its fields, and of those of the messages in them.
 const PIECE: u64 = 1;
 const PIECE_TEXT: u64 = 1;
+const PIECE_SCORE: u64 = 2;
 const PIECE_TYPE: u64 = 3;
 const TRAINER: u64 = 2;
 const MODEL_TYPE: u64 = 3;
@@ -12,8 +13,10 @@ const ADD_DUMMY_PREFIX: u64 = 3;
 
 pub(super) struct ModelProto<'a> {
     pub pieces: Vec<(&'a str, PieceKind)>,
+    pub scores: Vec<f32>,
     pub is_bpe: bool,
-    pub rewrites_text: bool,
+    /// Empty if it leaves a text as it is.
+    pub charsmap: &'a [u8],
     pub adds_space: bool,
 }
 
@@ -34,9 +37,15 @@ enum Field<'a> {
 impl<'a> ModelProto<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (mut pieces, mut trainer, mut normalizer) = (Vec::new(), None, None);
+        let mut scores = Vec::new();
         for field in fields(bytes)? {
             match field {
-                (PIECE, Field::Bytes(message)) => pieces.push(piece(&fields(message)?)?),
+                (PIECE, Field::Bytes(message)) => {
+                    let fields = fields(message)?;
+                    pieces.push(piece(&fields)?);
+                    let score = bytes_of(&fields, PIECE_SCORE).try_into();
+                    scores.push(score.map_or(0.0, f32::from_le_bytes));
+                }
                 (TRAINER, Field::Bytes(message)) => trainer = Some(fields(message)?),
                 (NORMALIZER, Field::Bytes(message)) => normalizer = Some(fields(message)?),
                 _ => {}
@@ -44,14 +53,23 @@ impl<'a> ModelProto<'a> {
         }
         // Both follow the pieces, so a file that is cut between two pieces lacks them.
         let (trainer, normalizer) = (trainer?, normalizer?);
-        let is_map = |field: &(u64, Field)| matches!(field, (CHARACTER_MAP, Field::Bytes([_, ..])));
         Some(Self {
             pieces,
+            scores,
             is_bpe: trainer.contains(&(MODEL_TYPE, Field::Number(2))),
-            rewrites_text: normalizer.iter().any(is_map),
+            charsmap: bytes_of(&normalizer, CHARACTER_MAP),
             adds_space: !normalizer.contains(&(ADD_DUMMY_PREFIX, Field::Number(0))),
         })
     }
+}
+
+/// Empty if the field is absent.
+fn bytes_of<'a>(fields: &[(u64, Field<'a>)], wanted: u64) -> &'a [u8] {
+    let found = fields.iter().find_map(|field| match *field {
+        (number, Field::Bytes(bytes)) if number == wanted => Some(bytes),
+        _ => None,
+    });
+    found.unwrap_or_default()
 }
 
 fn piece<'a>(fields: &[(u64, Field<'a>)]) -> Option<(&'a str, PieceKind)> {

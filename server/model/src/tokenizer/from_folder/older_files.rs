@@ -8,10 +8,12 @@ use super::class::{Class, metaspace};
 use super::description::{AddedToken, Description};
 use super::model_proto::{ModelProto, PieceKind};
 use super::ranks;
+use super::unigram;
 use crate::error::{Error, Result};
 use crate::folder::Folder;
 use crate::layout::{
-    MERGES, SENTENCEPIECE, TEKKEN, TIKTOKEN, TOKENIZER, VOCABULARIES, VOCABULARY, WORD_PIECES,
+    MERGES, SENTENCEPIECE, TEKKEN, TIKTOKEN, TOKENIZER, UNIGRAM, VOCABULARIES, VOCABULARY,
+    WORD_PIECES,
 };
 use crate::mapping::MappedFile;
 use crate::metadata::{Metadata, is_present, read_json, read_text};
@@ -31,7 +33,9 @@ pub(super) fn read(folder: &Folder, class: Class) -> Result<Option<Description>>
         (VOCABULARY, Class::Gpt2 | Class::Qwen2 | Class::Qwen35) => byte_pairs(path, class)?,
         (TIKTOKEN, Class::Kimi) => return ranks::kimi(path, config).map(Some),
         (TEKKEN, _) => return ranks::tekken(path).map(Some),
-        (WORD_PIECES, Class::Bert) => word_pieces(path, config)?,
+        (VOCABULARY, Class::Roberta) => byte_pairs(path, Class::Gpt2)?,
+        (UNIGRAM, Class::XlmRoberta) => unigram::read_xlm_roberta(path)?,
+        (WORD_PIECES, Class::Bert | Class::MpNet) => word_pieces(path, config)?,
         _ => {
             let problem = format!(
                 "does not say how to cut a text into words, and its tokenizer_class is not known \
@@ -94,7 +98,7 @@ fn sentencepiece(path: &Path, config: &Metadata) -> Result<Description> {
     let Some(proto) = ModelProto::parse(&bytes).filter(is_sound) else {
         return Err(file.error("is cut short, or is not a SentencePiece model"));
     };
-    if !proto.is_bpe || proto.rewrites_text {
+    if !proto.is_bpe || !proto.charsmap.is_empty() {
         return Err(file.error("SentencePiece is supported only as BPE, with no normalization"));
     }
     let vocabulary = numbered(proto.pieces.iter().map(|(text, _)| *text));

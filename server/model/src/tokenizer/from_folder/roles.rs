@@ -42,6 +42,7 @@ pub(super) fn read(
         eos,
         adds_bos: first.is_some(),
         adds_eos: last.is_some(),
+        doubles_separator: doubles_separator(steps),
         suppressed: listed(generation_config, "suppress_tokens")?,
         ends: end_tokens::find(tokens, ends.concat()),
         named,
@@ -62,4 +63,12 @@ fn around_a_text(steps: &Metadata) -> Result<[Option<&str>; 2]> {
         [first, last] | [first, None, last] => Ok([first, last]),
         _ => Err(steps.error("post_processor may add only one token at each end")),
     }
+}
+
+fn doubles_separator(steps: &Metadata) -> bool {
+    let has_two = |template: &&Value| {
+        [2, 3].iter().all(|at| template["pair"][at]["SpecialToken"].is_object())
+    };
+    !steps_of_type(steps, "post_processor", "RobertaProcessing").is_empty()
+        || steps_of_type(steps, "post_processor", "TemplateProcessing").iter().any(has_two)
 }
