@@ -138,12 +138,10 @@ impl Runner {
             }
             Instruction::Project { input, weights, outs } => {
                 buffers.write_all(outs, |buffers, outs| {
-                    let targets = weights
-                        .iter()
-                        .zip(outs)
-                        .map(|(it, out)| Target::new(it, Finish::Store, out));
-                    products.run(pool, buffers.read(*input), &targets.collect::<Vec<_>>());
-                })
+                    let target = |(matrix, out)| Target::new(matrix, Finish::Store, out);
+                    let targets: Vec<_> = weights.iter().zip(outs).map(target).collect();
+                    products.run(pool, buffers.read(*input), &targets);
+                });
             }
             Instruction::ProjectOnto { input, weight, residual } => {
                 buffers.write(*residual, |buffers, out| {
