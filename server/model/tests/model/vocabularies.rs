@@ -188,6 +188,6 @@ fn a_family_has_its_own_end_tokens_and_shows_its_markup() {
         let tokenizer = open(&json!({"tokenizer.json": file})).unwrap();
         let own: Vec<_> = tokenizer.end_tokens().iter().copied().filter(|&id| id >= 1000).collect();
         assert_eq!(tokenizer.decode(&own, true), ends);
-        assert_eq!(tokenizer.decode(&Vec::from_iter(1000..1005), false), shown);
+        assert_eq!(tokenizer.decode(&[1000, 1001, 1002, 1003, 1004], false), shown);
     }
 }
