@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 
-use penstock_backend::{DType, KvCapacity, KvType, Tensor};
+use penstock_backend::graph::Op;
+use penstock_backend::{DType, Expert, KvCapacity, KvType, Tensor};
 use penstock_cpu::{CpuBackend, CpuOptions};
 use penstock_model::Model;
 use penstock_testkit::{Encoding, Folder, GgufTensor, Shape, TempModel, TinyModel};
@@ -274,4 +275,43 @@ fn scales_and_groups_are_judged_on_loading_and_not_on_opening() {
         let error = CpuBackend::load(&graph, kv, CpuOptions::default()).err().unwrap().to_string();
         assert!(error.contains(&format!("{MODULE}.weight: {cause}")), "{error}");
     }
+}
+
+#[test]
+fn gpt_oss_keeps_its_experts_in_mxfp4_and_runs_as_their_values_do() {
+    const MAGNITUDES: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+    let mut folder = penstock_testkit::Recording::named("gpt-oss").folder();
+    let (mut stacks, mut rng) = (BTreeMap::new(), fastrand::Rng::with_seed(1));
+    for (name, (shape, values)) in folder.tensors.iter_mut().filter(|it| it.0.ends_with("_proj")) {
+        let [experts, inputs, outputs] = shape[..] else { panic!("{name} is no stack") };
+        let codes: Vec<_> = (0..values.len() / 2).map(|_| rng.u8(..)).collect();
+        let scales: Vec<_> = (0..values.len() / 32).map(|_| rng.u8(120..123)).collect();
+        for at in 0..values.len() {
+            let (row, code) = (at / inputs, codes[at / 2] >> (at % 2 * 4));
+            let sign = if code & 8 == 0 { 1.0 } else { -1.0 };
+            let scale = 2_f32.powi(i32::from(scales[at / 32]) - 127);
+            values[(row / outputs * inputs + at % inputs) * outputs + row % outputs] =
+                sign * scale * MAGNITUDES[usize::from(code & 7)];
+        }
+        let shape = [experts, outputs, inputs / 32, 16];
+        stacks.insert(format!("{name}_blocks"), (Dtype::U8, shape.into(), codes));
+        stacks.insert(format!("{name}_scales"), (Dtype::U8, shape[..3].into(), scales));
+    }
+    let plain = folder.temp();
+    folder.tensors.retain(|name, _| !name.ends_with("_proj"));
+    let quantized = case("gpt-oss").write(folder, stacks);
+    let experts_of = |model: &TempModel| -> Vec<Tensor> {
+        let graph = Model::open(model).unwrap().graph();
+        let mixtures = graph.ops().iter().filter_map(|op| match op {
+            Op::MixOnto { mixture, .. } => Some(&mixture.experts),
+            _ => None,
+        });
+        let matrices = |it: &Expert| [it.gate.clone().unwrap(), it.up.clone(), it.down.clone()];
+        mixtures.flatten().flat_map(matrices).collect()
+    };
+    let (found, expected) = (experts_of(&quantized), experts_of(&plain));
+    assert!(!found.is_empty() && found.iter().all(|it| it.dtype() == DType::MXFP4));
+    assert!(found.iter().map(Tensor::to_f32).eq(expected.iter().map(Tensor::to_f32)));
+    let [found, expected] = [quantized, plain].map(|it| logits(it, &TOKENS[..1]).concat());
+    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 0.2));
 }
