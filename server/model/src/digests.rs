@@ -7,7 +7,7 @@ use penstock_backend::Tensor;
 use penstock_backend::tensor::checksum;
 
 use crate::error::Result;
-use crate::layout::{ADAPTER_CONFIG, CONFIG, TOKENIZER};
+use crate::layout::{ADAPTER_CONFIG, CONFIG, GPTQ_CONFIG, MODELOPT_CONFIG, TOKENIZER};
 use crate::mapping::MappedFile;
 use crate::steering::Steering;
 
@@ -33,7 +33,8 @@ pub(crate) struct Files {
 impl Files {
     pub fn new(path: &Path, mapped: Vec<Arc<MappedFile>>) -> Self {
         // Those of the pass. A folder's templates and defaults have no part in it.
-        let paths = [CONFIG, TOKENIZER, ADAPTER_CONFIG].map(|name| path.join(name));
+        let paths = [CONFIG, TOKENIZER, ADAPTER_CONFIG, MODELOPT_CONFIG, GPTQ_CONFIG]
+            .map(|name| path.join(name));
         let sums = paths.iter().filter_map(|path| MappedFile::open(path).ok()?.checksum().ok());
         Self { mapped, settings: combined(sums) }
     }

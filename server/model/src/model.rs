@@ -267,7 +267,7 @@ fn parameters(tensor: &Tensor) -> u64 {
 
 fn commonest_type(tensors: &[Tensor]) -> DType {
     let share = |dtype: &DType| -> u64 {
-        tensors.iter().filter(|tensor| tensor.dtype() == *dtype).map(parameters).sum()
+        tensors.iter().filter(|tensor| tensor.stored_dtype() == *dtype).map(parameters).sum()
     };
-    tensors.iter().map(Tensor::dtype).max_by_key(share).unwrap_or(DType::F32)
+    tensors.iter().map(Tensor::stored_dtype).max_by_key(share).unwrap_or(DType::F32)
 }

@@ -110,7 +110,7 @@ impl Adapter {
         changed.map_err(|cause| self.misfit(cause))
     }
 
-    /// Conversion reorders the heads of a DeltaNet in which several share a key.
+    /// Conversion reorders the heads of a `DeltaNet` in which several share a key.
     fn refuse_reordered_scans(&self, graph: &Graph) -> Result<()> {
         let shares_keys = |op: &Op| matches!(op, Op::Scan { shape: Scan { rule: ScanRule::Delta { .. }, heads, key_heads, .. }, .. } if heads != key_heads);
         match self.contents.pairs.iter().find(|(place, _)| place.is_of_delta_net()) {

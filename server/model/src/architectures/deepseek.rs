@@ -1,4 +1,4 @@
-//! DeepSeek V3, Kimi K2 and GLM-4.7-Flash: latent attention, and after the first few layers experts
+//! `DeepSeek` V3, Kimi K2 and GLM-4.7-Flash: latent attention, and after the first few layers experts
 //! with a sigmoid router, beside shared ones.
 
 use penstock_backend::RopePairs;

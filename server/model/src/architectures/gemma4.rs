@@ -15,6 +15,9 @@ use super::{Network, RopeOptions, gemma2};
 use crate::error::Result;
 use crate::source::Source;
 
+/// Lists by layer are made before any tensor has confirmed the count.
+const MAX_DEPTH: usize = 4096;
+
 /// What a folder's layer has in place of the model's settings.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -105,6 +108,9 @@ fn read_config(source: &Source, own_defaults: Value) -> Result<Config> {
     if !config.is_gguf() {
         // transformers takes the last layer's window away.
         let depth = config.size("", "num_hidden_layers")?;
+        if depth > MAX_DEPTH {
+            return Err(config.refusal("num_hidden_layers", "such a depth"));
+        }
         let usual =
             |layer: usize| if layer % 6 == 5 { "full_attention" } else { "sliding_attention" };
         let listed = config.layer_types("layer_types", &["sliding_attention", "full_attention"])?;

@@ -1,4 +1,4 @@
-//! GLM-4.5 and later: attention that rotates half of each head, and DeepSeek's experts.
+//! GLM-4.5 and later: attention that rotates half of each head, and `DeepSeek`'s experts.
 
 use serde_json::json;
 

@@ -12,6 +12,9 @@ use super::{Network, RopeOptions};
 use crate::error::Result;
 use crate::source::Source;
 
+/// A folder's, in which 0 would not stand for "none".
+const MULTIPLIERS: [&str; 4] =
+    ["attention_multiplier", "embedding_multiplier", "logits_scaling", "residual_multiplier"];
 const MAMBA: [&str; 2] = ["mamba", "linear_attention"];
 const LAYER_TYPES: [&str; 4] = [MAMBA[0], MAMBA[1], "attention", "full_attention"];
 
@@ -41,6 +44,10 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
         // The converter has no better key for it.
         config.get(&config.gguf_key("rope.scaling.finetuned"))?.unwrap_or(true)
     };
+
+    for key in MULTIPLIERS {
+        config.positive(key, Some(1.0))?;
+    }
 
     let mut decoder = Decoder::read(source, &config)?;
     decoder.embedding_scale = config.factor("embedding_scale", "embedding_multiplier")?;

@@ -93,12 +93,12 @@ fn feed_forward(layer: &LayerConfig, is_routed: bool) -> Result<FeedForward> {
     if !is_routed {
         return Ok(Dense::read_with(layer, Activation::ReluSquared)?.into());
     }
-    let router = Router::sigmoid(layer, true, false)?;
+    let sigmoid = Router::sigmoid(layer, true, false)?;
     let shared = layer.optional_size(
         "expert_shared_feed_forward_length",
         "moe_shared_expert_intermediate_size",
     )?;
-    let routed = Routed::read_with(layer, router, Activation::ReluSquared)?.sharing(shared);
+    let routed = Routed::read_with(layer, sigmoid, Activation::ReluSquared)?.sharing(shared);
     let latent_width = layer.optional_size("moe_latent_size", "moe_latent_size")?;
     Ok(Routed { latent_width, ..routed }.into())
 }

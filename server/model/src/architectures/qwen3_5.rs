@@ -1,4 +1,4 @@
-//! Qwen3.5 and its successors, and Qwen3-Next before them: three layers in four are Gated DeltaNet,
+//! Qwen3.5 and its successors, and Qwen3-Next before them: three layers in four are Gated `DeltaNet`,
 //! and the fourth is gated attention. For text, their M-RoPE is plain `RoPE` on a quarter of each head.
 
 use serde_json::{Value, json};

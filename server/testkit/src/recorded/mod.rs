@@ -18,7 +18,7 @@ pub struct Recording {
     pub config: Value,
     pub config_as_saved_by_transformers: Value,
     tensors: Vec<Seeded>,
-    gguf_metadata: Map<String, Value>,
+    pub gguf_metadata: Map<String, Value>,
     gguf_tensors: Vec<Converted>,
     /// Present where the two oracles disagree.
     pub difference: Option<Difference>,

@@ -137,7 +137,7 @@ impl Config {
     /// Likewise for a factor or a cap.
     pub fn factor(&self, in_gguf: &str, in_folder: &str) -> Result<Option<f32>> {
         let key = self.key(in_gguf, in_folder);
-        let is_stated = self.get::<f32>(&key)?.is_some_and(|it| it != 0.0 || !self.is_gguf());
+        let is_stated = self.get::<f32>(&key)?.is_some_and(|it| it != 0.0);
         is_stated.then(|| self.positive(&key, None)).transpose()
     }
 

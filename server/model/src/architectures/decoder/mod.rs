@@ -15,6 +15,7 @@ mod windows;
 
 use std::collections::BTreeMap;
 
+use penstock_backend::graph::Function;
 use penstock_backend::{Graph, GraphBuilder, Rope, RopePairs, Tensor};
 
 pub(super) use self::config::Config;
@@ -54,8 +55,6 @@ pub(super) struct Decoder {
     pub layer_ends: Option<LayerEnds>,
     pub logit_scale: Option<f32>,
     pub logit_cap: Option<f32>,
-    /// In place of the output matrix, with a row for each score.
-    pub classifier: Option<Tensor>,
 }
 
 impl Decoder {
@@ -102,7 +101,6 @@ impl Decoder {
             layer_ends: None,
             logit_scale: None,
             logit_cap: None,
-            classifier: None,
         })
     }
 
@@ -138,7 +136,7 @@ impl Decoder {
         let short = self.rope.for_short_context();
         let short_graph = short.map(|(limit, rope)| Ok((limit, self.graph(rope)?))).transpose()?;
 
-        let needs_output = self.direction == Direction::Causal && self.classifier.is_none();
+        let needs_output = self.direction == Direction::Causal;
         let tensors = &mut self.tensors;
         let missing_output =
             (needs_output && !self.may_tie_output && !tensors.has(OUTPUT)).then(|| {
@@ -205,16 +203,15 @@ impl Decoder {
         let hidden = pass.graph.read_hidden(hidden)?;
         let Pass { mut graph, tensors, .. } = pass;
         tensors.scope = Scope::Head;
-        let output = match &self.classifier {
-            Some(classifier) => classifier.clone(),
-            None if self.direction != Direction::Causal => return Ok(graph.finish(hidden)?),
-            None if tensors.has(OUTPUT) => tensors.matrix(OUTPUT, embedding.rows(), self.width)?,
-            None => embedding,
-        };
+        if self.direction != Direction::Causal {
+            return Ok(graph.finish(hidden)?);
+        }
+        let own = tensors.has(OUTPUT).then(|| tensors.matrix(OUTPUT, embedding.rows(), self.width));
+        let output = own.transpose()?.unwrap_or(embedding);
         let [logits] = graph.project(hidden, [output])?;
         self.logit_scale.into_iter().try_for_each(|factor| graph.scale(logits, factor))?;
         if let Some(cap) = self.logit_cap {
-            graph.apply(logits, penstock_backend::graph::Function::SoftCap(cap))?;
+            graph.apply(logits, Function::SoftCap(cap))?;
         }
         Ok(graph.finish(logits)?)
     }

@@ -27,7 +27,9 @@ impl Parallel {
 
         let (stream, width) = (pass.stream, input.width());
         let mut factors = pass.tensors.numbers(BEFORE_ROUTER, width)?;
-        factors.iter_mut().for_each(|factor| *factor /= (width as f32).sqrt());
+        for factor in &mut factors {
+            *factor /= (width as f32).sqrt();
+        }
         let weight = Tensor::from_f32(&pass.tensors.whole_name(BEFORE_ROUTER), width, &factors)?;
         let for_router = pass.graph.rms_norm(stream, weight, pass.epsilon)?;
         let (scores, mut mixture) = self.routed.route(pass, for_router, width)?;

@@ -42,7 +42,7 @@ impl Routed {
         } else {
             layer.own_size("feed_forward_length", "intermediate_size")?
         };
-        let count = layer.size("expert_count", count)?;
+        let count = layer.count(&layer.key("expert_count", count), None)?;
         Ok(Self {
             experts: Experts { count, hidden_width, activation, has_biases: false },
             used: layer.own_size("expert_used_count", "num_experts_per_tok")?,

@@ -61,7 +61,7 @@ impl Router {
         Ok(usual)
     }
 
-    /// DeepSeek's. `renormalize` is for files that do not say.
+    /// `DeepSeek`'s. `renormalize` is for files that do not say.
     pub fn sigmoid(layer: &LayerConfig, is_biased: bool, renormalize: bool) -> Result<Self> {
         layer.refuse_other("scoring_func", &["sigmoid"], "this way to score experts")?;
         layer.refuse_other("topk_method", &["noaux_tc"], "this way to pick experts")?;

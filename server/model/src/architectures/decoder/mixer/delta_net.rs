@@ -1,4 +1,4 @@
-//! Gated DeltaNet: a short convolution, then a state that each token corrects toward its value.
+//! Gated `DeltaNet`: a short convolution, then a state that each token corrects toward its value.
 
 use penstock_backend::graph::{Scan, ScanRule};
 use penstock_backend::{Activation, Value};

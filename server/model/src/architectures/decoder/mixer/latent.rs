@@ -1,4 +1,4 @@
-//! DeepSeek's latent attention. A token stores one short vector, from which each head's key and
+//! `DeepSeek`'s latent attention. A token stores one short vector, from which each head's key and
 //! value follow by a product. Those products move to the query and to the result, so attention
 //! runs on the latent itself.
 

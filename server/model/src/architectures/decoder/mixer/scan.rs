@@ -1,4 +1,4 @@
-//! The tensors that Gated DeltaNet and Mamba-2 have in common.
+//! The tensors that Gated `DeltaNet` and Mamba-2 have in common.
 
 use penstock_backend::Value;
 
@@ -24,7 +24,9 @@ pub fn rates(pass: &mut Pass, heads: usize) -> Built<Vec<f32>> {
     let tensors = &mut *pass.tensors;
     let mut rates = tensors.numbers(RATES, heads)?;
     if !tensors.is_gguf() {
-        rates.iter_mut().for_each(|rate| *rate = -libm::expf(*rate));
+        for rate in &mut rates {
+            *rate = -libm::expf(*rate);
+        }
     }
     if !rates.iter().all(|rate| rate.is_finite() && *rate <= 0.0) {
         let problem = format!("tensor {} holds a rate that is no decay", tensors.whole_name(RATES));
