@@ -57,6 +57,25 @@ QWEN_3_5_MOE = qwen_3_5(
         "shared_expert_intermediate_size": 96,
     },
 )
+# Its projections are fused, and laid out by key head.
+QWEN_3_NEXT = without(
+    QWEN_3_5_MOE["text_config"],
+    *("attn_output_gate", "layer_types", "mamba_ssm_dtype", "rope_parameters"),
+    *("mtp_num_hidden_layers", "mtp_use_dedicated_embeddings"),
+) | {
+    "architectures": ["Qwen3NextForCausalLM"],
+    "model_type": "qwen3_next",
+    "decoder_sparse_step": 1,
+    "full_attention_interval": 4,
+    "num_hidden_layers": 4,
+    "intermediate_size": 96,
+    "norm_topk_prob": True,
+    "partial_rotary_factor": 0.25,
+    "rope_scaling": None,
+    "rope_theta": 10000000,
+    "tie_word_embeddings": False,
+    "use_sliding_window": False,
+}
 
 
 def nemotron_h(pattern: str, **changes: object) -> Config:
@@ -172,6 +191,7 @@ CASES = [
         QWEN_3_5_MOE,
         layout=lambda tensors: with_fused_experts(with_qwen_draft_layer(tensors)),
     ),
+    Case("qwen-3-next", QWEN_3_NEXT, layout=with_qwen_draft_layer),
     Case("nemotron-h", nemotron_h("M-*M-"), NEMOTRON_SIZES, converter_reads_json=True),
     Case(
         "nemotron-h-moe",

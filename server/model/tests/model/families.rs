@@ -92,7 +92,7 @@ fn each_family_matches_both_oracles_from_a_gguf_file() {
     misses.assert_none();
     let all = "deepseek2 gemma2 gemma3 gemma4 glm4moe gpt-oss granite granitehybrid granitemoe \
                lfm2 lfm2moe llama mistral3 nemotron_h nemotron_h_moe phi3 qwen2 qwen3 qwen35 \
-               qwen35moe qwen3moe smollm3";
+               qwen35moe qwen3moe qwen3next smollm3";
     assert_eq!(seen, all.split(' ').collect());
 }
 
