@@ -9,6 +9,36 @@
     - POST /completion: {prompt: $HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED, n_predict: 1}
       is: {status: 400, /error/type: exceed_context_size_error, /error/n_ctx: $CONTEXT, /error/n_prompt_tokens: 600}
 
+- check: option.swa-full
+  steps:
+    - serve: -m $WINDOWED -c 1024 -ub 64 --swa-full
+    - POST /completion: &long {prompt: $HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED, n_predict: 1}
+    - POST /completion: &short {prompt: $HUNDRED$HUNDRED, n_predict: 1}
+      is: {/timings/cache_n: {above: 195}}
+
+- check: option.ctx-checkpoints
+  steps:
+    - serve: -m $RECURRENT --ctx-checkpoints 0
+    - POST /completion: *short
+    - POST /completion: *short
+      is: {/timings/cache_n: 0}
+
+- check: difference.shared_checkpoints
+  steps:
+    - serve: -m $RECURRENT -c 1024 -np 8 --kv-unified --ctx-checkpoints 1
+    - POST /completion: *long
+    - POST /completion: *short
+      is: {/timings/cache_n: {above: 0}}
+      differs: true
+
+- check: option.checkpoint-min-step
+  steps:
+    - serve: -m $RECURRENT --checkpoint-min-step 128
+    - POST /completion: *long
+    - POST /completion: *short
+      is: {/timings/cache_n: 128}
+      differs: true
+
 - check: difference.full_cache
   steps:
     - serve: -c 256 -np 2 --kv-unified
@@ -259,8 +289,8 @@
     - serve: >-
         --no-kv-offload --no-op-offload
         --no-host --cpu-moe --n-cpu-moe 2 --flash-attn on --no-jinja --perf
-        --poll 0 --poll-batch 0 --no-mmap --direct-io --no-repack --no-warmup --swa-full
-        --ctx-checkpoints 4 --checkpoint-min-step 64 --defrag-thold 0.1 --cache-ram 512
+        --poll 0 --poll-batch 0 --no-mmap --direct-io --no-repack --no-warmup
+        --defrag-thold 0.1 --cache-ram 512
         --cache-idle-slots --cache-reuse 256 --slot-prompt-similarity 0.5 --backend-sampling
         --no-mmproj --no-mmproj-offload --no-agent --no-ui-mcp-proxy --spec-draft-ngl 99
         --spec-draft-device none --spec-draft-cpu-moe --spec-draft-n-cpu-moe 2 --spec-draft-p-split 0.1

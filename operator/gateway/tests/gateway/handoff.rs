@@ -1,6 +1,7 @@
 use axum::http::StatusCode;
 use futures::future::join_all;
 use futures::join;
+use penstock_testkit::{Encoding, Recording};
 use serde_json::json;
 
 use crate::requests::{Case, Heard, cases};
@@ -46,6 +47,30 @@ async fn split_prefill_and_decode_give_the_tokens_of_one_server_for_every_sample
     assert_eq!(decode.metric(COMPUTED).await - before, 1.0, "only the last token is read again");
     gateway.post("/completion", &json!({"prompt": 1.5})).await.error(400).await;
     assert_eq!(gateway.metric(FAILED).await, 0.0);
+}
+
+#[tokio::test]
+async fn recurrent_latent_and_windowed_layers_are_handed_off_too() {
+    let key = file("secret");
+    let keyed = ["--gateway-key-file", text(&key)];
+    let args = [&keyed[..], &["-c", "512"]].concat();
+    for name in Recording::OF_EACH_KIND {
+        let model = Recording::named(name).gguf(Encoding::F32).temp();
+        let (prefill, decode) = join!(server(&model, &args), server(&model, &args));
+        let gateway = split(&decode, &prefill.url, &keyed).await;
+        let prompt: Vec<_> = (0..150).map(|at| 20 + at * at % 41).collect();
+        let body =
+            json!({"prompt": prompt, "n_predict": 8, "ignore_eos": true, "seed": 1, "n_probs": 2});
+        let ours = gateway.post("/completion", &body).await.json().await;
+        let theirs = prefill.post("/completion", &body).await.json().await;
+        assert_eq!(ours["completion_probabilities"][7], theirs["completion_probabilities"][7]);
+        assert_eq!(ours["tokens_predicted"], 8);
+        assert_eq!(
+            (decode.metric(COMPUTED).await, gateway.metric(FAILED).await),
+            (1.0, 0.0),
+            "{name}"
+        );
+    }
 }
 
 #[tokio::test]

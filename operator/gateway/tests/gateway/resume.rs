@@ -3,6 +3,7 @@ use std::cell::Cell;
 use axum::body::Body;
 use futures::future::join_all;
 use futures::{StreamExt, join, stream};
+use penstock_testkit::{Encoding, Recording, TempModel};
 use serde_json::{Value, json};
 
 use crate::requests::{Case, Heard, cases};
@@ -57,8 +58,20 @@ async fn begin(managed: &Managed, first: &Process, next: &Value, case: &Case) ->
 
 #[tokio::test]
 async fn a_stream_that_gets_further_outlives_one_server_after_another() {
-    let (model, managed) = (model(1), Managed::start(&[]).await);
-    let servers = join_all((0..3).map(|_| server(&model, &[]))).await;
+    outlives_servers(&model(1), 3, &[]).await;
+}
+
+#[tokio::test]
+async fn so_does_one_from_recurrent_latent_or_windowed_layers() {
+    for name in Recording::OF_EACH_KIND {
+        let model = Recording::named(name).gguf(Encoding::F32).temp();
+        outlives_servers(&model, 2, &["-c", "256", "--context-shift"]).await;
+    }
+}
+
+async fn outlives_servers(model: &TempModel, count: usize, args: &[&str]) {
+    let managed = Managed::start(&[]).await;
+    let servers = join_all((0..count).map(|_| server(model, args))).await;
     let body = merged(&endless(), &json!({"seed": 1}));
     managed.assign(&json!({"upstreams": [{"url": servers[0].url}]})).await;
     let (mut answer, mut heard) = (managed.gateway.post("/completion", &body).await, Vec::new());
@@ -73,7 +86,7 @@ async fn a_stream_that_gets_further_outlives_one_server_after_another() {
         made = server.metric("llamacpp:tokens_predicted_total").await as usize;
         server.signal("KILL");
     }
-    let mut direct = servers[2].post("/completion", &body).await;
+    let mut direct = servers[count - 1].post("/completion", &body).await;
     for event in heard {
         assert_eq!(Some(event), direct.event().await);
     }

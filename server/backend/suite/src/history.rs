@@ -1,20 +1,27 @@
 //! Token t is in the history before token t + 1 is drawn, in every kind of loop.
 
+use penstock_backend::KvType;
 use penstock_engine::{DraftModel, Engine, PromptLookup};
 use penstock_model::Model;
-use penstock_testkit::{Encoding, TinyModel};
+use penstock_testkit::{Encoding, Recording, TinyModel};
 use serde_json::{Value, json};
 
 use crate::Subject;
+use crate::fixtures::batch;
+use crate::sequences::Sequence;
 use crate::serving::{generate, new_sampler, settings, start};
 
 const TOKENS: usize = 30;
 
-/// A plain loop over the reference forward pass. Each draw has a new sampler, which is handed the
+/// A plain loop over a `forward` pass. Each draw has a new sampler, which is handed the
 /// whole text but for its `late` newest tokens. So no state of the engine or a sampler is involved.
-fn sequential(engine: &Engine, prompt: &[u32], fields: &Value, late: usize) -> Vec<u32> {
-    let tiny = TinyModel::induction();
-    let mut forward = tiny.reference();
+fn sequential(
+    mut forward: impl FnMut(u32) -> Vec<f32>,
+    engine: &Engine,
+    prompt: &[u32],
+    fields: &Value,
+    late: usize,
+) -> Vec<u32> {
     let mut logits = prompt.iter().map(|&token| forward(token)).collect::<Vec<_>>().pop().unwrap();
     let mut text = prompt.to_vec();
     for drawn in 0..TOKENS {
@@ -27,29 +34,73 @@ fn sequential(engine: &Engine, prompt: &[u32], fields: &Value, late: usize) -> V
             only[token as usize] = 0.0;
             sampler.sample(&only).unwrap();
         }
-        let narrowed: Vec<f32> = logits.iter().map(|&logit| logit as f32).collect();
-        let token = sampler.sample(&narrowed).unwrap().token;
+        let token = sampler.sample(&logits).unwrap().token;
         text.push(token);
         logits = forward(token);
     }
     text.split_off(prompt.len())
 }
 
-pub fn every_loop_draws_against_the_whole_history(subject: &Subject) {
-    let model = Model::open(TinyModel::induction().temp_gguf(Encoding::F32)).unwrap();
-    let prompt = model.tokenizer().encode("1 2,3;4.1", false, false);
+fn engines(subject: &Subject, model: &Model) -> [(&'static str, Engine); 4] {
     let draft = DraftModel::new(model.clone());
     let (device, mut lookup) = (&subject.device, PromptLookup::default());
     lookup.match_tokens = std::num::NonZeroUsize::MIN;
-    let engines = [
-        ("plain", start(device, &model, |_| {})),
-        ("asynchronous", start(device, &model, |config| config.asynchronous = true)),
-        ("lookup", start(device, &model, |config| config.speculation.lookup = Some(lookup))),
+    [
+        ("plain", start(device, model, |_| {})),
+        ("asynchronous", start(device, model, |config| config.asynchronous = true)),
+        ("lookup", start(device, model, |config| config.speculation.lookup = Some(lookup))),
         (
             "draft model",
-            start(device, &model, |config| config.speculation.draft_model = Some(draft)),
+            start(device, model, |config| config.speculation.draft_model = Some(draft)),
         ),
-    ];
+    ]
+}
+
+/// The plain loop runs the back end one token at a time, with its state in place.
+pub fn so_does_every_loop_over_recurrent_latent_and_windowed_layers(subject: &Subject) {
+    for family in Recording::OF_EACH_KIND {
+        let recording = Recording::named(family);
+        let model = Model::open(recording.gguf(Encoding::F32).temp()).unwrap();
+        let (engines, prompt) = (engines(subject, &model), &recording.tokens[..60]);
+        let plain = |fields: &Value, late| {
+            let mut loaded = subject.load(&model.graph_for(256), KvType::F16);
+            let mut sequence = Sequence::new(loaded.backend.info(), 0, 1);
+            let forward = |token| loaded.run(batch([sequence.next(&[token])])).remove(0);
+            sequential(forward, &engines[0].1, prompt, fields, late)
+        };
+        // A random model repeats itself only if it is pushed to.
+        let pushed = json!([[prompt[7], 30], [prompt[8], 29]]);
+        for (fields, reads_history) in [
+            (json!({"temperature": 0}), false),
+            (json!({"seed": 1, "logit_bias": pushed, "frequency_penalty": 2}), true),
+        ] {
+            let expected = plain(&fields, 0);
+            assert!(!reads_history || plain(&fields, 1) != expected, "{family}");
+            for (name, engine) in &engines {
+                let found = generate(engine, prompt, &fields, TOKENS);
+                assert_eq!(found, expected, "{family}, {name} under {fields}");
+            }
+        }
+        assert!(engines[1].1.stats().steps_ahead > 0, "{family}");
+        for (name, engine) in &engines[2..] {
+            let stats = engine.stats();
+            assert!(
+                (1..stats.drafted_tokens).contains(&stats.accepted_draft_tokens),
+                "{family}, {name}"
+            );
+        }
+    }
+}
+
+pub fn every_loop_draws_against_the_whole_history(subject: &Subject) {
+    let tiny = TinyModel::induction();
+    let model = Model::open(tiny.temp_gguf(Encoding::F32)).unwrap();
+    let prompt = model.tokenizer().encode("1 2,3;4.1", false, false);
+    let engines = engines(subject, &model);
+    let reference = || {
+        let mut forward = tiny.reference();
+        move |token| forward(token).iter().map(|&logit| logit as f32).collect()
+    };
     let draws = engines[1].1.info().backend.draws;
     for (fields, reads_history) in [
         (json!({"temperature": 0}), false),
@@ -61,8 +112,8 @@ pub fn every_loop_draws_against_the_whole_history(subject: &Subject) {
         (json!({"seed": 1, "temperature": 4}), false),
         (json!({"seed": 1, "temperature": 4, "top_k": 20, "presence_penalty": 9}), true),
     ] {
-        let expected = sequential(&engines[0].1, &prompt, &fields, 0);
-        let late = sequential(&engines[0].1, &prompt, &fields, 1);
+        let expected = sequential(reference(), &engines[0].1, &prompt, &fields, 0);
+        let late = sequential(reference(), &engines[0].1, &prompt, &fields, 1);
         assert_eq!(late != expected, reads_history, "a late token must show under {fields}");
 
         let ahead_before = engines[1].1.stats().steps_ahead;

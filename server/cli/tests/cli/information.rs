@@ -11,7 +11,7 @@ fn props_shows_the_defaults_the_context_and_the_numerics() {
     let props = copier.serve(&["--top-k", "7", "-c", "1000", "-np", "2"]).get("/props").json();
     assert_eq!(
         keys(&props),
-        "default_generation_settings total_slots kv_tokens model_alias model_ftype model_path \
+        "default_generation_settings total_slots kv_tokens cache model_alias model_ftype model_path \
          modalities media_marker endpoint_slots endpoint_props endpoint_metrics ui ui_settings chat_template \
          chat_template_caps bos_token eos_token build_info is_sleeping cors_proxy_enabled tasks \
          device batch_invariant numerics_id model_identity chat_template_origin pooling \

@@ -1,6 +1,6 @@
 //! Pinning, listing, saving, restoring and erasing slots.
 
-use penstock_testkit::{Encoding, TempModel, TinyModel};
+use penstock_testkit::{Encoding, Recording, TempModel, TinyModel};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -49,6 +49,31 @@ fn a_restored_slot_is_not_computed_again_unless_it_came_from_other_numbers() {
 
         let cold = complete(&serve(model, &folder, args));
         assert_eq!(warm["completion_probabilities"], cold["completion_probabilities"]);
+    }
+}
+
+#[test]
+fn a_slot_with_a_recurrent_state_or_a_window_is_restored_and_hostile_sizes_are_refused() {
+    for name in ["qwen-3.5", "gemma-4-e2b"] {
+        let (model, folder) =
+            (Recording::named(name).gguf(Encoding::F32).temp(), TempDir::new().unwrap());
+        let [first, second] = [(); 2].map(|()| serve(&model, &folder, &["--ignore-eos"]));
+        let cold = complete(&first);
+        assert_eq!(act(&first, "save", "chat")["n_saved"], 74);
+        assert_eq!(act(&second, "restore", "chat")["n_restored"], 74);
+        assert_eq!(second.metric("llamacpp:prompt_tokens_total"), 34.0, "{name}");
+        let warm = complete(&second);
+        assert!(warm["timings"]["cache_n"].as_u64().unwrap() >= 32, "{name}");
+        assert_eq!(warm["completion_probabilities"], cold["completion_probabilities"]);
+
+        // The size of the state at the mark, in a file that is sealed anew.
+        let mut bytes = std::fs::read(folder.path().join("chat")).unwrap();
+        bytes.truncate(bytes.len() - 32);
+        bytes[52..60].fill(0xff);
+        bytes.extend(ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref());
+        std::fs::write(folder.path().join("bad"), bytes).unwrap();
+        let refusal = second.post("/slots/0?action=restore", &json!({"filename": "bad"})).refusal();
+        assert_mentions(&refusal, "damaged");
     }
 }
 

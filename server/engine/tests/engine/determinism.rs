@@ -1,11 +1,14 @@
 //! A seeded request gets the same tokens and log-probabilities, however it is served.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use penstock_engine::{DraftModel, Isa, Stats};
-use penstock_testkit::{Encoding, Shape, TinyModel, vocabulary};
+use penstock_model::Model;
+use penstock_testkit::{Encoding, Recording, Shape, TinyModel, vocabulary};
 use serde_json::json;
 
-use crate::support::{Case, count, finish, lookup, open, request, run, start, submit};
+use crate::support::{Case, count, finish, lookup, open, recorded_as, request, run, start, submit};
 
 const CONTEXT: usize = 160;
 
@@ -41,14 +44,31 @@ fn requests(rng: &mut Rng, greedy: bool) -> Vec<Case> {
 #[test]
 fn company_threads_chunks_cache_preemption_drafts_and_instruction_set_change_nothing() {
     let tiny = TinyModel::random_with(Shape { context: CONTEXT, ..Shape::default() }, 1);
+    nothing_changes(0..15, &[1, 7, 33, 512], &[1, 2, 16], |encoding| open(&tiny, encoding));
+}
+
+#[test]
+fn nor_do_they_with_recurrent_latent_or_windowed_layers() {
+    for name in Recording::OF_EACH_KIND {
+        nothing_changes(0..3, &[33, 512], &[2], |encoding| recorded_as(name, encoding));
+    }
+}
+
+/// Each seed picks one of the sizes of a step, and of the cache in contexts.
+fn nothing_changes(
+    seeds: Range<usize>,
+    batches: &[usize],
+    contexts: &[usize],
+    open: impl Fn(Encoding) -> Model,
+) {
     let isas: Vec<Isa> = Isa::available().collect();
     let mut seen: Vec<Stats> = Vec::new();
-    for seed in 0..15 {
+    for seed in seeds {
         let mut rng = Rng::with_seed(seed as u64);
-        let model = open(&tiny, Encoding::ALL[seed % 5]);
+        let model = open(Encoding::ALL[seed % 5]);
         let requests = requests(&mut rng, seed % 4 == 0);
 
-        let alone = start(&model, |_| {});
+        let alone = start(&model, |config| config.context_size = Some(count(CONTEXT)));
         let cold = |request: &Case| {
             let mut request = request.clone();
             request.cache_prompt = false;
@@ -59,13 +79,14 @@ fn company_threads_chunks_cache_preemption_drafts_and_instruction_set_change_not
         let crowded = start(&model, |config| {
             config.isa = Some(isas[seed % isas.len()]);
             config.threads = Some(count(rng.usize(1..=2)));
+            config.context_size = Some(count(CONTEXT));
             config.slots = count(16);
-            config.batch_tokens = count(rng.choice([1, 7, 33, 512]).unwrap());
-            config.kv_tokens = Some(count(rng.choice([1, 2, 16]).unwrap() * CONTEXT));
+            config.batch_tokens = count(*rng.choice(batches).unwrap());
+            config.kv_tokens = Some(count(rng.choice(contexts).unwrap() * CONTEXT));
             config.asynchronous = seed % 2 == 0;
             config.speculation.lookup = (seed % 4 == 1).then(|| lookup(1));
             // The same weights at another precision are right often, but not always.
-            let draft = || DraftModel::new(open(&tiny, Encoding::Q4_0));
+            let draft = || DraftModel::new(open(Encoding::Q4_0));
             config.speculation.draft_model = (seed % 4 == 2).then(draft);
         });
         let submit = |request: &Case| submit(&crowded, request).unwrap();

@@ -3,6 +3,7 @@
 mod adapters;
 mod determinism;
 mod embeddings;
+mod kinds;
 mod lifecycle;
 mod scores;
 mod slow_draws;

@@ -5,7 +5,7 @@ use penstock_engine::{Engine, Event, Events, Request, Score, Scoring};
 use penstock_testkit::{Encoding, Shape, TinyModel};
 use serde_json::json;
 
-use crate::support::{Case, count, lookup, memory, next, open, request, run, start};
+use crate::support::{Case, count, lookup, memory, next, open, recorded, request, run, start};
 
 const CONTEXT: usize = 160;
 
@@ -31,10 +31,15 @@ fn read(mut events: Events) -> (Vec<Score>, Vec<u32>) {
 fn scores_equal_generation_whatever_the_batch_cache_and_preemption() {
     let tiny = TinyModel::random_with(Shape { context: CONTEXT, ..Shape::default() }, 1);
     let (mut preemptions, mut ahead) = (0, 0);
-    for seed in 0..10 {
+    for seed in 0..12 {
         let mut rng = Rng::with_seed(seed);
-        let model = open(&tiny, Encoding::ALL[seed as usize % 5]);
+        let model = match seed {
+            10 => recorded("nemotron-h"),
+            11 => recorded("gemma-4-e2b"),
+            _ => open(&tiny, Encoding::ALL[seed as usize % 5]),
+        };
         let engine = start(&model, |config| {
+            config.context_size = Some(count(CONTEXT));
             config.slots = count(8);
             config.batch_tokens = count(rng.choice([1, 7, 33, 512]).unwrap());
             config.kv_tokens = Some(count(rng.choice([1, 2]).unwrap() * CONTEXT));

@@ -8,12 +8,20 @@ use penstock_engine::{
 };
 use penstock_model::Model;
 use penstock_policy::{SamplingLayer, Settings};
-use penstock_testkit::{Encoding, TinyModel};
+use penstock_testkit::{Encoding, Recording, TinyModel};
 use serde_json::Value;
 
 /// The mapping outlives the file.
 pub fn open(model: &TinyModel, encoding: Encoding) -> Model {
     Model::open(model.temp_gguf(encoding)).unwrap()
+}
+
+pub fn recorded(name: &str) -> Model {
+    recorded_as(name, Encoding::F32)
+}
+
+pub fn recorded_as(name: &str, encoding: Encoding) -> Model {
+    Model::open(Recording::named(name).gguf(encoding).temp()).unwrap()
 }
 
 pub fn count(count: usize) -> NonZeroUsize {

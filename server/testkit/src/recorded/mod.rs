@@ -50,6 +50,9 @@ fn recordings() -> PathBuf {
 }
 
 impl Recording {
+    /// A delta net, a Mamba-2, a latent and a windowed model.
+    pub const OF_EACH_KIND: [&str; 4] = ["qwen-3.5", "nemotron-h", "deepseek-3", "gemma-4-e2b"];
+
     pub fn named(name: &str) -> Self {
         let path = recordings().join(format!("{name}.json"));
         let text = std::fs::read_to_string(path).expect("the recording exists");

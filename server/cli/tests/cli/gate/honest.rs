@@ -1,5 +1,5 @@
 use penstock_policy::{PARAMETERS, Parameter, Settings};
-use penstock_testkit::{Encoding, TinyModel};
+use penstock_testkit::{Encoding, Recording, TinyModel};
 
 use super::{EVERYTHING, Run, Service, conform, serve, small_model};
 use crate::support::{assert_mentions, file, text};
@@ -11,6 +11,17 @@ fn a_server_with_no_policy_passes_the_manifest() {
     let run = run.leaves_nothing_unproved();
     assert!(run.named("proved").contains(&"field.top_k"), "{}", run.report);
     assert!(run.summary.starts_with("pass: "), "{}", run.summary);
+}
+
+#[test]
+fn so_does_one_with_recurrent_or_windowed_layers() {
+    for name in ["qwen-3.5", "gemma-4-e2b"] {
+        let mut gguf = Recording::named(name).gguf(Encoding::F32);
+        gguf.set("tokenizer.chat_template", penstock_testkit::vocabulary::CHAT_TEMPLATE);
+        let service = Service::with_flags(gguf.temp(), "{}", &["-c", "256"]);
+        let run = service.gate_at(&service.server.address, &["--profile", "full"]).exits(0);
+        assert!(run.named("proved").contains(&"field.cache_prompt"), "{}", run.report);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use penstock_conformance::script::Variables;
-use penstock_testkit::{Encoding, Gguf, Shape, TinyModel, vocabulary};
+use penstock_testkit::{Encoding, Gguf, Recording, Shape, TinyModel, vocabulary};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -45,6 +45,8 @@ impl Fixtures {
             ("HALF_ADAPTED", merged(0.5)),
             ("DEEP", deep.gguf(Encoding::F32)),
             ("VECTOR", deep.control_vector(3)),
+            ("RECURRENT", Recording::named("qwen-3.5").gguf(Encoding::F32)),
+            ("WINDOWED", Recording::named("gemma-2").gguf(Encoding::F32)),
             ("ENCODER", Gguf::tiny_bert()),
             ("ONE_TYPE", one_type),
         ] {
