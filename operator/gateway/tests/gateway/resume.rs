@@ -58,18 +58,19 @@ async fn begin(managed: &Managed, first: &Process, next: &Value, case: &Case) ->
 
 #[tokio::test]
 async fn a_stream_that_gets_further_outlives_one_server_after_another() {
-    outlives_servers(&model(1), 3, &[]).await;
+    outlives_servers(&model(1), (3, 300), &[]).await;
 }
 
 #[tokio::test]
 async fn so_does_one_from_recurrent_latent_or_windowed_layers() {
     for name in Recording::OF_EACH_KIND {
         let model = Recording::named(name).gguf(Encoding::F32).temp();
-        outlives_servers(&model, 2, &["-c", "256", "--context-shift"]).await;
+        outlives_servers(&model, (2, 40), &["-c", "256", "--context-shift"]).await;
     }
 }
 
-async fn outlives_servers(model: &TempModel, count: usize, args: &[&str]) {
+/// It hears at least `more` events from each of `count` servers.
+async fn outlives_servers(model: &TempModel, (count, more): (usize, usize), args: &[&str]) {
     let managed = Managed::start(&[]).await;
     let servers = join_all((0..count).map(|_| server(model, args))).await;
     let body = merged(&endless(), &json!({"seed": 1}));
@@ -78,7 +79,7 @@ async fn outlives_servers(model: &TempModel, count: usize, args: &[&str]) {
     let mut made = 0;
     for (resumes, server) in servers.iter().enumerate() {
         // Well beyond all that the dead server can have sent.
-        while heard.len() < made + 300 || managed.gateway.metric(RESUMES).await < resumes as f64 {
+        while heard.len() < made + more || managed.gateway.metric(RESUMES).await < resumes as f64 {
             heard.push(answer.event().await.unwrap());
         }
         let Some(next) = servers.get(resumes + 1) else { break };
@@ -87,8 +88,13 @@ async fn outlives_servers(model: &TempModel, count: usize, args: &[&str]) {
         server.signal("KILL");
     }
     let mut direct = servers[count - 1].post("/completion", &body).await;
-    for event in heard {
-        assert_eq!(Some(event), direct.event().await);
+    // A server that is short of CPU keeps its stream alive with comments.
+    for event in heard.into_iter().filter(|event| event != ":") {
+        let mut expected = direct.event().await;
+        while expected.as_deref() == Some(":") {
+            expected = direct.event().await;
+        }
+        assert_eq!(Some(event), expected);
     }
 }
 

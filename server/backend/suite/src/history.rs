@@ -74,8 +74,10 @@ pub fn so_does_every_loop_over_recurrent_latent_and_windowed_layers(subject: &Su
             (json!({"temperature": 0}), false),
             (json!({"seed": 1, "logit_bias": pushed, "frequency_penalty": 2}), true),
         ] {
-            let expected = plain(&fields, 0);
+            let mut expected = plain(&fields, 0);
             assert!(!reads_history || plain(&fields, 1) != expected, "{family}");
+            let end = expected.iter().position(|&token| engines[0].1.vocabulary().is_end(token));
+            expected.truncate(end.map_or(TOKENS, |at| at + 1));
             for (name, engine) in &engines {
                 let found = generate(engine, prompt, &fields, TOKENS);
                 assert_eq!(found, expected, "{family}, {name} under {fields}");

@@ -143,12 +143,13 @@ impl StatePool {
         self.empty.extend((self.holders[checkpoint as usize] == 0).then_some(checkpoint));
     }
 
-    /// The best first. One chunk takes only a part of the room, since each place may cost another
-    /// text its checkpoint.
+    /// The best first. Once no place is vacant, a chunk takes only a part of the room, since each place
+    /// costs another text a checkpoint.
     fn checkpoints_within(&self, start: usize, end: usize, marks: Marks) -> Vec<(usize, Worth)> {
         let Some(distance) = self.distance else { return Vec::new() };
         let marked = marks.all().filter(|&(position, _)| start < position && position <= end);
-        let regular = (start / distance + 1..=end / distance).rev().take(self.spare / 4 + 1);
+        let most = (self.capacity - self.used() + self.empty.len()).max(self.spare / 4 + 1);
+        let regular = (start / distance + 1..=end / distance).rev().take(most);
         marked.chain(regular.map(|count| (count * distance, Worth::Passed))).collect()
     }
 

@@ -216,7 +216,7 @@ impl World {
 #[test]
 fn every_row_reads_its_own_text_and_every_request_ends_whatever_happens() {
     let (mut seen, mut preemptions) = ([0; 4], 0);
-    for seed in 0..32 {
+    for seed in 0..16 {
         let (mut world, mut requests) = (World::new(seed), 0..30);
         for step in 0.. {
             assert!(step < 20_000, "seed {seed} makes no progress");

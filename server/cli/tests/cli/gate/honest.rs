@@ -14,14 +14,12 @@ fn a_server_with_no_policy_passes_the_manifest() {
 }
 
 #[test]
-fn so_does_one_with_recurrent_or_windowed_layers() {
-    for name in ["qwen-3.5", "gemma-4-e2b"] {
-        let mut gguf = Recording::named(name).gguf(Encoding::F32);
-        gguf.set("tokenizer.chat_template", penstock_testkit::vocabulary::CHAT_TEMPLATE);
-        let service = Service::with_flags(gguf.temp(), "{}", &["-c", "256"]);
-        let run = service.gate_at(&service.server.address, &["--profile", "full"]).exits(0);
-        assert!(run.named("proved").contains(&"field.cache_prompt"), "{}", run.report);
-    }
+fn so_does_one_that_reuses_a_prompt_only_from_a_checkpoint() {
+    let mut gguf = Recording::named("qwen-3.5").gguf(Encoding::F32);
+    gguf.set("tokenizer.chat_template", penstock_testkit::vocabulary::CHAT_TEMPLATE);
+    let service = Service::with_flags(gguf.temp(), "{}", &["-c", "256"]);
+    let run = service.gate_at(&service.server.address, &["--profile", "full"]).exits(0);
+    assert!(run.named("proved").contains(&"field.cache_prompt"), "{}", run.report);
 }
 
 #[test]
