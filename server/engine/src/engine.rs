@@ -50,9 +50,11 @@ impl Engine {
             let draft = config.speculation.draft_model.as_ref().map(|draft| &draft.model);
             draft.into_iter().chain([model]).try_for_each(|model| model.digests().map(drop))?;
         }
+        let cache_bytes = config.cache_bytes(model)?;
         let mut stepper = Stepper::load(model, &config)?;
         let cache = config.cache_shape(model, stepper.backend().info());
         let info = Arc::new(EngineInfo {
+            cache_bytes,
             checkpoint_distance: cache.checkpoint_distance,
             format: cache.format.clone(),
             backend: stepper.backend().info().clone(),

@@ -61,6 +61,13 @@ impl Footprint {
 }
 
 impl EngineConfig {
+    /// In all the device's memories.
+    pub(crate) fn cache_bytes(&self, model: &Model) -> Result<usize, EngineError> {
+        let (graph, context) = (model.graph(), self.context_for(model));
+        let (kv, limits) = (self.kv_capacity(&graph, context), self.limits(&graph, context));
+        Ok(self.device().demands(&graph, kv, limits)?.iter().map(|demand| demand.cache).sum())
+    }
+
     /// One for each memory of the device.
     pub fn footprints(&self, model: &Model) -> Result<Vec<Footprint>, EngineError> {
         let draft = self.speculation.draft_model.as_ref();

@@ -33,6 +33,8 @@ pub struct EngineInfo {
     /// The most tokens in one sequence.
     pub context_size: usize,
     pub slots: usize,
+    /// What the pools of every kind take when they are full, without a draft model's.
+    pub cache_bytes: usize,
     /// The tokens between checkpoints of a recurrent state, if there are any.
     pub checkpoint_distance: Option<usize>,
     pub(crate) format: KvFormat,
@@ -55,13 +57,6 @@ impl EngineInfo {
     /// The tokens that all sequences together may hold.
     pub fn kv_tokens(&self) -> usize {
         self.backend.kv.blocks * penstock_backend::KV_BLOCK_TOKENS
-    }
-
-    /// What the pools of every kind hold when they are full.
-    pub fn cache_bytes(&self) -> usize {
-        let (BackendInfo { kv, .. }, format) = (&self.backend, &self.format);
-        let per_position = kv.blocks * format.full_bytes + kv.window_blocks * format.window_bytes;
-        per_position * penstock_backend::KV_BLOCK_TOKENS + kv.states * format.state_bytes
     }
 
     /// What is exported of a prompt of `tokens`.

@@ -96,7 +96,7 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
 fn cache(engine: &EngineInfo) -> Value {
     let backend = &engine.backend;
     json!({
-        "bytes": engine.cache_bytes(),
+        "bytes": engine.cache_bytes,
         "window": backend.window,
         "window_blocks": backend.kv.window_blocks,
         "state_bytes": backend.state_bytes,
