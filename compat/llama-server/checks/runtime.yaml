@@ -25,7 +25,7 @@
 
 - check: difference.shared_checkpoints
   steps:
-    - serve: -m $RECURRENT -c 1024 -np 8 --kv-unified --ctx-checkpoints 1
+    - serve: -m $RECURRENT -c 1024 -ub 128 -np 8 --kv-unified --ctx-checkpoints 1
     - POST /completion: *long
     - POST /completion: *short
       is: {/timings/cache_n: {above: 0}}
