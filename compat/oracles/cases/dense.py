@@ -150,6 +150,7 @@ MINISTRAL_3 = with_pixtral(
 CASES = [
     Case("llama-2", LLAMA_2),
     Case("llama-biased", LLAMA_2 | {"attention_bias": True}),
+    Case("llama-mlp-biased", tiny("Llama", "llama", layers=2) | {"mlp_bias": True}),
     Case(
         "llama-3",
         small("Llama", "llama", 4, 1, 64, rope_theta=5e5, rope_scaling=LLAMA_3_SCALING)

@@ -10,7 +10,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock_backend::graph::{Op, Scan, ScanRule};
+use penstock_backend::graph::{Op, Scan, ScanRule, Stored};
 use penstock_backend::{Graph, LowRank, RopePairs, Tensor};
 
 use self::pairs::{Contents, Pair, floats};
@@ -104,6 +104,8 @@ impl Adapter {
             match rows_seen.get(place) {
                 Some(&rows) if rows == up.rows() => {}
                 Some(rows) => return Err(self.misfit(format!("{up:?} should have {rows} rows"))),
+                // Gemma 4's checkpoints hold such matrices, though nothing uses them.
+                None if place.fills_cache_of().is_some_and(|it| shares_cache(graph, it)) => {}
                 None => return Err(self.misfit(format!("no matrix goes with {}", up.name()))),
             }
         }
@@ -133,6 +135,12 @@ impl Adapter {
 
 fn is_from_gguf(embedding: &str) -> bool {
     matches!(embedding, "token_embd.weight" | "output.weight")
+}
+
+/// Whether a layer takes an earlier one's keys and values. In such models every layer attends.
+fn shares_cache(graph: &Graph, layer: usize) -> bool {
+    let mut attending = graph.ops().iter().filter(|op| matches!(op, Op::Attend { .. }));
+    matches!(attending.nth(layer), Some(Op::Attend { stored: Stored::Nothing, .. }))
 }
 
 /// The architectures that interleave their heads have one size of them.

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::pairs::{Contents, Pair, floats, modules, take_pair};
 use super::place::Place;
+use crate::architectures::is_beside_the_text;
 use crate::error::{Result, excerpt};
 use crate::folder::open_safetensors;
 use crate::layout::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
@@ -40,10 +41,12 @@ pub(super) fn read(folder: &Path) -> Result<Contents> {
     let rules = Rules::read(&config)?;
     let (mut weights, mut pairs) =
         (open_safetensors(&folder.join(ADAPTER_WEIGHTS))?, BTreeMap::new());
+    // `q_proj` and `all-linear` name a tower's matrices too. Text never passes through them.
+    weights.discard_if(|name| is_beside_the_text(within_model(name)));
     for suffixes in [OF_PRODUCT, OF_EMBEDDING] {
         for stored in modules(&weights, suffixes[0]) {
             let (place, [down, up]) = take_pair(&mut weights, &stored, suffixes)?;
-            let module = stored.strip_prefix("base_model.model.").unwrap_or(&stored);
+            let module = within_model(&stored);
             if rules.targets(module, place) {
                 let down = if place == Place::Embedding { transposed(&down) } else { down };
                 pairs.insert(place, Pair { scale: rules.scale(module, up.columns()), down, up });
@@ -56,6 +59,10 @@ pub(super) fn read(folder: &Path) -> Result<Contents> {
     }
     copies.extend(take_copies(&mut weights, ".weight")?);
     Contents::new(pairs, copies, weights)
+}
+
+fn within_model(stored: &str) -> &str {
+    stored.strip_prefix("base_model.model.").unwrap_or(stored)
 }
 
 fn refuse_variants(config: &Metadata) -> Result<()> {

@@ -2,12 +2,13 @@
 
 const QUERY: &str = "attn_q";
 const KEY: &str = "attn_k";
+const VALUE: &str = "attn_v";
 
 /// A layer's matrices, by their name in GGUF and in a folder.
 const MATRICES: &[(&str, &str)] = &[
     (QUERY, "self_attn.q_proj"),
     (KEY, "self_attn.k_proj"),
-    ("attn_v", "self_attn.v_proj"),
+    (VALUE, "self_attn.v_proj"),
     ("attn_qkv", "self_attn.qkv_proj"),
     ("attn_output", "self_attn.o_proj"),
     ("ffn_gate", "mlp.gate_proj"),
@@ -16,7 +17,7 @@ const MATRICES: &[(&str, &str)] = &[
     ("ffn_down", "mlp.down_proj"),
     (QUERY, "mixer.q_proj"),
     (KEY, "mixer.k_proj"),
-    ("attn_v", "mixer.v_proj"),
+    (VALUE, "mixer.v_proj"),
     ("attn_output", "mixer.o_proj"),
     ("attn_output", "self_attn.out_proj"),
     ("attn_q_a", "self_attn.q_a_proj"),
@@ -58,7 +59,7 @@ const MATRICES: &[(&str, &str)] = &[
     ("shared_mlp.output_linear", "shared_mlp.output_linear"),
     (QUERY, "attention.self.query"),
     (KEY, "attention.self.key"),
-    ("attn_v", "attention.self.value"),
+    (VALUE, "attention.self.value"),
     ("attn_output", "attention.output.dense"),
     ("ffn_up", "intermediate.dense"),
     ("ffn_down", "output.dense"),
@@ -97,6 +98,11 @@ impl Place {
             self,
             Self::Layer(_, "attn_qkv" | "attn_gate" | "ssm_alpha" | "ssm_beta" | "ssm_out")
         )
+    }
+
+    /// The layer whose keys or values it makes.
+    pub fn fills_cache_of(self) -> Option<usize> {
+        if let Self::Layer(layer, KEY | VALUE) = self { Some(layer) } else { None }
     }
 
     /// Whether it makes queries or keys.

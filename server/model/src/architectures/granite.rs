@@ -1,7 +1,6 @@
 //! Granite 3 and 4: Llama with four multipliers. Some have experts, with or without a shared one,
 //! and the hybrids have Mamba-2 in most layers and no `RoPE` in the rest.
 
-use penstock_backend::Rope;
 use serde_json::json;
 
 use super::decoder::{
@@ -49,7 +48,8 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
         config.positive(key, Some(1.0))?;
     }
 
-    let mut decoder = Decoder::read(source, &config)?;
+    let read = if rotates { Decoder::read } else { Decoder::read_without_rope };
+    let mut decoder = read(source, &config)?;
     decoder.embedding_scale = config.factor("embedding_scale", "embedding_multiplier")?;
     let residual = config.factor("residual_scale", "residual_multiplier")?;
     decoder.residual = residual.filter(|it| *it != 1.0).map_or(Residual::Plain, Residual::Scaled);
@@ -60,7 +60,7 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
         let mixer = if layer.has(Mamba::OUTPUT, is_hybrid && is_listed) {
             Mixer::Mamba(Mamba::read(layer)?)
         } else {
-            Attention { rope: (!rotates).then(Rope::none), scale, ..Attention::read(layer)? }.into()
+            Attention { scale, ..Attention::read(layer)? }.into()
         };
         Ok(Layer::new(mixer, feed_forward(layer, has_experts)?))
     });
@@ -104,9 +104,11 @@ fn feed_forward(layer: &LayerConfig, has_experts: bool) -> Result<FeedForward> {
     let width =
         layer.optional_size("expert_shared_feed_forward_length", "shared_intermediate_size")?;
     let activation = layer.activation("hidden_act")?;
-    let shared = width.map(|it| Dense { is_fused: !layer.is_gguf(), ..Dense::new(it, activation) });
+    // The converters to GGUF and to MLX divide the matrix.
+    let is_fused = !layer.is_gguf() && !layer.stores(Dense::GATE);
+    let shared = width.map(|it| Dense { is_fused, ..Dense::new(it, activation) });
     if has_experts {
         return Ok(Routed { shared, ..Routed::read(layer, Router::softmax(layer, true)?)? }.into());
     }
-    Ok(shared.map_or_else(|| Dense::read(layer), Ok)?.into())
+    Ok(shared.map_or_else(|| Dense::read(layer)?.with_stated_biases(layer), Ok)?.into())
 }

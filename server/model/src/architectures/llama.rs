@@ -16,7 +16,8 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
         if config.is_gguf() { Windows::read(&config, WindowedLayers::All)? } else { Windows::NONE };
     let decoder = Decoder::read(source, &config)?.stack(&config, |layer| {
         let window = windows.size_in(layer.index);
-        Ok(Layer::new(Attention { window, ..Attention::read(layer)? }, Dense::read(layer)?))
+        let dense = Dense::read(layer)?.with_stated_biases(layer)?;
+        Ok(Layer::new(Attention { window, ..Attention::read(layer)? }, dense))
     });
     decoder?.build(options)
 }

@@ -31,7 +31,7 @@ mod smollm3;
 
 use penstock_backend::Graph;
 
-pub(crate) use self::decoder::interleaves_heads;
+pub(crate) use self::decoder::{interleaves_heads, is_beside_the_text};
 pub use self::rope::{RopeOptions, RopeScaling};
 use crate::error::{Error, Result, excerpt};
 use crate::source::Source;

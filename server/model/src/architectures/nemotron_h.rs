@@ -1,7 +1,7 @@
 //! Nemotron-H and Nemotron 3: each layer is only one of Mamba-2, attention without `RoPE`, a dense
 //! feed-forward layer with squared `ReLU`, and a mixture of such experts.
 
-use penstock_backend::{Activation, Rope};
+use penstock_backend::Activation;
 use serde_json::json;
 
 use super::decoder::{
@@ -25,12 +25,12 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
     let mut config = read_config(source)?;
     let kinds = if config.is_gguf() { Vec::new() } else { kinds(&config)? };
     config.set("num_hidden_layers", kinds.len());
-    let decoder = Decoder::read(source, &config)?.stack(&config, |layer| {
+    let decoder = Decoder::read_without_rope(source, &config)?.stack(&config, |layer| {
         let is = |tensor, kind| layer.has(tensor, kinds.get(layer.index) == Some(&kind));
         let mixer = if is(Mamba::OUTPUT, 'M') {
             Mixer::Mamba(Mamba::read(layer)?)
         } else if is(Attention::OUTPUT, '*') {
-            Attention { rope: Some(Rope::none()), ..Attention::read(layer)? }.into()
+            Attention::read(layer)?.into()
         } else {
             let feed_forward = feed_forward(layer, is(Router::MATRIX, 'E'))?;
             return Ok(Layer { mixer: None, feed_forward: Some(feed_forward) });
@@ -91,8 +91,11 @@ fn kinds(config: &Config) -> Result<Vec<char>> {
 
 fn feed_forward(layer: &LayerConfig, is_routed: bool) -> Result<FeedForward> {
     if !is_routed {
-        return Ok(Dense::read_with(layer, Activation::ReluSquared)?.into());
+        return Ok(Dense::read_with(layer, Activation::ReluSquared)?
+            .with_stated_biases(layer)?
+            .into());
     }
+    layer.refuse_unless("mlp_bias", &false, "a bias in a mixture of experts")?;
     let sigmoid = Router::sigmoid(layer, true, false)?;
     let shared = layer.optional_size(
         "expert_shared_feed_forward_length",

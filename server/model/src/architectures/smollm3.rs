@@ -30,7 +30,8 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
     let decoder = decoder.stack(&config, |layer| {
         let rope = (rotates[layer.index] == 0).then(Rope::none);
         let window = windows.size_in(layer.index);
-        Ok(Layer::new(Attention { rope, window, ..Attention::read(layer)? }, Dense::read(layer)?))
+        let dense = Dense::read(layer)?.with_stated_biases(layer)?;
+        Ok(Layer::new(Attention { rope, window, ..Attention::read(layer)? }, dense))
     });
     decoder?.build(options)
 }

@@ -9,7 +9,8 @@ use crate::metadata::Metadata;
 use crate::weights::{Entry, Scales, Weights};
 
 pub(super) const SECTION: &str = "quantization";
-const STACK: &str = ".switch_mlp.";
+/// The second is Gemma 4's.
+const STACKS: [&str; 2] = [".switch_mlp.", ".experts.switch_glu."];
 
 /// Joins each matrix's three tensors into one entry.
 pub(super) fn join(weights: &mut Weights, config: &Metadata) -> Result<()> {
@@ -52,15 +53,16 @@ fn module_with_scales((name, _): (&str, &Entry)) -> Option<String> {
 
 /// Gives stacked experts the names that they have in other folders.
 pub(super) fn unstack(weights: &mut Weights) -> Result<()> {
-    let is_stack = |(name, _): &(&str, &Entry)| name.contains(STACK);
-    let names: Vec<_> = weights.entries().filter(is_stack).map(|(it, _)| it.to_owned()).collect();
-    for name in names {
+    let stacks = weights.entries().filter_map(|(name, _)| {
+        Some((name.to_owned(), STACKS.into_iter().find(|it| name.contains(it))?))
+    });
+    for (name, module) in stacks.collect::<Vec<_>>() {
         let stack = weights.remove(&name)?;
         for index in 0..stack.shape.first().copied().unwrap_or(0) {
             let expert = stack.layer(index).ok_or_else(|| {
                 stack.file.error(format!("tensor {} is no stack of matrices", excerpt(&name)))
             })?;
-            weights.insert(name.replace(STACK, &format!(".experts.{index}.")), expert)?;
+            weights.insert(name.replace(module, &format!(".experts.{index}.")), expert)?;
         }
     }
     Ok(())

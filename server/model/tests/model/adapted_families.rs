@@ -8,9 +8,9 @@ use serde_json::json;
 use crate::run::{Schedule, logits};
 
 const TOKENS: [u32; 5] = [5, 70, 9, 300, 41];
-/// Parts of the names of what no adapter can change, or no pass uses.
+/// Parts of the names of what no adapter can change.
 const FIXED: &str = "norm exps .experts. mlp.gate. mixer.gate. router ffn_gate_inp. block_sparse_moe \
-    conv1d conv.conv kv_b attn_k_b attn_v_b mtp. visual vision";
+    conv1d conv.conv kv_b attn_k_b attn_v_b";
 
 fn is_adaptable(name: &str, rank: usize, draft_layer: Option<&str>) -> bool {
     let is_of_layer = name.contains("layers.") || name.starts_with("blk.");
@@ -38,6 +38,12 @@ fn peft(recording: &Recording) -> [TempModel; 2] {
     let mut adapter = merged.clone();
     adapter.config = json!({"peft_type": "LORA", "lora_alpha": 1});
     adapter.tensors.clear();
+    for part in ['A', 'B'] {
+        let name = format!(
+            "base_model.model.model.vision_tower.layers.0.self_attn.q_proj.lora_{part}.weight"
+        );
+        adapter.tensors.insert(name, (vec![1, 1], vec![1.0]));
+    }
     for (name, (shape, values)) in &mut merged.tensors {
         if is_adaptable(name, shape.len(), None) {
             let [down, up] = merge(values, shape[1], &mut random);
@@ -81,6 +87,7 @@ fn an_adapter_acts_as_if_merged_or_says_why_it_does_not_fit_the_other_format() {
     for (name, across_formats) in [
         ("qwen-3.5", None),
         ("qwen-3.5-moe", Some("in the same format")),
+        ("gemma-4-e2b", None),
         ("gemma-4-moe", None),
         ("gpt-oss", None),
         ("nemotron-h", None),
@@ -115,15 +122,14 @@ fn an_adapter_acts_as_if_merged_or_says_why_it_does_not_fit_the_other_format() {
 }
 
 #[test]
-fn an_adapter_of_experts_a_tower_or_a_draft_layer_is_refused_by_name() {
+fn an_adapter_of_experts_a_router_or_an_unknown_tower_is_refused_by_name() {
     let recording = Recording::named("kimi-k2");
     let base = recording.folder().temp();
     for module in [
         "model.layers.1.mlp.experts.0.up_proj",
         "model.layers.1.mlp.gate",
         "model.layers.1.self_attn.kv_b_proj",
-        "model.audio_tower.layers.0.self_attn.o_proj",
-        "mtp.layers.0.self_attn.o_proj",
+        "model.audio_encoder.layers.0.self_attn.o_proj",
     ] {
         let mut adapter = recording.folder();
         adapter.config = json!({"peft_type": "LORA"});

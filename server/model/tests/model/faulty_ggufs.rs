@@ -119,7 +119,7 @@ fn a_tensor_that_is_missing_misshapen_unused_or_of_another_type_is_named() {
     refused("attn_k.weight has shape [8, 32], but the model needs [32, 32]", &with(NAME, 8));
     refused("attn_k.weight has type TQ1_0", &typed(34));
     refused("attn_k.weight has type number 999", &typed(999));
-    refused("ffn_up.bias would go unused", &with("blk.0.ffn_up.bias", 1));
+    refused("ffn_down.bias would go unused", &with("blk.0.ffn_down.bias", 1));
     refused("ffn_gate_inp.weight would go unused", &with("blk.0.ffn_gate_inp.weight", 8));
     refused("blk.0.attn_q_norm.weight would go unused", &with("blk.0.attn_q_norm.weight", 1));
     refused("but the weights only 100", &|gguf| {

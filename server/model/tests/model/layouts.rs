@@ -12,7 +12,7 @@ use crate::run::{Schedule, logits};
 const TOKENS: [u32; 6] = [5, 70, 9, 300, 41, 7];
 
 #[track_caller]
-fn assert_alike(one: impl AsRef<Path>, other: impl AsRef<Path>) {
+pub fn assert_alike(one: impl AsRef<Path>, other: impl AsRef<Path>) {
     let [one, other] = [logits(one, &TOKENS).concat(), logits(other, &TOKENS).concat()];
     assert!(one.iter().zip(other).all(|(a, b)| (a - b).abs() < 1e-4));
 }
@@ -73,17 +73,18 @@ fn a_folders_experts_may_be_fused_or_apart() {
 }
 
 #[test]
-fn mlxs_converter_turns_the_filters_of_qwen_and_adds_one_to_its_norms() {
-    let released = Recording::named("qwen-3.5").folder();
-    let mut converted = released.clone();
-    for (name, (shape, values)) in &mut converted.tensors {
-        if name.ends_with("conv1d.weight") {
-            shape.swap(1, 2);
-        } else if name.ends_with("norm.weight") && !name.contains("linear_attn") {
-            *values = values.iter().map(|value| value + 1.0).collect();
+fn a_shared_expert_of_no_width_adds_nothing() {
+    let mut silent = Recording::named("glm-4-moe").folder();
+    let mut empty = silent.clone();
+    empty.config["n_shared_experts"] = json!(0);
+    for (name, (shape, values)) in &mut silent.tensors {
+        if name.contains("shared_experts") {
+            values.fill(0.0);
+            let shape = if name.contains("down") { [shape[0], 0] } else { [0, shape[1]] };
+            empty.tensors.insert(name.clone(), (shape.into(), Vec::new()));
         }
     }
-    assert_alike(converted.temp(), released.temp());
+    assert_alike(empty.temp(), silent.temp());
 }
 
 #[test]

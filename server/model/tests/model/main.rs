@@ -11,6 +11,7 @@ mod folder_tokenizers;
 mod forward;
 mod layouts;
 mod long_texts;
+mod mlx_layouts;
 mod opening;
 mod quantized;
 mod quantized_folders;

@@ -183,7 +183,7 @@ fn a_gguf_key_of_another_family_is_applied_or_refused_by_name() {
     let keys = "attention.causal attention.clamp_kqv attention.max_alibi_bias attention.scale \
         attention.shared_kv_layers attention.temperature_scale attn_logit_softcapping \
         final_logit_softcapping embedding_scale residual_scale logit_scale swiglu_clamp_exp \
-        attention.sliding_window expert_weights_scale expert_gating_func";
+        attention.sliding_window rope.freq_base_swa expert_weights_scale expert_gating_func";
     for name in ["qwen-3.5-moe", "granite-4-moe", "deepseek-3", "gemma-4-moe"] {
         let recording = Recording::named(name);
         let file = recording.gguf(Encoding::F32).temp();
@@ -207,6 +207,8 @@ fn a_field_that_only_released_configurations_have_is_refused_by_name_if_it_asks_
     for (name, key, value) in [
         ("qwen-3.5", "attn_output_gate", json!(false)),
         ("qwen-3.5", "output_gate_type", json!("sigmoid")),
+        ("qwen-3.5", "mlp_bias", json!(true)),
+        ("nemotron-h-moe", "mlp_bias", json!(true)),
         ("qwen-3.5", "is_causal", json!(false)),
         ("qwen-3.5-moe", "norm_topk_prob", json!(false)),
         ("gemma-4-31b", "use_bidirectional_attention", json!("all")),
@@ -229,6 +231,28 @@ fn a_field_that_only_released_configurations_have_is_refused_by_name_if_it_asks_
         text[key] = value;
         assert_refused(folder.temp(), &format!("config.json: {key} "));
     }
+}
+
+#[test]
+fn a_gguf_key_that_changes_nothing_is_not_refused() {
+    for (name, key, value) in [
+        ("qwen-2", "qwen2.attention.sliding_window", json!(131_072)),
+        ("gemma-2", "gemma2.rope.freq_base_swa", json!(1e4)),
+        // The converter writes the width over the heads, though Nemotron has no RoPE.
+        ("nemotron-h", "nemotron_h.rope.dimension_count", json!(21)),
+    ] {
+        let file = Recording::named(name).gguf(Encoding::F32).temp();
+        let stated = opened(file.path(), Map::from_iter([(key.into(), value)]));
+        assert!(stated.is_some() && stated == opened(file.path(), Map::new()), "{key}");
+    }
+}
+
+#[test]
+fn the_widest_window_still_fits_a_devices_integers() {
+    let mut folder = Recording::named("mixtral").folder();
+    folder.config["sliding_window"] = json!(u64::MAX);
+    let window = Model::open(folder.temp()).unwrap().graph().window().unwrap();
+    assert!((1 << 24..i32::MAX as usize).contains(&window.get()));
 }
 
 #[test]

@@ -26,8 +26,8 @@ pub(super) use self::layer_ends::LayerEnds;
 pub(super) use self::mixer::{
     Attention, DeltaNet, KeysAndValues, Latent, Mamba, Mixer, ShortConvolution,
 };
-pub(crate) use self::names::interleaves_heads;
-use self::names::{EMBEDDING, FINAL_NORM, OUTPUT, is_beside_the_text};
+use self::names::{EMBEDDING, FINAL_NORM, OUTPUT};
+pub(crate) use self::names::{interleaves_heads, is_beside_the_text};
 pub(super) use self::pass::Direction;
 use self::pass::{Built, Fault, Pass};
 use self::tensors::{Scope, Tensors};
@@ -59,19 +59,25 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn read(source: &Source, config: &Config) -> Result<Self> {
-        let mut tensors = Tensors::new(source.weights()?, config.is_gguf());
-        let count = |in_gguf, in_folder| config.count(&config.key(in_gguf, in_folder), None);
-        let (width, head_size) = (config.width()?, config.head_size()?);
-        let training_context = count("context_length", "max_position_embeddings")?;
-        let mut rope = if config.is_gguf() {
-            RopeConfig::from_gguf(config, head_size, training_context, &mut tensors.weights)?
+        let mut decoder = Self::read_without_rope(source, config)?;
+        let (head_size, context) = (config.head_size()?, decoder.training_context);
+        decoder.rope = if config.is_gguf() {
+            RopeConfig::from_gguf(config, head_size, context, &mut decoder.tensors.weights)?
         } else {
-            RopeConfig::from_folder(config, head_size, training_context)?
+            RopeConfig::from_folder(config, head_size, context)?
         };
         if config.architecture().is_some_and(interleaves_heads) {
-            rope.pairs = RopePairs::Adjacent;
+            decoder.rope.pairs = RopePairs::Adjacent;
         }
+        Ok(decoder)
+    }
 
+    /// For a model that has none. Its files still describe one, which need not be valid.
+    pub fn read_without_rope(source: &Source, config: &Config) -> Result<Self> {
+        let mut tensors = Tensors::new(source.weights()?, config.is_gguf());
+        let count = |in_gguf, in_folder| config.count(&config.key(in_gguf, in_folder), None);
+        let width = config.width()?;
+        let training_context = count("context_length", "max_position_embeddings")?;
         let stated = count("block_count", "num_hidden_layers")?;
         let drafts = config.optional_size("nextn_predict_layers", "num_nextn_predict_layers")?;
         let drafts = drafts.unwrap_or(0);
@@ -95,7 +101,7 @@ impl Decoder {
             training_context,
             may_tie_output: is_tied.unwrap_or(config.is_gguf()),
             direction: if is_causal { Direction::Causal } else { Direction::BothWays },
-            rope,
+            rope: RopeConfig::none(),
             embedding_scale: None,
             residual: Residual::Plain,
             layer_ends: None,
@@ -127,7 +133,8 @@ impl Decoder {
     }
 
     pub fn build(mut self, options: &RopeOptions) -> Result<Network> {
-        if options.alters_rotation() && !self.mixers().any(Mixer::takes_models_rope) {
+        let rotates = self.rope.rotates() && self.mixers().any(Mixer::takes_models_rope);
+        if options.alters_rotation() && !rotates {
             let problem = "has no RoPE, so the --rope and --yarn flags cannot apply to it";
             return Err(self.tensors.weights.error(problem));
         }
@@ -146,6 +153,7 @@ impl Decoder {
                 ))
             });
         let output = tensors.whole_name(OUTPUT);
+        tensors.discard_empty();
         // Old checkpoints store the table of frequencies, which follows from the configuration.
         tensors.weights.discard_if(|name| {
             name == output

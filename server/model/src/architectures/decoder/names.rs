@@ -52,7 +52,7 @@ const BESIDE_THE_TEXT: [&str; 9] = [
     "visual",
 ];
 
-pub(super) fn is_beside_the_text(tensor: &str) -> bool {
+pub fn is_beside_the_text(tensor: &str) -> bool {
     let within = tensor.strip_prefix("model.").unwrap_or(tensor);
     within.split_once('.').is_some_and(|(module, _)| BESIDE_THE_TEXT.contains(&module))
 }

@@ -3,12 +3,13 @@
 use serde_json::Value;
 
 use super::config::Config;
+use crate::architectures::rope::DEFAULT_BASE;
 use crate::error::Result;
 
 /// A key, the number besides 0 with which it asks for nothing, and what it asks for otherwise.
 type Feature = (&'static str, f64, &'static str);
 
-const IN_GGUF: [Feature; 22] = [
+const IN_GGUF: [Feature; 23] = [
     ("attention.clamp_kqv", 0.0, "a limit on queries, keys and values"),
     ("attention.max_alibi_bias", 0.0, "ALiBi"),
     ("attention.output_scale", 1.0, "a factor on attention's output"),
@@ -25,6 +26,7 @@ const IN_GGUF: [Feature; 22] = [
     ("logit_scale", 1.0, "a factor on the logits"),
     ("num_loops", 1.0, "repeating the layers"),
     ("residual_scale", 1.0, "a factor on each layer's output"),
+    ("rope.freq_base_swa", 0.0, "another rotation in windowed layers"),
     ("rope.scaling.alpha", 1.0, "NTK scaling"),
     ("rope.scaling.yarn_log_multiplier", 0.0, "this variant of YaRN"),
     ("router_logit_softcapping", 0.0, "a soft cap"),
@@ -50,11 +52,24 @@ pub fn refuse_unapplied(config: &Config) -> Result<()> {
     for (name, neutral, feature) in features {
         let key = format!("{prefix}{name}");
         let is_set = config.values().get(&key).is_some_and(|value| !is_neutral(value, *neutral));
-        if is_set && !config.was_asked(&key) {
+        if is_set && !config.was_asked(&key) && !is_moot(config, &prefix, name) {
             return Err(config.refusal(&key, &format!("{feature} in this architecture")));
         }
     }
     Ok(())
+}
+
+/// Whether a setting of a GGUF file changes nothing, given the others.
+fn is_moot(config: &Config, prefix: &str, name: &str) -> bool {
+    let number = |name: &str| config.values().get(&format!("{prefix}{name}"))?.as_f64();
+    match name {
+        // Some converters copy the window that Qwen states and leaves off, which spans its context.
+        "attention.sliding_window" => number(name) >= number("context_length"),
+        "rope.freq_base_swa" => {
+            number(name) == number("rope.freq_base").or(Some(DEFAULT_BASE.into()))
+        }
+        _ => false,
+    }
 }
 
 fn is_neutral(value: &Value, neutral: f64) -> bool {

@@ -1,6 +1,6 @@
 //! Finds a decoder's tensors in its files, under whichever name they have there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use penstock_backend::Tensor;
@@ -65,6 +65,13 @@ impl Tensors {
             let number = name.strip_prefix(&prefix).and_then(|rest| rest.split('.').next());
             number.and_then(|it| it.parse().ok()).is_some_and(|layer| layers.contains(&layer))
         });
+    }
+
+    /// transformers saves a shared expert of no width as tensors that hold nothing.
+    pub(super) fn discard_empty(&mut self) {
+        let empty = self.weights.entries().filter(|(_, entry)| entry.shape.contains(&0));
+        let empty: BTreeSet<_> = empty.map(|(name, _)| name.to_owned()).collect();
+        self.weights.discard_if(|name| empty.contains(name));
     }
 
     /// With its bias.

@@ -7,6 +7,9 @@ use serde_json::Value;
 use super::config::Config;
 use crate::error::Result;
 
+/// No sequence is as long, and a device can still add a position to it in 32 bits.
+const WIDEST: usize = 1 << 30;
+
 pub struct Windows {
     /// The positions that a token sees, its own included.
     size: Option<NonZeroUsize>,
@@ -44,7 +47,7 @@ impl Windows {
             (_, None | Some(Value::Null)) => usual,
             _ => WindowedLayers::AllButEvery(config.count(&pattern, None)?),
         };
-        Ok(Self { size: size.and_then(NonZeroUsize::new), layers })
+        Ok(Self { size: size.and_then(|size: usize| NonZeroUsize::new(size.min(WIDEST))), layers })
     }
 
     pub fn size_in(&self, layer: usize) -> Option<NonZeroUsize> {

@@ -12,7 +12,7 @@ use penstock_backend::{Rope, RopePairs};
 use crate::error::{Error, Result, excerpt};
 use crate::metadata::Metadata;
 
-const DEFAULT_BASE: f32 = 10_000.0;
+pub(super) const DEFAULT_BASE: f32 = 10_000.0;
 /// Far above any real head. A damaged size must not decide how much is allocated.
 const MAX_HEAD_SIZE: usize = 4096;
 
@@ -107,6 +107,14 @@ impl RopeConfig {
             divisors: Vec::new(),
             short_divisors: None,
         }
+    }
+
+    pub fn none() -> Self {
+        Self::new(0, DEFAULT_BASE, 0)
+    }
+
+    pub fn rotates(&self) -> bool {
+        self.rotated > 0
     }
 
     /// For the same heads, with another base and no scaling.

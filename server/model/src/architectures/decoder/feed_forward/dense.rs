@@ -16,12 +16,21 @@ struct Names {
 }
 
 const ALONE: Names = Names {
-    gate: module(&["ffn_gate"], &["mlp.gate_proj", "feed_forward.w1"]),
-    up: module(&["ffn_up"], &["mlp.up_proj", "feed_forward.w3", "mixer.up_proj"]),
+    gate: module(&["ffn_gate"], &["mlp.gate_proj", "feed_forward.w1", "feed_forward.gate_proj"]),
+    up: module(
+        &["ffn_up"],
+        &["mlp.up_proj", "feed_forward.w3", "feed_forward.up_proj", "mixer.up_proj"],
+    ),
     fused: module(&["ffn_up"], &["mlp.gate_up_proj", "shared_mlp.input_linear"]),
     down: module(
         &["ffn_down"],
-        &["mlp.down_proj", "feed_forward.w2", "mixer.down_proj", "shared_mlp.output_linear"],
+        &[
+            "mlp.down_proj",
+            "feed_forward.w2",
+            "feed_forward.down_proj",
+            "mixer.down_proj",
+            "shared_mlp.output_linear",
+        ],
     ),
 };
 
@@ -56,6 +65,7 @@ pub struct Dense {
     pub activation: Activation,
     /// Whether one matrix holds the gate's rows and then the up matrix's.
     pub is_fused: bool,
+    pub has_biases: bool,
 }
 
 /// Squared `ReLU` is applied to the up matrix's product itself.
@@ -64,6 +74,9 @@ pub(super) fn has_gate(activation: Activation) -> bool {
 }
 
 impl Dense {
+    /// A tensor that a fused layer lacks.
+    pub const GATE: Name = ALONE.gate;
+
     /// Llama's.
     pub fn read(layer: &LayerConfig) -> Result<Self> {
         Self::read_with(layer, layer.activation("hidden_act")?)
@@ -74,7 +87,12 @@ impl Dense {
     }
 
     pub fn new(hidden_width: usize, activation: Activation) -> Self {
-        Self { hidden_width, activation, is_fused: false }
+        Self { hidden_width, activation, is_fused: false, has_biases: false }
+    }
+
+    /// For the families whose matrices may have biases.
+    pub fn with_stated_biases(self, layer: &LayerConfig) -> Result<Self> {
+        Ok(Self { has_biases: layer.has_bias(ALONE.up, "mlp_bias")?, ..self })
     }
 
     pub(super) fn build(self, pass: &mut Pass, input: Value, sum: &mut Sum) -> Built {
@@ -87,19 +105,25 @@ impl Dense {
     }
 
     fn build_from(self, names: &Names, pass: &mut Pass, input: Value, sum: &mut Sum) -> Built {
-        let (rows, width) = (self.hidden_width, input.width());
+        let (rows, width, has_biases) = (self.hidden_width, input.width(), self.has_biases);
         let hidden = if has_gate(self.activation) {
             let [gate, up] = if self.is_fused {
-                pass.linear(names.fused, [2 * rows, width], false)?.split([rows; 2])?
+                pass.linear(names.fused, [2 * rows, width], has_biases)?.split([rows; 2])?
             } else {
-                each(|i| pass.linear([names.gate, names.up][i], [rows, width], false))?
+                each(|i| pass.linear([names.gate, names.up][i], [rows, width], has_biases))?
             };
-            pass.graph.gated(input, self.activation, gate.weight, up.weight)?
+            if has_biases {
+                let [gate, up] = pass.project(input, [gate, up])?;
+                pass.graph.gate(self.activation, gate, up)?;
+                gate
+            } else {
+                pass.graph.gated(input, self.activation, gate.weight, up.weight)?
+            }
         } else {
-            let hidden = pass.product(input, names.up, rows, false)?;
+            let hidden = pass.product(input, names.up, rows, has_biases)?;
             pass.graph.apply(hidden, Function::ReluSquared)?;
             hidden
         };
-        pass.add_product(sum, hidden, names.down, false)
+        pass.add_product(sum, hidden, names.down, has_biases)
     }
 }

@@ -9,7 +9,8 @@ use crate::architectures::decoder::tensors::{Tensors, bias_of};
 
 /// Tensors that hold a matrix for each expert.
 const GATES: Name = module(&["ffn_gate_exps"], &["mlp.experts.gate_proj"]);
-const UPS: Name = whole(&["ffn_up_exps.weight"], &["mixer.experts.up_proj"]);
+const UPS: Name =
+    whole(&["ffn_up_exps.weight"], &["mixer.experts.up_proj", "mlp.experts.up_proj.weight"]);
 const FUSED: Name = whole(
     &["ffn_gate_up_exps.weight"],
     &[
@@ -24,6 +25,7 @@ const DOWNS: Name = whole(
     &["ffn_down_exps.weight"],
     &[
         "mlp.experts.down_proj",
+        "mlp.experts.down_proj.weight",
         "experts.down_proj",
         "mixer.experts.down_proj",
         "feed_forward.experts.down_proj",
@@ -34,7 +36,8 @@ const DOWNS: Name = whole(
 /// Where a folder keeps experts that have tensors of their own, and what it calls those.
 const LISTS: [&str; 5] =
     ["mlp.experts", "experts", "mixer.experts", "feed_forward.experts", "block_sparse_moe.experts"];
-const MATRICES: [[&str; 3]; 2] = [["gate_proj", "up_proj", "down_proj"], ["w1", "w3", "w2"]];
+const MATRICES: [[&str; 3]; 3] =
+    [["gate_proj", "up_proj", "down_proj"], ["w1", "w3", "w2"], ["gate_proj", "fc1", "fc2"]];
 
 #[derive(Clone, Copy)]
 pub struct Experts {
@@ -48,12 +51,22 @@ pub struct Experts {
 /// For each expert its gate, if they have one, its up matrix, and its down matrix.
 type Stacks = (Option<Vec<Tensor>>, Vec<Tensor>, Vec<Tensor>);
 
+/// Of a stack that is missing, a folder would usually have the fused one.
+fn is_fused(tensors: &Tensors) -> bool {
+    tensors.has(FUSED) || !tensors.is_gguf() && !tensors.has(GATES)
+}
+
+/// For experts with biases.
+fn is_interleaved(tensors: &Tensors) -> bool {
+    !tensors.is_gguf() && is_fused(tensors)
+}
+
 impl Experts {
     /// `width` is that of their input and output.
     pub(super) fn take(self, tensors: &mut Tensors, width: usize) -> Built<Vec<Expert>> {
         let (gates, ups, downs) = if !tensors.is_gguf() && !tensors.has(DOWNS) {
             self.take_listed(tensors, width)?
-        } else if !tensors.is_gguf() && self.has_biases {
+        } else if self.has_biases && is_interleaved(tensors) {
             self.take_interleaved(tensors, width)?
         } else {
             self.take_stacked(tensors, width)?
@@ -85,7 +98,7 @@ impl Experts {
     fn take_stacked(self, tensors: &mut Tensors, width: usize) -> Built<Stacks> {
         let hidden = self.hidden_width;
         let is_gated = has_gate(self.activation);
-        if is_gated && (tensors.has(FUSED) || !tensors.is_gguf()) {
+        if is_gated && is_fused(tensors) {
             let fused = self.stack(tensors, FUSED, [2 * hidden, width])?;
             let half = |start| fused.iter().map(|it| it.slice(start..start + hidden)).collect();
             return Ok((Some(half(0)), half(hidden), self.stack(tensors, DOWNS, [width, hidden])?));
@@ -114,12 +127,11 @@ impl Experts {
 
     /// Those of the gates, the up matrices and the down matrices, with a row for each expert.
     fn take_biases(self, tensors: &mut Tensors, width: usize) -> Built<[Tensor; 3]> {
-        let (hidden, is_gguf, is_fused) =
-            (self.hidden_width, tensors.is_gguf(), tensors.has(FUSED));
+        let (hidden, is_interleaved) = (self.hidden_width, is_interleaved(tensors));
         let mut take = |name, columns| -> Built<Tensor> {
             Ok(tensors.take(&bias_of(&tensors.whole_name(name)), Some(self.count), columns)?)
         };
-        let [gates, ups] = if is_fused && !is_gguf {
+        let [gates, ups] = if is_interleaved {
             let fused = take(FUSED, 2 * hidden)?;
             let values = fused.to_f32();
             each(|first| {

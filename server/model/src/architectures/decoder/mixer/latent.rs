@@ -17,9 +17,9 @@ const DOWN: Name = module(&["attn_kv_a_mqa"], &["self_attn.kv_a_proj_with_mqa"])
 const NORM: Name = module(&["attn_kv_a_norm"], &["self_attn.kv_a_layernorm"]);
 /// Each head's rows for its key, and then for its value.
 const UP: Name = module(&["attn_kv_b"], &["self_attn.kv_b_proj"]);
-/// Newer GGUF files hold its two parts apart, and the first transposed.
-const KEYS_UP: Name = module(&["attn_k_b"], &[]);
-const VALUES_UP: Name = module(&["attn_v_b"], &[]);
+/// Newer GGUF files and MLX's folders hold its two parts apart, and the first transposed.
+const KEYS_UP: Name = module(&["attn_k_b"], &["self_attn.embed_q"]);
+const VALUES_UP: Name = module(&["attn_v_b"], &["self_attn.unembed_out"]);
 /// The two inner norms have this one, whatever the model's is.
 const EPSILON: f32 = 1e-6;
 
