@@ -12,8 +12,8 @@
 - check: option.swa-full
   steps:
     - serve: -m $WINDOWED -c 1024 -ub 64 --swa-full
-    - POST /completion: &long {prompt: $HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED, n_predict: 1}
-    - POST /completion: &short {prompt: $HUNDRED$HUNDRED, n_predict: 1}
+    - POST /completion: &long [$FORCED, {prompt: $HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED$HUNDRED}]
+    - POST /completion: &short [$FORCED, {prompt: $HUNDRED$HUNDRED}]
       is: {/timings/cache_n: {above: 195}}
 
 - check: option.ctx-checkpoints

@@ -1,10 +1,14 @@
 use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::body::Body;
 use futures::future::join_all;
 use futures::{StreamExt, join, stream};
-use penstock_testkit::{Encoding, Recording, TempModel};
+use penstock_testkit::{Encoding, Recording};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, copy};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::requests::{Case, Heard, cases};
 use crate::support::{
@@ -58,28 +62,15 @@ async fn begin(managed: &Managed, first: &Process, next: &Value, case: &Case) ->
 
 #[tokio::test]
 async fn a_stream_that_gets_further_outlives_one_server_after_another() {
-    outlives_servers(&model(1), (3, 300), &[]).await;
-}
-
-#[tokio::test]
-async fn so_does_one_from_recurrent_latent_or_windowed_layers() {
-    for name in Recording::OF_EACH_KIND {
-        let model = Recording::named(name).gguf(Encoding::F32).temp();
-        outlives_servers(&model, (2, 40), &["-c", "256", "--context-shift"]).await;
-    }
-}
-
-/// It hears at least `more` events from each of `count` servers.
-async fn outlives_servers(model: &TempModel, (count, more): (usize, usize), args: &[&str]) {
-    let managed = Managed::start(&[]).await;
-    let servers = join_all((0..count).map(|_| server(model, args))).await;
+    let (model, managed) = (model(1), Managed::start(&[]).await);
+    let servers = join_all((0..3).map(|_| server(&model, &[]))).await;
     let body = merged(&endless(), &json!({"seed": 1}));
     managed.assign(&json!({"upstreams": [{"url": servers[0].url}]})).await;
     let (mut answer, mut heard) = (managed.gateway.post("/completion", &body).await, Vec::new());
     let mut made = 0;
     for (resumes, server) in servers.iter().enumerate() {
         // Well beyond all that the dead server can have sent.
-        while heard.len() < made + more || managed.gateway.metric(RESUMES).await < resumes as f64 {
+        while heard.len() < made + 300 || managed.gateway.metric(RESUMES).await < resumes as f64 {
             heard.push(answer.event().await.unwrap());
         }
         let Some(next) = servers.get(resumes + 1) else { break };
@@ -87,14 +78,52 @@ async fn outlives_servers(model: &TempModel, (count, more): (usize, usize), args
         made = server.metric("llamacpp:tokens_predicted_total").await as usize;
         server.signal("KILL");
     }
-    let mut direct = servers[count - 1].post("/completion", &body).await;
-    // A server that is short of CPU keeps its stream alive with comments.
-    for event in heard.into_iter().filter(|event| event != ":") {
-        let mut expected = direct.event().await;
-        while expected.as_deref() == Some(":") {
-            expected = direct.event().await;
+    let mut direct = servers[2].post("/completion", &body).await;
+    for event in heard {
+        assert_eq!(Some(event), direct.event().await);
+    }
+}
+
+/// A way to `server` that breaks the first connection to carry many bytes, unless one `has_broken`.
+async fn fragile(server: &Process, has_broken: Arc<AtomicBool>) -> String {
+    const BYTES: u64 = 6000;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let address = server.url.trim_start_matches("http://").to_owned();
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let Ok(mut far) = TcpStream::connect(&address).await else { return };
+            let has_broken = has_broken.clone();
+            tokio::spawn(async move {
+                let ((mut asked, mut answer), (mut answered, mut ask)) =
+                    (near.split(), far.split());
+                let back = async {
+                    let count = copy(&mut (&mut answered).take(BYTES), &mut answer).await;
+                    if count.is_ok_and(|it| it == BYTES) && has_broken.swap(true, Ordering::Relaxed)
+                    {
+                        let _ = copy(&mut answered, &mut answer).await;
+                    }
+                };
+                tokio::select! { _ = copy(&mut asked, &mut ask) => {}, () = back => {} }
+            });
         }
-        assert_eq!(Some(event), expected);
+    });
+    url
+}
+
+#[tokio::test]
+async fn a_stream_from_recurrent_latent_or_windowed_layers_is_resumed_exactly() {
+    let body = merged(&endless(), &json!({"prompt": vec![70; 60], "n_predict": 80}));
+    let case = Case { path: "/completion", body };
+    for name in Recording::OF_EACH_KIND {
+        let (model, args) = (Recording::named(name).gguf(Encoding::F32).temp(), ["-c", "256"]);
+        let (one, other) = join!(server(&model, &args), server(&model, &args));
+        let has_broken = Arc::<AtomicBool>::default();
+        let urls = join!(fragile(&one, has_broken.clone()), fragile(&other, has_broken));
+        let gateway = Process::gateway(&[&urls.0, &urls.1], &[]).await;
+        let heard = Heard::from(gateway.post(case.path, &case.body).await, || {}).await;
+        heard.assert_undisturbed(&case, &one).await;
+        assert_eq!(gateway.metric(RESUMES).await, 1.0, "{name}");
     }
 }
 

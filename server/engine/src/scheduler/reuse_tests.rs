@@ -9,7 +9,6 @@ const DISTANCE: usize = 256;
 const WINDOW: usize = 128;
 
 struct Server {
-    device: Device,
     scheduler: Scheduler<usize>,
     /// Every token differs from those before it.
     next_token: u32,
@@ -30,8 +29,8 @@ impl Server {
             longest_draft: 0,
             options,
         };
-        let (device, scheduler) = Device::new(plan, 1024, false);
-        Self { device, scheduler, next_token: 0 }
+        let (_, scheduler) = Device::new(plan, 1024, false);
+        Self { scheduler, next_token: 0 }
     }
 
     fn recurrent(checkpoints: usize) -> Self {
@@ -57,7 +56,6 @@ impl Server {
         self.scheduler.add(sequence);
         while !self.scheduler.is_idle() {
             let step = self.scheduler.schedule();
-            self.device.run(&step, &mut self.scheduler);
             cached.get_or_insert(step.turns[0].positions.start);
             self.scheduler.record(&step.turns[0], |left, _| {
                 text.push(self.next_token);

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use penstock_conformance::script::Variables;
-use penstock_testkit::{Encoding, Gguf, Recording, Shape, TinyModel, vocabulary};
+use penstock_testkit::{Encoding, Gguf, GgufValue, Recording, Shape, TinyModel, vocabulary};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -45,8 +45,8 @@ impl Fixtures {
             ("HALF_ADAPTED", merged(0.5)),
             ("DEEP", deep.gguf(Encoding::F32)),
             ("VECTOR", deep.control_vector(3)),
-            ("RECURRENT", Recording::named("qwen-3.5").gguf(Encoding::F32)),
-            ("WINDOWED", Recording::named("gemma-2").gguf(Encoding::F32)),
+            ("RECURRENT", recorded("qwen-3.5")),
+            ("WINDOWED", recorded("gemma-2")),
             ("ENCODER", Gguf::tiny_bert()),
             ("ONE_TYPE", one_type),
         ] {
@@ -73,6 +73,20 @@ impl Fixtures {
         variables.set("HUB_LOG", text(&folder.path().join("hub")));
         Self { variables, _folder: folder }
     }
+}
+
+/// llama.cpp wants a token for each row of the embedding.
+fn recorded(name: &str) -> Gguf {
+    const ROWS: usize = 512;
+    const UNUSED: i32 = 5;
+    let mut gguf = Recording::named(name).gguf(Encoding::F32);
+    let mut pad = |key: &str, item: fn(usize) -> GgufValue| {
+        let Some(GgufValue::List(items)) = gguf.metadata.get_mut(key) else { panic!("no {key}") };
+        items.extend((items.len()..ROWS).map(item));
+    };
+    pad("tokenizer.ggml.tokens", |id| format!("[PAD{id}]").as_str().into());
+    pad("tokenizer.ggml.token_type", |_| UNUSED.into());
+    gguf
 }
 
 /// Serves the folder's files, and writes down the head of each request.
