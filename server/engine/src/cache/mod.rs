@@ -237,7 +237,9 @@ impl Cache {
         if let Some(states) = &mut self.states {
             let Hit { table, tokens: found } = self.paged.find(scope.clone(), tokens);
             let along: Vec<_> = states.checkpoints.along(&table.path, &tokens[..found]).collect();
-            along.into_iter().for_each(|(_, place)| states.discard(place));
+            for (_, place) in along {
+                states.discard(place);
+            }
         }
         self.paged.erase(scope, tokens);
         self.follow_the_tree();

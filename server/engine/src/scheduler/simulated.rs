@@ -15,13 +15,15 @@ pub const STATE_BYTES: usize = 2 * SLICE + 8;
 const SLICE: usize = 128 << 10;
 
 pub fn after(digest: u64, token: u32) -> u64 {
-    (digest ^ u64::from(token) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23)
+    (digest ^ (u64::from(token) + 1)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23)
 }
 
 /// Those of each prefix of `tokens`, from the empty one.
 pub fn digests<T>(sequence: &Sequence<T>, tokens: &[u32]) -> Vec<u64> {
     let mut digests = vec![2 * sequence.tenant.id.0 + u64::from(sequence.cache_salt.is_some())];
-    tokens.iter().for_each(|&token| digests.push(after(digests[digests.len() - 1], token)));
+    for &token in tokens {
+        digests.push(after(digests[digests.len() - 1], token));
+    }
     digests
 }
 
@@ -82,7 +84,7 @@ impl Device {
     /// What an export gives of a text, whose prefixes have these `digests`.
     pub fn export_of(&self, digests: &[u64]) -> Vec<u8> {
         let (format, tokens) = (&self.format, digests.len() - 1);
-        let mut kv = Vec::from_iter(format.header().into_iter().flatten().filter(|_| tokens > 1));
+        let mut kv: Vec<_> = format.header().into_iter().flatten().filter(|_| tokens > 1).collect();
         let positions = (0..format.paged_units(tokens)).chain(format.window_positions(tokens));
         kv.extend(positions.flat_map(|at| digests[at + 1].to_le_bytes()));
         if tokens > 1 {
