@@ -173,11 +173,14 @@ impl Gguf {
         self.set("tokenizer.chat_template", vocabulary::CHAT_TEMPLATE);
     }
 
-    pub(crate) fn set_large_vocabulary(&mut self, size: usize) {
+    /// The tiny models' tokens, and then numbered words with their merges.
+    pub fn set_large_vocabulary(&mut self, size: usize) {
         self.set_vocabulary();
         self.set_tokens(
             vocabulary::spellings().into_iter().chain(vocabulary::words(size)).collect(),
         );
+        let merges = vocabulary::merges().into_iter().chain(vocabulary::word_merges(size));
+        self.set("tokenizer.ggml.merges", merges.collect::<Vec<_>>());
     }
 }
 

@@ -69,6 +69,12 @@ pub(crate) fn words(size: usize) -> impl Iterator<Item = String> {
     (tokens().len()..size).map(|id| format!("Ġw{id}"))
 }
 
+/// A merge for nearly each of those words, as a real vocabulary has. They never apply, since digits
+/// are words of their own.
+pub(crate) fn word_merges(size: usize) -> impl Iterator<Item = String> {
+    (10 * tokens().len()..size).map(|id| format!("Ġw{} {}", id / 10, id % 10))
+}
+
 pub(crate) fn merges() -> Vec<String> {
     let merge = |token: &Vec<u8>| {
         let (left, right) = token.split_at(token.len() - 1);

@@ -14,7 +14,7 @@ use serde_json::{Map, json};
 use self::blocks::{Blocks, Q4_K, Q6_K};
 pub use self::released::ReleasedShape;
 use crate::random::Random;
-use crate::vocabulary::{self, CONTROL, words};
+use crate::vocabulary::{self, CONTROL, word_merges, words};
 use crate::{Encoding, Gguf, GgufTensor, Shape, TinyModel};
 
 /// Its output matrix gives control tokens the logit 0, so greedy text never ends.
@@ -68,6 +68,8 @@ impl LargeModel {
         for (id, word) in (vocabulary::tokens().len()..).zip(words(self.vocabulary)) {
             folder.tokenizer["model"]["vocab"][word] = id.into();
         }
+        let merges = vocabulary::merges().into_iter().chain(word_merges(self.vocabulary));
+        folder.tokenizer["model"]["merges"] = merges.collect();
         folder.write_all_but_weights(path)?;
 
         let files = self.files();
