@@ -13,6 +13,8 @@ pub const CONTEXT_GRAIN: usize = 256;
 const MEBIBYTE: usize = 1 << 20;
 /// For the program, the tokenizer and a step's activations, besides a share of the weights.
 const LEAST_MARGIN: usize = 128 * MEBIBYTE;
+/// The activations that a margin on the host has room for. More are added to it.
+const USUAL_WORK: usize = 64 * MEBIBYTE;
 
 #[derive(Default)]
 pub struct FitOptions {
@@ -53,7 +55,8 @@ impl FitOptions {
 
     pub fn margin(&self, needs: &Footprint) -> usize {
         let margin = self.margin_mebibytes.map(|count| count.saturating_mul(MEBIBYTE));
-        margin.unwrap_or(LEAST_MARGIN + needs.weights / 32).saturating_add(needs.work)
+        let work = needs.work.saturating_sub(if needs.memory.is_none() { USUAL_WORK } else { 0 });
+        margin.unwrap_or(LEAST_MARGIN + needs.weights / 32).saturating_add(work)
     }
 
     fn fitting(&self, limit: usize, needs: &Footprint, context: usize) -> usize {
@@ -154,6 +157,15 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n"),
         ];
         assert_eq!(limit_of(&first_version), Some(3000));
+    }
+
+    #[test]
+    fn the_margin_grows_only_with_unusually_large_activations() {
+        let margin = |work: usize| {
+            let needs = Footprint { work: work * MEBIBYTE, ..Footprint::default() };
+            FitOptions::default().margin(&needs) / MEBIBYTE
+        };
+        assert_eq!([0, 64, 300].map(margin), [128, 128, 364]);
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::mem::take;
 use std::ops::Range;
 
 use super::memory::Floats;
-use penstock_backend::{Batch, Graph, Want};
+use penstock_backend::graph::Op;
+use penstock_backend::{Batch, Graph, StepLimits, Want};
 
 /// The buffer that holds a value, and the width of its rows.
 #[derive(Clone, Copy)]
@@ -33,6 +34,22 @@ pub fn assign(graph: &Graph) -> (Vec<usize>, usize) {
         }
     }
     (buffer_of.into_iter().map(Option::unwrap_or_default).collect(), buffers.len())
+}
+
+/// How many floats each buffer grows to, in steps within `limits`.
+pub fn sizes(graph: &Graph, limits: StepLimits) -> Vec<usize> {
+    let (buffer_of, count) = assign(graph);
+    let narrows = |op: &Op| matches!(op, Op::KeepOutputRows { .. } | Op::ReadHidden { .. });
+    let head = graph.ops().iter().rposition(narrows).unwrap_or(usize::MAX);
+    let mut sizes = vec![0; count];
+    for (index, op) in graph.ops().iter().enumerate() {
+        let rows = if index > head { limits.logits } else { limits.rows };
+        for value in op.values() {
+            let size = &mut sizes[buffer_of[value.id()]];
+            *size = rows.saturating_mul(value.width()).max(*size);
+        }
+    }
+    sizes
 }
 
 /// The activations of the step in progress.

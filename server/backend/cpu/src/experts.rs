@@ -125,6 +125,13 @@ impl Mixer {
     }
 }
 
+/// The most floats that a wave holds in a step of `rows` rows, all of which may pick its last expert.
+pub fn wave_size(mixture: &Mixture, rows: usize) -> usize {
+    let picks = rows.saturating_add(WAVE_PICKS).min(rows.saturating_mul(mixture.used));
+    let down = &mixture.experts[0].down;
+    picks.saturating_mul(down.rows() + down.columns())
+}
+
 impl Wave {
     /// The output for each of `picks`.
     fn run(

@@ -78,10 +78,20 @@ impl Device for CpuOptions {
         Ok(Box::new(CpuBackend::load(graph, kv, *self)?))
     }
 
-    fn demands(&self, graph: &Graph, kv: KvCapacity, _: StepLimits) -> Result<Vec<Demand>, Error> {
+    fn demands(
+        &self,
+        graph: &Graph,
+        kv: KvCapacity,
+        limits: StepLimits,
+    ) -> Result<Vec<Demand>, Error> {
         let (weights, cache) =
             (CpuBackend::weight_bytes(graph), CpuBackend::cache_bytes(graph, kv));
-        Ok(vec![Demand { memory: None, weights, cache, work: 0 }])
+        Ok(vec![Demand {
+            memory: None,
+            weights,
+            cache,
+            work: runner::activation_bytes(graph, limits),
+        }])
     }
 }
 

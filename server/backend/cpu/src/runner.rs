@@ -4,9 +4,9 @@ use std::slice::ChunksExact;
 
 use super::adapters::Adapting;
 use super::attention::{Attender, Layer};
-use super::buffers::Buffers;
+use super::buffers::{self, Buffers};
 use super::encoder::{TwoWayAttender, add_places};
-use super::experts::Mixer;
+use super::experts::{Mixer, wave_size};
 use super::kernels::{Activate, Apply, LayerNorm, RmsNorm, add, sigmoid};
 use super::kv::KvCache;
 use super::pool::Pools;
@@ -15,7 +15,19 @@ use super::program::{Instruction, Program};
 use super::recurrence::{Recurrence, ScanInputs, States};
 use super::simd::Cpu;
 use super::weights::WeightsBuilder;
-use penstock_backend::{Batch, Error, Graph, KvCapacity};
+use penstock_backend::graph::Op;
+use penstock_backend::{Batch, Error, Graph, KvCapacity, StepLimits};
+
+/// The activations of the largest step. Threads' scratch and the 8-bit copy of one product's input
+/// are left out, as they are small beside these.
+pub fn activation_bytes(graph: &Graph, limits: StepLimits) -> usize {
+    let waves = graph.ops().iter().filter_map(|op| match op {
+        Op::MixOnto { mixture, .. } => Some(wave_size(mixture, limits.rows)),
+        _ => None,
+    });
+    let sizes = buffers::sizes(graph, limits).into_iter().chain(waves.max());
+    sizes.fold(0, usize::saturating_add).saturating_mul(size_of::<f32>())
+}
 
 pub struct Runner {
     cpu: Cpu,

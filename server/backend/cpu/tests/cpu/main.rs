@@ -1,6 +1,7 @@
 //! The CPU's own promise: the twin's bits, on every instruction set. What every device must do is
 //! in `suite/`.
 
+mod demands;
 mod determinism;
 mod encoder;
 mod encoder_twin;
