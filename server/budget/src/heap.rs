@@ -4,7 +4,7 @@
 #![allow(unsafe_code, reason = "the allocator's settings have no safe interface")]
 
 /// By default these limits rise to 64 MiB for each arena, as large blocks are freed.
-pub fn keep_arenas_small() {
+pub(crate) fn keep_arenas_small() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     for (setting, bytes) in [
         (libc::M_MMAP_THRESHOLD, 4 << 20),

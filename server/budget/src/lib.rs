@@ -1,7 +1,7 @@
 //! The memory that requests may take, and each caller's share of it. Work reserves its cost before
 //! it spends it, and gives it back by dropping the [`Reservation`].
 
-mod heap;
+pub mod heap;
 mod share;
 mod tally;
 

@@ -10,8 +10,8 @@ use std::thread;
 use penstock_backend::BackendInfo;
 use penstock_backend::graph::Op;
 use penstock_budget::Reservation;
-use penstock_model::{Model, Tokenizer};
-use penstock_sampling::{SamplerFrame, SamplingError, Vocabulary, VocabularyData};
+use penstock_model::Model;
+use penstock_sampling::{SamplerFrame, SamplingError, Vocabulary};
 use tokio::sync::oneshot;
 
 use crate::cache::CacheShape;
@@ -25,6 +25,7 @@ use crate::state::{Message, State};
 use crate::stats::SharedStats;
 use crate::stepper::Stepper;
 use crate::task::{Report, Task};
+use crate::vocabulary::vocabulary;
 use crate::watchdog::Watchdog;
 use crate::{
     Adapters, EngineConfig, EngineError, EngineInfo, Events, Request, RequestError, Stats, TenantId,
@@ -51,6 +52,8 @@ impl Engine {
             draft.into_iter().chain([model]).try_for_each(|model| model.digests().map(drop))?;
         }
         let cache_bytes = config.cache_bytes(model)?;
+        // Reading a large vocabulary leaves 100 MB of freed blocks, and weights would not reuse them.
+        penstock_budget::heap::trim();
         let mut stepper = Stepper::load(model, &config)?;
         let cache = config.cache_shape(model, stepper.backend().info());
         let info = Arc::new(EngineInfo {
@@ -247,18 +250,4 @@ fn row_cost(model: &Model, context: usize) -> RowCost {
     };
     let products: f64 = model.graph().ops().iter().map(products).sum();
     RowCost { positions_per_row: model.info().parameters as f64 / (4.0 * products) }
-}
-
-/// What the samplers need to know of a tokenizer.
-pub fn vocabulary(tokenizer: Arc<Tokenizer>) -> Result<Vocabulary, SamplingError> {
-    let ids = 0..tokenizer.vocabulary_size() as u32;
-    let data = VocabularyData {
-        pieces: ids.clone().map(|id| tokenizer.token_bytes(id).to_vec()).collect(),
-        control_tokens: ids.filter(|&id| tokenizer.is_control(id)).collect(),
-        end_tokens: tokenizer.end_tokens().to_vec(),
-        suppressed_tokens: tokenizer.suppressed_tokens().to_vec(),
-    };
-    let same = tokenizer.clone();
-    let tokenize = move |text: &str, parse_special| tokenizer.encode(text, false, parse_special);
-    Ok(Vocabulary::new(data, tokenize)?.with_tokenizing_cost(move |bytes| same.encode_cost(bytes)))
 }

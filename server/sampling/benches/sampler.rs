@@ -14,7 +14,7 @@ const STEPS: usize = 101;
 
 fn main() {
     let mut random = fastrand::Rng::with_seed(1);
-    let pieces = (0..SIZE).map(|id| format!("w{id}").into_bytes()).collect();
+    let pieces: Vec<_> = (0..SIZE).map(|id| format!("w{id}").into_bytes()).collect();
     let data = VocabularyData { pieces, ..Default::default() };
     let vocabulary = Arc::new(Vocabulary::new(data, |_, _| Vec::new()).unwrap());
     let rows: Vec<_> = (0..8).map(|_| logits(&mut random)).collect();

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::pieces::Pieces;
+
 const MAX_BREAKER_BYTES: usize = 40;
 const MAX_TAIL_TOKENS: usize = 20;
 /// One way to cut a breaker: its start in the map, and the tokens of the rest.
@@ -33,7 +35,7 @@ impl Breakers {
         vocabulary_size + cuts * CUT_BYTES
     }
 
-    fn new(texts: Vec<Vec<u8>>, pieces: &[Vec<u8>], tokenize: impl Fn(&str) -> Vec<u32>) -> Self {
+    fn new(texts: Vec<Vec<u8>>, pieces: &dyn Pieces, tokenize: impl Fn(&str) -> Vec<u32>) -> Self {
         let (mut tails, mut is_first) = (HashMap::<_, Vec<_>>::new(), [false; 256]);
         for (index, breaker) in texts.iter().enumerate() {
             is_first[usize::from(breaker[0])] = true;
@@ -44,7 +46,7 @@ impl Breakers {
             }
         }
         let mut breakers = Self { texts, tails, holds: Vec::new() };
-        let holds = |piece: &Vec<u8>| {
+        let holds = |piece: &[u8]| {
             if !piece.iter().any(|&byte| is_first[usize::from(byte)]) {
                 return Holds::Nothing;
             }
@@ -55,7 +57,8 @@ impl Breakers {
                 None => Holds::Nothing,
             }
         };
-        breakers.holds = pieces.iter().map(holds).collect();
+        breakers.holds =
+            (0..pieces.count() as u32).map(|token| holds(pieces.piece(token))).collect();
         breakers
     }
 
@@ -70,13 +73,14 @@ impl Breakers {
     }
 
     /// How many tokens of `window` follow its latest breaker. `pieces` are the vocabulary's.
-    pub fn tokens_since_last(&self, window: &[u32], pieces: &[Vec<u8>]) -> usize {
+    pub fn tokens_since_last(&self, window: &[u32], pieces: &dyn Pieces) -> usize {
         let since = |position: usize| {
             let (token, after) = (window[position] as usize, &window[position + 1..]);
             if self.holds[token] == Holds::Nothing {
                 return None;
             }
-            let completed = self.tails(&pieces[token]).filter(|tail| after.starts_with(tail));
+            let completed =
+                self.tails(pieces.piece(token as u32)).filter(|tail| after.starts_with(tail));
             let whole = (self.holds[token] == Holds::Whole).then_some(0);
             completed.map(<[u32]>::len).chain(whole).max().map(|length| after.len() - length)
         };
@@ -103,7 +107,7 @@ impl BreakerCache {
     pub fn table(
         &self,
         texts: &[String],
-        pieces: &[Vec<u8>],
+        pieces: &dyn Pieces,
         tokenize: impl Fn(&str) -> Vec<u32>,
     ) -> Arc<Breakers> {
         let cut = |text: &String| text.as_bytes()[..text.len().min(MAX_BREAKER_BYTES)].to_vec();

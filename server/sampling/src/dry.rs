@@ -7,6 +7,7 @@ use penstock_policy::Settings;
 use crate::breakers::Breakers;
 use crate::candidates::Candidates;
 use crate::math;
+use crate::pieces::Pieces;
 
 /// The natural logarithm of the largest f32.
 const LN_OF_MAX: f32 = 88.722_84;
@@ -15,7 +16,7 @@ pub(crate) fn apply(
     candidates: &mut Candidates,
     settings: &Settings,
     breakers: &Breakers,
-    pieces: &[Vec<u8>],
+    pieces: &dyn Pieces,
     history: &[u32],
 ) {
     let window = &history[history.len().saturating_sub(settings.dry_penalty_last_n.capacity())..];

@@ -5,15 +5,16 @@ use std::sync::{Arc, OnceLock};
 use crate::SamplingError;
 use crate::breakers::{BreakerCache, Breakers};
 use crate::grammar::compiler::{Compiler, END_BYTE};
+use crate::pieces::Pieces;
 
 /// No token is longer than this, and tokenizing so short a text takes next to no memory.
 const SHORT_TEXT_BYTES: usize = 1024;
 
 /// A model's tokens as plain data.
 #[derive(Debug, Clone, Default)]
-pub struct VocabularyData {
-    /// Each token's bytes, by id. A control token has its text here too.
-    pub pieces: Vec<Vec<u8>>,
+pub struct VocabularyData<P> {
+    /// Each token's bytes, as [`Pieces`].
+    pub pieces: P,
     /// Tokens that render as nothing unless asked for.
     pub control_tokens: Vec<u32>,
     /// Tokens that end generation.
@@ -26,7 +27,7 @@ type Tokenizer = Box<dyn Fn(&str, bool) -> Vec<u32> + Send + Sync>;
 
 /// A model's tokens, with the tables that samplers share. Build one for each model.
 pub struct Vocabulary {
-    data: VocabularyData,
+    data: VocabularyData<Box<dyn Pieces>>,
     tokenize: Tokenizer,
     /// The memory that tokenizing a text of so many bytes takes.
     tokenizing_cost: Box<dyn Fn(usize) -> usize + Send + Sync>,
@@ -38,15 +39,17 @@ pub struct Vocabulary {
 impl Vocabulary {
     /// `tokenize` adds no special tokens, and parses their text only when its flag is true.
     pub fn new(
-        mut data: VocabularyData,
+        mut data: VocabularyData<impl Pieces + 'static>,
         tokenize: impl Fn(&str, bool) -> Vec<u32> + Send + Sync + 'static,
     ) -> Result<Self, SamplingError> {
         for ids in [&mut data.control_tokens, &mut data.end_tokens, &mut data.suppressed_tokens] {
             ids.sort_unstable();
             ids.dedup();
         }
+        let VocabularyData { pieces, control_tokens, end_tokens, suppressed_tokens } = data;
+        let pieces: Box<dyn Pieces> = Box::new(pieces);
         let vocabulary = Self {
-            data,
+            data: VocabularyData { pieces, control_tokens, end_tokens, suppressed_tokens },
             tokenize: Box::new(tokenize),
             tokenizing_cost: Box::new(|bytes| bytes * 2 * size_of::<u32>()),
             breakers: BreakerCache::default(),
@@ -68,12 +71,12 @@ impl Vocabulary {
     }
 
     pub fn size(&self) -> usize {
-        self.data.pieces.len()
+        self.data.pieces.count()
     }
 
     /// A token's bytes, even a control token's. An unknown id has none.
     pub fn piece(&self, token: u32) -> &[u8] {
-        self.data.pieces.get(token as usize).map_or(&[], Vec::as_slice)
+        self.data.pieces.piece(token)
     }
 
     pub fn is_control(&self, token: u32) -> bool {
@@ -96,9 +99,8 @@ impl Vocabulary {
         if text_bytes > SHORT_TEXT_BYTES { (self.tokenizing_cost)(text_bytes) } else { 0 }
     }
 
-    /// By token.
-    pub(crate) fn pieces(&self) -> &[Vec<u8>] {
-        &self.data.pieces
+    pub(crate) fn pieces(&self) -> &dyn Pieces {
+        &*self.data.pieces
     }
 
     pub(crate) fn breakers(&self, texts: &[String]) -> Arc<Breakers> {

@@ -22,7 +22,7 @@ const COMMON: u32 = 12;
 
 fn vocabulary() -> Arc<Vocabulary> {
     let data = VocabularyData {
-        pieces: (0..TOKENS).map(|id| id.to_string().into_bytes()).collect(),
+        pieces: (0..TOKENS).map(|id| id.to_string().into_bytes()).collect::<Vec<_>>(),
         control_tokens: Vec::new(),
         end_tokens: vec![1],
         suppressed_tokens: Vec::new(),

@@ -56,6 +56,8 @@ impl Gguf {
         }
         let metadata_end = cursor.position();
         file.check_unwritten()?;
+        // With a large vocabulary it is many megabytes, and it is not read again.
+        file.release(0..metadata_end);
         Ok(Self {
             metadata: Metadata::new(path, values),
             conversion: None,

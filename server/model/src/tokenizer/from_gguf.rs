@@ -1,12 +1,14 @@
 //! Rebuilds a tokenizer from a GGUF file's `tokenizer.ggml.*` metadata.
 
-use super::bpe::{Bpe, BpeConfig, parse_merge};
+use super::bpe::{Bpe, BpeConfig};
 use super::encoder::{Encoder, Parts, text_token};
 use super::markers::{Absorbs, Markers};
+use super::merges::parse_merge;
 use super::normalizer::Normalizer;
 use super::pre_tokenizer::PreTokenizer;
 use super::roles::{InfillTokens, Roles, known_ids};
-use super::sentencepiece::{SentencePiece, byte_tokens};
+use super::sentencepiece::SentencePiece;
+use super::spellings::Spellings;
 use super::token::{Token, TokenId, TokenKind, VocabularyKind};
 use super::words::Words;
 use super::{end_tokens, unigram, wordpiece};
@@ -140,7 +142,7 @@ fn roles(metadata: &Metadata, tokens: &mut [Token], defaults: &Roles) -> Result<
 fn sentencepiece(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
     let scores = per_token(metadata, "tokenizer.ggml.scores", spellings.len(), 0.0)?;
     let adds_space = metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
-    let encoder = SentencePiece::new(spellings, &scores, adds_space);
+    let encoder = SentencePiece::new(spellings, scores, adds_space);
     let encoder = encoder.map_err(|problem| metadata.error(problem))?;
     let defaults = Roles { bos: Some(1), eos: Some(2), adds_bos: true, ..Roles::default() };
     Ok((Encoder::SentencePiece(encoder), defaults))
@@ -176,22 +178,22 @@ fn bpe(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
 /// The pieces of `SentencePiece`, with a list of merges in place of scores.
 fn gemma4(metadata: &Metadata, spellings: &[&str]) -> Result<(Encoder, Roles)> {
     let config = merging(metadata, spellings, PreTokenizer::marking_spaces())?;
-    let bpe = byte_tokens(|spelling| config.vocabulary.get(spelling).copied())
-        .and_then(|_| Bpe::new(BpeConfig { byte_fallback: true, ..config }));
+    let bpe = Bpe::new(BpeConfig { byte_fallback: true, ..config });
     Ok((Encoder::Bpe(bpe.map_err(|problem| metadata.error(problem))?.into()), Roles::default()))
 }
 
-fn merging(
-    metadata: &Metadata,
+fn merging<'a>(
+    metadata: &'a Metadata,
     spellings: &[&str],
     pre_tokenizer: PreTokenizer,
-) -> Result<BpeConfig> {
+) -> Result<BpeConfig<'a>> {
     let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
     let merges = merges.into_iter().map(parse_merge).collect::<Result<_, _>>();
+    let vocabulary = Spellings::new(spellings.iter().copied().zip(0..));
     Ok(BpeConfig {
         normalizer: Normalizer::default(),
         pre_tokenizer,
-        vocabulary: spellings.iter().map(|&spelling| spelling.to_owned()).zip(0..).collect(),
+        vocabulary: vocabulary.map_err(|problem| metadata.error(problem))?,
         merges: merges.map_err(|problem| metadata.error(problem))?,
         whole_words: false,
         byte_fallback: false,

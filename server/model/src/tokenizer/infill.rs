@@ -1,7 +1,7 @@
 //! The tokens that lay out a fill-in-the-middle prompt.
 
 use super::roles::InfillTokens;
-use super::token::Token;
+use super::token::{TokenId, TokenTable};
 
 const PREFIX: &str =
     "<|fim_prefix|> <fim-prefix> <fim_prefix> <｜fim▁begin｜> <PRE> <|code_prefix|>";
@@ -12,10 +12,10 @@ const REPOSITORY: &str = "<|fim_repo|> <|repo_name|> <fim-repo> <REPO> <reponame
 const FILE_SEPARATOR: &str = "<|file_sep|>";
 
 /// Those that the model declares, or else those known by their text.
-pub(super) fn find(tokens: &[Token], declared: InfillTokens) -> InfillTokens {
-    let tags = (0..).zip(tokens).filter(|(_, token)| token.bytes.ends_with(b">"));
+pub(super) fn find(tokens: &TokenTable, declared: InfillTokens) -> InfillTokens {
+    let tags = (0..tokens.len() as TokenId).filter(|&id| tokens.bytes(id).ends_with(b">"));
     // Code Llama's have a space before them.
-    let tags: Vec<_> = tags.map(|(id, token)| (id, token.bytes.trim_ascii_start())).collect();
+    let tags: Vec<_> = tags.map(|id| (id, tokens.bytes(id).trim_ascii_start())).collect();
     let find = |texts: &str| {
         let is_known = |tag| texts.split(' ').any(|text| text.as_bytes() == tag);
         tags.iter().find(|(_, tag)| is_known(*tag)).map(|(id, _)| *id)

@@ -9,10 +9,12 @@ mod from_folder;
 mod from_gguf;
 mod infill;
 mod markers;
+mod merges;
 mod normalizer;
 mod pre_tokenizer;
 mod roles;
 mod sentencepiece;
+mod spellings;
 mod token;
 mod unigram;
 mod windows;
@@ -27,7 +29,7 @@ use self::encoder::{Encoder, Parts};
 use self::markers::{Fragment, Markers};
 pub use self::roles::InfillTokens;
 use self::roles::Roles;
-use self::token::Token;
+use self::token::TokenTable;
 pub use self::token::{TokenId, TokenKind, VocabularyKind};
 use crate::error::Error;
 use crate::source::Source;
@@ -39,7 +41,7 @@ const MEMORY_PER_BYTE: usize = 16;
 
 pub struct Tokenizer {
     kind: VocabularyKind,
-    tokens: Vec<Token>,
+    tokens: TokenTable,
     markers: Markers,
     normalized_markers: Markers,
     encoder: Encoder,
@@ -57,6 +59,7 @@ impl Tokenizer {
             Source::Gguf(gguf) => from_gguf::load(&gguf.metadata)?,
             Source::Folder(folder) => from_folder::load(folder)?,
         };
+        let tokens = TokenTable::new(&tokens).map_err(|it| source.metadata().error(it))?;
         Ok(Self { kind, tokens, markers, normalized_markers, encoder, roles })
     }
 
@@ -73,7 +76,7 @@ impl Tokenizer {
         self.roles.keep_below(end);
         self.markers.keep_below(end);
         self.normalized_markers.keep_below(end);
-        self.tokens.resize(rows, Token::UNUSED);
+        self.tokens.resize(rows);
         Ok(self)
     }
 
@@ -134,11 +137,11 @@ impl Tokenizer {
 
     /// The token's raw bytes, control tokens included. An id past the vocabulary has none.
     pub fn token_bytes(&self, id: TokenId) -> &[u8] {
-        self.tokens.get(id as usize).map_or(&[], |token| &token.bytes)
+        self.tokens.bytes(id)
     }
 
     pub fn token_kind(&self, id: TokenId) -> TokenKind {
-        self.tokens.get(id as usize).map_or(TokenKind::Unused, |token| token.kind)
+        self.tokens.kind(id)
     }
 
     pub fn is_control(&self, id: TokenId) -> bool {

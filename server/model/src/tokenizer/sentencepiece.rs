@@ -3,15 +3,17 @@
 //! of merges cannot express those ties, which decide how runs of spaces are cut.
 
 use std::cmp::Ordering;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 
+use super::spellings::Spellings;
 use super::token::TokenId;
 use super::windows;
 
 const SPACE: &str = "\u{2581}";
 
 pub(super) struct SentencePiece {
-    pieces: HashMap<String, (TokenId, f32)>,
+    pieces: Spellings,
+    scores: Vec<f32>,
     byte_tokens: Vec<TokenId>,
     adds_space: bool,
 }
@@ -25,11 +27,9 @@ struct Pair {
 }
 
 impl SentencePiece {
-    pub fn new(spellings: &[&str], scores: &[f32], adds_space: bool) -> Result<Self, String> {
-        let entries = (0..).zip(scores.iter().copied());
-        let pieces: HashMap<_, _> = spellings.iter().map(|&s| s.to_owned()).zip(entries).collect();
-        let byte_tokens = byte_tokens(|spelling| Some(pieces.get(spelling)?.0))?;
-        Ok(Self { pieces, byte_tokens, adds_space })
+    pub fn new(spellings: &[&str], scores: Vec<f32>, adds_space: bool) -> Result<Self, String> {
+        let pieces = Spellings::new(spellings.iter().copied().zip(0..))?;
+        Ok(Self { byte_tokens: byte_tokens(&pieces)?, pieces, scores, adds_space })
     }
 
     pub fn encode(&self, text: &str, ids: &mut Vec<TokenId>) {
@@ -48,8 +48,8 @@ impl SentencePiece {
         }
         let pair_at = |start: usize, end_of: &[usize]| {
             let (middle, end) = (end_of[start], end_of[end_of[start]]);
-            let &(_, score) = self.pieces.get(text.get(start..end).filter(|_| end > middle)?)?;
-            Some(Pair { score, start, middle, end })
+            let id = self.pieces.id(text.get(start..end).filter(|_| end > middle)?)?;
+            Some(Pair { score: self.scores[id as usize], start, middle, end })
         };
         let mut pairs: BinaryHeap<_> =
             text.char_indices().filter_map(|(start, _)| pair_at(start, &end_of)).collect();
@@ -63,8 +63,8 @@ impl SentencePiece {
         let (mut tokens, mut start) = (Vec::new(), 0);
         while start < text.len() {
             let symbol = &text[start..end_of[start]];
-            match self.pieces.get(symbol) {
-                Some(&(id, _)) => tokens.push((id, start)),
+            match self.pieces.id(symbol) {
+                Some(id) => tokens.push((id, start)),
                 None => tokens.extend(
                     symbol.bytes().map(|byte| self.byte_tokens[usize::from(byte)]).zip(start..),
                 ),
@@ -76,10 +76,12 @@ impl SentencePiece {
 }
 
 /// The token for each byte. Without all of them, some text could not be encoded.
-pub(super) fn byte_tokens(id_of: impl Fn(&str) -> Option<TokenId>) -> Result<Vec<TokenId>, String> {
+pub(super) fn byte_tokens(vocabulary: &Spellings) -> Result<Vec<TokenId>, String> {
     let find = |byte| {
         let spelling = format!("<0x{byte:02X}>");
-        id_of(&spelling).ok_or_else(|| format!("the vocabulary lacks the byte token {spelling}"))
+        vocabulary
+            .id(&spelling)
+            .ok_or_else(|| format!("the vocabulary lacks the byte token {spelling}"))
     };
     (0..=u8::MAX).map(find).collect()
 }

@@ -26,6 +26,7 @@ pub enum VocabularyKind {
     Unigram,
 }
 
+/// One token, while a file is being read.
 #[derive(Clone)]
 pub(super) struct Token {
     /// The text that it stands for, which need not be whole characters.
@@ -35,4 +36,54 @@ pub(super) struct Token {
 
 impl Token {
     pub const UNUSED: Self = Self { bytes: Vec::new(), kind: TokenKind::Unused };
+}
+
+/// Every token, as an open model keeps them. A [`Token`] each would take five times the memory.
+pub(super) struct TokenTable {
+    /// Those of all tokens, end to end.
+    bytes: Vec<u8>,
+    /// Where each token's bytes start, and then where the last one's end.
+    starts: Vec<u32>,
+    kinds: Vec<TokenKind>,
+}
+
+impl TokenTable {
+    pub fn new(tokens: &[Token]) -> Result<Self, String> {
+        let mut bytes = Vec::with_capacity(tokens.iter().map(|token| token.bytes.len()).sum());
+        let mut starts = Vec::with_capacity(tokens.len() + 1);
+        starts.push(0);
+        for token in tokens {
+            bytes.extend_from_slice(&token.bytes);
+            starts.push(offset(bytes.len())?);
+        }
+        Ok(Self { bytes, starts, kinds: tokens.iter().map(|token| token.kind).collect() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.kinds.len()
+    }
+
+    /// Drops the last tokens, or adds unused ones.
+    pub fn resize(&mut self, len: usize) {
+        self.starts.truncate(len + 1);
+        self.kinds.resize(len, TokenKind::Unused);
+        self.kinds.shrink_to_fit();
+    }
+
+    /// An id past the vocabulary has none.
+    pub fn bytes(&self, id: TokenId) -> &[u8] {
+        match self.starts.get(id as usize..) {
+            Some(&[start, end, ..]) => &self.bytes[start as usize..end as usize],
+            _ => &[],
+        }
+    }
+
+    pub fn kind(&self, id: TokenId) -> TokenKind {
+        self.kinds.get(id as usize).copied().unwrap_or(TokenKind::Unused)
+    }
+}
+
+/// A place in one of a vocabulary's tables.
+pub(super) fn offset(place: usize) -> Result<u32, String> {
+    place.try_into().map_err(|_| "is damaged: its vocabulary takes more than 4 GiB".into())
 }

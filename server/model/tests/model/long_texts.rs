@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::vocabularies::Recording;
 
-fn of_folder(file: &Value) -> Tokenizer {
+pub fn of_folder(file: &Value) -> Tokenizer {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("tokenizer.json"), file.to_string()).unwrap();
     Tokenizer::open(folder).unwrap()

@@ -22,6 +22,7 @@ mod settings;
 mod smollm;
 mod template;
 mod template_memory;
+mod token_tables;
 mod tokenizer;
 mod unigram;
 mod vocabularies;

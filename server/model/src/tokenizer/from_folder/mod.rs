@@ -20,12 +20,14 @@ use tokenizers::models::bpe::Vocab;
 use self::class::Class;
 use self::description::{AddedToken, Description, steps_of_type};
 use self::special_tokens::SpecialTokens;
-use super::bpe::{Bpe, BpeConfig, parse_merge};
+use super::bpe::{Bpe, BpeConfig};
 use super::encoder::{Encoder, Parts, text_token};
 use super::markers::{Absorbs, Markers};
+use super::merges::parse_merge;
 use super::normalizer::Normalizer;
 use super::pre_tokenizer::PreTokenizer;
 use super::sentencepiece;
+use super::spellings::Spellings;
 use super::token::{Token, TokenId, TokenKind, VocabularyKind};
 use super::wordpiece::WordPiece;
 use crate::error::{Error, Result, excerpt};
@@ -63,8 +65,8 @@ pub(super) fn load(folder: &Folder) -> Result<Parts> {
         encoder = Encoder::Unigram(unigram::encoder(&description, &tokens)?.into());
     } else {
         let parts;
-        (kind, parts) = bpe_config(model, steps, vocabulary)?;
-        tokens = self::tokens(model.path(), kind, &parts.vocabulary, &added)?;
+        (kind, parts) = bpe_config(model, steps, &vocabulary)?;
+        tokens = self::tokens(model.path(), kind, &vocabulary, &added)?;
         encoder = Encoder::Bpe(Bpe::new(parts).map_err(|problem| model.error(problem))?.into());
     }
     let roles = roles::read(folder, steps, named, &mut tokens)?;
@@ -104,11 +106,11 @@ fn markers(
     ]
 }
 
-fn bpe_config(
-    model: &Metadata,
+fn bpe_config<'a>(
+    model: &'a Metadata,
     steps: &Metadata,
-    vocabulary: Vocab,
-) -> Result<(VocabularyKind, BpeConfig)> {
+    vocabulary: &Vocab,
+) -> Result<(VocabularyKind, BpeConfig<'a>)> {
     model.refuse_unless(
         "type",
         &"BPE".to_owned(),
@@ -120,13 +122,11 @@ fn bpe_config(
     let kind = if !steps_of_type(steps, "pre_tokenizer", "ByteLevel").is_empty() {
         VocabularyKind::ByteLevelBpe
     } else if model.get("byte_fallback")? == Some(true) {
-        let byte_tokens = sentencepiece::byte_tokens(|spelling| vocabulary.get(spelling).copied());
-        byte_tokens.map_err(|problem| model.error(problem))?;
         VocabularyKind::SentencePiece
     } else {
         return Err(model.error("BPE is supported only on bytes, or with byte_fallback"));
     };
-    let merge = |merge: &Value| match merge {
+    let merge = |merge: &'a Value| match merge {
         Value::String(merge) => parse_merge(merge),
         pair => Deserialize::deserialize(pair).map_err(|cause| format!("a merge: {cause}")),
     };
@@ -135,10 +135,11 @@ fn bpe_config(
     };
     let merges = merges.iter().map(merge).collect::<Result<_, _>>();
     let (normalizer, pre_tokenizer) = text_steps(steps)?;
+    let vocabulary = Spellings::new(vocabulary.iter().map(|(text, &id)| (text.as_str(), id)));
     let config = BpeConfig {
         normalizer,
         pre_tokenizer,
-        vocabulary,
+        vocabulary: vocabulary.map_err(|problem| model.error(problem))?,
         merges: merges.map_err(|problem| model.error(problem))?,
         whole_words: model.get("ignore_merges")?.unwrap_or(false),
         byte_fallback: kind == VocabularyKind::SentencePiece,
