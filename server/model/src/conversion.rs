@@ -14,13 +14,13 @@ use std::time::UNIX_EPOCH;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use penstock_backend::tensor::{Encoding, QUANT_BLOCK};
-use penstock_backend::{Tensor, TensorBytes};
+use penstock_backend::{DType, Tensor, TensorBytes};
 use ring::digest::{Context, SHA256};
 use serde_json::{Map, json};
 
 use crate::error::{Error, Result};
 use crate::mapping::MappedFile;
-use crate::weights::{Entry, Weights};
+use crate::weights::{Entry, Scales, Weights};
 
 const VERSION: u32 = 1;
 /// How much of the source is resident at a time.
@@ -54,6 +54,7 @@ impl Conversion {
 
     /// Points the entries at their converted bytes, and writes those if the cache lacks them.
     pub(crate) fn apply(&self, weights: &mut Weights) -> Result<()> {
+        self.refuse_wider_codes(weights)?;
         let (plan, sources) = self.plan(weights)?;
         let Some(size) = plan.last().map(|last| last.end) else {
             let wanted = Ok(self.encoding.dtype());
@@ -89,6 +90,21 @@ impl Conversion {
             weights.insert(tensor.name().into(), new)?;
         }
         Ok(())
+    }
+
+    /// A quantized folder always has some floats, and converting only those would hide that the
+    /// model stays larger than was asked.
+    fn refuse_wider_codes(&self, weights: &Weights) -> Result<()> {
+        let apart = weights.entries().filter(|(_, it)| matches!(it.scales, Scales::Apart(_)));
+        let mut types = apart.filter_map(|(_, entry)| entry.dtype.as_ref().ok());
+        let size = |dtype: DType| dtype.row_bytes(2 * QUANT_BLOCK);
+        types.find(|&&it| size(it) > size(self.encoding.dtype())).map_or(Ok(()), |dtype| {
+            Err(weights.error(format!(
+                "has matrices in {dtype}, which are not quantized again to {}; serve it as it is, \
+                 or name the model that it was made from",
+                self.encoding
+            )))
+        })
     }
 
     fn plan(&self, weights: &Weights) -> Result<(Vec<Planned>, Sources)> {

@@ -21,11 +21,12 @@ impl Embedding {
     }
 
     /// For a table whose rows are not among the packed weights.
-    pub fn load(&mut self) {
+    pub fn load(&mut self) -> Result<(), Error> {
         let table = &self.table;
+        table.check()?;
         if table.size() <= MAX_COPIED_BYTES {
             self.table = table.copied();
-            return;
+            return Ok(());
         }
         let rows = RUN_BYTES.div_ceil(table.size().div_ceil(table.rows()));
         for first in (0..table.rows()).step_by(rows) {
@@ -33,6 +34,7 @@ impl Embedding {
             self.checksums.extend((0..run.rows()).map(|row| run.row_checksum(row)));
             run.release();
         }
+        Ok(())
     }
 
     /// To be called once the rows of `tokens` have been read.

@@ -55,7 +55,7 @@ impl Runner {
             if let Instruction::Embed { embedding, .. } = instruction
                 && products.weights().packed(&embedding.table).is_none()
             {
-                embedding.load();
+                embedding.load()?;
             }
         }
         let attender = Attender::new(cpu, threads);

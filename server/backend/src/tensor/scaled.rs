@@ -10,6 +10,7 @@ use super::format::{Element, Format, is_e4m3_nan};
 use super::storage::checksum;
 
 const WIDEST_SPAN: usize = 256;
+const HALF_BLOCK: usize = QUANT_BLOCK / 2;
 
 /// The arrays of a matrix: `value = (code - zero point) * scale * whole scale + minimum`.
 #[derive(Clone)]
@@ -271,7 +272,9 @@ fn blocked(dtype: DType, base: Format, parts: &Parts, columns: usize) -> Option<
         _ => DType::F32,
     };
     let (fits, span, scale_type) = match dtype {
-        DType::NVFP4 => (number == Number::E4M3 && group == 16, base.span, base.scale_type),
+        DType::NVFP4 => {
+            (number == Number::E4M3 && group.is_multiple_of(HALF_BLOCK), base.span, base.scale_type)
+        }
         DType::MXFP4 => {
             let fits = number == Number::Float(DType::E8M0) && group == base.span;
             (fits && is_plain, base.span, base.scale_type)
@@ -307,7 +310,8 @@ impl ScaledRow {
         match (self.format.element, self.format.multipliers) {
             (Element::E2M1, 0) => Block::plain(codes, &self.scale_bytes[group..=group], &[]),
             (Element::E2M1, _) => Block {
-                multipliers: [0, 1].map(|half| self.scale_bytes[group + half].cast_signed()),
+                multipliers: [2 * index, 2 * index + 1]
+                    .map(|half| self.scale_bytes[half * HALF_BLOCK / self.group].cast_signed()),
                 ..Block::plain(codes, &stored(self.whole), &[])
             },
             _ => {

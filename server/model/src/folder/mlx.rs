@@ -11,6 +11,8 @@ use crate::weights::{Entry, Scales, Weights};
 pub(super) const SECTION: &str = "quantization";
 /// The second is Gemma 4's.
 const STACKS: [&str; 2] = [".switch_mlp.", ".experts.switch_glu."];
+/// Each takes an entry, however small it is. Kimi K2 has 69,120.
+const MOST_STACKED: usize = 1 << 18;
 
 /// Joins each matrix's three tensors into one entry.
 pub(super) fn join(weights: &mut Weights, config: &Metadata) -> Result<()> {
@@ -56,9 +58,15 @@ pub(super) fn unstack(weights: &mut Weights) -> Result<()> {
     let stacks = weights.entries().filter_map(|(name, _)| {
         Some((name.to_owned(), STACKS.into_iter().find(|it| name.contains(it))?))
     });
+    let mut total = 0;
     for (name, module) in stacks.collect::<Vec<_>>() {
         let stack = weights.remove(&name)?;
-        for index in 0..stack.shape.first().copied().unwrap_or(0) {
+        let count = stack.shape.first().copied().unwrap_or(0);
+        total = count.saturating_add(total);
+        if total > MOST_STACKED {
+            return Err(weights.error(format!("its stacks hold more than {MOST_STACKED} matrices")));
+        }
+        for index in 0..count {
             let expert = stack.layer(index).ok_or_else(|| {
                 stack.file.error(format!("tensor {} is no stack of matrices", excerpt(&name)))
             })?;

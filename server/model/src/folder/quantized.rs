@@ -10,34 +10,26 @@ use crate::error::Result;
 use crate::quantized::{Array, Codes, Matrix, Method, Settings};
 use crate::weights::{Entry, Scales, Weights};
 
-/// Scales of activations and of the cache, which we keep at a higher precision, and sizes that the
-/// model's settings give too.
-const UNUSED: [&str; 17] = [
-    "activation_scale",
-    "input_global_scale",
-    "input_scale",
-    "input_scale_ub",
-    "input_zero_point",
-    "k_bias",
-    "k_scale",
-    "k_zero_point",
-    "kv_scale",
-    "output_scale",
-    "prob_scale",
-    "q_scale",
-    "qscale_act",
-    "v_bias",
-    "v_scale",
-    "v_zero_point",
-    "weight_shape",
-];
+/// Whether it scales activations or the cache, which we keep at a higher precision, or has sizes
+/// that the model's settings give too.
+fn is_unused(name: &str) -> bool {
+    // A stack of experts has no module of its own.
+    let leaf = name.rsplit('.').next().unwrap_or(name);
+    matches!(
+        leaf.rsplit("_proj_").next().unwrap_or(leaf).split_once('_'),
+        Some(
+            (
+                "activation" | "input" | "output" | "q" | "k" | "v" | "kv" | "prob",
+                "scale" | "global_scale" | "scale_ub" | "zero_point"
+            ) | ("k" | "v", "bias")
+                | ("qscale", "act")
+                | ("weight", "shape")
+        )
+    )
+}
 
 pub(super) fn join(weights: &mut Weights, settings: Settings) -> Result<()> {
-    weights.discard_if(|name| {
-        // A stack of experts has no module of its own.
-        let leaf = name.rsplit('.').next().unwrap_or(name);
-        UNUSED.contains(&leaf.rsplit("_proj_").next().unwrap_or(leaf))
-    });
+    weights.discard_if(is_unused);
     let settings = Arc::new(settings);
     let others = weights.entries().filter(|(_, entry)| entry.dtype.is_err());
     let names: Vec<_> = others.map(|(name, _)| name.to_owned()).collect();

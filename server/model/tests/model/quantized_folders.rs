@@ -1,115 +1,20 @@
-//! Folders in each library's layout. `data/quantized.safetensors` has one matrix as each wrote it.
+//! Folders in each library's layout.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fs;
 
 use penstock_backend::graph::Op;
-use penstock_backend::{DType, Expert, KvCapacity, KvType, Tensor};
-use penstock_cpu::{CpuBackend, CpuOptions};
+use penstock_backend::{DType, Expert, Tensor};
 use penstock_model::Model;
-use penstock_testkit::{Encoding, Folder, GgufTensor, Shape, TempModel, TinyModel};
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
-use serde_json::{Value, json};
+use penstock_testkit::{Encoding, GgufTensor, TempModel};
+use safetensors::Dtype;
+use serde_json::json;
 
 use crate::assert_refused;
+use crate::quantized_cases::{
+    COLUMNS, Case, MODULE, Stored, TOKENS, case, cases, f32s, load, model,
+};
 use crate::run::logits;
-
-const RECORDED: &[u8] = include_bytes!("../data/quantized.safetensors");
-const MODULE: &str = "model.layers.0.mlp.down_proj";
-const COLUMNS: usize = 192;
-const TOKENS: [u32; 4] = [9, 40, 77, 23];
-
-type Stored = (Dtype, Vec<usize>, Vec<u8>);
-
-/// A model with one quantized matrix.
-#[derive(Clone)]
-struct Case {
-    file: String,
-    config: Value,
-    /// By their names within [`MODULE`].
-    parts: BTreeMap<String, Stored>,
-    /// Of each row's values, times their columns' numbers.
-    sums: Vec<f64>,
-}
-
-fn model() -> TinyModel {
-    let (width, hidden_width) = (32, COLUMNS);
-    let shape = Shape { layers: 1, width, hidden_width, heads: 2, kv_heads: 1, ..Shape::default() };
-    TinyModel::random_with(shape, 1)
-}
-
-fn cases() -> BTreeMap<String, Case> {
-    let (_, header) = SafeTensors::read_metadata(RECORDED).unwrap();
-    let facts: Value = header.metadata().as_ref().unwrap()["recorded"].parse().unwrap();
-    let tensors = SafeTensors::deserialize(RECORDED).unwrap();
-    let case = |(name, facts): (&String, &Value)| {
-        let part = |(key, it): (&str, TensorView)| {
-            let leaf = key.strip_prefix(name)?.strip_prefix('/')?;
-            Some((leaf.into(), (it.dtype(), it.shape().into(), it.data().into())))
-        };
-        let case = Case {
-            file: facts["file"].as_str().unwrap().into(),
-            config: facts["config"].clone(),
-            parts: tensors.iter().filter_map(part).collect(),
-            sums: serde_json::from_value(facts["sums"].clone()).unwrap(),
-        };
-        (name.clone(), case)
-    };
-    facts["cases"].as_object().unwrap().iter().map(case).collect()
-}
-
-fn case(name: &str) -> Case {
-    cases().remove(name).unwrap()
-}
-
-fn f32s(shape: &[usize], values: &[f32]) -> Stored {
-    (Dtype::F32, shape.into(), values.iter().flat_map(|it| it.to_le_bytes()).collect())
-}
-
-impl Case {
-    fn temp(&self) -> TempModel {
-        let mut folder = model().folder(Encoding::F32);
-        folder.tensors.remove(&format!("{MODULE}.weight"));
-        let parts = self.parts.iter().map(|(leaf, it)| (format!("{MODULE}.{leaf}"), it.clone()));
-        self.write(folder, parts.collect())
-    }
-
-    fn write(&self, mut folder: Folder, mut tensors: BTreeMap<String, Stored>) -> TempModel {
-        if self.file == "config.json" {
-            folder.config["quantization_config"] = self.config.clone();
-        }
-        let written = folder.temp();
-        if self.file != "config.json" {
-            fs::write(written.path().join(&self.file), self.config.to_string()).unwrap();
-        }
-        tensors.extend(folder.tensors.iter().map(|(name, it)| (name.clone(), f32s(&it.0, &it.1))));
-        let views = tensors.iter().map(|(name, (dtype, shape, bytes))| {
-            (name, TensorView::new(*dtype, shape.clone(), bytes).unwrap())
-        });
-        let bytes = safetensors::serialize(views, None).unwrap();
-        fs::write(written.path().join("model.safetensors"), bytes).unwrap();
-        written
-    }
-
-    fn with(mut self, leaf: &str, part: Option<Stored>) -> Self {
-        self.parts.remove(leaf);
-        self.parts.extend(part.map(|part| (leaf.into(), part)));
-        self
-    }
-
-    fn renamed(self, old: &str, new: &str) -> Self {
-        let part = self.parts[old].clone();
-        self.with(old, None).with(new, Some(part))
-    }
-
-    fn setting(mut self, pointer: &str, value: Value) -> Self {
-        let (parent, key) = pointer.rsplit_once('/').unwrap();
-        self.config.pointer_mut(parent).unwrap()[key] = value;
-        self
-    }
-}
 
 /// The one matrix that takes [`COLUMNS`] inputs.
 fn down_matrix(model: &TempModel) -> Tensor {
@@ -159,6 +64,7 @@ fn every_layout_decodes_as_its_own_library_does_and_runs_as_its_values_do() {
 fn other_names_and_the_scales_of_activations_change_nothing() {
     let one = || Some(f32s(&[], &[0.25]));
     let mut fbgemm = case("ct-fp8-channel").with("input_scale_ub", one()).with("k_scale", one());
+    fbgemm = fbgemm.with("v_global_scale", one()).with("q_zero_point", one());
     fbgemm.config = json!({"quant_method": "fbgemm_fp8"});
     let mistral = case("fp8-tensor").renamed("weight_scale_inv", "qscale_weight");
     let older = case("fp8-tensor").renamed("weight_scale_inv", "weight_scale");
@@ -198,6 +104,20 @@ fn a_stack_gives_each_expert_its_own_scales() {
     let expected = logits(folder.temp(), &TOKENS);
     folder.tensors.retain(|name, _| !names.contains(name));
     assert_eq!(logits(case("fp8-tensor").write(folder, stacks), &TOKENS), expected);
+}
+
+#[test]
+fn nvfp4_stays_quantized_in_groups_of_32() {
+    let scales =
+        case("modelopt-nvfp4").parts["weight_scale"].2.iter().copied().step_by(2).collect();
+    let scales = (Dtype::F8_E4M3, vec![32, COLUMNS / 32], scales);
+    let matrix = down_matrix(&case("modelopt-nvfp4").with("weight_scale", Some(scales)).temp());
+    let (format, mut values) = (matrix.format().unwrap(), [0.0; 32]);
+    let blocks = (0..matrix.rows()).flat_map(|row| matrix.blocks(row));
+    for (block, expected) in blocks.zip(matrix.to_f32().chunks(32)) {
+        block.decode(&format, &mut values);
+        assert_eq!(values, expected);
+    }
 }
 
 #[test]
@@ -270,11 +190,22 @@ fn scales_and_groups_are_judged_on_loading_and_not_on_opening() {
         (zeroed("ct-nvfp4", "weight_global_scale"), "its global scale is not finite"),
         (infinite, "one of its scales is not finite"),
     ] {
-        let (folder, kv) = (case.temp(), KvCapacity::new(64, KvType::F32, KvType::F32));
-        let graph = Model::open(&folder).unwrap().graph();
-        let error = CpuBackend::load(&graph, kv, CpuOptions::default()).err().unwrap().to_string();
+        let folder = case.temp();
+        assert!(Model::open(&folder).is_ok());
+        let error = load(&folder).unwrap_err();
         assert!(error.contains(&format!("{MODULE}.weight: {cause}")), "{error}");
     }
+}
+
+#[test]
+fn the_scales_of_an_embedding_are_judged_too() {
+    let (mut folder, name) = (model().folder(Encoding::F32), "model.embed_tokens.weight");
+    let floats = folder.tensors.remove(name).unwrap();
+    let codes = (name.into(), (Dtype::F8_E4M3, floats.0.clone(), vec![0x38; floats.1.len()]));
+    folder.tensors.insert("lm_head.weight".into(), floats);
+    let tensors = [codes, (format!("{name}_scale"), f32s(&[1], &[f32::NAN]))];
+    let error = load(&case("fp8-tensor").write(folder, tensors.into())).unwrap_err();
+    assert!(error.contains(&format!("{name}: one of its scales is not finite")), "{error}");
 }
 
 #[test]
