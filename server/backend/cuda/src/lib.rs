@@ -54,4 +54,5 @@ pub mod plan {
     pub use crate::scan::scan_variant;
     pub use crate::tiles::{Shape, Tile, Tiling};
     pub use crate::tuning::Tuning;
+    pub use crate::turns::Turns;
 }

@@ -108,7 +108,7 @@ impl<'a> Step<'a> {
         let pools = 1 + usize::from(needs.has_window_pool);
         for turns in &mut needs.turns {
             let mut words = Vec::new();
-            positions().for_each(|position| words.extend_from_slice(turns.at(position)));
+            positions().for_each(|position| words.extend_from_slice(&turns.at(position)));
             let table = step.add(turns.width(), 0, words.into_iter());
             step.turns.push((&turns.rope, table));
         }

@@ -1,7 +1,12 @@
 //! The cosines and sines of a rotation. Those of a prompt would take the host a twentieth of the time
 //! that a GPU needs to read it, so they are kept.
 
+use std::borrow::Cow;
+
 use penstock_backend::Rope;
+
+/// Those of 131,072 positions, for heads of 128. Beyond them, attention takes far longer than they do.
+const MOST_KEPT_WORDS: usize = 16 << 20;
 
 pub struct Turns {
     pub rope: Rope,
@@ -20,11 +25,15 @@ impl Turns {
     }
 
     /// The bits of `[pair][cosine, sine]`.
-    pub fn at(&mut self, position: usize) -> &[u32] {
+    pub fn at(&mut self, position: usize) -> Cow<'_, [u32]> {
+        let bits = || self.rope.turns(position).flatten().map(f32::to_bits);
+        if position >= MOST_KEPT_WORDS.checked_div(self.width()).unwrap_or(0) {
+            return bits().collect();
+        }
         self.known.resize(self.known.len().max(position + 1), Box::default());
         if self.known[position].is_empty() {
-            self.known[position] = self.rope.turns(position).flatten().map(f32::to_bits).collect();
+            self.known[position] = bits().collect();
         }
-        &self.known[position]
+        Cow::Borrowed(&self.known[position])
     }
 }

@@ -16,4 +16,5 @@ mod tiling;
 mod traffic;
 mod transfers;
 mod trial;
+mod turns;
 mod twins;
