@@ -3,6 +3,7 @@
 pub mod attention;
 pub mod company;
 pub mod contract;
+pub mod conversations;
 mod digest;
 pub mod drawing;
 pub mod encoders;

@@ -2,11 +2,12 @@
 
 use penstock_backend::{Device, KvCapacity, KvType, StepLimits};
 use penstock_model::Model;
+use penstock_suite::conversations::a_conversation_gets_the_same_tokens_alone_and_in_company;
 use penstock_suite::fixtures::{batch, capacity, next_logits};
 use penstock_suite::sequences::Sequence;
 use penstock_testkit::{Encoding, Recording};
 
-use super::every_gpu;
+use super::{every_gpu, subject};
 
 /// Between them they have every kind of state. `EVERY_FAMILY=1` runs all, and in F32 too.
 const USUAL: [&str; 5] =
@@ -55,4 +56,12 @@ fn each_kind_of_layer_matches_its_recording() {
         }
     }
     assert!(misses.is_empty(), "{misses:#?}");
+}
+
+#[test]
+#[ignore = "needs a driver"]
+fn the_engine_serves_a_recurrent_and_a_windowed_family_the_same_in_any_company() {
+    for (name, prompt) in [("qwen-3.5", 34), ("gemma-2", 82)] {
+        a_conversation_gets_the_same_tokens_alone_and_in_company(&subject(), name, prompt);
+    }
 }
