@@ -38,7 +38,7 @@ Allocation* find(const char* start, size_t bytes) {
 }  // namespace
 
 Traffic traffic;
-const bool is_counting_traffic = traffic_file;
+const bool is_counting_traffic = traffic_file, is_dry = getenv("STAND_IN_DRY");
 
 void write_traffic() {
   FILE* file = traffic_file ? fopen(traffic_file, "a") : nullptr;
@@ -53,8 +53,9 @@ void write_traffic() {
 
 char* allocate(Gpu* gpu, size_t bytes) {
   char* start;
-  if ((gpu && bytes > gpu->total - gpu->used) || posix_memalign((void**)&start, 256, bytes)) return nullptr;
-  memset(start, 0xff, bytes);
+  if (gpu && bytes > gpu->total - gpu->used) return nullptr;
+  if (is_dry ? !(start = (char*)calloc(bytes, 1)) : posix_memalign((void**)&start, 256, bytes)) return nullptr;
+  if (!is_dry) memset(start, 0xff, bytes);
   if (gpu) gpu->used += bytes;
   (gpu ? traffic.device_allocations : traffic.pinned_allocations)++;
   allocations[start] = {gpu, start, bytes, {}};

@@ -2,6 +2,8 @@
 //
 // STAND_IN_TRAFFIC names a file that gets a line of `name=value` pairs at each wait for an event,
 // with the fields of `Traffic` since the line before.
+//
+// With STAND_IN_DRY, launches are checked but do not run, and new memory holds zeros and takes no room.
 #pragma once
 #include <cstddef>
 
@@ -20,7 +22,7 @@ struct Traffic {
   size_t device_allocations, pinned_allocations;
 };
 extern Traffic traffic;
-extern const bool is_counting_traffic;
+extern const bool is_counting_traffic, is_dry;
 void write_traffic();
 
 // These give null when there is no room. Pinned memory belongs to no GPU.

@@ -144,6 +144,7 @@ int launch(const Launch& how, const Function* function, char** parameters) {
     overlaps = how.attributes[i].value;
   }
   if (overlaps && (CAPABILITY < 90 || (DRIVER_VERSION < 12030 && is_capturing(how.stream)))) return INVALID_VALUE;
+  if (is_dry) return OK;
   std::vector<char> copy(*parameters, *parameters + function->kernel->parameter_bytes);
   return enqueue(how.stream, [=, is_direct = !is_capturing(how.stream)] {
     if (!module->is_loaded) misuse("%s runs after its module was unloaded", function->label.c_str());

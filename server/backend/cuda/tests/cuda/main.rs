@@ -9,6 +9,7 @@ mod machine_code;
 mod patterns;
 mod precompile;
 mod probe;
+mod released;
 mod stand_in;
 mod support;
 mod sweep;

@@ -43,24 +43,26 @@ COMPILED, MODELS = ("precompile",), ("models",)
 
 STAGES = (
     stage("card", 20, "card:describe"),
-    stage("precompile", 50, "precompile:fill_cache", role=Role.MEASUREMENT),
+    stage("precompile", 70, "precompile:fill_cache", role=Role.MEASUREMENT),
     stage("instructions", 20, "suite:instructions"),
-    stage("suite-tuned", 30, "suite:kernel_set", "tuned", needs=COMPILED),
+    stage("suite-tuned", 35, "suite:kernel_set", "tuned", needs=COMPILED),
     stage("suite-simple", 20, "suite:kernel_set", "simple"),
-    stage("suite-rest", 15, "suite:rest", needs=COMPILED),
+    stage("suite-rest", 20, "suite:rest", needs=COMPILED),
     stage("models", 35, "models:write"),
     stage("rows-tuned", 35, "rows:compare", "tuned", needs=MODELS),
     stage("rows-simple", 45, "rows:compare", "simple", needs=MODELS),
     stage("logits", 35, "logits:judge", needs=(*MODELS, "rows-tuned", "rows-simple")),
+    stage("released", 25, "released:compare", needs=COMPILED),
     stage("ceilings", 15, "ceilings:measure", role=Role.MEASUREMENT),
     stage("serve-bf16", 40, "serve:measure", "tuned", "BF16", needs=(*MODELS, "ceilings")),
     stage("serve-q4", 30, "serve:measure", "tuned", "Q4_K_M", needs=(*MODELS, "ceilings")),
     stage("serve-simple", 20, "serve:measure", "simple", "BF16", needs=(*MODELS, "ceilings")),
-    stage("peer", 30, "peer:measure", role=Role.MEASUREMENT, needs=MODELS),
-    stage("sweep", 25, "sweep:measure", role=Role.MEASUREMENT, needs=("ceilings",)),
-    stage("profile", 25, "profile:measure", role=Role.MEASUREMENT),
+    # These four cannot fail for want of time, and they get whatever the others have left.
+    stage("peer", 20, "peer:measure", role=Role.MEASUREMENT, needs=MODELS),
+    stage("sweep", 10, "sweep:measure", role=Role.MEASUREMENT, needs=("ceilings",)),
+    stage("profile", 10, "profile:measure", role=Role.MEASUREMENT),
     # Last, since it can use all the time that is left.
-    stage("sanitizer", 25, "sanitizer:check", role=Role.OPTIONAL, needs=COMPILED),
+    stage("sanitizer", 10, "sanitizer:check", role=Role.OPTIONAL, needs=COMPILED),
 )
 
 

@@ -51,6 +51,8 @@ class Sizes:
     # The steps in which one row must get the same bits.
     rows: tuple[int, ...]
     far_bytes: int
+    # The rows of a prompt, and the streams, for the newer kinds of layer.
+    released: tuple[int, int]
     prompts: tuple[int, ...]
     streams: tuple[int, ...]
     # Halfway through a stream's `generated` tokens.
@@ -71,6 +73,7 @@ FULL = Sizes(
     ),
     rows=(1, 9, 25, 64, 4096),
     far_bytes=4 * GIB,
+    released=(2048, 128),
     prompts=(512, 4096),
     streams=(1, 16, 64),
     context=1024,
@@ -84,6 +87,7 @@ TINY = Sizes(
     shapes=(Shape("a tiny Llama", 2, 256, 256, 4, 2, 64, 512),),
     rows=(1, 9, 70),
     far_bytes=1 << 20,
+    released=(4, 2),
     prompts=(4, 17),
     streams=(1, 3),
     context=6,

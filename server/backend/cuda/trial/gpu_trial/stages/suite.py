@@ -11,6 +11,7 @@ KERNEL_SETS = ("gpu::tuned::", "gpu::simple::")
 TUNED_ONLY = (
     "gpu::families::",
     "gpu::flash::",
+    "gpu::formats::",
     "gpu::rows::",
     "gpu::tiles::",
     "instructions::wgmma::",
