@@ -132,6 +132,19 @@ fn nvrtc_products() {
     }
 }
 
+/// Large mixtures are released in these types, and gathering their items leaves fewer registers.
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_experts_in_the_types_that_they_are_released_in() {
+    let released = [DType::MXFP4, DType::FP8];
+    let largest = Tile::usual(H100, true).pop().unwrap();
+    let kinds: Vec<_> = encodings().into_iter().filter(|it| released.contains(&it.0)).collect();
+    assert!(kinds.len() >= released.len());
+    for kind in kinds {
+        check_product(CARDS[1], kind, largest, true);
+    }
+}
+
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_attention() {
