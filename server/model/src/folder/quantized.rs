@@ -4,8 +4,6 @@
 
 use std::sync::Arc;
 
-use penstock_backend::DType;
-
 use crate::error::Result;
 use crate::quantized::{Array, Codes, Matrix, Method, Settings};
 use crate::weights::{Entry, Scales, Weights};
@@ -39,12 +37,7 @@ pub(super) fn join(weights: &mut Weights, settings: Settings) -> Result<()> {
             // Older versions wrote a bias of zeros where the model has none.
             weights.mark_spare(&format!("{}bias", plain.trim_end_matches("weight")));
         }
-        let dtype = match matrix.kind {
-            Codes::Fp8 => DType::FP8,
-            Codes::Int8 => DType::Int8,
-            Codes::Fp4 => DType::NVFP4,
-            Codes::Packed | Codes::Awq | Codes::Gptq => DType::Int4,
-        };
+        let dtype = matrix.family();
         let (Array { file, offset, .. }, shape) = (matrix.codes.clone(), matrix.shape(None));
         let scales = Scales::Apart(Box::new(matrix));
         weights.insert(plain, Entry { file, offset, shape, dtype: Ok(dtype), scales })?;

@@ -61,6 +61,16 @@ impl Matrix {
         shape
     }
 
+    /// Its type, as far as that shows before its shape and its scales are checked.
+    pub fn family(&self) -> DType {
+        match self.kind {
+            Codes::Fp8 => DType::FP8,
+            Codes::Fp4 => DType::NVFP4,
+            Codes::Packed | Codes::Awq | Codes::Gptq if self.bits(None) == 4 => DType::Int4,
+            _ => DType::Int8,
+        }
+    }
+
     /// In a code that is packed into words.
     fn bits(&self, columns: Option<usize>) -> usize {
         let last = |array: &Array| array.shape.last().copied();

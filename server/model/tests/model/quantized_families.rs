@@ -232,6 +232,8 @@ fn conversion_takes_the_floats_of_a_quantized_folder_unless_its_codes_are_wider(
     let [[fp8, _], [nvfp4, _]] = [Layout::Fp8, Layout::Nvfp4].map(|it| it.models("phi-3"));
     let refusal = converted(&fp8, Encoding::Q4_0).unwrap_err().to_string();
     assert!(refusal.contains("in FP8, which are not quantized again to Q4_0"), "{refusal}");
+    let refusal = converted(&case("gptq-8").temp(), Encoding::Q4_0).unwrap_err().to_string();
+    assert!(refusal.contains("which are not quantized again"), "{refusal}");
     for (model, to) in [(fp8, Encoding::Q8_0), (nvfp4, Encoding::Q4_0)] {
         let graph = converted(&model, to).unwrap().graph();
         assert_eq!(graph.embedding().unwrap().dtype(), DType::Q8_0);
