@@ -78,6 +78,7 @@ impl Checked {
         let mut reading = options.reading.clone();
         reading.may_lack_output = options.embeddings.is_on();
         reading.pooling = options.embeddings.pooling();
+        reading.rerank_template.clone_from(&options.chat_template);
         reading.adapters = options.adapters.locate(&options.hub)?;
         reading.steering = options.adapters.steering(&options.hub)?;
         let model = Model::open_with(options.hub.locate(&self.source)?, &reading)?;

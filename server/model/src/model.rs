@@ -13,7 +13,7 @@ use crate::folder::{GenerationConfig, Templates};
 use crate::mapping::MappedFile;
 use crate::metadata::TemplateSources;
 use crate::pooling::Pooling;
-use crate::retrieval::Retrieval;
+use crate::retrieval::{Retrieval, Template};
 use crate::source::Source;
 use crate::steering::Steering;
 use crate::template::{ChatTemplate, TemplateError};
@@ -47,6 +47,8 @@ pub struct ModelOptions {
     pub may_lack_output: bool,
     /// The pooling that is asked for. To rank, a decoder gives up its output matrix.
     pub pooling: Option<Pooling>,
+    /// A chat template for the prompt of a decoder that ranks, in place of the model's own.
+    pub rerank_template: Option<String>,
     /// Whether the files may hold zeros in place of weights, which are then not compared.
     pub has_only_headers: bool,
     pub conversion: Option<Conversion>,
@@ -138,7 +140,8 @@ impl Model {
         let pooling = Pooling::declared(&source, architecture)?;
         let mut retrieval = Retrieval::read(&source, &mut network)?;
         if options.may_lack_output && options.pooling.or(pooling) == Some(Pooling::Rank) {
-            let template = compile(&templates, &tokenizer);
+            let own = || Template::Own(compile(&templates, &tokenizer));
+            let template = options.rerank_template.as_deref().map_or_else(own, Template::Given);
             retrieval.make_reranker(&source, architecture, &mut network, &tokenizer, template)?;
         }
         let is_decoder = !network.graph.is_encoder() && retrieval.pair_prompt.is_none();

@@ -6,6 +6,7 @@ use crate::architectures::Network;
 use crate::error::{Error, Result};
 use crate::folder::modules::Modules;
 use crate::metadata::Metadata;
+use crate::pooling::Pooling;
 use crate::source::Source;
 use crate::tokenizer::Tokenizer;
 
@@ -44,6 +45,12 @@ pub(super) fn classifier(
             _ => Ok(stored.copied()),
         }
         .map(Some);
+    }
+    // Qwen3-Embedding has the same tensors, and its scores would mean nothing.
+    if let Some(Pooling::Mean | Pooling::Cls | Pooling::Last) =
+        Pooling::declared(source, architecture)?
+    {
+        return Ok(None);
     }
     let id_of = |word: &str| {
         let is_it = |&id: &usize| tokenizer.token_bytes(id as u32) == word.as_bytes();

@@ -8,11 +8,11 @@ mod prompts;
 use self::classifier::classifier;
 use self::dense::Dense;
 pub use self::pair_prompt::PairPrompt;
+pub(crate) use self::pair_prompt::Template;
 pub use self::prompts::Prompts;
 use crate::architectures::Network;
 use crate::error::Result;
 use crate::source::Source;
-use crate::template::{ChatTemplate, TemplateError};
 use crate::tokenizer::Tokenizer;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -37,7 +37,7 @@ impl Retrieval {
         architecture: &str,
         network: &mut Network,
         tokenizer: &Tokenizer,
-        template: Result<ChatTemplate, TemplateError>,
+        template: Template,
     ) -> Result<()> {
         if network.graph.is_encoder() {
             return Ok(());

@@ -18,6 +18,13 @@ const QWEN3: &str = "<|im_start|>system\nJudge whether the Document meets the re
 /// They stand for an instruction, a query and a document. A template that trims them is noticed.
 const MARKS: [&str; 3] = [" \u{E000}i ", " \u{E000}q ", " \u{E000}d "];
 
+/// The chat template that may describe the prompt.
+pub(crate) enum Template<'a> {
+    Own(Result<ChatTemplate, TemplateError>),
+    /// The source of one that takes the place of whatever the files say.
+    Given(&'a str),
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct PairPrompt {
     /// Before the query, between it and the document, and after that.
@@ -39,7 +46,7 @@ impl PairPrompt {
     /// `instruction` is the model's default prompt, or empty.
     pub(super) fn read(
         source: &Source,
-        template: Result<ChatTemplate, TemplateError>,
+        template: Template,
         tokenizer: &Tokenizer,
         instruction: &str,
     ) -> Result<Self> {
@@ -56,7 +63,17 @@ impl PairPrompt {
         let fail = |problem: &dyn std::fmt::Display| -> Error {
             file.error(format!("cannot make a prompt for reranking: {problem}"))
         };
-        let mut prompt = match file.get(GGUF_KEY)? {
+        let (template, text) = match template {
+            Template::Own(template) => (template, file.get(GGUF_KEY)?),
+            Template::Given(source) => {
+                let template = ChatTemplate::new(source, tokenizer).map_err(|it| fail(&it))?;
+                if !has_roles(&template) {
+                    return Err(fail(&"the given chat template must name the role \"document\""));
+                }
+                (Ok(template), None)
+            }
+        };
+        let mut prompt = match text {
             None if is_declared || template.as_ref().is_ok_and(has_roles) => template
                 .and_then(|template| Self::of_template(&template, &variables, tokenizer))
                 .map_err(|cause| fail(&cause))?,

@@ -116,6 +116,20 @@ fn a_vocabulary_with_its_merges_is_a_tokenizer() {
     }
 }
 
+#[test]
+fn mistrals_pattern_replaces_the_files_own_only_when_asked_for() {
+    let tokenizer = smallest_model().folder(Encoding::F32).tokenizer;
+    for (fixes, wanted) in [(false, "12"), (true, "1|2")] {
+        let mut files = json!({
+            "config.json": {"model_type": "mistral3"}, "tokenizer.json": tokenizer,
+            "tokenizer_config.json": {"fix_mistral_regex": fixes},
+        });
+        files["tokenizer.json"]["pre_tokenizer"] =
+            json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true});
+        assert_eq!(cut(&open(&files).unwrap(), "12", false, true), wanted);
+    }
+}
+
 /// `model_type` is 1 for Unigram, and 2 for BPE.
 fn model_proto(model_type: u8) -> Vec<u8> {
     let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
