@@ -12,8 +12,10 @@ use crate::syntax::{CallSyntax, Ids, NUMBER_DIGITS, Tags};
 /// Llama 3 may put this control token before a call. Triggers see it, and the output does not.
 const PYTHON_TAG: &str = "<|python_tag|>";
 /// After a call's recipient: the channel, if that did not come first, and the type of the content.
-const REST_OF_HEADER: &str =
-    r#""<|channel|>commentary"? (" json" | " "? "<|constrain|>" " "? "json")? "<|message|>""#;
+const REST_OF_HEADER: &str = concat!(
+    r#"("<|channel|>commentary" | "<|channel|>analysis")? "#,
+    r#"((" " | " "? "<|constrain|>" " "?) ("json" | "code"))? "<|message|>""#,
+);
 
 /// The calls that an answer may make.
 pub struct Calls<'a> {

@@ -123,6 +123,11 @@ impl Tags {
         self == CHANNELS
     }
 
+    /// Gemma 4 sometimes opens another block as soon as it has closed one.
+    pub fn may_repeat(self) -> bool {
+        self == GEMMA
+    }
+
     pub fn are_used_by(self, source: &str) -> bool {
         if self.has_channels() {
             return ["<|channel|>", "<|message|>"].iter().all(|marker| source.contains(marker));
@@ -139,12 +144,13 @@ impl Tags {
     }
 }
 
+const GEMMA: Tags = Tags { start: "<|channel>thought", end: "<channel|>" };
 const CHANNELS: Tags = Tags { start: harmony::ANALYSIS, end: harmony::END };
 
 pub const REASONING_TAGS: [Tags; 7] = [
     Tags { start: "<think>", end: "</think>" },
     Tags { start: "[THINK]", end: "[/THINK]" },
-    Tags { start: "<|channel>thought", end: "<channel|>" },
+    GEMMA,
     Tags { start: "<|START_THINKING|>", end: "<|END_THINKING|>" },
     Tags { start: "<seed:think>", end: "</seed:think>" },
     Tags { start: "<mm:think>", end: "</mm:think>" },

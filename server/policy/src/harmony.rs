@@ -9,11 +9,12 @@ pub const FINAL: &str = "<|channel|>final<|message|>";
 pub const BODY: &str = "<|message|>";
 /// It ends a message, and not the answer.
 pub const END: &str = "<|end|>";
-pub const MARKERS: [&str; 5] = ["<|start|>", "<|channel|>", "<|constrain|>", BODY, END];
+pub const MARKERS: [&str; 5] = ["<|start|>", CHANNEL, "<|constrain|>", BODY, END];
 
+const CHANNEL: &str = "<|channel|>";
 const RECIPIENT: &str = "to=functions.";
 /// The prompt has the role of the first message, so its header may begin further on.
-const STARTS: [&str; 3] = ["<|start|>", "<|channel|>", "to="];
+const STARTS: [&str; 3] = ["<|start|>", CHANNEL, "to="];
 const MAX_HEADER_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,13 +47,24 @@ impl Header {
         }
         let body = after(window, BODY);
         let header = &window[..window.len() - body.map_or(0, <[u8]>::len)];
-        match body {
-            _ if after(header, END).is_some() => Self::Absent,
-            Some(_) => Self::Whole(header.len(), Message::of(header, names)),
-            None if window.len() == MAX_HEADER_BYTES => Self::Absent,
-            None if starts[..2].iter().any(|start| rest.starts_with(start)) => Self::Begun,
-            None => Self::Possible,
+        match (after(header, END), body) {
+            (Some(next), _) => Self::unended(&header[..header.len() - next.len()]),
+            (None, Some(_)) => Self::Whole(header.len(), Message::of(header, names)),
+            _ if window.len() == MAX_HEADER_BYTES => Self::unended(window),
+            _ if starts[..2].iter().any(|start| rest.starts_with(start)) => Self::Begun,
+            _ => Self::Possible,
         }
+    }
+
+    /// gpt-oss sometimes leaves out [`BODY`], and writes on from the channel's marker or its name.
+    /// Only the final channel is meant for the user.
+    pub fn unended(message: &[u8]) -> Self {
+        let Some(rest) = after(message, CHANNEL) else { return Self::Absent };
+        let (text, kind) = match rest.strip_prefix(b"final") {
+            Some(text) => (text, Message::Text),
+            None => (rest.strip_prefix(b"analysis").unwrap_or(rest), Message::Reasoning),
+        };
+        Self::Whole(message.len() - text.len(), kind)
     }
 }
 

@@ -28,13 +28,15 @@ impl Channels {
                 Header::Whole(_, Message::Reasoning) if markup.reasoning.is_none() => {
                     *self.0.insert(Body::Text)
                 }
-                Header::Whole(_, message) => {
+                // Its header never ended, and the message is over already.
+                Header::Whole(..) if undecided.ends_with(END.as_bytes()) => return (0, all),
+                Header::Whole(length, message) => {
                     self.0 = Some(match message {
                         Message::Text => Body::Text,
                         Message::Reasoning => Body::Reasoning,
                         Message::Call(_) => Body::Call,
                     });
-                    return (0, all);
+                    return (0, length);
                 }
             },
         };

@@ -128,7 +128,9 @@ impl Parser {
         match self.state {
             State::Thinking(_) => self.release_thought(self.held.len()),
             State::Arguments | State::Closing => {}
-            State::Header(_) if Header::read(self.held.as_bytes(), &[]) != Header::Possible => {}
+            State::Header(_) if Header::read(self.held.as_bytes(), &[]) != Header::Possible => {
+                self.release_unended_answer();
+            }
             State::AfterCall => {
                 self.skip_space();
                 self.release(self.held.len(), Piece::Content);
@@ -217,6 +219,16 @@ impl Parser {
         Some(State::Content)
     }
 
+    /// An answer ended in a header. What is not more markup after `final` is its text.
+    fn release_unended_answer(&mut self) {
+        if let Header::Whole(length, Message::Text) = Header::unended(self.held.as_bytes())
+            && !trim_start(&self.held[length..]).starts_with('<')
+        {
+            self.held.take(length);
+            self.release(self.held.len(), Piece::Content);
+        }
+    }
+
     fn think(&mut self, tags: Tags) -> Option<State> {
         let Self { calls, held, .. } = &*self;
         let may_call = !calls.names.is_empty() && !tags.has_channels();
@@ -231,7 +243,8 @@ impl Parser {
                 State::Content
             }
             None => {
-                let next = self.channels.map_or(State::Answer, State::Header);
+                let next = if tags.may_repeat() { State::Start(tags) } else { State::Answer };
+                let next = self.channels.map_or(next, State::Header);
                 self.pass_tag(at - text + tags.end.len(), next)
             }
         })

@@ -37,6 +37,21 @@ fn a_message_goes_where_its_header_says() {
 }
 
 #[test]
+fn a_message_whose_header_never_ends_loses_no_text_and_shows_no_markup() {
+    let long = "é".repeat(600);
+    for (output, wanted) in [
+        ("<|channel|>We must{N}{F}Nile", &[("reasoning", "We must"), ("content", "Nile")][..]),
+        ("<|channel|>analysis Hm.{N}{F}Nile", &[("reasoning", "Hm."), ("content", "Nile")]),
+        ("{A}Hm.{N}<|channel|>finalNile", &[("reasoning", "Hm."), ("content", "Nile")]),
+        ("{A}Hm.{N}<|channel|>final <|constrain|>js", &[("reasoning", "Hm.")]),
+        (&format!("<|channel|>final{long}"), &[("content", &*long)]),
+    ] {
+        let blocks = parsed(GPT_OSS.format(), &asking(&json!({})), &spelled(output));
+        assert_eq!(labelled(&blocks), wanted, "{output}");
+    }
+}
+
+#[test]
 fn a_call_is_held_to_its_function_wherever_the_recipient_stands_and_a_mention_is_free() {
     let (model, body) = (Scripted::new(&GPT_OSS), asking(&json!({})));
     for header in [
@@ -44,6 +59,8 @@ fn a_call_is_held_to_its_function_wherever_the_recipient_stands_and_a_mention_is
         "<|channel|>commentary to=functions.get <|constrain|>json",
         "{A}Hm.{N} to=functions.get<|channel|>commentary<|constrain|>json",
         "{A}Hm.{N}<|channel|>commentary to=functions.get",
+        "{A}Hm.{N}<|channel|>analysis to=functions.get code",
+        " to=functions.get<|channel|>analysis <|constrain|>json",
     ] {
         let header = spelled(header) + "<|message|>";
         assert_eq!(model.answer(&body, &json!({}), &format!("{header}{{7}}")), header + "{}");

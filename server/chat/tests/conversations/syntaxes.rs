@@ -3,7 +3,7 @@
 use penstock_chat::{Block, BlockKind, ChatFormat, Transcript};
 use serde_json::{Value, json};
 
-use crate::families::{CALLS, DEEPSEEK_V3, FAMILIES, Family, KIMI};
+use crate::families::{CALLS, DEEPSEEK_V3, FAMILIES, Family, GEMMA, KIMI};
 use crate::{call, calling, format, prompt, result, says, with_turn};
 
 /// A question with the tools of [`CALLS`], and `fields`.
@@ -127,4 +127,11 @@ fn results_are_nested_in_their_calls_message_for_a_template_that_marks_them_only
     let shown = prompt(&format(source), &asking(&json!({"messages": messages}))).unwrap();
     assert!(shown.contains("(user)u(assistant)So<|tool_call>call:get{"), "{shown}");
     assert!(shown.ends_with("}<|tool_response>get1<|tool_response>get_all23"), "{shown}");
+}
+
+#[test]
+fn a_block_that_gemma_repeats_is_reasoning_and_a_later_mention_is_text() {
+    let output = "<|channel>thought\n<channel|><|channel>thought\nHm.<channel|>A <|channel>thought";
+    let blocks = parsed(GEMMA.format(), &asking(&json!({})), output);
+    assert_eq!(labelled(&blocks), [("reasoning", "Hm."), ("content", "A <|channel>thought")]);
 }

@@ -179,6 +179,8 @@ fn stops_spare_headers_and_every_channel_but_the_users() {
     for (lead, spared, rest) in [
         ("", format!("{THOUGHT}{THOUGHT}<|channel|>final<|message|>Nile"), "; more"),
         ("", format!("{THOUGHT} to=functions.run<|channel|>commentary<|message|>{{;}}"), ""),
+        ("", "<|channel|>a;<|end|><|start|>assistant<|channel|>final<|message|>Nile".into(), ";"),
+        ("", format!("<|channel|>{}<|end|>Nile", "a;".repeat(600)), ";"),
         ("", format!("<|channel|>commentary<|message|>So<|end|>{THOUGHT}<|chan"), ""),
         ("", "<|channel|>commentary to=functions.other<|message|>{".into(), ";}"),
         ("<|channel|>analysis<|message|>", "a;<|end|>Nile".into(), ";"),
