@@ -154,7 +154,9 @@ impl<T> Scheduler<T> {
         }
         self.admissions += 1;
         let (id, tables, slot) = (self.admissions, opened.tables, Some(slot));
-        let next = self.waiting.take(claim.tenant, claim.index);
+        let mut next = self.waiting.take(claim.tenant, claim.index);
+        next.has_started_over |=
+            computed < next.computed / 2 && !self.cache.shape.format.is_plain();
         self.running.push(Sequence { id, tables, computed, slot, turn_ends, is_new: true, ..next });
         Ok(())
     }
@@ -190,13 +192,15 @@ impl<T> Scheduler<T> {
     }
 
     /// Whether a prompt has yet to fill as many blocks as a tenant needs that has been served less.
-    /// It then loses nothing but time by giving way before its turn is over.
+    /// It then loses nothing but time by giving way before its turn is over. One that has lost its
+    /// work all the same could do so for ever, so it lends no more.
     fn can_lend(&self, sequence: &Sequence<T>, claim: Claim) -> bool {
         let is_ahead =
             |pacer: &Pacer| pacer.served(sequence.tenant.id) > pacer.served(claim.tenant);
         let unfilled = sequence.uncomputed() / KV_BLOCK_TOKENS;
         unfilled > claim.blocks
             && !sequence.wants_every_row
+            && !sequence.has_started_over
             && self.pacer.as_ref().is_some_and(is_ahead)
     }
 }

@@ -1,7 +1,9 @@
 //! On a simulated machine, where a step takes its overhead and the cost of its rows.
 
+use super::simulated::{Device, STATE_BYTES};
 use super::*;
-use crate::Tenancy;
+use crate::cache::CachePlan;
+use crate::{Checkpointing, Tenancy};
 
 const OVERHEAD: f64 = 4.0;
 const COST: RowCost = RowCost { positions_per_row: 200.0 };
@@ -80,6 +82,31 @@ fn no_flood_doubles_the_median_latency_of_another_tenant_and_none_is_starved() {
             let ratio = machine.median_latency(request) / alone;
             assert!(ratio < 2.0, "{request:?} takes {ratio} times as long beside {flood:?}");
             assert!(machine.flood_rows > 41, "{flood:?} starves beside {request:?}");
+        }
+    }
+}
+
+#[test]
+fn a_long_prompt_ends_though_lending_its_blocks_costs_it_its_window_or_its_state() {
+    for (window, state_bytes, per_slot) in [(Some(128), 0, None), (None, STATE_BYTES, Some(0))] {
+        let options = Checkpointing { per_slot, ..Checkpointing::default() };
+        let plan = CachePlan {
+            window,
+            state_bytes,
+            slots: 4,
+            batch_tokens: 512,
+            longest_draft: 0,
+            options,
+        };
+        for flood in [(8, 16), (8, 300), (40, 1000)] {
+            let mut machine = Machine::new(0, flood);
+            machine.scheduler = Device::new(plan, CONTEXT / 32, true).1;
+            machine.scheduler.pacer = Some(Pacer::new(COST, OVERHEAD));
+            machine.add(1, (CONTEXT - 2, 1));
+            machine.step();
+            machine.add(0, flood);
+            let ends = (0..50_000).any(|_| machine.step().1);
+            assert!(ends, "{plan:?} starves beside {flood:?}");
         }
     }
 }

@@ -66,6 +66,8 @@ pub struct Sequence<T> {
     pub(super) turn_ends: usize,
     /// Admitted for the step that is being scheduled, so its table may not hold its tokens yet.
     pub(super) is_new: bool,
+    /// Whether giving way has once cost it most of its work, for want of a window or a checkpoint.
+    pub(super) has_started_over: bool,
     /// While a step ahead is scheduled: the unread output that has the token after `tokens`.
     pub(super) unread: Option<usize>,
     /// Whether the token that the device last chose for it was not the one that it took.
@@ -104,6 +106,7 @@ impl<T> Sequence<T> {
             id: 0,
             turn_ends: 0,
             is_new: false,
+            has_started_over: false,
             unread: None,
             was_misjudged: false,
             is_paused: false,
