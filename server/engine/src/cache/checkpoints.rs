@@ -1,6 +1,7 @@
 //! Which recurrent states are kept for which prefixes, and which of them is missed least.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 
 use penstock_backend::{KV_BLOCK_TOKENS, StateId};
 
@@ -14,16 +15,24 @@ struct Checkpoint {
     earlier: Option<(usize, StateId)>,
     worth: Worth,
     used: u64,
+    /// When it was pinned, if it still is.
+    pinned: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Checkpoints {
     by_key: BTreeMap<Key, StateId>,
     by_place: BTreeMap<StateId, Checkpoint>,
+    most_pinned: usize,
     clock: u64,
 }
 
 impl Checkpoints {
+    /// Half of the `room` may be pinned.
+    pub fn new(room: usize) -> Self {
+        Self { most_pinned: room.div_ceil(2), ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.by_place.len()
     }
@@ -44,17 +53,43 @@ impl Checkpoints {
     }
 
     /// Notes that `place` has the state after `tokens`. If another has it already, that one stays.
-    pub fn insert(&mut self, path: &Path, tokens: &[u32], place: StateId, worth: Worth) {
+    /// Returns the one that does.
+    pub fn insert(
+        &mut self,
+        path: &Path,
+        tokens: &[u32],
+        place: StateId,
+        worth: Worth,
+    ) -> Option<StateId> {
         let (key, position) = (path.key(tokens), tokens.len());
         if !self.by_key.contains_key(&key) && !self.is_at(place) {
             let earlier = self.along(path, tokens).next();
             self.by_key.insert(key.clone(), place);
+            let key = key.clone();
             self.by_place
-                .insert(place, Checkpoint { key: key.clone(), position, earlier, worth, used: 0 });
+                .insert(place, Checkpoint { key, position, earlier, worth, used: 0, pinned: None });
         }
-        if let Some(&known) = self.by_key.get(&key) {
-            self.touch(known, worth);
+        self.by_key.get(&key).copied().inspect(|&known| self.touch(known, worth))
+    }
+
+    /// Makes the checkpoint at a prompt's end go last, in place of its text's earlier ones. It saves
+    /// few tokens and ages as the answer runs, yet the next turn needs it if the answer is reworded.
+    pub fn pin(&mut self, place: StateId) {
+        let earlier = |place: &StateId| Some(self.by_place.get(place)?.earlier?.1);
+        let text: Vec<_> = successors(Some(place), earlier).collect();
+        for other in text {
+            self.set_pinned(other, (other == place).then_some(self.clock));
         }
+        let pinned = self.by_place.iter().filter_map(|(&place, it)| Some((it.pinned?, place)));
+        if let Some((_, oldest)) =
+            pinned.clone().min().filter(|_| pinned.count() > self.most_pinned)
+        {
+            self.set_pinned(oldest, None);
+        }
+    }
+
+    fn set_pinned(&mut self, place: StateId, since: Option<u64>) {
+        self.by_place.entry(place).and_modify(|checkpoint| checkpoint.pinned = since);
     }
 
     pub fn touch(&mut self, place: StateId, worth: Worth) {
@@ -83,8 +118,9 @@ impl Checkpoints {
             (tokens * weight) as f64 / (self.clock - it.used + 1) as f64
         };
         let losses = self.by_place.iter().filter(|(place, _)| may_go(**place));
-        let losses = losses.map(|(&place, checkpoint)| (place, loss(checkpoint)));
-        losses.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(place, _)| place)
+        let losses =
+            losses.map(|(&place, checkpoint)| (place, checkpoint.pinned, loss(checkpoint)));
+        losses.min_by(|a, b| a.1.cmp(&b.1).then(a.2.total_cmp(&b.2))).map(|(place, ..)| place)
     }
 
     /// The checkpoint before it takes over its part.

@@ -168,7 +168,7 @@ impl Cache {
             copies.extend(copy);
         }
         if let Some((states, place)) = self.states.as_mut().zip(checkpoint) {
-            tables.states = states.open(cached_tokens, place);
+            tables.states = states.open(marks, place);
         }
         self.follow_the_tree();
         Some(Opened { tables, cached_tokens, copies })
@@ -217,7 +217,12 @@ impl Cache {
             windows.advance(&mut tables.window, position, tables.marks);
         }
         if let Some(states) = &mut self.states {
-            states.advance(&mut tables.states, &tables.paged.path, &computed[..position]);
+            states.advance(
+                &mut tables.states,
+                &tables.paged.path,
+                &computed[..position],
+                tables.marks,
+            );
         }
         position
     }
@@ -227,7 +232,7 @@ impl Cache {
         self.share(&mut tables, computed);
         self.windows.iter_mut().for_each(|windows| windows.close(&tables.window, tables.marks));
         if let Some(states) = &mut self.states {
-            states.close(&mut tables.states, &tables.paged.path, computed);
+            states.close(&mut tables.states, &tables.paged.path, computed, tables.marks);
         }
         self.paged.close(tables.paged);
     }

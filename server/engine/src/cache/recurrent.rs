@@ -7,7 +7,7 @@
 use penstock_backend::{Chunk, StateId, StateSave};
 
 use super::checkpoints::Checkpoints;
-use super::marks::{Marks, Worth};
+use super::marks::{Marks, PROMPT_TAIL, Worth};
 use super::prefix::{Node, Path};
 
 pub const PLACES_PER_SLOT: usize = 2;
@@ -50,9 +50,9 @@ pub struct StatePool {
 
 impl StatePool {
     pub fn new(capacity: usize, slots: usize, distance: Option<usize>) -> Self {
-        let (holders, empty, checkpoints) = Default::default();
+        let (holders, empty) = Default::default();
         let spare = capacity - PLACES_PER_SLOT * slots;
-        Self { capacity, distance, spare, holders, empty, checkpoints }
+        Self { capacity, distance, spare, holders, empty, checkpoints: Checkpoints::new(spare) }
     }
 
     pub fn held(&self) -> usize {
@@ -63,9 +63,14 @@ impl StatePool {
         self.holders.len()
     }
 
-    /// A table that goes on from a checkpoint.
-    pub fn open(&mut self, position: usize, place: StateId) -> StateTable {
+    /// A table that goes on from the checkpoint at the start of `marks`.
+    pub fn open(&mut self, marks: Marks, place: StateId) -> StateTable {
+        let position = marks.start;
         self.checkpoints.touch(place, Worth::Turn);
+        // A prompt that adds so little leaves no checkpoint of its own.
+        if (marks.prompt..marks.prompt + 2 * PROMPT_TAIL).contains(&position) {
+            self.checkpoints.pin(place);
+        }
         self.holders[place as usize] += 1;
         StateTable(vec![Saved { position, place, worth: None }])
     }
@@ -115,21 +120,25 @@ impl StatePool {
     }
 
     /// Makes checkpoints within `computed`, and lets go of the states before its end.
-    pub fn advance(&mut self, table: &mut StateTable, path: &Path, computed: &[u32]) {
+    pub fn advance(&mut self, table: &mut StateTable, path: &Path, computed: &[u32], marks: Marks) {
         for saved in table.0.iter_mut().filter(|saved| saved.position <= computed.len()) {
             if let Some(worth) = saved.worth.take().filter(|_| self.distance.is_some()) {
-                self.checkpoints.insert(path, &computed[..saved.position], saved.place, worth);
+                let kept =
+                    self.checkpoints.insert(path, &computed[..saved.position], saved.place, worth);
+                if let Some(place) = kept.filter(|_| saved.position == marks.prompt) {
+                    self.checkpoints.pin(place);
+                }
             }
         }
         self.retain(table, |saved| saved.position >= computed.len());
     }
 
     /// Leaves the state after `computed` as a checkpoint, or else the nearest before it.
-    pub fn close(&mut self, table: &mut StateTable, path: &Path, computed: &[u32]) {
+    pub fn close(&mut self, table: &mut StateTable, path: &Path, computed: &[u32], marks: Marks) {
         if let Some(last) = table.0.iter_mut().rfind(|saved| saved.position <= computed.len()) {
             last.worth = last.worth.max(Some(Worth::Turn));
         }
-        self.advance(table, path, computed);
+        self.advance(table, path, computed, marks);
         self.retain(table, |_| false);
     }
 

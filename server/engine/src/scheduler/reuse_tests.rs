@@ -95,6 +95,23 @@ fn a_turn_computes_its_new_tokens_and_at_most_one_distance_more() {
 }
 
 #[test]
+fn long_reasoning_does_not_push_out_the_checkpoint_that_the_next_turn_needs() {
+    for (checkpoints, chats) in [(2, 1), (8, 2)] {
+        let (mut server, mut texts) = (Server::recurrent(checkpoints), vec![Vec::new(); chats]);
+        for turn in 0..4 {
+            for text in &mut texts {
+                let prompt = server.extended(text, 300);
+                // The reasoning is read and not drawn, which takes fewer steps.
+                let whole = Sequence::new(1, server.extended(&prompt, 3000), BEST, usize::MAX);
+                let cached = server.serve(Sequence { mark: prompt.len() - PROMPT_TAIL, ..whole }).0;
+                assert!(text.len() - cached <= 2 * PROMPT_TAIL, "turn {turn}: {cached}");
+                *text = prompt[..prompt.len() - 5].to_vec();
+            }
+        }
+    }
+}
+
+#[test]
 fn an_earlier_turn_can_be_edited_or_answered_again() {
     let mut server = Server::recurrent(26);
     let (_, text) = server.chat((400, 100), 0);
