@@ -19,7 +19,7 @@ pub fn run(options: Options) -> Result<()> {
     );
     let (source, hub, as_json) =
         (model_source(&options)?, options.hub.clone(), options.prints_json);
-    let name = without_secrets(&source).to_string();
+    let name = without_secrets(&source);
     let mut preflight = Preflight::of(options)?;
     let sources = [vec![source], preflight.side_files()].concat();
     let stand_ins = StandIns::new(&hub, &preflight, &sources)?;
