@@ -288,5 +288,5 @@ fn an_end_token_inside_a_call_is_no_limit_and_promises_no_whole_call() {
     let tools = json!([{"type": "function", "name": "set"}]);
     let body = json!({"input": messages, "tools": tools, "logit_bias": fields["logit_bias"]});
     let answer = server.post("/v1/responses", &body).json();
-    assert_eq!([&answer["status"], &answer["output"][0]["status"]], ["completed", "incomplete"]);
+    assert_eq!([&answer["status"], &answer["output"][0]["status"]], ["incomplete"; 2]);
 }

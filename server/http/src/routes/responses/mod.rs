@@ -71,12 +71,12 @@ impl Responses {
     }
 
     fn ended<'a>(&'a self, transcript: &'a Transcript, result: &Completion) -> Response<'a> {
-        let (blocks, status) = (&transcript.blocks, Status::of_response(result));
+        let (blocks, status) = (&transcript.blocks, Status::after(Some(result)));
         let item = |(index, block)| {
             self.item(
                 index,
                 block,
-                Status::after(Some(result).filter(|_| index + 1 == blocks.len())),
+                if index + 1 == blocks.len() { status } else { Status::Completed },
             )
         };
         Response {

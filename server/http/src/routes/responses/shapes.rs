@@ -167,12 +167,7 @@ pub enum Place<'a> {
 }
 
 impl Status {
-    /// Only a limit leaves a response incomplete.
-    pub fn of_response(result: &Completion) -> Self {
-        if result.is_cut_short() { Self::Incomplete } else { Self::Completed }
-    }
-
-    /// Of an item that has ended, with the result if that is what ended it.
+    /// Of something that has ended, with the result if that is what ended it.
     pub fn after(result: Option<&Completion>) -> Self {
         if result.is_some_and(|it| it.is_cut_short() || it.ends_inside_call) {
             Self::Incomplete
