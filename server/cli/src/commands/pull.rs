@@ -65,7 +65,9 @@ fn pull_and_check(options: &Options) -> Result<Pulled> {
         let invalid = |cause| Rejection::Invalid(shortened(&anyhow!(stand_ins.explain(&cause))));
         anyhow::Ok(measured.map_err(invalid)?.needs)
     };
-    measure(&mut preflight, &sources)?;
+    if sources.iter().any(|source| hub.fetcher().at_hand(source).is_none()) {
+        measure(&mut preflight, &sources)?;
+    }
 
     let model = pull(options)?;
     let mut side_files = Vec::new();
