@@ -36,8 +36,9 @@ demo-down: ## Remove the local cluster
 	@test -x "$(BIN)/penstock-e2e" || $(MAKE) build
 	@"$(BIN)/penstock-e2e" down
 
+# Most tests wait on other processes, so more run at once than there are cores.
 test: lint ## Lint, then run every test, those on a cluster included
-	scripts/test.sh
+	RUST_TEST_THREADS=$$(($$(getconf _NPROCESSORS_ONLN) + 2)) $(TEST) --no-fail-fast
 
 lint: ## Run the linter of each language here
 	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
