@@ -78,7 +78,8 @@ impl fmt::Display for Endpoint {
 
 fn agent() -> Agent {
     let config = Agent::config_builder().proxy(None).http_status_as_error(false);
-    config.timeout_global(Some(Duration::from_mins(2))).build().into()
+    // A test may hold one stream through a whole rollout, on a busy machine.
+    config.timeout_global(Some(Duration::from_mins(10))).build().into()
 }
 
 fn accept(response: Result<Response<Body>, ureq::Error>) -> Result<Body> {
