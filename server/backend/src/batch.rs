@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::Arc;
 
 use penstock_draw::Draw;
 
-use crate::graph::AdaptedRows;
+use crate::graph::{AdaptedRows, Place};
 use crate::{
     AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS, KvImport, KvPool, KvRange, StateImport,
     StateRange, TRANSFER_BYTES, transfer_tokens,
@@ -46,12 +48,29 @@ pub struct StateSave {
     pub to: StateId,
 }
 
+/// What a tower gave for some of a chunk's rows. Their tokens still count wherever else the graph
+/// looks one up.
+#[derive(Debug, Clone)]
+pub struct Embeddings {
+    /// Counted from the chunk's first.
+    pub rows: Range<usize>,
+    /// `[row][column]`.
+    pub numbers: Arc<[f32]>,
+    /// The row of `numbers` that the first of `rows` takes.
+    pub first: usize,
+}
+
 /// Consecutive tokens of one sequence.
 #[derive(Debug, Clone)]
 pub struct Chunk {
     /// The position of the first row. Earlier positions are already in `blocks`.
     pub start: usize,
     pub rows: Vec<Row>,
+    /// In order, one for each tile. If [attention sees whole pictures](crate::Attention), a chunk may
+    /// start within a tile, and must not end within one.
+    pub embeddings: Vec<Embeddings>,
+    /// For each row, what rotations take its position to be. When empty, its own.
+    pub places: Vec<Place>,
     /// The sequence's blocks, from position 0 to at least the last row.
     pub blocks: Vec<BlockId>,
     /// The same in the window pool, if there is one. A block that no row can see may be any block.
@@ -72,6 +91,8 @@ impl Chunk {
         Self {
             start,
             rows,
+            embeddings: Vec::new(),
+            places: Vec::new(),
             blocks,
             window_blocks: Vec::new(),
             state: None,
@@ -80,6 +101,10 @@ impl Chunk {
             adapters: AdapterScales::default(),
             draw: None,
         }
+    }
+
+    pub fn place(&self, row: usize) -> Place {
+        self.places.get(row).copied().unwrap_or([self.start + row; 3])
     }
 
     pub fn blocks_in(&self, pool: KvPool) -> &[BlockId] {

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::{Backend, Batch, Error, Graph, KvCapacity, Want};
+use crate::{Backend, Batch, Error, Graph, KvCapacity, Tower, TowerBackend, TowerLimits, Want};
 
 /// A CPU, or one or more GPUs that share a model.
 pub trait Device: Debug + Send + Sync {
@@ -22,10 +22,27 @@ pub trait Device: Debug + Send + Sync {
         limits: StepLimits,
     ) -> Result<Vec<Demand>, Error>;
 
+    fn load_tower(
+        &self,
+        _tower: &Tower,
+        _limits: TowerLimits,
+    ) -> Result<Box<dyn TowerBackend>, Error> {
+        Err(no_towers())
+    }
+
+    /// As [`demands`](Self::demands), and for the same memories.
+    fn tower_demands(&self, _tower: &Tower, _limits: TowerLimits) -> Result<Vec<Demand>, Error> {
+        Err(no_towers())
+    }
+
     /// Whether [`KvCapacity::window_blocks`] may be above 0.
     fn has_window_pool(&self) -> bool {
         true
     }
+}
+
+fn no_towers() -> Error {
+    Error::Device("this device runs no vision tower; use --no-mmproj-offload".into())
 }
 
 /// The largest step that will be submitted, so that a device can take all its memory at the start.

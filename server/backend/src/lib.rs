@@ -8,22 +8,26 @@ pub mod graph;
 mod outputs;
 pub mod tensor;
 mod threaded;
+mod tower;
 mod transfer;
 
 pub use backend::{
     Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvPool, KvType, ROWS_BESIDE_STREAMS,
 };
-pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, StateId, StateSave, Want};
+pub use batch::{
+    Batch, BlockCopy, BlockId, Chunk, Embeddings, Input, Row, StateId, StateSave, Want,
+};
 pub use device::{Demand, Device, DeviceMemory, StepLimits};
 pub use error::{Error, REPLACE_BY_RENAMING};
 pub use graph::{
-    Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture, Rope,
-    RopePairs, Router, Value,
+    Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture, Place,
+    Rope, RopePairs, Router, Tower, Value,
 };
 pub use outputs::{Candidate, Output, Outputs};
 pub use penstock_draw as draw;
 pub use tensor::{DType, Tensor, TensorBytes};
 pub use threaded::Threaded;
+pub use tower::{Patches, Progress, TowerBackend, TowerLimits};
 pub use transfer::{
     KvBytes, KvImport, KvRange, StateImport, StateRange, TRANSFER_BYTES, transfer_tokens,
 };

@@ -107,7 +107,10 @@ impl Replica for UnderAdapters<'_> {
         tokens.extend(
             tokenizer.encode(document, false, true).into_iter().chain(tokenizer.added_eos()),
         );
-        let scores = self.pooled(Prompt { tokens: tokens.into(), second_text }, Work::Score)?;
+        let scores = self.pooled(
+            Prompt { tokens: tokens.into(), second_text, pictures: std::sync::Arc::default() },
+            Work::Score,
+        )?;
         scores.first().copied().ok_or_else(|| "the engine gave no score".into())
     }
 }

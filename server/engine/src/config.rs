@@ -18,11 +18,30 @@ pub trait WakeHook: std::fmt::Debug + Send + Sync {
     fn after(&self);
 }
 
+/// How a model's vision tower runs.
+#[derive(Debug, Clone, Default)]
+pub struct TowerConfig {
+    pub device: TowerDevice,
+    /// The most embeddings' worth of the tower's work in one step. When absent, the step's budget alone
+    /// bounds it.
+    pub batch_tokens: Option<NonZeroUsize>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub enum TowerDevice {
+    /// Where the decoder is.
+    #[default]
+    Same,
+    Cpu,
+    Other(Arc<dyn Device>),
+}
+
 /// How an engine runs. Only the device and the KV types can change the tokens that a request gets.
 #[derive(Debug, Clone)]
 pub struct EngineConfig {
     /// When absent, the CPU, as the next four fields describe it. A draft model runs there too.
     pub device: Option<Arc<dyn Device>>,
+    pub tower: TowerConfig,
     /// When absent, as many as the process's CPU quota and affinity allow.
     pub threads: Option<NonZeroUsize>,
     /// For steps of more than one token. When absent, the same threads.
@@ -58,6 +77,7 @@ impl Default for EngineConfig {
     fn default() -> Self {
         Self {
             device: None,
+            tower: TowerConfig::default(),
             threads: None,
             batch_threads: None,
             isa: None,

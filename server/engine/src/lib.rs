@@ -38,7 +38,7 @@ mod watchdog;
 pub use adapters::Adapters;
 pub use cache::{CachePlan, CacheUse, Checkpointing};
 pub use channel::Events;
-pub use config::{EngineConfig, WakeHook};
+pub use config::{EngineConfig, TowerConfig, TowerDevice, WakeHook};
 pub use embedding::Normalization;
 pub use engine::Engine;
 pub use error::{EngineError, RequestError};
@@ -52,7 +52,7 @@ pub use penstock_sampling::{
     Vocabulary,
 };
 pub use prepare::EngineInfo;
-pub use request::{Generate, Meter, Prompt, Request, Work};
+pub use request::{Generate, Meter, PlacedPicture, Prompt, Request, Work};
 pub use saved_slot::{SavedSlot, Snapshots};
 pub use scoring::Scoring;
 pub use shift::ContextShift;

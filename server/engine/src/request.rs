@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use penstock_model::Pooling;
+use penstock_model::{Layout, Pooling};
+use penstock_picture::Picture;
 use penstock_policy::AdapterUse;
 use penstock_sampling::CompiledSettings;
 
@@ -61,11 +62,23 @@ pub struct Prompt {
     pub tokens: Arc<[u32]>,
     /// The position at which the second text of a pair starts.
     pub second_text: Option<usize>,
+    /// In order.
+    pub pictures: Arc<[PlacedPicture]>,
+}
+
+/// A picture in a prompt. Its file has been seen to decode, and is decoded again only if neither
+/// the prefix cache nor the cache of embeddings has it.
+#[derive(Debug, Clone)]
+pub struct PlacedPicture {
+    /// Where the tokens of `layout` start among the prompt's.
+    pub start: usize,
+    pub picture: Picture,
+    pub layout: Arc<Layout>,
 }
 
 impl<T: Into<Arc<[u32]>>> From<T> for Prompt {
     fn from(tokens: T) -> Self {
-        Self { tokens: tokens.into(), second_text: None }
+        Self { tokens: tokens.into(), second_text: None, pictures: Arc::default() }
     }
 }
 

@@ -102,7 +102,7 @@ impl<'a> Pairs<'a> {
         // Only BERT's pairs, with their one separator, give the second text a type of its own.
         let has_types = self.texts.is_none() && between.len() < 2;
         let second_text = has_types.then(|| before.len() + query.ids.len() + between.len());
-        Ok(Prompt { tokens, second_text })
+        Ok(Prompt { tokens, second_text, pictures: std::sync::Arc::default() })
     }
 }
 

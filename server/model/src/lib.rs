@@ -19,6 +19,7 @@ mod steering;
 mod template;
 mod tokenizer;
 mod truncation;
+mod vision;
 mod weights;
 
 pub use architectures::{RopeOptions, RopeScaling};
@@ -35,3 +36,4 @@ pub use retrieval::{PairPrompt, Prompts, Retrieval};
 pub use steering::Steering;
 pub use template::{Chat, ChatTemplate, TemplateError};
 pub use tokenizer::{InfillTokens, TokenId, TokenKind, Tokenizer, VocabularyKind};
+pub use vision::{Layout, Projector, Tile, Vision, VisionOptions};

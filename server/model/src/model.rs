@@ -18,6 +18,7 @@ use crate::source::Source;
 use crate::steering::Steering;
 use crate::template::{ChatTemplate, TemplateError};
 use crate::tokenizer::Tokenizer;
+use crate::vision::{Vision, VisionOptions};
 
 /// An open model. Its weights are mapped, and are read only when a back end asks for them.
 #[derive(Debug, Clone)]
@@ -25,6 +26,7 @@ pub struct Model {
     graph: Graph,
     short_graph: Option<(usize, Graph)>,
     tokenizer: Arc<Tokenizer>,
+    vision: Option<Arc<Vision>>,
     templates: Templates,
     info: ModelInfo,
     /// Those that the graph's tensors lie in, or were made from.
@@ -55,6 +57,7 @@ pub struct ModelOptions {
     /// `LoRA` adapters, as GGUF files or PEFT folders. The graph numbers them in this order.
     pub adapters: Vec<PathBuf>,
     pub steering: Steering,
+    pub vision: VisionOptions,
 }
 
 /// What a model says about itself.
@@ -173,6 +176,7 @@ impl Model {
             graph: network.graph,
             short_graph: network.short_graph,
             tokenizer: Arc::new(tokenizer),
+            vision: None,
             templates,
             info,
             weights: Files::new(path, network.weights.files),
@@ -229,6 +233,11 @@ impl Model {
     /// It has exactly one token for each of the graph's logits.
     pub fn tokenizer(&self) -> Arc<Tokenizer> {
         self.tokenizer.clone()
+    }
+
+    /// Present if it takes pictures.
+    pub fn vision(&self) -> Option<&Arc<Vision>> {
+        self.vision.as_ref()
     }
 
     /// Compiles the model's template, or `ChatML` if it has none. A template that cannot be chosen

@@ -248,6 +248,7 @@ impl Program {
                 shape: shape.clone(),
                 out: slot(out),
             },
+            Op::TakeEmbeddings { .. } | Op::Feed { .. } | Op::Merge { .. } => todo!(),
             Op::Zeros { out } => Instruction::Zeros { out: slot(out) },
             Op::Multiply { value, weight } => {
                 Instruction::Multiply { value: slot(value), weight: weight.to_f32() }

@@ -201,6 +201,7 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
                 "recurrent heads with keys of over {MOST_STATE_KEYS} are"
             )));
         }
+        Op::TakeEmbeddings { .. } | Op::Feed { .. } | Op::Merge { .. } => todo!(),
         Op::RmsNorm { .. }
         | Op::AddBias { .. }
         | Op::Scale { .. }

@@ -14,6 +14,9 @@ pub enum RopePairs {
     Halves,
 }
 
+/// A row's position along each of three axes. Outside pictures the three are equal.
+pub type Place = [usize; 3];
+
 /// Rotary position embedding: pair `i` turns by `position * frequencies[i]` radians.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rope {
@@ -22,13 +25,20 @@ pub struct Rope {
     pub frequencies: Vec<f64>,
     /// Multiplies the numbers that turn, in queries and keys alike.
     pub magnitude: f64,
+    /// For each pair, the axis of a [`Place`] that is its position. When empty, the first for all.
+    pub axes: Vec<u8>,
 }
 
 impl Rope {
     /// The unscaled frequencies for the first `dimensions` numbers of each head.
     pub fn new(pairs: RopePairs, dimensions: usize, base: f32) -> Self {
         let frequency = |i| libm::pow(base.into(), -2.0 * i as f64 / dimensions as f64);
-        Self { pairs, frequencies: (0..dimensions / 2).map(frequency).collect(), magnitude: 1.0 }
+        Self {
+            pairs,
+            frequencies: (0..dimensions / 2).map(frequency).collect(),
+            magnitude: 1.0,
+            axes: Vec::new(),
+        }
     }
 
     /// One that turns nothing.
@@ -38,7 +48,12 @@ impl Rope {
 
     /// The cosine and the sine for each pair at `position`, times the magnitude.
     pub fn turns(&self, position: usize) -> impl Iterator<Item = [f32; 2]> {
-        self.frequencies.iter().map(move |frequency| {
+        self.turns_at([position; 3])
+    }
+
+    pub fn turns_at(&self, place: Place) -> impl Iterator<Item = [f32; 2]> {
+        self.frequencies.iter().enumerate().map(move |(pair, frequency)| {
+            let position = place[self.axes.get(pair).map_or(0, |&axis| axis.into())];
             let (sine, cosine) = libm::sincos(position as f64 * frequency);
             [cosine, sine].map(|part| (part * self.magnitude) as f32)
         })
@@ -64,6 +79,9 @@ pub struct Attention {
     pub soft_cap: Option<f32>,
     /// For each head, one more score in the softmax, whose value is zero.
     pub sinks: Option<Vec<f32>>,
+    /// Whether a row of [`Embeddings`](crate::Embeddings) also sees the later rows of those. A window
+    /// bounds only how far it sees back.
+    pub sees_whole_pictures: bool,
 }
 
 /// Multiplies the scores of later queries by more.
@@ -124,6 +142,7 @@ impl Attention {
             position_scale: None,
             soft_cap: None,
             sinks: None,
+            sees_whole_pictures: false,
         }
     }
 

@@ -6,7 +6,7 @@ use crate::{Error, Tensor};
 pub struct GraphBuilder {
     pub(super) ops: Vec<Op>,
     values: usize,
-    layer_ends: Vec<usize>,
+    pub(super) layer_ends: Vec<usize>,
     /// The first value that has output rows alone.
     pub(super) narrowed_from: Option<usize>,
 }

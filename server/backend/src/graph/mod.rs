@@ -12,15 +12,18 @@ mod experts;
 mod recurrence;
 mod rowwise;
 mod steering;
+mod tower;
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 pub use self::adapters::{AdaptedRows, AdapterScales, LowRank};
-pub use self::attention::{Attention, KvLayer, PositionScale, Rope, RopePairs, Stored};
+pub use self::attention::{Attention, KvLayer, Place, PositionScale, Rope, RopePairs, Stored};
 pub use self::builder::GraphBuilder;
 pub use self::encoder::TwoWayAttention;
 pub use self::experts::{Expert, ExpertGroups, Mixture, Router, Scoring};
 pub use self::recurrence::{Convolution, Scan, ScanRule};
+pub use self::tower::{Merging, Tower};
 use crate::Tensor;
 
 /// An activation: one row of `width` numbers for each token in a step.
@@ -62,11 +65,18 @@ pub enum Activation {
 pub enum Function {
     /// By the error function, not the approximation by `tanh`.
     Gelu,
+    /// As [`Activation::GeluTanh`].
+    GeluTanh,
     Tanh,
     /// `max(x, 0)²`.
     ReluSquared,
     /// `cap * tanh(x / cap)`.
     SoftCap(f32),
+    /// Either bound may be infinite.
+    Clamp {
+        min: f32,
+        max: f32,
+    },
 }
 
 /// One operation. [`GraphBuilder`] has a method for each, which says what it computes.
@@ -96,6 +106,9 @@ pub enum Op {
     ProjectHeads { input: Value, weights: Vec<Tensor>, out: Value },
     Convolve { input: Value, filter: Convolution, out: Value },
     Scan { inputs: [Value; 3], step: Value, shape: Scan, out: Value },
+    TakeEmbeddings { value: Value },
+    Feed { input: usize, out: Value },
+    Merge { input: Value, rows: NonZeroUsize, how: Merging, out: Value },
     // `Graph::adapted` adds this one.
     Adapt { input: Value, change: LowRank, onto: Value, rows: AdaptedRows },
 }
@@ -106,6 +119,8 @@ impl Op {
         match self {
             Self::Embed { out, .. }
             | Self::Zeros { out }
+            | Self::Feed { out, .. }
+            | Self::TakeEmbeddings { value: out }
             | Self::Multiply { value: out, .. }
             | Self::Scale { value: out, .. }
             | Self::AddPlaces { value: out, .. }
@@ -122,6 +137,7 @@ impl Op {
             | Self::Weigh { score: input, value: out }
             | Self::ProjectHeads { input, out, .. }
             | Self::Convolve { input, out, .. }
+            | Self::Merge { input, out, .. }
             | Self::ReadHidden { input, out }
             | Self::KeepOutputRows { input, out } => vec![*input, *out],
             Self::AttendBothWays { inputs, out, .. } => [&inputs[..], &[*out]].concat(),

@@ -24,6 +24,7 @@ impl Kernel for Apply<'_> {
         }
         match self.0 {
             Function::Gelu => each!(x => gelu(x)),
+            Function::GeluTanh | Function::Clamp { .. } => todo!(),
             Function::Tanh => each!(x => tanh(x)),
             Function::ReluSquared => each!(x => relu_squared(x)),
             Function::SoftCap(cap) => each!(x => cap * tanh(x / cap)),

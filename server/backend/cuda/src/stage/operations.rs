@@ -46,6 +46,7 @@ impl Stage {
             Op::Multiply { value, .. } => {
                 self.map(value, Change::TimesVector, self.vector(instruction, 0), 0.0)
             }
+            Op::TakeEmbeddings { .. } | Op::Feed { .. } | Op::Merge { .. } => todo!(),
             Op::Weigh { score, value } => {
                 self.map(value, Change::TimesSigmoidOfRow, self.address(score), 0.0)
             }

@@ -72,7 +72,7 @@ fn half(x: f32) -> f32 {
 }
 
 fn rotate(shape: &Attention, position: usize, heads: &[f32]) -> Vec<f32> {
-    let Rope { pairs, frequencies, magnitude } = &shape.rope;
+    let Rope { pairs, frequencies, magnitude, .. } = &shape.rope;
     let mut turned = heads.to_vec();
     for head in turned.chunks_mut(shape.head_size) {
         for (i, frequency) in frequencies.iter().enumerate() {

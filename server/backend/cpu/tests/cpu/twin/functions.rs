@@ -18,6 +18,7 @@ pub fn apply(function: Function, x: f32) -> f32 {
         Function::Tanh => 1.0 - 2.0 / (1.0 + exp(2.0 * x)),
         Function::ReluSquared => x.max(0.0) * x.max(0.0),
         Function::SoftCap(cap) => cap * apply(Function::Tanh, x / cap),
+        Function::GeluTanh | Function::Clamp { .. } => todo!(),
         Function::Gelu => {
             let distance = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
             let t = 1.0 / distance.mul_add(0.327_591_1, 1.0);

@@ -103,6 +103,7 @@ impl Twin {
                 experts::mix(product, mixture, get(input), get(scores), get(residual).to_vec())
             }
             Op::Scale { value, factor } => times(value, *factor),
+            Op::TakeEmbeddings { .. } | Op::Feed { .. } | Op::Merge { .. } => todo!(),
             Op::Weigh { score, value } => times(value, sigmoid(get(score)[0])),
             Op::Multiply { value, weight } => {
                 get(value).iter().zip(weight.to_f32()).map(|(x, w)| x * w).collect()
