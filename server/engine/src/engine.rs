@@ -59,6 +59,7 @@ impl Engine {
         let info = Arc::new(EngineInfo {
             cache_bytes,
             checkpoint_distance: cache.checkpoint_distance,
+            tower_numerics_id: None,
             format: cache.format.clone(),
             backend: stepper.backend().info().clone(),
             context_size: config.context_for(model),

@@ -45,6 +45,14 @@ pub enum RequestError {
     SlotBusy(usize),
     #[error("the sampler panicked; see the log")]
     DrawPanicked,
+    #[error("this model takes no pictures")]
+    NoTower,
+    /// `number` counts the prompt's pictures from 1.
+    #[error("picture {number}: {cause}")]
+    BadPicture { number: usize, cause: String },
+    /// The server's fault, and not the picture's.
+    #[error("picture {number} could not be encoded: {cause}")]
+    EncodingFailed { number: usize, cause: String },
     #[error(transparent)]
     Memory(#[from] Refusal),
     /// The back end failed or is stuck, and the engine serves no more requests.

@@ -37,6 +37,8 @@ pub struct EngineInfo {
     pub cache_bytes: usize,
     /// The tokens between checkpoints of a recurrent state, if there are any.
     pub checkpoint_distance: Option<usize>,
+    /// Present if it takes pictures, and equal for engines whose towers give the same bits.
+    pub tower_numerics_id: Option<String>,
     pub(crate) format: KvFormat,
     pub(crate) embedding_width: usize,
     pub(crate) generates: bool,

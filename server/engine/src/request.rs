@@ -1,7 +1,9 @@
 //! What a caller sends.
 
+use std::borrow::Cow;
 use std::fmt::Debug;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -74,6 +76,32 @@ pub struct PlacedPicture {
     pub start: usize,
     pub picture: Picture,
     pub layout: Arc<Layout>,
+}
+
+impl PlacedPicture {
+    /// The positions of each tile's rows.
+    pub(crate) fn tiles(&self) -> impl Iterator<Item = Range<usize>> {
+        self.layout
+            .tiles
+            .iter()
+            .map(|tile| self.start + tile.rows.start..self.start + tile.rows.end)
+    }
+}
+
+impl Prompt {
+    /// What a sampler has seen of it: all but the rows of its pictures.
+    pub fn history(&self) -> Cow<'_, [u32]> {
+        if self.pictures.is_empty() {
+            return Cow::Borrowed(&self.tokens);
+        }
+        let (mut history, mut next) = (Vec::new(), 0);
+        for rows in self.pictures.iter().flat_map(PlacedPicture::tiles) {
+            history.extend(&self.tokens[next..rows.start]);
+            next = rows.end;
+        }
+        history.extend(&self.tokens[next..]);
+        history.into()
+    }
 }
 
 impl<T: Into<Arc<[u32]>>> From<T> for Prompt {

@@ -42,6 +42,12 @@ pub struct Stats {
     pub prompt_time: Duration,
     pub generated_tokens: u64,
     pub generation_time: Duration,
+    /// Pictures that the tower has run on, in whole or in part.
+    pub pictures_encoded: u64,
+    /// Pictures of prompts that needed no encoding, thanks to the prefix cache or that of embeddings.
+    pub pictures_cached: u64,
+    /// What the tower has run for.
+    pub encoding_time: Duration,
     pub drafts: u64,
     pub drafted_tokens: u64,
     pub accepted_draft_tokens: u64,
