@@ -18,6 +18,7 @@ mod infill;
 mod job;
 mod json;
 mod limits;
+mod media;
 mod memory;
 mod metrics;
 mod network;
@@ -46,6 +47,7 @@ mod unknown_fields;
 
 pub use access::{AccessConfig, PolicyCheck, PolicyRefusal, PolicySource};
 pub use extras::{Extras, VertexRoutes};
+pub use media::{MediaConfig, MediaHost};
 pub use network::{Cors, NetworkConfig, NetworkError, PathPrefix, Tls};
 pub use penstock_chat::ChatDefaults;
 pub use penstock_wire::Keep;

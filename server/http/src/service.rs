@@ -15,6 +15,7 @@ use crate::controls::Controls;
 use crate::error::ApiError;
 use crate::extras::Extras;
 use crate::identity::Identity;
+use crate::media::MediaConfig;
 use crate::metrics::Metrics;
 use crate::stored::Store;
 use crate::template_origin::TemplateOrigin;
@@ -32,6 +33,7 @@ pub struct ServiceConfig {
     pub adapter_sources: Vec<String>,
     pub accept_props: bool,
     pub extras: Extras,
+    pub media: MediaConfig,
     /// The tokens around the cursor that `/infill` keeps.
     pub infill_tokens: usize,
     pub infill_suffix_first: bool,
@@ -70,6 +72,7 @@ impl ServiceConfig {
             adapter_sources: Vec::new(),
             accept_props: false,
             extras: Extras::default(),
+            media: MediaConfig::default(),
             infill_tokens: 2048,
             infill_suffix_first: false,
             layers,
