@@ -17,6 +17,8 @@ pub struct Folder {
     pub generation_config: Value,
     pub tokenizer: Value,
     pub tokenizer_config: Value,
+    /// Any other JSON files, by name.
+    pub files: BTreeMap<String, Value>,
     /// Each tensor's shape and values.
     pub tensors: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
     /// With more than one, the folder gets an index.
@@ -47,12 +49,13 @@ impl TinyModel {
         Folder {
             config,
             generation_config: json!({"bos_token_id": IM_START, "eos_token_id": IM_END}),
-            tokenizer: tokenizer(),
+            tokenizer: tokenizer(vocabulary::spellings(), &vocabulary::merges(), &[]),
             tokenizer_config: json!({
                 "bos_token": CONTROL[IM_START as usize],
                 "eos_token": CONTROL[IM_END as usize],
                 "chat_template": vocabulary::CHAT_TEMPLATE,
             }),
+            files: BTreeMap::new(),
             tensors: self.folder_tensors(),
             shards: 1,
             encoding,
@@ -99,8 +102,10 @@ pub(crate) fn in_halves(matrix: &Matrix, head_size: usize) -> Matrix {
     })
 }
 
-fn tokenizer() -> Value {
-    let ids: Map<_, _> = vocabulary::spellings().into_iter().zip((0..).map(Value::from)).collect();
+/// `marks` are special tokens that follow the others.
+pub(crate) fn tokenizer(spellings: Vec<String>, merges: &[String], marks: &[String]) -> Value {
+    let marks = (spellings.len() as u32..).zip(marks.iter().map(String::as_str));
+    let ids: Map<_, _> = spellings.into_iter().zip((0..).map(Value::from)).collect();
     let added = |(id, text): (u32, &str)| {
         json!({
             "id": id, "content": text, "special": true,
@@ -113,10 +118,10 @@ fn tokenizer() -> Value {
     let digits = json!({"type": "Digits", "individual_digits": true});
     json!({
         "version": "1.0",
-        "added_tokens": (0..).zip(CONTROL).map(added).collect::<Vec<_>>(),
+        "added_tokens": (0..).zip(CONTROL).chain(marks).map(added).collect::<Vec<_>>(),
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [digits, bytes]},
         "decoder": bytes,
-        "model": {"type": "BPE", "vocab": ids, "merges": vocabulary::merges()},
+        "model": {"type": "BPE", "vocab": ids, "merges": merges},
     })
 }
 
@@ -146,6 +151,7 @@ impl Folder {
         fs::create_dir_all(path)?;
         write_json("config.json", &self.config)?;
         write_json("generation_config.json", &self.generation_config)?;
+        self.files.iter().try_for_each(|(name, value)| write_json(name, value))?;
         write_json("tokenizer.json", &self.tokenizer)?;
         write_json("tokenizer_config.json", &self.tokenizer_config)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -35,6 +35,30 @@ pub struct GgufTensor {
 pub struct Gguf {
     pub metadata: BTreeMap<String, GgufValue>,
     pub tensors: BTreeMap<String, GgufTensor>,
+}
+
+/// A model, and the file that `--mmproj` takes with it.
+#[derive(Debug, Clone)]
+pub struct GgufPair {
+    pub model: Gguf,
+    pub projector: Gguf,
+}
+
+impl GgufPair {
+    /// Writes `x.gguf`, and `mmproj-x.gguf` beside it.
+    pub fn write(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        self.model.write(&path)?;
+        self.projector.write(Self::projector_beside(path.as_ref()))
+    }
+
+    /// Writes `tiny.gguf` and its projector in a temporary folder.
+    pub fn temp(&self) -> TempModel {
+        TempModel::new("tiny.gguf", |path| self.write(path))
+    }
+
+    pub(crate) fn projector_beside(model: &Path) -> PathBuf {
+        model.with_file_name(format!("mmproj-{}", model.file_name().unwrap_or_default().display()))
+    }
 }
 
 impl TinyModel {
@@ -157,7 +181,14 @@ impl Gguf {
     }
 
     pub(crate) fn set_tokens(&mut self, spellings: Vec<String>) {
-        let token_type = |id| if id < vocabulary::CONTROL.len() { 3 } else { 1 };
+        self.set_tokens_and_marks(spellings, &[]);
+    }
+
+    /// `marks` are control tokens that follow the others.
+    pub(crate) fn set_tokens_and_marks(&mut self, mut spellings: Vec<String>, marks: &[String]) {
+        let text = vocabulary::CONTROL.len()..spellings.len();
+        spellings.extend_from_slice(marks);
+        let token_type = |id| if text.contains(&id) { 1 } else { 3 };
         let types: Vec<i32> = (0..spellings.len()).map(token_type).collect();
         self.set("tokenizer.ggml.tokens", spellings);
         self.set("tokenizer.ggml.token_type", types);
@@ -193,6 +224,12 @@ impl GgufTensor {
             type_number: encoding.gguf_numbers().0,
             bytes: encoding.encode(values).0,
         }
+    }
+
+    /// `shape` has the columns last.
+    pub(crate) fn shaped(values: &[f32], shape: &[usize], encoding: Encoding) -> Self {
+        let dimensions = shape.iter().rev().map(|&size| size as u64).collect();
+        Self { dimensions, ..Self::new(values, values.len(), encoding) }
     }
 }
 

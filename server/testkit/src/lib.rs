@@ -9,22 +9,25 @@ mod folder;
 mod gguf;
 mod induction;
 mod large;
+pub mod pictures;
 mod random;
 mod recorded;
 mod reference;
 mod retrieval;
 mod tiny;
+mod vision;
 pub mod vocabulary;
 
 pub use adapter::TinyAdapter;
 pub use allocations::ThreadAllocations;
 pub use encoding::Encoding;
 pub use folder::Folder;
-pub use gguf::{Gguf, GgufTensor, GgufValue};
+pub use gguf::{Gguf, GgufPair, GgufTensor, GgufValue};
 pub use large::{LargeModel, ReleasedShape};
 pub use recorded::{Difference, Recording};
 pub use retrieval::RetrievalModel;
 pub use tiny::{Shape, TempModel, TinyModel};
+pub use vision::TinyVision;
 
 /// The one real model that tests use.
 pub const SMOLLM_URI: &str = "hf://HuggingFaceTB/SmolLM2-135M-Instruct";

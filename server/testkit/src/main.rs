@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use penstock_testkit::{Encoding, ReleasedShape, TinyModel};
+use penstock_testkit::{Encoding, ReleasedShape, TinyModel, TinyVision};
 
-const USAGE: &str = "usage: penstock-tiny-model random|looping|induction PATH [ENCODING] [SEED]
+const USAGE: &str =
+    "usage: penstock-tiny-model random|looping|induction|vision PATH [ENCODING] [SEED]
        penstock-tiny-model qwen3.5-0.8b|granite-3.1-1b-a400m FILE.gguf Q8_0|Q4_0 [SEED]
 A PATH that ends in .gguf gets a GGUF file, and any other a Hugging Face folder.
+The vision model's x.gguf has its projector beside it, in mmproj-x.gguf.
 ENCODING is F32 (the default), F16 or BF16, or for a GGUF file Q8_0 or Q4_0.";
 
 fn main() -> ExitCode {
@@ -32,18 +34,20 @@ fn run(arguments: &[String]) -> Result<(), String> {
         let gguf = shape.gguf(encoding, seed).ok_or(format!("{kind} is in Q8_0 or Q4_0"))?;
         return gguf.write(path).map_err(cannot_write);
     }
-    let model = match kind.as_str() {
-        "random" => TinyModel::random(seed),
-        "looping" => TinyModel::looping(seed),
-        "induction" => TinyModel::induction(),
-        other => return Err(format!("unknown model {other:?}")),
-    };
-    let written = if Path::new(path).extension().is_some_and(|extension| extension == "gguf") {
-        model.gguf(encoding).write(path)
-    } else if matches!(encoding, Encoding::Q8_0 | Encoding::Q4_0) {
+    let is_gguf = Path::new(path).extension().is_some_and(|extension| extension == "gguf");
+    if !is_gguf && matches!(encoding, Encoding::Q8_0 | Encoding::Q4_0) {
         return Err(format!("a folder cannot hold {encoding:?}"));
-    } else {
-        model.folder(encoding).write(path)
+    }
+    let write = |model: TinyModel| {
+        if is_gguf { model.gguf(encoding).write(path) } else { model.folder(encoding).write(path) }
+    };
+    let written = match kind.as_str() {
+        "random" => write(TinyModel::random(seed)),
+        "looping" => write(TinyModel::looping(seed)),
+        "induction" => write(TinyModel::induction()),
+        "vision" if is_gguf => TinyVision::random(seed).gguf(encoding).write(path),
+        "vision" => TinyVision::random(seed).folder(encoding).write(path),
+        other => return Err(format!("unknown model {other:?}")),
     };
     written.map_err(cannot_write)
 }

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::Encoding;
+use crate::{Encoding, GgufPair};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Shape {
@@ -118,6 +118,11 @@ impl TempModel {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Where a [`GgufPair`] has its projector.
+    pub fn projector(&self) -> PathBuf {
+        GgufPair::projector_beside(&self.path)
     }
 }
 

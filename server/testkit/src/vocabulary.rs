@@ -26,6 +26,21 @@ pub const CHAT_TEMPLATE: &str = "{% for message in messages %}\
     {% endfor %}\
     {% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}";
 
+/// As [`CHAT_TEMPLATE`], and it also takes tools, and parts. It writes `picture` for a picture.
+pub fn chat_template_with_parts(picture: &str) -> String {
+    "{% if tools %}{{ '<|im_start|>system\\n' }}{{ tools | tojson }}{{ '<|im_end|>\\n' }}{% endif %}\
+     {% for message in messages %}{{ '<|im_start|>' + message['role'] + '\\n' }}\
+     {% if message['content'] is string %}{{ message['content'] }}\
+     {% elif message['content'] %}{% for part in message['content'] %}\
+     {% if part['type'] == 'image' %}PICTURE{% else %}{{ part['text'] }}{% endif %}\
+     {% endfor %}{% endif %}\
+     {% for call in message['tool_calls'] or [] %}{% set f = call['function'] %}\
+     <tool_call>{\"name\": \"{{ f.name }}\", \"arguments\": {{ f.arguments | tojson }}}</tool_call>\
+     {% endfor %}{{ '<|im_end|>\\n' }}{% endfor %}\
+     {% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+        .replace("PICTURE", picture)
+}
+
 /// Each merge adds one byte to an earlier token.
 static TOKENS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let mut tokens: Vec<Vec<u8>> = CONTROL.map(Vec::from).into();

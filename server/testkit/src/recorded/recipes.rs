@@ -106,9 +106,8 @@ impl Converted {
                 Some(Function::MinusExp) => -libm::expf(value),
             }));
             assert_eq!(values.len(), self.shape.iter().product::<usize>(), "{}", self.name);
-            let dimensions = self.shape.iter().rev().map(|&size| size as u64).collect();
-            let flat = GgufTensor::new(&values, values.len(), encoding);
-            (numbered(&self.name, "{layer}", layer), GgufTensor { dimensions, ..flat })
+            let tensor = GgufTensor::shaped(&values, &self.shape, encoding);
+            (numbered(&self.name, "{layer}", layer), tensor)
         })
     }
 }
