@@ -54,6 +54,10 @@ pub struct BackendInfo {
     pub encoder_positions: Option<usize>,
     /// Whether a row may want [`Want::Hidden`](crate::Want::Hidden).
     pub has_hidden: bool,
+    /// The width of the [`Embeddings`](crate::Embeddings) that rows may bring, if they may.
+    pub embedding_input_width: Option<usize>,
+    /// Whether [any layer does](crate::Attention::sees_whole_pictures).
+    pub sees_whole_pictures: bool,
     pub kv: KvCapacity,
     /// The size of one position of the full pool in an import or an export.
     pub kv_bytes_per_token: usize,
@@ -80,6 +84,8 @@ impl BackendInfo {
             vocabulary_size: graph.vocabulary_size(),
             encoder_positions: graph.is_encoder().then(|| graph.positions().unwrap_or(usize::MAX)),
             has_hidden: graph.hidden_width().is_some(),
+            embedding_input_width: graph.embedding_input_width(),
+            sees_whole_pictures: graph.attention_layers().any(|it| it.sees_whole_pictures),
             kv,
             kv_bytes_per_token: 0,
             window_bytes_per_token: 0,

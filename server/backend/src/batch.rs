@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::ops::Range;
-use std::sync::Arc;
 
 use penstock_draw::Draw;
 
 use crate::graph::{AdaptedRows, Place};
 use crate::{
-    AdapterScales, BackendInfo, Error, KV_BLOCK_TOKENS, KvImport, KvPool, KvRange, StateImport,
-    StateRange, TRANSFER_BYTES, transfer_tokens,
+    AdapterScales, BackendInfo, Embeddings, Error, KV_BLOCK_TOKENS, KvImport, KvPool, KvRange,
+    StateImport, StateRange, TRANSFER_BYTES, transfer_tokens,
 };
 
 /// The index of a block in a pool of the KV cache.
@@ -46,18 +44,6 @@ pub struct BlockCopy {
 pub struct StateSave {
     pub rows: usize,
     pub to: StateId,
-}
-
-/// What a tower gave for some of a chunk's rows. Their tokens still count wherever else the graph
-/// looks one up.
-#[derive(Debug, Clone)]
-pub struct Embeddings {
-    /// Counted from the chunk's first.
-    pub rows: Range<usize>,
-    /// `[row][column]`.
-    pub numbers: Arc<[f32]>,
-    /// The row of `numbers` that the first of `rows` takes.
-    pub first: usize,
 }
 
 /// Consecutive tokens of one sequence.
@@ -107,6 +93,12 @@ impl Chunk {
         self.places.get(row).copied().unwrap_or([self.start + row; 3])
     }
 
+    /// The position after the last that a row sees, where attention sees whole pictures.
+    pub fn end_of_picture(&self, row: usize) -> usize {
+        let tile = self.embeddings.get(self.embeddings.partition_point(|it| it.rows.end <= row));
+        self.start + tile.filter(|it| it.rows.start <= row).map_or(row + 1, |it| it.rows.end)
+    }
+
     pub fn blocks_in(&self, pool: KvPool) -> &[BlockId] {
         match pool {
             KvPool::Full => &self.blocks,
@@ -119,6 +111,31 @@ impl Chunk {
         if let Some(row) = self.rows.last_mut() {
             (row.want, self.draw) = (Some(Want::Draw { with_logits }), Some(draw));
         }
+    }
+
+    fn check_pictures(&self, info: &BackendInfo) -> Result<(), Error> {
+        let refuse = |cause: &str| Err(Error::Step(cause.into()));
+        let takes_places = info.encoder_positions.is_none() && self.places.len() == self.rows.len();
+        if !self.places.is_empty() && !takes_places {
+            return refuse("a decoder's chunk has a place for each row, or none");
+        }
+        let mut free = 0;
+        for tile in &self.embeddings {
+            let Some(width) = info.embedding_input_width else {
+                return refuse("the graph takes no embeddings");
+            };
+            if tile.rows.is_empty() || tile.rows.start < free || tile.rows.end > self.rows.len() {
+                return refuse("a chunk's embeddings must follow its rows, in order");
+            }
+            match tile.rows_left(width) {
+                None => return refuse("embeddings lack the numbers for their rows"),
+                Some(1..) if info.sees_whole_pictures => {
+                    return refuse("a chunk ends within a picture that attention sees whole");
+                }
+                Some(_) => free = tile.rows.end,
+            }
+        }
+        Ok(())
     }
 
     fn check_draw(&self, info: &BackendInfo) -> Result<(), Error> {
@@ -249,6 +266,7 @@ impl Batch {
                 )));
             }
             chunk.check_draw(info)?;
+            chunk.check_pictures(info)?;
         }
         if !info.has_hidden && self.wants().any(|want| want == Want::Hidden) {
             return Err(Error::Step("the graph gives no hidden states".into()));

@@ -28,6 +28,10 @@ impl Error {
         Self::Step("none is queued".into())
     }
 
+    pub fn no_run(lane: usize) -> Self {
+        Self::Step(format!("lane {lane} has no run"))
+    }
+
     pub(crate) fn shape(subject: &str, problem: String) -> Self {
         Self::Shape { subject: subject.to_owned(), problem }
     }

@@ -3,6 +3,7 @@
 mod backend;
 mod batch;
 mod device;
+mod embeddings;
 mod error;
 pub mod graph;
 mod outputs;
@@ -14,10 +15,9 @@ mod transfer;
 pub use backend::{
     Backend, BackendInfo, KV_BLOCK_TOKENS, KvCapacity, KvPool, KvType, ROWS_BESIDE_STREAMS,
 };
-pub use batch::{
-    Batch, BlockCopy, BlockId, Chunk, Embeddings, Input, Row, StateId, StateSave, Want,
-};
+pub use batch::{Batch, BlockCopy, BlockId, Chunk, Input, Row, StateId, StateSave, Want};
 pub use device::{Demand, Device, DeviceMemory, StepLimits};
+pub use embeddings::Embeddings;
 pub use error::{Error, REPLACE_BY_RENAMING};
 pub use graph::{
     Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture, Place,

@@ -26,6 +26,22 @@ pub struct TowerLimits {
     pub lanes: usize,
 }
 
+impl TowerLimits {
+    /// Back ends call this in `begin`, with the tower's [`merged`](crate::Tower::merged).
+    pub fn check(&self, lane: usize, rows: usize, merged: usize) -> Result<(), Error> {
+        let cause = if lane >= self.lanes {
+            format!("there is no lane {lane}")
+        } else if rows > self.rows {
+            format!("{rows} patches are over the limit of {}", self.rows)
+        } else if rows == 0 || !rows.is_multiple_of(merged) {
+            format!("{rows} patches do not merge by {merged}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Step(cause))
+    }
+}
+
 /// What one call to [`TowerBackend::advance`] did.
 #[derive(Debug)]
 pub struct Progress {

@@ -3,11 +3,23 @@
 //! Most of its rows are never asked for, so a large one is not worth its memory. But a file can be
 //! changed while it is served, so each row that is read is checked against what it was at the start.
 
-use penstock_backend::{Error, Tensor};
+use penstock_backend::{Batch, Error, Tensor};
 
 const MAX_COPIED_BYTES: usize = 16 << 20;
 /// How much of the file is resident at a time.
 const RUN_BYTES: usize = 4 << 20;
+
+/// Replaces the rows that their chunks have embeddings for.
+pub fn take_embeddings(batch: &Batch, width: usize, rows: &mut [f32]) {
+    let mut first = 0;
+    for chunk in &batch.chunks {
+        for tile in &chunk.embeddings {
+            let numbers = tile.taken(width);
+            rows[(first + tile.rows.start) * width..][..numbers.len()].copy_from_slice(numbers);
+        }
+        first += chunk.rows.len();
+    }
+}
 
 pub struct Embedding {
     pub table: Tensor,

@@ -26,6 +26,7 @@ mod recurrence;
 mod reordered;
 mod rope;
 mod routing;
+mod rowwise;
 mod runner;
 mod shared;
 mod simd;

@@ -1,6 +1,6 @@
 //! The rotations of a step's rows, computed once for all layers that share them.
 
-use penstock_backend::{Batch, Rope, RopePairs};
+use penstock_backend::{Batch, Place, Rope, RopePairs};
 
 pub struct Rotations {
     rope: Rope,
@@ -18,12 +18,18 @@ impl Rotations {
     }
 
     pub fn prepare(&mut self, batch: &Batch) {
+        let chunks = batch.chunks.iter();
+        self.prepare_at(chunks.flat_map(|chunk| (0..chunk.rows.len()).map(|row| chunk.place(row))));
+    }
+
+    /// For one row at each of `places`.
+    pub fn prepare_at(&mut self, places: impl Iterator<Item = Place>) {
         let pairs = self.rope.frequencies.len();
         self.table.clear();
-        for position in batch.chunks.iter().flat_map(|c| c.start..c.start + c.rows.len()) {
+        for place in places {
             let row = self.table.len();
             self.table.resize(row + 2 * pairs, 0.0);
-            for (pair, turn) in self.rope.turns(position).enumerate() {
+            for (pair, turn) in self.rope.turns_at(place).enumerate() {
                 [self.table[row + pair], self.table[row + pairs + pair]] = turn;
             }
         }

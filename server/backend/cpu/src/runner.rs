@@ -5,12 +5,12 @@ use std::slice::ChunksExact;
 use super::adapters::Adapting;
 use super::attention::{Attender, Layer};
 use super::buffers::{self, Buffers};
+use super::embedding::take_embeddings;
 use super::encoder::{TwoWayAttender, add_places};
 use super::experts::{Mixer, wave_size};
-use super::kernels::{Activate, Apply, LayerNorm, RmsNorm, add, sigmoid};
 use super::kv::KvCache;
 use super::pool::Pools;
-use super::products::{Finish, Products, Target};
+use super::products::Products;
 use super::program::{Instruction, Program};
 use super::recurrence::{Recurrence, ScanInputs, States};
 use super::simd::Cpu;
@@ -113,7 +113,6 @@ impl Runner {
         ])
     }
 
-    #[allow(clippy::too_many_lines, reason = "one short arm for each instruction")]
     fn execute(&mut self, index: usize, batch: &Batch, tokens: &[u32]) {
         let Self {
             cpu,
@@ -137,52 +136,16 @@ impl Runner {
                     products.weights().decode_row(&embedding.table, tokens[row] as usize, out);
                 });
             }),
-            Instruction::RmsNorm { input, weight, epsilon, out } => {
-                buffers.write(*out, |buffers, out| {
-                    let (rows, width) = (buffers.read(*input), input.width);
-                    pool.each_part(out, width, |row, out| {
-                        let heads = rows[row * width..].chunks_exact(weight.len());
-                        for (input, out) in heads.zip(out.chunks_exact_mut(weight.len())) {
-                            cpu.run(RmsNorm { input, weight, epsilon: *epsilon, out });
-                        }
-                    });
-                });
+            Instruction::TakeEmbeddings { value } => {
+                buffers.write(*value, |_, rows| take_embeddings(batch, value.width, rows));
             }
-            Instruction::Project { input, weights, outs } => {
-                buffers.write_all(outs, |buffers, outs| {
-                    let target = |(matrix, out)| Target::new(matrix, Finish::Store, out);
-                    let targets: Vec<_> = weights.iter().zip(outs).map(target).collect();
-                    products.run(pool, buffers.read(*input), &targets);
-                });
-            }
-            Instruction::ProjectOnto { input, weight, residual } => {
-                buffers.write(*residual, |buffers, out| {
-                    let target = Target::new(weight, Finish::Add, out);
-                    products.run(pool, buffers.read(*input), &[target]);
-                });
-            }
-            Instruction::Gated { input, activation, gate, up, out } => {
-                buffers.write(*out, |buffers, out| {
-                    let target = Target::new(gate, Finish::Gated(*activation, up), out);
-                    products.run(pool, buffers.read(*input), &[target]);
-                });
-            }
+            Instruction::Rowwise(rowwise) => rowwise.run(*cpu, pool, products, buffers),
             Instruction::MixOnto { input, scores, experts, residual } => {
                 buffers.write(*residual, |buffers, out| {
                     mixer.route(pool, experts, buffers.read(*scores));
                     mixer.run(pool, products, experts, buffers.read(*input), out);
                 });
             }
-            Instruction::Scale { value, factor } => buffers.write(*value, |_, out| {
-                pool.each_part(out, value.width, |_, row| scale(row, *factor));
-            }),
-            Instruction::AddBias { value, bias } => buffers.write(*value, |_, out| {
-                pool.each_part(out, value.width, |_, out| add(out, bias));
-            }),
-            Instruction::AddOnto { input, residual } => buffers.write(*residual, |buffers, out| {
-                let (rows, width) = (buffers.read(*input), input.width);
-                pool.each_part(out, width, |row, out| add(out, &rows[row * width..]));
-            }),
             Instruction::Attend { query, stored, layer, shape, rotations, out } => {
                 buffers.write(*out, |buffers, out| {
                     let query = buffers.read(*query);
@@ -200,43 +163,9 @@ impl Runner {
             Instruction::AddPlaces { value, positions, types } => {
                 buffers.write(*value, |_, rows| add_places(batch, positions, types, rows));
             }
-            Instruction::LayerNorm { value, weight, bias, epsilon } => {
-                buffers.write(*value, |_, rows| {
-                    pool.each_part(rows, value.width, |_, row| {
-                        cpu.run(LayerNorm { row, weight, bias, epsilon: *epsilon });
-                    });
-                });
-            }
-            Instruction::Apply { value, function } => buffers.write(*value, |_, rows| {
-                pool.each_part(rows, value.width, |_, row| cpu.run(Apply(*function, row)));
-            }),
             Instruction::Adapt { input, change, onto } => {
                 adapting.pick(change, batch, buffers.read(*input));
                 buffers.write(*onto, |_, out| adapting.run(pool, products, change, out));
-            }
-            Instruction::Gate { activation, up, gate } => buffers.write(*gate, |buffers, out| {
-                let (ups, width) = (buffers.read(*up), up.width);
-                pool.each_part(out, width, |row, gate| {
-                    cpu.run(Activate { activation: *activation, gate, up: &ups[row * width..] });
-                });
-            }),
-            Instruction::Zeros { out } => buffers.write(*out, |_, out| out.fill(0.0)),
-            Instruction::Multiply { value, weight } => buffers.write(*value, |_, rows| {
-                pool.each_part(rows, value.width, |_, row| {
-                    row.iter_mut().zip(weight).for_each(|(number, factor)| *number *= factor);
-                });
-            }),
-            Instruction::Weigh { score, value } => buffers.write(*value, |buffers, rows| {
-                let scores = buffers.read(*score);
-                pool.each_part(rows, value.width, |row, out| scale(out, sigmoid(scores[row])));
-            }),
-            Instruction::Gather { parts, heads, out } => buffers.write(*out, |buffers, rows| {
-                pool.each_part(rows, out.width, |row, out| buffers.gather(parts, *heads, row, out));
-            }),
-            Instruction::ProjectHeads { input, weights, out } => {
-                buffers.write(*out, |buffers, out| {
-                    products.run(pool, buffers.read(*input), &Target::for_heads(weights, out));
-                });
             }
             Instruction::Convolve { input, filter, state, out } => {
                 buffers.write(*out, |buffers, out| {
@@ -265,11 +194,5 @@ impl Runner {
                 });
             }
         }
-    }
-}
-
-fn scale(row: &mut [f32], factor: f32) {
-    for number in row {
-        *number *= factor;
     }
 }

@@ -46,6 +46,10 @@ impl Rope {
         Self::new(RopePairs::Halves, 0, 1.0)
     }
 
+    pub(super) fn has_valid_axes(&self) -> bool {
+        [0, self.frequencies.len()].contains(&self.axes.len()) && self.axes.iter().all(|&it| it < 3)
+    }
+
     /// The cosine and the sine for each pair at `position`, times the magnitude.
     pub fn turns(&self, position: usize) -> impl Iterator<Item = [f32; 2]> {
         self.turns_at([position; 3])
@@ -244,6 +248,7 @@ impl GraphBuilder {
         require(rotated <= head_size, || {
             format!("rotates {rotated} numbers of a head of {head_size}")
         })?;
+        require(shape.rope.has_valid_axes(), || "needs one of three axes for each pair".into())?;
         let has_sinks = shape.sinks.as_ref().is_none_or(|sinks| sinks.len() == heads);
         require(has_sinks, || format!("needs a sink for each of {heads} heads"))?;
         let inputs = [("query", heads), ("key", kv_heads), ("value", kv_heads)].into_iter();

@@ -134,6 +134,9 @@ impl GraphBuilder {
         }
         let graph = Graph { ops: self.ops, layer_ends: self.layer_ends, logits };
         for op in &graph.ops {
+            if matches!(op, Op::Feed { .. } | Op::Merge { .. }) {
+                return Err(Error::shape("feed or merge", "is for a tower alone".into()));
+            }
             // Any token that can be drawn comes back as an input.
             if let Op::Embed { table, .. } = op
                 && table.rows() != logits.width

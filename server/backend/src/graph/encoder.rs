@@ -57,6 +57,7 @@ impl TwoWayAttention {
             && heads.is_multiple_of(kv_heads)
             && [heads, kv_heads, kv_heads].map(|it| it.checked_mul(head_size)) == widths.map(Some)
             && 2 * self.rope.frequencies.len() <= head_size
+            && self.rope.has_valid_axes()
             && self.bias.as_ref().is_none_or(is_whole)
     }
 }

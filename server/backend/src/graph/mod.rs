@@ -13,6 +13,7 @@ mod recurrence;
 mod rowwise;
 mod steering;
 mod tower;
+mod work;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -72,7 +73,7 @@ pub enum Function {
     ReluSquared,
     /// `cap * tanh(x / cap)`.
     SoftCap(f32),
-    /// Either bound may be infinite.
+    /// Either bound may be infinite. NaN stays NaN.
     Clamp {
         min: f32,
         max: f32,

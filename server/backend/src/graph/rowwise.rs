@@ -9,6 +9,11 @@ impl GraphBuilder {
     /// Applies `function` to each number, in place.
     pub fn apply(&mut self, value: Value, function: Function) -> Result<(), Error> {
         self.check_live(value, "apply")?;
+        if let Function::Clamp { min, max } = function
+            && (min..=max).is_empty()
+        {
+            return Err(Error::shape("a clamp", format!("no number lies from {min} to {max}")));
+        }
         self.ops.push(Op::Apply { value, function });
         Ok(())
     }

@@ -48,7 +48,7 @@ impl Group<'_> {
 
     /// The segments that any of the queries sees.
     pub fn segments(&self) -> Range<usize> {
-        self.first_seen() / SEGMENT..self.span.segments()
+        self.first_seen() / SEGMENT..self.span.segments(self.layer)
     }
 
     fn first_seen(&self) -> usize {
@@ -110,7 +110,7 @@ impl Group<'_> {
         let (cache, head, rows, stride) = (self.cache, self.kv_head, self.queries(), self.stride());
         let Attention { head_size, value_size, soft_cap, .. } = *self.layer.shape;
         let start = segment * SEGMENT;
-        let keys = SEGMENT.min(self.span.end() - start);
+        let keys = SEGMENT.min(self.span.end_seen(self.layer) - start);
         let blocks = self.layer.batch.chunks[self.span.chunk].blocks_in(cache.layout.pool);
         let blocks = &blocks[start / KV_BLOCK_TOKENS..];
         let unseen = self.first_seen().saturating_sub(start);
@@ -144,7 +144,8 @@ impl Group<'_> {
 
         for (query, scores) in scores.chunks_exact_mut(SEGMENT).enumerate() {
             let position = self.position(query);
-            let [from, to] = [self.layer.shape.first_seen(position), position + 1]
+            let end = self.span.end_seen_from(position, self.layer);
+            let [from, to] = [self.layer.shape.first_seen(position), end]
                 .map(|position| position.saturating_sub(start).min(keys));
             scores[..from].fill(0.0);
             scores[to..keys].fill(0.0);

@@ -4,7 +4,7 @@
 //! weights and a weighted sum of values, and these merge in the order of position. So it makes no
 //! difference which thread takes a segment, or which other queries share its pass over the keys.
 //! The step's own keys and values are stored first and read back, like any others. A window only
-//! narrows what each query sees of a segment.
+//! narrows what each query sees of a segment, and a picture that is seen whole only widens it.
 
 mod group;
 
@@ -37,8 +37,23 @@ impl Span {
         self.first_position + self.tokens
     }
 
-    fn segments(&self) -> usize {
-        self.end().div_ceil(SEGMENT)
+    /// The position after the last that the token at `position` sees.
+    fn end_seen_from(&self, position: usize, layer: &Layer) -> usize {
+        let chunk = &layer.batch.chunks[self.chunk];
+        if layer.shape.sees_whole_pictures {
+            chunk.end_of_picture(position - chunk.start)
+        } else {
+            position + 1
+        }
+    }
+
+    /// Likewise for any of its tokens.
+    fn end_seen(&self, layer: &Layer) -> usize {
+        self.end_seen_from(self.end() - 1, layer)
+    }
+
+    fn segments(&self, layer: &Layer) -> usize {
+        self.end_seen(layer).div_ceil(SEGMENT)
     }
 }
 
@@ -109,7 +124,7 @@ impl Attender {
         let tasks = spans.len() * kv_heads * groups;
 
         // A lone stream has too few heads to keep the threads busy, so its segments are shared out.
-        let segments = spans.iter().map(Span::segments).max().unwrap_or(0);
+        let segments = spans.iter().map(|span| span.segments(layer)).max().unwrap_or(0);
         let split = pool.threads() > 1 && segments > 1 && tasks < 4 * pool.threads();
         if split {
             let parts = SharedSlice::new(scratch(&mut self.parts, tasks * segments));

@@ -24,7 +24,8 @@ impl Kernel for Apply<'_> {
         }
         match self.0 {
             Function::Gelu => each!(x => gelu(x)),
-            Function::GeluTanh | Function::Clamp { .. } => todo!(),
+            Function::GeluTanh => each!(x => gelu_tanh(x)),
+            Function::Clamp { min, max } => each!(x => larger(smaller(x, max), min)),
             Function::Tanh => each!(x => tanh(x)),
             Function::ReluSquared => each!(x => relu_squared(x)),
             Function::SoftCap(cap) => each!(x => cap * tanh(x / cap)),
@@ -44,8 +45,6 @@ impl Kernel for Activate<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
-        // `(1 + tanh(y)) / 2` is the sigmoid of `2y`, and `2y = x * (GELU[0] + GELU[1] * x²)`.
-        const GELU: [f32; 2] = [1.595_769_2, 0.071_354_814];
         macro_rules! each {
             ($x:ident, $up:ident => $result:expr) => {
                 for (gate, &$up) in self.gate.iter_mut().zip(self.up) {
@@ -56,9 +55,7 @@ impl Kernel for Activate<'_> {
         }
         match self.activation {
             Activation::Silu => each!(x, up => silu(x) * up),
-            Activation::GeluTanh => {
-                each!(x, up => x / (1.0 + exp(-x * (x * x).mul_add(GELU[1], GELU[0]))) * up);
-            }
+            Activation::GeluTanh => each!(x, up => gelu_tanh(x) * up),
             Activation::Sigmoid => each!(x, up => sigmoid(x) * up),
             Activation::Identity => each!(x, up => x * up),
             Activation::ReluSquared => each!(x, up => relu_squared(x) * up),
@@ -89,6 +86,13 @@ fn tanh(x: f32) -> f32 {
 fn relu_squared(x: f32) -> f32 {
     let positive = larger(x, 0.0);
     positive * positive
+}
+
+#[inline(always)]
+fn gelu_tanh(x: f32) -> f32 {
+    // `(1 + tanh(y)) / 2` is the sigmoid of `2y`, and `2y = x * (TERMS[0] + TERMS[1] * x²)`.
+    const TERMS: [f32; 2] = [1.595_769_2, 0.071_354_814];
+    x / (1.0 + exp(-x * (x * x).mul_add(TERMS[1], TERMS[0])))
 }
 
 /// The tail of the normal distribution is Abramowitz and Stegun's formula 7.1.26.
