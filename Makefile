@@ -97,6 +97,7 @@ recordings: ## Record again what transformers and llama.cpp give (see compat/ora
 	python3 -B compat/oracles/record_decoded.py server/backend/src/tensor/codebooks.bin \
 		>server/backend/cpu/tests/data/decoded.txt
 	python3 -B compat/oracles/record_quantized.py server/model/tests/data/quantized.safetensors
+	python3 -B compat/oracles/record_pixels.py >server/picture/tests/data/pixels.jsonl
 	python3 -B compat/oracles/record_tokens.py server/testkit/data/tokens
 	python3 -B compat/oracles/record_retrieval.py server/testkit/data/retrieval
 

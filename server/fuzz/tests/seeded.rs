@@ -59,6 +59,7 @@ checks! {
     flags: 250,
     frames: 1000,
     gguf: 300,
+    pictures: 2000,
     policy: 1000,
     requests: 1000,
     slots: 500,

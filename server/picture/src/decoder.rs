@@ -14,11 +14,14 @@ use crate::error::Error;
 use crate::pixels::Size;
 use crate::webp;
 
-/// What a decoder may take for a colour profile, texts and its own tables.
-pub const METADATA_BYTES: usize = 8 << 20;
+/// What a PNG's colour profile may take. It is compressed, by up to a thousand to one.
+const PROFILE_BYTES: usize = 2 << 20;
+/// A PNG's decoder counts one row against its limit.
+const ROW_BYTES: usize = 1 << 19;
 
 /// A file whose header has been read. An animation gives its first frame.
 pub struct Decoder<'a> {
+    file: &'a [u8],
     format: ImageFormat,
     library: Library<'a>,
     /// As stored, before the orientation turns it.
@@ -34,6 +37,11 @@ enum Library<'a> {
 }
 
 impl<'a> Decoder<'a> {
+    /// The most memory that [`new`](Self::new) takes. Lists double as they grow.
+    pub fn header_bytes(file_bytes: usize, has_profile: bool) -> usize {
+        3 * metadata_bytes(file_bytes, has_profile) + 4 * ROW_BYTES
+    }
+
     pub fn new(file: &'a [u8]) -> Result<Self, Error> {
         match image::guess_format(file) {
             Ok(ImageFormat::Jpeg) => Self::jpeg(file),
@@ -54,6 +62,7 @@ impl<'a> Decoder<'a> {
         let (width, height) = jpeg.output_dimensions().unwrap_or_default();
         let orientation = jpeg.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
         Ok(Self {
+            file,
             format,
             library: Library::Jpeg(jpeg),
             size: Size::new(width, height),
@@ -62,18 +71,19 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    fn other(file: &'a [u8], format: ImageFormat) -> Result<Self, Error> {
+    fn other(mut file: &'a [u8], format: ImageFormat) -> Result<Self, Error> {
+        if format == ImageFormat::WebP {
+            file = webp::trimmed(file).map_err(|cause| broken(format, cause))?;
+        }
         let mut reader = ImageReader::with_format(Cursor::new(file), format);
-        reader.limits(at_most(METADATA_BYTES));
+        reader.limits(at_most(metadata_bytes(file.len(), true) + ROW_BYTES));
         let mut decoder = reader.into_decoder().map_err(|cause| broken(format, cause))?;
         let (width, height) = decoder.dimensions();
         let size = Size::new(width as usize, height as usize);
-        if format == ImageFormat::WebP {
-            webp::check(file, size).map_err(|cause| broken(format, cause))?;
-        }
         let orientation = decoder.orientation().map_err(|cause| broken(format, cause))?;
         let color = decoder.color_type();
-        Ok(Self { format, library: Library::Other(Box::new(decoder)), size, orientation, color })
+        let library = Library::Other(Box::new(decoder));
+        Ok(Self { file, format, library, size, orientation, color })
     }
 
     /// What [`read`](Self::read) returns.
@@ -82,21 +92,28 @@ impl<'a> Decoder<'a> {
     }
 
     /// The most that the library takes beside its output, while it reads.
-    pub fn work_bytes(&self) -> usize {
+    pub fn work_bytes(&self) -> Result<usize, Error> {
         let padded = Size::new(self.size.width + 32, self.size.height + 32).area();
-        let for_each_pixel = match (&self.library, self.format) {
+        let own = match (&self.library, self.format) {
             (Library::Jpeg(jpeg), _) if jpeg.buffers_all_coefficients() == Some(false) => 0,
-            (Library::Jpeg(_), _) | (_, ImageFormat::Gif) => 8,
-            (_, ImageFormat::WebP) => 12,
+            (Library::Jpeg(jpeg), _) => {
+                2 * padded * jpeg.info().map_or(4, |info| info.components.into())
+            }
+            (_, ImageFormat::WebP) => {
+                webp::work_bytes(self.file, self.size).map_err(|cause| self.broken(cause))?
+            }
+            (_, ImageFormat::Gif) => 5 * padded,
             _ => 0,
         };
-        for_each_pixel * padded + 512 * self.size.width
+        let has_profile =
+            self.format == ImageFormat::Png && self.file.windows(4).any(|name| name == b"iCCP");
+        Ok(Self::header_bytes(self.file.len(), has_profile) + own + 512 * self.size.width)
     }
 
     /// The samples of `color`, in the machine's byte order.
     pub fn read(self) -> Result<Vec<u8>, Error> {
         let mut samples = vec![0; self.output_bytes()];
-        let limits = at_most(METADATA_BYTES + 4 * self.size.area());
+        let limits = at_most(metadata_bytes(self.file.len(), true) + 4 * self.size.area());
         match self.library {
             Library::Jpeg(mut jpeg) => {
                 jpeg.decode_into(&mut samples).map_err(|cause| broken(self.format, cause))
@@ -112,6 +129,10 @@ impl<'a> Decoder<'a> {
     pub fn broken(&self, cause: &str) -> Error {
         broken(self.format, cause)
     }
+}
+
+fn metadata_bytes(file_bytes: usize, has_profile: bool) -> usize {
+    file_bytes + if has_profile { PROFILE_BYTES.min(file_bytes * 1032) } else { 0 }
 }
 
 fn at_most(bytes: usize) -> Limits {

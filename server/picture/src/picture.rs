@@ -6,7 +6,7 @@ use image::ColorType;
 use image::metadata::Orientation;
 use ring::digest::{SHA256, digest};
 
-use crate::decoder::{Decoder, METADATA_BYTES};
+use crate::decoder::Decoder;
 use crate::error::Error;
 use crate::pixels::{Pixels, Size};
 
@@ -28,8 +28,7 @@ pub struct Picture {
 impl Picture {
     /// The most memory that [`open`](Self::open) takes for a file of this length, beside the file.
     pub fn open_cost(file_bytes: usize) -> usize {
-        // A PNG's texts and profile are compressed, by up to a thousand to one.
-        file_bytes.saturating_mul(4096).min(4 * METADATA_BYTES) + 2 * file_bytes + (1 << 20)
+        Decoder::header_bytes(file_bytes, true)
     }
 
     /// Reads the header alone, so a file that is broken further on fails only in `decode`.
@@ -44,8 +43,7 @@ impl Picture {
         }
         let size = Turn::of(decoder.orientation).size(decoder.size);
         let copy = if is_finished(decoder.color, decoder.orientation) { 0 } else { size.bytes() };
-        let decode_cost =
-            Self::open_cost(file.len()) + decoder.output_bytes() + decoder.work_bytes().max(copy);
+        let decode_cost = decoder.output_bytes() + decoder.work_bytes()?.max(copy);
         drop(decoder);
         let digest = Digest(digest(&SHA256, &file).as_ref().try_into().expect("it has 32 bytes"));
         Ok(Self { file: Arc::new(file), digest, size, decode_cost })

@@ -52,10 +52,9 @@ impl Taps {
             let center = scale * (output as f64 + 0.5);
             let inputs = (center - reach + 0.5) as usize..from.min((center + reach + 0.5) as usize);
             let weight = |input| filter.at((input as f64 - center + 0.5) * shrink);
-            let mut weights: Vec<_> = inputs.clone().map(weight).collect();
+            let weights: Vec<_> = inputs.clone().map(weight).collect();
             let sum: f64 = weights.iter().sum();
-            weights.iter_mut().for_each(|weight| *weight /= sum);
-            (inputs.start, weights)
+            (inputs.start, weights.iter().map(|weight| weight / sum).collect::<Vec<_>>())
         };
         let outputs: Vec<_> = (0..to).map(exact).collect();
         let largest = outputs.iter().flat_map(|it| &it.1).fold(0.0, |a, &b| f64::max(a, b));

@@ -5,6 +5,7 @@ mod apis;
 mod conversation;
 mod cuts;
 mod encoder;
+mod pictures;
 mod template;
 mod tokens;
 mod turns;
@@ -31,6 +32,7 @@ pub(crate) fn of_server() -> Vec<Check<'static>> {
         Check { alone: true, ..Check::new("api.aliases", apis::aliases) },
         of_api("api.messages", Route::Messages),
         of_api("api.responses", Route::Responses),
+        Check { alone: true, ..Check::new("pictures", pictures::reach_the_model) },
     ];
     let of_encoders = [
         Check::new("tasks", encoder::has_a_task).for_any_model().by(Caller::Any),

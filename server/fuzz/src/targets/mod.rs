@@ -1,6 +1,7 @@
 pub mod flags;
 pub mod frames;
 pub mod gguf;
+pub mod pictures;
 pub mod policy;
 pub mod requests;
 pub mod slots;

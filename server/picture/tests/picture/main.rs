@@ -1,0 +1,7 @@
+mod costs;
+mod files;
+mod recorded;
+mod resizing;
+
+#[global_allocator]
+static ALLOCATOR: penstock_testkit::ThreadAllocations = penstock_testkit::ThreadAllocations;
