@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use penstock_cuda::{Cuda, GpuInfo, KernelSet};
-use penstock_engine::Device;
+use penstock_engine::{Device, TowerDevice};
 use tracing::warn;
 
 #[derive(Default)]
@@ -73,6 +73,18 @@ impl DeviceOptions {
             }
         }
         Ok(device)
+    }
+
+    /// The device for a vision tower that is not left with the model.
+    pub fn for_tower(&self, choice: &Choice) -> Result<TowerDevice> {
+        Ok(match choice {
+            Choice::Cpu => TowerDevice::Cpu,
+            Choice::Mlx => TowerDevice::Other(penstock_mlx::open()?.0),
+            Choice::Cuda(named) => {
+                let cuda = Cuda::new(named.as_deref().unwrap_or(&[0]), None)?;
+                TowerDevice::Other(Arc::new(cuda.with_kernels(self.kernels.unwrap_or_default())))
+            }
+        })
     }
 
     fn mlx(&self) -> Result<Arc<dyn Device>> {

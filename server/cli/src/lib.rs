@@ -8,6 +8,7 @@ mod hub;
 mod log;
 mod memory;
 mod model_defaults;
+mod pictures;
 mod placement;
 mod preflight;
 mod self_check;

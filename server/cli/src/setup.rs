@@ -12,7 +12,7 @@ use penstock_policy::{FlagReader, Mode, Policy, SamplingLayer, ServerLayers, Set
 use crate::args::{Options, SpeculationOptions};
 use crate::cache_size;
 use crate::hub::HubOptions;
-use crate::model_defaults;
+use crate::{model_defaults, pictures};
 
 const DEFAULT_BATCH: usize = 2048;
 
@@ -58,6 +58,10 @@ impl Checked {
     pub fn load(&self, options: &Options) -> Result<Loaded> {
         let (model, settings, layers) = self.open(options)?;
         let mut config = self.engine_config(options, &model)?;
+        pictures::announce(options, &model);
+        if let Some(choice) = options.pictures.device().filter(|_| model.vision().is_some()) {
+            config.tower.device = options.device.for_tower(choice).context("--mmproj-device")?;
+        }
         let (needs, trained) = (config.footprints(&model)?, model.info().training_context);
         let size = cache_size::choose(options, config.slots.get(), &needs, trained)?;
         config.context_size = NonZeroUsize::new(size.context);
@@ -81,6 +85,7 @@ impl Checked {
         reading.rerank_template.clone_from(&options.chat_template);
         reading.adapters = options.adapters.locate(&options.hub)?;
         reading.steering = options.adapters.steering(&options.hub)?;
+        reading.vision = pictures::vision(options)?;
         let model = Model::open_with(options.hub.locate(&self.source)?, &reading)?;
         let suggested = model_defaults::layer(&model)?;
         let settings =
@@ -108,6 +113,7 @@ impl Checked {
         config.key_type = options.key_type.unwrap_or_default();
         config.value_type = options.value_type.unwrap_or_default();
         config.checkpoints = options.checkpoints;
+        config.tower.batch_tokens = options.pictures.batch_tokens.and_then(NonZeroUsize::new);
         config.speculation = speculation(&options.speculation, &options.hub)?;
 
         let ubatch = options.ubatch.unwrap_or(config.batch_tokens.get());

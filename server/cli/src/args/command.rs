@@ -6,6 +6,7 @@ use super::gate::{COMPARISON, GATE, REPORTS, TARGET};
 use super::logging::LOGGING;
 use super::memory::{MEMORY, QUANTIZE};
 use super::network::NETWORK;
+use super::pictures::{MEDIA, PICTURE_SIZE, PROJECTOR, TOWER};
 use super::placement::PLACEMENT;
 use super::sources::{FORMAT, PULL, REVISION, SOURCES};
 use super::speculation::SPECULATION;
@@ -133,6 +134,7 @@ impl Command {
                 group("Model", &[MODEL, SOURCES, HUB, TEMPLATE]),
                 group("Chat", &[super::conversation::CONVERSATION]),
                 group("Embeddings", &[super::embeddings::EMBEDDINGS]),
+                group("Pictures", &[PROJECTOR, PICTURE_SIZE, TOWER, MEDIA]),
                 group("HTTP", &[NETWORK, HTTP, SERVICE]),
                 group("Tenants and administration", &[super::access::ACCESS]),
                 group("Batching", &[SLOTS]),
@@ -156,6 +158,7 @@ impl Command {
                 group("Reading the model", &[super::model::READING, QUANTIZE]),
                 group("Embeddings", &[super::embeddings::EMBEDDINGS]),
                 group("Adapters", &[super::adapters::ADAPTERS]),
+                group("Pictures", &[PROJECTOR, PICTURE_SIZE]),
                 group("The server to measure", &[SLOTS, ENGINE, SPECULATION, HUB_DRAFT]),
             ],
             Self::Pull => {

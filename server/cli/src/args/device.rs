@@ -5,6 +5,7 @@ use penstock_cuda::KernelSet;
 
 use super::Options;
 use super::flag::{Flag, number, whole};
+use super::tables::store;
 use crate::device::{Choice, Layers, SplitMode};
 
 const MAX_GPU: usize = 127;
@@ -14,7 +15,7 @@ pub const DEVICE: &[Flag] = &[
     Flag::value(&["-dev", "--device"], "DEVICE",
         "Where the model runs: cpu (also none), mlx, cuda for every NVIDIA GPU, or a list such as \
          CUDA0,CUDA1. A device that cannot be had is an error. Default: cpu.",
-        set_device).env("LLAMA_ARG_DEVICE"),
+        |o, text| store(&mut o.device.choice, choice(text)?)).env("LLAMA_ARG_DEVICE"),
     Flag::value(&["-ngl", "--gpu-layers", "--n-gpu-layers"], "N",
         "0 for the CPU. Without --device, all, auto or at least the model's layers takes the GPUs, \
          and warns if no driver is installed. A model is never divided between CPU and GPU.",
@@ -34,8 +35,8 @@ pub const DEVICE: &[Flag] = &[
         set_kernels).env("PENSTOCK_CUDA_KERNELS"),
 ];
 
-fn set_device(options: &mut Options, text: &str) -> Result<()> {
-    options.device.choice = Some(match text.to_ascii_lowercase().as_str() {
+pub fn choice(text: &str) -> Result<Choice> {
+    Ok(match text.to_ascii_lowercase().as_str() {
         "cpu" | "none" => Choice::Cpu,
         "cuda" => Choice::Cuda(None),
         "mlx" => Choice::Mlx,
@@ -49,8 +50,7 @@ fn set_device(options: &mut Options, text: &str) -> Result<()> {
             ensure!(!(0..gpus.len()).any(is_repeated), "{text:?} names a GPU twice");
             Choice::Cuda(Some(gpus))
         }
-    });
-    Ok(())
+    })
 }
 
 fn set_layers(options: &mut Options, text: &str) -> Result<()> {

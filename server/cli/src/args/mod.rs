@@ -18,6 +18,7 @@ mod model;
 mod network;
 mod no_ops;
 mod parse;
+mod pictures;
 mod placement;
 mod presets;
 mod sources;
@@ -64,6 +65,7 @@ pub struct Options {
     pub chat: penstock_http::ChatDefaults,
     pub adapters: adapters::AdapterOptions,
     pub embeddings: embeddings::EmbeddingOptions,
+    pub pictures: pictures::PictureOptions,
 
     pub device: crate::device::DeviceOptions,
     pub threads: Option<usize>,
@@ -118,9 +120,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// The sources of the draft model, the adapters and the control vectors, in that order.
+    /// The sources of the draft model, the adapters, the control vectors and the projector, in that
+    /// order.
     pub fn side_files(&mut self) -> impl Iterator<Item = &mut String> {
-        self.speculation.draft_model.iter_mut().chain(self.adapters.sources_mut())
+        let draft = self.speculation.draft_model.iter_mut();
+        draft.chain(self.adapters.sources_mut()).chain(&mut self.pictures.projector)
     }
 }
 

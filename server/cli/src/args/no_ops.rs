@@ -9,7 +9,6 @@ use super::variables::truth;
 
 const ONE_DEVICE: &str =
     "The model, its KV cache and any draft model all run on the chosen device.";
-const NO_MEDIA: &str = "No multimodal projector is ever loaded.";
 const NO_HOST_CACHE: &str = "Prompts are cached in the KV cache alone.";
 const MAPPED: &str = "The file is mapped, and its matrices are copied to memory at start.";
 const SPINS: &str = "Idle compute threads spin for a moment, and then sleep.";
@@ -79,10 +78,6 @@ const TABLE: &[Flag] = &[
     Flag::value(&["-sps", "--slot-prompt-similarity"], "N",
         "Every slot can reuse every cached prefix.", decimal),
 
-    Flag::toggle(&["--mmproj-auto"], &["--no-mmproj", "--no-mmproj-auto"], NO_MEDIA, either)
-        .env("LLAMA_ARG_MMPROJ_AUTO"),
-    Flag::toggle(&["--mmproj-offload"], &["--no-mmproj-offload"], NO_MEDIA, either)
-        .env("LLAMA_ARG_MMPROJ_OFFLOAD"),
     Flag::toggle(&["-ag", "--agent"], &["-no-ag", "--no-agent"], NO_AGENT, only_off)
         .env("LLAMA_ARG_AGENT"),
     Flag::toggle(&["--ui-mcp-proxy", "--webui-mcp-proxy"],

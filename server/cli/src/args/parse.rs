@@ -7,7 +7,7 @@ use penstock_policy::FlagInput;
 use super::config_file::Setting;
 use super::flag::{Action, Empty, Flag};
 use super::variables::{Environment, OFF, ON, negated, truth};
-use super::{Command, Options, extras, unimplemented};
+use super::{Command, Options, extras, pictures, unimplemented};
 use crate::text_file;
 
 /// `configured` holds the settings of `config.ini`, when the binary is linked as `llama-server`.
@@ -66,6 +66,7 @@ pub fn parse(
         }
         extras::read_vertex_variables(&mut options, environment)?;
     }
+    pictures::finish(&mut options, environment)?;
     if options.is_linked && options.speculation.uncap_lookup() {
         options.remarks.push("--spec-draft-n-max has no effect without a draft model".into());
     }

@@ -9,7 +9,7 @@ use super::flag::{Empty, Flag, comma_separated, parsed};
 pub const SOURCES: &[Flag] = &[
     Flag::value(&["-mu", "--model-url"], "URL",
         "The URL of a GGUF file, to fetch into the cache.",
-        set_model_url).env("LLAMA_ARG_MODEL_URL").empty(Empty::Unset),
+        |o, text| parsed(&mut o.hub.model_url, url(text)?)).env("LLAMA_ARG_MODEL_URL").empty(Empty::Unset),
     Flag::value(&["-dr", "--docker-repo"], "[REPO/]MODEL[:TAG]",
         "A model on Docker Hub, to fetch into the cache. Default: the repo ai, and the tag latest.",
         |o, text| parsed(&mut o.hub.docker_repo, text)).env("LLAMA_ARG_DOCKER_REPO").empty(Empty::Unset),
@@ -46,7 +46,7 @@ pub const FORMAT: &[Flag] = &[
 #[rustfmt::skip]
 pub const REVISION: &[Flag] = &[
     Flag::value(&["--pins"], "JSON",
-        "The pins that pull --serve-args listed, to read in place of the draft model, adapters and control vectors.",
+        "The pins that pull --serve-args listed, to read in place of the draft model, adapters, control vectors and projector.",
         |o, text| { o.hub.pins = words(text)?; Ok(()) }).env("PENSTOCK_PINS"),
     Flag::value(&["--check-record"], "FILE",
         "If this record from compare --record exists, repeat a few of its results before serving, or exit.",
@@ -63,8 +63,8 @@ fn words(json: &str) -> Result<Vec<String>> {
     serde_json::from_str(json).context("expected a JSON list of strings")
 }
 
-fn set_model_url(options: &mut Options, url: &str) -> Result<()> {
-    let is_url = url.starts_with("https://") || url.starts_with("http://");
+pub fn url(text: &str) -> Result<&str> {
+    let is_url = text.starts_with("https://") || text.starts_with("http://");
     ensure!(is_url, "expected a URL that starts with https:// or http://");
-    parsed(&mut options.hub.model_url, url)
+    Ok(text)
 }

@@ -43,18 +43,12 @@ pub fn apply(name: &str, entry: &Entry, value: Option<&str>, options: &mut Optio
             options.device.keeps_tensors_on_cpu = Some(name.into());
             rules.split(',').all(|rule| rule.ends_with("=CPU"))
         }
-        ("--numa", Some("numactl")) | ("--mmproj-device", Some("none")) => true,
+        ("--numa", Some("numactl")) => true,
         ("--numa", Some("distribute" | "isolate")) => {
             !Path::new("/sys/devices/system/node/node1").exists()
         }
-        // They bound images, of which there are none, and models, of which there is one.
-        (
-            "--image-min-tokens"
-            | "--image-max-tokens"
-            | "--mtmd-batch-max-tokens"
-            | "--models-max",
-            Some(count),
-        ) => count.parse::<i32>().is_ok(),
+        // There is one model.
+        ("--models-max", Some(count)) => count.parse::<i32>().is_ok(),
         ("--ui-config" | "--mcp-servers-json", Some(json)) => json.trim() == "{}",
         _ => false,
     };

@@ -91,6 +91,7 @@ fn load(options: &Options, checked: &Checked) -> Result<(Service, Engine)> {
         options.adapters.sources().map(penstock_fetch::without_secrets).collect();
     config.tags.clone_from(&options.tags);
     config.extras.clone_from(&options.extras);
+    config.media.clone_from(&options.pictures.media);
     config.accept_props = options.accept_props;
     config.infill_tokens = options.batch.unwrap_or(config.infill_tokens);
     config.infill_suffix_first = options.infill_suffix_first;

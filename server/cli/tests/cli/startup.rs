@@ -52,7 +52,7 @@ fn flags_and_the_policy_are_checked_before_the_model_is_opened() {
         (&["--port=80"], "as the next word"),
         (&["--metrcs"], "did you mean \"--metrics\""),
         (&["stray"], "unexpected argument"),
-        (&["--mmproj_url", "a"], "--mmproj-url: this llama-server option is not implemented"),
+        (&["--models_dir", "a"], "--models-dir: this llama-server option is not implemented"),
         (&["--control-vector-layer-range", "1"], "needs a value (FIRST LAST)"),
         (&["--control-vector-layer-range", "3", "2"], "comes after the last"),
         (&["--spec-type", "ngram-mod,ngram-simple"], "one kind of lookup"),
