@@ -56,7 +56,7 @@ def write(folder: Path, case: Case) -> Checkpoint:
     tensors = {name: seeded.weights(name, initial[name].shape, *sizes[name]) for name in initial}
     save(folder, tensors)
     (folder / "config.json").write_text(json.dumps(case.config, indent=2))
-    placeholder.write_tokenizer(folder, config.get_text_config().vocab_size)
+    placeholder.write_tokenizer(folder, config.get_text_config().vocab_size, case.marks)
     return Checkpoint(tensors, sizes, resaved)
 
 

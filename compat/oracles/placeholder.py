@@ -17,10 +17,21 @@ def vocabulary(size: int) -> tuple[list[str], list[str]]:
     return tokens + ["".join(pair) for pair in pairs], [" ".join(pair) for pair in pairs]
 
 
-def write_tokenizer(folder: Path, size: int) -> None:
-    tokens, merges = vocabulary(size)
+def vocabulary_with(marks: list[str]) -> tuple[list[str], list[str]]:
+    """The bytes in order, an empty line, and `marks`. The testkit makes the same one."""
+    alphabet = ByteLevel.alphabet()
+    hidden = iter(sorted(letter for letter in alphabet if ord(letter) > 255))
+    letters = [chr(byte) if chr(byte) in alphabet else next(hidden) for byte in range(256)]
+    return [*CONTROL, *letters, "ĊĊ", *marks], ["Ċ Ċ"]
+
+
+def write_tokenizer(folder: Path, size: int, marks: list[str]) -> None:
+    tokens, merges = vocabulary_with(marks) if marks else vocabulary(size)
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    added = [{"id": i, "content": text, "special": True, **flags} for i, text in enumerate(CONTROL)]
+    added = [
+        {"id": tokens.index(text), "content": text, "special": True, **flags}
+        for text in CONTROL + marks
+    ]
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     ids = {token: number for number, token in enumerate(tokens)}
     tokenizer = {

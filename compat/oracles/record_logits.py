@@ -90,12 +90,14 @@ def folder_recipes(written: Checkpoint) -> list[Entry]:
     return by_layer(entries.values(), "layers")
 
 
-def convert(folder: Path, case: Case, written: Checkpoint) -> tuple[dict[str, Any], list[Entry]]:
-    """Writes `model.gguf`, and gives its metadata and the recipes of its tensors."""
-    file = folder / "model.gguf"
+def convert(
+    folder: Path, case: Case, written: Checkpoint, projector: bool = False
+) -> tuple[dict[str, Any], list[Entry]]:
+    """Writes a GGUF file, and gives its metadata and the recipes of its tensors."""
+    file = folder / ("mmproj-model.gguf" if projector else "model.gguf")
 
     def converted(file_type: str) -> converter.Converted:
-        converter.convert(folder, file, file_type, case.converter_reads_json)
+        converter.convert(folder, file, file_type, case.converter_reads_json, projector)
         return converter.read(file)
 
     sources = Sources(written.tensors)

@@ -51,3 +51,12 @@ def size(name: str, initial: Floats, chosen: dict[str, tuple[float, float]]) -> 
 def weights(name: str, shape: tuple[int, ...], mean: float, deviation: float) -> Floats:
     values = uniform(name, math.prod(shape)) * deviation + mean
     return values.astype(np.float32).reshape(shape)
+
+
+def picture(width: int, height: int, seed: int) -> NDArray[np.uint8]:
+    """Four rows of four colours, under noise, as `png` in server/testkit/src/pictures.rs."""
+    numbers = uniform(f"picture {seed}", 3 * (16 + width * height))
+    blocks = (numbers[:48] * 48 + 96).astype(np.uint8).reshape(4, 4, 3)
+    noise = (numbers[48:] * 20 + 40).astype(np.uint8).reshape(height, width, 3)
+    rows, columns = np.arange(height) * 4 // height, np.arange(width) * 4 // width
+    return np.array(blocks[rows][:, columns] + noise, np.uint8)

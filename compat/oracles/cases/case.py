@@ -38,6 +38,8 @@ class Case:
     # llama-server's flags, and the change to config.json that means the same to transformers.
     flags: list[str] = field(default_factory=list)
     flags_as_config: Config = field(default_factory=dict)
+    # Special tokens that follow the others.
+    marks: list[str] = field(default_factory=list)
     context: int = 512
     tokens: int = 330
 

@@ -73,7 +73,7 @@ def with_unused_keys_and_values(tensors: Tensors) -> Tensors:
     all_tensors = dict(tensors)
     for name, norm in tensors.items():
         prefix = name.removesuffix("q_norm.weight")
-        if prefix != name and f"{prefix}k_proj.weight" not in tensors:
+        if f"{prefix}q_proj.weight" in tensors and f"{prefix}k_proj.weight" not in tensors:
             matrix = tensors[f"{prefix}q_proj.weight"][: len(norm)]
             unused = {"k_norm": norm, "k_proj": matrix, "v_proj": matrix}
             all_tensors |= {f"{prefix}{part}.weight": value for part, value in unused.items()}

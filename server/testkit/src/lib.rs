@@ -24,7 +24,7 @@ pub use encoding::Encoding;
 pub use folder::Folder;
 pub use gguf::{Gguf, GgufPair, GgufTensor, GgufValue};
 pub use large::{LargeModel, ReleasedShape};
-pub use recorded::{Difference, Recording};
+pub use recorded::{Difference, PicturePrompt, Recording, VisionRecording};
 pub use retrieval::RetrievalModel;
 pub use tiny::{Shape, TempModel, TinyModel};
 pub use vision::TinyVision;

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use penstock_testkit::{Encoding, ReleasedShape, TinyModel, TinyVision};
+use penstock_testkit::{Encoding, ReleasedShape, TinyModel, TinyVision, pictures};
 
 const USAGE: &str =
     "usage: penstock-tiny-model random|looping|induction|vision PATH [ENCODING] [SEED]
        penstock-tiny-model qwen3.5-0.8b|granite-3.1-1b-a400m FILE.gguf Q8_0|Q4_0 [SEED]
+       penstock-tiny-model drawing FILE.png WORD|{red,green,blue}-{circle,square,triangle}
 A PATH that ends in .gguf gets a GGUF file, and any other a Hugging Face folder.
 The vision model's x.gguf has its projector beside it, in mmproj-x.gguf.
 ENCODING is F32 (the default), F16 or BF16, or for a GGUF file Q8_0 or Q4_0.";
@@ -20,6 +21,12 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &[String]) -> Result<(), String> {
+    if let [kind, path, subject] = arguments
+        && kind == "drawing"
+    {
+        let file = pictures::named(subject).ok_or(format!("cannot draw {subject:?}"))?;
+        return std::fs::write(path, file).map_err(|cause| format!("cannot write {path}: {cause}"));
+    }
     let ([kind, path] | [kind, path, _] | [kind, path, _, _]) = arguments else {
         return Err("expected two to four arguments".into());
     };

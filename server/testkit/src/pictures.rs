@@ -91,6 +91,17 @@ pub fn word(capitals: &str) -> Vec<u8> {
     })
 }
 
+/// The drawing of a word in capitals, or of a name such as `red-circle`.
+pub fn named(subject: &str) -> Option<Vec<u8>> {
+    let Some((colour, figure)) = subject.split_once('-') else {
+        return subject.bytes().all(|letter| letter.is_ascii_uppercase()).then(|| word(subject));
+    };
+    let colours = [("red", RED), ("green", GREEN), ("blue", BLUE)];
+    let figures = [Figure::Circle, Figure::Square, Figure::Triangle];
+    let figure = figures.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(figure))?;
+    Some(shape(figure, colours.into_iter().find(|(name, _)| *name == colour)?.1))
+}
+
 pub fn base64(file: &[u8]) -> String {
     base64::engine::general_purpose::STANDARD.encode(file)
 }

@@ -79,6 +79,14 @@ pub(crate) fn spellings() -> Vec<String> {
     tokens().iter().map(|token| spell(token)).collect()
 }
 
+/// The spellings and merges of a vocabulary whose one word is an empty line.
+pub(crate) fn bytes_alone() -> (Vec<String>, Vec<String>) {
+    let mut spellings = spellings();
+    spellings.truncate(CONTROL.len() + 256);
+    spellings.push(spell(b"\n\n"));
+    (spellings, vec![format!("{0} {0}", spell(b"\n"))])
+}
+
 /// The numbered words that fill a large model's vocabulary up to `size`.
 pub(crate) fn words(size: usize) -> impl Iterator<Item = String> {
     (tokens().len()..size).map(|id| format!("Ġw{id}"))

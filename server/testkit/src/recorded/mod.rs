@@ -2,6 +2,7 @@
 //! `compat/oracles` record those outputs, and make the same weights from each tensor's name.
 
 mod recipes;
+mod vision;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::recipes::{Converted, Seeded, Tensors};
+pub use self::vision::{PicturePrompt, VisionRecording};
 use crate::{Encoding, Folder, Gguf, GgufValue, TinyModel};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -68,43 +70,57 @@ impl Recording {
     /// The largest difference from transformers, and from llama.cpp. `found` holds the logits or
     /// the log-probabilities of every token, for each of `positions`.
     pub fn distances(&self, found: &[Vec<f32>]) -> [f64; 2] {
-        assert_eq!(found.len(), self.positions.len());
-        let in_row = |(found, wanted): (&Vec<f32>, &Vec<f64>)| {
-            let total = libm::log(found.iter().map(|&logit| libm::exp(logit.into())).sum());
-            assert!(total.is_finite());
-            let kept = found.iter().step_by(self.token_step).map(|&logit| f64::from(logit) - total);
-            kept.zip(wanted).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
-        };
-        [&self.transformers, &self.llama_cpp]
-            .map(|rows| found.iter().zip(rows).map(in_row).fold(0.0, f64::max))
+        [&self.transformers, &self.llama_cpp].map(|rows| distance(found, rows, self.token_step))
     }
 
     pub fn folder(&self) -> Folder {
         let mut folder = TinyModel::random(0).folder(Encoding::F32);
-        (folder.config, folder.tensors) = (self.config.clone(), self.folder_tensors());
+        (folder.config, folder.tensors) = (self.config.clone(), made(&self.tensors));
         folder
     }
 
     /// What llama.cpp's converter makes of [`Self::folder`].
     pub fn gguf(&self, encoding: Encoding) -> Gguf {
-        let mut gguf = Gguf::default();
+        let sources = made(&self.tensors);
+        let mut gguf = converted(&self.gguf_metadata, &self.gguf_tensors, &sources, encoding);
         gguf.set_vocabulary();
-        gguf.set("general.file_type", encoding.gguf_numbers().1);
-        for (key, value) in &self.gguf_metadata {
-            // The converter's lists of numbers are signed.
-            let signed = serde_json::from_value::<Vec<i32>>(value.clone());
-            gguf.set(key, signed.map_or_else(|_| GgufValue::from_json(value), GgufValue::from));
-        }
-        let sources = self.folder_tensors();
-        gguf.tensors.extend(self.gguf_tensors.iter().flat_map(|it| it.tensors(&sources, encoding)));
         gguf
     }
+}
 
-    fn folder_tensors(&self) -> Tensors {
-        let mut tensors = Tensors::new();
-        for recipe in &self.tensors {
-            recipe.add_to(&mut tensors);
-        }
-        tensors
+fn made(recipes: &[Seeded]) -> Tensors {
+    let mut tensors = Tensors::new();
+    for recipe in recipes {
+        recipe.add_to(&mut tensors);
     }
+    tensors
+}
+
+fn converted(
+    metadata: &Map<String, Value>,
+    recipes: &[Converted],
+    sources: &Tensors,
+    encoding: Encoding,
+) -> Gguf {
+    let mut gguf = Gguf::default();
+    gguf.set("general.file_type", encoding.gguf_numbers().1);
+    for (key, value) in metadata {
+        // The converter's lists of whole numbers are signed.
+        let signed = serde_json::from_value::<Vec<i32>>(value.clone());
+        gguf.set(key, signed.map_or_else(|_| GgufValue::from_json(value), GgufValue::from));
+    }
+    gguf.tensors.extend(recipes.iter().flat_map(|it| it.tensors(sources, encoding)));
+    gguf
+}
+
+/// The largest difference between rows of logits and the log-probabilities of each `step`th token.
+fn distance(found: &[Vec<f32>], wanted: &[Vec<f64>], step: usize) -> f64 {
+    assert_eq!(found.len(), wanted.len());
+    let in_row = |(found, wanted): (&Vec<f32>, &Vec<f64>)| {
+        let total = libm::log(found.iter().map(|&logit| libm::exp(logit.into())).sum());
+        assert!(total.is_finite());
+        let kept = found.iter().step_by(step).map(|&logit| f64::from(logit) - total);
+        kept.zip(wanted).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
+    };
+    found.iter().zip(wanted).map(in_row).fold(0.0, f64::max)
 }
