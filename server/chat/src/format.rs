@@ -4,6 +4,7 @@ use penstock_model::{Chat, ChatTemplate};
 use serde_json::{Value, json};
 
 use crate::history::{REASONING, ReasoningPlace};
+use crate::pictures::PictureFormat;
 use crate::probe::{Given, Probe};
 use crate::rules::{Rules, Shape, syntax_of};
 use crate::syntax::{REASONING_TAGS, Tags};
@@ -25,6 +26,7 @@ pub struct ChatFormat {
     header: Option<(String, String)>,
     /// Absent if the template reads no earlier reasoning.
     reasoning_place: Option<ReasoningPlace>,
+    pub(crate) pictures: PictureFormat,
 }
 
 impl ChatFormat {
@@ -38,8 +40,16 @@ impl ChatFormat {
             tags,
             empty_block: tags.and_then(|tags| empty_block(&template, tags)).unwrap_or_default(),
             header: header(&template),
+            pictures: PictureFormat::default(),
             template,
         }
+    }
+
+    /// For a model that takes pictures. `spelling` is what its own template writes for one.
+    #[must_use]
+    pub fn with_pictures(self, spelling: &str) -> Self {
+        let rules = [self.rules(false), self.rules(true)];
+        Self { pictures: PictureFormat::new(spelling, &self.template, rules), ..self }
     }
 
     pub fn template(&self) -> &ChatTemplate {

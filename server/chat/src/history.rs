@@ -59,7 +59,10 @@ pub fn cost(request: &ChatRequest) -> usize {
     let calls = || request.messages.iter().flat_map(|message| &message.tool_calls);
     let objects = 2 * (request.messages.len() + request.tools.len()) + 5 * calls().count();
     let stand_ins: usize = calls().map(|call| Verbatim::cost(&call.text)).sum();
-    COPIES * request.bytes + objects * OBJECT_BYTES + stand_ins
+    let boundaries: usize = request.messages.iter().map(|message| message.boundaries.len()).sum();
+    // With pictures, the messages are marked first, and each part becomes an object.
+    let copies = COPIES + 2 * usize::from(boundaries > 0);
+    copies * request.bytes + (objects + 3 * boundaries) * OBJECT_BYTES + stand_ins
 }
 
 pub fn values(messages: Vec<ChatMessage>, rules: &Rules, verbatim: &mut Verbatim) -> Vec<Value> {

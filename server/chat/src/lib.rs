@@ -15,6 +15,7 @@ mod outline;
 mod parameters;
 mod parser;
 mod pattern;
+mod pictures;
 mod preamble;
 mod probe;
 mod prompt;
@@ -30,6 +31,7 @@ mod verbatim;
 
 pub use format::ChatFormat;
 pub use parser::{Parser, Piece};
+pub use pictures::PictureSpan;
 pub use transcript::{Block, BlockKind, Change, Transcript};
 pub use turn::{ChatDefaults, Turn, TurnError};
 

@@ -1,10 +1,13 @@
 //! From a request to the text that its template makes of it.
 
+use std::collections::HashSet;
+
 use penstock_budget::{Refusal, Tally};
 use penstock_model::{Chat, TemplateError};
-use penstock_wire::{ChatRequest, Object};
+use penstock_wire::{ChatMessage, ChatRequest, Object};
 use serde_json::Value;
 
+use crate::pictures::{PictureSpan, Placer};
 use crate::probe::{Given, NativeCalls};
 use crate::rules::{Rules, syntax_of};
 use crate::verbatim::Verbatim;
@@ -24,7 +27,19 @@ pub struct Prompt {
     pub text: String,
     /// How it shows calls, and so how the model will write them.
     pub native: Option<NativeCalls>,
+    pub pictures: Vec<PictureSpan>,
 }
+
+/// A conversation in the form that its template is given.
+struct Input {
+    messages: Vec<Value>,
+    tools: Vec<Value>,
+    verbatim: Verbatim,
+    native: Option<NativeCalls>,
+}
+
+/// The outer error is for memory.
+type Rendering<T> = Result<Result<T, TemplateError>, Refusal>;
 
 /// What a template is applied to.
 pub struct Renderer<'a> {
@@ -58,7 +73,7 @@ pub fn variables(defaults: &Object, request: &ChatRequest) -> Object {
 impl Renderer<'_> {
     /// Clients replay their history, so one refusal would end a conversation for good. If the
     /// template fails, it is given the plainest turns, and then its tools and calls as text.
-    pub fn render(&self) -> Result<Result<Prompt, TemplateError>, Refusal> {
+    pub fn render(&self) -> Rendering<Prompt> {
         let own = self.format.rules(!self.request.tools.is_empty());
         let first = self.attempt(own)?;
         if first.is_err() {
@@ -80,7 +95,56 @@ impl Renderer<'_> {
         Ok(self.format.template.render(&chat).ok())
     }
 
-    fn attempt(&self, rules: &Rules) -> Result<Result<Prompt, TemplateError>, Refusal> {
+    fn attempt(&self, rules: &Rules) -> Rendering<Prompt> {
+        let messages = &self.request.messages;
+        if messages.iter().all(|message| message.boundaries.is_empty()) {
+            let text = self.text(&self.input(messages, rules)?)?;
+            return Ok(text.map(|text| Prompt {
+                text,
+                native: rules.native,
+                pictures: Vec::new(),
+            }));
+        }
+        let placer = self.format.pictures.placer();
+        let marked: Vec<_> = messages.iter().map(|message| placer.marked(message)).collect();
+        let input = self.input(&marked, rules)?;
+        drop(marked);
+        self.with_pictures(input, &placer)
+    }
+
+    fn with_pictures(&self, mut input: Input, placer: &Placer) -> Rendering<Prompt> {
+        let lost = |text: &str| -> Vec<_> {
+            let shown: HashSet<_> = placer.shown(text).collect();
+            let all = self.request.messages.iter().flat_map(ChatMessage::pictures);
+            all.filter(|index| !shown.contains(index)).collect()
+        };
+        let mut outcome = self.text(&input)?;
+        if let Some(lost) = outcome.as_deref().ok().map(lost).filter(|lost| !lost.is_empty()) {
+            placer.rescue(&lost, &mut input.messages);
+            drop(outcome);
+            outcome = self.text(&input)?;
+        }
+        let plain = match outcome {
+            Ok(text) if lost(&text).is_empty() => text,
+            Ok(_) => return Ok(Err(TemplateError::Failed("it leaves out a picture".into()))),
+            Err(TemplateError::Refused(message)) => {
+                return Ok(Err(TemplateError::Refused(placer.placed(&message).0)));
+            }
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let held = self.tally.beside();
+        held.charge(5 * plain.len())?;
+        let listed = placer.list(&mut input.messages, &mut input.verbatim);
+        let order: Vec<_> = placer.shown(&plain).filter(|index| listed.contains(index)).collect();
+        let own = if listed.is_empty() { None } else { self.run(&input)?.ok() };
+        let own = own.and_then(|text| placer.identified(&text, &order));
+        let own = own.map(|text| input.verbatim.restore(text, self.tally)).transpose()?.flatten();
+        let text = own.filter(|text| lost(text).is_empty()).unwrap_or(plain);
+        let (text, pictures) = placer.placed(&text);
+        Ok(Ok(Prompt { text, native: input.native, pictures }))
+    }
+
+    fn input(&self, messages: &[ChatMessage], rules: &Rules) -> Result<Input, Refusal> {
         let Self { format, request, .. } = self;
         let mut verbatim = Verbatim::new();
         let (tools, instructions) = if rules.native.is_some_and(|it| it.shows_tools) {
@@ -92,7 +156,7 @@ impl Renderer<'_> {
                 is_offered.then(|| history::instructions(&request.tools, syntax_of(rules.native))),
             )
         };
-        let mut fitted = fit::fitted(&request.messages, instructions, rules);
+        let mut fitted = fit::fitted(messages, instructions, rules);
         match (format.tags, rules.native.map(|native| native.given)) {
             (Some(tags), _) if tags.has_channels() => thoughts::take_out_blocks(&mut fitted, tags),
             (Some(tags), Some(Given::Content(_))) if !format.reads_reasoning() => {
@@ -111,27 +175,34 @@ impl Renderer<'_> {
         if rules.nests_results && rules.native.is_some() {
             messages = history::nested(messages);
         }
-        let messages: Vec<_> =
-            messages.into_iter().map(|it| format.reasoning_place().given(it)).collect();
+        let messages = messages.into_iter().map(|it| format.reasoning_place().given(it)).collect();
+        Ok(Input { messages, tools, verbatim, native: rules.native })
+    }
+
+    /// What the template writes, with the stand-ins of [`Verbatim`] still in it.
+    fn run(&self, input: &Input) -> Rendering<String> {
         let chat = Chat {
-            messages: &messages,
-            tools: &tools,
-            add_generation_prompt: request.add_generation_prompt,
+            messages: &input.messages,
+            tools: &input.tools,
+            add_generation_prompt: self.request.add_generation_prompt,
             variables: Some(self.variables),
-            time: request.time,
+            time: self.request.time,
         };
         self.tally.make_room(chat.memory())?;
-        let text = match format.template.render(&chat) {
-            Ok(text) => verbatim.restore(text, self.tally)?,
+        Ok(self.format.template.render(&chat))
+    }
+
+    fn text(&self, input: &Input) -> Rendering<String> {
+        let text = match self.run(input)? {
+            Ok(text) => input.verbatim.restore(text, self.tally)?,
             // It may quote a stand-in.
             Err(TemplateError::Refused(message)) => {
-                let restored = verbatim.restore(message.clone(), self.tally)?;
+                let restored = input.verbatim.restore(message.clone(), self.tally)?;
                 let restored = restored.filter(|it| it.len() <= message.len() + MAX_QUOTED_BYTES);
                 return Ok(Err(TemplateError::Refused(restored.unwrap_or(message))));
             }
             Err(failure) => return Ok(Err(failure)),
         };
-        let left_out = || TemplateError::Failed("it leaves out a part of a call".into());
-        Ok(text.map(|text| Prompt { text, native: rules.native }).ok_or_else(left_out))
+        Ok(text.ok_or_else(|| TemplateError::Failed("it leaves out a part of a call".into())))
     }
 }

@@ -6,6 +6,7 @@ use penstock_policy::{Budget, Gbnf, GrammarTrigger, Markup, SamplingLayer, Setti
 use penstock_wire::{ChatMessage, ChatRequest, FieldError, Object, ReasoningFormat, ToolChoice};
 
 use crate::grammar::{self, Calls};
+use crate::pictures::PictureSpan;
 use crate::preamble::Preamble;
 use crate::probe::NativeCalls;
 use crate::prompt::{self, ENABLE_THINKING, Prompt, Renderer};
@@ -53,6 +54,7 @@ pub struct Turn<'a> {
     defaults: &'a ChatDefaults,
     request: &'a ChatRequest,
     prompt: String,
+    pictures: Vec<PictureSpan>,
     native: Option<NativeCalls>,
     /// The end of the prompt that is already part of the answer.
     lead: String,
@@ -84,6 +86,7 @@ impl<'a> Turn<'a> {
             defaults,
             request,
             prompt,
+            pictures: Vec::new(),
             native: None,
             lead,
             may_think: true,
@@ -102,7 +105,8 @@ impl<'a> Turn<'a> {
         let offers_tools = !answer_is_locked && request.tool_choice != ToolChoice::None;
         let renderer = Renderer { format, request, variables: &variables, offers_tools, tally };
         let outcome = renderer.render().map_err(TurnError::Memory)?;
-        Prompt { text: turn.prompt, native: turn.native } = outcome.map_err(TurnError::Template)?;
+        Prompt { text: turn.prompt, native: turn.native, pictures: turn.pictures } =
+            outcome.map_err(TurnError::Template)?;
         // It may double as the answer's start is added.
         turn.charge(2 * turn.prompt.len())?;
         if let Some(calls) = turn.calls().filter(|calls| calls.syntax.has_tags()) {
@@ -121,6 +125,11 @@ impl<'a> Turn<'a> {
 
     pub fn prompt(&self) -> &str {
         &self.prompt
+    }
+
+    /// One for each picture of the messages, in the prompt's order. Its spelling anywhere else is text.
+    pub fn pictures(&self) -> &[PictureSpan] {
+        &self.pictures
     }
 
     /// A parser that has been given the part of the answer that the prompt holds.

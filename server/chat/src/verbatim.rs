@@ -17,8 +17,13 @@ const PREFIXES: Range<u64> = 10_u64.pow(11)..9 * 10_u64.pow(11);
 const INDEX_DIGITS: usize = 7;
 const STAND_IN_BYTES: usize = 256;
 
+/// Numbers that differ only in their last digits.
+pub struct StandIns {
+    prefix: String,
+}
+
 pub struct Verbatim {
-    prefix: u64,
+    stand_ins: StandIns,
     texts: Vec<(String, Place)>,
 }
 
@@ -32,9 +37,33 @@ enum Place {
     InsteadOf(String),
 }
 
+impl StandIns {
+    pub fn new() -> Self {
+        Self { prefix: fastrand::u64(PREFIXES).to_string() }
+    }
+
+    pub fn numbered(&self, index: usize) -> u64 {
+        let prefix: u64 = self.prefix.parse().expect("it was a number");
+        prefix * 10_u64.pow(INDEX_DIGITS as u32) + index as u64
+    }
+
+    /// The text before the first, and each one's index with the text after it, unless it is broken.
+    pub fn split<'t>(
+        &self,
+        text: &'t str,
+    ) -> (&'t str, impl Iterator<Item = Option<(usize, &'t str)>>) {
+        let mut parts = text.split(self.prefix.as_str());
+        let read = |part: &'t str| {
+            let (index, rest) = part.split_at_checked(INDEX_DIGITS)?;
+            Some((index.parse().ok()?, rest))
+        };
+        (parts.next().unwrap_or_default(), parts.map(read))
+    }
+}
+
 impl Verbatim {
     pub fn new() -> Self {
-        Self { prefix: fastrand::u64(PREFIXES), texts: Vec::new() }
+        Self { stand_ins: StandIns::new(), texts: Vec::new() }
     }
 
     /// What [`Self::numbers`] takes, beside a copy of the value and of its text.
@@ -79,27 +108,22 @@ impl Verbatim {
 
     fn stand_in(&mut self, text: String, place: Place) -> u64 {
         self.texts.push((text, place));
-        self.prefix * 10_u64.pow(INDEX_DIGITS as u32) + (self.texts.len() - 1) as u64
+        self.stand_ins.numbered(self.texts.len() - 1)
     }
 
     /// Nothing if the template left no place for a text.
-    pub fn restore(self, prompt: String, tally: &Tally) -> Result<Option<String>, Refusal> {
+    pub fn restore(&self, prompt: String, tally: &Tally) -> Result<Option<String>, Refusal> {
         if self.texts.is_empty() {
             return Ok(Some(prompt));
         }
-        let prefix = self.prefix.to_string();
-        let parts = || {
-            prompt.split(&prefix).skip(1).map(|part| {
-                let (index, rest) = part.split_at_checked(INDEX_DIGITS)?;
-                Some((index.parse().ok().filter(|&index| index < self.texts.len())?, rest))
-            })
-        };
-        let added = parts().flatten().map(|(index, _): (usize, _)| self.texts[index].0.len());
+        let is_known = |(index, _): &(usize, &str)| *index < self.texts.len();
+        let parts = || self.stand_ins.split(&prompt).1.map(|part| part.filter(is_known));
+        let added = parts().flatten().map(|(index, _)| self.texts[index].0.len());
         let length = prompt.len() + added.sum::<usize>();
         tally.make_room(prompt.len() + length)?;
 
         let mut restored = String::with_capacity(length);
-        restored.extend(prompt.split(&prefix).next());
+        restored.push_str(self.stand_ins.split(&prompt).0);
         let is_owed =
             |(_, place): &(String, Place)| matches!(place, Place::Arguments | Place::Before(_));
         let (mut owed, mut settled) = (self.texts.iter().map(is_owed).collect::<Vec<_>>(), 0);

@@ -19,11 +19,13 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn bounds(&self) -> Bounds {
+    pub fn bounds(&self) -> Bounds<'_> {
         Bounds {
             embedding_width: self.embedding_width(),
             prefills: self.config.chat.prefill_assistant,
             time: self.relay.created(),
+            takes_pictures: false,
+            media_marker: penstock_wire::MEDIA_MARKER,
         }
     }
 

@@ -71,6 +71,7 @@ impl<'a> Tokens<'a> {
             PromptPart::Text(text) => {
                 tokens.text(text, Special { adds: special.adds && position == 0, ..special })
             }
+            PromptPart::Picture(_) => Err(FieldError::new(field, "cannot have pictures").into()),
             PromptPart::Tokens(ids) => match ids.iter().find(|&&id| id as usize >= size) {
                 None => tokens.ids(ids),
                 Some(id) => {

@@ -20,12 +20,14 @@ pub use apis::{
     Tokenizable, Tokenize, body_schema, schemas,
 };
 pub use error::{ErrorBody, ErrorDetail, ErrorShape, OVERFLOW};
-pub use read::{FieldError, Fields, FromFields, Json, Object, ReadError};
+pub use read::{
+    FieldError, Fields, FromFields, Json, Object, PictureData, PictureSource, ReadError,
+};
 pub use request::{
-    ChatMessage, ChatRequest, Document, EarlierCall, EmbeddingRequest, Generation,
-    GenerationOptions, Infill, InfillFile, Input, Keep, Prompt, PromptPart, ReasoningFormat,
-    Request, RerankRequest, ResponseOptions, Sampling, Scores, Style, TokenLimit, Tool, ToolChoice,
-    ToolOrigin, ToolOrigins, Truncation, Work,
+    Boundary, ChatMessage, ChatRequest, Document, EarlierCall, EmbeddingRequest, Generation,
+    GenerationOptions, Infill, InfillFile, Input, Keep, MEDIA_MARKER, Prompt, PromptPart,
+    ReasoningFormat, Request, RerankRequest, ResponseOptions, Sampling, Scores, Style, TokenLimit,
+    Tool, ToolChoice, ToolOrigin, ToolOrigins, Truncation, Work,
 };
 pub use stamp::around_stamps;
 

@@ -17,7 +17,7 @@ use penstock_chat::{ChatDefaults, ChatFormat, Turn, TurnError};
 use penstock_model::{ChatTemplate, Tokenizer};
 use penstock_testkit::{Encoding, TinyModel};
 use penstock_wire::routes::Operation;
-use penstock_wire::{Bounds, ChatRequest, Json};
+use penstock_wire::{Bounds, ChatRequest, Json, MEDIA_MARKER};
 use serde_json::{Value, json};
 
 /// The middle of June 2024 in every time zone.
@@ -36,8 +36,14 @@ fn with_turn<T>(
 ) -> Result<T, TurnError> {
     let (body, tally) = (body.to_string(), Tally::new(&Budget::unlimited().share()));
     let fields = Json::of_body(&body, usize::MAX, &tally).and_then(Json::body_fields).unwrap();
-    let bounds = Bounds { embedding_width: 0, prefills: false, time: TIME };
-    let request = ChatRequest::read(Operation::Chat, &fields, bounds).unwrap();
+    let bounds = Bounds {
+        embedding_width: 0,
+        prefills: false,
+        time: TIME,
+        takes_pictures: true,
+        media_marker: MEDIA_MARKER,
+    };
+    let (request, _) = ChatRequest::read(Operation::Chat, &fields, bounds).unwrap();
     Turn::new(format, &ChatDefaults::default(), &request, false, &tally).map(|turn| read(&turn))
 }
 

@@ -34,7 +34,7 @@ fn run(bytes: &[u8]) -> bool {
 fn answer(operation: Operation, body: &str) -> Option<()> {
     let tally = Tally::new(&share());
     let fields = Json::of_body(body, usize::MAX, &tally).and_then(Json::body_fields).ok()?;
-    let Request { mut sampling, work } = Request::read(operation, &fields, BOUNDS).ok()?;
+    let Request { mut sampling, work, .. } = Request::read(operation, &fields, BOUNDS).ok()?;
     sampling.faults.is_empty().then_some(())?;
     if let Work::Generate(generation) = work
         && let Input::Conversation(chat) = generation.input

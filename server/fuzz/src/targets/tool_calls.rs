@@ -15,7 +15,13 @@ use crate::fixtures::{SERVED, share, words};
 
 pub const TARGET: Target = Target { run, seeds, words: markup };
 
-pub(super) const BOUNDS: Bounds = Bounds { embedding_width: 8, prefills: true, time: 0 };
+pub(super) const BOUNDS: Bounds = Bounds {
+    embedding_width: 8,
+    prefills: true,
+    time: 0,
+    takes_pictures: true,
+    media_marker: penstock_wire::MEDIA_MARKER,
+};
 
 /// How a template shows a call `f`, and an output that makes one.
 const FAMILIES: [(&str, &str); 13] = [
@@ -103,7 +109,7 @@ static PARSERS: LazyLock<Vec<Parser>> = LazyLock::new(|| {
         let body = json!({"messages": messages, "tools": tools, "reasoning_format": style});
         let (body, tally) = (body.to_string(), Tally::new(&share()));
         let fields = Json::of_body(&body, usize::MAX, &tally).and_then(Json::body_fields);
-        let request = ChatRequest::read(Operation::Chat, &fields.unwrap(), BOUNDS).unwrap();
+        let (request, _) = ChatRequest::read(Operation::Chat, &fields.unwrap(), BOUNDS).unwrap();
         FORMATS.iter().map(move |format| {
             let parser = Turn::new(format, &ChatDefaults::default(), &request, false, &tally)
                 .unwrap()

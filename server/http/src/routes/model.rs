@@ -39,7 +39,7 @@ pub async fn run(
     let context = posted.context.clone();
     let prepared = posted.read(move |context, fields, tally| {
         check_offered(context, operation)?;
-        let Request { sampling, work } = Request::read(operation, fields, context.bounds())?;
+        let Request { sampling, work, .. } = Request::read(operation, fields, context.bounds())?;
         Ok(match work {
             Work::Generate(mut generation) => {
                 generation.options.stream &= may_stream;

@@ -76,7 +76,7 @@ fn encode(
         Tokenizable::Content(given) => tokens.prompt("content", given, special)?,
         Tokenizable::Prompt(given) => tokens.prompt("prompt", given, special)?,
         Tokenizable::Messages => {
-            let chat = ChatRequest::read(Operation::CountChat, fields, context.bounds())?;
+            let (chat, _) = ChatRequest::read(Operation::CountChat, fields, context.bounds())?;
             let turn = resolve::turn(context, &chat, tally)?;
             // As in vLLM, these come on top of those that a chat's prompt has.
             let [start, end] = [context.tokenizer.added_bos(), context.tokenizer.added_eos()]
@@ -100,7 +100,7 @@ pub async fn detokenize(posted: Posted) -> Result<Response, ApiError> {
 /// Shows a conversation's prompt, or counts its tokens.
 pub async fn render(operation: Operation, posted: Posted) -> Result<Response, ApiError> {
     let written = posted.read(move |context, fields, tally| {
-        let mut chat = ChatRequest::read(operation, fields, context.bounds())?;
+        let (mut chat, _) = ChatRequest::read(operation, fields, context.bounds())?;
         truncation::fit(context, &mut chat, TokenLimit::ServerDefault, tally)?;
         let turn = resolve::turn(context, &chat, tally)?;
         if operation == Operation::ApplyTemplate {

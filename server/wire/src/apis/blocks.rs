@@ -4,8 +4,9 @@ use std::mem::take;
 
 use serde_json::{Value, json};
 
-use super::content::{Content, Media, Output, Text, each, part_schema, typed};
+use super::content::{Content, Output, Text, part_schema, typed};
 use super::parts::{ASSISTANT, Arguments, add_reasoning, required, tool_result};
+use super::prose::Media;
 use crate::read::{FromFields, Json, Kind, Read, Reading, any_of, list_of, object};
 use crate::request::{ChatMessage, EarlierCall};
 
@@ -38,14 +39,12 @@ impl Turn {
     /// It has at least one message.
     pub fn of(role: &str, content: Option<Json>, message: Json) -> Reading<Self> {
         let mut turn = Self::default();
-        let read = match content {
-            Some(blocks) if blocks.kind() == Kind::Array => {
-                each(blocks, |block| turn.add(role, block))
-            }
-            Some(text) => Text::read(text).map(|text| turn.content = text.0),
-            None => Ok(()),
-        };
-        read.map_err(|error| error.within("content"))?;
+        if let Some(content) = content {
+            content.named("content", |content| match content.kind() {
+                Kind::Array => content.each(|block| turn.add(role, block)),
+                _ => Text::read(content).map(|text| turn.content = text.0),
+            })?;
+        }
         if turn.messages.is_empty() || !turn.is_drained() {
             turn.drain(role, message)?;
         }
@@ -84,7 +83,7 @@ impl Turn {
         let mut content = take(&mut self.content);
         let reasoning =
             if role == ASSISTANT { take(&mut content.reasoning) } else { <_>::default() };
-        let mut message = ChatMessage::new(role, content.all());
+        let mut message = content.all().into_message(role);
         message.tool_calls = take(&mut self.calls);
         add_reasoning(json.tally, &mut message, reasoning.finish())?;
         Ok(json.push(&mut self.messages, message)?)

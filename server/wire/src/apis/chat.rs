@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 
 use super::blocks::Turn;
 use super::choice::Choice;
-use super::content::{Lines, Output, Text, each, write_reasoning};
+use super::content::{Output, Text};
 use super::conversation::{Draft, OwnSettings};
+use super::lines::Lines;
 use super::parts::{ASSISTANT, Arguments, add_line, add_reasoning};
+use super::prose::write_reasoning;
 use super::tools::{CUSTOM_INPUT, Tools};
 use super::unimplemented::{self as refused, Table};
 use crate::read::{
@@ -126,7 +128,7 @@ impl Messages {
             Message::from_fields(&fields)?;
         if ["tool", "function"].contains(&&*role) {
             let Output(text) = Output::field(&fields, &["content"])?;
-            json.push(&mut self.0, ChatMessage::new("tool", text))?;
+            json.push(&mut self.0, text.into_message("tool"))?;
         } else if role != ASSISTANT && fields.entry("content").is_none() {
             return refuse("content", "is required");
         } else {
@@ -189,7 +191,7 @@ impl Read for CallId {
 impl Read for Messages {
     fn read(json: Json) -> Reading<Self> {
         let mut messages = Self(Vec::new());
-        each(json, |message| messages.add(message)).map(|()| messages)
+        json.each(|message| messages.add(message)).map(|()| messages)
     }
 
     fn schema() -> Value {

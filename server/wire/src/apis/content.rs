@@ -1,40 +1,18 @@
-//! A message's content, as the text that a model reads. Every API's parts and blocks are read here.
+//! A message's content, as the text and the pictures that a model reads. Every API's parts and blocks are read here.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use crate::read::{Fields, Json, Kind, Object, Read, Reading, any_of, excerpt, list_of, refuse};
+use super::lines::Lines;
+use super::pictures::{self, PicturePart};
+use super::prose::{Media, Writer, is_read, write_reasoning};
+use crate::read::{Fields, Json, Kind, Object, Read, Reading, any_of, list_of, refuse};
 
-/// Keys that only tie blocks together, or that hold what their maker alone can read.
-const OPAQUE: [&str; 12] = [
-    "cache_control",
-    "caller",
-    "citations",
-    "encrypted_content",
-    "encrypted_index",
-    "encrypted_stdout",
-    "fingerprint",
-    "id",
-    "media_type",
-    "prompt_cache_breakpoint",
-    "signature",
-    "type",
-];
-/// Keys whose text needs no label.
-const BODIES: [&str; 7] = ["content", "data", "output", "refusal", "summary", "text", "thinking"];
-/// A type with one of these words in it is no text.
-const MEDIA: [&str; 4] = ["image", "screenshot", "audio", "video"];
 /// A text is joined by doubling, and base64 is decoded beside it.
 const COPIES: usize = 3;
-
-/// What to do with a part that is no text.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Media {
-    Refuse,
-    /// Nobody chose to send what a tool returned, and a refusal would end the conversation.
-    Mention,
-}
+/// The types of blocks that may have pictures among their content.
+const CONTAINERS: [&str; 4] = ["document", "content", "search_result", "web_fetch_result"];
+/// Each level reads all below it again.
+const MAX_CONTAINER_DEPTH: usize = 4;
 
 /// A line for each part.
 #[derive(Default)]
@@ -43,90 +21,135 @@ pub struct Content {
     pub reasoning: Lines,
 }
 
-#[derive(Default)]
-pub struct Lines(Option<String>);
-
 /// A string, or an array of parts.
 pub struct Text(pub Content);
 
 /// What a tool returned, which may be any JSON.
 #[derive(Default)]
-pub struct Output(pub String);
-
-impl Lines {
-    pub fn add(&mut self, line: &str) {
-        match &mut self.0 {
-            Some(text) => text.extend(["\n", line]),
-            None => self.0 = Some(line.into()),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_none()
-    }
-
-    pub fn finish(self) -> String {
-        self.0.unwrap_or_default()
-    }
-}
+pub struct Output(pub Lines);
 
 impl Content {
     pub fn add_part(&mut self, part: Json, media: Media) -> Reading<()> {
-        part.tally.charge(COPIES * part.text.len())?;
+        let writer = Writer { media, takes_pictures: part.pictures.is_some() };
         if part.kind() == Kind::String {
-            self.text.add(&part.string()?);
-            return Ok(());
+            return self.add_text(part, &as_text(part)?.string()?);
         }
         let fields = (media == Media::Refuse || part.kind() == Kind::Object).then(|| part.fields());
         let fields = fields.transpose()?;
         let kind = fields.as_ref().and_then(|fields| fields.get("type")?.string().ok());
-        let is_block = kind.as_deref().zip(fields.as_ref()).is_some_and(is_known_block);
         match (kind.as_deref(), &fields) {
-            _ if media == Media::Mention && !is_block => self.text.add(part.text),
+            (kind, fields) if media == Media::Mention && !is_block(kind, fields.as_ref())? => {
+                self.text.add(as_text(part)?.text);
+            }
             (Some("text" | "input_text" | "output_text"), Some(fields)) => {
-                self.text.add(&String::field(fields, &["text"])?);
+                as_text(part)?;
+                self.add_text(part, &String::field(fields, &["text"])?)?;
             }
             (None, Some(fields)) if fields.get("text").is_none() => {
                 return refuse("type", "is required");
             }
             (Some(kind), _) if is_reasoning(kind) => {
-                write_reasoning(&part.opaque()?, &mut self.reasoning);
+                write_reasoning(&as_text(part)?.opaque()?, &mut self.reasoning);
             }
-            _ => write("", &part.opaque()?, media, &mut self.text)?,
+            _ => self.add_block("", part, writer, 0)?,
         }
         Ok(())
     }
 
-    /// For a message whose role has no reasoning.
-    pub fn all(self) -> String {
-        let Self { text, mut reasoning } = self;
-        match text.0 {
-            Some(text) if reasoning.is_empty() => return text,
-            Some(text) => reasoning.add(&text),
-            None => {}
+    fn add_text(&mut self, part: Json, text: &str) -> Reading<()> {
+        if part.pictures.is_some() {
+            part.tally.charge(Lines::PART_BYTES)?;
+            self.text.add_part(text);
+        } else {
+            self.text.add(text);
         }
-        reasoning.finish()
+        Ok(())
+    }
+
+    /// Pictures are found before any tree is built, which would copy their data.
+    fn add_block(&mut self, key: &str, block: Json, writer: Writer, depth: usize) -> Reading<()> {
+        let fields = (block.kind() == Kind::Object).then(|| block.fields()).transpose()?;
+        let kind = fields.as_ref().and_then(|fields| fields.get("type")?.string().ok());
+        if let Some((kind, fields)) = kind.as_deref().zip(fields.as_ref()) {
+            if let Some(picture) = PicturePart::of(kind, fields)? {
+                return self.add_picture(kind, block, picture, writer);
+            }
+            let is_file = ["file_data", "file_id"].iter().any(|name| fields.entry(name).is_some());
+            if CONTAINERS.contains(&kind) && !is_file && depth < MAX_CONTAINER_DEPTH {
+                let mut read = fields.iter().filter(|(key, _)| is_read(key));
+                return read.try_for_each(|(key, value)| self.add_held(key, value, writer, depth));
+            }
+        }
+        writer.write(key, &as_text(block)?.opaque()?, &mut self.text)
+    }
+
+    /// One field of a container.
+    fn add_held(&mut self, key: &str, value: Json, writer: Writer, depth: usize) -> Reading<()> {
+        value.tally.charge(COPIES * (key.len() + 3))?;
+        if !["source", "content"].contains(&key) {
+            return writer.write(key, &as_text(value)?.opaque()?, &mut self.text);
+        }
+        value.named(key, |value| match value.kind() {
+            Kind::Array => value.each(|item| self.add_block("", item, writer, depth + 1)),
+            _ => self.add_block(key, value, writer, depth + 1),
+        })
+    }
+
+    fn add_picture(
+        &mut self,
+        kind: &str,
+        block: Json,
+        picture: PicturePart,
+        writer: Writer,
+    ) -> Reading<()> {
+        // Or for the line that mentions it.
+        block.tally.charge(2 * Lines::PART_BYTES)?;
+        match (picture, block.pictures, writer.media) {
+            (PicturePart::Picture(data) | PicturePart::File(data), Some(pictures), _) => {
+                self.text.add_picture(data.picture(pictures)?);
+                Ok(())
+            }
+            (PicturePart::File(_), None, _) => writer.leave_out(None, &mut self.text),
+            (PicturePart::Stored(field), Some(_), Media::Refuse) => {
+                refuse(&field, "is not implemented, as no files are kept; send the picture's data")
+            }
+            (PicturePart::Empty, Some(_), Media::Refuse) => {
+                refuse("", "the picture has neither data nor a URL")
+            }
+            _ => writer.leave_out(Some(kind), &mut self.text),
+        }
+    }
+
+    /// For a message whose role has no reasoning.
+    pub fn all(self) -> Lines {
+        let Self { mut text, reasoning } = self;
+        if text.is_empty() {
+            return reasoning;
+        }
+        if !reasoning.is_empty() {
+            text.prepend(&(reasoning.finish() + "\n"));
+        }
+        text
     }
 
     fn add_all(&mut self, parts: Json, media: Media) -> Reading<()> {
-        each(parts, |part| self.add_part(part, media))
+        parts.each(|part| self.add_part(part, media))
     }
 }
 
-/// Calls `read` with each item of an array, and names the item in its error.
-pub fn each<'a>(list: Json<'a>, mut read: impl FnMut(Json<'a>) -> Reading<()>) -> Reading<()> {
-    let mut count = 0;
-    list.items(|item| {
-        count += 1;
-        read(item).map_err(|error| error.within(&format!("[{}]", count - 1)))
-    })
+/// Charges for a value whose text joins the content.
+fn as_text(json: Json) -> Reading<Json> {
+    json.check_texts()?;
+    json.tally.charge(COPIES * json.text.len())?;
+    Ok(json)
 }
 
 /// A tool's own data may have a `type` too, so a block is known by what it carries as well.
-fn is_known_block((kind, fields): (&str, &Fields)) -> bool {
+fn is_block(kind: Option<&str>, fields: Option<&Fields>) -> Reading<bool> {
+    let Some((kind, fields)) = kind.zip(fields) else { return Ok(false) };
     let payloads: &[_] = match kind {
         "text" | "input_text" | "output_text" => {
-            return fields.get("text").is_some_and(|text| text.kind() == Kind::String);
+            return Ok(fields.get("text").is_some_and(|text| text.kind() == Kind::String));
         }
         "document" | "search_result" => &["source"],
         "file" => &["file"],
@@ -136,121 +159,22 @@ fn is_known_block((kind, fields): (&str, &Fields)) -> bool {
         "web_search_result" => &["encrypted_content"],
         "image" | "audio" | "video" => &["source", "data", "base64"],
         "image_url" | "input_image" | "computer_screenshot" => &["image_url", "file_id"],
-        "audio_url" | "input_audio" | "input_video" | "video_url" => return true,
+        "audio_url" | "input_audio" | "input_video" | "video_url" => return Ok(true),
+        "resource" => return Ok(PicturePart::of(kind, fields)?.is_some()),
         _ => &[],
     };
-    payloads.iter().any(|name| fields.get(name).is_some())
+    Ok(payloads.iter().any(|name| fields.get(name).is_some()))
 }
 
 fn is_reasoning(kind: &str) -> bool {
     kind.contains("thinking") || kind.starts_with("reasoning") || kind == "summary_text"
 }
 
-/// The readable part of reasoning, in any of the shapes that clients replay it in.
-pub fn write_reasoning(value: &Value, lines: &mut Lines) {
-    match value {
-        Value::String(text) if !text.is_empty() => lines.add(text),
-        Value::Array(parts) => parts.iter().for_each(|part| write_reasoning(part, lines)),
-        Value::Object(part) => {
-            let has_text = |text: &&Value| !text.is_null() && **text != "" && **text != json!([]);
-            let names = ["thinking", "text", "reasoning", "content", "summary"];
-            if let Some(text) = names.iter().filter_map(|name| part.get(*name)).find(has_text) {
-                write_reasoning(text, lines);
-            }
-        }
-        _ => {}
-    }
-}
-
-/// All the text of a block of any type, so that a type which is new to us loses none.
-fn write(key: &str, value: &Value, media: Media, lines: &mut Lines) -> Reading<()> {
-    let is_nested = value.is_array() || value.is_object();
-    if is_nested && !key.is_empty() && !BODIES.contains(&key) && !["file", "source"].contains(&key)
-    {
-        lines.add(&format!("{key}:"));
-    }
-    let mut add = |text: &str| match key {
-        _ if text.is_empty() => {}
-        _ if key.is_empty() || BODIES.contains(&key) => lines.add(text),
-        _ => lines.add(&format!("{key}: {text}")),
-    };
-    match value {
-        Value::Null => {}
-        Value::String(text) => add(text),
-        Value::Bool(_) | Value::Number(_) => add(&value.to_string()),
-        Value::Array(items) => {
-            // A label for each item of a list could make the text far longer than the body.
-            return items.iter().try_for_each(|item| write("", item, media, lines));
-        }
-        Value::Object(block) => return write_block(block, media, lines),
-    }
-    Ok(())
-}
-
-fn write_block(block: &Object, media: Media, lines: &mut Lines) -> Reading<()> {
-    let text = |key| block.get(key).and_then(Value::as_str);
-    let kind = text("type").unwrap_or_default();
-    let medium = MEDIA.into_iter().find(|medium| kind.contains(medium));
-    let file = match kind {
-        "base64" => Some(text("media_type").zip(text("data")).and_then(text_file)),
-        "file" | "input_file" | "url" if block.get("file").is_none() => {
-            Some(text("file_data").and_then(data_url))
-        }
-        _ => text("file_data").map(data_url),
-    };
-    let is_inline = kind == "base64" || text("file_data").is_some();
-    let is_reference = block.contains_key("file_id") && !is_inline;
-    match (medium, file) {
-        (None, Some(Some(file))) => {
-            text("filename").inspect(|name| lines.add(&format!("filename: {name}")));
-            lines.add(&file);
-        }
-        (None, None) if !is_reference => {
-            let is_read = |key: &str| !OPAQUE.contains(&key) && !key.ends_with("_id");
-            let mut read = block.iter().filter(|(key, _)| is_read(key));
-            return read.try_for_each(|(key, value)| write(key, value, media, lines));
-        }
-        _ if media == Media::Mention || medium.is_none() && !is_inline => {
-            lines.add(&format!(
-                "[{} omitted: this model reads only text]",
-                medium.unwrap_or("file")
-            ));
-        }
-        (Some(_), _) => {
-            let problem =
-                format!("{:?} is not implemented; this model reads only text", excerpt(kind));
-            return refuse("type", problem);
-        }
-        (None, _) => {
-            return refuse("type", "a file that is not text is not implemented");
-        }
-    }
-    Ok(())
-}
-
-fn data_url(url: &str) -> Option<String> {
-    url.strip_prefix("data:")?.split_once(";base64,").and_then(text_file)
-}
-
-fn text_file((media_type, base64): (&str, &str)) -> Option<String> {
-    let name = media_type.split(';').next().unwrap_or_default();
-    let is_text =
-        name.starts_with("text/") || ["json", "xml", "yaml"].iter().any(|it| name.ends_with(it));
-    let bytes = is_text.then(|| BASE64_STANDARD.decode(base64).ok())??;
-    penstock_text::decode(&bytes).ok().map(Into::into)
-}
-
-impl Text {
-    pub fn or_empty(text: Option<Self>) -> String {
-        text.map(|text| text.0.all()).unwrap_or_default()
-    }
-}
-
 impl Read for Text {
     fn read(json: Json) -> Reading<Self> {
         let mut content = Content::default();
         match json.kind() {
-            Kind::String => content.text = Lines(Some(String::read(json)?)),
+            Kind::String => content.text = String::read(json)?.into(),
             Kind::Array => content.add_all(json, Media::Refuse)?,
             _ => return json.wrong_type("a string or an array"),
         }
@@ -267,8 +191,13 @@ pub fn part_schema() -> Value {
     let part = |kinds: &[&str], name: &str, field: Value| {
         typed(json!({"type": "object", "properties": {name: field}}), kinds)
     };
+    let [chat, responses, messages] =
+        pictures::schemas().map(|(kinds, schema)| typed(schema, kinds));
     any_of([
         part(&["text", "input_text", "output_text", "reasoning_text"], "text", String::schema()),
+        chat,
+        responses,
+        messages,
         part(&["thinking"], "thinking", String::schema()),
         part(&["document"], "source", Object::schema()),
         json!({"type": "object", "required": ["type"], "properties": {"type": String::schema()}}),
@@ -285,11 +214,11 @@ impl Read for Output {
     fn read(json: Json) -> Reading<Self> {
         let mut content = Content::default();
         match json.kind() {
-            Kind::String => return String::read(json).map(Self),
+            Kind::String => return String::read(json).map(|text| Self(text.into())),
             Kind::Array => content.add_all(json, Media::Mention)?,
             _ => content.add_part(json, Media::Mention)?,
         }
-        Ok(Self(content.text.finish()))
+        Ok(Self(content.text))
     }
 
     fn schema() -> Value {

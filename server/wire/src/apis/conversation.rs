@@ -99,6 +99,11 @@ pub fn schemas() -> [Value; 4] {
 }
 
 impl Conversation {
+    /// Of the JSON that is kept for a stored response, which has the pictures' data too.
+    pub fn stored_bytes(&self) -> usize {
+        if let Style::Responses(options) = &self.style { options.item_bytes() } else { 0 }
+    }
+
     pub fn new(draft: Draft, fields: &Fields, prefills: bool) -> Reading<Self> {
         let Draft { mut messages, toolbox, mut settings, mut style, uses_functions, .. } = draft;
         refused::check(UNIMPLEMENTED, fields)?;
@@ -184,7 +189,7 @@ impl Conversation {
             layer.reasoning_budget_tokens = Some(Budget(budget));
         }
         let generation = Generation { input: Input::Conversation(chat.into()), options, style };
-        Ok(Request { sampling, work: Work::Generate(generation.into()) })
+        Ok(Request { sampling, work: Work::Generate(generation.into()), pictures: Vec::new() })
     }
 }
 
@@ -199,8 +204,13 @@ fn tidy_instructions(messages: &mut Vec<ChatMessage>, fields: &Fields) -> Readin
         if message.role != SYSTEM || around_stamps(&message.content).nth(1).is_none() {
             return true;
         }
-        message.content = around_stamps(&message.content).collect();
-        !message.content.is_empty()
+        let (text, mut start) = (std::mem::take(&mut message.content), 0);
+        for boundary in &mut message.boundaries {
+            message.content.extend(around_stamps(&text[start..boundary.offset]));
+            start = std::mem::replace(&mut boundary.offset, message.content.len());
+        }
+        message.content.extend(around_stamps(&text[start..]));
+        !message.is_blank()
     });
     Ok(())
 }

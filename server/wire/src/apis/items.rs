@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::content::{
-    Content, Lines, Media, Output, Text, each, part_schema, typed, write_reasoning,
-};
-use super::parts::{ASSISTANT, Arguments, add_line, add_reasoning, required, tool_result};
+use super::content::{Content, Output, Text, part_schema, typed};
+use super::lines::Lines;
+use super::parts::{ASSISTANT, Arguments, add_reasoning, required, tool_result};
+use super::prose::{Media, write_reasoning};
 use super::tools::{CUSTOM_INPUT, Toolbox, Tools};
 use crate::read::{Fields, FromFields, Json, Kind, Read, Reading, any_of, list_of, object};
 use crate::request::ChatMessage;
 use crate::stored::{referenced_id, unpack_reasoning};
 
 /// For an item's place in a list or a table.
-const ITEM_BYTES: usize = 128;
+const ITEM_BYTES: usize = 224;
 
 object! {
     struct Message {
@@ -65,7 +65,7 @@ pub struct Items<'a> {
 impl<'a> Items<'a> {
     /// Notes the items that later ones may refer to.
     pub fn offer(&mut self, items: Json<'a>) -> Reading<()> {
-        each(items, |item| {
+        items.each(|item| {
             item.tally.charge(ITEM_BYTES)?;
             self.stored.insert(String::field(&item.fields()?, &["id"])?, item);
             Ok(())
@@ -73,7 +73,7 @@ impl<'a> Items<'a> {
     }
 
     pub fn add_all(&mut self, items: Json<'a>) -> Reading<()> {
-        each(items, |item| {
+        items.each(|item| {
             let Some(id) = referenced_id(&item.fields()?) else { return self.add(item) };
             // Another service's item, or one that has expired, is left out.
             self.stored.remove(&*id).map_or(Ok(()), |stored| self.add(stored))
@@ -93,11 +93,11 @@ impl<'a> Items<'a> {
     fn add(&mut self, json: Json<'a>) -> Reading<()> {
         let fields = json.fields()?;
         let kind = Option::<String>::field(&fields, &["type"])?;
-        // For a text that grows by doubling.
-        json.tally.charge(2 * json.text.len())?;
         match kind.as_deref().unwrap_or("message") {
             "message" => self.add_message(json, Message::from_fields(&fields)?)?,
             "reasoning" => {
+                // For a text that grows by doubling.
+                json.tally.charge(2 * json.text.len())?;
                 let text = reasoning(json, &fields)?;
                 if !text.is_empty() {
                     add_reasoning(json.tally, self.answer(json)?, text)?;
@@ -106,8 +106,7 @@ impl<'a> Items<'a> {
             "additional_tools" => self.add_tools(&fields)?,
             "tool_search_output" => {
                 self.add_tools(&fields)?;
-                let id = CallResult::from_fields(&fields)?.call_id.unwrap_or_default();
-                self.push(json, tool_result(json, id, "The tools are loaded.".into(), false)?)?;
+                self.add_notice(json, &fields, "The tools are loaded.")?;
             }
             kind if kind.ends_with("_output") => self.add_result(json, &fields)?,
             kind if kind.ends_with("_call") => self.add_call(json, &fields, kind)?,
@@ -129,12 +128,15 @@ impl<'a> Items<'a> {
 
     fn add_message(&mut self, json: Json, message: Message) -> Reading<()> {
         let Message { role, content: Text(content) } = message;
+        // For a text that grows by doubling, and the role's copy.
+        json.tally
+            .charge(2 * (content.text.bytes() + content.reasoning.bytes()) + role.len() + 32)?;
         if role != ASSISTANT {
-            return self.push(json, ChatMessage::new(&role, content.all()));
+            return self.push(json, content.all().into_message(&role));
         }
         let Content { text, reasoning } = content;
         let answer = self.answer(json)?;
-        add_line(&mut answer.content, &text.finish());
+        text.append_to(answer);
         add_reasoning(json.tally, answer, reasoning.finish())
     }
 
@@ -145,6 +147,8 @@ impl<'a> Items<'a> {
 
     fn add_call(&mut self, json: Json, fields: &Fields, kind: &str) -> Reading<()> {
         let Call { call_id, id, name, namespace, arguments, input } = Call::from_fields(fields)?;
+        // For the names and the empty arguments that it may be given.
+        json.tally.charge(kind.len() + ITEM_BYTES)?;
         let input = input.map(|text| Arguments::of_text(json, CUSTOM_INPUT, &text));
         let arguments = input.transpose()?.unwrap_or(arguments);
         let name = match kind {
@@ -162,10 +166,7 @@ impl<'a> Items<'a> {
         }
         match kind {
             // Its result is a picture in base64.
-            "image_generation_call" => {
-                let id = CallResult::from_fields(fields)?.call_id.unwrap_or_default();
-                self.push(json, tool_result(json, id, "An image was made.".into(), false)?)
-            }
+            "image_generation_call" => self.add_notice(json, fields, "An image was made."),
             _ if has_result => self.add_result(json, fields),
             _ => Ok(()),
         }
@@ -175,6 +176,13 @@ impl<'a> Items<'a> {
         let CallResult { call_id, output, status } = CallResult::from_fields(fields)?;
         let has_failed = status.is_some_and(|status| status == "failed");
         self.push(json, tool_result(json, call_id.unwrap_or_default(), output.0, has_failed)?)
+    }
+
+    /// In place of a result that is not read.
+    fn add_notice(&mut self, json: Json, fields: &Fields, text: &str) -> Reading<()> {
+        let id = Option::<String>::field(fields, &["call_id", "id"])?.unwrap_or_default();
+        json.tally.charge(2 * text.len())?;
+        self.push(json, tool_result(json, id, text.to_owned().into(), false)?)
     }
 
     fn push(&mut self, json: Json, message: ChatMessage) -> Reading<()> {

@@ -52,11 +52,11 @@ pub fn read(fields: &Fields) -> Reading<Draft> {
     refused::check(ONE_ANSWER, fields)?;
     refused::check(UNIMPLEMENTED, fields)?;
     let body = Body::from_fields(fields)?;
-    let system = Some(Text::or_empty(body.system)).filter(|text| !text.is_empty());
+    let system = body.system.map(|text| text.0.all().into_message("system"));
     let count = 1 + body.messages.iter().map(|turn| turn.messages.len()).sum::<usize>();
     fields.tally.charge(count * size_of::<ChatMessage>())?;
     let mut messages = Vec::with_capacity(count);
-    messages.extend(system.map(|text| ChatMessage::new("system", text)));
+    messages.extend(system.filter(|system| !system.is_blank()));
     messages.extend(body.messages.into_iter().flat_map(|turn| turn.messages));
 
     let (format, effort) = body.output_config.map_or((None, None), |it| (it.format, it.effort));

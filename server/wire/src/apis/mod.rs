@@ -10,10 +10,13 @@ mod embeddings;
 mod format;
 mod generation;
 mod items;
+mod lines;
 mod messages;
 mod others;
 mod parts;
+mod pictures;
 mod prefill;
+mod prose;
 mod responses;
 mod scores;
 mod thinking;
@@ -28,7 +31,10 @@ use self::generation::{Completion, Options, Salted};
 pub use self::others::{Control, Detokenize, Instance, Lookup, SlotFile, Tokenizable, Tokenize};
 pub use self::tools::CUSTOM_INPUT;
 pub use self::unknown::DeclaredFields;
-use crate::read::{Fields, FromFields, Kind, Object, Read, ReadError, Reading, reference, refuse};
+use crate::read::{
+    Fields, FromFields, Kind, Object, PictureSource, Pictures, Read, ReadError, Reading, reference,
+    refuse,
+};
 use crate::request::{
     ChatRequest, Generation, Infill, Input, Prompt, Request, Sampling, Style, Work,
 };
@@ -36,18 +42,26 @@ use crate::routes::Operation;
 
 /// What reading must know of the server.
 #[derive(Clone, Copy)]
-pub struct Bounds {
+pub struct Bounds<'a> {
     pub embedding_width: usize,
     /// Whether a final assistant message is continued, unless the request says so itself.
     pub prefills: bool,
     /// When the request was first made, in seconds of Unix time.
     pub time: u64,
+    /// If not, a user's picture is refused, and one in a tool's result is only mentioned.
+    pub takes_pictures: bool,
+    /// What stands for a picture in a `prompt_string`. It is not empty.
+    pub media_marker: &'a str,
 }
 
 impl Request {
     /// Reads the body of an operation that has [`Operation::work`].
     pub fn read(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Self> {
-        let mut request = Self::of_operation(operation, fields, bounds)?;
+        let is_taken = !matches!(operation, Operation::Rerank | Operation::Infill);
+        let bounds = Bounds { takes_pictures: bounds.takes_pictures && is_taken, ..bounds };
+        let (mut request, pictures) =
+            with_pictures(bounds, fields, |fields| Self::of_operation(operation, fields, bounds))?;
+        request.pictures = pictures;
         let sampling = &mut request.sampling;
         sampling.finish_schema(fields.tally)?;
         let model = fields.get("model").filter(|model| model.kind() == Kind::String);
@@ -74,15 +88,33 @@ impl Request {
                 return read_conversation(operation, fields, bounds)?.request(fields);
             }
         };
-        Ok(Self { sampling: Sampling::read(fields, |name| name == "lora")?, work })
+        let sampling = Sampling::read(fields, |name| name == "lora")?;
+        Ok(Self { sampling, work, pictures: Vec::new() })
     }
 }
 
 impl ChatRequest {
-    /// Reads the conversation alone, for an operation that only renders or counts it.
-    pub fn read(operation: Operation, fields: &Fields, bounds: Bounds) -> Reading<Self> {
-        Ok(read_conversation(operation, fields, bounds)?.chat)
+    /// Reads the conversation and its pictures alone, for an operation that only renders or counts it.
+    pub fn read(
+        operation: Operation,
+        fields: &Fields,
+        bounds: Bounds,
+    ) -> Reading<(Self, Vec<PictureSource>)> {
+        with_pictures(bounds, fields, |fields| {
+            Ok(read_conversation(operation, fields, bounds)?.chat)
+        })
     }
+}
+
+fn with_pictures<T>(
+    bounds: Bounds,
+    fields: &Fields,
+    read: impl FnOnce(&Fields) -> Reading<T>,
+) -> Reading<(T, Vec<PictureSource>)> {
+    let pictures = Pictures::new(bounds.media_marker);
+    let value =
+        if bounds.takes_pictures { read(&fields.taking(&pictures)?) } else { read(fields) }?;
+    Ok((value, pictures.into_list()))
 }
 
 fn completion(operation: Operation, fields: &Fields) -> Reading<Request> {
@@ -105,7 +137,8 @@ fn completion(operation: Operation, fields: &Fields) -> Reading<Request> {
         unimplemented::check(unimplemented::NATIVE, fields)?;
         Style::Native { response_fields }
     };
-    Ok(Request { sampling, work: Work::Generate(Generation { input, options, style }.into()) })
+    let work = Work::Generate(Generation { input, options, style }.into());
+    Ok(Request { sampling, work, pictures: Vec::new() })
 }
 
 fn read_conversation(
@@ -122,7 +155,8 @@ fn read_conversation(
     };
     let mut conversation = Conversation::new(draft, fields, bounds.prefills)?;
     conversation.chat.time = bounds.time;
-    conversation.chat.bytes = fields.tally.charged() - before;
+    let apart = fields.pictures.map_or(0, Pictures::file_bytes) + conversation.stored_bytes();
+    conversation.chat.bytes = fields.tally.charged() - before - apart;
     Ok(conversation)
 }
 

@@ -3,6 +3,7 @@
 use penstock_budget::Tally;
 use serde_json::{Value, json};
 
+use super::lines::Lines;
 use crate::read::{Json, Kind, Read, ReadError, Reading, insert, refuse};
 use crate::request::{ChatMessage, EarlierCall};
 
@@ -41,7 +42,7 @@ impl Read for Arguments {
             return Ok(Self::none());
         }
         json.tally.charge(text.len())?;
-        let value = match (Json { text: &text, ..json }).opaque() {
+        let value = match json.with_text(&text).opaque() {
             Ok(object @ Value::Object(_)) => object,
             Ok(_) | Err(ReadError::Syntax(_)) => {
                 // Six bytes for each that a later copy escapes.
@@ -70,14 +71,14 @@ pub fn required<T>(value: Option<T>, field: &str) -> Reading<T> {
 pub fn tool_result(
     json: Json,
     id: String,
-    mut content: String,
+    mut content: Lines,
     has_failed: bool,
 ) -> Reading<ChatMessage> {
     if has_failed {
-        json.tally.make_room(content.len())?;
-        content = [FAILED, &content].concat();
+        json.tally.make_room(content.bytes())?;
+        content.prepend(FAILED);
     }
-    let mut result = ChatMessage::new("tool", content);
+    let mut result = content.into_message("tool");
     insert(json.tally, &mut result.rest, "tool_call_id", id.into())?;
     Ok(result)
 }

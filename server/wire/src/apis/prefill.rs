@@ -38,8 +38,13 @@ pub fn take(
     let is_begun = |last: &&ChatMessage| {
         (prefills || is_asked) && last.role == ASSISTANT && last.tool_calls.is_empty()
     };
-    let mut parts =
-        messages.drain(messages.len() - messages.iter().rev().take_while(is_begun).count()..);
+    let start = messages.len() - messages.iter().rev().take_while(is_begun).count();
+    let picture = messages[start..].iter().flat_map(ChatMessage::pictures).next();
+    if let Some((index, pictures)) = picture.zip(fields.pictures) {
+        let problem = "a final assistant message begins the answer, so it cannot have a picture";
+        return refuse(&pictures.field(index), problem);
+    }
+    let mut parts = messages.drain(start..);
     let mut prefill = parts.next();
     for part in parts {
         let whole = prefill.as_mut().expect("the first part made it");

@@ -97,8 +97,8 @@ pub fn read(fields: &Fields) -> Reading<Draft> {
         _ => "[]".into(),
     };
     let listed = fields.get("input").filter(|input| input.kind() != Kind::String);
-    let input = listed.unwrap_or(Json { text: &plain, tally: fields.tally });
-    items.add_all(input).map_err(|error| error.within("input"))?;
+    let input = listed.unwrap_or(fields.json(&plain));
+    input.named("input", |input| items.add_all(input))?;
 
     let toolbox = body.tools.join(std::mem::take(&mut items.tools)).named()?;
     items.name_calls(&toolbox);
@@ -144,7 +144,9 @@ fn earlier_items<'a>(fields: &Fields<'a>, previous: Option<&str>) -> Reading<Ite
     let found = fields.get(stored::FIELD).map(Json::fields).transpose().map_err(within)?;
     let part = |name| found.as_ref()?.get(name);
     match (previous, part("previous")) {
-        (Some(_), Some(conversation)) => items.add_all(conversation).map_err(within)?,
+        (Some(_), Some(conversation)) => {
+            conversation.named(stored::FIELD, |list| items.add_all(list))?
+        }
         (Some(id), None) => {
             let problem = format!(
                 "Previous response with id {:?} not found. It has expired, or was not stored; \

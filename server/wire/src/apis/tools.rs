@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::content::{each, typed};
+use super::content::typed;
 use super::parts::required;
 use crate::read::{FromFields, Json, Object, Read, Reading, any_of, list_of, object, refuse};
 use crate::request::{Tool, ToolOrigin, ToolOrigins};
@@ -75,7 +75,7 @@ impl Tools {
     }
 
     pub fn add_all(&mut self, list: Json) -> Reading<()> {
-        each(list, |tool| self.add(tool, None))
+        list.each(|tool| self.add(tool, None))
     }
 
     pub fn join(mut self, more: Self) -> Self {
@@ -90,7 +90,7 @@ impl Tools {
         if kind == "namespace" && group.is_none() {
             let Group { name: ToolName(name), description } = Group::from_fields(&fields)?;
             let (first, tools) = (self.0.len(), required(fields.get("tools"), "tools")?);
-            each(tools, |tool| self.add(tool, Some(&name))).map_err(|it| it.within("tools"))?;
+            tools.each(|tool| self.add(tool, Some(&name))).map_err(|it| it.within("tools"))?;
             if let (Some((tool, _)), Some(text)) = (self.0.get_mut(first), description) {
                 json.tally.charge(text.len())?;
                 tool.description = format!("{name}: {text}\n{}", tool.description);

@@ -33,8 +33,7 @@ impl FieldError {
 
     /// Names the field by its path from the enclosing one.
     pub(crate) fn within(self, parent: &str) -> Self {
-        let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
-        Self { field: format!("{parent}{dot}{}", self.field), ..self }
+        Self { field: joined_path(parent, &self.field), ..self }
     }
 }
 
@@ -49,6 +48,11 @@ impl ReadError {
             other => other,
         }
     }
+}
+
+pub(super) fn joined_path(parent: &str, field: &str) -> String {
+    let dot = if field.is_empty() || field.starts_with('[') { "" } else { "." };
+    format!("{parent}{dot}{field}")
 }
 
 /// With no `field`, the problem is with the value that is being read.

@@ -9,8 +9,11 @@ use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
 use super::error::{ReadError, Reading, refuse};
+use super::picture::{Escaped, PictureData, PictureSource, Pictures};
+use super::sizes::{self, PICTURE_KEYS};
 
-const MAX_NESTING: usize = 120;
+/// For the path of a picture's field, and the blocks of that and of its file.
+const PATH_BYTES: usize = 512;
 /// What the allocator adds to a block, at most.
 pub(super) const BLOCK_BYTES: usize = 32;
 
@@ -19,6 +22,9 @@ pub(super) const BLOCK_BYTES: usize = 32;
 pub struct Json<'a> {
     pub(crate) text: &'a str,
     pub(crate) tally: &'a Tally,
+    longest_text: usize,
+    /// Absent where no picture is taken.
+    pub(crate) pictures: Option<&'a Pictures<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +41,8 @@ pub enum Kind {
 pub struct Fields<'a> {
     entries: Vec<(Cow<'a, str>, &'a str)>,
     pub(crate) tally: &'a Tally,
+    longest_text: usize,
+    pub(crate) pictures: Option<&'a Pictures<'a>>,
     /// What `entries` was charged.
     bytes: usize,
 }
@@ -61,11 +69,41 @@ impl<'a> Json<'a> {
     }
 
     /// Checks a whole body that has been [decoded](Self::decode). No string in it may have more than
-    /// `longest_text` bytes.
+    /// `longest_text` bytes. One that may be a picture's data is refused only if it is read as text.
     pub fn of_body(text: &'a str, longest_text: usize, tally: &'a Tally) -> Reading<Self> {
-        check_sizes(text.as_bytes(), longest_text)?;
+        sizes::check(text, longest_text, &PICTURE_KEYS)?;
         let value = serde_json::from_str::<&RawValue>(text);
-        Ok(Self { text: value.map_err(|cause| ReadError::Syntax(cause.to_string()))?.get(), tally })
+        let text = value.map_err(|cause| ReadError::Syntax(cause.to_string()))?.get();
+        Ok(Self { text, tally, longest_text, pictures: None })
+    }
+
+    /// The same value, with other text.
+    pub(crate) fn with_text<'t>(self, text: &'t str) -> Json<'t>
+    where
+        'a: 't,
+    {
+        Json { text, ..self }
+    }
+
+    /// Call it before the value is taken for text.
+    pub(crate) fn check_texts(self) -> Reading<()> {
+        if self.text.len() <= self.longest_text {
+            return Ok(());
+        }
+        sizes::check(self.text, self.longest_text, &[])
+    }
+
+    /// Reads it as the field or the item `name`, which then is in the path of each error and picture.
+    pub(crate) fn named<T>(
+        self,
+        name: impl fmt::Display,
+        read: impl FnOnce(Self) -> Reading<T>,
+    ) -> Reading<T> {
+        let outcome = match self.pictures {
+            Some(pictures) => pictures.within(|| name.to_string(), || read(self)),
+            None => read(self),
+        };
+        outcome.map_err(|error| error.within(&name.to_string()))
     }
 
     /// The fields of a body, which must be an object.
@@ -99,13 +137,46 @@ impl<'a> Json<'a> {
         refuse("", format!("must be {expected}, but is {found}"))
     }
 
+    pub(crate) fn escaped(self) -> Reading<Escaped<'a>> {
+        match self.kind() {
+            Kind::String => Ok(Escaped(&self.text[1..self.text.len() - 1])),
+            _ => self.wrong_type("a string"),
+        }
+    }
+
+    /// Adds a data URL, bare base64 or a URL to `pictures`, and gives its index there.
+    pub(crate) fn picture(self, pictures: &Pictures) -> Reading<usize> {
+        let text = self.escaped()?;
+        self.tally.charge(PATH_BYTES)?;
+        let decode = |digits: Escaped| {
+            self.tally.charge(digits.decoded_bytes())?;
+            match digits.decode() {
+                Some(file) if file.is_empty() => refuse("", "the picture is empty"),
+                Some(file) => Ok(PictureData::File(file)),
+                None => refuse("", "the picture is not valid base64"),
+            }
+        };
+        let data = match text.data_url() {
+            Some((header, digits)) if header.ends_with("base64") => decode(digits)?,
+            Some(_) => return refuse("", "the picture's data URL must be in base64"),
+            None if text.has_scheme() => {
+                let url = self.string()?;
+                self.tally.charge(url.len())?;
+                PictureData::Url(url.trim().into())
+            }
+            None => decode(text)?,
+        };
+        let list = &mut *pictures.list.borrow_mut();
+        self.push(list, PictureSource { field: String::new(), data })?;
+        Ok(list.len() - 1)
+    }
+
     /// A copy is made, and charged, only if it has escapes.
     pub(crate) fn string(self) -> Reading<Cow<'a, str>> {
-        if self.kind() != Kind::String {
-            return self.wrong_type("a string");
-        }
-        if !self.text.contains('\\') {
-            return Ok(self.text[1..self.text.len() - 1].into());
+        let Escaped(text) = self.escaped()?;
+        self.check_texts()?;
+        if !text.contains('\\') {
+            return Ok(text.into());
         }
         self.tally.charge(self.text.len() + BLOCK_BYTES)?;
         self.tally.make_room(3 * self.text.len())?;
@@ -121,11 +192,21 @@ impl<'a> Json<'a> {
         self.walk(&mut |_, text| each(Self { text, ..self }))
     }
 
+    /// As [`Self::items`], each [named](Self::named) by its index.
+    pub(crate) fn each(self, mut read: impl FnMut(Self) -> Reading<()>) -> Reading<()> {
+        let mut count = 0;
+        self.items(|item| {
+            count += 1;
+            item.named(format_args!("[{}]", count - 1), &mut read)
+        })
+    }
+
     pub(crate) fn fields(self) -> Reading<Fields<'a>> {
         if self.kind() != Kind::Object {
             return self.wrong_type("an object");
         }
-        let mut fields = Fields { entries: Vec::new(), tally: self.tally, bytes: 0 };
+        let Self { tally, longest_text, pictures, .. } = self;
+        let mut fields = Fields { entries: Vec::new(), tally, longest_text, pictures, bytes: 0 };
         let before = self.tally.charged();
         self.walk(&mut |key, value| {
             let key = Self { text: key, ..self }.string()?;
@@ -159,7 +240,7 @@ impl<'a> Fields<'a> {
     /// The last entry of this name, even if it is null.
     pub(crate) fn entry(&self, name: &str) -> Option<Json<'a>> {
         let &(_, text) = self.entries.iter().rfind(|(key, _)| key == name)?;
-        Some(Json { text, tally: self.tally })
+        Some(self.json(text))
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Json<'a>> {
@@ -167,7 +248,18 @@ impl<'a> Fields<'a> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, Json<'a>)> {
-        self.entries.iter().map(|(key, text)| (&**key, Json { text, tally: self.tally }))
+        self.entries.iter().map(|(key, text)| (&**key, self.json(text)))
+    }
+
+    /// JSON text that is to be read as if it were one of the values.
+    pub(crate) fn json(&self, text: &'a str) -> Json<'a> {
+        Json { text, tally: self.tally, longest_text: self.longest_text, pictures: self.pictures }
+    }
+
+    /// The same fields, whose pictures go to `pictures`.
+    pub(crate) fn taking(&self, pictures: &'a Pictures) -> Reading<Self> {
+        self.tally.charge(self.bytes)?;
+        Ok(Self { entries: self.entries.clone(), pictures: Some(pictures), ..*self })
     }
 }
 
@@ -211,28 +303,4 @@ impl<'a> Visitor<'a> for Walk<'_, 'a> {
         }
         Ok(())
     }
-}
-
-/// Whether it is JSON at all is the parser's to say.
-fn check_sizes(bytes: &[u8], longest_text: usize) -> Reading<()> {
-    let (mut depth, mut text_length, mut in_text) = (0_usize, 0, false);
-    let mut bytes = bytes.iter();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' if text_length > longest_text => {
-                return Err(ReadError::long_text(text_length, longest_text));
-            }
-            b'"' => (text_length, in_text) = (0, !in_text),
-            b'\\' if in_text => text_length += usize::from(bytes.next().is_some()),
-            _ if in_text => text_length += 1,
-            b'[' | b'{' if depth == MAX_NESTING => {
-                let problem = format!("The request body is nested more than {MAX_NESTING} deep");
-                return Err(ReadError::Body(problem));
-            }
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    Ok(())
 }

@@ -5,6 +5,8 @@ mod declare;
 mod error;
 mod json;
 mod opaque;
+mod picture;
+mod sizes;
 mod values;
 
 pub(crate) use self::declare::{object, words};
@@ -14,6 +16,9 @@ pub(crate) use self::json::Kind;
 pub use self::json::{Fields, Json};
 pub use self::opaque::Object;
 pub(crate) use self::opaque::insert;
+pub(crate) use self::picture::Pictures;
+pub use self::picture::{PictureData, PictureSource};
+pub(crate) use self::sizes::PICTURE_KEYS;
 pub use self::values::FromFields;
 pub(crate) use self::values::{
     AtLeast, Bounded, Deferred, Either, Ignored, Read, any_of, list_of, object_schema, one_of,

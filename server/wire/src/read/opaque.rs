@@ -24,13 +24,14 @@ impl Json<'_> {
     pub fn exact(self) -> Reading<Value> {
         let bytes = numerals::carried_bytes(self.text);
         self.tally.charge(bytes)?;
-        let tree = Json { text: &numerals::carried(self.text), ..self }.opaque();
+        let tree = self.with_text(&numerals::carried(self.text)).opaque();
         self.tally.release(bytes);
         tree
     }
 
     /// The value as a tree. Its text need not have been checked or mended.
     pub fn opaque(self) -> Reading<Value> {
+        self.check_texts()?;
         let text = Self::mend(self.text, self.tally)?;
         // The parser copies a string that has escapes into a buffer of its own.
         let buffer = if self.text.contains('\\') { 3 * self.text.len() } else { 0 };

@@ -21,7 +21,7 @@ pub trait Read: Sized {
     /// Reads the first of `names` that is given.
     fn field(fields: &Fields, names: &[&str]) -> Reading<Self> {
         match names.iter().find_map(|name| Some((name, fields.get(name)?))) {
-            Some((name, json)) => Self::read(json).map_err(|error| error.within(name)),
+            Some((name, json)) => json.named(name, Self::read),
             None => Self::absent().map_or_else(|| refuse(names[0], "is required"), Ok),
         }
     }
@@ -83,10 +83,7 @@ impl<T: Read> Read for Option<T> {
 impl<T: Read> Read for Vec<T> {
     fn read(json: Json) -> Reading<Self> {
         let mut list = Vec::new();
-        json.items(|item| {
-            let item = T::read(item).map_err(|error| error.within(&format!("[{}]", list.len())))?;
-            Ok(json.push(&mut list, item)?)
-        })?;
+        json.each(|item| Ok(json.push(&mut list, T::read(item)?)?))?;
         Ok(list)
     }
 

@@ -30,7 +30,7 @@ pub struct ChatRequest {
     pub truncates: bool,
     /// The only clock that a template sees, in seconds of Unix time. A resumed request keeps it.
     pub time: u64,
-    /// The memory that all this was charged.
+    /// The memory that all this was charged. The files of its pictures are no part of it.
     pub bytes: usize,
 }
 
@@ -38,12 +38,23 @@ pub struct ChatRequest {
 pub struct ChatMessage {
     pub role: String,
     pub content: String,
+    /// Where its parts meet, in order. Only a message with pictures has any.
+    #[serde(skip)]
+    pub boundaries: Vec<Boundary>,
     /// Templates differ in how they want these.
     #[serde(skip)]
     pub tool_calls: Vec<EarlierCall>,
     /// `name`, `tool_call_id` and the like, which some templates read.
     #[serde(flatten)]
     pub rest: Object,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Boundary {
+    /// In the message's content.
+    pub offset: usize,
+    /// The index of the picture that stands here. With none, a line break here joins two texts.
+    pub picture: Option<usize>,
 }
 
 /// A call that an assistant message made.
@@ -91,7 +102,18 @@ pub enum ReasoningFormat {
 
 impl ChatMessage {
     pub fn new(role: &str, content: String) -> Self {
-        Self { role: role.into(), content, tool_calls: Vec::new(), rest: Object::new() }
+        let (boundaries, tool_calls) = (Vec::new(), Vec::new());
+        Self { role: role.into(), content, boundaries, tool_calls, rest: Object::new() }
+    }
+
+    /// The indexes of its pictures.
+    pub fn pictures(&self) -> impl Iterator<Item = usize> {
+        self.boundaries.iter().filter_map(|boundary| boundary.picture)
+    }
+
+    /// Whether it has neither text nor pictures.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.content.is_empty() && self.boundaries.is_empty()
     }
 
     pub fn reasoning(&self) -> &str {

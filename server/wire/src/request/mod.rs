@@ -9,19 +9,22 @@ mod sampling;
 pub(crate) mod structured;
 
 pub use self::conversation::{
-    ChatMessage, ChatRequest, EarlierCall, ReasoningFormat, Tool, ToolChoice,
+    Boundary, ChatMessage, ChatRequest, EarlierCall, ReasoningFormat, Tool, ToolChoice,
 };
 pub use self::options::{GenerationOptions, Keep, Scores, TokenLimit, Truncation};
-pub use self::prompt::{Infill, InfillFile, Prompt, PromptPart};
+pub use self::prompt::{Infill, InfillFile, MEDIA_MARKER, Prompt, PromptPart};
 pub(crate) use self::prompt::{Prompts, refuse_media};
 pub use self::response::{ResponseOptions, ToolOrigin, ToolOrigins};
 pub use self::retrieval::{Document, EmbeddingRequest, RerankRequest};
 pub use self::sampling::Sampling;
+use crate::read::PictureSource;
 
 pub struct Request {
     /// Work that draws no token sets only the adapters.
     pub sampling: Sampling,
     pub work: Work,
+    /// Those of its prompts or its conversation, which refer to them by index.
+    pub pictures: Vec<PictureSource>,
 }
 
 pub enum Work {

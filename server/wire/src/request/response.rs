@@ -29,6 +29,10 @@ pub struct ToolOrigin {
 }
 
 impl ResponseOptions {
+    pub(crate) fn item_bytes(&self) -> usize {
+        self.items.iter().flatten().map(|json| json.len()).sum()
+    }
+
     /// A response repeats the message that it continues, so that is stored only as its output.
     pub(crate) fn continue_last_answer(&mut self) {
         if let Some((items, start)) = self.items.as_mut().zip(self.last_answer) {
@@ -38,7 +42,6 @@ impl ResponseOptions {
 
     /// What the last event of a response writes or stores of its request.
     pub fn repeated_bytes(&self) -> usize {
-        let items = self.items.iter().flatten().map(|json| json.len());
-        self.repeated.iter().map(|(_, json)| json.get().len()).chain(items).sum()
+        self.repeated.iter().map(|(_, json)| json.get().len()).sum::<usize>() + self.item_bytes()
     }
 }

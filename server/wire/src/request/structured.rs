@@ -141,7 +141,7 @@ impl Form {
 pub fn schema(json: Json) -> Reading<Value> {
     let text = (json.kind() == Kind::String).then(|| json.string()).transpose()?;
     let mut value = match text.as_deref().filter(|text| text.trim_start().starts_with('{')) {
-        Some(text) => match (Json { text, ..json }).exact() {
+        Some(text) => match json.with_text(text).exact() {
             Err(ReadError::Syntax(cause)) => return refuse("", format!("is not JSON: {cause}")),
             parsed => parsed?,
         },
