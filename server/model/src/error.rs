@@ -18,6 +18,41 @@ impl Error {
             problem: one_line(&problem.to_string()),
         }
     }
+
+    /// The cause alone, for one who should not learn the server's paths.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
+}
+
+/// Why a graph cannot be built: a fault of the files, or of the shapes that their settings give.
+pub(crate) enum Fault {
+    File(Error),
+    Shape(penstock_backend::Error),
+}
+
+pub(crate) type Built<T = ()> = Result<T, Fault>;
+
+impl Fault {
+    /// A fault of shapes is laid to `subject`.
+    pub fn of(self, subject: &Path) -> Error {
+        match self {
+            Self::File(error) => error,
+            Self::Shape(cause) => Error::new(subject, cause),
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::File(error)
+    }
+}
+
+impl From<penstock_backend::Error> for Fault {
+    fn from(error: penstock_backend::Error) -> Self {
+        Self::Shape(error)
+    }
 }
 
 /// Errors quote files and servers, whose text must not start a line or drive a terminal.

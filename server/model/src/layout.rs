@@ -30,6 +30,7 @@ pub(crate) const DEFAULT_TEMPLATE: &str = "additional_chat_templates/default.jin
 pub(crate) const TOOL_USE_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 pub(crate) const PROCESSOR_CONFIG: &str = "processor_config.json";
+pub const PREPROCESSOR_CONFIG: &str = "preprocessor_config.json";
 /// With the next three, where sentence-transformers keeps a model's first and last steps.
 pub(crate) const MODULES: &str = "modules.json";
 pub(crate) const POOLING_CONFIG: &str = "1_Pooling/config.json";
@@ -81,7 +82,7 @@ pub fn optional_files() -> impl Iterator<Item = &'static str> {
 
 /// The optional files that seldom change anything, and that a cache may lack.
 fn rarer_files() -> impl Iterator<Item = &'static str> {
-    [DEFAULT_TEMPLATE, PROCESSOR_TEMPLATE, PROCESSOR_CONFIG, SENTENCE_CONFIG]
+    [DEFAULT_TEMPLATE, PROCESSOR_TEMPLATE, PROCESSOR_CONFIG, PREPROCESSOR_CONFIG, SENTENCE_CONFIG]
         .into_iter()
         .chain([MODELOPT_CONFIG, GPTQ_CONFIG])
         .chain(INPUT_CONFIGS)

@@ -18,7 +18,7 @@ use crate::source::Source;
 use crate::steering::Steering;
 use crate::template::{ChatTemplate, TemplateError};
 use crate::tokenizer::Tokenizer;
-use crate::vision::{Vision, VisionOptions};
+use crate::vision::{self, Vision, VisionOptions};
 
 /// An open model. Its weights are mapped, and are read only when a back end asks for them.
 #[derive(Debug, Clone)]
@@ -29,7 +29,7 @@ pub struct Model {
     vision: Option<Arc<Vision>>,
     templates: Templates,
     info: ModelInfo,
-    /// Those that the graph's tensors lie in, or were made from.
+    /// Those that the graph's and the tower's tensors lie in, or were made from.
     weights: Files,
     adapters: Vec<Files>,
     norms_digest: u64,
@@ -77,6 +77,8 @@ pub struct ModelInfo {
     pub generates: bool,
     /// Why its embeddings would not be those that its folder declares.
     pub embedding_refusal: Option<Error>,
+    /// Why it takes no pictures, though its folder names a tower.
+    pub picture_refusal: Option<Error>,
     /// How many scores its classifier gives, if it has one.
     pub classes: usize,
     /// The model's own way to pool.
@@ -113,6 +115,21 @@ impl Model {
         if !options.has_only_headers {
             adapters.iter().try_for_each(|adapter| adapter.check_base(&network.graph))?;
         }
+        let vocabulary_size = network.graph.vocabulary_size();
+        let tokenizer = Tokenizer::load(&source)?.padded_to(vocabulary_size);
+        let tokenizer = Arc::new(tokenizer.map_err(|problem| Error::new(path, problem))?);
+        let pooling = Pooling::declared(&source, architecture)?;
+        let ranks = options.may_lack_output && options.pooling.or(pooling) == Some(Pooling::Rank);
+        let text = vision::Text {
+            source: &source,
+            architecture,
+            tokenizer: &tokenizer,
+            generates: !ranks && network.missing_output.is_none(),
+            tower_adapter: adapters.iter().find_map(Adapter::tower_refusal),
+        };
+        let vision = vision::open(&text, &mut network, &options.vision)?;
+        let (vision, picture_refusal) =
+            vision.map_or_else(|why| (None, why), |it| (Some(it), None));
         let short = network.short_graph.iter_mut().map(|(_, graph)| graph);
         for graph in short.chain([&mut network.graph]) {
             options.steering.apply(graph, network.embedding_width)?;
@@ -121,16 +138,9 @@ impl Model {
             }
         }
         if options.check_tensors {
-            network
-                .weights
-                .tensors
-                .iter()
-                .try_for_each(check_finite)
-                .map_err(|fault| Error::new(path, fault))?;
+            check_all_finite(path, &network.weights.tensors)?;
+            vision.iter().try_for_each(|it| check_all_finite(it.path(), it.tensors()))?;
         }
-        let vocabulary_size = network.graph.vocabulary_size();
-        let tokenizer = Tokenizer::load(&source)?.padded_to(vocabulary_size);
-        let tokenizer = tokenizer.map_err(|problem| Error::new(path, problem))?;
         let (templates, sampling, generation, embedding_refusal) = match &source {
             Source::Gguf(gguf) => {
                 (Ok(gguf.templates()?), gguf.sampling(), GenerationConfig::default(), None)
@@ -140,9 +150,8 @@ impl Model {
                 (folder.templates()?, Map::new(), generation, folder.check_embedding().err())
             }
         };
-        let pooling = Pooling::declared(&source, architecture)?;
         let mut retrieval = Retrieval::read(&source, &mut network)?;
-        if options.may_lack_output && options.pooling.or(pooling) == Some(Pooling::Rank) {
+        if ranks {
             let own = || Template::Own(compile(&templates, &tokenizer));
             let template = options.rerank_template.as_deref().map_or_else(own, Template::Given);
             retrieval.make_reranker(&source, architecture, &mut network, &tokenizer, template)?;
@@ -159,6 +168,7 @@ impl Model {
             is_encoder: network.graph.is_encoder(),
             generates: is_decoder && network.missing_output.is_none(),
             embedding_refusal,
+            picture_refusal,
             classes,
             pooling,
             retrieval: Arc::new(retrieval),
@@ -175,8 +185,8 @@ impl Model {
             steering_digest: digests::of_steering(&options.steering)?,
             graph: network.graph,
             short_graph: network.short_graph,
-            tokenizer: Arc::new(tokenizer),
-            vision: None,
+            tokenizer,
+            vision: vision.map(Arc::new),
             templates,
             info,
             weights: Files::new(path, network.weights.files),
@@ -261,6 +271,10 @@ fn compile(templates: &Templates, tokenizer: &Tokenizer) -> Result<ChatTemplate,
         TemplateError::Invalid(format!("the model has one named {name:?}, but none named default"))
     });
     ChatTemplate::compile(sources?, tokenizer)
+}
+
+fn check_all_finite(path: &Path, tensors: &[Tensor]) -> Result<(), Error> {
+    tensors.iter().try_for_each(check_finite).map_err(|fault| Error::new(path, fault))
 }
 
 fn check_finite(tensor: &Tensor) -> Result<(), String> {

@@ -24,6 +24,13 @@ impl Source {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Gguf(gguf) => gguf.metadata.path(),
+            Self::Folder(folder) => &folder.path,
+        }
+    }
+
     /// A GGUF file's, or a folder's `config.json`.
     pub fn metadata(&self) -> &Metadata {
         match self {

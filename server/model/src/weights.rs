@@ -252,6 +252,10 @@ impl Weights {
         Err(entry.file.error(format!("tensor {name} would go unused ({count} in all): {cause}")))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn error(&self, problem: impl std::fmt::Display) -> Error {
         Error::new(&self.path, problem)
     }

@@ -16,7 +16,7 @@ use penstock_backend::{Graph, LowRank, RopePairs, Tensor};
 use self::pairs::{Contents, Pair, floats};
 use self::place::Place;
 use crate::architectures::interleaves_heads;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, excerpt};
 use crate::mapping::MappedFile;
 
 pub(crate) struct Adapter {
@@ -37,6 +37,14 @@ impl Adapter {
 
     pub fn into_files(self) -> Vec<Arc<MappedFile>> {
         self.contents.files
+    }
+
+    /// Pictures would be seen without a part of what it has learnt.
+    pub fn tower_refusal(&self) -> Option<Error> {
+        let name = excerpt(self.contents.of_tower.as_ref()?);
+        let problem =
+            format!("has {name}, but adapting a tower is not supported; merge the adapter");
+        Some(Error::new(&self.path, problem))
     }
 
     /// Refuses a model whose embedding or output matrix is not the one that the adapter holds.

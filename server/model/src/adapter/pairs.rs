@@ -14,6 +14,8 @@ pub(super) struct Contents {
     pub pairs: BTreeMap<Place, Pair>,
     /// The embedding and the output matrix that it was trained with, if it holds them.
     pub copies: Vec<(Place, Tensor)>,
+    /// The name of a tensor that adapts a tower, if any does.
+    pub of_tower: Option<String>,
     pub files: Vec<Arc<MappedFile>>,
 }
 
@@ -34,7 +36,7 @@ impl Contents {
         if pairs.is_empty() {
             return Err(weights.error("holds no LoRA matrices"));
         }
-        Ok(Self { pairs, copies, files: weights.finish()?.files })
+        Ok(Self { pairs, copies, of_tower: None, files: weights.finish()?.files })
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::pairs::{Contents, Pair, floats, modules, take_pair};
 use super::place::Place;
-use crate::architectures::is_beside_the_text;
+use crate::architectures::{is_beside_the_text, is_of_tower};
 use crate::error::{Result, excerpt};
 use crate::folder::open_safetensors;
 use crate::layout::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
@@ -42,6 +42,8 @@ pub(super) fn read(folder: &Path) -> Result<Contents> {
     let (mut weights, mut pairs) =
         (open_safetensors(&folder.join(ADAPTER_WEIGHTS))?, BTreeMap::new());
     // `q_proj` and `all-linear` name a tower's matrices too. Text never passes through them.
+    let of_tower = weights.entries().find(|(name, _)| is_of_tower(within_model(name)));
+    let of_tower = of_tower.map(|(name, _)| name.to_owned());
     weights.discard_if(|name| is_beside_the_text(within_model(name)));
     for suffixes in [OF_PRODUCT, OF_EMBEDDING] {
         for stored in modules(&weights, suffixes[0]) {
@@ -58,7 +60,7 @@ pub(super) fn read(folder: &Path) -> Result<Contents> {
         refuse_if_set(&config, "modules_to_save", "replacing a whole module")?;
     }
     copies.extend(take_copies(&mut weights, ".weight")?);
-    Contents::new(pairs, copies, weights)
+    Ok(Contents { of_tower, ..Contents::new(pairs, copies, weights)? })
 }
 
 fn within_model(stored: &str) -> &str {

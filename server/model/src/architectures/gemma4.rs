@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::decoder::{
     Attention, Config, Dense, FeedForward, KeysAndValues, Layer, LayerConfig, LayerEnds, Parallel,
-    Routed, Router, WindowedLayers, Windows,
+    PictureRows, Routed, Router, WindowedLayers, Windows,
 };
 use super::{Network, RopeOptions, gemma2};
 use crate::error::Result;
@@ -36,7 +36,11 @@ pub(super) fn load(source: &Source, options: &RopeOptions) -> Result<Network> {
 
 /// The one that takes pictures and sound without a tower.
 pub(super) fn load_unified(source: &Source, options: &RopeOptions) -> Result<Network> {
-    build(source, options, json!({"max_position_embeddings": 262_144, "sliding_window": 1024}))
+    let defaults = json!({
+        "max_position_embeddings": 262_144, "sliding_window": 1024,
+        "use_bidirectional_attention": "vision",
+    });
+    build(source, options, defaults)
 }
 
 fn build(source: &Source, options: &RopeOptions, own_defaults: Value) -> Result<Network> {
@@ -58,11 +62,18 @@ fn build(source: &Source, options: &RopeOptions, own_defaults: Value) -> Result<
     let section = config.section("rope_parameters")?.section("sliding_attention")?;
     let local = decoder.rope.unscaled(base).resized(&config, rotated)?;
     let local = local.with_section(&config, &section)?.rope();
-    decoder.layer_ends = Some(LayerEnds {
-        embedding_width: config
-            .optional_size("embedding_length_per_layer_input", "hidden_size_per_layer_input")?,
-        activation: gemma2::activation(&config)?,
-    });
+    let embedding_width =
+        config.optional_size("embedding_length_per_layer_input", "hidden_size_per_layer_input")?;
+    let activation = gemma2::activation(&config)?;
+    decoder.layer_ends = Some(LayerEnds { embedding_width, activation });
+    // A GGUF file does not say. Of the released models, it is those with no embeddings by layer.
+    let is_whole = if config.is_gguf() {
+        embedding_width.is_none()
+    } else {
+        config.states("use_bidirectional_attention")
+    };
+    let rows = if is_whole { PictureRows::WholeInWindows } else { PictureRows::LikeText };
+    decoder.pictures = Some(Ok(rows));
     let sharing = config.optional_size("attention.shared_kv_layers", "num_kv_shared_layers")?;
     let storing = decoder.depth.saturating_sub(sharing.unwrap_or(0));
 

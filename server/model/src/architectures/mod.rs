@@ -31,7 +31,7 @@ mod smollm3;
 
 use penstock_backend::Graph;
 
-pub(crate) use self::decoder::{interleaves_heads, is_beside_the_text};
+pub(crate) use self::decoder::{interleaves_heads, is_beside_the_text, is_of_tower};
 pub use self::rope::{RopeOptions, RopeScaling};
 use crate::error::{Error, Result, excerpt};
 use crate::source::Source;
@@ -42,6 +42,8 @@ pub(crate) struct Network {
     pub graph: Graph,
     /// A graph that serves better where no sequence is longer than this.
     pub short_graph: Option<(usize, Graph)>,
+    /// The one that also takes the embeddings of a tower, if the family can.
+    pub picture_graph: Option<Result<Graph>>,
     pub weights: Taken,
     /// Why a decoder's logits mean nothing: its embedding only stands in for the output matrix.
     pub missing_output: Option<Error>,
@@ -88,6 +90,11 @@ const ARCHITECTURES: &[Architecture] = &[
     Architecture { name: "lfm2", model_types: &["lfm2", "lfm2_vl"], load: lfm2::load },
     Architecture { name: "lfm2moe", model_types: &["lfm2_moe"], load: lfm2::load },
     Architecture { name: "llama", model_types: &["llama"], load: llama::load },
+    Architecture {
+        name: "llama",
+        model_types: &["idefics3", "smolvlm"],
+        load: llama::load_smolvlm,
+    },
     Architecture { name: "llama", model_types: &["mistral", "ministral"], load: mistral::load },
     Architecture { name: "llama", model_types: &["mixtral"], load: mixtral::load },
     Architecture {

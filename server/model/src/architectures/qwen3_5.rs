@@ -4,7 +4,8 @@
 use serde_json::{Value, json};
 
 use super::decoder::{
-    Attention, Config, Decoder, DeltaNet, Dense, FeedForward, Layer, LayerConfig, Mixer, Routed,
+    Attention, Config, Decoder, DeltaNet, Dense, FeedForward, Layer, LayerConfig, Mixer,
+    PictureRows, Routed,
 };
 use super::{Network, RopeOptions, qwen3_moe};
 use crate::error::Result;
@@ -60,6 +61,7 @@ fn build(
     let period = config.count("full_attention_interval", Some(4))?;
 
     let mut decoder = Decoder::read(source, &config)?;
+    decoder.pictures = Some(picture_rows(&config));
     // MLX's converter adds the one, and only the axes of its filters show that it ran.
     let is_from_mlx = decoder.tensors.weights.entries().any(|(name, entry)| {
         name.ends_with("linear_attn.conv1d.weight")
@@ -76,4 +78,20 @@ fn build(
         Ok(Layer::new(mixer, feed_forward(layer)?))
     });
     decoder?.build(options)
+}
+
+fn picture_rows(config: &Config) -> Result<PictureRows> {
+    let key = config.key("rope.dimension_sections", "mrope_section");
+    let sections: Option<Vec<u16>> = if config.is_gguf() {
+        config.get(&key)?
+    } else {
+        let within = |name| config.section(name)?.get(&key);
+        within("rope_scaling")?.or(within("rope_parameters")?)
+    };
+    match sections.as_deref().unwrap_or(&[11, 11, 10]) {
+        &([_, rows, columns] | [_, rows, columns, 0]) => {
+            Ok(PictureRows::OnGrid { row_pairs: rows.into(), column_pairs: columns.into() })
+        }
+        _ => Err(config.error(format!("{key} must have a count for each of three axes"))),
+    }
 }

@@ -9,6 +9,7 @@ mod shards;
 mod templates;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
@@ -20,6 +21,7 @@ use crate::error::{Error, Result};
 use crate::layout::{
     CONFIG, SENTENCE_CONFIG, SPECIAL_TOKENS, TOKENIZER_CONFIG, lists_added_tokens,
 };
+use crate::mapping::MappedFile;
 use crate::metadata::{Metadata, is_present};
 use crate::quantized::Settings;
 use crate::weights::Weights;
@@ -86,9 +88,14 @@ impl Folder {
     }
 
     pub fn weights(&self) -> Result<Weights> {
+        self.weights_in(&[])
+    }
+
+    /// Likewise, where some of its files are already `mapped`.
+    pub fn weights_in(&self, mapped: &[Arc<MappedFile>]) -> Result<Weights> {
         let is_mlx = self.config.values().get(mlx::SECTION).is_some_and(Value::is_object);
         let settings = if is_mlx { None } else { Settings::read(&self.path, &self.config)? };
-        let mut weights = shards::open(&self.path)?;
+        let mut weights = shards::open(&self.path, mapped)?;
         if is_mlx {
             mlx::join(&mut weights, &self.config)?;
         } else if let Some(settings) = settings {

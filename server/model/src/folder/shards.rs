@@ -12,7 +12,8 @@ use crate::mapping::MappedFile;
 use crate::metadata::is_present;
 use crate::weights::{Entry, Scales, Weights};
 
-pub(super) fn open(folder: &Path) -> Result<Weights> {
+/// A file that is among `mapped` is not mapped again.
+pub(super) fn open(folder: &Path, mapped: &[Arc<MappedFile>]) -> Result<Weights> {
     let (single, index) = (folder.join(WEIGHTS), folder.join(WEIGHTS_INDEX));
     let (mut weights, names) = if is_present(&single) {
         (Weights::new(&single), [WEIGHTS.to_owned()].into())
@@ -23,18 +24,20 @@ pub(super) fn open(folder: &Path) -> Result<Weights> {
             format!("has neither {WEIGHTS} nor {WEIGHTS_INDEX}; only safetensors is read");
         return Err(Error::new(folder, problem));
     };
-    names.iter().try_for_each(|name| add_shard(&mut weights, &folder.join(name)))?;
+    for path in names.iter().map(|name| folder.join(name)) {
+        let known = mapped.iter().find(|file| file.path() == path).cloned();
+        add_shard(&mut weights, &known.map_or_else(|| MappedFile::open(&path).map(Arc::new), Ok)?)?;
+    }
     Ok(weights)
 }
 
 /// The tensors of one file on its own.
 pub(crate) fn open_safetensors(path: &Path) -> Result<Weights> {
     let mut weights = Weights::new(path);
-    add_shard(&mut weights, path).map(|()| weights)
+    add_shard(&mut weights, &Arc::new(MappedFile::open(path)?)).map(|()| weights)
 }
 
-fn add_shard(weights: &mut Weights, path: &Path) -> Result<()> {
-    let file = Arc::new(MappedFile::open(path)?);
+fn add_shard(weights: &mut Weights, file: &Arc<MappedFile>) -> Result<()> {
     let (header_size, header) =
         SafeTensors::read_metadata(file.bytes()).map_err(|cause| match cause {
             SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {

@@ -70,7 +70,15 @@ impl Gguf {
     pub fn architecture(&self) -> Result<&str> {
         // Parts after the first name none.
         self.refuse_later_part()?;
+        if self.is_projector() {
+            let problem = "is a projector, not a model; give it with --mmproj, beside its model";
+            return Err(self.file.error(problem));
+        }
         self.metadata.require("general.architecture")
+    }
+
+    pub fn is_projector(&self) -> bool {
+        self.metadata.get("general.architecture") == Ok(Some("clip"))
     }
 
     pub fn weights(&self) -> Result<Weights> {

@@ -9,6 +9,7 @@ mod layer_ends;
 mod mixer;
 mod names;
 mod pass;
+mod pictures;
 mod refusals;
 mod tensors;
 mod windows;
@@ -27,9 +28,10 @@ pub(super) use self::mixer::{
     Attention, DeltaNet, KeysAndValues, Latent, Mamba, Mixer, ShortConvolution,
 };
 use self::names::{EMBEDDING, FINAL_NORM, OUTPUT};
-pub(crate) use self::names::{interleaves_heads, is_beside_the_text};
+pub(crate) use self::names::{interleaves_heads, is_beside_the_text, is_of_tower};
 pub(super) use self::pass::Direction;
-use self::pass::{Built, Fault, Pass};
+use self::pass::{Built, Pass};
+pub(super) use self::pictures::PictureRows;
 use self::tensors::{Scope, Tensors};
 pub(super) use self::windows::{WindowedLayers, Windows};
 use super::heads::is_of_head;
@@ -55,6 +57,8 @@ pub(super) struct Decoder {
     pub layer_ends: Option<LayerEnds>,
     pub logit_scale: Option<f32>,
     pub logit_cap: Option<f32>,
+    /// Present in a family that has a tower. A fault in it leaves text alone.
+    pub pictures: Option<Result<PictureRows>>,
 }
 
 impl Decoder {
@@ -107,6 +111,7 @@ impl Decoder {
             layer_ends: None,
             logit_scale: None,
             logit_cap: None,
+            pictures: None,
         })
     }
 
@@ -139,9 +144,13 @@ impl Decoder {
             return Err(self.tensors.weights.error(problem));
         }
         self.rope.apply(options);
-        let graph = self.graph(self.rope.rope())?;
+        let graph = self.graph(self.rope.rope(), None)?;
         let short = self.rope.for_short_context();
-        let short_graph = short.map(|(limit, rope)| Ok((limit, self.graph(rope)?))).transpose()?;
+        let short_graph =
+            short.map(|(limit, rope)| Ok((limit, self.graph(rope, None)?))).transpose()?;
+        let is_plain = short_graph.is_none() && self.direction == Direction::Causal;
+        let pictures = self.pictures.take().filter(|_| is_plain);
+        let picture_graph = pictures.map(|rows| self.graph(self.rope.rope(), Some(rows?)));
 
         let needs_output = self.direction == Direction::Causal;
         let tensors = &mut self.tensors;
@@ -164,6 +173,7 @@ impl Decoder {
         Ok(Network {
             graph,
             short_graph,
+            picture_graph,
             training_context: self.training_context.max(self.rope.extended_context()),
             embedding_width: self.width,
             weights: self.tensors.weights.finish()?,
@@ -171,19 +181,20 @@ impl Decoder {
         })
     }
 
-    fn graph(&mut self, rope: Rope) -> Result<Graph> {
-        self.pass(rope).map_err(|fault| match fault {
-            Fault::File(error) => error,
-            Fault::Shape(cause) => self.tensors.weights.error(cause),
-        })
+    fn graph(&mut self, rope: Rope, pictures: Option<PictureRows>) -> Result<Graph> {
+        self.pass(rope, pictures).map_err(|fault| fault.of(self.tensors.weights.path()))
     }
 
     /// Leaves the tensors' scope at the head.
-    fn pass(&mut self, rope: Rope) -> Built<Graph> {
+    fn pass(&mut self, mut rope: Rope, pictures: Option<PictureRows>) -> Built<Graph> {
         let embedding = self.take_embedding()?;
         let mut graph = GraphBuilder::default();
         let stream = graph.embed(embedding.clone());
         self.embedding_scale.into_iter().try_for_each(|factor| graph.scale(stream, factor))?;
+        if let Some(pictures) = pictures {
+            graph.take_embeddings(stream)?;
+            rope.axes = pictures.axes(rope.frequencies.len());
+        }
         let mut pass = Pass {
             graph,
             tensors: &mut self.tensors,
@@ -192,6 +203,7 @@ impl Decoder {
             direction: self.direction,
             rope,
             score_factor: self.rope.score_factor(),
+            windows_see_whole_pictures: pictures == Some(PictureRows::WholeInWindows),
             layer: 0,
             kv_layers: BTreeMap::new(),
         };

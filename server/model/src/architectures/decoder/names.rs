@@ -29,32 +29,43 @@ pub(super) const FIRST_NORM: Name =
 
 /// Where a folder keeps the body and the output matrix: a text model, the layouts of one that also
 /// sees images, Nemotron's, one that answers questions, and a body saved alone.
-pub(super) const FOLDER_PREFIXES: [(&str, &str); 7] = [
+pub(super) const FOLDER_PREFIXES: [(&str, &str); 8] = [
     ("model.", ""),
     ("language_model.model.", "language_model."),
     ("model.language_model.", ""),
+    ("model.text_model.", ""),
     ("language_model.", ""),
     ("backbone.", ""),
     ("transformer.", ""),
     ("", ""),
 ];
 
-/// The modules that turn pictures and sound into embeddings, and the one that drafts tokens.
-const BESIDE_THE_TEXT: [&str; 9] = [
-    "audio_tower",
-    "embed_audio",
+/// The modules that turn pictures into embeddings.
+const OF_TOWERS: [&str; 8] = [
+    "connector",
     "embed_vision",
     "mm_projector",
-    "mtp",
     "multi_modal_projector",
     "vision_embedder",
+    "vision_model",
     "vision_tower",
     "visual",
 ];
 
+/// Those that do so for sound, and the one that drafts tokens.
+const UNUSED: [&str; 3] = ["audio_tower", "embed_audio", "mtp"];
+
+pub fn is_of_tower(tensor: &str) -> bool {
+    is_within(tensor, &OF_TOWERS)
+}
+
 pub fn is_beside_the_text(tensor: &str) -> bool {
+    is_of_tower(tensor) || is_within(tensor, &UNUSED)
+}
+
+fn is_within(tensor: &str, modules: &[&str]) -> bool {
     let within = tensor.strip_prefix("model.").unwrap_or(tensor);
-    within.split_once('.').is_some_and(|(module, _)| BESIDE_THE_TEXT.contains(&module))
+    within.split_once('.').is_some_and(|(module, _)| modules.contains(&module))
 }
 
 /// Whether conversion to this GGUF architecture reorders the rows of each head of the queries and

@@ -7,26 +7,7 @@ use penstock_backend::{GraphBuilder, Rope, Tensor, Value};
 
 use super::names::Name;
 use super::tensors::Tensors;
-
-/// A fault of the files, or of the shapes that their settings give.
-pub(super) enum Fault {
-    File(crate::Error),
-    Shape(penstock_backend::Error),
-}
-
-pub(super) type Built<T = ()> = Result<T, Fault>;
-
-impl From<crate::Error> for Fault {
-    fn from(error: crate::Error) -> Self {
-        Self::File(error)
-    }
-}
-
-impl From<penstock_backend::Error> for Fault {
-    fn from(error: penstock_backend::Error) -> Self {
-        Self::Shape(error)
-    }
-}
+pub(super) use crate::error::Built;
 
 /// Which tokens attention sees.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +30,8 @@ pub(super) struct Pass<'a> {
     pub rope: Rope,
     /// What `YaRN` multiplies a latent's scores by.
     pub score_factor: f32,
+    /// Whether a picture's rows see each other in the layers that have a window.
+    pub windows_see_whole_pictures: bool,
     /// The layer being built.
     pub layer: usize,
     /// For each layer that fills one, its layer of the KV cache.

@@ -70,6 +70,7 @@ impl Encoder {
         Ok(Network {
             graph: graph.map_err(|cause| weights.error(cause))?,
             short_graph: None,
+            picture_graph: None,
             missing_output: None,
             weights: weights.finish()?,
             training_context,
