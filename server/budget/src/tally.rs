@@ -68,6 +68,17 @@ impl Tally {
         }
     }
 
+    /// Fails if `bytes` more could never fit. It reserves nothing.
+    pub fn check(&self, bytes: usize) -> Result<(), Refusal> {
+        self.lacking(bytes).map(drop)
+    }
+
+    /// Takes over a reservation of the same caller's, all of which then counts as charged.
+    pub fn join(&self, other: Reservation) {
+        self.charged.set(self.charged() + other.bytes());
+        self.reservation.borrow_mut().join(other);
+    }
+
     /// Call it once `bytes` that were charged have been freed.
     pub fn release(&self, bytes: usize) {
         self.charged.set(self.charged().saturating_sub(bytes));

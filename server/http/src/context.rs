@@ -24,8 +24,8 @@ impl Context {
             embedding_width: self.embedding_width(),
             prefills: self.config.chat.prefill_assistant,
             time: self.relay.created(),
-            takes_pictures: false,
-            media_marker: penstock_wire::MEDIA_MARKER,
+            takes_pictures: self.vision.is_some(),
+            media_marker: &self.config.media.marker,
         }
     }
 

@@ -67,8 +67,8 @@ pub enum ApiError {
 impl ApiError {
     fn status_and_type(&self) -> (StatusCode, &'static str) {
         use RequestError::{
-            BadEmbedding, CannotGenerate, ContextExceeded, DrawPanicked, Sampling, SlotBusy,
-            Stopped,
+            BadEmbedding, CannotGenerate, ContextExceeded, DrawPanicked, EncodingFailed, Sampling,
+            SlotBusy, Stopped,
         };
         use SamplingError::{BadLogit, NeedsLogits, Thread, TooFewLogits};
         match self {
@@ -83,6 +83,7 @@ impl ApiError {
             | Self::Engine(
                 BadEmbedding
                 | DrawPanicked
+                | EncodingFailed { .. }
                 | Stopped(_)
                 | Sampling(BadLogit { .. } | TooFewLogits { .. } | NeedsLogits),
             ) => (StatusCode::INTERNAL_SERVER_ERROR, "server_error"),

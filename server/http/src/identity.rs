@@ -1,6 +1,6 @@
 //! All that decides a server's answers, besides its policy and its numerics id.
 
-use penstock_model::{Digests, Model};
+use penstock_model::{Digests, Model, Vision};
 use ring::digest::{Context, SHA256};
 use serde_json::{Value, json};
 
@@ -45,6 +45,11 @@ impl Identity {
             "settings": digest(&format!("{} {adapters:?}", self.settings)),
         })
     }
+}
+
+/// All that decides a picture's embeddings, besides its file and the tower's numerics id.
+pub fn of_tower(model: &Model, vision: &Vision) -> Result<String, penstock_model::Error> {
+    Ok(digest(&format!("{} {}", model.digests()?.weights, vision.settings())))
 }
 
 fn digest(text: &str) -> String {

@@ -56,12 +56,12 @@ pub struct Wording {
 }
 
 impl Job {
-    /// It blocks while a grammar compiles.
+    /// It blocks while a grammar compiles. `awaited` goes towards what the engine takes.
     pub fn submit(
         context: Arc<Context>,
         mut resolved: Resolved,
         tally: Tally,
-        transfer: Option<Reservation>,
+        (transfer, awaited): (Option<Reservation>, Reservation),
     ) -> Result<(Self, Wording), ApiError> {
         let (arrived, Context { service, caller, relay }) = (Instant::now(), &*context);
         let choices = resolved.options.choices;
@@ -76,7 +76,7 @@ impl Job {
         let pass = Arc::new(if relay.is_admitted_elsewhere() {
             caller.readmit(count)
         } else {
-            caller.admit(resolved.prompts.iter().map(|prompt| prompt.len()).sum(), count)?
+            caller.admit(resolved.prompts.iter().map(|prompt| prompt.tokens.len()).sum(), count)?
         });
         let (common, mut style) = (common(&context, &resolved, &tally)?, resolved.style);
         let Resolved {
@@ -107,7 +107,7 @@ impl Job {
         let answer = |index: usize| {
             let seed = compiled.seed((index % choices) as u32);
             let seed = if let Seed::Fixed(seed) = seed { Some(seed) } else { None };
-            let prompt = &prompts[index / choices];
+            let prompt = &prompts[index / choices].tokens;
             let shown = (scores.echo || scores.prompt_logprobs.is_some()).then(|| PromptScores {
                 text: echoed.get(index / choices).cloned().unwrap_or_default(),
                 prompt: Decoded { tokens: prompt.clone(), vocabulary: common.vocabulary.clone() },
@@ -127,7 +127,7 @@ impl Job {
                 ..generate(&context, &common.options, compiled.clone())
             }),
         };
-        let mut request = Request::new(prompts.iter().cloned().map(Into::into).collect(), work);
+        let mut request = Request::new(prompts.clone(), work);
         request.choices = choices;
         request.scoring =
             scores.alternatives().map(|alternatives| Scoring { alternatives, named: scores.named });
@@ -137,12 +137,11 @@ impl Job {
         request.cache_prompt = common.options.cache_prompt.unwrap_or(service.config.cache_prompt);
         request.slot = common.options.slot.map(|slot| slot % service.engine.info().slots);
         relay.prepare_export(&compiled, &prompts, choices.get(), settings_bytes, &tally)?;
-        let queued =
-            memory::reserve_to_queue(caller.share(), &tally, service.engine.cost(&request))?;
+        let queued = memory::reserve_to_queue(awaited, &tally, service.engine.cost(&request))?;
         let events = relay.submit(&service.engine, request, queued)?;
         pass.begin();
         for prompt in prompts {
-            let text = Decoded { tokens: prompt, vocabulary: common.vocabulary.clone() };
+            let text = Decoded { tokens: prompt.tokens, vocabulary: common.vocabulary.clone() };
             service.config.extras.prompt_log.write(&text);
         }
 

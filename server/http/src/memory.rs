@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 const SMALL_BODY_BYTES: usize = 256 << 10;
 /// How long a request in progress waits for the caller's others to free memory.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// What new requests leave of a share, so that those in progress can finish.
 fn spare(reservation: &Reservation) -> usize {
@@ -21,19 +21,40 @@ pub fn reserve_body(reservation: &mut Reservation, bytes: usize) -> Result<(), R
 }
 
 /// For what a request holds while it is queued and running. One that could not leave the spare room
-/// even if it were alone need not.
+/// even if it were alone need not. `reservation` has what was waited for.
 pub fn reserve_to_queue(
-    share: &Share,
+    mut reservation: Reservation,
     tally: &Tally,
     bytes: usize,
 ) -> Result<Reservation, Refusal> {
     tally.trim();
     tally.set_held_elsewhere(tally.whole() - tally.charged() + bytes);
     tally.make_room(0)?;
+    let left = spare_beside(&reservation, tally.whole());
+    reservation.shrink_to(bytes);
+    // What was waited for has left its room already.
+    let left = if reservation.bytes() > 0 { 0 } else { left };
+    reservation.try_grow_leaving(bytes - reservation.bytes(), left).map(|()| reservation)
+}
+
+/// A few requests with pictures fill a share, so the next, which holds `held`, waits for the `bytes`
+/// that its pictures take in the engine.
+pub async fn wait_to_queue(
+    share: &Share,
+    held: usize,
+    bytes: usize,
+) -> Result<Reservation, Refusal> {
     let mut reservation = share.reservation();
-    let is_huge = tally.whole() > reservation.limit() / 2;
-    let left = if is_huge { 0 } else { spare(&reservation) };
-    reservation.try_grow_leaving(bytes, left).map(|()| reservation)
+    if bytes > 0 {
+        let left = spare_beside(&reservation, held + bytes);
+        let wait = timeout(PATIENCE, reservation.grow_leaving(bytes, left));
+        wait.await.unwrap_or(Err(Refusal::Busy))?;
+    }
+    Ok(reservation)
+}
+
+fn spare_beside(reservation: &Reservation, whole: usize) -> usize {
+    if whole > reservation.limit() / 2 { 0 } else { spare(reservation) }
 }
 
 /// For this many bytes of keys and values.

@@ -40,6 +40,12 @@ const COUNTERS: &[Series] = &[
         |s| s.steps_ahead as f64),
     ("penstock_draw_mismatches_total", "Tokens that the device drew otherwise than the host.",
         |s| s.draw_mismatches as f64),
+    ("penstock_pictures_encoded_total", "Pictures that the tower encoded.",
+        |s| s.pictures_encoded as f64),
+    ("penstock_pictures_cached_total", "Pictures found in a cache.",
+        |s| s.pictures_cached as f64),
+    ("penstock_picture_encoding_seconds_total", "Time that the tower ran.",
+        |s| s.encoding_time.as_secs_f64()),
 ];
 
 #[rustfmt::skip]
@@ -79,6 +85,7 @@ pub const FIRST_TOKEN_BUCKET: f64 = 0.005;
 
 pub struct Metrics {
     pub unknown_fields: UnknownFields,
+    pub pictures_checked: Counter,
     duration: Histogram,
     first_token: Histogram,
     per_token: Histogram,
@@ -94,6 +101,11 @@ impl Metrics {
         };
         Self {
             unknown_fields: UnknownFields::new().expect(VALID),
+            pictures_checked: Counter::new(
+                "penstock_pictures_checked_total",
+                "Pictures that were decoded to check their files.",
+            )
+            .expect(VALID),
             duration: histogram(
                 "gen_ai_server_request_duration_seconds",
                 "From a request's arrival to the end of an answer.",
@@ -151,7 +163,7 @@ impl Metrics {
             [&self.duration, &self.first_token, &self.per_token].map(Collector::collect);
         let families: Vec<_> = counters
             .chain(accepted_by_position(now))
-            .chain([self.unknown_fields.collect()])
+            .chain([self.unknown_fields.collect(), self.pictures_checked.collect()])
             .chain(gauges)
             .chain(rates)
             .chain(histograms)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use penstock_budget::Tally;
+use penstock_budget::{Reservation, Tally};
 use penstock_engine::{Event, Events, Pooling, Prompt, Request, RequestError, Work};
 use penstock_wire::{FieldError, Sampling, Truncation};
 use serde::Serialize;
@@ -69,7 +69,7 @@ impl Pooled {
         prompts: Vec<Prompt>,
         work: Work,
         sampling: Sampling,
-        tally: &Tally,
+        (tally, awaited): (&Tally, Reservation),
     ) -> Result<Self, ApiError> {
         let (caller, inputs) = (&context.caller, prompts.len());
         let tokens = prompts.iter().map(|prompt| prompt.tokens.len()).sum();
@@ -86,8 +86,7 @@ impl Pooled {
         (request.adapters, request.cache_prompt) = (adapters, context.config.cache_prompt);
         (request.tenant, request.cache_salt) = (caller.tenancy(), cache_salt);
         request.meter = Some(pass.clone());
-        let queued =
-            memory::reserve_to_queue(caller.share(), tally, context.engine.cost(&request))?;
+        let queued = memory::reserve_to_queue(awaited, tally, context.engine.cost(&request))?;
         let events = context.engine.submit(request, queued)?;
         pass.begin();
         Ok(Self { events, inputs, tokens })

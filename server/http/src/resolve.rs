@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use penstock_budget::Tally;
 use penstock_chat::{Parser, Turn};
-use penstock_engine::CacheSalt;
+use penstock_engine::{CacheSalt, Prompt};
 use penstock_policy::{Markup, SamplingLayer, Settings};
 use penstock_wire::{
     ChatRequest, FieldError, Generation, GenerationOptions, Input, ReasoningFormat, Sampling,
@@ -14,6 +14,7 @@ use ring::digest::{SHA256, digest};
 
 use crate::context::Context;
 use crate::error::ApiError;
+use crate::pictures::Pictures;
 use crate::prompts::{self, Special, Tokens};
 use crate::{infill, limits};
 
@@ -22,7 +23,7 @@ const NAME_BYTES: usize = 96;
 
 /// A request for text, with nothing left to decide.
 pub struct Resolved {
-    pub prompts: Vec<Arc<[u32]>>,
+    pub prompts: Vec<Prompt>,
     /// With `echo`, the text of each prompt.
     pub echoed: Vec<Arc<str>>,
     pub settings: Settings,
@@ -64,6 +65,7 @@ pub fn generation(
     context: &Context,
     Generation { input, mut options, style }: Generation,
     sampling: Sampling,
+    pictures: &Pictures,
     tally: &Tally,
 ) -> Result<Resolved, ApiError> {
     let (config, effective) = (&context.service.config, &context.caller.effective);
@@ -73,15 +75,16 @@ pub fn generation(
     let mut layer = unlocked(context, sampling)?;
     let max_tokens = max_tokens(context, options.limit, &layer)?;
     let (mut parser, mut markup) = (None, Markup::default());
-    let tokens = || Tokens::new(context, tally);
+    let tokens = || Tokens::new(context, tally).with(pictures);
     let mut prompts: Vec<_> = match &input {
         Input::Prompts(prompts) => {
             limits::check_answers(prompts.len() * options.choices.get())?;
             let special = Special { adds: options.adds_special, ..Special::ALL };
-            let encode = |prompt| Ok(tokens().prompt("prompt", prompt, special)?.finish());
+            let encode =
+                |prompt| Ok(tokens().prompt("prompt", prompt, special)?.finish_with_pictures());
             prompts.iter().map(encode).collect::<Result<_, ApiError>>()?
         }
-        Input::Infill(parts) => vec![infill::prompt(context, parts, tally)?],
+        Input::Infill(parts) => vec![infill::prompt(context, parts, tally)?.into()],
         Input::Conversation(chat) => {
             let turn = turn(context, chat, tally)?;
             let written_for = turn.steer(&mut layer, &effective.settings);
@@ -96,7 +99,7 @@ pub fn generation(
             settings_bytes += added;
             // Each answer's parser holds the lead, and hands it on.
             tally.charge(added + 4 * lead * (options.choices.get() + 1))?;
-            vec![tokens().conversation(turn.prompt())?.finish()]
+            vec![tokens().conversation(&turn)?.finish_with_pictures()]
         }
     };
     let mut is_cut = vec![false; prompts.len()];
@@ -110,7 +113,7 @@ pub fn generation(
         Input::Prompts(given) if options.scores.echo => {
             let given =
                 given.iter().zip(is_cut).map(|(prompt, is_cut)| (!is_cut).then_some(prompt));
-            let texts = given.zip(&prompts).map(|(given, ids)| tokens().echo(given, ids));
+            let texts = given.zip(&prompts).map(|(given, it)| tokens().echo(given, &it.tokens));
             texts.collect::<Result<_, _>>()?
         }
         _ => Vec::new(),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use penstock_chat::{ChatDefaults, ChatFormat};
 use penstock_engine::{Engine, Normalization, Pooling, RequestError};
-use penstock_model::{ChatTemplate, Model, ModelInfo, Tokenizer};
+use penstock_model::{ChatTemplate, Model, ModelInfo, Tokenizer, Vision};
 use penstock_policy::{AdapterUse, ServerLayers};
 use penstock_wire::Keep;
 use penstock_wire::reply::Vocabulary;
@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::controls::Controls;
 use crate::error::ApiError;
 use crate::extras::Extras;
-use crate::identity::Identity;
-use crate::media::MediaConfig;
+use crate::identity::{self, Identity};
+use crate::media::{Media, MediaConfig};
 use crate::metrics::Metrics;
 use crate::stored::Store;
 use crate::template_origin::TemplateOrigin;
@@ -115,6 +115,10 @@ pub struct EmbeddingConfig {
 pub struct Service {
     pub(crate) config: ServiceConfig,
     pub(crate) identity: Identity,
+    /// Present if it takes pictures, as is `vision`.
+    pub(crate) tower_identity: Option<String>,
+    pub(crate) vision: Option<Arc<Vision>>,
+    pub(crate) media: Media,
     pub(crate) engine: Engine,
     pub(crate) model: ModelInfo,
     pub(crate) tokenizer: Arc<Tokenizer>,
@@ -143,7 +147,13 @@ impl Service {
         let pooling = format!("{:?}", config.embeddings);
         let templates = (template.source(), template.tool_use_source());
         let settings = format!("{templates:?} {}", config.of_answers());
+        let vision = model.vision().filter(|_| engine.info().tower_numerics_id.is_some());
+        let chat = ChatFormat::new(template.clone());
         Ok(Self {
+            tower_identity: vision.map(|vision| identity::of_tower(model, vision)).transpose()?,
+            chat: vision.iter().fold(chat, |chat, vision| chat.with_pictures(vision.spelling())),
+            vision: vision.cloned(),
+            media: Media::new(&config.media),
             responses: Store::new(config.response_lifetime),
             config,
             identity: Identity::new(model, engine.info().context_size, &pooling, &settings)?,
@@ -151,7 +161,6 @@ impl Service {
             engine,
             model: model.info().clone(),
             tokenizer: model.tokenizer(),
-            chat: ChatFormat::new(template),
             metrics: Metrics::new(),
             controls: Controls::default(),
             started: unix_time(),
@@ -160,7 +169,12 @@ impl Service {
 
     /// All that decides its logits under the adapters of a request, besides its numerics id.
     pub fn identity(&self, adapters: &[AdapterUse]) -> Value {
-        self.identity.describe(&self.engine.adapters().scales_of(adapters).unwrap_or_default())
+        let scales = self.engine.adapters().scales_of(adapters).unwrap_or_default();
+        let mut identity = self.identity.describe(&scales);
+        if let Some(tower) = &self.tower_identity {
+            identity["tower"] = tower.as_str().into();
+        }
+        identity
     }
 
     /// What the routes will do, for `/props` and `/models`.

@@ -5,9 +5,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread;
 
+use penstock_budget::{Refusal, Tally};
 use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 
 use crate::error::ApiError;
+use crate::memory::PATIENCE;
 
 /// Work on more bytes than this gives way to the steps, and to smaller work.
 const SMALL_BYTES: usize = 8 << 10;
@@ -17,11 +20,15 @@ const LONG_BYTES: usize = 256 << 10;
 pub const UNKNOWN_BYTES: usize = usize::MAX;
 /// Each of a caller's two queues gets a thread for this many cores, and at least one.
 const CORES_PER_THREAD: usize = 4;
+/// How many of a caller's pictures may be on their way at once.
+const FETCHES: usize = 8;
 
 /// One caller's.
 pub struct WorkQueues {
     short: Arc<Semaphore>,
     long: Arc<Semaphore>,
+    decodes: Arc<Semaphore>,
+    fetches: Arc<Semaphore>,
 }
 
 impl Default for WorkQueues {
@@ -29,7 +36,12 @@ impl Default for WorkQueues {
         static THREADS: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
             (thread::available_parallelism().map_or(1, NonZeroUsize::get) / CORES_PER_THREAD).max(1)
         });
-        Self { short: Semaphore::new(*THREADS).into(), long: Semaphore::new(*THREADS).into() }
+        Self {
+            short: Semaphore::new(*THREADS).into(),
+            long: Semaphore::new(*THREADS).into(),
+            decodes: Semaphore::new(1).into(),
+            fetches: Semaphore::new(FETCHES).into(),
+        }
     }
 }
 
@@ -50,6 +62,43 @@ impl WorkQueues {
             work()
         };
         if is_large { in_background(work).await? } else { blocking(work).await? }
+    }
+
+    /// Runs `work` on a picture, with `bytes` charged for as long as it lasts. A caller's go one at a
+    /// time, and take their turn before their memory, so that those which wait hold none.
+    pub async fn decode<T: Send + 'static>(
+        &self,
+        mut tally: Tally,
+        bytes: usize,
+        work: impl FnOnce(&Tally) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<(T, Tally), ApiError> {
+        let ready = async {
+            let turn = self.decodes.clone().acquire_owned().await;
+            tally.wait_for_room(bytes).await.map(|()| turn)
+        };
+        let turn = timeout(PATIENCE, ready).await.unwrap_or(Err(Refusal::Busy))?;
+        tally.charge(bytes)?;
+        let work = move || {
+            let _until_done = turn;
+            let result = work(&tally)?;
+            tally.release(bytes);
+            tally.trim();
+            Ok((result, tally))
+        };
+        in_background(work).await?
+    }
+
+    /// For work that waits for another host or a disk. It holds up none of the caller's other work.
+    pub async fn fetch<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let turn = self.fetches.clone().acquire_owned().await;
+        let work = move || {
+            let _until_done = turn;
+            work()
+        };
+        in_background(work).await
     }
 }
 

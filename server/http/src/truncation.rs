@@ -5,6 +5,7 @@ use penstock_wire::{ChatMessage, ChatRequest, TokenLimit};
 
 use crate::context::Context;
 use crate::error::ApiError;
+use crate::pictures::Pictures;
 use crate::prompts::Tokens;
 use crate::{limits, resolve};
 
@@ -16,6 +17,7 @@ const ANSWER_PARTS: usize = 4;
 pub fn fit(
     context: &Context,
     chat: &mut ChatRequest,
+    pictures: &Pictures,
     limit: TokenLimit,
     tally: &Tally,
 ) -> Result<(), ApiError> {
@@ -35,7 +37,8 @@ pub fn fit(
         let turn = resolve::turn(context, &shorter, &trial)?;
         Ok::<_, ApiError>(
             turn.prompt().len() <= limits::longest_text(context)
-                && Tokens::new(context, &trial).conversation(turn.prompt())?.finish().len() <= room,
+                && Tokens::new(context, &trial).with(pictures).conversation(&turn)?.finish().len()
+                    <= room,
         )
     };
     // Most conversations fit whole, so the first try cuts nothing.

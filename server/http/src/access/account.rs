@@ -10,6 +10,7 @@ use penstock_policy::{OverQuota, Quota, TenantLimits};
 
 use super::metrics::{Refusal, TenantMetrics};
 use super::rate::RateLimiter;
+use super::recent_pictures::RecentPictures;
 use crate::error::ApiError;
 use crate::threads::WorkQueues;
 
@@ -22,6 +23,7 @@ pub struct Account {
     metrics: Option<TenantMetrics>,
     ledger: Mutex<Ledger>,
     pub work_queues: WorkQueues,
+    pub recent_pictures: RecentPictures,
     pub rate: RateLimiter,
     pub share: Share,
     pub saving: Arc<tokio::sync::Mutex<()>>,
@@ -57,6 +59,7 @@ impl Account {
             metrics,
             ledger: Mutex::default(),
             work_queues: WorkQueues::default(),
+            recent_pictures: RecentPictures::default(),
             rate: RateLimiter::default(),
             share,
             saving: Arc::default(),

@@ -12,6 +12,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::account::{Account, Pass};
 use super::rate::RecentCallers;
+use super::recent_pictures::RecentPictures;
 use crate::error::ApiError;
 use crate::threads::WorkQueues;
 
@@ -100,6 +101,10 @@ impl Caller {
 
     pub fn work_queues(&self) -> &WorkQueues {
         &self.account.work_queues
+    }
+
+    pub fn recent_pictures(&self) -> &RecentPictures {
+        &self.account.recent_pictures
     }
 
     /// A caller saves one slot at a time.

@@ -14,6 +14,7 @@ mod policies;
 mod policy_file;
 mod promoted;
 mod rate;
+mod recent_pictures;
 mod runnable;
 mod state;
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use penstock_wire::MEDIA_MARKER;
 use url::{Host, Url};
 
 #[derive(Debug, Clone)]
@@ -17,7 +18,7 @@ pub struct MediaConfig {
 
 impl Default for MediaConfig {
     fn default() -> Self {
-        Self { folder: None, hosts: Vec::new(), marker: "<__media__>".into() }
+        Self { folder: None, hosts: Vec::new(), marker: MEDIA_MARKER.into() }
     }
 }
 

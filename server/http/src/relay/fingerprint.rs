@@ -1,7 +1,6 @@
 //! A digest of all that decides a request's tokens, beyond what its body says.
 
-use std::sync::Arc;
-
+use penstock_engine::Prompt;
 use penstock_policy::Settings;
 use ring::digest::{Context, SHA256};
 
@@ -14,7 +13,7 @@ pub fn of_request(
     service: &Service,
     settings: &Settings,
     max_tokens: Option<usize>,
-    prompts: &[Arc<[u32]>],
+    prompts: &[Prompt],
 ) -> String {
     let (config, engine) = (&service.config, service.engine.info());
     let server = (BUILD, &service.identity, &engine.backend.numerics_id, engine.context_size);
@@ -23,9 +22,15 @@ pub fn of_request(
     let mut digest = Context::new(&SHA256);
     digest.update(format!("{server:?}{flags:?}{max_tokens:?}{scales:?}").as_bytes());
     digest.update(to_json(settings).as_bytes());
-    for prompt in prompts {
-        let numbers = [prompt.len() as u32].into_iter().chain(prompt.iter().copied());
+    for Prompt { tokens, pictures, .. } in prompts {
+        let numbers = [tokens.len() as u32].into_iter().chain(tokens.iter().copied());
         digest.update(&numbers.flat_map(u32::to_le_bytes).collect::<Vec<_>>());
+        // By their files, since a URL may give another one the next time.
+        for placed in pictures.iter() {
+            let tower = (&service.tower_identity, &engine.tower_numerics_id);
+            digest.update(format!("{tower:?}{}", placed.start).as_bytes());
+            digest.update(&placed.picture.digest().0);
+        }
     }
     hex(digest)
 }

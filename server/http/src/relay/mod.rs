@@ -12,7 +12,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use penstock_budget::{Reservation, Tally};
 use penstock_chat::Parser;
-use penstock_engine::{CompiledSettings, Engine, Events, Request, RequestError};
+use penstock_engine::{CompiledSettings, Engine, Events, Prompt, Request, RequestError};
 use penstock_policy::{Seed, Settings};
 use penstock_process::Buffer;
 use penstock_sampling::Sampler;
@@ -81,7 +81,7 @@ impl Relay {
         service: &Service,
         settings: &mut Settings,
         max_tokens: Option<usize>,
-        prompts: &[Arc<[u32]>],
+        prompts: &[Prompt],
     ) -> Result<(), ApiError> {
         let Some(pinned) = &self.0 else { return Ok(()) };
         let pin = &pinned.pin;
@@ -109,7 +109,7 @@ impl Relay {
     pub fn prepare_export(
         &self,
         settings: &Arc<CompiledSettings>,
-        prompts: &[Arc<[u32]>],
+        prompts: &[Prompt],
         choices: usize,
         settings_bytes: usize,
         tally: &Tally,
@@ -118,9 +118,9 @@ impl Relay {
         for (prompt, choice) in
             prompts.iter().flat_map(|it| (0..choices).map(move |choice| (it, choice)))
         {
-            tally.charge(EXPORTED_ANSWER_BYTES + 4 * settings_bytes + 32 * prompt.len())?;
-            let sampler =
-                Sampler::new(settings, prompt, choice as u32).map_err(RequestError::from)?;
+            tally.charge(EXPORTED_ANSWER_BYTES + 4 * settings_bytes + 36 * prompt.tokens.len())?;
+            let sampler = Sampler::new(settings, &prompt.history(), choice as u32)
+                .map_err(RequestError::from)?;
             pinned.frame().parts.push_back(Part { sampler: sampler.frame(), kv: Vec::new() });
         }
         Ok(())

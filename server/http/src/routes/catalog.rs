@@ -98,6 +98,8 @@ fn describe(context: &Context, name: &str, headers: &HeaderMap) -> Value {
 }
 
 fn for_ollama(context: &Context, name: &str) -> Value {
+    let mut capabilities = context.tasks();
+    capabilities.extend(context.vision.is_some().then_some("multimodal"));
     json!({
         "name": name,
         "model": name,
@@ -107,7 +109,7 @@ fn for_ollama(context: &Context, name: &str) -> Value {
         "type": "model",
         "description": "",
         "tags": [""],
-        "capabilities": context.tasks(),
+        "capabilities": capabilities,
         "parameters": "",
         "details": {
             "parent_model": "",

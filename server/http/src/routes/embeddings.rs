@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use penstock_budget::Tally;
+use penstock_budget::{Reservation, Tally};
 use penstock_engine::{Normalization, Pooling, Prompt, RequestError, Work};
 use penstock_wire::{EmbeddingRequest, FieldError, PromptPart, Sampling, Truncation};
 use serde::Serialize;
@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::error::ApiError;
 use crate::foreign_ids;
 use crate::json::to_json;
+use crate::pictures::Pictures;
 use crate::pooled::{self, Head, Pooled};
 use crate::prompts::{self, Special, Tokens};
 use crate::reply::{List, comma};
@@ -23,8 +24,15 @@ use crate::service::EmbeddingConfig;
 const NUMBER_BYTES: usize = 12;
 
 pub struct Embedding {
-    pooled: Pooled,
+    pub prompts: Vec<Prompt>,
+    pub sampling: Sampling,
     /// Its inputs have been taken.
+    request: EmbeddingRequest,
+    normalization: Normalization,
+}
+
+pub struct Queued {
+    pooled: Pooled,
     request: EmbeddingRequest,
     normalization: Normalization,
 }
@@ -55,10 +63,11 @@ pub fn config(context: &Context) -> Result<EmbeddingConfig, ApiError> {
 }
 
 impl Embedding {
-    pub fn submit(
+    pub fn resolve(
         context: &Context,
         mut request: EmbeddingRequest,
         sampling: Sampling,
+        pictures: &Pictures,
         tally: &Tally,
     ) -> Result<Self, ApiError> {
         let EmbeddingConfig { pooling, normalization } = config(context)?;
@@ -79,17 +88,17 @@ impl Embedding {
                 tally.make_room(start.len() + text.len())?;
                 *text = [start, text].concat();
             }
-            let mut tokens =
-                Tokens::new(context, tally).prompt(request.field, &input, special)?.finish();
+            let tokens = Tokens::new(context, tally).with(pictures);
+            let mut prompt = tokens.prompt(request.field, &input, special)?.finish_with_pictures();
             if let Some(limit) = request.limit {
-                let whole = size_of_val(&*tokens);
-                tokens = truncate(context, &tokens, limit, tally)?;
-                tally.release(whole);
+                let whole = size_of_val(&*prompt.tokens);
+                truncate(context, &mut prompt, limit, tally)?;
+                tally.release(whole - size_of_val(&*prompt.tokens));
             }
-            pooled::check_length(context, tokens.len())?;
-            Ok::<_, ApiError>(Prompt::from(tokens))
+            pooled::check_length(context, prompt.tokens.len())?;
+            Ok::<_, ApiError>(prompt)
         };
-        let inputs = std::mem::take(&mut request.inputs)
+        let prompts = std::mem::take(&mut request.inputs)
             .into_iter()
             .map(encode)
             .collect::<Result<_, _>>()?;
@@ -102,10 +111,22 @@ impl Embedding {
         };
         // The head of the reply has it, escaped.
         tally.charge(24 * request.model.as_ref().map_or(0, String::len))?;
-        let pooled = Pooled::submit(context, inputs, Work::Embed(pooling), sampling, tally)?;
-        Ok(Self { pooled, request, normalization })
+        Ok(Self { prompts, sampling, request, normalization })
     }
 
+    pub fn submit(
+        self,
+        context: &Context,
+        memory: (&Tally, Reservation),
+    ) -> Result<Queued, ApiError> {
+        let Self { prompts, sampling, request, normalization } = self;
+        let work = Work::Embed(config(context)?.pooling);
+        let pooled = Pooled::submit(context, prompts, work, sampling, memory)?;
+        Ok(Queued { pooled, request, normalization })
+    }
+}
+
+impl Queued {
     pub async fn reply(self, context: Arc<Context>, tally: Tally) -> Result<Response, ApiError> {
         let Self { pooled, mut request, normalization } = self;
         // The list takes the tally, so nothing that was charged to it may stay behind.
@@ -173,18 +194,17 @@ fn item(index: usize, row: Vec<f32>, base64: bool) -> Item {
     Item { index, embedding, object: "embedding", encoding_format: base64.then_some("base64") }
 }
 
-/// An input within `limit`. The special tokens at its ends stay.
+/// Brings an input within `limit`. The special tokens at its ends stay.
 fn truncate(
     context: &Context,
-    ids: &[u32],
+    prompt: &mut Prompt,
     limit: Truncation,
     tally: &Tally,
-) -> Result<Arc<[u32]>, ApiError> {
+) -> Result<(), ApiError> {
     let (bos, eos) = (context.tokenizer.added_bos(), context.tokenizer.added_eos());
-    let (start, rest) = ids.split_at(usize::from(bos.is_some_and(|id| ids.starts_with(&[id]))));
-    let (text, end) =
-        rest.split_at(rest.len() - usize::from(eos.is_some_and(|id| rest.ends_with(&[id]))));
-    let room = pooled::room(context, limit, start.len() + end.len())?;
-    let parts = [start, prompts::cut(text, room, limit.keeps_start), end];
-    Ok(parts.into_iter().try_fold(Tokens::new(context, tally), Tokens::ids)?.finish())
+    let ids = &prompt.tokens;
+    let before = usize::from(bos.is_some_and(|id| ids.starts_with(&[id])));
+    let after = usize::from(eos.is_some_and(|id| ids[before..].ends_with(&[id])));
+    let (text, room) = (before..ids.len() - after, pooled::room(context, limit, before + after)?);
+    prompts::shorten(prompt, text, room, limit.keeps_start, tally).map(drop)
 }

@@ -11,8 +11,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::access::Caller;
 use crate::error::ApiError;
-use crate::memory;
 use crate::threads::blocking;
+use crate::{confined, memory};
 
 /// A file is read whole, so a model that lies in the folder must not be.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -55,12 +55,9 @@ fn find(folder: &Path, path: &str) -> Option<(PathBuf, &'static str, u64)> {
     if named.is_dir() {
         named.push("index.html");
     }
-    // Neither `..` nor a link may lead out of the folder.
-    let file = named.canonicalize().ok().filter(|file| file.starts_with(folder))?;
-    let found =
-        file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+    let (file, length) = confined::file(folder, &named).filter(|it| it.1 <= MAX_FILE_BYTES)?;
     let extension = named.extension().unwrap_or_default().to_ascii_lowercase();
     let kind = TYPES.iter().find(|(endings, _)| endings.split(' ').any(|end| extension == end));
     let kind = kind.map_or("application/octet-stream", |(_, kind)| kind);
-    Some((file, kind, found.len()))
+    Some((file, kind, length))
 }

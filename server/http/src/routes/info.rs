@@ -59,8 +59,8 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
             "model_alias": context.short_name(),
             "model_ftype": context.file_type(),
             "model_path": context.model.path.file_name().unwrap_or_default().to_string_lossy(),
-            "modalities": {"vision": false, "video": false, "audio": false},
-            "media_marker": "",
+            "modalities": {"vision": context.vision.is_some(), "video": false, "audio": false},
+            "media_marker": config.media.marker,
             "endpoint_slots": config.serve_slots,
             "endpoint_props": config.accept_props,
             "endpoint_metrics": config.serve_metrics,
@@ -84,6 +84,9 @@ pub async fn props(Extension(context): Loaded) -> Result<Response, ApiError> {
                 "of_model": context.model.pooling.map(pooling_name),
             },
         });
+        if let Some(id) = &engine.tower_numerics_id {
+            props["tower_numerics_id"] = id.as_str().into();
+        }
         for (key, value) in caller.props() {
             props[key] = value;
         }

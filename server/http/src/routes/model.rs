@@ -6,7 +6,7 @@ use axum::response::Response;
 use penstock_budget::Tally;
 use penstock_engine::Pooling;
 use penstock_wire::routes::{Operation, WorkKind};
-use penstock_wire::{Input, Request, Style, Work};
+use penstock_wire::{Fields, Input, Request, Style, Work};
 
 use super::blocks::Blocks;
 use super::chat::Chat;
@@ -21,12 +21,13 @@ use crate::context::Context;
 use crate::dialect::respond;
 use crate::error::ApiError;
 use crate::job::Job;
+use crate::pictures::{self, Pictures};
 use crate::resolve::{self, Resolved};
 use crate::{infill, memory, threads, truncation};
 
 enum Prepared {
     Generate(Box<Resolved>),
-    Embed(Embedding),
+    Embed(Box<Embedding>),
     Score(Scoring),
 }
 
@@ -37,34 +38,47 @@ pub async fn run(
     may_stream: bool,
 ) -> Result<Response, ApiError> {
     let context = posted.context.clone();
-    let prepared = posted.read(move |context, fields, tally| {
+    let parse = move |context: &Context, fields: &Fields| {
         check_offered(context, operation)?;
-        let Request { sampling, work, .. } = Request::read(operation, fields, context.bounds())?;
-        Ok(match work {
-            Work::Generate(mut generation) => {
-                generation.options.stream &= may_stream;
-                if let Input::Conversation(chat) = &mut generation.input {
-                    truncation::fit(context, chat, generation.options.limit, tally)?;
-                }
-                Prepared::Generate(
-                    resolve::generation(context, *generation, sampling, tally)?.into(),
-                )
-            }
-            Work::Embed(asked) => {
-                Prepared::Embed(Embedding::submit(context, asked, sampling, tally)?)
-            }
-            Work::Score(asked) => {
-                Prepared::Score(Scoring::submit(context, asked, sampling, tally)?)
-            }
-        })
-    });
-    let reply = match prepared.await {
-        Ok((Prepared::Generate(resolved), tally)) => generate(&context, resolved, tally).await,
-        Ok((Prepared::Embed(embedding), tally)) => embedding.reply(context.clone(), tally).await,
-        Ok((Prepared::Score(scoring), tally)) => scoring.reply(&context, tally).await,
+        let mut request = Request::read(operation, fields, context.bounds())?;
+        if let Work::Generate(generation) = &mut request.work {
+            generation.options.stream &= may_stream;
+        }
+        let sources = std::mem::take(&mut request.pictures);
+        Ok((request, sources))
+    };
+    let reply = match pictures::read(posted, parse, prepare).await {
+        Ok((Prepared::Generate(resolved), pictures, tally)) => {
+            generate(&context, resolved, pictures, tally).await
+        }
+        Ok((Prepared::Embed(embedding), pictures, tally)) => {
+            embed(&context, embedding, pictures, tally).await
+        }
+        Ok((Prepared::Score(scoring), _, tally)) => scoring.reply(&context, tally).await,
         Err(error) => Err(error),
     };
     reply.map_err(|error| context.relay.decline_if_short(error))
+}
+
+fn prepare(
+    context: &Context,
+    Request { sampling, work, .. }: Request,
+    pictures: &Pictures,
+    tally: &Tally,
+) -> Result<Prepared, ApiError> {
+    Ok(match work {
+        Work::Generate(mut generation) => {
+            if let Input::Conversation(chat) = &mut generation.input {
+                truncation::fit(context, chat, pictures, generation.options.limit, tally)?;
+            }
+            let resolved = resolve::generation(context, *generation, sampling, pictures, tally)?;
+            Prepared::Generate(resolved.into())
+        }
+        Work::Embed(asked) => {
+            Prepared::Embed(Embedding::resolve(context, asked, sampling, pictures, tally)?.into())
+        }
+        Work::Score(asked) => Prepared::Score(Scoring::submit(context, asked, sampling, tally)?),
+    })
 }
 
 /// A route that is off says so, whatever its body has.
@@ -80,14 +94,31 @@ fn check_offered(context: &Context, operation: Operation) -> Result<(), ApiError
     }
 }
 
+async fn embed(
+    context: &Arc<Context>,
+    embedding: Box<Embedding>,
+    pictures: Pictures,
+    tally: Tally,
+) -> Result<Response, ApiError> {
+    let (prompts, salt) = (&embedding.prompts, resolve::cache_salt(&embedding.sampling));
+    let (tally, awaited) = pictures::check(context, pictures, prompts, salt, tally).await?;
+    let (bytes, own) = (prompts.iter().map(|it| size_of_val(&*it.tokens)).sum(), context.clone());
+    let submit = move || Ok((embedding.submit(&own, (&tally, awaited))?, tally));
+    let (queued, tally) = context.caller.work_queues().run(bytes, submit).await?;
+    queued.reply(context.clone(), tally).await
+}
+
 async fn generate(
     context: &Arc<Context>,
     resolved: Box<Resolved>,
+    pictures: Pictures,
     tally: Tally,
 ) -> Result<Response, ApiError> {
+    let (prompts, salt) = (&resolved.prompts, resolved.cache_salt);
+    let (tally, awaited) = pictures::check(context, pictures, prompts, salt, tally).await?;
     let transfer = if context.relay.exports() {
         let engine = context.engine.info();
-        let bytes = resolved.prompts.iter().map(|it| engine.export_bytes(it.len())).sum();
+        let bytes = resolved.prompts.iter().map(|it| engine.export_bytes(it.tokens.len())).sum();
         Some(memory::reserve_transfer(context.caller.share(), bytes).await?)
     } else {
         context.relay.take_import_memory()
@@ -96,7 +127,7 @@ async fn generate(
     let answers = resolved.prompts.len() * resolved.options.choices.get();
     let bytes =
         if compiles { threads::UNKNOWN_BYTES } else { resolved.settings_bytes + 256 * answers };
-    let submit = move || Job::submit(own, *resolved, tally, transfer);
+    let submit = move || Job::submit(own, *resolved, tally, (transfer, awaited));
     let (job, wording) = context.caller.work_queues().run(bytes, submit).await?;
     match (wording.style, wording.parsers) {
         (Style::Native { .. }, _) => respond(job, Native(wording.selection)).await,

@@ -97,7 +97,8 @@ impl Scoring {
             }
             tally.release(size_of_val(&*whole));
         }
-        let pooled = Pooled::submit(context, pairs, Work::Score, sampling, tally)?;
+        let memory = (tally, context.caller.share().reservation());
+        let pooled = Pooled::submit(context, pairs, Work::Score, sampling, memory)?;
         Ok(Self { pooled, request, owners })
     }
 
