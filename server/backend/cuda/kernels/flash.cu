@@ -8,8 +8,8 @@
 // `[64 dimensions][line]` in 16 bits, swizzled as hopper.cu says.
 
 // With BY_WARPGROUP, the block's four warps multiply together, by `wgmma`. A value is the last
-// VALUE_SIZE numbers of a head.
-CONSTANTS(HEAD_SIZE, VALUE_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES, BY_WARPGROUP, HAS_CAP, HAS_SINKS)
+// VALUE_SIZE numbers of a head. A row that sees later keys is never spread.
+CONSTANTS(HEAD_SIZE, VALUE_SIZE, KEY_TYPE, VALUE_TYPE, KEY_STAGES, BY_WARPGROUP, HAS_CAP, HAS_SINKS, SIGHT)
 
 constexpr int SEGMENT_TILES = FLASH_SEGMENT / KEY_TILE, TILE_BLOCKS = KEY_TILE / BLOCK_TOKENS;
 static_assert(KEY_TILE == 64, "`weigh` and `wgmma_shared` count on it");
@@ -86,6 +86,17 @@ struct Lines {
   __device__ __forceinline__ int position(int line) const { return tile.start + token(line); }
   __device__ __forceinline__ int head(int line) const { return kv_head * group + (tile.first_line + line) % group; }
 };
+
+// With SEES_ALL the rows are one chunk, whose positions do not matter, so there is no table of tiles.
+INLINE QueryTile tile_of_all(const Attention& p) {
+  int first_line = blockIdx.y * FLASH_LINES;
+  return {0, 0, first_line, min(p.rows * (p.heads / p.kv_heads) - first_line, FLASH_LINES), false};
+}
+
+// It is never lower for a later line.
+INLINE int last_seen(const FlashAttention& p, const Lines& lines, int line) {
+  return SIGHT == SEES_ALL ? p.last : SIGHT == SEES_PICTURE ? p.lasts[lines.row(line)] : lines.position(line);
+}
 
 // Starts to copy the queries. The lines that do not exist are zeros.
 INLINE void stage_queries(const Attention& p, const Lines& lines, char* queries) {
@@ -228,11 +239,11 @@ INLINE void cap_tile(float cap, Scores& scores) {
   for (int i = 0; i < KEY_TILE / 2; i++) scores[i / 4][i % 4] = soft_capped(scores[i / 4][i % 4], cap, inverse);
 }
 
-INLINE void mask_tile(const Attention& p, int first_key, const int (&positions)[2], Scores& scores) {
+INLINE void mask_tile(const Attention& p, int first_key, const int (&positions)[2], const int (&lasts)[2], Scores& scores) {
 #pragma unroll
   for (int i = 0; i < KEY_TILE / 2; i++) {
     int key = first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2, position = positions[i / 2 % 2];
-    if (key > position || key < first_seen(p, position)) scores[i / 4][i % 4] = minus_infinity();
+    if (key > (SIGHT == SEES_EARLIER ? position : lasts[i / 2 % 2]) || key < first_seen(p, position)) scores[i / 4][i % 4] = minus_infinity();
   }
 }
 
@@ -275,10 +286,10 @@ INLINE void write_results(const FlashAttention& p, const Lines& lines, const Sof
 // Grid: KV heads, each in halves; tiles of queries; shares of the segments.
 KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
   const Attention& shape = p.shape;
-  const Lines lines = {p.tiles[blockIdx.y], shape.heads / shape.kv_heads, int(blockIdx.x) / halves()};
+  const Lines lines = {SIGHT == SEES_ALL ? tile_of_all(shape) : p.tiles[blockIdx.y], shape.heads / shape.kv_heads, int(blockIdx.x) / halves()};
   if (uniform(lines.tile.lines == 0 || (blockIdx.z > 0 && !lines.tile.is_spread))) return;
   const int earliest = uniform(lines.position(0)), from = blockIdx.x % halves() * value_width();
-  const Seen seen = {shape.blocks + shape.tables[lines.tile.first_row], lines.kv_head, first_seen(shape, earliest), uniform(lines.position(FLASH_LINES))};
+  const Seen seen = {shape.blocks + shape.tables[lines.tile.first_row], lines.kv_head, first_seen(shape, earliest), uniform(last_seen(p, lines, FLASH_LINES))};
   const int last_tile = seen.last / KEY_TILE, skipped = uniform(lines.tile.is_spread ? (gridDim.z - 1) * SEGMENT_TILES : 0);
   int tile = max(int(seen.first / FLASH_SEGMENT + blockIdx.z) * SEGMENT_TILES, seen.first / KEY_TILE);
   if (tile > last_tile) return;
@@ -321,6 +332,8 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
 
   const int own_line = uniform(threadIdx.x / WARP * 16), line = own_line + threadIdx.x % WARP / 4;
   const int positions[2] = {lines.position(line), lines.position(line + 8)};
+  const int lasts[2] = {last_seen(p, lines, line), last_seen(p, lines, line + 8)};
+  const int seen_by_all = SIGHT == SEES_EARLIER ? earliest : uniform(last_seen(p, lines, 0));
   const int own_lines = uniform(lines.tile.lines) - own_line;
   const bool is_busy = own_lines > 0;
   Softmax folded, segment;
@@ -335,9 +348,9 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
     score_tile(queries, receive(), is_busy, scores, [&] { start(KEY_STAGES - 1, spare); });
     if (is_busy) {
       int first_key = tile * KEY_TILE;
-      bool is_all_seen = first_key + KEY_TILE - 1 <= earliest && first_key >= first_seen(shape, seen.last);
+      bool is_all_seen = first_key + KEY_TILE - 1 <= seen_by_all && first_key >= first_seen(shape, seen.last);
       if (HAS_CAP) cap_tile(p.cap * LOG2_E, scores);
-      if (!is_all_seen) mask_tile(shape, first_key, positions, scores);
+      if (!is_all_seen) mask_tile(shape, first_key, positions, lasts, scores);
       segment.weigh(scores, own_lines);
     }
     segment.add_values(scores, receive(), is_busy, [&] { start(KEY_STAGES, spare); });

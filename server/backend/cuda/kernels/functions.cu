@@ -37,14 +37,15 @@ KERNEL(THREADS) activate(Activate p) {
                                               : gate * sigmoid(1.702f * gate) * up;
 }
 
-enum Change { TO_ZERO, TIMES_VECTOR, TIMES_SIGMOID_OF_ROW, SOFT_CAP };
+enum Change { TO_ZERO, TIMES_VECTOR, TIMES_SIGMOID_OF_ROW, SOFT_CAP, CLAMP };
 
 struct Map {
   float* value;
   // A number for each column, or for each row.
   const float* other;
   int width, change;
-  float cap;
+  // A soft cap is `high`.
+  float low, high;
 };
 
 KERNEL(THREADS) map_rows(Map p) {
@@ -55,7 +56,8 @@ KERNEL(THREADS) map_rows(Map p) {
   x = p.change == TO_ZERO                ? 0.0f
       : p.change == TIMES_VECTOR         ? x * p.other[column]
       : p.change == TIMES_SIGMOID_OF_ROW ? x * sigmoid(p.other[blockIdx.x])
-                                         : soft_capped(x, p.cap, 1.0f / p.cap);
+      : p.change == CLAMP                ? clamp(x, p.low, p.high)
+                                         : soft_capped(x, p.high, 1.0f / p.high);
 }
 
 // Each pointer is to the first number that moves, and each size is that of a head.

@@ -35,6 +35,9 @@ enum Finish { STORE, ADD, ADD_SCALED, GATE_SILU, GATE_GELU, SCALE, ADD_VECTOR };
 // Floats come first.
 enum CacheType { CACHE_F32, CACHE_F16, CACHE_BF16, CACHE_Q8_0, CACHE_Q5_1, CACHE_Q5_0, CACHE_Q4_1, CACHE_Q4_0, CACHE_IQ4_NL };
 
+// Besides earlier keys, a query of flash.cu sees none, the rest of its picture, or all.
+enum Sight { SEES_EARLIER, SEES_PICTURE, SEES_ALL };
+
 // weights.cu explains the four arrays.
 struct Matrix {
   const int4* wide;
@@ -125,6 +128,11 @@ struct Narrow {
   int width;
 };
 
+struct NarrowToFit {
+  Narrow rows;
+  float* scales;
+};
+
 struct Embed {
   const Matrix* table;
   // An id, or the complement of an index into `best`.
@@ -199,6 +207,8 @@ struct AnyAttention {
   int value_size;
   // 0 for none.
   float cap;
+  // For each row: the last position that it sees. When null, its own.
+  const int* lasts;
 };
 
 // Some of a chunk's lines, which are `[row][query head of one KV head]`. `start` is its first position.
@@ -215,4 +225,7 @@ struct FlashAttention {
   Narrowed narrowed;
   const float* sinks;
   float cap;
+  // The last position that is seen: by all rows with SEES_ALL, and by each with SEES_PICTURE.
+  int last;
+  const int* lasts;
 };

@@ -78,7 +78,7 @@ impl CudaBackend {
             + limits.logits * logits.width();
         let staging = |_| {
             Ok(Staging {
-                tables: Pinned::new(gpu, needs.words())?,
+                tables: Pinned::new(gpu, needs.words() + needs.embedding_words())?,
                 results: Pinned::new(gpu, results)?,
             })
         };
@@ -125,9 +125,11 @@ impl CudaBackend {
         tables.words()[..step.words.len()].copy_from_slice(&step.words);
         for index in 0..self.stages.len() {
             let (earlier, [stage, ..]) = self.stages.split_at_mut(index) else { unreachable!() };
-            let to = stage.tables.holding(4 * step.words.len());
+            let words =
+                if stage.program.takes_embeddings() { step.words.len() } else { step.table_words };
+            let to = stage.tables.holding(4 * words);
             // SAFETY: each GPU waits for the one before it, and the staging for the last.
-            unsafe { tables.upload(&stage.gpu, to, 0..step.words.len())? };
+            unsafe { tables.upload(&stage.gpu, to, 0..words)? };
             stage.run(&step, earlier.last())?;
         }
 

@@ -46,7 +46,8 @@ impl Bounds {
 
     /// The rows of the graph that runs `batch`, if all that it does is decode.
     pub fn captured_for(&self, batch: &Batch) -> Option<usize> {
-        let decodes = batch.rows().all(|row| !matches!(row.want, None | Some(Want::Hidden)));
+        let decodes = batch.rows().all(|row| !matches!(row.want, None | Some(Want::Hidden)))
+            && batch.chunks.iter().all(|chunk| chunk.embeddings.is_empty());
         Some(padded(batch.rows().count())).filter(|&rows| decodes && rows <= self.largest_captured)
     }
 }

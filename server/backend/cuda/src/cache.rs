@@ -70,6 +70,11 @@ impl Layer {
         self.keys.bytes() + self.values.bytes()
     }
 
+    /// That of the keys, and that of the values.
+    pub fn types(&self) -> [CacheType; 2] {
+        [self.keys.cache_type, self.values.cache_type]
+    }
+
     /// Where a head's values start, after its keys or among them.
     pub fn values_offset(&self) -> usize {
         if self.values.bytes() == 0 { 0 } else { self.keys.bytes() }

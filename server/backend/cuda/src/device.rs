@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cudarc::driver::{result, sys};
 use penstock_backend::{
     Backend, BackendInfo, Demand, Device, DeviceMemory, Error, Graph, KvCapacity, KvPool,
-    StepLimits,
+    StepLimits, Tower, TowerBackend, TowerLimits,
 };
 
 use crate::backend::CudaBackend;
@@ -20,6 +20,8 @@ use crate::program::Program;
 use crate::split::split;
 use crate::stage::Stage;
 use crate::tiles::Tile;
+use crate::tower::CudaTower;
+use crate::tower_plan::Plan;
 use crate::transfer::staging_bytes;
 use crate::tuning::Tuning;
 use crate::workspace::Sizes;
@@ -59,6 +61,11 @@ impl GpuInfo {
         let context = Context::new(self.index)?;
         self.probe.lock().unwrap_or_else(PoisonError::into_inner).take();
         Ok(Arc::new(context))
+    }
+
+    /// The model's name, as a numerics id has it.
+    fn model_id(&self) -> String {
+        self.model.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
     }
 
     fn check_capability(&self) -> Result<(), Error> {
@@ -146,11 +153,19 @@ impl Cuda {
         Self { tile: Some(tile), ..self }
     }
 
+    fn tuning(&self, gpu: &GpuInfo) -> Tuning {
+        Tuning { kernels: self.kernels, traits: gpu.traits, tile: self.tile }
+    }
+
+    /// A tower is on the first GPU.
+    fn plan_tower(&self, tower: &Tower, limits: TowerLimits) -> Result<(Program, Plan), Error> {
+        let mut program = Program::of_tower(tower, self.tuning(&self.gpus[0]))?;
+        let plan = Plan::new(tower, &mut program, limits);
+        Ok((program, plan))
+    }
+
     fn programs(&self, graph: &Graph, kv: KvCapacity) -> Result<Vec<Program>, Error> {
-        let program = |(gpu, part): (&GpuInfo, _)| {
-            let tuning = Tuning { kernels: self.kernels, traits: gpu.traits, tile: self.tile };
-            Program::new(graph, part, kv, tuning)
-        };
+        let program = |(gpu, part)| Program::new(graph, part, kv, self.tuning(gpu));
         self.gpus.iter().zip(split(graph, &self.shares)).map(program).collect()
     }
 }
@@ -170,7 +185,7 @@ impl Device for Cuda {
             if !program.instructions.is_empty() {
                 let layers = program.layers;
                 parts.push(format!("{} ({}, layers: {layers})", gpu.memory.name, gpu.model));
-                models.push(gpu.model.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
+                models.push(gpu.model_id());
                 stages.push(Stage::load(&context, graph, program, kv, &mut needs)?);
             }
         }
@@ -205,5 +220,25 @@ impl Device for Cuda {
                 + POOLS.into_iter().map(|pool| staging(program, pool)).sum::<usize>(),
         };
         Ok(self.gpus.iter().zip(&programs).map(demand).collect())
+    }
+
+    fn load_tower(
+        &self,
+        tower: &Tower,
+        limits: TowerLimits,
+    ) -> Result<Box<dyn TowerBackend>, Error> {
+        let (gpu, planned) = (&self.gpus[0], self.plan_tower(tower, limits)?);
+        let id = format!("cuda-{KERNEL_VERSION}-{}-{}", self.kernels.name(), gpu.model_id());
+        Ok(Box::new(CudaTower::load(&gpu.open()?, tower, planned, id)?))
+    }
+
+    fn tower_demands(&self, tower: &Tower, limits: TowerLimits) -> Result<Vec<Demand>, Error> {
+        let (program, plan) = self.plan_tower(tower, limits)?;
+        let nothing =
+            |gpu: &GpuInfo| Demand { memory: Some(gpu.memory.clone()), weights: 0, cache: 0, work: 0 };
+        let mut demands: Vec<_> = self.gpus.iter().map(nothing).collect();
+        demands[0].weights = program.weights.bytes();
+        demands[0].work = plan.sizes(&program).total() + plan.stores();
+        Ok(demands)
     }
 }

@@ -6,7 +6,7 @@ use crate::cache::Layer;
 use crate::driver::Traits;
 use crate::kernels::{KernelSet, Specialized, Variant};
 use crate::parameters::{
-    CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, LINE_NUMBERS, THREADS, USUAL_HEAD,
+    CacheType, FLASH_LINES, FLASH_SEGMENT, KEY_TILE, LINE_NUMBERS, Sight, THREADS, USUAL_HEAD,
     WIDEST_VALUES,
 };
 use crate::tuning::Tuning;
@@ -31,18 +31,20 @@ pub struct Heads {
     pub value_size: usize,
     pub has_cap: bool,
     pub has_sinks: bool,
+    pub sight: Sight,
 }
 
 impl Heads {
     pub fn plain(size: usize) -> Self {
-        Self { key_size: size, value_size: size, has_cap: false, has_sinks: false }
+        let sight = Sight::Earlier;
+        Self { key_size: size, value_size: size, has_cap: false, has_sinks: false, sight }
     }
 }
 
 impl Flash {
     /// `None` where the simple kernels attend. Whoever asks for an F32 cache gets no rounding.
-    pub fn new(shape: &Attention, layer: &Layer, tuning: &Tuning) -> Option<Self> {
-        let types = [layer.keys.cache_type, layer.values.cache_type];
+    pub fn new(shape: &Attention, sight: Sight, layer: &Layer, tuning: &Tuning) -> Option<Self> {
+        let types = layer.types();
         if tuning.kernels == KernelSet::Simple || types.contains(&CacheType::F32) {
             return None;
         }
@@ -51,6 +53,7 @@ impl Flash {
             value_size: shape.value_size,
             has_cap: shape.soft_cap.is_some(),
             has_sinks: shape.sinks.is_some(),
+            sight,
         };
         Self::of(heads, types, tuning.traits)
     }
@@ -70,6 +73,7 @@ impl Flash {
             ("BY_WARPGROUP", traits.is_hopper().into()),
             ("HAS_CAP", heads.has_cap.into()),
             ("HAS_SINKS", heads.has_sinks.into()),
+            ("SIGHT", heads.sight as i32),
         ];
         // The second of two stages only ever holds one block's share of the values.
         let last_stage = if is_wide { tile_of(WIDEST_VALUES) } else { tile };
@@ -114,14 +118,17 @@ pub fn most_spread_rows(chunks: usize) -> usize {
 }
 
 /// For each chunk, the first of its parts if its segments are spread over blocks. Each of its rows
-/// then has a part for each segment of the chunk. There is room for so many `parts`.
-pub fn spread(chunks: &[&Chunk], parts: usize) -> Vec<Option<usize>> {
+/// then has a part for each segment of the chunk. There is room for so many `parts`. Merging stops at a
+/// row's own segment, so a picture whose rows see ahead is not spread.
+pub fn spread(chunks: &[&Chunk], parts: usize, sees_whole_pictures: bool) -> Vec<Option<usize>> {
     let long = chunks.iter().map(|chunk| chunk.rows.len()).filter(|&rows| rows > SHORT_CHUNK);
     let (longest, mut taken) =
         (if long.sum::<usize>() <= FEW_ROWS { FEW_ROWS } else { SHORT_CHUNK }, 0);
     let first_part = |chunk: &&Chunk| {
         let (rows, segments) = (chunk.rows.len(), segments(chunk.start + chunk.rows.len()));
-        let is_spread = segments > 1 && rows <= longest && taken + rows * segments <= parts;
+        let sees_ahead = sees_whole_pictures && !chunk.embeddings.is_empty();
+        let is_spread =
+            segments > 1 && rows <= longest && taken + rows * segments <= parts && !sees_ahead;
         is_spread.then(|| {
             taken += rows * segments;
             taken - rows * segments

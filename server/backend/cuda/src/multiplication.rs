@@ -43,6 +43,10 @@ pub enum Operand {
 }
 
 impl Operand {
+    pub fn can_overflow(self) -> bool {
+        self == Self::Narrowed(Kind::F16)
+    }
+
     pub fn row_bytes(self, columns: usize) -> usize {
         match self {
             Self::Quantized => columns / QUANT_BLOCK * QUANTIZED_UNIT_BYTES,

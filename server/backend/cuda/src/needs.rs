@@ -22,11 +22,14 @@ pub struct Needs {
     pub vocabulary: usize,
     pub is_encoder: bool,
     pub has_window_pool: bool,
+    /// That of the embeddings that rows may bring, or 0.
+    pub embedding_width: usize,
+    pub sees_whole_pictures: bool,
     /// The places for recurrent states, if the graph has such a state. A step saves to each at most once.
     pub states: Option<usize>,
 }
 
-fn distinct<T: PartialEq>(all: impl Iterator<Item = T>) -> Vec<T> {
+pub fn distinct<T: PartialEq>(all: impl Iterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for item in all {
         if !kept.contains(&item) {
@@ -56,6 +59,8 @@ impl Needs {
             is_encoder: graph.is_encoder(),
             position_scales: distinct(graph.attention_layers().filter_map(|it| it.position_scale)),
             has_window_pool: graph.kv_layers().any(|it| kv.pool_of(&it) == KvPool::Window),
+            embedding_width: graph.embedding_input_width().unwrap_or(0),
+            sees_whole_pictures: graph.attention_layers().any(|it| it.sees_whole_pictures),
             states: (graph.state_bytes() > 0).then_some(kv.states),
         }
     }
@@ -83,6 +88,11 @@ impl Needs {
         self.bounds.captured().flat_map(both).collect()
     }
 
+    /// The most words of embeddings, which follow a step's tables.
+    pub fn embedding_words(&self) -> usize {
+        self.bounds.limits.rows * self.embedding_width
+    }
+
     /// The most words in a step's tables.
     pub fn words(&self) -> usize {
         // Positions, tokens, tables, first parts, kept, hidden and with logits.
@@ -93,6 +103,7 @@ impl Needs {
             + self.adapters.len()
             + self.position_scales.len()
             + usize::from(self.has_window_pool)
+            + usize::from(self.sees_whole_pictures)
             + self.states.map_or(0, |_| runs::WORDS_EACH_ROW)
             + usize::from(self.is_encoder) * texts::WORDS_EACH_ROW
             + self.turns.iter().map(Turns::width).chain(tiles).sum::<usize>();

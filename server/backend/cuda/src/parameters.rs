@@ -90,6 +90,14 @@ pub enum CacheType {
     Iq4Nl,
 }
 
+#[derive(Debug, Clone, Copy)]
+#[repr(i32)]
+pub enum Sight {
+    Earlier,
+    Picture,
+    All,
+}
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Product {
@@ -163,6 +171,12 @@ pub struct Narrow {
     pub input: Address,
     pub narrowed: Narrowed,
     pub width: i32,
+}
+
+#[repr(C)]
+pub struct NarrowToFit {
+    pub rows: Narrow,
+    pub scales: Address,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -274,6 +288,8 @@ pub struct FlashAttention {
     pub narrowed: Narrowed,
     pub sinks: Address,
     pub cap: f32,
+    pub last: i32,
+    pub lasts: Address,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -284,4 +300,5 @@ pub struct AnyAttention {
     pub sinks: Address,
     pub value_size: i32,
     pub cap: f32,
+    pub lasts: Address,
 }

@@ -3,38 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use penstock_backend::graph::Op;
-use penstock_backend::tensor::QUANT_BLOCK;
-use penstock_backend::{Error, Graph, KvCapacity, Value};
+use penstock_backend::graph::{KvLayer, Op};
+use penstock_backend::{Error, Graph, KvCapacity, KvType, Tower, Value};
 
-use crate::cache::{CacheLayout, Layer, POOLS, check_head};
-use crate::flash::Flash;
+use crate::cache::{CacheLayout, POOLS, check_head};
+use crate::flash::{Flash, Heads};
 use crate::fragments::Encoding;
+use crate::fusion::fuse;
+use crate::instruction::Instruction;
 use crate::kernels::{Specialized, Variant};
-use crate::multiplication::{Multiplication, Operand, Planner, gate_of};
-use crate::parameters::{CHUNK, MOST_EXPERTS, WARP};
+use crate::multiplication::{Multiplication, Planner, gate_of};
+use crate::parameters::{MOST_EXPERTS, Sight, WARP};
 use crate::scan::{self, MOST_STATE_KEYS};
 use crate::split::crossing;
 use crate::tuning::Tuning;
 use crate::vectors::vectors_of;
 use crate::weights::Weights;
-
-pub struct Instruction {
-    pub op: Op,
-    /// Where its vectors are among the weights.
-    pub vectors: Vec<Option<u64>>,
-    /// Experts' down matrices and an adapter's up matrix come second.
-    pub products: Vec<Multiplication>,
-    /// For attention: its place in the cache, and its kernel on tensor cores.
-    pub layer: Option<Layer>,
-    pub flash: Option<Flash>,
-    /// Where its floats start in this GPU's part of a recurrent state.
-    pub state_offset: usize,
-    /// The form in which the next operation takes its output, which it can give on the way.
-    pub feeds: Option<Operand>,
-    /// Whether nothing wants its output in any other form.
-    pub only_feeds: bool,
-}
 
 pub struct Program {
     pub instructions: Vec<Instruction>,
@@ -64,6 +48,14 @@ pub fn embedding_variant(encoding: Encoding) -> Variant {
     Variant { kernel, constants, threads: WARP, shared_bytes: 0, least_registers: 0 }
 }
 
+/// Whether `op` takes what a norm or attention has just made, which is well within F16's range.
+fn is_bounded(op: &Op, previous: Option<&Instruction>) -> bool {
+    previous.is_some_and(|Instruction { op: maker, .. }| {
+        matches!(maker, Op::RmsNorm { .. } | Op::LayerNorm { .. } | Op::AttendBothWays { .. })
+            && maker.values().last() == op.values().first()
+    })
+}
+
 impl Program {
     pub fn new(
         graph: &Graph,
@@ -71,25 +63,56 @@ impl Program {
         kv: KvCapacity,
         tuning: Tuning,
     ) -> Result<Self, Error> {
+        let mut program = Self::unfused(graph, part, kv, tuning, false)?;
+        fuse(&mut program.instructions, graph);
+        Ok(program)
+    }
+
+    /// Its attention is on tensor cores if any product is, so a tower in F32 has nothing rounded.
+    pub fn of_tower(tower: &Tower, tuning: Tuning) -> Result<Self, Error> {
+        let (graph, kv) = (tower.graph(), KvCapacity::new(0, KvType::F16, KvType::F16));
+        let mut program = Self::unfused(graph, 0..graph.ops().len(), kv, tuning, true)?;
+        let rounds = !program.variants().is_empty();
+        for Instruction { op, layer, flash, .. } in &mut program.instructions {
+            let Op::AttendBothWays { shape, .. } = op else { continue };
+            let (heads, size) = (shape.kv_heads, shape.head_size);
+            if rounds && check_head(size).is_ok() {
+                let stored = KvLayer { heads, key_size: size, value_size: size, window: None };
+                let own = CacheLayout::default().add(stored, kv);
+                let heads = Heads { sight: Sight::All, ..Heads::plain(size) };
+                (*layer, *flash) = (Some(own), Flash::of(heads, own.types(), tuning.traits));
+            }
+        }
+        fuse(&mut program.instructions, graph);
+        Ok(program)
+    }
+
+    fn unfused(
+        graph: &Graph,
+        part: Range<usize>,
+        kv: KvCapacity,
+        tuning: Tuning,
+        is_tower: bool,
+    ) -> Result<Self, Error> {
         let (mut weights, mut caches) = (Weights::default(), <[CacheLayout; 2]>::default());
         let (kv_layers, mut placed): (Vec<_>, _) = (graph.kv_layers().collect(), BTreeMap::new());
         let mut state_floats = 0;
         let mut instructions: Vec<Instruction> = Vec::new();
-        let mut uses = BTreeMap::<usize, usize>::new();
-        for value in graph.ops().iter().flat_map(Op::values).chain([graph.logits()]) {
-            *uses.entry(value.id()).or_default() += 1;
-        }
         for op in &graph.ops()[part.clone()] {
             let vectors = vectors_of(op)?.into_iter();
             let vectors = vectors.map(|it| it.map(|it| weights.place_vector(&it))).collect();
-            let products =
-                products_of(op, &mut Planner { tuning: &tuning, weights: &mut weights })?;
-            let (mut layer, mut flash) = (None, None);
+            let may_overflow = is_tower && !is_bounded(op, instructions.last());
+            let mut plan = Planner { tuning: &tuning, weights: &mut weights };
+            let products = products_of(op, &mut plan, may_overflow)?;
+            let (mut layer, mut flash, mut flash_for_pictures) = (None, None, None);
             if let Op::Attend { layer: index, ref shape, .. } = *op {
                 [shape.head_size, shape.value_size].into_iter().try_for_each(check_head)?;
                 let cache = &mut caches[kv.pool_of(&kv_layers[index]) as usize];
                 let own = *placed.entry(index).or_insert_with(|| cache.add(kv_layers[index], kv));
-                (layer, flash) = (Some(own), Flash::new(shape, &own, &tuning));
+                (layer, flash) = (Some(own), Flash::new(shape, Sight::Earlier, &own, &tuning));
+                if shape.sees_whole_pictures && graph.embedding_input_width().is_some() {
+                    flash_for_pictures = Flash::new(shape, Sight::Picture, &own, &tuning);
+                }
             }
             let next = Instruction {
                 op: op.clone(),
@@ -97,15 +120,12 @@ impl Program {
                 products,
                 layer,
                 flash,
+                flash_for_pictures,
+                may_overflow,
                 state_offset: state_floats,
                 feeds: None,
                 only_feeds: false,
             };
-            if let Some(previous) = instructions.last_mut() {
-                previous.feeds = previous.can_feed(&next);
-                previous.only_feeds =
-                    previous.feeds_all_of(&next) && uses[&next.op.values()[0].id()] == 2;
-            }
             state_floats += op.state_size();
             instructions.push(next);
         }
@@ -128,6 +148,10 @@ impl Program {
         })
     }
 
+    pub fn takes_embeddings(&self) -> bool {
+        self.instructions.iter().any(|it| matches!(it.op, Op::TakeEmbeddings { .. }))
+    }
+
     /// The size of each of [`POOLS`], and then of the recurrent states.
     pub fn cache_bytes(&self, kv: KvCapacity) -> [usize; 3] {
         let [full, window] =
@@ -138,8 +162,8 @@ impl Program {
     /// The specialized kernels that it may launch.
     pub fn variants(&self) -> BTreeSet<Variant> {
         let (mut variants, traits) = (BTreeSet::new(), self.tuning.traits);
-        for Instruction { op, products, flash, .. } in &self.instructions {
-            variants.extend(flash.as_ref().map(|flash| flash.variant.clone()));
+        for Instruction { op, products, flash, flash_for_pictures, .. } in &self.instructions {
+            variants.extend(flash.iter().chain(flash_for_pictures).map(|flash| flash.variant.clone()));
             if let Op::Scan { shape, .. } = op {
                 variants.insert(scan::variant_for(shape));
             }
@@ -165,7 +189,7 @@ impl Program {
     }
 }
 
-fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error> {
+fn products_of(op: &Op, plan: &mut Planner, may_overflow: bool) -> Result<Vec<Multiplication>, Error> {
     Ok(match op {
         // A table is laid out as for a product, which it may also serve.
         Op::Embed { table: weight, .. } | Op::ProjectOnto { weight, .. } => {
@@ -175,7 +199,9 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
             vec![plan.plain(&products.iter().map(|it| &it.0).collect::<Vec<_>>())]
         }
         Op::Gated { activation, gate, up, .. } => {
-            vec![plan.gated([gate, up], gate_of(*activation).is_some())]
+            // A row's scale must be undone before the gate.
+            let is_scaled = may_overflow && plan.tuning.encoding(gate) == Some(Encoding::F16);
+            vec![plan.gated([gate, up], gate_of(*activation).is_some() && !is_scaled)]
         }
         Op::ProjectHeads { weights, .. } => {
             vec![plan.plain_experts(&weights.iter().collect::<Vec<_>>())]
@@ -201,8 +227,10 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
                 "recurrent heads with keys of over {MOST_STATE_KEYS} are"
             )));
         }
-        Op::TakeEmbeddings { .. } | Op::Feed { .. } | Op::Merge { .. } => todo!(),
         Op::RmsNorm { .. }
+        | Op::TakeEmbeddings { .. }
+        | Op::Feed { .. }
+        | Op::Merge { .. }
         | Op::AddBias { .. }
         | Op::Scale { .. }
         | Op::AddOnto { .. }
@@ -223,31 +251,3 @@ fn products_of(op: &Op, plan: &mut Planner) -> Result<Vec<Multiplication>, Error
     })
 }
 
-impl Instruction {
-    fn feeds_all_of(&self, next: &Self) -> bool {
-        matches!(next.op, Op::Project { .. } | Op::ProjectOnto { .. } | Op::Gated { .. })
-            && next.products[0].takes_only(self.feeds)
-    }
-
-    fn can_feed(&self, next: &Self) -> Option<Operand> {
-        let (made, product) = (self.op.values().pop()?, next.products.first()?);
-        if next.op.values()[0] != made
-            || matches!(next.op, Op::Embed { .. } | Op::ProjectHeads { .. })
-        {
-            return None;
-        }
-        let can = |&operand: &Operand| match (&self.op, operand) {
-            (Op::RmsNorm { weight, .. }, Operand::Quantized) => {
-                weight.columns().is_multiple_of(QUANT_BLOCK)
-            }
-            (Op::Attend { .. }, Operand::Quantized) => self.flash.is_none(),
-            // Only the kernel that does nothing else pads a row.
-            (_, Operand::Narrowed(_)) if !made.width().is_multiple_of(CHUNK) => false,
-            (Op::RmsNorm { .. }, _) => true,
-            (Op::Attend { .. }, _) => self.flash.is_some(),
-            (Op::Gated { .. }, _) => self.products[0].narrows(operand),
-            _ => false,
-        };
-        product.operands().next().filter(can)
-    }
-}

@@ -60,6 +60,13 @@ pub struct Step<'a> {
     pub text_tiles: Table,
     /// No row has a later one.
     pub last_position: usize,
+    /// The last position that each row sees, if some rows see ahead; and the farthest that any does.
+    pub lasts: Option<Table>,
+    pub most_ahead: usize,
+    /// Each run of embedded rows: the first, and their numbers.
+    pub embeddings: Vec<(usize, Table)>,
+    /// The words before those numbers, which are all that most GPUs need.
+    pub table_words: usize,
     turns: Vec<(&'a Rope, Table)>,
     scales: Vec<((usize, AdaptedRows), Table)>,
     query_tiles: Vec<(usize, Table)>,
@@ -105,10 +112,15 @@ impl<'a> Step<'a> {
             let table = step.add(1, 0, positions().map(|position| scale.at(position).to_bits()));
             step.position_scales.push((scale, table));
         }
+        if needs.sees_whole_pictures {
+            step.add_lasts(&chunks);
+        }
         let pools = 1 + usize::from(needs.has_window_pool);
         for turns in &mut needs.turns {
             let mut words = Vec::new();
-            positions().for_each(|position| words.extend_from_slice(&turns.at(position)));
+            for chunk in &chunks {
+                (0..chunk.rows.len()).for_each(|row| turns.write(chunk.place(row), &mut words));
+            }
             let table = step.add(turns.width(), 0, words.into_iter());
             step.turns.push((&turns.rope, table));
         }
@@ -117,7 +129,29 @@ impl<'a> Step<'a> {
             step.text_tiles = step.add(0, 0, texts::tiles(&chunks));
         }
         step.add_tail(edits, &chunks, pools, needs.states.is_some());
+        step.table_words = step.words.len();
+        step.add_embeddings(&chunks, needs.embedding_width);
         step
+    }
+
+    fn add_lasts(&mut self, chunks: &[&Chunk]) {
+        let tiles = chunks.iter().flat_map(|chunk| &chunk.embeddings);
+        self.most_ahead = tiles.map(|tile| tile.rows.len() - 1).max().unwrap_or(0);
+        let lasts = chunks.iter().flat_map(|chunk| {
+            (0..chunk.rows.len()).map(|row| chunk.end_of_picture(row) as u32 - 1)
+        });
+        self.lasts = (self.most_ahead > 0).then(|| self.add(0, 0, lasts));
+    }
+
+    fn add_embeddings(&mut self, chunks: &[&Chunk], width: usize) {
+        let mut first_row = 0;
+        for chunk in chunks {
+            for tile in &chunk.embeddings {
+                let table = self.add(0, 0, tile.taken(width).iter().map(|it| it.to_bits()));
+                self.embeddings.push((first_row + tile.rows.start, table));
+            }
+            first_row += chunk.rows.len();
+        }
     }
 
     /// Returns the words of the edits, which come later.
@@ -148,7 +182,8 @@ impl<'a> Step<'a> {
     }
 
     fn add_query_tiles(&mut self, chunks: &[&Chunk], needs: &Needs) {
-        let (spread, mut first_parts) = (flash::spread(chunks, needs.bounds.parts), Vec::new());
+        let spread = flash::spread(chunks, needs.bounds.parts, needs.sees_whole_pictures);
+        let mut first_parts = Vec::new();
         for (chunk, first) in chunks.iter().zip(&spread) {
             let (rows, segments) =
                 (chunk.rows.len(), flash::segments(chunk.start + chunk.rows.len()));

@@ -3,7 +3,7 @@
 use penstock_backend::Chunk;
 
 /// The rows and the size of a `TextTile` in `kernels/encoder.cu`.
-const ENCODER_QUERIES: usize = 32;
+pub const ENCODER_QUERIES: usize = 32;
 pub const TILE_WORDS: usize = 3;
 /// The most words in both tables, for each row.
 pub const WORDS_EACH_ROW: usize = 1 + TILE_WORDS;
@@ -21,6 +21,11 @@ pub fn tiles<'a>(chunks: &'a [&Chunk]) -> impl Iterator<Item = u32> + 'a {
     chunks.iter().flat_map(move |chunk| {
         let (row, length) = (end, chunk.rows.len() as u32);
         end += length;
-        (0..length).step_by(ENCODER_QUERIES).flat_map(move |first| [row, length, first])
+        tiles_of(row, length)
     })
+}
+
+/// Those of one sequence that starts at `row`.
+pub fn tiles_of(row: u32, length: u32) -> impl Iterator<Item = u32> {
+    (0..length).step_by(ENCODER_QUERIES).flat_map(move |first| [row, length, first])
 }

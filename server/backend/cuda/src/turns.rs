@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use penstock_backend::Rope;
+use penstock_backend::{Place, Rope};
 
 /// Those of 131,072 positions, for heads of 128. Beyond them, attention takes far longer than they do.
 const MOST_KEPT_WORDS: usize = 16 << 20;
@@ -22,6 +22,18 @@ impl Turns {
     /// The words for each position.
     pub fn width(&self) -> usize {
         2 * self.rope.frequencies.len()
+    }
+
+    /// Adds a row's words. Each pair has those of the position along its axis, so they are kept too.
+    pub fn write(&mut self, place: Place, words: &mut Vec<u32>) {
+        let start = words.len();
+        words.extend_from_slice(&self.at(place[0]));
+        for axis in (1..place.len()).filter(|&axis| place[axis] != place[0]) {
+            let (axes, along) = (self.rope.axes.clone(), self.at(place[axis]));
+            for pair in (0..axes.len()).filter(|&pair| usize::from(axes[pair]) == axis) {
+                words[start + 2 * pair..][..2].copy_from_slice(&along[2 * pair..][..2]);
+            }
+        }
     }
 
     /// The bits of `[pair][cosine, sine]`.

@@ -10,12 +10,15 @@ use crate::flash::part_numbers;
 use crate::multiplication::{Method, Multiplication};
 use crate::needs::Needs;
 use crate::parameters::{GROUP_BYTES, MMA_ITEMS, SEGMENT, SPLITS};
-use crate::program::{Instruction, Program};
+use crate::instruction::Instruction;
+use crate::program::Program;
 use crate::tiles::Tile;
 use crate::tops;
 
 /// Buffers for what lives within one operation.
 pub const SCRATCH_BUFFERS: usize = 8;
+/// The one with the scales of rows that were made to fit F16.
+pub const ROW_SCALES: usize = 1;
 
 /// In bytes.
 #[derive(Default)]
@@ -35,8 +38,9 @@ pub struct Sizes {
 impl Sizes {
     pub fn of(graph: &Graph, program: &Program, needs: &Needs) -> Self {
         let bounds = needs.bounds;
+        let embeddings = if program.takes_embeddings() { needs.embedding_words() } else { 0 };
         let mut sizes = Self {
-            tables: 4 * needs.words(),
+            tables: 4 * (needs.words() + embeddings),
             values: vec![0; program.buffers],
             best: 4 * bounds.rows,
             ..Self::default()
@@ -49,8 +53,7 @@ impl Sizes {
             grow(&mut sizes.values[program.buffer_of[value.id()]], bytes);
             if value == graph.logits() {
                 let edits = tops::most_edits(bounds.limits.sequences, value.width());
-                let scratch = tops::scratch_bytes(bounds.logits, edits, value.width());
-                sizes.scratch.iter_mut().zip(scratch).for_each(|(size, bytes)| grow(size, bytes));
+                sizes.fit_scratch(&tops::scratch_bytes(bounds.logits, edits, value.width()));
                 sizes.candidates = 4 * tops::most_result_words(bounds.logits, value.width());
             }
         }
@@ -59,11 +62,23 @@ impl Sizes {
             if let Op::ReadHidden { input, .. } = instruction.op {
                 sizes.hidden = 4 * rows * input.width();
             }
-            let scratch = sizes.scratch.iter_mut().zip(scratch_bytes(instruction, rows, &bounds));
-            scratch.for_each(|(size, bytes)| grow(size, bytes));
-            sizes.fit_products(program, instruction, rows);
+            sizes.fit_scratch(&attention_bytes(instruction, rows, &bounds));
+            sizes.fit(program, instruction, rows);
         }
         sizes
+    }
+
+    /// Makes room for what lives within an operation, other than a decoder's attention.
+    pub fn fit(&mut self, program: &Program, instruction: &Instruction, rows: usize) {
+        self.fit_scratch(&scratch_bytes(instruction, rows));
+        if instruction.may_overflow {
+            grow(&mut self.scratch[ROW_SCALES], 4 * rows);
+        }
+        self.fit_products(program, instruction, rows);
+    }
+
+    fn fit_scratch(&mut self, bytes: &[usize]) {
+        self.scratch.iter_mut().zip(bytes).for_each(|(size, &bytes)| grow(size, bytes));
     }
 
     fn fit_products(&mut self, program: &Program, instruction: &Instruction, rows: usize) {
@@ -105,22 +120,25 @@ fn with_logits_only(graph: &Graph) -> BTreeSet<usize> {
     graph.ops()[last..].iter().flat_map(Op::values).skip(1).map(Value::id).collect()
 }
 
-fn grow(size: &mut usize, bytes: usize) {
+pub fn grow(size: &mut usize, bytes: usize) {
     *size = bytes.max(*size);
 }
 
-/// What one operation takes of each scratch buffer, from the first.
-fn scratch_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec<usize> {
+/// What attention takes of each scratch buffer, from the first.
+fn attention_bytes(instruction: &Instruction, rows: usize, bounds: &Bounds) -> Vec<usize> {
+    let Op::Attend { shape, .. } = &instruction.op else { return Vec::new() };
+    let part = 4 * part_numbers(shape);
+    match instruction.flash {
+        // The second has the queries in 16 bits.
+        Some(_) => vec![bounds.parts * part, 2 * rows * shape.heads * shape.head_size],
+        None => vec![rows * bounds.limits.context.div_ceil(SEGMENT).min(SPLITS) * part],
+    }
+}
+
+/// Likewise for any other operation.
+fn scratch_bytes(instruction: &Instruction, rows: usize) -> Vec<usize> {
     let is_gated = instruction.products.first().is_some_and(Multiplication::is_gated);
     match &instruction.op {
-        Op::Attend { shape, .. } => {
-            let part = 4 * part_numbers(shape);
-            match instruction.flash {
-                // The second has the queries in 16 bits.
-                Some(_) => vec![bounds.parts * part, 2 * rows * shape.heads * shape.head_size],
-                None => vec![rows * bounds.limits.context.div_ceil(SEGMENT).min(SPLITS) * part],
-            }
-        }
         Op::Gated { out, .. } => vec![if is_gated { 0 } else { 4 * rows * out.width() }],
         Op::Adapt { change, .. } => vec![4 * rows * change.down.rows()],
         Op::MixOnto { mixture, residual, .. } => {

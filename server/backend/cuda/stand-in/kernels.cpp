@@ -19,6 +19,7 @@
 #include "../kernels/store.cu"
 #include "../kernels/transfer.cu"
 #include "../kernels/encoder.cu"
+#include "../kernels/tower.cu"
 #include "../kernels/attention.cu"
 #include "../kernels/segments.cu"
 #include "../kernels/merge.cu"

@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::{result, sys};
+use cudarc::driver::{DeviceRepr, result, sys};
 use penstock_backend::Error;
 
 use super::context::{Address, Context};
@@ -73,18 +73,18 @@ impl Gpu {
     }
 
     /// Copies after all queued work, and waits.
-    pub fn write(&self, to: Address, bytes: &[u8]) -> Result<(), Error> {
-        if !bytes.is_empty() {
-            // SAFETY: the bytes outlive the wait below.
-            self.context.call(|| unsafe { result::memcpy_htod_async(to, bytes, self.stream) })?;
+    pub fn write<T: DeviceRepr>(&self, to: Address, numbers: &[T]) -> Result<(), Error> {
+        if !numbers.is_empty() {
+            // SAFETY: the numbers outlive the wait below.
+            self.context.call(|| unsafe { result::memcpy_htod_async(to, numbers, self.stream) })?;
         }
         self.finish()
     }
 
     /// Copies after all queued work, and waits.
-    pub fn read(&self, from: Address, bytes: &mut [u8]) -> Result<(), Error> {
-        // SAFETY: the bytes outlive the wait below.
-        self.context.call(|| unsafe { result::memcpy_dtoh_async(bytes, from, self.stream) })?;
+    pub fn read<T: DeviceRepr>(&self, from: Address, numbers: &mut [T]) -> Result<(), Error> {
+        // SAFETY: the numbers outlive the wait below.
+        self.context.call(|| unsafe { result::memcpy_dtoh_async(numbers, from, self.stream) })?;
         self.finish()
     }
 

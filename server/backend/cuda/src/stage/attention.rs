@@ -1,17 +1,36 @@
 //! The launches for causal attention.
 
 use penstock_backend::graph::Op;
-use penstock_backend::{Error, RopePairs};
+use penstock_backend::{Error, Rope, RopePairs};
 
 use super::Stage;
 use super::operands::Feed;
+use crate::cache::Layer;
 use crate::flash::part_numbers;
 use crate::kernels::Kernel;
 use crate::parameters::{
     AnyAttention, Attention, FlashAttention, QUERIES, SEGMENT, SPLITS, THREADS, USUAL_HEAD,
 };
-use crate::program::Instruction;
+use crate::instruction::Instruction;
 use crate::step::Step;
+
+/// The parameters that follow from a layer's shape alone.
+pub(super) fn heads_in(layer: Layer, sizes: [usize; 3], rope: &Rope, scale: f32) -> Attention {
+    let [heads, kv_heads, head_size] = sizes.map(|it| it as i32);
+    Attention {
+        head_bytes: layer.head_bytes() as i32,
+        key_bytes: layer.values_offset() as i32,
+        key_type: layer.keys.cache_type,
+        value_type: layer.values.cache_type,
+        heads,
+        kv_heads,
+        head_size,
+        pairs: rope.frequencies.len() as i32,
+        pairs_are_adjacent: (rope.pairs == RopePairs::Adjacent).into(),
+        scale,
+        ..Attention::default()
+    }
+}
 
 impl Stage {
     pub(super) fn attend(&mut self, instruction: &Instruction, step: &Step) -> Result<(), Error> {
@@ -22,12 +41,14 @@ impl Stage {
         let feed = self.operands.feed(self.source(*out), instruction.feeds);
         let (rows, group) = (self.rows, shape.heads / shape.kv_heads);
         let attention = self.attention(instruction, step, feed);
+        let lasts = step.lasts.filter(|_| shape.sees_whole_pictures).map_or(0, |it| self.table(it));
         let any = AnyAttention {
             shape: attention,
             row_scales: shape.position_scale.map_or(0, |it| self.table(step.position_scales(it))),
             sinks: self.vector(instruction, 0),
             value_size: shape.value_size as i32,
             cap: shape.soft_cap.unwrap_or(0.0),
+            lasts,
         };
         let grid = layer.store_grid(rows, if instruction.flash.is_some() { group } else { 0 });
         if attention.value != 0 && any.row_scales == 0 {
@@ -35,12 +56,13 @@ impl Stage {
         } else {
             self.launch(Kernel::StoreAny, grid, THREADS, any)?;
         }
-        let Some(flash) = &instruction.flash else {
+        let flash = if lasts == 0 { &instruction.flash } else { &instruction.flash_for_pictures };
+        let Some(flash) = flash else {
             let grid = [rows, shape.kv_heads * group.div_ceil(QUERIES), attention.splits as usize];
             let is_usual = shape.head_size <= USUAL_HEAD
                 && shape.value_size == shape.head_size
                 && shape.soft_cap.is_none()
-                && [any.row_scales, any.sinks] == [0; 2];
+                && [any.row_scales, any.sinks, lasts] == [0; 3];
             if is_usual {
                 self.launch(Kernel::Attend, grid, THREADS, attention)?;
                 return self.launch_rows(Kernel::MergeSplits, [rows, out.width()], attention);
@@ -57,6 +79,8 @@ impl Stage {
             narrowed: feed.narrowed,
             sinks: any.sinks,
             cap: any.cap,
+            last: 0,
+            lasts,
         };
         let grid = flash.grid(shape.kv_heads, tiles.entries, step.spread_segments, traits);
         self.launch_variant(&flash.variant, grid, THREADS, attention)?;
@@ -75,7 +99,8 @@ impl Stage {
         let [key, value] =
             [0, 1].map(|side| stored.values().get(side).map_or(0, |&it| self.address(it)));
         let window = shape.window.map_or(0, |window| window.get().min(i32::MAX as usize));
-        let seen = if window == 0 { usize::MAX } else { window.div_ceil(SEGMENT) + 1 };
+        let reach = window + step.most_ahead;
+        let seen = if window == 0 { usize::MAX } else { reach.div_ceil(SEGMENT) + 1 };
         let splits = (step.last_position / SEGMENT + 1).min(seen).min(SPLITS);
         let parts = if instruction.flash.is_some() { step.parts } else { rows * splits };
         Attention {
@@ -96,19 +121,10 @@ impl Stage {
             out: self.floats(instruction, *out),
             quantized: feed.quantized,
             block_bytes: self.program.caches[pool].block_bytes as u64,
-            head_bytes: layer.head_bytes() as i32,
-            key_bytes: layer.values_offset() as i32,
-            key_type: layer.keys.cache_type,
-            value_type: layer.values.cache_type,
             rows: rows as i32,
-            heads: shape.heads as i32,
-            kv_heads: shape.kv_heads as i32,
-            head_size: shape.head_size as i32,
-            pairs: shape.rope.frequencies.len() as i32,
-            pairs_are_adjacent: (shape.rope.pairs == RopePairs::Adjacent).into(),
             window: window as i32,
             splits: splits as i32,
-            scale: shape.scale,
+            ..heads_in(layer, [shape.heads, shape.kv_heads, shape.head_size], &shape.rope, shape.scale)
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The launches for an encoder's operations. `kernels/encoder.cu` has the same structs.
 
 use penstock_backend::graph::{Function, Op, TwoWayAttention};
-use penstock_backend::{Error, RopePairs, Value};
+use penstock_backend::{Error, RopePairs};
 
 use super::Stage;
 use crate::driver::Address;
 use crate::kernels::Kernel;
 use crate::parameters::{THREADS, WARP};
-use crate::program::Instruction;
+use crate::instruction::Instruction;
 use crate::step::Step;
 use crate::texts::TILE_WORDS;
 
@@ -97,42 +97,60 @@ impl Stage {
                 self.launch_rows(Kernel::Apply, shape, Apply { value, width, is_tanh })
             }
             Op::AttendBothWays { inputs, ref shape, .. } => {
-                let TwoWayAttention { heads, head_size: size, ref bias, .. } = *shape;
-                inputs[..2].iter().try_for_each(|&input| self.turn_heads(input, shape, step))?;
-                let attention = BothWays {
-                    inputs: inputs.map(|input| self.address(input)),
-                    out: value,
-                    tiles: self.table(step.text_tiles),
-                    bias: if bias.is_some() { vector(0) } else { 0 },
-                    width,
-                    kv_width: inputs[1].width() as i32,
-                    head_size: size as i32,
-                    group: (heads / shape.kv_heads) as i32,
-                    reach: shape.reach.unwrap_or(usize::MAX).min(FARTHEST_REACH) as i32,
-                    farthest: bias.as_ref().map_or(0, |bias| bias.columns() / 2) as i32,
-                    scale: shape.scale,
-                };
-                let tiles = step.text_tiles.entries / TILE_WORDS;
-                let grid = [tiles, heads, size.div_ceil(ENCODER_DIMENSIONS)];
-                self.launch(Kernel::AttendBothWays, grid, THREADS, attention)
+                let inputs = inputs.map(|input| self.address(input));
+                self.turn_heads([inputs[0], inputs[1]], shape, self.table(step.turns(&shape.rope)))?;
+                let tiles = (self.table(step.text_tiles), step.text_tiles.entries / TILE_WORDS);
+                self.attend_both_ways(instruction, inputs, value, tiles)
             }
             _ => unreachable!("the program refuses other operations"),
         }
     }
 
-    fn turn_heads(&self, value: Value, shape: &TwoWayAttention, step: &Step) -> Result<(), Error> {
-        let (heads, pairs) = (value.width() / shape.head_size, shape.rope.frequencies.len());
-        if pairs == 0 {
-            return Ok(());
-        }
-        let turn = TurnHeads {
-            value: self.address(value),
-            turns: self.table(step.turns(&shape.rope)),
-            heads: heads as i32,
-            head_size: shape.head_size as i32,
-            pairs: pairs as i32,
-            pairs_are_adjacent: (shape.rope.pairs == RopePairs::Adjacent).into(),
+    /// For so many `TextTile`s, from that address on.
+    pub(super) fn attend_both_ways(
+        &self,
+        instruction: &Instruction,
+        inputs: [Address; 3],
+        out: Address,
+        (tiles, count): (Address, usize),
+    ) -> Result<(), Error> {
+        let Op::AttendBothWays { shape, .. } = &instruction.op else { unreachable!() };
+        let TwoWayAttention { heads, kv_heads, head_size: size, ref bias, .. } = *shape;
+        let attention = BothWays {
+            inputs,
+            out,
+            tiles,
+            bias: self.vector(instruction, 0),
+            width: (heads * size) as i32,
+            kv_width: (kv_heads * size) as i32,
+            head_size: size as i32,
+            group: (heads / kv_heads) as i32,
+            reach: shape.reach.unwrap_or(usize::MAX).min(FARTHEST_REACH) as i32,
+            farthest: bias.as_ref().map_or(0, |bias| bias.columns() / 2) as i32,
+            scale: shape.scale,
         };
-        self.launch_rows(Kernel::TurnHeads, [self.rows, heads * pairs], turn)
+        let grid = [count, heads, size.div_ceil(ENCODER_DIMENSIONS)];
+        self.launch(Kernel::AttendBothWays, grid, THREADS, attention)
+    }
+
+    pub(super) fn turn_heads(
+        &self,
+        query_and_key: [Address; 2],
+        shape: &TwoWayAttention,
+        turns: Address,
+    ) -> Result<(), Error> {
+        let pairs = shape.rope.frequencies.len();
+        for (value, heads) in query_and_key.into_iter().zip([shape.heads, shape.kv_heads]) {
+            let turn = TurnHeads {
+                value,
+                turns,
+                heads: heads as i32,
+                head_size: shape.head_size as i32,
+                pairs: pairs as i32,
+                pairs_are_adjacent: (shape.rope.pairs == RopePairs::Adjacent).into(),
+            };
+            self.launch_rows(Kernel::TurnHeads, [self.rows, heads * pairs], turn)?;
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use super::products::{Routing, Task};
 use crate::driver::Address;
 use crate::kernels::Kernel;
 use crate::parameters::{Experts, Finish, GROUP_BYTES, MOST_LISTERS, THREADS, WARP};
-use crate::program::Instruction;
+use crate::instruction::Instruction;
 use crate::tiles::Tile;
 use crate::vectors::FIRST_EXPERT_BIAS;
 use crate::workspace::expert_groups;

@@ -51,6 +51,7 @@ pub(super) enum Change {
     TimesVector,
     TimesSigmoidOfRow,
     SoftCap,
+    Clamp,
 }
 
 #[repr(C)]
@@ -59,7 +60,7 @@ struct Map {
     other: Address,
     width: i32,
     change: Change,
-    cap: f32,
+    bounds: [f32; 2],
 }
 
 #[repr(C)]
@@ -108,14 +109,13 @@ impl Stage {
 
     pub(super) fn map(
         &self,
-        value: Value,
+        rows: Source,
         change: Change,
         other: Address,
-        cap: f32,
+        bounds: [f32; 2],
     ) -> Result<(), Error> {
-        let map =
-            Map { value: self.output(value), other, width: value.width() as i32, change, cap };
-        self.launch_rows(Kernel::MapRows, [self.rows, value.width()], map)
+        let map = Map { value: rows.address, other, width: rows.columns as i32, change, bounds };
+        self.launch_rows(Kernel::MapRows, [rows.rows, rows.columns], map)
     }
 
     pub(super) fn gather_heads(

@@ -10,6 +10,7 @@ mod operations;
 mod products;
 mod recurrence;
 mod sequences;
+mod tower;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,12 +21,14 @@ use tracing::warn;
 
 use self::operands::Operands;
 pub use self::sequences::Staged;
+pub use self::tower::Band;
 use crate::driver::{Address, Buffer, Captured, Context, Gpu};
 use crate::functions::Functions;
 use crate::kernels::{Kernel, Variant};
 use crate::needs::{Capture, Needs};
 use crate::parameters::THREADS;
-use crate::program::{Instruction, Program};
+use crate::instruction::Instruction;
+use crate::program::Program;
 use crate::step::{Step, Table};
 use crate::workspace::Sizes;
 
@@ -53,24 +56,25 @@ pub struct Stage {
     functions: Functions,
     /// Those of the values that are now in use.
     rows: usize,
+    /// For a tower: the first buffer that holds whole runs, and the rows there before those in use.
+    first_whole: usize,
+    skipped_rows: usize,
 }
 
 impl Stage {
-    /// Takes all the memory that it will ever need, and records its CUDA graphs.
-    pub fn load(
+    /// Takes all the memory that it will ever need. `caches` are both pools and the recurrent states.
+    pub fn new(
         context: &Arc<Context>,
-        graph: &Graph,
         program: Program,
-        kv: KvCapacity,
-        needs: &mut Needs,
+        sizes: &Sizes,
+        [full, window, states]: [usize; 3],
     ) -> Result<Self, Error> {
-        let (gpu, sizes) = (Gpu::open(context)?, Sizes::of(graph, &program, needs));
+        let gpu = Gpu::open(context)?;
         let functions = Functions::load(context, program.variants(), program.tuning.overlaps())?;
         let work = |bytes: usize| Buffer::new(&gpu, "a step", bytes);
         let each = |sizes: &[usize]| sizes.iter().copied().map(work).collect::<Result<_, _>>();
-        let [full, window, states] = program.cache_bytes(kv);
         let cache = |bytes| Buffer::new(&gpu, "the KV cache", bytes);
-        let mut stage = Self {
+        let stage = Self {
             graphs: BTreeMap::new(),
             weights: Buffer::new(&gpu, "the weights", program.weights.bytes())?,
             caches: [cache(full)?, cache(window)?],
@@ -85,10 +89,25 @@ impl Stage {
             scratch: each(&sizes.scratch)?,
             functions,
             rows: 0,
+            first_whole: program.buffers,
+            skipped_rows: 0,
             program: Arc::new(program),
             gpu: gpu.clone(),
         };
-        stage.program.weights.upload(&gpu, stage.weights.address())?;
+        stage.program.weights.upload(&gpu, stage.weights.address()).map(|()| stage)
+    }
+
+    /// For a decoder or an encoder. It also records the CUDA graphs.
+    pub fn load(
+        context: &Arc<Context>,
+        graph: &Graph,
+        program: Program,
+        kv: KvCapacity,
+        needs: &mut Needs,
+    ) -> Result<Self, Error> {
+        let (sizes, caches) = (Sizes::of(graph, &program, needs), program.cache_bytes(kv));
+        let mut stage = Self::new(context, program, &sizes, caches)?;
+        let gpu = stage.gpu.clone();
         for capture in needs.captures() {
             let captured = Captured::new(&gpu, || stage.queue(&Step::blank(capture, needs)))?;
             // What a graph takes depends on the driver, so it cannot be planned for.
@@ -135,12 +154,18 @@ impl Stage {
     }
 
     pub fn address(&self, value: Value) -> Address {
-        self.values[self.program.buffer_of[value.id()]].address()
+        self.holding(value, 0)
     }
 
     /// The room for a value that is about to be made.
     fn output(&self, value: Value) -> Address {
-        self.values[self.program.buffer_of[value.id()]].holding(4 * self.rows * value.width())
+        self.holding(value, self.rows)
+    }
+
+    fn holding(&self, value: Value, rows: usize) -> Address {
+        let (buffer, row_bytes) = (self.program.buffer_of[value.id()], 4 * value.width());
+        let skipped = if buffer >= self.first_whole { self.skipped_rows * row_bytes } else { 0 };
+        self.values[buffer].holding(skipped + rows * row_bytes) + skipped as Address
     }
 
     /// Likewise, or null if it is wanted only in the form that `instruction` feeds.

@@ -12,12 +12,13 @@ use crate::driver::Address;
 use crate::kernels::Kernel;
 use crate::multiplication::Method;
 use crate::parameters::{CHUNK, Embed, EmbedFragments, Finish, Gather, NORM_THREADS, Norm, WARP};
-use crate::program::{Instruction, embedding_variant};
+use crate::instruction::Instruction;
+use crate::program::embedding_variant;
 use crate::step::{Step, Table};
 
 impl Stage {
     pub(super) fn execute(&mut self, instruction: &Instruction, step: &Step) -> Result<(), Error> {
-        let Instruction { ref op, ref products, feeds, .. } = *instruction;
+        let Instruction { ref op, ref products, feeds, may_overflow, .. } = *instruction;
         match *op {
             Op::Embed { out, .. } => self.embed(products[0].passes[0].method, step, out),
             Op::RmsNorm { .. } => self.rms_norm(instruction),
@@ -40,15 +41,24 @@ impl Stage {
                 self.activate(self.source(value), Activation::ReluSquared.into(), 0)
             }
             Op::Apply { value, function: Function::SoftCap(cap) } => {
-                self.map(value, Change::SoftCap, 0, cap)
+                self.map(self.source(value), Change::SoftCap, 0, [-cap, cap])
             }
-            Op::Zeros { out } => self.map(out, Change::ToZero, 0, 0.0),
+            Op::Apply { value, function: Function::GeluTanh } => {
+                self.activate(self.source(value), Activation::GeluTanh.into(), 0)
+            }
+            Op::Apply { value, function: Function::Clamp { min, max } } => {
+                self.map(self.source(value), Change::Clamp, 0, [min, max])
+            }
+            Op::Zeros { out } => self.map(self.source(out), Change::ToZero, 0, [0.0; 2]),
             Op::Multiply { value, .. } => {
-                self.map(value, Change::TimesVector, self.vector(instruction, 0), 0.0)
+                let weight = self.vector(instruction, 0);
+ self.map(self.source(value), Change::TimesVector, weight, [0.0; 2])
             }
-            Op::TakeEmbeddings { .. } | Op::Feed { .. } | Op::Merge { .. } => todo!(),
+            Op::TakeEmbeddings { value } => self.take_embeddings(value, step),
+            Op::Merge { input, rows, how, out } => self.merge(input, rows.get(), how, out),
             Op::Weigh { score, value } => {
-                self.map(value, Change::TimesSigmoidOfRow, self.address(score), 0.0)
+                let score = self.address(score);
+ self.map(self.source(value), Change::TimesSigmoidOfRow, score, [0.0; 2])
             }
             Op::Gather { ref parts, heads, out } => self.gather_heads(parts, heads, out),
             Op::ProjectHeads { .. } => self.project_heads(instruction),
@@ -56,15 +66,18 @@ impl Stage {
             Op::Scan { .. } => self.scan(instruction, step),
             Op::Project { input, products: ref outs } => {
                 let outs: Vec<_> = outs.iter().map(|(_, out)| self.output(*out)).collect();
-                self.multiply(&products[0], Task::new(self.source(input), &outs, Finish::Store))
+                let task = Task::new(self.source(input), &outs, Finish::Store);
+ self.multiply(&products[0], Task { may_overflow, ..task })
             }
             Op::ProjectOnto { input, residual, .. } => {
                 let outs = [self.address(residual)];
-                self.multiply(&products[0], Task::new(self.source(input), &outs, Finish::Add))
+                let task = Task::new(self.source(input), &outs, Finish::Add);
+ self.multiply(&products[0], Task { may_overflow, ..task })
             }
             Op::Gated { input, activation, out, .. } => {
                 let outs = [self.floats(instruction, out)];
-                let task = Task { feeds, ..Task::new(self.source(input), &outs, Finish::Store) };
+                let task = Task::new(self.source(input), &outs, Finish::Store);
+ let task = Task { feeds, may_overflow, ..task };
                 self.multiply_gated(&products[0], task, activation.into(), self.source(out), 0)
             }
             Op::Adapt { .. } => self.adapt(instruction, step),
@@ -114,6 +127,13 @@ impl Stage {
             }
             Method::ExpertFragments { .. } => unreachable!("a table is one matrix"),
         }
+    }
+
+    fn take_embeddings(&self, value: Value, step: &Step) -> Result<(), Error> {
+        step.embeddings.iter().try_for_each(|&(row, numbers)| {
+            let to = self.output(value) + (4 * row * value.width()) as Address;
+            self.gpu.copy(to, self.table(numbers), 4 * numbers.entries)
+        })
     }
 
     fn rms_norm(&mut self, instruction: &Instruction) -> Result<(), Error> {

@@ -4,16 +4,17 @@ use penstock_backend::Error;
 use penstock_backend::tensor::QUANT_BLOCK;
 
 use super::Stage;
-use super::functions::Gate;
+use super::functions::{Change, Gate};
 use super::operands::Source;
 use crate::driver::Address;
 use crate::kernels::Kernel;
 use crate::multiplication::{Method, Multiplication, Operand, Pass, gate_of};
 use crate::parameters::{
-    CHUNK, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, Narrowed, PANEL, Product, Quantize,
+    CHUNK, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, NarrowToFit, Narrowed, PANEL, Product, Quantize,
     TARGETS, THREADS, TILE, TILE_THREADS, Target, TensorProduct, WARP,
 };
 use crate::tiles::{Shape, Tile, Tiling};
+use crate::workspace::ROW_SCALES;
 
 /// With more rows than this, a simple product is tiled. The bits are the same either way.
 const MOST_UNTILED: usize = 24;
@@ -31,6 +32,8 @@ pub(super) struct Task<'a> {
     pub routing: Option<Routing>,
     /// The form in which a gated output is wanted too.
     pub feeds: Option<Operand>,
+    /// Whether each row is scaled to fit F16, in place of being held at its ends.
+    pub may_overflow: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +47,7 @@ pub(super) struct Routing {
 impl<'a> Task<'a> {
     pub fn new(source: Source, outs: &'a [Address], finish: Finish) -> Self {
         let items = source.rows;
-        Self { source, items, outs, finish, item_scales: 0, scale: 0.0, routing: None, feeds: None }
+        Self { source, items, outs, finish, item_scales: 0, scale: 0.0, routing: None, feeds: None, may_overflow: false }
     }
 }
 
@@ -76,9 +79,15 @@ impl Stage {
         if task.items == 0 {
             return Ok(());
         }
-        let input = pass.method.operand().map_or(Ok(0), |form| self.prepare(task.source, form))?;
-        let (task, base) =
+        let (mut task, base) =
             (Task { outs: &task.outs[pass.first_target..], ..task }, self.weights.address());
+        let input = match pass.method.operand() {
+            Some(form) if task.may_overflow && form.can_overflow() => {
+                self.prepare_to_fit(pass, &mut task, form)?
+            }
+            Some(form) => self.prepare(task.source, form)?,
+            None => 0,
+        };
         let narrowed = gated
             .map_or_else(Narrowed::default, |out| self.operands.feed(out, task.feeds).narrowed);
         let product = TensorProduct { input, narrowed, ..TensorProduct::default() };
@@ -113,6 +122,29 @@ impl Stage {
             self.launch_rows(Kernel::Narrow, [rows, columns.next_multiple_of(CHUNK) / 2], narrow)?;
         }
         Ok(feed.address())
+    }
+
+    /// Likewise with each row scaled to fit. The task becomes one that scales the sums back.
+    fn prepare_to_fit(
+        &mut self,
+        pass: &Pass,
+        task: &mut Task,
+        operand: Operand,
+    ) -> Result<Address, Error> {
+        let Source { address: input, rows, columns, .. } = task.source;
+        let narrowed = self.operands.feed(task.source, Some(operand)).narrowed;
+        self.operands.forget();
+        let scales = self.scratch[ROW_SCALES].holding(4 * rows);
+        let narrow = NarrowToFit { rows: Narrow { input, narrowed, width: columns as i32 }, scales };
+        self.launch(Kernel::NarrowToFit, [rows, 1, 1], THREADS, narrow)?;
+        if let Finish::Store = task.finish {
+            for (&address, &columns) in task.outs.iter().zip(&pass.widths) {
+                let out = Source { value: None, address, rows, columns };
+                self.map(out, Change::ToZero, 0, [0.0; 2])?;
+            }
+        }
+        (task.finish, task.item_scales, task.scale) = (Finish::AddScaled, scales, 1.0);
+        Ok(narrowed.out)
     }
 
     fn launch_tensor(

@@ -7,7 +7,7 @@ use super::Stage;
 use crate::driver::Address;
 use crate::kernels::Kernel;
 use crate::parameters::THREADS;
-use crate::program::Instruction;
+use crate::instruction::Instruction;
 use crate::scan::{SCAN_COLUMNS, variant_for};
 use crate::step::Step;
 

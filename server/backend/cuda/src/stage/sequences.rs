@@ -41,7 +41,7 @@ impl Stage {
 
     /// An idle stream reports nothing, so this makes the card itself answer.
     pub fn check_device(&self) -> Result<(), Error> {
-        self.gpu.read(self.weights.address(), &mut [0; 4])
+        self.gpu.read(self.weights.address(), &mut [0_u8; 4])
     }
 
     pub fn copy_block(&self, BlockCopy { pool, from, to }: BlockCopy) -> Result<(), Error> {
