@@ -19,15 +19,17 @@ pub struct Attender<'a> {
     /// Each chunk that has rows, and where they are in the step.
     chunks: Vec<(&'a Chunk, Range<usize>)>,
     pub positions: Array,
+    /// Each row's place along the first axis, and along each other where any row's differs.
+    places: Vec<Array>,
     slots: Array,
-    /// For each window, what each chunk sees.
-    sights: HashMap<Option<NonZeroUsize>, Vec<Sight>>,
+    /// For each window, with whole pictures and without, what each chunk sees.
+    sights: HashMap<(Option<NonZeroUsize>, bool), Vec<Sight>>,
     layer: usize,
 }
 
 struct Sight {
     place: Place,
-    /// `[row, position]`, where the window hides more than causality does.
+    /// `[row, position]`, where a window or a picture makes it other than causal.
     mask: Option<Array>,
 }
 
@@ -39,10 +41,12 @@ impl Sight {
     fn new(chunk: &Chunk, shape: &Attention) -> Result<Self> {
         let seen = shape.first_seen(chunk.start)..positions(chunk).end;
         let mut mask = None;
-        if shape.first_seen(seen.end - 1) > seen.start {
+        let sees_ahead = shape.sees_whole_pictures && !chunk.embeddings.is_empty();
+        if sees_ahead || shape.first_seen(seen.end - 1) > seen.start {
             let keys = indices(seen.clone());
             let first = indices(positions(chunk).map(|at| shape.first_seen(at))).expand_dims(1)?;
-            let last = indices(positions(chunk)).expand_dims(1)?;
+            let last = |row| if sees_ahead { chunk.end_of_picture(row) - 1 } else { chunk.start + row };
+            let last = indices((0..chunk.rows.len()).map(last)).expand_dims(1)?;
             mask = Some(first.le(&keys)?.logical_and(keys.le(last)?)?);
         }
         Ok(Self { place: Place::new(&chunk.blocks, seen), mask })
@@ -57,8 +61,11 @@ impl<'a> Attender<'a> {
             end += chunk.rows.len();
             (chunk, end - chunk.rows.len()..end)
         });
+        let places = chunks.clone().flat_map(|it| (0..it.rows.len()).map(|row| it.place(row)));
+        let axes = if places.clone().all(|place| place == [place[0]; 3]) { 1 } else { 3 };
         Self {
             chunks: spans.collect(),
+            places: (0..axes).map(|axis| indices(places.clone().map(|it| it[axis]))).collect(),
             positions: indices(chunks.clone().flat_map(positions)),
             slots: indices(chunks.flat_map(|chunk| slots_of(&chunk.blocks, positions(chunk)))),
             sights: HashMap::new(),
@@ -82,11 +89,12 @@ impl<'a> Attender<'a> {
             query = query.multiply(floats(&factors).reshape(&[-1, 1, 1])?)?;
         }
         cache.store(self.layer, &self.slots, [key?, value?])?;
-        if !self.sights.contains_key(&shape.window) {
+        let kind = (shape.window, shape.sees_whole_pictures);
+        if !self.sights.contains_key(&kind) {
             let sights = self.chunks.iter().map(|(chunk, _)| Sight::new(chunk, shape));
-            self.sights.insert(shape.window, sights.collect::<Result<_>>()?);
+            self.sights.insert(kind, sights.collect::<Result<_>>()?);
         }
-        let sights = self.chunks.iter().zip(&self.sights[&shape.window]);
+        let sights = self.chunks.iter().zip(&self.sights[&kind]);
         let outputs = sights.map(|((_, span), Sight { place, mask })| {
             let [keys, values] = cache.read(self.layer, place)?;
             let mut query = rows(&query, span.clone())?;
@@ -122,7 +130,7 @@ impl<'a> Attender<'a> {
         concatenate(&outputs.collect::<Result<Vec<_>>>()?, 0)
     }
 
-    /// Each row counts as a sequence of one, with its position as the offset.
+    /// Each row counts as a sequence of one, with its place as the offset.
     fn rotate(&self, heads: &Array, rope: &Rope) -> Result<Array> {
         let turning = 2 * rope.frequencies.len();
         if turning == 0 {
@@ -132,8 +140,16 @@ impl<'a> Attender<'a> {
         let periods: Vec<f32> = rope.frequencies.iter().map(|it| it.recip() as f32).collect();
         let (input, periods) = (heads.expand_dims(2)?, floats(&periods));
         let is_adjacent = rope.pairs == RopePairs::Adjacent;
-        let turned =
-            rope_dynamic(input, turning as i32, is_adjacent, None, 1.0, &self.positions, &periods)?;
+        let along = |places: &Array| {
+            rope_dynamic(&input, turning as i32, is_adjacent, None, 1.0, places, &periods)
+        };
+        let mut turned = along(&self.places[0])?;
+        for (axis, places) in (0..).zip(&self.places).skip(1).filter(|it| rope.axes.contains(&it.0)) {
+            let pair = |column: usize| if is_adjacent { column / 2 } else { column % (turning / 2) };
+            let is_along = |column| column < turning && rope.axes[pair(column)] == axis;
+            let columns: Vec<_> = (0..heads.dim(2) as usize).map(is_along).collect();
+            turned = select(Array::from_slice(&columns, &[heads.dim(2)]), along(places)?, turned)?;
+        }
         let turned = turned.reshape(heads.shape())?;
         if rope.magnitude == 1.0 {
             return Ok(turned);

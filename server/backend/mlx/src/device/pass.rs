@@ -7,11 +7,11 @@ use mlx_rs::Array;
 use mlx_rs::error::Result;
 use mlx_rs::fast::{layer_norm, rms_norm};
 use mlx_rs::ops::indexing::{argmax_axis, scatter_add_single};
-use mlx_rs::ops::{erf, tanh};
+use mlx_rs::ops::{clip, concatenate, erf, tanh};
 use penstock_backend::graph::{AdaptedRows, Function, Op, Stored};
-use penstock_backend::{Batch, Graph, LowRank, Tensor, Value, Want};
+use penstock_backend::{Activation, Batch, Graph, LowRank, Tensor, Value, Want};
 
-use super::arrays::{floats, indices, not_implemented};
+use super::arrays::{self, floats, indices, not_implemented};
 use super::attention::Attender;
 use super::cache::Cache;
 use super::experts::{gate, mix};
@@ -72,6 +72,7 @@ impl Pass<'_> {
         let weights = self.weights;
         let (out, result) = match op {
             Op::Embed { table, out } => (out, weights.matrix(table).rows(self.tokens)?),
+            Op::TakeEmbeddings { value } => (value, self.take_embeddings(*value)?),
             Op::RmsNorm { input, weight, epsilon, out } => {
                 let heads = self.get(*input).reshape(&[-1, weight.columns() as i32])?;
                 let normed = rms_norm(heads, Some(weights.vector(weight)), *epsilon)?;
@@ -144,6 +145,24 @@ impl Pass<'_> {
         Ok(true)
     }
 
+    fn take_embeddings(&self, value: Value) -> Result<Array> {
+        let (old, width) = (self.get(value), value.width());
+        let (mut pieces, mut first_row, mut end) = (Vec::new(), 0, 0);
+        for chunk in &self.batch.chunks {
+            for tile in &chunk.embeddings {
+                pieces.push(arrays::rows(old, end..first_row + tile.rows.start)?);
+                pieces.push(floats(tile.taken(width)).reshape(&[-1, width as i32])?);
+                end = first_row + tile.rows.end;
+            }
+            first_row += chunk.rows.len();
+        }
+        if pieces.is_empty() {
+            return Ok(old.clone());
+        }
+        pieces.push(arrays::rows(old, end..first_row)?);
+        concatenate(&pieces, 0)
+    }
+
     /// Only the rows that take the adapter are multiplied.
     fn adapt(
         &self,
@@ -189,6 +208,8 @@ fn apply(function: Function, input: &Array) -> Result<Array> {
             let cap = Array::from_f32(cap);
             tanh(input.divide(&cap)?)?.multiply(cap)
         }
+        Function::GeluTanh => gate(Activation::GeluTanh, input, &Array::from_f32(1.0)),
+        Function::Clamp { min, max } => clip(input, (min, max)),
         Function::ReluSquared => Err(not_implemented(function)),
     }
 }

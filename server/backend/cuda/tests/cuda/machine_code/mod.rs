@@ -4,14 +4,14 @@ mod reading;
 
 use fastrand::Rng;
 use penstock_backend::DType;
-use penstock_cuda::KernelSet;
+use penstock_cuda::{KernelSet, image_for};
 use penstock_cuda::plan::{
-    COMMON_SOURCE, CacheType, Encoding, Flash, Heads, Kernel, Tile, Traits, Tuning, Variant,
+    COMMON_SOURCE, CacheType, Encoding, Flash, Heads, Kernel, Sight, Tile, Traits, Tuning, Variant,
     embedding_variant, scan_variant,
 };
 use penstock_suite::operations::every_type;
 
-use self::reading::{Cubin, count, resident_blocks};
+use self::reading::{Cubin, count, image_of, resident_blocks, usage_in};
 use crate::support::{prepared, run_ignored};
 
 /// With each, the bytes that its memory moves in a second.
@@ -26,6 +26,9 @@ const H100: Traits = CARDS[1].0;
 const LATENCY: f64 = 0.7e-6;
 /// The types that every tile is compiled for on every card. The others get two tiles on one.
 const COMMONEST: [DType; 4] = [DType::BF16, DType::Q8_0, DType::Q4_K, DType::Q6_K];
+
+/// Large mixtures are released in these types, and gathering their items leaves fewer registers.
+const FOR_EXPERTS: [DType; 2] = [DType::MXFP4, DType::FP8];
 
 fn encodings() -> Vec<(DType, Encoding)> {
     let tensors = every_type(&mut Rng::with_seed(1), 1, 256);
@@ -53,9 +56,8 @@ fn constant(variant: &Variant, name: &str) -> usize {
 }
 
 /// Checks what holds for every kernel with a pipeline. Returns its main loop and its resident blocks.
-fn check_pipeline(variant: &Variant, traits: Traits, case: &str) -> (Vec<String>, usize) {
-    let cubin = Cubin::of(variant, traits);
-    let usage = &cubin.usage()[variant.kernel.name().to_str().unwrap()];
+fn check_pipeline(variant: &Variant, cubin: &Cubin, traits: Traits, case: &str) -> (Vec<String>, usize) {
+    let usage = &cubin.usage[variant.kernel.name().to_str().unwrap()];
     assert_eq!(usage.local, 0, "{case} uses local memory");
     assert!(!cubin.compares_in_a_minimum(), "{case}");
     let is_wide = constant(variant, "HEAD_SIZE") > 256;
@@ -76,16 +78,28 @@ fn check_pipeline(variant: &Variant, traits: Traits, case: &str) -> (Vec<String>
     (code, resident_blocks(variant, usage, traits))
 }
 
+/// A type of weights, a tile, and whether it is for experts.
+type Product = ((DType, Encoding), Tile, bool);
+
+fn check_products(card @ (traits, _): (Traits, f64), products: Vec<Product>) {
+    let with_variant = |product @ ((_, encoding), tile, for_experts): Product| {
+        (tile.variant(encoding, traits, for_experts), product)
+    };
+    let cases = products.into_iter().map(with_variant).collect();
+    for ((variant, product), cubin) in Cubin::of_each(cases, traits) {
+        check_product(card, product, &variant, &cubin);
+    }
+}
+
 fn check_product(
     (traits, bandwidth): (Traits, f64),
-    (dtype, encoding): (DType, Encoding),
-    tile: Tile,
-    for_experts: bool,
+    ((dtype, encoding), tile, for_experts): Product,
+    variant: &Variant,
+    cubin: &Cubin,
 ) {
-    let variant = tile.variant(encoding, traits, for_experts);
     let case = format!("{dtype}, {tile}, sm_{}, for experts: {for_experts}", traits.capability);
-    let (code, blocks) = check_pipeline(&variant, traits, &case);
-    assert!(blocks >= constant(&variant, "BLOCKS"), "{case} has {blocks} resident blocks");
+    let (code, blocks) = check_pipeline(variant, cubin, traits, &case);
+    assert!(blocks >= constant(variant, "BLOCKS"), "{case} has {blocks} resident blocks");
     assert!(blocks * variant.threads >= 8 * 32, "{case} has {blocks} resident blocks");
     // Another warpgroup copies for those that multiply.
     let copies = !matches!(tile, Tile::Warpgroups { .. });
@@ -98,7 +112,7 @@ fn check_product(
     if tile == Tile::SMALLEST && encoding.bits() >= 4 {
         // Each of eight warps has all its stages but one in flight, at twice what would just
         // cover the latency. On an H100 that is 32 KiB.
-        let chunks = (constant(&variant, "STAGES") - 1) * constant(&variant, "DEPTH");
+        let chunks = (constant(variant, "STAGES") - 1) * constant(variant, "DEPTH");
         let in_flight = blocks * 8 * chunks * encoding.panel_bytes(64)[0];
         let needed = 2.0 * bandwidth * LATENCY / traits.multiprocessors as f64;
         assert!(in_flight >= (needed as usize).next_multiple_of(1024), "{case}: {in_flight}");
@@ -108,40 +122,28 @@ fn check_product(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_products() {
-    for (card @ (traits, _), kind @ (dtype, encoding)) in
-        cards().flat_map(|card| encodings().into_iter().map(move |it| (card, it)))
-    {
-        let tuning = Tuning { kernels: KernelSet::Tuned, traits, tile: None };
-        let (dense, experts) = (tuning.tiles(encoding), tuning.expert_tiles());
-        let is_common = is_exhaustive() || COMMONEST.contains(&dtype);
-        let tiles = match () {
-            () if is_common => dense,
-            () if traits == H100 && !is_second_compiler() => vec![dense[0], dense[dense.len() - 1]],
-            () => continue,
-        };
-        let embedding = Cubin::of(&embedding_variant(encoding), traits).usage();
-        assert_eq!(embedding["embed_fragments"].local, 0, "{dtype}");
-        for tile in tiles {
-            check_product(card, kind, tile, false);
+    for card @ (traits, _) in cards() {
+        let (tuning, mut products) = (Tuning { kernels: KernelSet::Tuned, traits, tile: None }, vec![]);
+        for kind @ (dtype, encoding) in encodings() {
+            let (dense, experts) = (tuning.tiles(encoding), tuning.expert_tiles());
+            let is_common = is_exhaustive() || COMMONEST.contains(&dtype);
+            if traits == H100 && !is_common && FOR_EXPERTS.contains(&dtype) {
+                products.push((kind, experts[experts.len() - 1], true));
+            }
+            let tiles = match () {
+                () if is_common => dense,
+                () if traits == H100 && !is_second_compiler() => vec![dense[0], dense[dense.len() - 1]],
+                () => continue,
+            };
+            let embedding = usage_in(&image_of(&embedding_variant(encoding), traits));
+            assert_eq!(embedding["embed_fragments"].local, 0, "{dtype}");
+            products.extend(tiles.into_iter().map(|tile| (kind, tile, false)));
+            let gathering = experts.into_iter().filter(|it| matches!(it, Tile::Warpgroups { .. }));
+            products.extend(gathering.filter(|_| is_common).map(|tile| (kind, tile, true)));
         }
-        for tile in
-            experts.into_iter().filter(|it| is_common && matches!(it, Tile::Warpgroups { .. }))
-        {
-            check_product(card, kind, tile, true);
-        }
-    }
-}
-
-/// Large mixtures are released in these types, and gathering their items leaves fewer registers.
-#[test]
-#[ignore = "needs NVRTC"]
-fn nvrtc_experts_in_the_types_that_they_are_released_in() {
-    let released = [DType::MXFP4, DType::FP8];
-    let largest = Tile::usual(H100, true).pop().unwrap();
-    let kinds: Vec<_> = encodings().into_iter().filter(|it| released.contains(&it.0)).collect();
-    assert!(kinds.len() >= released.len());
-    for kind in kinds {
-        check_product(CARDS[1], kind, largest, true);
+        let gathers = |dtype| products.iter().any(|&((its, _), _, gathers)| its == dtype && gathers);
+        assert!(traits != H100 || FOR_EXPERTS.into_iter().all(gathers));
+        check_products(card, products);
     }
 }
 
@@ -156,12 +158,11 @@ fn nvrtc_attention() {
         );
     }
     for (traits, _) in cards() {
-        for &(head_size, types) in &cases {
-            let (variant, case) = (
-                Flash::of(Heads::plain(head_size), types, traits).unwrap().variant,
-                format!("heads of {head_size}, sm_{}", traits.capability),
-            );
-            let (code, blocks) = check_pipeline(&variant, traits, &case);
+        let variant = |(size, types)| Flash::of(Heads::plain(size), types, traits).unwrap().variant;
+        let cases = cases.iter().map(|&case| (variant(case), case)).collect();
+        for ((variant, (head_size, types)), cubin) in Cubin::of_each(cases, traits) {
+            let case = format!("heads of {head_size}, sm_{}", traits.capability);
+            let (code, blocks) = check_pipeline(&variant, &cubin, traits, &case);
             // The widest heads leave a consumer GPU room for four warps.
             assert!(
                 blocks * variant.threads >= if head_size <= 128 { 8 * 32 } else { 4 * 32 },
@@ -173,24 +174,32 @@ fn nvrtc_attention() {
     }
 }
 
-/// Those of gpt-oss, Gemma 2, Gemma 4 and Kimi K2.
+/// Those of gpt-oss, Gemma 2, Gemma 4 and Kimi K2, then of Gemma 4's pictures and of towers.
 #[test]
 #[ignore = "needs NVRTC"]
-fn nvrtc_attention_with_sinks_caps_and_wide_heads() {
-    let cases = [
+fn nvrtc_attention_with_sinks_caps_wide_heads_and_later_keys() {
+    let seeing = |sight, size| Heads { sight, ..Heads::plain(size) };
+    let mut cases = vec![
         Heads { has_sinks: true, ..Heads::plain(64) },
         Heads { has_cap: true, ..Heads::plain(256) },
         Heads::plain(512),
         Heads { value_size: 512, ..Heads::plain(576) },
+        seeing(Sight::Picture, 256),
+        seeing(Sight::All, 72),
     ];
+    if is_exhaustive() {
+        cases.extend([seeing(Sight::Picture, 512), seeing(Sight::All, 64)]);
+    }
     for (traits, _) in cards().filter(|card| is_exhaustive() || card.0.capability < 120) {
-        for heads in cases {
-            let Some(Flash { variant, .. }) = Flash::of(heads, [CacheType::F16; 2], traits) else {
-                assert!(heads.key_size > 256 && traits.capability == 120, "{heads:?}");
-                continue;
-            };
+        let fitting = |&heads: &Heads| {
+            let flash = Flash::of(heads, [CacheType::F16; 2], traits);
+            assert!(flash.is_some() || heads.key_size > 256 && traits.capability == 120, "{heads:?}");
+            Some((flash?.variant, heads))
+        };
+        let cases = cases.iter().filter_map(fitting).collect();
+        for ((variant, heads), cubin) in Cubin::of_each(cases, traits) {
             let case = format!("{heads:?}, sm_{}", traits.capability);
-            let (code, blocks) = check_pipeline(&variant, traits, &case);
+            let (code, blocks) = check_pipeline(&variant, &cubin, traits, &case);
             assert!(blocks > 0 && count(&code, "LDGSTS") > 0, "{case}");
             assert_eq!(count(&code, "MUFU.EX2") + count(&code, "MUFU.TANH"), 0, "{case}");
         }
@@ -202,10 +211,11 @@ fn nvrtc_attention_with_sinks_caps_and_wide_heads() {
 fn nvrtc_scans_keep_their_state_in_registers() {
     let widest = is_exhaustive().then_some((512, true));
     for (traits, _) in cards() {
-        for (key_size, is_delta) in [(128, true), (128, false)].into_iter().chain(widest) {
-            let cubin = Cubin::of(&scan_variant(key_size, is_delta), traits);
+        let cases = [(128, true), (128, false)].into_iter().chain(widest);
+        let cases = cases.map(|(key_size, is_delta)| (scan_variant(key_size, is_delta), key_size));
+        for ((_, key_size), cubin) in Cubin::of_each(cases.collect(), traits) {
             let case = format!("keys of {key_size}, sm_{}", traits.capability);
-            assert_eq!(cubin.usage()["scan"].local, 0, "{case}");
+            assert_eq!(cubin.usage["scan"].local, 0, "{case}");
             assert!(!cubin.compares_in_a_minimum(), "{case}");
         }
     }
@@ -215,11 +225,11 @@ fn nvrtc_scans_keep_their_state_in_registers() {
 #[ignore = "needs NVRTC"]
 fn nvrtc_common_kernels() {
     for (traits, _) in cards() {
-        let cubin = Cubin::new(traits.capability, COMMON_SOURCE, &[]);
+        let image = image_for(traits.capability, COMMON_SOURCE, &[]).unwrap();
+        let cubin = Cubin::all([image], traits).remove(0);
         assert!(!cubin.compares_in_a_minimum(), "sm_{}", traits.capability);
-        let usage = cubin.usage();
         for name in Kernel::ALL.iter().map(|kernel| kernel.name().to_str().unwrap()) {
-            assert_eq!(usage[name].local, 0, "{name} on sm_{}", traits.capability);
+            assert_eq!(cubin.usage[name].local, 0, "{name} on sm_{}", traits.capability);
         }
     }
 }
