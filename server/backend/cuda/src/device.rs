@@ -234,8 +234,12 @@ impl Device for Cuda {
 
     fn tower_demands(&self, tower: &Tower, limits: TowerLimits) -> Result<Vec<Demand>, Error> {
         let (program, plan) = self.plan_tower(tower, limits)?;
-        let nothing =
-            |gpu: &GpuInfo| Demand { memory: Some(gpu.memory.clone()), weights: 0, cache: 0, work: 0 };
+        let nothing = |gpu: &GpuInfo| Demand {
+            memory: Some(gpu.memory.clone()),
+            weights: 0,
+            cache: 0,
+            work: 0,
+        };
         let mut demands: Vec<_> = self.gpus.iter().map(nothing).collect();
         demands[0].weights = program.weights.bytes();
         demands[0].work = plan.sizes(&program).total() + plan.stores();

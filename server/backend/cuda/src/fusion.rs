@@ -45,7 +45,9 @@ impl Instruction {
             // Only the kernel that does nothing else pads a row.
             (_, Operand::Narrowed(_)) if !made.width().is_multiple_of(CHUNK) => false,
             (Op::RmsNorm { .. }, _) => true,
-            (Op::Attend { .. } | Op::AttendBothWays { .. }, Operand::Narrowed(_)) => self.flash.is_some(),
+            (Op::Attend { .. } | Op::AttendBothWays { .. }, Operand::Narrowed(_)) => {
+                self.flash.is_some()
+            }
             (Op::Gated { .. }, _) => self.products[0].narrows(operand),
             _ => false,
         };

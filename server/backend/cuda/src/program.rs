@@ -163,7 +163,8 @@ impl Program {
     pub fn variants(&self) -> BTreeSet<Variant> {
         let (mut variants, traits) = (BTreeSet::new(), self.tuning.traits);
         for Instruction { op, products, flash, flash_for_pictures, .. } in &self.instructions {
-            variants.extend(flash.iter().chain(flash_for_pictures).map(|flash| flash.variant.clone()));
+            variants
+                .extend(flash.iter().chain(flash_for_pictures).map(|flash| flash.variant.clone()));
             if let Op::Scan { shape, .. } = op {
                 variants.insert(scan::variant_for(shape));
             }
@@ -189,7 +190,11 @@ impl Program {
     }
 }
 
-fn products_of(op: &Op, plan: &mut Planner, may_overflow: bool) -> Result<Vec<Multiplication>, Error> {
+fn products_of(
+    op: &Op,
+    plan: &mut Planner,
+    may_overflow: bool,
+) -> Result<Vec<Multiplication>, Error> {
     Ok(match op {
         // A table is laid out as for a product, which it may also serve.
         Op::Embed { table: weight, .. } | Op::ProjectOnto { weight, .. } => {
@@ -250,4 +255,3 @@ fn products_of(op: &Op, plan: &mut Planner, may_overflow: bool) -> Result<Vec<Mu
         | Op::Scan { .. } => Vec::new(),
     })
 }
-

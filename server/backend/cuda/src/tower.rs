@@ -72,14 +72,21 @@ impl CudaTower {
         if phase == 0 {
             self.write_tables(lane, patches, rows.clone())?;
         }
-        self.stage.run_band(&Band { plan: &self.plan, patches, lane, phase, rows: rows.clone() })?;
+        self.stage.run_band(&Band {
+            plan: &self.plan,
+            patches,
+            lane,
+            phase,
+            rows: rows.clone(),
+        })?;
         if phase + 1 == self.plan.phases.len() {
             let start = run.embeddings.len();
             run.embeddings.resize(rows.end / self.tower.merged() * self.tower.width(), 0.0);
             let from = self.stage.address(self.tower.graph().logits());
             self.stage.gpu.read(from, &mut run.embeddings[start..])?;
         }
-        (run.phase, run.row) = if rows.end < patches.rows() { (phase, rows.end) } else { (phase + 1, 0) };
+        (run.phase, run.row) =
+            if rows.end < patches.rows() { (phase, rows.end) } else { (phase + 1, 0) };
         Ok(())
     }
 

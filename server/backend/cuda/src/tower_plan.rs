@@ -58,10 +58,12 @@ impl Plan {
         let (ops, merged) = (tower.graph().ops(), tower.merged());
         let attentions = (0..ops.len()).filter(|&at| matches!(ops[at], Op::AttendBothWays { .. }));
         let cuts: Vec<_> = [0].into_iter().chain(attentions).chain([ops.len()]).collect();
-        let unit = merged * (ENCODER_QUERIES >> merged.trailing_zeros().min(ENCODER_QUERIES.ilog2()));
+        let unit =
+            merged * (ENCODER_QUERIES >> merged.trailing_zeros().min(ENCODER_QUERIES.ilog2()));
         let busy = ROWS_EACH_MULTIPROCESSOR * program.tuning.traits.multiprocessors;
         let smallest_band = busy.next_multiple_of(unit);
-        let stores = program.instructions.iter().map(|it| store_arrays(it, limits.rows).iter().sum());
+        let stores =
+            program.instructions.iter().map(|it| store_arrays(it, limits.rows).iter().sum());
         let plan = Self {
             limits,
             phases: cuts.windows(2).map(|pair| pair[0]..pair[1]).collect(),
@@ -107,7 +109,8 @@ impl Plan {
     }
 
     pub fn turns(&self, lane: usize, rope: &Rope, row: usize) -> u64 {
-        let index = self.ropes.iter().position(|it| it == rope).expect("the tower has this rotation");
+        let index =
+            self.ropes.iter().position(|it| it == rope).expect("the tower has this rotation");
         let words = self.lane_words(&self.ropes[..index]) + row * 2 * rope.frequencies.len();
         self.tiles(lane) + 4 * words as u64
     }

@@ -7,10 +7,10 @@ use penstock_backend::{Graph, Mixture, Value};
 
 use crate::bounds::Bounds;
 use crate::flash::part_numbers;
+use crate::instruction::Instruction;
 use crate::multiplication::{Method, Multiplication};
 use crate::needs::Needs;
 use crate::parameters::{GROUP_BYTES, MMA_ITEMS, SEGMENT, SPLITS};
-use crate::instruction::Instruction;
 use crate::program::Program;
 use crate::tiles::Tile;
 use crate::tops;

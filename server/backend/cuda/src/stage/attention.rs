@@ -7,11 +7,11 @@ use super::Stage;
 use super::operands::Feed;
 use crate::cache::Layer;
 use crate::flash::part_numbers;
+use crate::instruction::Instruction;
 use crate::kernels::Kernel;
 use crate::parameters::{
     AnyAttention, Attention, FlashAttention, QUERIES, SEGMENT, SPLITS, THREADS, USUAL_HEAD,
 };
-use crate::instruction::Instruction;
 use crate::step::Step;
 
 /// The parameters that follow from a layer's shape alone.
@@ -124,7 +124,12 @@ impl Stage {
             rows: rows as i32,
             window: window as i32,
             splits: splits as i32,
-            ..heads_in(layer, [shape.heads, shape.kv_heads, shape.head_size], &shape.rope, shape.scale)
+            ..heads_in(
+                layer,
+                [shape.heads, shape.kv_heads, shape.head_size],
+                &shape.rope,
+                shape.scale,
+            )
         }
     }
 }

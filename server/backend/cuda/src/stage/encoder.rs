@@ -5,9 +5,9 @@ use penstock_backend::{Error, RopePairs};
 
 use super::Stage;
 use crate::driver::Address;
+use crate::instruction::Instruction;
 use crate::kernels::Kernel;
 use crate::parameters::{THREADS, WARP};
-use crate::instruction::Instruction;
 use crate::step::Step;
 use crate::texts::TILE_WORDS;
 
@@ -98,7 +98,11 @@ impl Stage {
             }
             Op::AttendBothWays { inputs, ref shape, .. } => {
                 let inputs = inputs.map(|input| self.address(input));
-                self.turn_heads([inputs[0], inputs[1]], shape, self.table(step.turns(&shape.rope)))?;
+                self.turn_heads(
+                    [inputs[0], inputs[1]],
+                    shape,
+                    self.table(step.turns(&shape.rope)),
+                )?;
                 let tiles = (self.table(step.text_tiles), step.text_tiles.entries / TILE_WORDS);
                 self.attend_both_ways(instruction, inputs, value, tiles)
             }

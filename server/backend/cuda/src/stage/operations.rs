@@ -9,10 +9,10 @@ use super::functions::Change;
 use super::operands::Source;
 use super::products::Task;
 use crate::driver::Address;
+use crate::instruction::Instruction;
 use crate::kernels::Kernel;
 use crate::multiplication::Method;
 use crate::parameters::{CHUNK, Embed, EmbedFragments, Finish, Gather, NORM_THREADS, Norm, WARP};
-use crate::instruction::Instruction;
 use crate::program::embedding_variant;
 use crate::step::{Step, Table};
 
@@ -52,13 +52,13 @@ impl Stage {
             Op::Zeros { out } => self.map(self.source(out), Change::ToZero, 0, [0.0; 2]),
             Op::Multiply { value, .. } => {
                 let weight = self.vector(instruction, 0);
- self.map(self.source(value), Change::TimesVector, weight, [0.0; 2])
+                self.map(self.source(value), Change::TimesVector, weight, [0.0; 2])
             }
             Op::TakeEmbeddings { value } => self.take_embeddings(value, step),
             Op::Merge { input, rows, how, out } => self.merge(input, rows.get(), how, out),
             Op::Weigh { score, value } => {
                 let score = self.address(score);
- self.map(self.source(value), Change::TimesSigmoidOfRow, score, [0.0; 2])
+                self.map(self.source(value), Change::TimesSigmoidOfRow, score, [0.0; 2])
             }
             Op::Gather { ref parts, heads, out } => self.gather_heads(parts, heads, out),
             Op::ProjectHeads { .. } => self.project_heads(instruction),
@@ -67,17 +67,17 @@ impl Stage {
             Op::Project { input, products: ref outs } => {
                 let outs: Vec<_> = outs.iter().map(|(_, out)| self.output(*out)).collect();
                 let task = Task::new(self.source(input), &outs, Finish::Store);
- self.multiply(&products[0], Task { may_overflow, ..task })
+                self.multiply(&products[0], Task { may_overflow, ..task })
             }
             Op::ProjectOnto { input, residual, .. } => {
                 let outs = [self.address(residual)];
                 let task = Task::new(self.source(input), &outs, Finish::Add);
- self.multiply(&products[0], Task { may_overflow, ..task })
+                self.multiply(&products[0], Task { may_overflow, ..task })
             }
             Op::Gated { input, activation, out, .. } => {
                 let outs = [self.floats(instruction, out)];
                 let task = Task::new(self.source(input), &outs, Finish::Store);
- let task = Task { feeds, may_overflow, ..task };
+                let task = Task { feeds, may_overflow, ..task };
                 self.multiply_gated(&products[0], task, activation.into(), self.source(out), 0)
             }
             Op::Adapt { .. } => self.adapt(instruction, step),

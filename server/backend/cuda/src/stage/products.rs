@@ -10,8 +10,8 @@ use crate::driver::Address;
 use crate::kernels::Kernel;
 use crate::multiplication::{Method, Multiplication, Operand, Pass, gate_of};
 use crate::parameters::{
-    CHUNK, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, NarrowToFit, Narrowed, PANEL, Product, Quantize,
-    TARGETS, THREADS, TILE, TILE_THREADS, Target, TensorProduct, WARP,
+    CHUNK, Experts, FEW, Finish, MMA_ITEMS, MMA_ROWS, Narrow, NarrowToFit, Narrowed, PANEL,
+    Product, Quantize, TARGETS, THREADS, TILE, TILE_THREADS, Target, TensorProduct, WARP,
 };
 use crate::tiles::{Shape, Tile, Tiling};
 use crate::workspace::ROW_SCALES;
@@ -47,7 +47,17 @@ pub(super) struct Routing {
 impl<'a> Task<'a> {
     pub fn new(source: Source, outs: &'a [Address], finish: Finish) -> Self {
         let items = source.rows;
-        Self { source, items, outs, finish, item_scales: 0, scale: 0.0, routing: None, feeds: None, may_overflow: false }
+        Self {
+            source,
+            items,
+            outs,
+            finish,
+            item_scales: 0,
+            scale: 0.0,
+            routing: None,
+            feeds: None,
+            may_overflow: false,
+        }
     }
 }
 
@@ -135,7 +145,8 @@ impl Stage {
         let narrowed = self.operands.feed(task.source, Some(operand)).narrowed;
         self.operands.forget();
         let scales = self.scratch[ROW_SCALES].holding(4 * rows);
-        let narrow = NarrowToFit { rows: Narrow { input, narrowed, width: columns as i32 }, scales };
+        let narrow =
+            NarrowToFit { rows: Narrow { input, narrowed, width: columns as i32 }, scales };
         self.launch(Kernel::NarrowToFit, [rows, 1, 1], THREADS, narrow)?;
         if let Finish::Store = task.finish {
             for (&address, &columns) in task.outs.iter().zip(&pass.widths) {

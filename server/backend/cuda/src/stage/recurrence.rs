@@ -5,9 +5,9 @@ use penstock_backend::graph::{Op, ScanRule};
 
 use super::Stage;
 use crate::driver::Address;
+use crate::instruction::Instruction;
 use crate::kernels::Kernel;
 use crate::parameters::THREADS;
-use crate::instruction::Instruction;
 use crate::scan::{SCAN_COLUMNS, variant_for};
 use crate::step::Step;
 

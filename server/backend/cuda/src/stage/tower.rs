@@ -85,10 +85,12 @@ impl Stage {
     /// Leaves the band's queries, keys and values in a store, turned.
     fn store(&self, attention: &Instruction, band: &Band) -> Result<(), Error> {
         let Op::AttendBothWays { inputs, ref shape, .. } = attention.op else { unreachable!() };
-        let turns = self.tables.address() + band.plan.turns(band.lane, &shape.rope, band.rows.start);
+        let turns =
+            self.tables.address() + band.plan.turns(band.lane, &shape.rope, band.rows.start);
         if let Some(layer) = attention.layer.filter(|_| attention.flash.is_some()) {
             let [query, key, value] = inputs.map(|input| self.address(input));
-            let all = Attention { query, key, value, turns, ..self.paged(attention, band, band.phase) };
+            let all =
+                Attention { query, key, value, turns, ..self.paged(attention, band, band.phase) };
             let grid = layer.store_grid(self.rows, shape.heads / shape.kv_heads);
             return self.launch(Kernel::StoreKv, grid, THREADS, all);
         }
@@ -104,7 +106,8 @@ impl Stage {
         let Op::AttendBothWays { ref shape, out, .. } = attention.op else { unreachable!() };
         let (first, stored_in) = (band.rows.start, band.phase - 1);
         let Some(flash) = &attention.flash else {
-            let tiles = band.plan.tiles(band.lane) + (4 * TILE_WORDS * first / ENCODER_QUERIES) as u64;
+            let tiles =
+                band.plan.tiles(band.lane) + (4 * TILE_WORDS * first / ENCODER_QUERIES) as u64;
             let tiles = (self.tables.address() + tiles, self.rows.div_ceil(ENCODER_QUERIES));
             // The kernel counts rows from the run's first, and writes only the band's.
             let out = self.output(out).wrapping_sub((4 * first * out.width()) as Address);
@@ -132,7 +135,8 @@ impl Stage {
             unreachable!()
         };
         let ([queries, cache, _], first) = (self.arrays(attention, band, phase), band.rows.start);
-        let (counting, sizes) = (self.tables.address(), [shape.heads, shape.kv_heads, shape.head_size]);
+        let (counting, sizes) =
+            (self.tables.address(), [shape.heads, shape.kv_heads, shape.head_size]);
         Attention {
             narrowed_query: queries + (2 * first * out.width()) as Address,
             positions: counting + 4 * first as Address,

@@ -5,8 +5,10 @@ mod families;
 mod flash;
 mod formats;
 mod hybrids;
+mod pictures;
 mod rows;
 mod tiles;
+mod towers;
 mod twin;
 
 use penstock_backend::{

@@ -14,6 +14,7 @@ mod stand_in;
 mod support;
 mod sweep;
 mod tiling;
+mod towers;
 mod traffic;
 mod transfers;
 mod trial;

@@ -69,7 +69,7 @@ fn no_kernel_touches_another_gpus_memory() {
         ("STAND_IN_GPUS", "512,512"),
         ("STAND_IN_TRAFFIC", "/dev/null"),
     ];
-    for filter in ["gpu::splitting", "gpu::hybrids::splitting"] {
+    for filter in ["gpu::splitting", "gpu::hybrids::splitting", "gpu::pictures::splitting"] {
         run_ignored(filter, &variables);
     }
 }

@@ -40,7 +40,9 @@ fn decode_one_token() {
     let kv = KvCapacity::new(CONTEXT, KvType::F16, KvType::F16);
     let mut backend =
         Cuda::new(&[0], None).unwrap().load(&graph, kv, StepLimits::new(1, CONTEXT)).unwrap();
-    let token = chunk(CONTEXT - 1, &[1], Want::Top(NonZeroUsize::new(40).unwrap()));
+    let mut token = chunk(CONTEXT - 1, &[1], Want::Top(NonZeroUsize::new(40).unwrap()));
+    // As after a picture.
+    token.places = vec![[CONTEXT / 2; 3]];
     let past = vec![0; token.start * backend.info().kv_bytes_per_token];
     import(backend.as_mut(), past);
     step(backend.as_mut(), token);

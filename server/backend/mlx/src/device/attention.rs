@@ -45,7 +45,8 @@ impl Sight {
         if sees_ahead || shape.first_seen(seen.end - 1) > seen.start {
             let keys = indices(seen.clone());
             let first = indices(positions(chunk).map(|at| shape.first_seen(at))).expand_dims(1)?;
-            let last = |row| if sees_ahead { chunk.end_of_picture(row) - 1 } else { chunk.start + row };
+            let last =
+                |row| if sees_ahead { chunk.end_of_picture(row) - 1 } else { chunk.start + row };
             let last = indices((0..chunk.rows.len()).map(last)).expand_dims(1)?;
             mask = Some(first.le(&keys)?.logical_and(keys.le(last)?)?);
         }
@@ -144,8 +145,10 @@ impl<'a> Attender<'a> {
             rope_dynamic(&input, turning as i32, is_adjacent, None, 1.0, places, &periods)
         };
         let mut turned = along(&self.places[0])?;
-        for (axis, places) in (0..).zip(&self.places).skip(1).filter(|it| rope.axes.contains(&it.0)) {
-            let pair = |column: usize| if is_adjacent { column / 2 } else { column % (turning / 2) };
+        for (axis, places) in (0..).zip(&self.places).skip(1).filter(|it| rope.axes.contains(&it.0))
+        {
+            let pair =
+                |column: usize| if is_adjacent { column / 2 } else { column % (turning / 2) };
             let is_along = |column| column < turning && rope.axes[pair(column)] == axis;
             let columns: Vec<_> = (0..heads.dim(2) as usize).map(is_along).collect();
             turned = select(Array::from_slice(&columns, &[heads.dim(2)]), along(places)?, turned)?;

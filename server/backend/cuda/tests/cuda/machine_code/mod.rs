@@ -4,11 +4,11 @@ mod reading;
 
 use fastrand::Rng;
 use penstock_backend::DType;
-use penstock_cuda::{KernelSet, image_for};
 use penstock_cuda::plan::{
     COMMON_SOURCE, CacheType, Encoding, Flash, Heads, Kernel, Sight, Tile, Traits, Tuning, Variant,
     embedding_variant, scan_variant,
 };
+use penstock_cuda::{KernelSet, image_for};
 use penstock_suite::operations::every_type;
 
 use self::reading::{Cubin, count, image_of, resident_blocks, usage_in};
@@ -56,7 +56,12 @@ fn constant(variant: &Variant, name: &str) -> usize {
 }
 
 /// Checks what holds for every kernel with a pipeline. Returns its main loop and its resident blocks.
-fn check_pipeline(variant: &Variant, cubin: &Cubin, traits: Traits, case: &str) -> (Vec<String>, usize) {
+fn check_pipeline(
+    variant: &Variant,
+    cubin: &Cubin,
+    traits: Traits,
+    case: &str,
+) -> (Vec<String>, usize) {
     let usage = &cubin.usage[variant.kernel.name().to_str().unwrap()];
     assert_eq!(usage.local, 0, "{case} uses local memory");
     assert!(!cubin.compares_in_a_minimum(), "{case}");
@@ -123,7 +128,8 @@ fn check_product(
 #[ignore = "needs NVRTC"]
 fn nvrtc_products() {
     for card @ (traits, _) in cards() {
-        let (tuning, mut products) = (Tuning { kernels: KernelSet::Tuned, traits, tile: None }, vec![]);
+        let (tuning, mut products) =
+            (Tuning { kernels: KernelSet::Tuned, traits, tile: None }, vec![]);
         for kind @ (dtype, encoding) in encodings() {
             let (dense, experts) = (tuning.tiles(encoding), tuning.expert_tiles());
             let is_common = is_exhaustive() || COMMONEST.contains(&dtype);
@@ -132,7 +138,9 @@ fn nvrtc_products() {
             }
             let tiles = match () {
                 () if is_common => dense,
-                () if traits == H100 && !is_second_compiler() => vec![dense[0], dense[dense.len() - 1]],
+                () if traits == H100 && !is_second_compiler() => {
+                    vec![dense[0], dense[dense.len() - 1]]
+                }
                 () => continue,
             };
             let embedding = usage_in(&image_of(&embedding_variant(encoding), traits));
@@ -141,7 +149,8 @@ fn nvrtc_products() {
             let gathering = experts.into_iter().filter(|it| matches!(it, Tile::Warpgroups { .. }));
             products.extend(gathering.filter(|_| is_common).map(|tile| (kind, tile, true)));
         }
-        let gathers = |dtype| products.iter().any(|&((its, _), _, gathers)| its == dtype && gathers);
+        let gathers =
+            |dtype| products.iter().any(|&((its, _), _, gathers)| its == dtype && gathers);
         assert!(traits != H100 || FOR_EXPERTS.into_iter().all(gathers));
         check_products(card, products);
     }
@@ -193,7 +202,10 @@ fn nvrtc_attention_with_sinks_caps_wide_heads_and_later_keys() {
     for (traits, _) in cards().filter(|card| is_exhaustive() || card.0.capability < 120) {
         let fitting = |&heads: &Heads| {
             let flash = Flash::of(heads, [CacheType::F16; 2], traits);
-            assert!(flash.is_some() || heads.key_size > 256 && traits.capability == 120, "{heads:?}");
+            assert!(
+                flash.is_some() || heads.key_size > 256 && traits.capability == 120,
+                "{heads:?}"
+            );
             Some((flash?.variant, heads))
         };
         let cases = cases.iter().filter_map(fitting).collect();

@@ -60,7 +60,10 @@ fn code_in(image: &[u8]) -> Vec<u8> {
     let word = |at: usize| u64::from_le_bytes(*image[at..].first_chunk().unwrap()) as usize;
     let headers = (0..word(0x3c) & 0xffff).map(|index| word(0x28) + 64 * index);
     let sections = headers.filter(|header| word(header + 8) & EXECUTABLE != 0);
-    sections.map(|header| &image[word(header + 24)..][..word(header + 32)]).collect::<Vec<_>>().concat()
+    sections
+        .map(|header| &image[word(header + 24)..][..word(header + 32)])
+        .collect::<Vec<_>>()
+        .concat()
 }
 
 impl Cubin {
@@ -68,7 +71,8 @@ impl Cubin {
     pub fn all(images: impl IntoIterator<Item = Arc<[u8]>>, traits: Traits) -> Vec<Self> {
         let (usages, codes): (Vec<_>, Vec<_>) =
             images.into_iter().map(|image| (usage_in(&image), code_in(&image))).unzip();
-        let target = format!("SM{}{}", traits.capability, if traits.is_hopper() { "a" } else { "" });
+        let target =
+            format!("SM{}{}", traits.capability, if traits.is_hopper() { "a" } else { "" });
         let text = read("nvdisasm", &["--no-dataflow", "--binary", &target], &codes.concat());
         let mut lines = text.lines().filter_map(|line| line.split_once("/*")?.1.split_once("*/"));
         let mut end = 0;

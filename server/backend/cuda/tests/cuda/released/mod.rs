@@ -2,6 +2,7 @@
 //! A GPU runs them in the trial. The stand-in would take hours, so there only the launches are checked.
 
 mod layers;
+mod towers;
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -127,6 +128,7 @@ fn each_layer_equals_the_cpu_and_has_the_same_bits_in_a_prompt_and_in_streams() 
         assert!(!expected.is_empty(), "the CPU reaches no probe");
         assert_near(&found[..expected.len()], &expected, FROM_CPU, name);
     }
+    towers::compare(sizes.rows, FROM_CPU);
 }
 
 #[test]
@@ -140,6 +142,7 @@ fn launch_each_layer() {
         // A small table for transfers is not counted.
         assert!(taken.abs_diff(demanded) < 1024, "{name} takes {taken} bytes, not {demanded}");
     }
+    towers::launch(Sizes::from_environment().rows);
 }
 
 /// A buffer that is too small stops the host, and the driver refuses too large a grid or too much

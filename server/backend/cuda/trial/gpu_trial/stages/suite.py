@@ -14,6 +14,7 @@ TUNED_ONLY = (
     "gpu::formats::",
     "gpu::rows::",
     "gpu::tiles::",
+    "gpu::towers::",
     "instructions::wgmma::",
 )
 
