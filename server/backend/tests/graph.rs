@@ -2,7 +2,9 @@
 
 use std::num::NonZeroUsize;
 
-use penstock_backend::graph::{Convolution, ExpertGroups, Scan, ScanRule, Scoring};
+use penstock_backend::graph::{
+    Convolution, ExpertGroups, Function, Merging, Scan, ScanRule, Scoring, TwoWayAttention,
+};
 use penstock_backend::{
     Activation, Attention, Error, Expert, GraphBuilder, Mixture, Rope, RopePairs, Router, Tensor,
 };
@@ -124,4 +126,57 @@ fn a_mixture_needs_a_router_that_can_pick_and_experts_that_are_alike() {
         let experts = [vec![first], vec![others; 5]].concat();
         assert_refused(mix(experts, activation, Router::softmax(true)), cause);
     }
+}
+
+#[test]
+fn a_rotation_needs_one_of_three_axes_for_each_pair() {
+    let mut graph = GraphBuilder::default();
+    let inputs = [4; 3].map(|width| graph.zeros(width));
+    for (axes, fits) in [(vec![2, 1], true), (vec![1], false), (vec![0, 3], false)] {
+        let rope = Rope { axes, ..Rope::new(RopePairs::Halves, 4, 10.0) };
+        let two_way = TwoWayAttention { rope: rope.clone(), ..TwoWayAttention::new(1, 4) };
+        assert_eq!(graph.attend_both_ways(inputs, two_way).is_ok(), fits);
+        assert_eq!(graph.attend(inputs, Attention::new(1, 1, 4, rope)).is_ok(), fits);
+    }
+}
+
+#[test]
+fn a_clamp_needs_bounds_in_order() {
+    let mut graph = GraphBuilder::default();
+    let value = graph.zeros(1);
+    for (min, max) in [(1.0, -1.0), (f32::NAN, 1.0), (0.0, f32::NAN)] {
+        assert_refused(graph.apply(value, Function::Clamp { min, max }), "no number lies");
+    }
+}
+
+#[test]
+fn towers_and_decoders_refuse_each_others_operations() {
+    let fed = || {
+        let mut graph = GraphBuilder::default();
+        let value = graph.feed(0, 4).unwrap();
+        (graph, value)
+    };
+    let (mut graph, value) = fed();
+    graph.take_embeddings(value).unwrap();
+    assert_refused(graph.finish_tower(value), "may not hold its operation 1");
+    let (mut graph, value) = fed();
+    let shape = TwoWayAttention { reach: Some(1), ..TwoWayAttention::new(1, 4) };
+    let attended = graph.attend_both_ways([value; 3], shape).unwrap();
+    assert_refused(graph.finish_tower(attended), "may not hold its operation 1");
+    let (mut graph, value) = fed();
+    assert_refused(graph.merge(value, NonZeroUsize::MAX, Merging::Join), "cannot join");
+    let merged = graph.merge(value, NonZeroUsize::MIN, Merging::Mean).unwrap();
+    assert_refused(graph.finish(merged), "for a tower alone");
+}
+
+#[test]
+fn a_towers_work_counts_each_operation_for_the_rows_that_it_has() {
+    let mut graph = GraphBuilder::default();
+    let pixels = graph.feed(0, 3).unwrap();
+    let inputs = graph.project(pixels, [4, 4, 4].map(|rows| ones(rows, 3))).unwrap();
+    let attended = graph.attend_both_ways(inputs, TwoWayAttention::new(2, 2)).unwrap();
+    let joined = graph.merge(attended, NonZeroUsize::new(2).unwrap(), Merging::Join).unwrap();
+    let embeddings = graph.gated(joined, Activation::Silu, ones(7, 8), ones(7, 8)).unwrap();
+    let work: Vec<_> = graph.finish_tower(embeddings).unwrap().work_by_op(10).collect();
+    assert_eq!(work, [10 * 3, 10 * 3 * 12, 10 * 2 * 4 * 10, 5 * 8, 5 * 2 * 7 * 8]);
 }

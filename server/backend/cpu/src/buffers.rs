@@ -3,8 +3,9 @@
 use std::mem::take;
 use std::ops::Range;
 
+use super::kernels::add;
 use super::memory::Floats;
-use penstock_backend::graph::Op;
+use penstock_backend::graph::{Merging, Op};
 use penstock_backend::{Batch, Graph, StepLimits, Want};
 
 /// The buffer that holds a value, and the width of its rows.
@@ -42,9 +43,14 @@ pub fn sizes(graph: &Graph, limits: StepLimits) -> Vec<usize> {
     let narrows = |op: &Op| matches!(op, Op::KeepOutputRows { .. } | Op::ReadHidden { .. });
     let head = graph.ops().iter().rposition(narrows).unwrap_or(usize::MAX);
     let mut sizes = vec![0; count];
+    let mut merged = None;
     for (index, op) in graph.ops().iter().enumerate() {
         let rows = if index > head { limits.logits } else { limits.rows };
+        if let Op::Merge { rows: group, out, .. } = op {
+            merged = Some((out.id(), rows / *group));
+        }
         for value in op.values() {
+            let rows = merged.filter(|&(first, _)| value.id() >= first).map_or(rows, |it| it.1);
             let size = &mut sizes[buffer_of[value.id()]];
             *size = rows.saturating_mul(value.width()).max(*size);
         }
@@ -94,6 +100,21 @@ impl Buffers {
         let rows = self.read(input).chunks_exact(input.width).zip(keeps).filter(|it| *it.1);
         rows.zip(outs).for_each(|((row, _), out)| out.copy_from_slice(row));
         (self.all[out.buffer], self.rows) = (buffer, kept);
+    }
+
+    /// Makes one row of `out` from each `rows` of `input` in turn.
+    pub fn merge(&mut self, input: Slot, rows: usize, how: Merging, out: Slot) {
+        let (mut buffer, merged) = (take(&mut self.all[out.buffer]), self.rows / rows);
+        let outs = buffer.first(merged * out.width).chunks_exact_mut(out.width);
+        for (group, out) in self.read(input).chunks_exact(rows * input.width).zip(outs) {
+            let (first, rest) = group.split_at(out.len());
+            out.copy_from_slice(first);
+            if how == Merging::Mean {
+                rest.chunks_exact(input.width).for_each(|row| add(out, row));
+                out.iter_mut().for_each(|sum| *sum *= 1.0 / rows as f32);
+            }
+        }
+        (self.all[out.buffer], self.rows) = (buffer, merged);
     }
 
     /// Fills `out` with one row of a gather.

@@ -4,7 +4,7 @@
 //! Experts run in waves. A wave is one parallel loop over all its gate and up matrices, one over
 //! its down matrices, and one that adds up the outputs. A lone row has a single wave.
 
-use super::inputs::{Input, Quantizer, Rows};
+use super::inputs::{Form, Input, Quantizer, Rows};
 use super::kernels::ScaleAdd;
 use super::memory::Floats;
 use super::pool::Pool;
@@ -50,8 +50,10 @@ impl Experts {
                 .unwrap_or_default(),
         };
         let all: Vec<_> = mixture.experts.iter().map(place).collect();
-        let quantizes_input =
-            all.iter().flat_map(|it| it.gate.iter().chain([&it.up])).any(Matrix::is_quantized);
+        let quantizes_input = all
+            .iter()
+            .flat_map(|it| it.gate.iter().chain([&it.up]))
+            .any(|it| it.form() == Form::Quantized);
         let Mixture { activation, used, ref router, .. } = *mixture;
         Self { all, activation, used, router: router.clone(), quantizes_input }
     }
@@ -103,7 +105,8 @@ impl Mixer {
         residual: &mut [f32],
     ) {
         let Expert { up, down, .. } = &experts.all[0];
-        let input = self.quantizer.prepare(pool, input, up.columns, experts.quantizes_input);
+        let wants = |form| form == Form::Quantized && experts.quantizes_input;
+        let input = self.quantizer.prepare(pool, input, up.columns, wants);
         let (cpu, width, residual) = (self.cpu, down.rows, SharedSlice::new(residual));
         let mut rest = &self.picks[..];
         while let Some(last) = rest.get(WAVE_PICKS - 1).or(rest.last()) {

@@ -31,6 +31,7 @@ mod runner;
 mod shared;
 mod simd;
 mod spread;
+mod tower;
 mod weights;
 
 use std::collections::VecDeque;
@@ -39,23 +40,22 @@ use std::num::NonZeroUsize;
 pub use limits::Limits;
 pub use simd::Isa;
 
+use kernels::KERNEL_VERSION;
 use penstock_backend::{
     Backend, BackendInfo, Batch, Demand, Device, Error, Graph, Input, KvCapacity, KvPool, Outputs,
-    StepLimits, Want,
+    StepLimits, Tower, TowerBackend, TowerLimits, Want,
 };
 use pool::{Pool, Pools};
 use recurrence::States;
 use runner::Runner;
 use simd::Cpu;
-
-/// Raised whenever a kernel changes the bits that it gives.
-const KERNEL_VERSION: u32 = 1;
+use tower::CpuTower;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CpuOptions {
     /// When absent, as many as the process's CPU quota and affinity allow.
     pub threads: Option<NonZeroUsize>,
-    /// For steps of more than one row. When absent, the same threads.
+    /// For steps of more than one row, and for towers. When absent, the same threads.
     pub batch_threads: Option<NonZeroUsize>,
     /// When absent, the widest that this CPU has.
     pub isa: Option<Isa>,
@@ -64,8 +64,17 @@ pub struct CpuOptions {
 impl CpuOptions {
     fn start(self) -> Result<(Cpu, Pool), Error> {
         let cpu = Cpu::new(self.isa.unwrap_or_else(Isa::best))?;
+        Ok((cpu, Pool::new(self.thread_count())?))
+    }
+
+    fn thread_count(self) -> NonZeroUsize {
         let threads = self.threads.or_else(|| std::thread::available_parallelism().ok());
-        Ok((cpu, Pool::new(threads.unwrap_or(NonZeroUsize::MIN))?))
+        threads.unwrap_or(NonZeroUsize::MIN)
+    }
+
+    /// All of a tower's work is on many rows.
+    fn for_towers(self) -> Self {
+        Self { threads: self.batch_threads.or(self.threads), ..self }
     }
 }
 
@@ -93,6 +102,19 @@ impl Device for CpuOptions {
             cache,
             work: runner::activation_bytes(graph, limits),
         }])
+    }
+
+    fn load_tower(
+        &self,
+        tower: &Tower,
+        limits: TowerLimits,
+    ) -> Result<Box<dyn TowerBackend>, Error> {
+        let (cpu, pool) = self.for_towers().start()?;
+        Ok(Box::new(CpuTower::load(tower, limits, cpu, pool)?))
+    }
+
+    fn tower_demands(&self, tower: &Tower, limits: TowerLimits) -> Result<Vec<Demand>, Error> {
+        Ok(vec![tower::demand(tower, limits, self.for_towers().thread_count().get())])
     }
 }
 

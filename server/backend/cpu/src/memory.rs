@@ -19,6 +19,10 @@ pub fn reserve(bytes: usize, purpose: &'static str) -> Result<MmapMut, Error> {
 pub struct Floats(Option<MmapMut>);
 
 impl Floats {
+    pub fn new(len: usize, purpose: &'static str) -> Result<Self, Error> {
+        reserve(len.saturating_mul(size_of::<f32>()), purpose).map(|map| Self(Some(map)))
+    }
+
     pub fn all(&self) -> &[f32] {
         // SAFETY: any bits are a float. A mapping starts on a page, so no byte comes before them.
         unsafe { self.0.as_deref().unwrap_or_default().align_to() }.1
@@ -27,8 +31,8 @@ impl Floats {
     /// The first `len`. If there were fewer, their values are lost.
     pub fn first(&mut self, len: usize) -> &mut [f32] {
         if self.all().len() < len {
-            let grown = reserve(len * size_of::<f32>(), "a step's activations");
-            self.0 = Some(grown.unwrap_or_else(|error| panic!("{error}")));
+            *self =
+                Self::new(len, "a step's activations").unwrap_or_else(|error| panic!("{error}"));
         }
         // SAFETY: as in `all`.
         &mut unsafe { self.0.as_deref_mut().unwrap_or_default().align_to_mut() }.1[..len]

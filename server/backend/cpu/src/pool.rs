@@ -28,6 +28,9 @@ const HOLD: Duration = Duration::from_micros(300);
 /// How long a worker stays awake without work. It outlasts the sampling between two steps.
 const AWAKE: Duration = Duration::from_millis(2);
 
+/// Counts the calls to [`Pool::rest_idle_workers`].
+static RESTS: AtomicUsize = AtomicUsize::new(0);
+
 pub struct Pool {
     board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
@@ -124,6 +127,12 @@ impl Pool {
         self.board.spread.note(0);
     }
 
+    /// Has the idle workers of every pool sleep now. A tower's pool and a decoder's take turns on the
+    /// same cores, and neither should spin through the start of the other's turn.
+    pub fn rest_idle_workers() {
+        RESTS.fetch_add(1, Relaxed);
+    }
+
     pub fn threads(&self) -> usize {
         self.board.runs.len()
     }
@@ -205,11 +214,12 @@ impl Drop for Pool {
 impl Board {
     fn serve(&self, thread: usize) {
         while !self.closed.load(SeqCst) {
+            let rests = RESTS.load(Relaxed);
             self.work(thread);
             let (mut wait, mut has_looked) = (Wait::default(), false);
             while self.runs[thread].is_empty() && !self.closed.load(Relaxed) {
                 let waited = wait.pause();
-                if waited > AWAKE {
+                if waited > AWAKE || RESTS.load(Relaxed) != rests {
                     self.sleep(thread);
                     self.spread.step_aside(thread);
                     break;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::inputs::{Gathered, Input, Quantizer, Rows};
+use super::inputs::{Form, Gathered, Input, Quantizer, Rows};
 use super::kernels::{
-    Activate, FloatProduct, Fp8Product, PREFETCH_DISTANCE, QuantizedProduct, add,
+    Activate, FixedProduct, FloatProduct, Fp8Product, PREFETCH_DISTANCE, QuantizedProduct, add,
 };
 use super::panels::PANEL;
 use super::pool::Pool;
@@ -74,10 +74,9 @@ impl<'a> Target<'a> {
         Self { biases, ..self }
     }
 
-    /// Whether it reads its input as floats, and whether in 8 bits.
-    fn forms(&self) -> [bool; 2] {
+    fn reads(&self, form: Form) -> bool {
         let partner = if let Finish::Gated(_, up) = self.finish { up } else { self.matrix };
-        [false, true].map(|form| [self.matrix, partner].iter().any(|it| it.is_quantized() == form))
+        self.matrix.form() == form || partner.form() == form
     }
 
     fn write(&self, panel: usize, first_row: usize, sums: &[[f32; PANEL]]) {
@@ -149,8 +148,8 @@ impl Products {
     /// Multiplies the rows of `input` with every target's matrix, in one parallel loop.
     pub fn run(&mut self, pool: &mut Pool, input: &[f32], targets: &[Target]) {
         let Some(columns) = targets.first().map(|target| target.matrix.columns) else { return };
-        let quantizes = targets.iter().any(|target| target.forms()[1]);
-        let input = self.quantizer.prepare(pool, input, columns, quantizes);
+        let wants = |form| targets.iter().any(|target| target.reads(form));
+        let input = self.quantizer.prepare(pool, input, columns, wants);
         self.multiplier.run(pool, &input, targets);
     }
 
@@ -162,7 +161,8 @@ impl Products {
 
 impl Multiplier {
     fn run(&mut self, pool: &mut Pool, input: &Input, targets: &[Target]) {
-        let row_bytes = input.columns * if input.quantized.is_empty() { 4 } else { 2 };
+        let has_codes = !input.quantized.is_empty() || !input.fixed.is_empty();
+        let row_bytes = input.columns * if has_codes { 2 } else { 4 };
         let mut tasks = 0;
         self.bands.clear();
         for (target, &Target { matrix, rows, .. }) in targets.iter().enumerate() {
@@ -181,7 +181,7 @@ impl Multiplier {
             let (target, panel) = (&targets[target], task - first_task);
             let input = input.starting_with(target.inputs, rows).unwrap_or_else(|| {
                 if std::mem::replace(&mut local.gathered_for, (loops, index)) != (loops, index) {
-                    local.gathered.fill(input, target.inputs, rows.clone(), target.forms());
+                    local.gathered.fill(input, target.inputs, rows.clone(), |it| target.reads(it));
                 }
                 local.gathered.input(input.columns)
             });
@@ -227,7 +227,12 @@ impl Operands<'_> {
     ) {
         let Matrix { dtype, columns, .. } = *matrix;
         let panel = self.weights.panel(matrix, self.panel);
-        if let Some(layout) = matrix.layout.as_ref().filter(|it| !it.format.has_whole_levels()) {
+        if matrix.is_fixed {
+            let Input { fixed: inputs, stride: input_stride, .. } = self.input;
+            self.cpu.run(FixedProduct { panel, inputs, input_stride, out });
+        } else if let Some(layout) =
+            matrix.layout.as_ref().filter(|it| !it.format.has_whole_levels())
+        {
             Fp8Product { layout, panel, columns, inputs: self.input.floats, out }.run(self.cpu);
         } else if let Some(layout) = &matrix.layout {
             let (inputs, input_stride) = if matrix.reordered.is_some() {

@@ -50,7 +50,7 @@ impl Runner {
         let mut weights = WeightsBuilder::default();
         let mut program = Program::new(graph, &mut weights);
         let threads = pools.most_threads();
-        let products = Products::new(cpu, weights.pack(pools.for_rows(usize::MAX))?, threads);
+        let products = Products::new(cpu, weights.pack(cpu, pools.for_rows(usize::MAX))?, threads);
         for instruction in &mut program.instructions {
             if let Instruction::Embed { embedding, .. } = instruction
                 && products.weights().packed(&embedding.table).is_none()

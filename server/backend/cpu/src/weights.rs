@@ -4,9 +4,12 @@ use std::ops::Range;
 
 use memmap2::MmapMut;
 
+use super::inputs::Form;
+use super::kernels::{fixed_panel_bytes, pack_fixed};
 use super::memory::reserve;
 use super::panels::{Layout, PANEL, decode_row, pack, panel_bytes};
 use super::pool::Pool;
+use super::simd::Cpu;
 use penstock_backend::tensor::ColumnOrder;
 use penstock_backend::{DType, Error, Tensor};
 
@@ -17,7 +20,9 @@ const RESIDENT_BYTES: usize = 4 << 20;
 #[derive(Debug, Clone, Copy)]
 pub struct Matrix {
     pub dtype: DType,
-    /// `None` for floats.
+    /// Whether its panels are in 16-bit fixed point, whatever its type was.
+    pub is_fixed: bool,
+    /// `None` for floats and for fixed point.
     pub layout: Option<Layout>,
     pub rows: usize,
     pub columns: usize,
@@ -32,10 +37,16 @@ impl Matrix {
         self.rows.div_ceil(PANEL)
     }
 
-    /// Whether its products take the 8-bit inputs that all matrices share.
-    pub fn is_quantized(&self) -> bool {
-        self.layout.is_some_and(|layout| layout.format.has_whole_levels())
-            && self.reordered.is_none()
+    /// Which of the inputs that all matrices share its products take.
+    pub fn form(&self) -> Form {
+        let has_levels = self.layout.is_some_and(|layout| layout.format.has_whole_levels());
+        if self.is_fixed {
+            Form::Fixed
+        } else if has_levels && self.reordered.is_none() {
+            Form::Quantized
+        } else {
+            Form::Floats
+        }
     }
 
     fn range(&self) -> Range<usize> {
@@ -48,18 +59,30 @@ impl Matrix {
 pub struct WeightsBuilder<'a> {
     placed: Vec<(&'a Tensor, Matrix)>,
     bytes: usize,
+    fixes: bool,
 }
 
 impl<'a> WeightsBuilder<'a> {
+    /// For a tower. Its products are bound by arithmetic, so all but F32 takes the fastest form.
+    pub fn in_fixed_point() -> Self {
+        Self { fixes: true, ..Self::default() }
+    }
+
     pub fn place(&mut self, tensor: &'a Tensor) -> Matrix {
+        let is_fixed = self.fixes && tensor.dtype() != DType::F32;
         let matrix = Matrix {
+            is_fixed,
             dtype: tensor.dtype(),
-            layout: tensor.format().map(Layout::new),
+            layout: tensor.format().filter(|_| !is_fixed).map(Layout::new),
             rows: tensor.rows(),
             columns: tensor.columns(),
-            reordered: tensor.is_reordered().then_some(self.placed.len()),
+            reordered: (tensor.is_reordered() && !is_fixed).then_some(self.placed.len()),
             offset: self.bytes.next_multiple_of(64),
-            panel_bytes: panel_bytes(tensor),
+            panel_bytes: if is_fixed {
+                fixed_panel_bytes(tensor.columns())
+            } else {
+                panel_bytes(tensor)
+            },
         };
         self.bytes = matrix.range().end;
         self.placed.push((tensor, matrix));
@@ -70,7 +93,7 @@ impl<'a> WeightsBuilder<'a> {
         self.bytes
     }
 
-    pub fn pack(self, pool: &mut Pool) -> Result<Weights, Error> {
+    pub fn pack(self, cpu: Cpu, pool: &mut Pool) -> Result<Weights, Error> {
         let mut bytes = reserve(self.bytes, "the weights")?;
         let last = self.placed.last().map(|&(tensor, matrix)| (tensor.clone(), matrix));
         let mut orders = Vec::new();
@@ -80,7 +103,13 @@ impl<'a> WeightsBuilder<'a> {
             let runs = bytes[matrix.range()].chunks_mut(panels * matrix.panel_bytes);
             for (first, run) in (0..).step_by(panels * PANEL).zip(runs) {
                 let rows = tensor.slice(first..matrix.rows.min(first + panels * PANEL));
-                pool.each_part(run, matrix.panel_bytes, |index, panel| pack(&rows, index, panel));
+                pool.each_part(run, matrix.panel_bytes, |index, panel| {
+                    if matrix.is_fixed {
+                        pack_fixed(cpu, &rows, index, panel)
+                    } else {
+                        pack(&rows, index, panel)
+                    }
+                });
                 rows.release();
             }
         }

@@ -12,12 +12,14 @@ pub mod families;
 pub mod history;
 pub mod operations;
 pub mod parity;
+pub mod pictures;
 pub mod recurrence;
 pub mod rowwise;
 mod serving;
 pub mod states;
 mod subject;
 mod tables;
+pub mod towers;
 pub mod windows;
 
 // The CPU's own tests share these, and must not wait for the engine to compile.
@@ -31,6 +33,8 @@ pub mod hybrid;
 pub mod samples;
 #[path = "../../cpu/tests/cpu/sequences.rs"]
 pub mod sequences;
+#[path = "../../cpu/tests/cpu/tower_fixtures.rs"]
+pub mod tower_fixtures;
 #[path = "../../cpu/tests/cpu/twin/mod.rs"]
 mod twin;
 
@@ -52,6 +56,10 @@ macro_rules! suite {
             experts::experts_with_biases_or_no_gate_equal_the_twin,
             families::latent_and_windowed_families_match_transformers,
             families::recurrent_families_match_transformers,
+            pictures::an_embedded_row_takes_a_control_vector_but_no_adapters_embedding,
+            pictures::bad_embeddings_or_places_are_refused,
+            pictures::embeddings_and_places_equal_the_twin_in_any_chunks,
+            pictures::whole_pictures_equal_the_twin_wherever_a_chunk_starts,
             recurrence::a_whole_hybrid_equals_the_twin,
             recurrence::convolutions_equal_the_twin,
             recurrence::delta_scans_equal_the_twin,
@@ -63,6 +71,10 @@ macro_rules! suite {
             states::a_state_saved_within_a_chunk_continues_from_there,
             states::an_exported_hybrid_continues_on_another_back_end,
             states::demands_count_both_pools_and_the_states,
+            towers::a_bad_run_is_refused_and_a_lane_lets_go_of_its_patches,
+            towers::a_run_gets_the_same_bits_in_any_slices_and_beside_any_other,
+            towers::a_towers_demands_grow_with_its_limits_in_the_decoders_memories,
+            towers::towers_equal_the_twin,
             windows::a_copied_window_block_continues_as_its_source_would,
             windows::the_window_pool_changes_no_result_whatever_unseen_blocks_hold,
         );

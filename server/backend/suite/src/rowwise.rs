@@ -29,8 +29,15 @@ pub fn every_activation_and_function_equals_the_twin(subject: &Subject) {
             check(subject, &graph.ending_in(gate), tolerance, &format!("{activation:?} {dtype:?}"));
         }
     }
-    for function in [Function::Gelu, Function::Tanh, Function::ReluSquared, Function::SoftCap(2.5)]
-    {
+    for function in [
+        Function::Gelu,
+        Function::Tanh,
+        Function::ReluSquared,
+        Function::SoftCap(2.5),
+        Function::GeluTanh,
+        Function::Clamp { min: -1.0, max: 2.5 },
+        Function::Clamp { min: f32::NEG_INFINITY, max: 0.5 },
+    ] {
         let mut graph = Tables::new();
         let value = graph.input(37, 4.0);
         graph.apply(value, function).unwrap();

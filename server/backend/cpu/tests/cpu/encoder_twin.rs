@@ -7,6 +7,7 @@ use penstock_backend::graph::{Function, Op, TwoWayAttention};
 use penstock_backend::{Chunk, DType, Graph, GraphBuilder, Rope, RopePairs, Value, Want};
 
 use crate::fixtures::{VOCABULARY, chunk, random, tokens};
+use crate::twin::rowwise::layer_norm;
 use crate::twin::{Product, decode_row, dot, exp, sum_by_sixteen};
 
 pub const POSITIONS: usize = 70;
@@ -124,14 +125,6 @@ fn twin(product: Product, graph: &Graph, tokens: &[u32], second_text: usize) -> 
         values.extend(results.into_iter().map(|(out, rows)| (out.id(), rows)));
     }
     [hidden, values[&graph.logits().id()].clone()]
-}
-
-fn layer_norm(row: &[f32], weight: &[f32], bias: &[f32], epsilon: f32) -> Vec<f32> {
-    let mean = sum_by_sixteen(row, |sum, x| sum + x) / row.len() as f32;
-    let centred: Vec<f32> = row.iter().map(|x| x - mean).collect();
-    let variance = sum_by_sixteen(&centred, |sum, x| x.mul_add(x, sum)) / row.len() as f32;
-    let scale = 1.0 / (variance + epsilon).sqrt();
-    (0..row.len()).map(|i| (centred[i] * scale).mul_add(weight[i], bias[i])).collect()
 }
 
 fn apply(function: Function, x: f32) -> f32 {

@@ -10,6 +10,8 @@ mod hybrid;
 mod operands;
 mod samples;
 mod sequences;
+mod tower_fixtures;
+mod towers;
 mod twin;
 mod types;
 mod views;

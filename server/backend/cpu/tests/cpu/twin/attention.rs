@@ -3,7 +3,7 @@
 use half::f16;
 use penstock_backend::graph::Function;
 use penstock_backend::tensor::NONLINEAR_LEVELS;
-use penstock_backend::{Attention, KvType, Rope, RopePairs};
+use penstock_backend::{Attention, KvType, Place, Rope, RopePairs};
 
 use super::functions::apply;
 use super::{dot, exp, sum_by_sixteen};
@@ -15,10 +15,10 @@ pub type Past = Vec<[Vec<f32>; 2]>;
 pub fn remember(
     kv_type: KvType,
     shape: &Attention,
-    position: usize,
+    place: Place,
     rows: &[&[f32]],
 ) -> Option<[Vec<f32>; 2]> {
-    let keys = stored(kv_type, shape, &rotate(shape, position, rows.first()?));
+    let keys = stored(kv_type, shape, &rotate(&shape.rope, shape.head_size, place, rows.first()?));
     let values = if let Some(values) = rows.get(1) {
         stored(kv_type, shape, values)
     } else {
@@ -71,11 +71,12 @@ fn half(x: f32) -> f32 {
     f16::from_f32(x.clamp(-65504.0, 65504.0)).to_f32()
 }
 
-fn rotate(shape: &Attention, position: usize, heads: &[f32]) -> Vec<f32> {
-    let Rope { pairs, frequencies, magnitude, .. } = &shape.rope;
+pub fn rotate(rope: &Rope, head_size: usize, place: Place, heads: &[f32]) -> Vec<f32> {
+    let Rope { pairs, frequencies, magnitude, axes } = rope;
     let mut turned = heads.to_vec();
-    for head in turned.chunks_mut(shape.head_size) {
+    for head in turned.chunks_mut(head_size) {
         for (i, frequency) in frequencies.iter().enumerate() {
+            let position = place[if axes.is_empty() { 0 } else { axes[i] as usize }];
             let (sine, cosine) = libm::sincos(position as f64 * frequency);
             let (sine, cosine) = ((sine * magnitude) as f32, (cosine * magnitude) as f32);
             let (a, b) = match pairs {
@@ -89,10 +90,16 @@ fn rotate(shape: &Attention, position: usize, heads: &[f32]) -> Vec<f32> {
     turned
 }
 
-pub fn attend(shape: &Attention, queries: &[f32], past: &[[Vec<f32>; 2]]) -> Vec<f32> {
-    let (size, value_size, position) = (shape.head_size, shape.value_size, past.len() - 1);
+/// `past` ends with the last position that the queries see.
+pub fn attend(
+    shape: &Attention,
+    (position, place): (usize, Place),
+    queries: &[f32],
+    past: &[[Vec<f32>; 2]],
+) -> Vec<f32> {
+    let (size, value_size) = (shape.head_size, shape.value_size);
     let scale = shape.scale * shape.position_scale.map_or(1.0, |it| it.at(position));
-    let first = shape.window.map_or(0, |window| past.len().saturating_sub(window.get()));
+    let first = shape.window.map_or(0, |window| (position + 1).saturating_sub(window.get()));
     let (partial, whole) =
         past[first..].split_at(first.next_multiple_of(256).min(past.len()) - first);
     let head = |(head, query): (usize, &[f32])| {
@@ -121,5 +128,5 @@ pub fn attend(shape: &Attention, queries: &[f32], past: &[[Vec<f32>; 2]]) -> Vec
         }
         out.into_iter().map(move |x| x * (1.0 / total))
     };
-    rotate(shape, position, queries).chunks(size).enumerate().flat_map(head).collect()
+    rotate(&shape.rope, size, place, queries).chunks(size).enumerate().flat_map(head).collect()
 }

@@ -18,7 +18,8 @@ pub fn apply(function: Function, x: f32) -> f32 {
         Function::Tanh => 1.0 - 2.0 / (1.0 + exp(2.0 * x)),
         Function::ReluSquared => x.max(0.0) * x.max(0.0),
         Function::SoftCap(cap) => cap * apply(Function::Tanh, x / cap),
-        Function::GeluTanh | Function::Clamp { .. } => todo!(),
+        Function::GeluTanh => x / (1.0 + exp(-x * (x * x).mul_add(0.071_354_814, 1.595_769_2))),
+        Function::Clamp { min, max } => x.clamp(min, max),
         Function::Gelu => {
             let distance = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
             let t = 1.0 / distance.mul_add(0.327_591_1, 1.0);
@@ -33,10 +34,7 @@ pub fn apply(function: Function, x: f32) -> f32 {
 pub fn activate(activation: Activation, gates: &[f32], ups: &[f32]) -> Vec<f32> {
     let one = |(&gate, &up): (&f32, &f32)| match activation {
         Activation::Silu => silu(gate) * up,
-        Activation::GeluTanh => {
-            let inner = gate * (gate * gate).mul_add(0.071_354_814, 1.595_769_2);
-            gate / (1.0 + exp(-inner)) * up
-        }
+        Activation::GeluTanh => apply(Function::GeluTanh, gate) * up,
         Activation::Sigmoid => sigmoid(gate) * up,
         Activation::Identity => gate * up,
         Activation::ReluSquared => apply(Function::ReluSquared, gate) * up,

@@ -5,15 +5,16 @@ mod attention;
 mod experts;
 mod functions;
 mod recurrence;
-
-use std::collections::HashMap;
+pub mod rowwise;
+pub mod tower;
 
 use penstock_backend::graph::{Op, ScanRule};
 use penstock_backend::tensor::Format;
-use penstock_backend::{Graph, KvType, Tensor, Value};
+use penstock_backend::{Chunk, Graph, Input, KvType, Tensor, Value};
 
 use self::attention::{Past, attend, remember};
-use self::functions::{activate, apply, sigmoid};
+use self::rowwise::{Values, keep};
+use crate::fixtures::chunk;
 
 const ROUNDER: f32 = 12_582_912.0;
 
@@ -42,99 +43,68 @@ pub fn run(
     kv_type: KvType,
     tokens: &[u32],
 ) -> (Vec<Vec<f32>>, Vec<f32>) {
-    let cache = graph.kv_layers().map(|_| Past::new()).collect();
-    let mut twin = Twin { product, kv_type, cache, values: HashMap::new() };
-    let mut states: Vec<_> = graph.ops().iter().map(|op| vec![0.0; op.state_size()]).collect();
-    let forward = |(position, &token): (usize, &u32)| {
-        for (op, state) in graph.ops().iter().zip(&mut states) {
-            let results = twin.results(op, (position, token), state);
-            for (out, result) in op.values().iter().rev().zip(results.into_iter().rev()) {
-                twin.values.insert(out.id(), result);
+    run_chunk(product, graph, kv_type, &chunk(0, tokens, &[]))
+}
+
+/// Likewise for a whole sequence that may hold pictures.
+pub fn run_chunk(
+    product: Product,
+    graph: &Graph,
+    kv_type: KvType,
+    chunk: &Chunk,
+) -> (Vec<Vec<f32>>, Vec<f32>) {
+    let mut cache: Vec<_> = graph.kv_layers().map(|_| Past::new()).collect();
+    let (mut rows, mut states) = (vec![Values::new(); chunk.rows.len()], Vec::new());
+    for op in graph.ops() {
+        if let Op::Attend { stored, layer, shape, .. } = op {
+            for (row, values) in rows.iter().enumerate() {
+                let stored: Vec<_> =
+                    stored.values().iter().map(|it| &values[&it.id()][..]).collect();
+                cache[*layer].extend(remember(kv_type, shape, chunk.place(row), &stored));
             }
         }
-        twin.values[&graph.logits().id()].clone()
-    };
-    let logits = tokens.iter().enumerate().map(forward).collect();
-    (logits, states.concat())
-}
-
-struct Twin {
-    product: Product,
-    kv_type: KvType,
-    cache: Vec<Past>,
-    values: HashMap<usize, Vec<f32>>,
-}
-
-impl Twin {
-    /// One row for each value that `op` writes.
-    fn results(
-        &mut self,
-        op: &Op,
-        (position, token): (usize, u32),
-        state: &mut [f32],
-    ) -> Vec<Vec<f32>> {
-        let (product, get) = (self.product, |value: &Value| &self.values[&value.id()][..]);
-        let times = |value, factor: f32| get(value).iter().map(|x| x * factor).collect();
-        vec![match op {
-            Op::Embed { table, .. } => decode_row(table, token as usize),
-            Op::Zeros { out } => vec![0.0; out.width()],
-            Op::RmsNorm { input, weight, epsilon, .. } => {
-                let heads = get(input).chunks(weight.columns());
-                heads.flat_map(|x| rms_norm(x, &weight.to_f32(), *epsilon)).collect()
-            }
-            Op::Project { input, products } => {
-                return products.iter().map(|(weight, _)| product(weight, get(input))).collect();
-            }
-            Op::ProjectOnto { input, weight, residual } => {
-                add(get(residual), &product(weight, get(input)))
-            }
-            Op::ProjectHeads { input, weights, .. } => {
-                let heads = weights.iter().zip(get(input).chunks(weights[0].columns()));
-                heads.flat_map(|(weight, head)| product(weight, head)).collect()
-            }
-            Op::Gated { input, activation, gate, up, .. } => {
-                activate(*activation, &product(gate, get(input)), &product(up, get(input)))
-            }
-            Op::Gate { activation, up, gate } => activate(*activation, get(gate), get(up)),
-            Op::Apply { value, function } => {
-                get(value).iter().map(|&x| apply(*function, x)).collect()
-            }
-            Op::MixOnto { input, scores, mixture, residual } => {
-                experts::mix(product, mixture, get(input), get(scores), get(residual).to_vec())
-            }
-            Op::Scale { value, factor } => times(value, *factor),
-            Op::TakeEmbeddings { .. } | Op::Feed { .. } | Op::Merge { .. } => todo!(),
-            Op::Weigh { score, value } => times(value, sigmoid(get(score)[0])),
-            Op::Multiply { value, weight } => {
-                get(value).iter().zip(weight.to_f32()).map(|(x, w)| x * w).collect()
-            }
-            Op::AddBias { value, bias } => add(get(value), &bias.to_f32()),
-            Op::AddOnto { input, residual } => add(get(residual), get(input)),
-            Op::Gather { parts, heads, .. } => {
-                let of_head = |head| {
-                    parts.iter().map(move |(value, range)| {
-                        &get(value)[head * value.width() / heads..][range.clone()]
-                    })
-                };
-                (0..*heads).flat_map(of_head).flatten().copied().collect()
-            }
-            Op::Attend { query, stored, layer, shape, .. } => {
-                let stored: Vec<_> = stored.values().iter().map(get).collect();
-                self.cache[*layer].extend(remember(self.kv_type, shape, position, &stored));
-                attend(shape, get(query), &self.cache[*layer])
-            }
-            Op::Convolve { input, filter, .. } => recurrence::convolve(filter, get(input), state),
-            Op::Scan { inputs, step, shape, .. } => {
-                let strengths = match &shape.rule {
-                    ScanRule::Delta { strength } => get(strength),
-                    ScanRule::Mamba { .. } => &[],
-                };
-                recurrence::scan(shape, inputs.each_ref().map(get), [get(step), strengths], state)
-            }
-            Op::KeepOutputRows { input, .. } | Op::ReadHidden { input, .. } => get(input).to_vec(),
-            _ => panic!("{op:?} has no twin"),
-        }]
+        let mut state = vec![0.0; op.state_size()];
+        for (row, values) in rows.iter_mut().enumerate() {
+            keep(op, results(product, op, (chunk, row), values, (&cache, &mut state)), values);
+        }
+        states.extend(state);
     }
+    (rows.iter().map(|values| values[&graph.logits().id()].clone()).collect(), states)
+}
+
+/// One row for each value that `op` writes.
+fn results(
+    product: Product,
+    op: &Op,
+    (chunk, row): (&Chunk, usize),
+    values: &Values,
+    (cache, state): (&[Past], &mut [f32]),
+) -> Vec<Vec<f32>> {
+    let get = |value: &Value| &values[&value.id()][..];
+    let tile = chunk.embeddings.iter().find(|tile| tile.rows.contains(&row));
+    vec![match op {
+        Op::Embed { table, .. } => {
+            let Input::Token(token) = chunk.rows[row].input else { panic!("a row has no token") };
+            decode_row(table, token as usize)
+        }
+        Op::TakeEmbeddings { value } => tile.map_or(get(value).to_vec(), |tile| {
+            let start = (tile.first + row - tile.rows.start) * value.width();
+            tile.numbers[start..][..value.width()].to_vec()
+        }),
+        Op::Attend { query, layer, shape, .. } => {
+            let end = tile.filter(|_| shape.sees_whole_pictures).map_or(row + 1, |it| it.rows.end);
+            attend(shape, (row, chunk.place(row)), get(query), &cache[*layer][..end])
+        }
+        Op::Convolve { input, filter, .. } => recurrence::convolve(filter, get(input), state),
+        Op::Scan { inputs, step, shape, .. } => {
+            let strengths = match &shape.rule {
+                ScanRule::Delta { strength } => get(strength),
+                ScanRule::Mamba { .. } => &[],
+            };
+            recurrence::scan(shape, inputs.each_ref().map(get), [get(step), strengths], state)
+        }
+        _ => return rowwise::results(product, op, values),
+    }]
 }
 
 pub fn decode_row(tensor: &Tensor, row: usize) -> Vec<f32> {
@@ -194,12 +164,6 @@ pub fn sum_by_sixteen(values: &[f32], step: fn(f32, f32) -> f32) -> f32 {
         partials = (0..half).map(|i| partials[i] + partials[i + half]).collect();
     }
     partials[0]
-}
-
-fn rms_norm(input: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
-    let mean = sum_by_sixteen(input, |sum, x| x.mul_add(x, sum)) / input.len() as f32;
-    let scale = 1.0 / (mean + epsilon).sqrt();
-    input.iter().zip(weight).map(|(x, w)| x * scale * w).collect()
 }
 
 pub fn exp(x: f32) -> f32 {
