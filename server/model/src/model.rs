@@ -18,7 +18,7 @@ use crate::source::Source;
 use crate::steering::Steering;
 use crate::template::{ChatTemplate, TemplateError};
 use crate::tokenizer::Tokenizer;
-use crate::vision::{self, Vision, VisionOptions};
+use crate::vision::{self, Projector, Vision, VisionOptions};
 
 /// An open model. Its weights are mapped, and are read only when a back end asks for them.
 #[derive(Debug, Clone)]
@@ -29,8 +29,9 @@ pub struct Model {
     vision: Option<Arc<Vision>>,
     templates: Templates,
     info: ModelInfo,
-    /// Those that the graph's and the tower's tensors lie in, or were made from.
+    /// Those that the graph's tensors lie in, or were made from. A folder's tower lies in them too.
     weights: Files,
+    projector: Option<Files>,
     adapters: Vec<Files>,
     norms_digest: u64,
     steering_digest: u64,
@@ -180,7 +181,10 @@ impl Model {
             generation,
         };
         let adapters = options.adapters.iter().zip(adapters);
+        let is_apart = matches!(options.vision.projector, Projector::File(_));
+        let projector = vision.as_ref().filter(|_| is_apart);
         let model = Self {
+            projector: projector.map(|it| Files::new(it.path(), it.files().to_vec())),
             norms_digest: digests::of_norms(tensors),
             steering_digest: digests::of_steering(&options.steering)?,
             graph: network.graph,
@@ -199,7 +203,7 @@ impl Model {
     }
 
     fn files(&self) -> impl Iterator<Item = &MappedFile> {
-        let all = [&self.weights].into_iter().chain(&self.adapters);
+        let all = [&self.weights].into_iter().chain(&self.projector).chain(&self.adapters);
         all.flat_map(|files| &files.mapped).map(Arc::as_ref)
     }
 
@@ -232,12 +236,19 @@ impl Model {
     /// The first call reads every byte. After it the weights can be read again much later, when a
     /// file's times no longer tell whether its bytes have changed.
     pub fn digests(&self) -> Result<Digests, Error> {
+        self.projector_digest()?;
         Ok(Digests {
             weights: self.weights.digest()?,
             norms: self.norms_digest,
             adapters: self.adapters.iter().map(Files::digest).collect::<Result<_, _>>()?,
             steering: self.steering_digest,
         })
+    }
+
+    /// Of the file that `--mmproj` names. It is kept apart from [`Self::digests`], since no text
+    /// depends on it.
+    pub fn projector_digest(&self) -> Result<Option<u64>, Error> {
+        self.projector.as_ref().map(Files::digest).transpose()
     }
 
     /// It has exactly one token for each of the graph's logits.

@@ -117,7 +117,7 @@ pub(crate) struct Weights {
 }
 
 /// The tensors that were taken, and every file that had a part in them.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Taken {
     pub tensors: Vec<Tensor>,
     pub files: Vec<Arc<MappedFile>>,

@@ -25,8 +25,8 @@ pub(crate) struct Text<'a> {
     pub tower_adapter: Option<Error>,
 }
 
-/// Has `network` take the tower's embeddings, and count its files. A folder's own tower never stops
-/// its text: the inner error says why it is left out, if the folder names one.
+/// Has `network` take the tower's embeddings. A folder's own tower never stops its text: the
+/// inner error says why it is left out, if the folder names one.
 pub(crate) fn open(
     text: &Text,
     network: &mut Network,
@@ -55,6 +55,7 @@ fn names_tower(folder: &Folder) -> bool {
 
 fn of_folder(folder: &Folder, text: &Text, network: &mut Network) -> Result<Vision> {
     let family = Family::of_folder(folder)?;
+    // As they are stored, whatever the decoder's were converted to.
     let weights = folder.weights_in(&network.weights.files)?;
     let files = Files::of_folder(folder, weights, family.modules, family.processors)?;
     join(family, files, &folder.path, text, network)
@@ -89,19 +90,7 @@ fn join(
     let parts = (family.load)(&mut files, text.tokenizer, width);
     let mut parts = parts.map_err(|fault| fault.of(path))?;
     parts.bound(Bounds::default()).map_err(fault)?;
-    let taken = files.tensors.finish()?;
-
+    let weights = files.tensors.finish()?;
     network.graph = graph;
-    let mapped = &mut network.weights.files;
-    for file in taken.files {
-        if !mapped.iter().any(|known| Arc::ptr_eq(known, &file)) {
-            mapped.push(file);
-        }
-    }
-    Ok(Vision {
-        parts,
-        family: family.projector_type,
-        path: path.to_owned(),
-        tensors: taken.tensors,
-    })
+    Ok(Vision { parts, family: family.projector_type, path: path.to_owned(), weights })
 }

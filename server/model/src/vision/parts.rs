@@ -9,6 +9,8 @@ use penstock_picture::{MAX_PIXELS, Pixels, Size};
 use super::layout::{Layout, Marks};
 use super::patches::Cutter;
 use super::sizing::{Bounds, Plan, Sizing};
+use crate::mapping::MappedFile;
+use crate::weights::Taken;
 
 /// A bound on what a number in a file can make a device reserve.
 const MOST_PATCHES: usize = 1 << 18;
@@ -51,7 +53,7 @@ pub struct Vision {
     pub(super) family: &'static str,
     /// The projector, or the model's folder.
     pub(super) path: PathBuf,
-    pub(super) tensors: Vec<Tensor>,
+    pub(super) weights: Taken,
 }
 
 impl Vision {
@@ -120,6 +122,10 @@ impl Vision {
 
     /// The tower's weights, as its files store them.
     pub fn tensors(&self) -> &[Tensor] {
-        &self.tensors
+        &self.weights.tensors
+    }
+
+    pub(crate) fn files(&self) -> &[Arc<MappedFile>] {
+        &self.weights.files
     }
 }

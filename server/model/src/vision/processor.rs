@@ -89,9 +89,11 @@ impl Processor {
         let factor = settings.get::<f64>("rescale_factor")?.unwrap_or(1.0 / 255.0);
         let factor = if rescales { factor } else { 1.0 };
         let mut levels = [std::array::from_fn(|byte| byte as f32 * factor as f32); 3];
-        if settings.get("do_normalize")?.unwrap_or(defaults.normalizes) {
-            let mean = self.by_channel("image_mean", defaults.mean)?;
-            let deviation = self.by_channel("image_std", defaults.deviation)?;
+        let mean = self.by_channel("image_mean", defaults.mean)?;
+        let deviation = self.by_channel("image_std", defaults.deviation)?;
+        // A projector has these in place of a switch, and the division would move a last bit.
+        let is_neutral = (mean, deviation) == ([0.0; 3], [1.0; 3]);
+        if settings.get("do_normalize")?.unwrap_or(defaults.normalizes) && !is_neutral {
             // transformers scales these two, in place of the bytes.
             let scale = (1.0 / factor) as f32;
             levels = std::array::from_fn(|at| {

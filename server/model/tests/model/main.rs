@@ -7,6 +7,7 @@ mod families;
 mod faulty_folders;
 mod faulty_ggufs;
 mod faulty_quantized;
+mod faulty_towers;
 mod folder_templates;
 mod folder_tokenizers;
 mod forward;
@@ -28,6 +29,7 @@ mod template_memory;
 mod token_tables;
 mod tokenizer;
 mod unigram;
+mod vision;
 mod vocabularies;
 
 use std::path::Path;
