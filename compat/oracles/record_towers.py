@@ -28,7 +28,10 @@ Size = tuple[int, int]
 
 # A `{}` stands for a picture, whose width and height follow.
 PROMPTS: list[tuple[str, list[Size]]] = [
-    ("Compare\n\n{} with the mill {}\nand say which of the two has more water in it.", [(101, 67), (23, 31)]),
+    (
+        "Compare\n\n{} with the mill {}\nand say which of the two has more water in it.",
+        [(101, 67), (23, 31)],
+    ),
     ("{}{}Wide and tall", [(997, 5), (7, 601)]),
     ("One dot: {}, and a large one: {}?", [(1, 1), (409, 541)]),
 ]
@@ -64,7 +67,10 @@ def runs(tokens: list[int]) -> list[tuple[int, int]]:
 
 
 def ask(
-    model: PreTrainedModel, processor: ProcessorMixin, text: str, pictures: list[tuple[int, int, int]]
+    model: PreTrainedModel,
+    processor: ProcessorMixin,
+    text: str,
+    pictures: list[tuple[int, int, int]],
 ) -> dict[str, Any] | None:
     """Nothing, if a router came so near to another pick that rounding could decide."""
     images = [Image.fromarray(seeded.picture(*picture)) for picture in pictures]

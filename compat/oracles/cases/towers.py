@@ -122,7 +122,8 @@ def qwen_3_5(name: str, text: Config, heads: int, head_size: int, processing: Co
     shared["processor_class"] = "Qwen3VLProcessor"
     files = {
         "preprocessor_config.json": shared | {"image_processor_type": "Qwen2VLImageProcessorFast"},
-        "video_preprocessor_config.json": shared | {"video_processor_type": "Qwen3VLVideoProcessor"},
+        "video_preprocessor_config.json": shared
+        | {"video_processor_type": "Qwen3VLVideoProcessor"},
     }
     case = Case(name, config, sizes=SIZES, marks=marks)
     case.layout = lambda tensors: with_fused_experts(with_qwen_draft_layer(tensors))
@@ -199,8 +200,8 @@ QWEN_BOUNDED = qwen_3_5(
 )
 QWEN_BOUNDED.min_tokens, QWEN_BOUNDED.max_tokens = 4, 48
 QWEN_RELEASED = HALVES | {"size": {"shortest_edge": 65536, "longest_edge": 16777216}}
-# Its window of 48 is smaller than a picture.
-LARGE = gemma4.gemma_4("ssf", 4, 2, expert_intermediate_size=None, **gemma4.LARGE)
+# Its window of 48 is smaller than a picture. What a full layer sees of one reaches the later text.
+LARGE = gemma4.gemma_4("sfsf", 4, 2, expert_intermediate_size=None, **gemma4.LARGE)
 UNIFIED = LARGE | {
     "architectures": ["Gemma4UnifiedForConditionalGeneration"],
     "model_type": "gemma4_unified",
@@ -223,7 +224,9 @@ CASES = [
     idefics3(),
     QWEN_BOUNDED,
     qwen_3_5("qwen-3.5-moe", hybrid.QWEN_3_5_MOE, 2, 72, QWEN_RELEASED),
-    gemma_4("gemma-4-e2b", gemma4.E2B | gemma_4_tower(2, 64, use_clipped_linears=True), "Gemma4", 70),
+    gemma_4(
+        "gemma-4-e2b", gemma4.E2B | gemma_4_tower(2, 64, use_clipped_linears=True), "Gemma4", 70
+    ),
     gemma_4("gemma-4-31b", LARGE | gemma_4_tower(2, 72, standardize=True), "Gemma4", 70),
     gemma_4("gemma-4-unified", UNIFIED, "Gemma4Unified", 280),
 ]

@@ -29,7 +29,10 @@ pub use retrieval::RetrievalModel;
 pub use tiny::{Shape, TempModel, TinyModel};
 pub use vision::TinyVision;
 
-/// The one real model that tests use.
+/// The real model that tests of pictures use.
+pub const SMOLVLM_URI: &str = "hf://HuggingFaceTB/SmolVLM-256M-Instruct";
+
+/// The real model that all other tests use.
 pub const SMOLLM_URI: &str = "hf://HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// The folder of [`SMOLLM_URI`], which is downloaded into the Hugging Face cache once.

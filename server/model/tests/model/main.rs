@@ -28,6 +28,7 @@ mod template;
 mod template_memory;
 mod token_tables;
 mod tokenizer;
+mod towers;
 mod unigram;
 mod vision;
 mod vocabularies;

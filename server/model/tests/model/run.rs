@@ -1,11 +1,13 @@
 //! Runs a graph on the CPU back end.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use penstock_backend::{
-    AdapterScales, Backend, Batch, Chunk, Graph, Input, KV_BLOCK_TOKENS, KvCapacity, KvType,
-    Output, Outputs, Row, StateSave, Want,
+    AdapterScales, Backend, Batch, Chunk, Embeddings, Graph, Input, KV_BLOCK_TOKENS, KvCapacity,
+    KvType, Output, Outputs, Place, Row, StateSave, Want,
 };
 use penstock_cpu::{CpuBackend, CpuOptions, Isa};
 use penstock_model::Model;
@@ -36,6 +38,36 @@ impl Default for Schedule {
     }
 }
 
+/// What pictures add to a prompt's tokens.
+#[derive(Default)]
+pub struct Pictures {
+    /// Each tile's rows among the tokens, and its embeddings.
+    pub tiles: Vec<(Range<usize>, Arc<[f32]>)>,
+    /// For each token, or else empty.
+    pub places: Vec<Place>,
+}
+
+impl Pictures {
+    /// Those of a chunk of these tokens.
+    fn embeddings(&self, span: &Range<usize>) -> Vec<Embeddings> {
+        let within = |(rows, numbers): &(Range<usize>, Arc<[f32]>)| {
+            let (start, end) = (rows.start.max(span.start), rows.end.min(span.end));
+            (start < end).then(|| Embeddings {
+                rows: start - span.start..end - span.start,
+                numbers: numbers.clone(),
+                first: start - rows.start,
+            })
+        };
+        self.tiles.iter().filter_map(within).collect()
+    }
+
+    /// The first place from `end` on that is not within a tile.
+    fn whole_end(&self, end: usize) -> usize {
+        let cut = self.tiles.iter().find(|(rows, _)| rows.start < end && end < rows.end);
+        cut.map_or(end, |(rows, _)| rows.end)
+    }
+}
+
 /// The logits after each token.
 pub fn logits(path: impl AsRef<Path>, tokens: &[u32]) -> Vec<Vec<f32>> {
     Schedule::default().run(&Model::open(path).unwrap().graph(), tokens)
@@ -43,8 +75,12 @@ pub fn logits(path: impl AsRef<Path>, tokens: &[u32]) -> Vec<Vec<f32>> {
 
 impl Schedule {
     pub fn run(&self, graph: &Graph, tokens: &[u32]) -> Vec<Vec<f32>> {
+        self.run_with(graph, tokens, &Pictures::default())
+    }
+
+    pub fn run_with(&self, graph: &Graph, tokens: &[u32], pictures: &Pictures) -> Vec<Vec<f32>> {
         let mut kv = KvCapacity::new(2 * tokens.len() + 64, KvType::F32, KvType::F32);
-        let (blocks, ring) = (kv.blocks as u32 / 2, self.ring(graph, tokens.len()));
+        let (blocks, ring) = (kv.blocks as u32 / 2, self.ring(graph, tokens.len(), pictures));
         let is_recurrent = graph.state_bytes() > 0;
         (kv.window_blocks, kv.states) = (2 * ring as usize, 2 * usize::from(is_recurrent));
         let mut options = CpuOptions::default();
@@ -55,7 +91,10 @@ impl Schedule {
         while let (start, Some(&size)) = (logits.len(), sizes.next())
             && start < tokens.len()
         {
-            let part = &tokens[start..][..size.min(tokens.len() - start)];
+            let end = start + size.min(tokens.len() - start);
+            let is_whole = backend.info().sees_whole_pictures;
+            let span = start..if is_whole { pictures.whole_end(end) } else { end };
+            let part = &tokens[span.clone()];
             // The other sequence has the first half of each pool, and other tokens.
             let chunk = |half: u32, want| {
                 let row = |id: &u32| Row { input: Input::Token(id >> (1 - half)), want };
@@ -74,7 +113,9 @@ impl Schedule {
             if self.in_company {
                 batch.chunks.push(chunk(0, None));
             }
-            let own = chunk(1, Some(Want::Logits));
+            let mut own = chunk(1, Some(Want::Logits));
+            own.embeddings = pictures.embeddings(&span);
+            own.places = pictures.places.get(span).unwrap_or_default().to_vec();
             batch.chunks.push(Chunk { adapters: self.adapters.clone(), ..own });
             backend.submit(batch).unwrap();
             backend.wait(&mut outputs).unwrap();
@@ -87,8 +128,10 @@ impl Schedule {
     }
 
     /// The blocks of the window pool that one sequence needs at once.
-    fn ring(&self, graph: &Graph, tokens: usize) -> u32 {
+    fn ring(&self, graph: &Graph, tokens: usize, pictures: &Pictures) -> u32 {
         let longest = self.chunks.iter().max().map_or(0, |&size| size.min(tokens));
+        let longest =
+            longest + pictures.tiles.iter().map(|(rows, _)| rows.len()).max().unwrap_or(0);
         let window = graph.window().filter(|_| self.window_pool);
         window.map_or(0, |it| (usize::from(it) + longest).div_ceil(KV_BLOCK_TOKENS) as u32 + 1)
     }
