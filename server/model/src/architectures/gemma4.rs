@@ -11,7 +11,7 @@ use super::decoder::{
     Attention, Config, Dense, FeedForward, KeysAndValues, Layer, LayerConfig, LayerEnds, Parallel,
     PictureRows, Routed, Router, WindowedLayers, Windows,
 };
-use super::{Network, RopeOptions, gemma2};
+use super::{Network, RopeOptions, TowerKind, gemma2};
 use crate::error::Result;
 use crate::source::Source;
 
@@ -72,8 +72,11 @@ fn build(source: &Source, options: &RopeOptions, own_defaults: Value) -> Result<
     } else {
         config.states("use_bidirectional_attention")
     };
-    let rows = if is_whole { PictureRows::WholeInWindows } else { PictureRows::LikeText };
-    decoder.pictures = Some(Ok(rows));
+    let rows = |whole| Ok(if is_whole { whole } else { PictureRows::LikeText });
+    decoder.pictures = vec![
+        (TowerKind::Gemma4, rows(PictureRows::WholeInWindows)),
+        (TowerKind::Gemma4Unified, rows(PictureRows::Whole)),
+    ];
     let sharing = config.optional_size("attention.shared_kv_layers", "num_kv_shared_layers")?;
     let storing = decoder.depth.saturating_sub(sharing.unwrap_or(0));
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::decoder::{
     Attention, Config, Decoder, Dense, Layer, PictureRows, WindowedLayers, Windows,
 };
-use super::{Network, RopeOptions, mixtral};
+use super::{Network, RopeOptions, TowerKind, mixtral};
 use crate::error::Result;
 use crate::source::Source;
 
@@ -32,7 +32,7 @@ fn build(source: &Source, config: &Config, options: &RopeOptions) -> Result<Netw
     let windows =
         if config.is_gguf() { Windows::read(config, WindowedLayers::All)? } else { Windows::NONE };
     let mut decoder = Decoder::read(source, config)?;
-    decoder.pictures = Some(Ok(PictureRows::LikeText));
+    decoder.pictures.push((TowerKind::Idefics3, Ok(PictureRows::LikeText)));
     let decoder = decoder.stack(config, |layer| {
         let window = windows.size_in(layer.index);
         let dense = Dense::read(layer)?.with_stated_biases(layer)?;

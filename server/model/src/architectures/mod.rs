@@ -29,9 +29,11 @@ mod roberta;
 mod rope;
 mod smollm3;
 
+use std::collections::BTreeMap;
+
 use penstock_backend::Graph;
 
-pub(crate) use self::decoder::{interleaves_heads, is_beside_the_text, is_of_tower};
+pub(crate) use self::decoder::{TowerKind, interleaves_heads, is_beside_the_text, is_of_tower};
 pub use self::rope::{RopeOptions, RopeScaling};
 use crate::error::{Error, Result, excerpt};
 use crate::source::Source;
@@ -42,8 +44,8 @@ pub(crate) struct Network {
     pub graph: Graph,
     /// A graph that serves better where no sequence is longer than this.
     pub short_graph: Option<(usize, Graph)>,
-    /// The one that also takes the embeddings of a tower, if the family can.
-    pub picture_graph: Option<Result<Graph>>,
+    /// For each tower that it can follow, the graph that also takes its embeddings.
+    pub picture_graphs: BTreeMap<TowerKind, Result<Graph>>,
     pub weights: Taken,
     /// Why a decoder's logits mean nothing: its embedding only stands in for the output matrix.
     pub missing_output: Option<Error>,

@@ -7,7 +7,7 @@ use super::decoder::{
     Attention, Config, Decoder, DeltaNet, Dense, FeedForward, Layer, LayerConfig, Mixer,
     PictureRows, Routed,
 };
-use super::{Network, RopeOptions, qwen3_moe};
+use super::{Network, RopeOptions, TowerKind, qwen3_moe};
 use crate::error::Result;
 use crate::source::Source;
 
@@ -61,7 +61,7 @@ fn build(
     let period = config.count("full_attention_interval", Some(4))?;
 
     let mut decoder = Decoder::read(source, &config)?;
-    decoder.pictures = Some(picture_rows(&config));
+    decoder.pictures.push((TowerKind::Qwen3_5, picture_rows(&config)));
     // MLX's converter adds the one, and only the axes of its filters show that it ran.
     let is_from_mlx = decoder.tensors.weights.entries().any(|(name, entry)| {
         name.ends_with("linear_attn.conv1d.weight")

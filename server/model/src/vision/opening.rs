@@ -81,7 +81,7 @@ fn join(
     network: &mut Network,
 ) -> Result<Vision> {
     let fault = |problem| Error::new(path, problem);
-    let Some(graph) = network.picture_graph.take().filter(|_| text.generates) else {
+    let Some(graph) = network.picture_graphs.remove(&family.kind).filter(|_| text.generates) else {
         return Err(fault("this model takes only text, as it is opened".into()));
     };
     let (graph, width) = (graph?, network.embedding_width);

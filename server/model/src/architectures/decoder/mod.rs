@@ -32,6 +32,7 @@ pub(crate) use self::names::{interleaves_heads, is_beside_the_text, is_of_tower}
 pub(super) use self::pass::Direction;
 use self::pass::{Built, Pass};
 pub(super) use self::pictures::PictureRows;
+pub(crate) use self::pictures::TowerKind;
 use self::tensors::{Scope, Tensors};
 pub(super) use self::windows::{WindowedLayers, Windows};
 use super::heads::is_of_head;
@@ -57,8 +58,8 @@ pub(super) struct Decoder {
     pub layer_ends: Option<LayerEnds>,
     pub logit_scale: Option<f32>,
     pub logit_cap: Option<f32>,
-    /// Present in a family that has a tower. A fault in it leaves text alone.
-    pub pictures: Option<Result<PictureRows>>,
+    /// For each tower that it can follow. A fault here leaves text alone.
+    pub pictures: Vec<(TowerKind, Result<PictureRows>)>,
 }
 
 impl Decoder {
@@ -111,7 +112,7 @@ impl Decoder {
             layer_ends: None,
             logit_scale: None,
             logit_cap: None,
-            pictures: None,
+            pictures: Vec::new(),
         })
     }
 
@@ -149,8 +150,10 @@ impl Decoder {
         let short_graph =
             short.map(|(limit, rope)| Ok((limit, self.graph(rope, None)?))).transpose()?;
         let is_plain = short_graph.is_none() && self.direction == Direction::Causal;
-        let pictures = self.pictures.take().filter(|_| is_plain);
-        let picture_graph = pictures.map(|rows| self.graph(self.rope.rope(), Some(rows?)));
+        let mut picture_graphs = BTreeMap::new();
+        for (kind, rows) in std::mem::take(&mut self.pictures).into_iter().filter(|_| is_plain) {
+            picture_graphs.insert(kind, rows.and_then(|it| self.graph(self.rope.rope(), Some(it))));
+        }
 
         let needs_output = self.direction == Direction::Causal;
         let tensors = &mut self.tensors;
@@ -173,7 +176,7 @@ impl Decoder {
         Ok(Network {
             graph,
             short_graph,
-            picture_graph,
+            picture_graphs,
             training_context: self.training_context.max(self.rope.extended_context()),
             embedding_width: self.width,
             weights: self.tensors.weights.finish()?,
@@ -203,7 +206,7 @@ impl Decoder {
             direction: self.direction,
             rope,
             score_factor: self.rope.score_factor(),
-            windows_see_whole_pictures: pictures == Some(PictureRows::WholeInWindows),
+            pictures,
             layer: 0,
             kv_layers: BTreeMap::new(),
         };

@@ -6,6 +6,7 @@ use penstock_backend::graph::Convolution;
 use penstock_backend::{GraphBuilder, Rope, Tensor, Value};
 
 use super::names::Name;
+use super::pictures::PictureRows;
 use super::tensors::Tensors;
 pub(super) use crate::error::Built;
 
@@ -30,8 +31,8 @@ pub(super) struct Pass<'a> {
     pub rope: Rope,
     /// What `YaRN` multiplies a latent's scores by.
     pub score_factor: f32,
-    /// Whether a picture's rows see each other in the layers that have a window.
-    pub windows_see_whole_pictures: bool,
+    /// Present in a graph that takes them.
+    pub pictures: Option<PictureRows>,
     /// The layer being built.
     pub layer: usize,
     /// For each layer that fills one, its layer of the KV cache.

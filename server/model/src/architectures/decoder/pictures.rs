@@ -1,5 +1,13 @@
 //! How a decoder treats the rows that a tower gives it.
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TowerKind {
+    Gemma4,
+    Gemma4Unified,
+    Idefics3,
+    Qwen3_5,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PictureRows {
     LikeText,
@@ -9,11 +17,17 @@ pub enum PictureRows {
         row_pairs: usize,
         column_pairs: usize,
     },
-    /// The rows of a picture all see each other, in the layers that have a window.
+    /// The rows of a picture all see each other.
+    Whole,
+    /// Likewise, but only in the layers that have a window.
     WholeInWindows,
 }
 
 impl PictureRows {
+    pub(super) fn are_seen_whole(self, has_window: bool) -> bool {
+        self == Self::Whole || (self == Self::WholeInWindows && has_window)
+    }
+
     /// Those of a rotation with so many pairs.
     pub(super) fn axes(self, pairs: usize) -> Vec<u8> {
         let Self::OnGrid { row_pairs, column_pairs } = self else { return Vec::new() };

@@ -6,6 +6,8 @@ mod names;
 mod shape;
 mod tensors;
 
+use std::collections::BTreeMap;
+
 use penstock_backend::{Rope, Tensor};
 
 pub(super) use self::names::{BERT_NAMES, GGUF_NAMES, Names, Projections};
@@ -70,7 +72,7 @@ impl Encoder {
         Ok(Network {
             graph: graph.map_err(|cause| weights.error(cause))?,
             short_graph: None,
-            picture_graph: None,
+            picture_graphs: BTreeMap::new(),
             missing_output: None,
             weights: weights.finish()?,
             training_context,

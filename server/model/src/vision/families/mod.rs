@@ -10,12 +10,14 @@ use std::sync::Arc;
 use super::files::Files;
 use super::parts::Parts;
 use super::tensors::Modules;
+use crate::architectures::TowerKind;
 use crate::error::{Built, Result, excerpt};
 use crate::folder::Folder;
 use crate::gguf::Gguf;
 use crate::tokenizer::Tokenizer;
 
 pub(super) struct Family {
+    pub kind: TowerKind,
     pub projector_type: &'static str,
     /// `model_type` in `config.json`.
     model_types: &'static [&'static str],
@@ -30,6 +32,7 @@ pub(super) struct Family {
 
 const FAMILIES: &[Family] = &[
     Family {
+        kind: TowerKind::Gemma4Unified,
         projector_type: "gemma4uv",
         model_types: &["gemma4_unified"],
         architectures: &["gemma4"],
@@ -38,6 +41,7 @@ const FAMILIES: &[Family] = &[
         load: gemma4_unified::load,
     },
     Family {
+        kind: TowerKind::Gemma4,
         projector_type: "gemma4v",
         model_types: &["gemma4"],
         architectures: &["gemma4"],
@@ -46,6 +50,7 @@ const FAMILIES: &[Family] = &[
         load: gemma4::load,
     },
     Family {
+        kind: TowerKind::Idefics3,
         projector_type: "idefics3",
         model_types: &["idefics3", "smolvlm"],
         architectures: &["llama"],
@@ -54,6 +59,7 @@ const FAMILIES: &[Family] = &[
         load: idefics3::load,
     },
     Family {
+        kind: TowerKind::Qwen3_5,
         projector_type: "qwen3vl_merger",
         model_types: &["qwen3_5", "qwen3_5_moe"],
         architectures: &["qwen35", "qwen35moe"],
