@@ -21,6 +21,7 @@ TESTS = (
     "tuned::the_top_is_exact_with_ties_by_id_and_nan_first",
     "flash::a_position_gets_the_same_bits_in_a_prompt_a_draft_and_alone",
     "tiles::a_row_of_weights_gives_the_same_bits_in_a_tall_matrix_as_in_a_short_one",
+    "towers::heads_of_72_and_numbers_beyond_f16_equal_the_cpu",
 )
 # A race within a warp is only a warning to it.
 FINDING = re.compile(
