@@ -3,6 +3,7 @@
 
 mod control;
 mod hash;
+mod pictures;
 mod prefix;
 mod prompt;
 mod quarantine;

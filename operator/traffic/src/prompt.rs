@@ -1,10 +1,13 @@
 //! The prompt of a request to any API, read in one pass and kept only as text.
 
 use std::fmt;
+use std::ops::Range;
 
 use penstock_wire::around_stamps;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use crate::pictures;
 
 /// The fields that hold a prompt, in the order that a model reads them, and `stream`.
 #[derive(Default, Deserialize)]
@@ -31,9 +34,9 @@ struct StoredItems {
 }
 
 impl Prompt {
-    /// All the text, and the length of its opening: up to `bytes` into the first user message, or
-    /// else into the turns.
-    pub fn flatten(mut self, bytes: usize) -> (Vec<u8>, usize) {
+    /// All the text, and its opening: up to `bytes` into the first user message, or else into the
+    /// turns. If that has a picture, the opening is the picture, whatever is asked about it.
+    pub fn flatten(mut self, bytes: usize) -> (Vec<u8>, Range<usize>) {
         if self.input.is_string {
             // It is stored as a user's message, and the next turn begins with that.
             self.input.bytes.splice(..0, *b"user");
@@ -41,15 +44,17 @@ impl Prompt {
         }
         let preamble = [self.tools, self.system, self.instructions, self.input_extra];
         let mut text = preamble.map(|field| field.bytes).concat();
-        let (start, mut opening) = (text.len(), None);
+        let (start, mut first) = (text.len(), None);
         for turns in
             [self.messages, self.stored_items.previous, self.input, self.input_prefix, self.plain]
         {
-            let user = turns.first_user.map(|(start, end)| text.len() + end.min(start + bytes));
-            opening = opening.or(user);
+            let user = turns.first_user.map(|(start, end)| text.len() + start..text.len() + end);
+            first = first.or(user);
             text.extend(turns.bytes);
         }
-        (text, opening.unwrap_or(start + bytes))
+        let first = first.unwrap_or(start..text.len());
+        let picture = pictures::first_in(&text, first.clone());
+        (text, picture.unwrap_or(0..first.end.min(first.start + bytes)))
     }
 }
 

@@ -97,6 +97,19 @@ impl Placer<'_> {
         self.stand_ins.split(text).1.flatten().filter_map(|(number, _)| number.checked_sub(1))
     }
 
+    /// Texts that will be in no list get their line breaks back, for the template to trim or escape.
+    pub fn join_texts(&self, messages: &mut [Value]) {
+        for message in messages.iter_mut().filter(|message| !self.takes_list(message)) {
+            if let Value::String(content) = &mut message["content"] {
+                *content = content.replace(&self.stand_in(SEAM), "\n");
+            }
+        }
+    }
+
+    fn takes_list(&self, message: &Value) -> bool {
+        self.format.roles.iter().any(|role| message["role"] == *role)
+    }
+
     /// Puts pictures that the template left out at the start of the user's last message.
     pub fn rescue(&self, lost: &[usize], messages: &mut Vec<Value>) {
         let stand_ins: String = lost.iter().map(|index| self.stand_in(index + 1)).collect();
@@ -112,8 +125,7 @@ impl Placer<'_> {
     pub fn list(&self, messages: &mut [Value], verbatim: &mut Verbatim) -> HashSet<usize> {
         let mut listed = HashSet::new();
         for message in messages {
-            let takes_list = self.format.roles.iter().any(|role| message["role"] == *role);
-            if let Some(content) = message["content"].as_str().filter(|_| takes_list)
+            if let Some(content) = message["content"].as_str().filter(|_| self.takes_list(message))
                 && self.shown(content).next().is_some()
             {
                 listed.extend(self.shown(content));

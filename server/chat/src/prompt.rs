@@ -118,6 +118,7 @@ impl Renderer<'_> {
             let all = self.request.messages.iter().flat_map(ChatMessage::pictures);
             all.filter(|index| !shown.contains(index)).collect()
         };
+        placer.join_texts(&mut input.messages);
         let mut outcome = self.text(&input)?;
         if let Some(lost) = outcome.as_deref().ok().map(lost).filter(|lost| !lost.is_empty()) {
             placer.rescue(&lost, &mut input.messages);

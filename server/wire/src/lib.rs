@@ -21,7 +21,8 @@ pub use apis::{
 };
 pub use error::{ErrorBody, ErrorDetail, ErrorShape, OVERFLOW};
 pub use read::{
-    FieldError, Fields, FromFields, Json, Object, PictureData, PictureSource, ReadError,
+    FieldError, Fields, FromFields, Json, Object, PICTURE_KEYS, PictureData, PictureSource,
+    ReadError,
 };
 pub use request::{
     Boundary, ChatMessage, ChatRequest, Document, EarlierCall, EmbeddingRequest, Generation,

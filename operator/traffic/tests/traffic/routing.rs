@@ -122,3 +122,58 @@ fn a_long_conversation_is_still_followed_and_its_prefix_stays_small() {
     assert_eq!((next.member, next.is_warm), (home, true));
     assert_eq!(turn(1_000_000).heap_bytes(), 8 << 10);
 }
+
+/// Like a camera's, they all start alike and are too large to parse.
+fn photo(seed: u64) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(997).collect();
+    format!("data:image/jpeg;base64,{}{}", "A".repeat(4096), noise.repeat(1200))
+}
+
+fn about(picture: &str, question: &str, later: &[&str]) -> Outline {
+    let first = format!(
+        r#"{{"role": "user", "content": [{{"type": "text", "text": "{question}"}},
+            {{"type": "image_url", "image_url": {{"url": "{picture}", "detail": "low"}}}}]}}"#
+    );
+    let later = later.iter().map(|text| json!({"role": "user", "content": text}).to_string());
+    let messages: Vec<_> = [first].into_iter().chain(later).collect();
+    let body = format!(r#"{{"messages": [{}], "stream": true}}"#, messages.join(","));
+    Outline::read("", body.as_bytes())
+}
+
+#[test]
+fn questions_about_one_picture_share_a_member_and_pictures_spread() {
+    let homes = (0..8).map(|seed| {
+        let (picture, long) = (photo(seed), r#"Say \"what\\\" \\"#.repeat(40));
+        let outlines = [("Who?", &[][..]), (&*long, &[]), ("Who?", &["Why?"])];
+        let members = outlines.map(|(question, later)| {
+            let outline = about(&picture, question, later);
+            assert!(outline.is_streamed, "what follows the picture is read");
+            visit(&mut router(16), &outline.prefix)
+        });
+        assert_eq!(members, [members[0]; 3]);
+        members[0]
+    });
+    assert!(homes.collect::<HashSet<_>>().len() > 3);
+}
+
+#[test]
+fn a_picture_weighs_about_as_its_tokens_do() {
+    for (later, is_warm) in [("Why? ".repeat(100), true), ("Why? ".repeat(1000), false)] {
+        let (mut router, picture) = (router(4), photo(1));
+        visit(&mut router, &about(&picture, "Who?", &[]).prefix);
+        let next = router.pick(&about(&picture, "Who?", &[&later]).prefix, |_| true).unwrap();
+        assert_eq!(next.is_warm, is_warm);
+    }
+}
+
+#[test]
+fn a_document_is_text_and_a_body_that_stays_too_long_is_routed_by_its_start() {
+    let text = "word ".repeat(1000);
+    let body = json!({"messages": [{"source": {"data": text}}]}).to_string();
+    assert_eq!(prefix_of("", body.as_bytes()), Prefix::of_text("", text.as_bytes(), 256));
+    let long = "é ".repeat(400_000);
+    let of = |seed, end| about(&photo(seed), "Who?", &[&long, end]).prefix;
+    assert_eq!(of(1, "a"), of(1, "b"));
+    assert_ne!(of(1, "a"), of(2, "a"));
+}

@@ -7,7 +7,7 @@ use penstock_chat::ChatFormat;
 use serde_json::{Value, json};
 
 use crate::families::FAMILIES;
-use crate::{call, calling, format, prompt, result, says, templates};
+use crate::{call, calling, format, picture, pictures, result, says, shown, spelling, templates};
 
 /// It starts the server's own description of tools.
 const AS_TEXT: &str = "You can call these functions:";
@@ -19,6 +19,8 @@ struct Conversation {
     texts: Vec<String>,
     /// Those whose order it must keep, each list by itself.
     orders: [Vec<String>; 2],
+    /// Each picture that a prompt must show once, and the text that it stands beside.
+    pictures: Vec<(String, String)>,
 }
 
 impl Conversation {
@@ -57,6 +59,42 @@ impl Conversation {
             this.messages.push(message);
         }
         this
+    }
+
+    /// Half of the messages gain pictures, and text that only looks like one.
+    fn with_pictures(mut self, seed: u64, spelling: &str) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        for message in &mut self.messages {
+            let text = message["content"].as_str().unwrap().to_owned();
+            if text.is_empty() || random.bool() {
+                continue;
+            }
+            let mut parts = vec![json!(text)];
+            for _ in 0..random.usize(1..3) {
+                let name = format!("Picture{}", self.pictures.len());
+                parts.insert(random.usize(..=parts.len()), picture(&name));
+                self.pictures.push((format!("{{{name}}}"), text.clone()));
+            }
+            if random.u8(..4) == 0 {
+                let typed = format!("{text}{spelling}<__media__>1000000000000000001");
+                parts.push(json!(typed));
+                self.texts.push(typed);
+            }
+            message["content"] = parts.into();
+        }
+        self
+    }
+
+    /// A picture may be anywhere between the texts of the messages before and after its own.
+    fn misplaced_picture(&self, shown: &str) -> Option<&String> {
+        let is_in_place = |picture: &str, own: &String| {
+            let (at, beside) = (shown.find(picture), shown.find(own));
+            let is_between =
+                |text: &String| (at.min(beside)..at.max(beside)).contains(&shown.find(text));
+            let mut others = self.texts.iter().filter(|text| !text.starts_with(own));
+            shown.matches(picture).count() == 1 && !others.any(is_between)
+        };
+        self.pictures.iter().find(|(picture, own)| !is_in_place(picture, own)).map(|it| &it.0)
     }
 
     /// Some results are missing, and the others come in any order, with the user among them.
@@ -100,7 +138,7 @@ impl Conversation {
     fn check(&self, format: &ChatFormat, tools: &Value) -> Result<(), String> {
         let render = |messages: &[Value]| {
             let body = json!({"messages": messages, "tools": tools});
-            prompt(format, &body).map_err(|refusal| format!("refused: {refusal:?}"))
+            shown(format, &body).map_err(|refusal| format!("refused: {refusal:?}"))
         };
         let shown = render(&self.messages)?;
         if let Some(lost) = self.texts.iter().find(|text| !shown.contains(*text)) {
@@ -108,6 +146,9 @@ impl Conversation {
         }
         if !self.orders.iter().all(|order| order.iter().is_sorted_by_key(|it| shown.find(it))) {
             return Err(format!("out of order: {shown:?}"));
+        }
+        if let Some(picture) = self.misplaced_picture(&shown) {
+            return Err(format!("{picture} is lost, repeated or moved in {shown:?}"));
         }
         if shown.contains(AS_TEXT) != render(&[says("user", "a")])?.contains(AS_TEXT) {
             return Err(format!("its own syntax for calls is given up: {shown:?}"));
@@ -139,11 +180,14 @@ fn tools() -> Value {
     [weather, json!({"name": "now"})].map(|it| json!({"type": "function", "function": it})).into()
 }
 
-/// Each conversation is rendered with tools and without.
+/// Each conversation is rendered with tools and without. Every third has pictures.
 fn faults(format: &ChatFormat, conversations: u64) -> Vec<String> {
     let mut faults = Vec::new();
     for seed in 0..conversations {
-        let conversation = Conversation::seeded(seed);
+        let mut conversation = Conversation::seeded(seed);
+        if seed % 3 == 2 {
+            conversation = conversation.with_pictures(seed, spelling(format.template().source()));
+        }
         for tools in [json!([]), tools()] {
             let fault = conversation.check(format, &tools).err();
             faults.extend(fault.map(|fault| format!("seed {seed}: {fault}")));
@@ -154,7 +198,7 @@ fn faults(format: &ChatFormat, conversations: u64) -> Vec<String> {
 
 #[test]
 fn no_awkward_conversation_is_refused_or_loses_text_or_order() {
-    for source in templates::ALL {
+    for source in templates::ALL.into_iter().chain(pictures::TEMPLATES) {
         assert_eq!(faults(&format(source), 60).first(), None, "{source}");
     }
     for family in FAMILIES {

@@ -128,6 +128,15 @@ impl Meter {
         self.list(None, items, Self::copy)
     }
 
+    /// As [`Self::copy_all`], of what `change` makes of each item.
+    pub fn copy_changed(
+        &mut self,
+        items: &[serde_json::Value],
+        change: fn(&serde_json::Value) -> serde_json::Value,
+    ) -> Result<Value, Error> {
+        self.list(None, items, |meter, item| meter.copy(&change(item)))
+    }
+
     fn copy_text(&mut self, text: &str) -> Result<Value, Error> {
         self.ensure(text.len())?;
         self.count_data(text.into())

@@ -9,11 +9,11 @@ mod json;
 mod meter;
 mod source;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::UNIX_EPOCH;
 
 use minijinja::{AutoEscape, Environment, ErrorKind, machinery};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use self::environment::Raised;
 use self::meter::{Meter, OutOfMemory};
@@ -107,6 +107,8 @@ struct Compiled {
     tool_use_source: Option<String>,
     /// The text of the token that encoding puts before a prompt; empty for none.
     added_bos: String,
+    /// Whether it shows a content only as a list of parts, as `SmolVLM`'s does. Found when first needed.
+    takes_only_lists: OnceLock<bool>,
 }
 
 impl ChatTemplate {
@@ -139,6 +141,7 @@ impl ChatTemplate {
             source,
             tool_use_source: tool_use,
             added_bos: tokenizer.decode(tokenizer.added_bos().as_slice(), true),
+            takes_only_lists: OnceLock::new(),
         })))
     }
 
@@ -162,7 +165,7 @@ impl ChatTemplate {
     /// here, so that the prompt does not get it twice.
     pub fn render(&self, chat: &Chat) -> Result<String, TemplateError> {
         let added_bos = &self.0.added_bos;
-        let mut text = self.run(chat).map_err(|cause| explain(&cause))?;
+        let mut text = self.run(chat, self.takes_only_lists()).map_err(|cause| explain(&cause))?;
         if text.starts_with(added_bos) {
             text.drain(..added_bos.len());
         }
@@ -170,7 +173,18 @@ impl ChatTemplate {
         Ok(text)
     }
 
-    fn run(&self, chat: &Chat) -> Result<String, minijinja::Error> {
+    fn takes_only_lists(&self) -> bool {
+        const MARK: &str = "penstock-probe";
+        *self.0.takes_only_lists.get_or_init(|| {
+            let messages = [json!({"role": "user", "content": MARK})];
+            let shows = |as_lists| {
+                self.run(&Chat::new(&messages), as_lists).is_ok_and(|text| text.contains(MARK))
+            };
+            !shows(false) && shows(true)
+        })
+    }
+
+    fn run(&self, chat: &Chat, as_lists: bool) -> Result<String, minijinja::Error> {
         let mut meter = Meter::new(chat.memory() - UNMETERED);
         let mut context = date::variables(chat.time)?;
         for (name, value) in chat.variables.into_iter().flatten() {
@@ -182,8 +196,13 @@ impl ChatTemplate {
             has_tools.then(|| meter.copy_all(chat.tools)).transpose()?.into();
         // The first templates of SmolLM3 know them only by this name.
         context.extend(has_tools.then(|| ("xml_tools", tools.clone())));
+        let messages = if as_lists {
+            meter.copy_changed(chat.messages, with_listed_content)?
+        } else {
+            meter.copy_all(chat.messages)?
+        };
         context.extend([
-            ("messages", meter.copy_all(chat.messages)?),
+            ("messages", messages),
             ("tools", tools),
             ("add_generation_prompt", chat.add_generation_prompt.into()),
             (date::TIME, chat.time.into()),
@@ -199,6 +218,14 @@ impl ChatTemplate {
         machinery::eval(environment, &program, context, &compiled.blocks, out, AutoEscape::None)?;
         Ok(text)
     }
+}
+
+fn with_listed_content(message: &Value) -> Value {
+    let mut message = message.clone();
+    if let Some(content) = message.get_mut("content").filter(|content| content.is_string()) {
+        *content = json!([{"type": "text", "text": content.take()}]);
+    }
+    message
 }
 
 fn explain(error: &minijinja::Error) -> TemplateError {

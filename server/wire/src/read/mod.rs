@@ -18,7 +18,7 @@ pub use self::opaque::Object;
 pub(crate) use self::opaque::insert;
 pub(crate) use self::picture::Pictures;
 pub use self::picture::{PictureData, PictureSource};
-pub(crate) use self::sizes::PICTURE_KEYS;
+pub use self::sizes::PICTURE_KEYS;
 pub use self::values::FromFields;
 pub(crate) use self::values::{
     AtLeast, Bounded, Deferred, Either, Ignored, Read, any_of, list_of, object_schema, one_of,
