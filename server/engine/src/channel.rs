@@ -26,6 +26,8 @@ struct Unread {
 pub struct Outbox {
     sender: UnboundedSender<(usize, Event)>,
     unread: Arc<Unread>,
+    /// For work off the engine's thread to say that it is done.
+    pub notify: Notify,
 }
 
 /// A request in progress. Dropping it cancels the request at the next step, and not reading it
@@ -48,7 +50,7 @@ pub fn open(
 ) -> (Outbox, Events) {
     let unread = Arc::new(Unread { bytes: AtomicUsize::new(0), _memory: memory });
     let (sender, receiver) = unbounded_channel();
-    let outbox = Outbox { sender, unread: unread.clone() };
+    let outbox = Outbox { sender, unread: unread.clone(), notify: notify.clone() };
     (outbox, Events { receiver, unread, unfinished: answers, notify, stats })
 }
 

@@ -2,13 +2,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_backend::{
-    Backend, BackendInfo, Device, Graph, KvCapacity, KvType, StepLimits, Threaded,
-};
+use penstock_backend::{Backend, BackendInfo, Device, KvCapacity, KvType, StepLimits, Threaded};
 use penstock_cpu::{CpuOptions, Isa};
 use penstock_model::Model;
 
 use crate::cache::{CachePlan, CacheShape, Checkpointing, KvFormat};
+use crate::pictures::overrun;
 use crate::scheduler::SCORED_ROWS;
 use crate::{EngineError, Speculation};
 
@@ -41,7 +40,6 @@ pub enum TowerDevice {
 pub struct EngineConfig {
     /// When absent, the CPU, as the next four fields describe it. A draft model runs there too.
     pub device: Option<Arc<dyn Device>>,
-    pub tower: TowerConfig,
     /// When absent, as many as the process's CPU quota and affinity allow.
     pub threads: Option<NonZeroUsize>,
     /// For steps of more than one token. When absent, the same threads.
@@ -59,6 +57,9 @@ pub struct EngineConfig {
     pub key_type: KvType,
     pub value_type: KvType,
     pub checkpoints: Checkpointing,
+    pub tower: TowerConfig,
+    /// The rows of pictures that the cache of embeddings keeps.
+    pub cached_embeddings: usize,
     /// The most sequences that run at once. Others wait.
     pub slots: NonZeroUsize,
     /// Whether requests may start while others generate.
@@ -78,6 +79,7 @@ impl Default for EngineConfig {
         Self {
             device: None,
             tower: TowerConfig::default(),
+            cached_embeddings: 1 << 14,
             threads: None,
             batch_threads: None,
             isa: None,
@@ -99,11 +101,11 @@ impl Default for EngineConfig {
 }
 
 impl EngineConfig {
-    /// The pools that an engine loads for `graph`, if a sequence has up to `context` tokens.
-    pub fn kv_capacity(&self, graph: &Graph, context: usize) -> KvCapacity {
+    /// The pools that an engine loads for `model`, if a sequence has up to `context` tokens.
+    pub fn kv_capacity(&self, model: &Model, context: usize) -> KvCapacity {
         let tokens = self.kv_tokens.map_or(0, NonZeroUsize::get).max(context);
         let (kv, plan) =
-            (KvCapacity::new(tokens, self.key_type, self.value_type), self.cache_plan(graph));
+            (KvCapacity::new(tokens, self.key_type, self.value_type), self.cache_plan(model));
         KvCapacity {
             window_blocks: plan.window_blocks(context, kv.blocks),
             states: plan.states(kv.blocks),
@@ -111,13 +113,14 @@ impl EngineConfig {
         }
     }
 
-    pub(crate) fn cache_plan(&self, graph: &Graph) -> CachePlan {
+    pub(crate) fn cache_plan(&self, model: &Model) -> CachePlan {
+        let graph = model.graph();
         let has_pool = !self.checkpoints.keeps_whole_windows && self.device().has_window_pool();
         CachePlan {
             window: graph.window().filter(|_| has_pool).map(usize::from),
             state_bytes: graph.state_bytes(),
             slots: self.slots.get(),
-            batch_tokens: self.batch_tokens.get(),
+            batch_tokens: self.batch_tokens.get() + overrun(model, self.context_for(model)),
             longest_draft: self.speculation.longest_draft(),
             options: self.checkpoints,
         }
@@ -125,27 +128,33 @@ impl EngineConfig {
 
     /// That of a back end which [`Self::load`] gave for `model`.
     pub(crate) fn cache_shape(&self, model: &Model, backend: &BackendInfo) -> CacheShape {
-        let graph = model.graph();
-        CacheShape::new(KvFormat::new(backend, &graph), backend.kv, &self.cache_plan(&graph))
+        let format = KvFormat::new(backend, &model.graph());
+        let shape = CacheShape::new(format, backend.kv, &self.cache_plan(model));
+        CacheShape { embedding_rows: self.cached_embeddings, ..shape }
     }
 
     pub(crate) fn device(&self) -> Arc<dyn Device> {
+        self.device.clone().unwrap_or_else(|| Arc::new(self.cpu()))
+    }
+
+    pub(crate) fn cpu(&self) -> CpuOptions {
         let mut cpu = CpuOptions::default();
         (cpu.threads, cpu.batch_threads, cpu.isa) = (self.threads, self.batch_threads, self.isa);
-        self.device.clone().unwrap_or_else(|| Arc::new(cpu))
+        cpu
     }
 
     /// What the scheduler keeps within.
-    pub(crate) fn limits(&self, graph: &Graph, context: usize) -> StepLimits {
+    pub(crate) fn limits(&self, model: &Model, context: usize) -> StepLimits {
         let budget = self.batch_tokens.get();
         let sequences = self.slots.get().min(budget);
-        let (rows, logits) = if graph.is_encoder() {
+        let (rows, logits) = if model.graph().is_encoder() {
             // The last sequence to join a step is not cut at the budget.
             let rows = (budget + context).min(sequences.saturating_mul(context));
             (rows, rows)
         } else {
             let drawn = sequences.saturating_mul(1 + self.speculation.longest_draft());
-            (budget, drawn.saturating_add(SCORED_ROWS).min(budget))
+            let rows = budget + overrun(model, context);
+            (rows, drawn.saturating_add(SCORED_ROWS).min(rows))
         };
         StepLimits { rows, sequences, logits, context }
     }
@@ -161,8 +170,8 @@ impl EngineConfig {
         context: usize,
     ) -> Result<Box<dyn Backend>, EngineError> {
         let graph = model.graph_for(context);
-        let kv = self.kv_capacity(&graph, context);
-        let load = || self.device().load(&graph, kv, self.limits(&graph, context));
+        let kv = self.kv_capacity(model, context);
+        let load = || self.device().load(&graph, kv, self.limits(model, context));
         let backend = model.read_weights(load)??;
         let needs_thread = self.asynchronous && !backend.info().asynchronous;
         Ok(if needs_thread { Box::new(Threaded::new(backend)?) } else { backend })

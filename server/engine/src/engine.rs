@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 use crate::cache::CacheShape;
 use crate::channel::{self, Notify};
 use crate::jobs::{Job, Jobs};
+use crate::pictures::{TowerShape, Workspaces, workspace_bytes};
 use crate::pool::Pool;
 use crate::prepare::{Carried, Preparation, answer_bytes};
 use crate::scheduler::{Pacer, RowCost, Scheduler};
@@ -38,6 +39,7 @@ pub struct Engine {
     info: Arc<EngineInfo>,
     vocabulary: Arc<Vocabulary>,
     adapters: Adapters,
+    workspaces: Workspaces,
     inbox: Sender<Message>,
     stats: SharedStats,
     /// The number of the next request.
@@ -56,10 +58,13 @@ impl Engine {
         penstock_budget::heap::trim();
         let mut stepper = Stepper::load(model, &config)?;
         let cache = config.cache_shape(model, stepper.backend().info());
+        let tower_numerics_id = stepper.tower_numerics_id();
         let info = Arc::new(EngineInfo {
             cache_bytes,
             checkpoint_distance: cache.checkpoint_distance,
-            tower_numerics_id: None,
+            tower_identity: tower_identity(model, tower_numerics_id.as_deref())?,
+            tower_numerics_id,
+            tower: model.vision().map(|it| TowerShape::new(it, config.context_for(model))),
             format: cache.format.clone(),
             backend: stepper.backend().info().clone(),
             context_size: config.context_for(model),
@@ -73,7 +78,9 @@ impl Engine {
             row_cost(model, info.context_size),
             thread::available_parallelism().map_or(1, Into::into),
         );
+        let workspaces = Workspaces::default();
         let mut state = State {
+            workspaces: workspaces.clone(),
             scheduler: scheduler(&config, &info.backend, cache, cost),
             jobs: Jobs::new(info.slots),
             cost,
@@ -109,12 +116,26 @@ impl Engine {
             }
         };
         thread::Builder::new().name("engine".into()).spawn(serve).map_err(EngineError::Thread)?;
-        Ok(Self { info, vocabulary, adapters, inbox, stats: shared, requests: Arc::default() })
+        Ok(Self {
+            info,
+            vocabulary,
+            adapters,
+            workspaces,
+            inbox,
+            stats: shared,
+            requests: Arc::default(),
+        })
     }
 
-    /// The bytes that [`Self::submit`] reserves, for the answers and their unread events. Keys and
-    /// values that go in or come out are the caller's to count.
+    /// The bytes that [`Self::submit`] reserves, for the answers, their unread events and the decoding
+    /// of pictures. A tenant's requests share that last part, and give it back once their prompts are
+    /// read. Files, and keys and values that go in or come out, are the caller's to count.
     pub fn cost(&self, request: &Request) -> usize {
+        let lack = |bytes| self.workspaces.lack(request.tenant.id, bytes);
+        self.own_cost(request).saturating_add(workspace_bytes(request).map_or(0, lack))
+    }
+
+    fn own_cost(&self, request: &Request) -> usize {
         let each = request.prompts.iter().map(|prompt| answer_bytes(&request.work, prompt));
         each.sum::<usize>() * request.choices.get() + self.info.shared_bytes(request)
     }
@@ -156,18 +177,21 @@ impl Engine {
         request.slot.map(|slot| self.check_slot(slot)).transpose()?;
         let (id, inbox) = (self.requests.fetch_add(1, Ordering::Relaxed), self.inbox.clone());
         let notify: Notify = Arc::new(move || _ = inbox.send(Message::Changed(id)));
-        let preparation = Preparation {
+        let mut preparation = Preparation {
             id,
             request: &request,
             info: &self.info,
             vocabulary: &self.vocabulary,
             adapters: self.adapters.of_request(&request.adapters)?,
             notify: &notify,
+            claim: None,
         };
         preparation.check()?;
-        let cost = self.cost(&request);
+        let cost = self.own_cost(&request);
         memory.try_grow_to(cost)?;
-        memory.shrink_to(cost);
+        let rest = memory.split_off(memory.bytes() - cost);
+        let claim = |bytes| self.workspaces.claim(request.tenant.id, bytes, rest);
+        preparation.claim = workspace_bytes(&request).map(claim).transpose()?.map(Arc::new);
         let queued = preparation.sequences(carried, &mut memory)?;
 
         let (tenant, answers) = (request.tenant.id, queued.len());
@@ -225,6 +249,12 @@ impl Engine {
     pub fn vocabulary(&self) -> &Arc<Vocabulary> {
         &self.vocabulary
     }
+}
+
+fn tower_identity(model: &Model, numerics_id: Option<&str>) -> Result<Option<String>, EngineError> {
+    let Some((vision, numerics_id)) = model.vision().zip(numerics_id) else { return Ok(None) };
+    let weights = (model.digests()?.weights, model.projector_digest()?);
+    Ok(Some(format!("{weights:?} {numerics_id} {}", vision.settings())))
 }
 
 fn scheduler(

@@ -53,6 +53,9 @@ pub enum RequestError {
     /// The server's fault, and not the picture's.
     #[error("picture {number} could not be encoded: {cause}")]
     EncodingFailed { number: usize, cause: String },
+    /// A slot keeps no files, so this ends only the reading of one.
+    #[error("the picture at position {position} has left the cache")]
+    PictureGone { position: usize },
     #[error(transparent)]
     Memory(#[from] Refusal),
     /// The back end failed or is stuck, and the engine serves no more requests.

@@ -1,12 +1,13 @@
 //! The memory that an engine would take, before it is loaded.
 
-use penstock_backend::{DeviceMemory, KV_BLOCK_TOKENS, KvCapacity};
+use penstock_backend::{Demand, DeviceMemory, KV_BLOCK_TOKENS, KvCapacity};
 use penstock_model::Model;
 
 use crate::cache::CachePlan;
+use crate::pictures::PictureCost;
 use crate::{EngineConfig, EngineError};
 
-/// What an engine needs of one memory, a draft model's share included.
+/// What an engine needs of one memory, a draft model's share and a tower's included.
 #[derive(Debug, Clone, Default)]
 pub struct Footprint {
     /// Absent for the host's.
@@ -16,6 +17,7 @@ pub struct Footprint {
     pub work: usize,
     /// One for the model, and one for any draft model.
     pub caches: Vec<CacheCost>,
+    pub pictures: PictureCost,
 }
 
 /// The bytes that each part of one model's cache takes in one memory.
@@ -35,8 +37,13 @@ impl Footprint {
         self.memory.as_ref().map(|memory| memory.free)
     }
 
-    /// The most that every kind of state takes together, if all sequences share `tokens` and one
-    /// has up to `context`. It never falls as the two grow together.
+    /// A tower's activations and the cache of embeddings, if a sequence has up to `context` tokens.
+    pub fn picture_bytes(&self, context: usize) -> usize {
+        self.pictures.bytes(context)
+    }
+
+    /// The most that pictures and every kind of state take together, if all sequences share `tokens`
+    /// and one has up to `context`. It never falls as the two grow together.
     pub fn cache_bytes(&self, context: usize, tokens: usize) -> usize {
         let blocks = tokens.div_ceil(KV_BLOCK_TOKENS);
         let parts =
@@ -48,7 +55,7 @@ impl Footprint {
                     plan.states(blocks).saturating_mul(state),
                 ]
             });
-        parts.fold(0, usize::saturating_add)
+        parts.fold(self.picture_bytes(context), usize::saturating_add)
     }
 
     /// The most tokens whose cache takes no more than `bytes`, if a sequence has up to `context`.
@@ -64,18 +71,18 @@ impl EngineConfig {
     /// In all the device's memories.
     pub(crate) fn cache_bytes(&self, model: &Model) -> Result<usize, EngineError> {
         let (graph, context) = (model.graph(), self.context_for(model));
-        let (kv, limits) = (self.kv_capacity(&graph, context), self.limits(&graph, context));
+        let (kv, limits) = (self.kv_capacity(model, context), self.limits(model, context));
         Ok(self.device().demands(&graph, kv, limits)?.iter().map(|demand| demand.cache).sum())
     }
 
-    /// One for each memory of the device.
+    /// One for each memory of the device, and then for any other that pictures take.
     pub fn footprints(&self, model: &Model) -> Result<Vec<Footprint>, EngineError> {
         let draft = self.speculation.draft_model.as_ref();
         let draft = draft.map(|draft| (&draft.model, draft.config(self)));
         let (mut needs, context) = (Vec::<Footprint>::new(), self.context_for(model));
         for (model, config) in [(model, self.clone())].into_iter().chain(draft) {
             let graph = model.graph();
-            let (plan, limits) = (config.cache_plan(&graph), config.limits(&graph, context));
+            let (plan, limits) = (config.cache_plan(model), config.limits(model, context));
             let (windows, states) = (plan.window.is_some().into(), (plan.state_bytes > 0).into());
             let block = KvCapacity::new(KV_BLOCK_TOKENS, config.key_type, config.value_type);
             let demands = |window_blocks, states| {
@@ -95,6 +102,15 @@ impl EngineConfig {
                 needs.weights += demand.weights;
                 needs.work += demand.work;
             }
+        }
+        let pictures = model.vision().map(|vision| self.picture_costs(vision, context));
+        for (Demand { memory, weights, .. }, cost) in pictures.transpose()?.into_iter().flatten() {
+            let name = |memory: &Option<DeviceMemory>| memory.as_ref().map(|it| it.name.clone());
+            let known = needs.iter().position(|needs| name(&needs.memory) == name(&memory));
+            let index = known.unwrap_or(needs.len());
+            needs.extend(known.is_none().then(|| Footprint { memory, ..Footprint::default() }));
+            needs[index].weights += weights;
+            needs[index].pictures.add(cost);
         }
         Ok(needs)
     }

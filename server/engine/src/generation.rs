@@ -1,6 +1,7 @@
 //! One answer that is generated: from each token to its text, and to the end.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use penstock_backend::Want;
@@ -24,6 +25,8 @@ pub struct Generation {
     prompt_tokens: usize,
     context_size: usize,
     pub dropped_tokens: usize,
+    /// Where they are in the sequence, marks included.
+    pub pictures: Vec<Range<usize>>,
     memory: Reservation,
 }
 
@@ -43,6 +46,7 @@ impl Generation {
             prompt_tokens,
             context_size,
             dropped_tokens: 0,
+            pictures: Vec::new(),
             memory,
         }
     }
@@ -108,7 +112,8 @@ impl Generation {
         let is_full = self.length(generated) >= self.context_size;
         let is_spent = self.options.max_tokens.is_some_and(|most| most.get() == generated);
         let shift = self.options.context_shift.filter(|_| is_full);
-        let dropped = shift.and_then(|shift| shift.dropped(self.prompt_tokens, self.context_size));
+        let dropped = shift
+            .and_then(|shift| shift.dropped(self.prompt_tokens, self.context_size, &self.pictures));
         let is_last = is_end || is_spent || is_full && dropped.is_none();
         let (text, cut) = self.release(id, is_last, &timings);
         let hit_stop = matches!(cut, Some(FinishReason::StopString(_)));
@@ -122,6 +127,10 @@ impl Generation {
             (_, None) => Ok(Verdict::Continue(id)),
             (_, Some(dropped)) => {
                 self.dropped_tokens += dropped.len();
+                self.pictures.retain(|picture| !dropped.contains(&picture.start));
+                for picture in self.pictures.iter_mut().filter(|it| it.start >= dropped.end) {
+                    *picture = picture.start - dropped.len()..picture.end - dropped.len();
+                }
                 Ok(Verdict::Shift { token: id, dropped, limit: self.limit() })
             }
         };

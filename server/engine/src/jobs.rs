@@ -6,7 +6,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::channel::Outbox;
+use crate::channel::{Notify, Outbox};
 use crate::pool::Pool;
 use crate::scheduler::{Scheduler, Sequence};
 use crate::task::{AnswerId, Report, Task};
@@ -110,6 +110,14 @@ impl Jobs {
 
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty()
+    }
+
+    pub fn has(&self, id: u64) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    pub fn notifier(&self, id: u64) -> Option<Notify> {
+        self.by_id.get(&id).map(|job| job.outbox.notify.clone())
     }
 
     /// Each tenant's answers that have not ended.

@@ -15,6 +15,7 @@ mod footprint;
 mod generation;
 mod indentation;
 mod jobs;
+mod pictures;
 mod pool;
 mod prepare;
 mod request;
@@ -31,6 +32,7 @@ mod stats;
 mod stepper;
 mod task;
 mod tenancy;
+mod tiles;
 mod timing;
 mod vocabulary;
 mod watchdog;
@@ -51,13 +53,15 @@ pub use penstock_sampling::{
     CompiledSettings, Probabilities, ProbabilityScale, Sampler, SamplerFrame, SamplingError, Score,
     Vocabulary,
 };
+pub use pictures::PictureCost;
 pub use prepare::EngineInfo;
 pub use request::{Generate, Meter, PlacedPicture, Prompt, Request, Work};
-pub use saved_slot::{SavedSlot, Snapshots};
+pub use saved_slot::{SavedPictures, SavedSlot, Snapshots};
 pub use scoring::Scoring;
 pub use shift::ContextShift;
 pub use speculation::{DraftModel, PromptLookup, Speculation};
 pub use stats::Stats;
 pub use task::SlotUse;
 pub use tenancy::{CacheSalt, Tenancy, TenantId, TenantLoad};
+pub use tiles::{PlacedTile, TileId};
 pub use vocabulary::vocabulary;

@@ -37,11 +37,15 @@ impl Pool {
     /// One tenant gets at most half of the `cores`.
     pub fn new(cores: usize) -> io::Result<Self> {
         let threads_per_tenant = (cores / 2).clamp(1, 8);
+        Self::named("sampler", (2 * threads_per_tenant).max(4), threads_per_tenant)
+    }
+
+    pub fn named(name: &str, threads: usize, threads_per_tenant: usize) -> io::Result<Self> {
         let (queues, changed) = (Mutex::default(), Condvar::new());
         let pool = Self(Arc::new(Shared { queues, changed, threads_per_tenant }));
-        for _ in 0..(2 * threads_per_tenant).max(4) {
+        for _ in 0..threads {
             let shared = pool.0.clone();
-            thread::Builder::new().name("sampler".into()).spawn(move || shared.serve())?;
+            thread::Builder::new().name(name.into()).spawn(move || shared.serve())?;
         }
         Ok(pool)
     }

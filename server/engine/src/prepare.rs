@@ -15,15 +15,19 @@ use crate::embedding::{Pooler, rows_of};
 use crate::event::{EVENT_BYTES, row_bytes};
 use crate::generation::Generation;
 use crate::jobs::Queued;
+use crate::pictures::{self, Claim, PromptPictures, TowerShape};
 use crate::sampling::SamplerRunner;
 use crate::scheduler::{BEST, Export, SCORED_ROWS, Sequence};
 use crate::scoring::Scorer;
 use crate::task::{Kind, SlotUse, Task};
-use crate::{Prompt, Request, RequestError, Work};
+use crate::tiles::{PlacedTile, TileId};
+use crate::{PlacedPicture, Prompt, Request, RequestError, Work};
 
 /// A request's own records, and the first blocks of its channel.
 const REQUEST_BYTES: usize = 8 << 10;
 const CHANNEL_BYTES: usize = 64 * EVENT_BYTES;
+/// A tile's place in a sequence, in its scorer and among its pictures.
+const TILE_BYTES: usize = 4 * size_of::<PlacedTile>() + size_of::<TileId>();
 /// An answer's records, in lists that may have just doubled, and its last event.
 const ANSWER_BYTES: usize = 3 * size_of::<Queued>() + size_of::<Generation>() + 4 * EVENT_BYTES;
 
@@ -39,6 +43,9 @@ pub struct EngineInfo {
     pub checkpoint_distance: Option<usize>,
     /// Present if it takes pictures, and equal for engines whose towers give the same bits.
     pub tower_numerics_id: Option<String>,
+    /// Equal for engines that make the same embeddings of a file.
+    pub(crate) tower_identity: Option<String>,
+    pub(crate) tower: Option<TowerShape>,
     pub(crate) format: KvFormat,
     pub(crate) embedding_width: usize,
     pub(crate) generates: bool,
@@ -50,6 +57,8 @@ pub struct EngineInfo {
 pub struct Carried {
     pub sampler: Option<SamplerFrame>,
     pub kv: Vec<u8>,
+    /// Those of a slot, whose prompt has no files for them.
+    pub tiles: Vec<PlacedTile>,
     /// These two are as in [`Sequence`].
     pub mark: Option<usize>,
     pub is_aside: bool,
@@ -98,6 +107,11 @@ impl EngineInfo {
             .map_or(0, |it| EVENT_BYTES + it.longest_list() * size_of::<(u32, f32)>());
         let whole = whole.saturating_add((answers * longest).saturating_mul(score));
         let beyond = beyond + 2 * (SCORED_ROWS + running) * score;
+        // The scores of a tile come all at once.
+        let pictures = request.prompts.iter().flat_map(|prompt| &*prompt.pictures);
+        let tiles = pictures.flat_map(|placed| &placed.layout.tiles).filter(|_| score > 0);
+        let given = tiles.map(|tile| tile.rows.len()).max().unwrap_or(0);
+        let beyond = beyond + 2 * running * given * EVENT_BYTES;
         REQUEST_BYTES + CHANNEL_BYTES + whole.min(FULL_BYTES) + beyond + own
     }
 }
@@ -108,7 +122,8 @@ pub fn answer_bytes(work: &Work, prompt: &Prompt) -> usize {
         Work::Generate(generate) => Sampler::cost(&generate.settings, prompt.tokens.len()),
         _ => 0,
     };
-    ANSWER_BYTES + size_of_val(&*prompt.tokens) + sampler
+    let tiles: usize = prompt.pictures.iter().map(|placed| placed.layout.tiles.len()).sum();
+    ANSWER_BYTES + size_of_val(&*prompt.tokens) + tiles * TILE_BYTES + sampler
 }
 
 /// What a request's sequences have in common.
@@ -119,6 +134,8 @@ pub struct Preparation<'a> {
     pub vocabulary: &'a Vocabulary,
     pub adapters: AdapterScales,
     pub notify: &'a Notify,
+    /// On the memory in which its pictures are decoded.
+    pub claim: Option<Arc<Claim>>,
 }
 
 impl Preparation<'_> {
@@ -126,7 +143,7 @@ impl Preparation<'_> {
     pub fn check(&self) -> Result<(), RequestError> {
         let (context_size, is_pooled) =
             (self.info.context_size, self.request.work.pooling().is_some());
-        for Prompt { tokens, .. } in &self.request.prompts {
+        for prompt @ Prompt { tokens, .. } in &self.request.prompts {
             let prompt_tokens = tokens.len();
             if prompt_tokens == 0 {
                 return Err(RequestError::EmptyPrompt);
@@ -136,6 +153,7 @@ impl Preparation<'_> {
                 return Err(RequestError::ContextExceeded { prompt_tokens, context_size });
             }
             self.vocabulary.check("the prompt", tokens)?;
+            pictures::check(prompt, self.info.tower)?;
         }
         for named in self.request.scoring.iter().flat_map(|scoring| &*scoring.named) {
             self.vocabulary.check("prompt_logprob_ids", named)?;
@@ -177,7 +195,7 @@ impl Preparation<'_> {
         answer: usize,
         prompt: &Prompt,
         summary: SlotUse,
-        Carried { sampler: frame, kv, mark, is_aside }: Carried,
+        Carried { sampler: frame, kv, mut tiles, mark, is_aside }: Carried,
         mut memory: Reservation,
     ) -> Result<Queued, RequestError> {
         let (Self { request, info, .. }, length) = (self, prompt.tokens.len());
@@ -185,16 +203,18 @@ impl Preparation<'_> {
         let kv = info.format.accept(kv, length).ok_or_else(misfit)?;
         let (kind, want, limit, generated) = match (&request.work, request.work.pooling()) {
             (Work::Generate(generate), _) => {
+                let history = prompt.history();
                 let sampler = match &frame {
                     Some(frame) => Sampler::from_frame(frame, &generate.settings)?,
-                    None => Sampler::new(&generate.settings, &prompt.tokens, summary.choice)?,
+                    None => Sampler::new(&generate.settings, &history, summary.choice)?,
                 };
-                if sampler.history() != &*prompt.tokens {
+                if sampler.history() != &*history {
                     return Err(misfit().into());
                 }
                 let runner = SamplerRunner::new(sampler, request.tenant.id, self.notify.clone());
                 let (lengths, growth) = ((length, info.context_size), memory.split_off(0));
                 let mut generation = Generation::new(runner, generate.clone(), lengths, growth);
+                generation.pictures = prompt.pictures.iter().map(PlacedPicture::span).collect();
                 // On the host's own thread the logits are at hand, and the sampler selects as fast.
                 let padding = info.backend.vocabulary_size.saturating_sub(self.vocabulary.size());
                 let want = generation.want(info.backend.asynchronous.then_some(padding));
@@ -209,17 +229,23 @@ impl Preparation<'_> {
         };
         let is_first_choice = summary.choice == 0;
         let mut task = Task::new((self.id, answer), kind, summary, memory);
+        task.pictures = PromptPictures::new(prompt, self.claim.clone());
+        tiles.extend(prompt.tiles());
         // Rows that are pooled or imported give no logits.
         let is_scored = request.work.pooling().is_none() && kv.is_empty();
         task.scorer = request.scoring.clone().filter(|_| is_scored).map(|scoring| {
             let (prompt, vocabulary_size) = (prompt.tokens.clone(), self.vocabulary.size());
-            Box::new(Scorer { scoring, prompt, vocabulary_size })
+            Box::new(Scorer { scoring, prompt, tiles: tiles.clone(), vocabulary_size })
         });
         let unscored = 0..task.scorer.as_ref().map_or(0, |_| length - 1);
         task.pays_for_prompt = is_first_choice || !request.cache_prompt || task.scorer.is_some();
         let most_tokens = generated + if task.pays_for_prompt { length } else { 0 };
 
         let mut sequence = Sequence::new(task, prompt.tokens.to_vec(), want, limit);
+        if let Some(TowerShape { row_token, .. }) = info.tower {
+            tiles.iter().for_each(|tile| sequence.tokens[tile.rows()].fill(row_token));
+        }
+        (sequence.tiles, sequence.has_whole_tiles) = (tiles, info.backend.sees_whole_pictures);
         (sequence.unscored, sequence.cache_salt) = (unscored, request.cache_salt);
         (sequence.mark, sequence.is_aside) = (mark.unwrap_or(sequence.mark), is_aside);
         (sequence.request, sequence.tenant) = (self.id, request.tenant);

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use penstock_model::{Layout, Pooling};
+use penstock_model::{Layout, Pooling, Tile};
 use penstock_picture::Picture;
 use penstock_policy::AdapterUse;
 use penstock_sampling::CompiledSettings;
 
+use crate::tiles::{self, PlacedTile, TileId};
 use crate::{CacheSalt, ContextShift, Scoring, Tenancy};
 
 /// It has an answer for each choice of each prompt, numbered `prompt * choices + choice`.
@@ -79,28 +80,30 @@ pub struct PlacedPicture {
 }
 
 impl PlacedPicture {
-    /// The positions of each tile's rows.
-    pub(crate) fn tiles(&self) -> impl Iterator<Item = Range<usize>> {
-        self.layout
-            .tiles
-            .iter()
-            .map(|tile| self.start + tile.rows.start..self.start + tile.rows.end)
+    /// The positions of all its tokens, marks included.
+    pub(crate) fn span(&self) -> Range<usize> {
+        self.start..self.start + self.layout.tokens.len()
+    }
+
+    pub(crate) fn tiles(&self) -> impl Iterator<Item = PlacedTile> {
+        self.layout.tiles.iter().enumerate().map(|(index, Tile { rows, grid })| {
+            let id = TileId { picture: self.picture.digest(), index, rows: rows.len() };
+            PlacedTile { id: Arc::new(id), start: self.start + rows.start, grid: *grid }
+        })
     }
 }
 
 impl Prompt {
     /// What a sampler has seen of it: all but the rows of its pictures.
     pub fn history(&self) -> Cow<'_, [u32]> {
-        if self.pictures.is_empty() {
-            return Cow::Borrowed(&self.tokens);
+        match &self.tiles()[..] {
+            [] => Cow::Borrowed(&self.tokens),
+            tiles => tiles::text(tiles, &self.tokens).into(),
         }
-        let (mut history, mut next) = (Vec::new(), 0);
-        for rows in self.pictures.iter().flat_map(PlacedPicture::tiles) {
-            history.extend(&self.tokens[next..rows.start]);
-            next = rows.end;
-        }
-        history.extend(&self.tokens[next..]);
-        history.into()
+    }
+
+    pub(crate) fn tiles(&self) -> Vec<PlacedTile> {
+        self.pictures.iter().flat_map(PlacedPicture::tiles).collect()
     }
 }
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use penstock_backend::Output;
 use penstock_sampling::{SamplingError, Score};
 
-/// What to report of each prompt token but the first, which nothing predicts.
+use crate::tiles::{self, PlacedTile};
+
+/// What to report of each prompt token but the first, which nothing predicts. The rows of a picture are
+/// given: each has the log-probability 0 and the rank 1, and lists nothing.
 #[derive(Debug, Clone, Default)]
 pub struct Scoring {
     /// How many of the likeliest tokens to list.
@@ -24,18 +27,24 @@ impl Scoring {
 pub(crate) struct Scorer {
     pub scoring: Scoring,
     pub prompt: Arc<[u32]>,
+    pub tiles: Vec<PlacedTile>,
     /// Logits past it are padding.
     pub vocabulary_size: usize,
 }
 
 impl Scorer {
-    /// `output` is that of the row before `position`.
-    pub fn score(&self, position: usize, output: Output) -> Result<Score, SamplingError> {
+    /// `output` is that of the row before `position`. Also gives how many positions have the score.
+    pub fn score(&self, position: usize, output: Output) -> Result<(Score, usize), SamplingError> {
+        let token = self.prompt[position];
+        if let Some(tile) = tiles::at(&self.tiles, position) {
+            let given = Score { token, logprob: 0.0, rank: 1, top: Vec::new(), named: Vec::new() };
+            return Ok((given, tile.id.rows));
+        }
         let Output::Logits(logits) = output else { return Err(SamplingError::NeedsLogits) };
         let size = self.vocabulary_size;
         let too_few = SamplingError::TooFewLogits { logits: logits.len(), size };
         let named = self.scoring.named.get(position).map_or(&[][..], Vec::as_slice);
         let logits = logits.get(..size).ok_or(too_few)?;
-        Score::new(logits, self.prompt[position], self.scoring.alternatives, named)
+        Ok((Score::new(logits, token, self.scoring.alternatives, named)?, 1))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use crate::jobs::{Job, Jobs};
+use crate::pictures::Workspaces;
 use crate::pool::Pool;
 use crate::scheduler::{RowCost, Scheduler};
 use crate::stats::SharedStats;
@@ -31,6 +32,7 @@ pub struct State {
     pub cost: RowCost,
     pub report: Report,
     pub pool: Pool,
+    pub workspaces: Workspaces,
     pub watchdog: Watchdog,
     pub inbox: Receiver<Message>,
     /// Those that came during a wait.
@@ -49,6 +51,20 @@ impl State {
             Err(RecvTimeoutError::Disconnected) => return None,
         }
         Some(true)
+    }
+
+    pub fn has_news(&mut self) -> bool {
+        self.messages.extend(self.inbox.try_recv());
+        !self.messages.is_empty()
+    }
+
+    /// Starts the answer of a running sequence that waits for the tower, and so has had no turn.
+    pub fn announce(&mut self, index: usize) {
+        let sequence = &mut self.scheduler.running()[index];
+        let cached = sequence.computed_tokens().len();
+        if let Some(slot) = sequence.slot {
+            sequence.owner.start(sequence.tenant.id, slot, cached, &mut self.report);
+        }
     }
 
     pub fn handle_messages(&mut self) {

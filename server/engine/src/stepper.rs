@@ -6,7 +6,8 @@ use penstock_backend::{Backend, Error, Output, Outputs};
 use penstock_model::Model;
 use penstock_sampling::DeviceDraw;
 
-use crate::scheduler::{Sequence, Step, Turn};
+use crate::pictures::Encoder;
+use crate::scheduler::{Encoding, Sequence, Step, Turn};
 use crate::speculation::Drafter;
 use crate::state::{Message, State};
 use crate::timing::StepTimes;
@@ -32,12 +33,17 @@ pub enum Pause {
 struct Flight {
     turns: Vec<Turn>,
     rows: f64,
+    /// The tower does these once the step has been read.
+    encodings: Vec<Encoding>,
+    /// False once the tower has run beside it.
+    is_timed: bool,
 }
 
 /// The model on its device. All else is the [`State`]'s, which outlives it when the engine sleeps.
 pub struct Stepper {
     backend: Box<dyn Backend>,
     drafter: Drafter,
+    encoder: Option<Encoder>,
     /// A step that was submitted before the one before it was read.
     ahead: Option<Flight>,
     outputs: Outputs,
@@ -50,13 +56,18 @@ impl Stepper {
     pub fn load(model: &Model, config: &EngineConfig) -> Result<Self, EngineError> {
         let drafter = Drafter::new(config, model)?;
         let backend = config.load(model, config.context_for(model))?;
+        let encoder = model.vision().map(|it| Encoder::load(model, it, config)).transpose()?;
         let times = StepTimes::new(model.info().parameters, backend.info().rows_beside_streams);
         let (outputs, began) = (Outputs::default(), Instant::now());
-        Ok(Self { backend, drafter, ahead: None, outputs, times, began })
+        Ok(Self { backend, drafter, encoder, ahead: None, outputs, times, began })
     }
 
     pub fn backend(&self) -> &dyn Backend {
         &*self.backend
+    }
+
+    pub fn tower_numerics_id(&self) -> Option<String> {
+        self.encoder.as_ref().map(Encoder::numerics_id)
     }
 
     /// Runs until no request can arrive and none is left, or none has come within `patience`.
@@ -66,10 +77,12 @@ impl Stepper {
         loop {
             state.watchdog.expect(0.0);
             state.handle_messages();
+            self.prepare_pictures(state);
             if !state.jobs.is_empty() || self.ahead.is_some() {
                 let has_run = self.step(state)?;
                 state.publish();
-                if !has_run {
+                // A sequence that was just admitted may need a picture.
+                if !has_run && !self.prepare_pictures(state) {
                     state.wait(WAITING_POLL);
                 }
                 last_step = Instant::now();
@@ -90,6 +103,31 @@ impl Stepper {
         }
     }
 
+    /// Says whether the tower has anything to run.
+    fn prepare_pictures(&mut self, state: &mut State) -> bool {
+        let Some(encoder) = &mut self.encoder else { return false };
+        encoder.prepare(state);
+        if !state.report.events.is_empty() {
+            state.publish();
+        }
+        state.scheduler.running().iter().any(|sequence| sequence.lane.is_some())
+    }
+
+    fn encode(
+        &mut self,
+        encodings: &[Encoding],
+        is_alone: bool,
+        state: &mut State,
+    ) -> Result<(), Error> {
+        let Some(encoder) = self.encoder.as_mut().filter(|_| !encodings.is_empty()) else {
+            return Ok(());
+        };
+        // The step's tokens do not wait for the tower.
+        state.publish();
+        self.ahead.iter_mut().for_each(|ahead| ahead.is_timed = false);
+        encoder.run(encodings, self.times.row_seconds(), is_alone, state)
+    }
+
     /// Says whether there was anything to run.
     fn step(&mut self, state: &mut State) -> Result<bool, Error> {
         state.scheduler.set_pace(self.times.overhead(), Instant::now());
@@ -100,10 +138,13 @@ impl Stepper {
             let expect = |step: &Step| watchdog.expect(self.times.expected(cost.of_step(step)));
             self.drafter.propose(state.scheduler.running(), &expect)?;
             let step = state.scheduler.schedule();
+            if step.batch.is_empty() && !step.encodings.is_empty() {
+                return self.encode(&step.encodings, true, state).map(|()| true);
+            }
             self.began = Instant::now();
             self.submit(step, 0.0, state)?
         };
-        let Some(Flight { turns, rows }) = flight else { return Ok(false) };
+        let Some(Flight { turns, rows, encodings, is_timed }) = flight else { return Ok(false) };
         // A draft needs the newest token on the host, so the two do not mix.
         if self.backend.info().asynchronous
             && self.drafter.is_off()
@@ -116,10 +157,13 @@ impl Stepper {
         state.watchdog.expect(self.times.expected(in_flight));
         self.backend.wait(&mut self.outputs)?;
         let time = std::mem::replace(&mut self.began, Instant::now()).elapsed();
-        self.times.observe(rows, time);
+        if is_timed {
+            self.times.observe(rows, time);
+        }
 
         self.draw_in_pool(&turns, time, state);
         self.record(&turns, state);
+        self.encode(&encodings, false, state)?;
         Ok(true)
     }
 
@@ -146,7 +190,8 @@ impl Stepper {
             }
         }
         state.publish();
-        Ok(has_work.then_some(Flight { turns: step.turns, rows }))
+        let (turns, encodings) = (step.turns, step.encodings);
+        Ok(has_work.then_some(Flight { turns, rows, encodings, is_timed: true }))
     }
 
     /// Starts every slow draw at once, and waits for them up to one deadline.

@@ -1,6 +1,7 @@
 //! One answer inside the engine: what each of its outputs becomes, and what is counted of it.
 
 use std::collections::HashMap;
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,6 +12,7 @@ use penstock_policy::Settings;
 
 use crate::embedding::Pooler;
 use crate::generation::Generation;
+use crate::pictures::PromptPictures;
 use crate::pool::Pool;
 use crate::sampling::Drawn;
 use crate::scheduler::Verdict;
@@ -60,6 +62,7 @@ pub struct Task {
     /// Absent once it has ended. A slot remembers a task for long, so it keeps only `summary`.
     work: Option<(Kind, Reservation)>,
     pub scorer: Option<Box<Scorer>>,
+    pub pictures: PromptPictures,
     summary: SlotUse,
     /// Whether its prompt is charged, and how much of that it has read.
     pub pays_for_prompt: bool,
@@ -80,6 +83,7 @@ impl Task {
             id,
             work: Some((kind, memory)),
             scorer: None,
+            pictures: PromptPictures::default(),
             summary,
             pays_for_prompt: true,
             read_tokens: 0,
@@ -99,7 +103,17 @@ impl Task {
 
     /// Frees all but what a slot shows of it.
     pub fn end(&mut self) {
-        (self.work, self.scorer) = (None, None);
+        (self.work, self.scorer, self.pictures) = Default::default();
+    }
+
+    /// In its caller's share.
+    pub fn empty_reservation(&mut self) -> Option<Reservation> {
+        self.work.as_mut().map(|(_, memory)| memory.split_off(0))
+    }
+
+    /// Counts and charges its prompt up to `end`.
+    pub fn pay_up_to(&mut self, end: usize, report: &mut Report) {
+        report.stats.prompt_tokens += self.read_up_to(end, report) as u64;
     }
 
     pub fn describe(&self, running: bool, cached_tokens: usize) -> SlotUse {
@@ -134,7 +148,11 @@ impl Task {
             report.read.extend((again > 0).then_some((self.id, again)));
             return;
         }
-        report.stats.prompt_tokens += self.read_up_to(end, report) as u64;
+        self.pay_up_to(end, report);
+        if end >= self.summary.prompt_tokens {
+            let found = self.pictures.end_prompt() as u64;
+            report.stats.pictures_cached += if self.pays_for_prompt { found } else { 0 };
+        }
         if let Some((Kind::Pool(pooler), _)) = &mut self.work {
             pooler.seek(end - outputs);
         } else {
@@ -145,7 +163,9 @@ impl Task {
     /// Takes the output that predicts the prompt's token at `position`.
     pub fn score(&mut self, position: usize, output: Output, report: &mut Report) -> Verdict {
         match self.scorer.as_ref().map(|scorer| scorer.score(position, output)) {
-            Some(Ok(score)) => self.send(Event::Scored(score), report),
+            Some(Ok((score, count))) => {
+                repeat_n(score, count).for_each(|score| self.send(Event::Scored(score), report));
+            }
             Some(Err(error)) => return self.stop(Event::Failed(error.into()), report),
             None => {}
         }

@@ -44,6 +44,13 @@ impl StepTimes {
         (self.overhead + rows) * self.seconds_per_row.unwrap_or(self.first_seconds_per_row)
     }
 
+    /// What a row usually takes.
+    pub fn row_seconds(&self) -> f64 {
+        let [steps, rows, seconds, ..] = self.sums;
+        let mean = seconds / (steps * self.overhead + rows);
+        if mean > 0.0 { mean } else { self.first_seconds_per_row }
+    }
+
     pub fn observe(&mut self, rows: f64, time: Duration) {
         let seconds = time.as_secs_f64();
         let earlier = self.seconds_per_row.unwrap_or(0.0) * DECAY;

@@ -6,7 +6,7 @@ use std::iter::successors;
 use penstock_backend::{KV_BLOCK_TOKENS, StateId};
 
 use super::marks::Worth;
-use super::prefix::{Key, Node, Path, Prefix};
+use super::prefix::{Key, Node, Path, Prefix, Text};
 
 struct Checkpoint {
     key: Key,
@@ -41,29 +41,29 @@ impl Checkpoints {
         self.by_place.contains_key(&place)
     }
 
-    /// Those of the prefixes of `tokens`, longest first, with their positions.
-    pub fn along(&self, path: &Path, tokens: &[u32]) -> impl Iterator<Item = (usize, StateId)> {
-        (0..=tokens.len() / KV_BLOCK_TOKENS).rev().flat_map(move |blocks| {
+    /// Those of the prefixes of `text`, longest first, with their positions.
+    pub fn along(&self, path: &Path, text: Text) -> impl Iterator<Item = (usize, StateId)> {
+        (0..=text.len() / KV_BLOCK_TOKENS).rev().flat_map(move |blocks| {
             let (prefix, start) = (path.prefix(blocks), blocks * KV_BLOCK_TOKENS);
-            let rest = &tokens[start..tokens.len().min(start + KV_BLOCK_TOKENS)];
-            let near = self.by_key.range((prefix.clone(), Vec::new())..=(prefix, rest.to_vec()));
+            let rest = text.block(blocks);
+            let near = self.by_key.range((prefix.clone(), Vec::new())..=(prefix, rest.clone()));
             let matching = near.rev().filter(move |((_, tail), _)| rest.starts_with(tail));
             matching.map(move |((_, tail), &place)| (start + tail.len(), place))
         })
     }
 
-    /// Notes that `place` has the state after `tokens`. If another has it already, that one stays.
+    /// Notes that `place` has the state after `text`. If another has it already, that one stays.
     /// Returns the one that does.
     pub fn insert(
         &mut self,
         path: &Path,
-        tokens: &[u32],
+        text: Text,
         place: StateId,
         worth: Worth,
     ) -> Option<StateId> {
-        let (key, position) = (path.key(tokens), tokens.len());
+        let (key, position) = (path.key(text), text.len());
         if !self.by_key.contains_key(&key) && !self.is_at(place) {
-            let earlier = self.along(path, tokens).next();
+            let earlier = self.along(path, text).next();
             self.by_key.insert(key.clone(), place);
             let key = key.clone();
             self.by_place

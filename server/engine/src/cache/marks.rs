@@ -26,12 +26,17 @@ pub struct Marks {
     /// Where it left the paged cache's text, if it had to start before that.
     pub branch: Option<usize>,
     pub prompt: usize,
+    /// The end of its last picture, if it computes that. Another question about it goes on from there.
+    pub picture: Option<usize>,
 }
 
 impl Marks {
     /// The best first.
     pub fn all(self) -> impl Iterator<Item = (usize, Worth)> {
-        let turns = [self.prompt, self.start].map(|position| (position, Worth::Turn));
+        let turns = [self.prompt, self.start]
+            .into_iter()
+            .chain(self.picture)
+            .map(|position| (position, Worth::Turn));
         self.branch.map(|position| (position, Worth::Branch)).into_iter().chain(turns)
     }
 }

@@ -6,6 +6,7 @@
 //! the other kinds too. Only paged blocks can run out.
 
 mod checkpoints;
+mod embeddings;
 mod format;
 mod marks;
 mod paged;
@@ -16,14 +17,16 @@ mod window;
 
 use penstock_backend::{BlockCopy, BlockId, Chunk, KV_BLOCK_TOKENS, KvCapacity, KvPool, StateId};
 
+pub use self::embeddings::{Asker, EmbeddingCache, EmbeddingKey};
 pub use self::format::{KvFormat, Piece};
 use self::marks::Marks;
 pub use self::marks::PROMPT_TAIL;
 use self::paged::{BlockPool, BlockTable, Hit};
 pub use self::plan::{CachePlan, Checkpointing};
-pub use self::prefix::CacheScope;
+pub use self::prefix::{CacheScope, Text};
 use self::recurrent::{StatePool, StateTable};
 use self::window::{WindowPool, WindowTable};
+use crate::tiles::PlacedTile;
 
 /// One sequence's part of each pool.
 #[derive(Debug, Default)]
@@ -56,7 +59,7 @@ impl Tables {
 pub struct Opening<'a> {
     pub scope: CacheScope,
     /// Its first tokens, which need not run if the cache has them.
-    pub reusable: &'a [u32],
+    pub reusable: Text<'a>,
     pub length: usize,
     /// Near the end of its prompt.
     pub mark: usize,
@@ -92,18 +95,29 @@ pub struct CacheShape {
     pub states: usize,
     pub slots: usize,
     pub checkpoint_distance: Option<usize>,
+    /// The capacity of the cache of embeddings.
+    pub embedding_rows: usize,
 }
 
 impl CacheShape {
     pub fn new(format: KvFormat, kv: KvCapacity, plan: &CachePlan) -> Self {
         let KvCapacity { blocks, window_blocks, states, .. } = kv;
         let (slots, checkpoint_distance) = (plan.slots, plan.distance());
-        Self { format, blocks, window_blocks, states, slots, checkpoint_distance }
+        Self {
+            format,
+            blocks,
+            window_blocks,
+            states,
+            slots,
+            checkpoint_distance,
+            embedding_rows: 0,
+        }
     }
 }
 
 pub struct Cache {
     pub shape: CacheShape,
+    pub embeddings: EmbeddingCache,
     paged: BlockPool,
     windows: Option<WindowPool>,
     states: Option<StatePool>,
@@ -113,6 +127,7 @@ impl Cache {
     pub fn new(shape: CacheShape) -> Self {
         let states = || StatePool::new(shape.states, shape.slots, shape.checkpoint_distance);
         Self {
+            embeddings: EmbeddingCache::new(shape.embedding_rows),
             paged: BlockPool::new(shape.blocks),
             windows: shape.format.window.map(|window| WindowPool::new(window, shape.window_blocks)),
             states: (shape.format.state_bytes > 0).then(states),
@@ -143,15 +158,18 @@ impl Cache {
     pub fn open(&mut self, opening: Opening) -> Option<Opened> {
         let Opening { scope, reusable, length, mark, imports } = opening;
         let is_received = imports && !self.shape.format.is_plain();
-        let mut hit = self.paged.find(scope, if is_received { &[] } else { reusable });
+        let mut hit =
+            self.paged.find(scope, if is_received { reusable.first(0) } else { reusable });
         let (cached_tokens, checkpoint) = self.longest_prefix(&hit, reusable);
         // The next text to part from this one may do so a token or two earlier.
         let branch = hit.tokens - hit.tokens % KV_BLOCK_TOKENS;
         // A checkpoint that is due anyway does for one just after it.
         let beyond = self.shape.checkpoint_distance.map(|distance| mark % distance);
         let is_exact = mark >= length - 1;
+        let start = if is_received { length - 1 } else { cached_tokens };
         let marks = Marks {
-            start: if is_received { length - 1 } else { cached_tokens },
+            start,
+            picture: reusable.tiles.last().map(PlacedTile::end).filter(|&end| end > start),
             branch: (branch > cached_tokens).then_some(branch),
             prompt: mark
                 - beyond.filter(|&it| it < PROMPT_TAIL.min(mark) && !is_exact).unwrap_or(0),
@@ -210,9 +228,9 @@ impl Cache {
 
     /// Offers the `computed` tokens to other sequences, and lets go of what they have passed. Returns
     /// how many of them the sequence can go on from: fewer, if its state was not saved after them.
-    pub fn advance(&mut self, tables: &mut Tables, computed: &[u32]) -> usize {
+    pub fn advance(&mut self, tables: &mut Tables, computed: Text) -> usize {
         let position = tables.states.nearest(computed.len()).map_or(computed.len(), |it| it.0);
-        self.share(tables, &computed[..position - position % KV_BLOCK_TOKENS]);
+        self.share(tables, computed.first(position - position % KV_BLOCK_TOKENS));
         if let Some(windows) = &mut self.windows {
             windows.advance(&mut tables.window, position, tables.marks);
         }
@@ -220,7 +238,7 @@ impl Cache {
             states.advance(
                 &mut tables.states,
                 &tables.paged.path,
-                &computed[..position],
+                computed.first(position),
                 tables.marks,
             );
         }
@@ -228,7 +246,7 @@ impl Cache {
     }
 
     /// Gives everything back, and remembers the `computed` tokens.
-    pub fn close(&mut self, mut tables: Tables, computed: &[u32]) {
+    pub fn close(&mut self, mut tables: Tables, computed: Text) {
         self.share(&mut tables, computed);
         self.windows.iter_mut().for_each(|windows| windows.close(&tables.window, tables.marks));
         if let Some(states) = &mut self.states {
@@ -237,27 +255,27 @@ impl Cache {
         self.paged.close(tables.paged);
     }
 
-    /// Makes sure that nothing is reused for `tokens`.
-    pub fn erase(&mut self, scope: &CacheScope, tokens: &[u32]) {
+    /// Makes sure that nothing is reused for `text`.
+    pub fn erase(&mut self, scope: &CacheScope, text: Text) {
         if let Some(states) = &mut self.states {
-            let Hit { table, tokens: found } = self.paged.find(scope.clone(), tokens);
-            let along: Vec<_> = states.checkpoints.along(&table.path, &tokens[..found]).collect();
+            let Hit { table, tokens: found } = self.paged.find(scope.clone(), text);
+            let along: Vec<_> = states.checkpoints.along(&table.path, text.first(found)).collect();
             for (_, place) in along {
                 states.discard(place);
             }
         }
-        self.paged.erase(scope, tokens);
+        self.paged.erase(scope, text);
         self.follow_the_tree();
     }
 
     /// The most of `hit` that every kind of state can go on from, with the checkpoint there.
-    fn longest_prefix(&self, hit: &Hit, tokens: &[u32]) -> (usize, Option<StateId>) {
+    fn longest_prefix(&self, hit: &Hit, text: Text) -> (usize, Option<StateId>) {
         let path = &hit.table.path;
         let has_window = |&(at, _): &(usize, _)| {
             self.windows.as_ref().is_none_or(|it| it.holds(&path.nodes, at))
         };
         let found = if let Some(states) = &self.states {
-            let along = states.checkpoints.along(path, &tokens[..hit.tokens]);
+            let along = states.checkpoints.along(path, text.first(hit.tokens));
             along.map(|(position, place)| (position, Some(place))).find(has_window)
         } else {
             let block_ends = (1..path.nodes.len()).rev().map(|blocks| blocks * KV_BLOCK_TOKENS);
@@ -266,10 +284,10 @@ impl Cache {
         found.unwrap_or_default()
     }
 
-    fn share(&mut self, tables: &mut Tables, tokens: &[u32]) {
+    fn share(&mut self, tables: &mut Tables, text: Text) {
         let Tables { paged, window, .. } = tables;
         let known = paged.path.nodes.len();
-        self.paged.share(paged, tokens);
+        self.paged.share(paged, text);
         let Some(windows) = &mut self.windows else { return };
         for (index, &node) in paged.path.nodes.iter().enumerate().skip(known) {
             windows.share(window, index, node, self.paged.is_remembered(paged.blocks[index]));

@@ -1,7 +1,7 @@
 //! Who holds which KV block, and which prefixes the blocks remember.
 //!
 //! Remembered blocks form a tree: each is keyed by its parent and its own tokens, so a hit is
-//! confirmed on the tokens and never on a hash. A block that nobody holds stays remembered until
+//! confirmed on the tokens and never on a hash of them. A block that nobody holds stays remembered until
 //! its room is needed. Steps run in order, so a block may be reused while an earlier step that
 //! reads it is still in flight.
 
@@ -10,7 +10,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use penstock_backend::{BlockCopy, BlockId, KV_BLOCK_TOKENS, KvPool};
 
-use super::prefix::{CacheScope, Key, Node, Path, Prefix};
+use super::prefix::{CacheScope, Key, Node, Path, Prefix, Text};
 
 /// One sequence's blocks, in the order of position.
 #[derive(Debug, Default)]
@@ -69,12 +69,12 @@ impl BlockPool {
         self.capacity - self.held()
     }
 
-    /// As much of `tokens` as the tree has.
-    pub fn find(&self, scope: CacheScope, tokens: &[u32]) -> Hit {
+    /// As much of `text` as the tree has.
+    pub fn find(&self, scope: CacheScope, text: Text) -> Hit {
         let (mut blocks, mut path, mut found) = (Vec::new(), Path { scope, nodes: Vec::new() }, 0);
-        for tokens in tokens.chunks(KV_BLOCK_TOKENS) {
-            let parent = path.prefix(blocks.len());
-            let Some((block, node, matched)) = self.closest_child(&parent, tokens) else { break };
+        for index in 0..text.blocks() {
+            let key = (path.prefix(index), text.block(index));
+            let Some((block, node, matched)) = self.closest_child(&key) else { break };
             blocks.push(block);
             path.nodes.push(node);
             found += matched;
@@ -126,14 +126,12 @@ impl BlockPool {
         fits
     }
 
-    /// Offers the blocks that hold `tokens` to other sequences. They may end within a block only if
+    /// Offers the blocks that hold `text` to other sequences. It may end within a block only if
     /// the table is about to close.
-    pub fn share(&mut self, table: &mut BlockTable, tokens: &[u32]) {
-        for (index, tokens) in
-            tokens.chunks(KV_BLOCK_TOKENS).enumerate().skip(table.path.nodes.len())
-        {
+    pub fn share(&mut self, table: &mut BlockTable, text: Text) {
+        for index in table.path.nodes.len()..text.blocks() {
             let node =
-                self.remember(table.blocks[index], (table.path.prefix(index), tokens.to_vec()));
+                self.remember(table.blocks[index], (table.path.prefix(index), text.block(index)));
             table.path.nodes.push(node);
         }
     }
@@ -158,22 +156,23 @@ impl BlockPool {
         }
     }
 
-    /// Makes sure that the blocks that spell `tokens` are never reused for them.
-    pub fn erase(&mut self, scope: &CacheScope, tokens: &[u32]) {
+    /// Makes sure that the blocks that spell `text` are never reused for it.
+    pub fn erase(&mut self, scope: &CacheScope, text: Text) {
         let mut parent = Prefix::Empty(scope.clone());
-        for tokens in tokens.chunks(KV_BLOCK_TOKENS) {
-            let Some(&(block, prefix)) = self.tree.get(&(parent, tokens.to_vec())) else { return };
+        for index in 0..text.blocks() {
+            let Some(&(block, prefix)) = self.tree.get(&(parent, text.block(index))) else {
+                return;
+            };
             self.forget(block);
             parent = Prefix::Numbered(prefix);
         }
     }
 
     /// The child of `parent` that shares most leading tokens with `tokens`, and how many.
-    fn closest_child(&self, parent: &Prefix, tokens: &[u32]) -> Option<(BlockId, Node, usize)> {
+    fn closest_child(&self, key @ (parent, tokens): &Key) -> Option<(BlockId, Node, usize)> {
         // In sorted order, the longest common prefix is with a neighbour.
-        let key = (parent.clone(), tokens.to_vec());
-        let before = self.tree.range((Unbounded, Included(&key))).next_back();
-        let after = self.tree.range((Excluded(&key), Unbounded)).next();
+        let before = self.tree.range((Unbounded, Included(key))).next_back();
+        let after = self.tree.range((Excluded(key), Unbounded)).next();
         let siblings = before.into_iter().chain(after).filter(|((of, _), _)| of == parent);
         siblings
             .map(|((_, theirs), &(block, prefix))| {
@@ -230,12 +229,16 @@ impl BlockPool {
 mod tests {
     use super::*;
 
+    fn plain(tokens: &[u32]) -> Text<'_> {
+        Text { tokens, tiles: &[] }
+    }
+
     /// Computes and releases `tokens`, and returns how many of them were cached.
     fn serve(pool: &mut BlockPool, tokens: &[u32]) -> usize {
-        let hit = pool.find(CacheScope::default(), tokens);
+        let hit = pool.find(CacheScope::default(), plain(tokens));
         let cached = hit.tokens;
         let (mut table, _) = pool.open(hit, tokens.len()).unwrap();
-        pool.share(&mut table, tokens);
+        pool.share(&mut table, plain(tokens));
         pool.close(table);
         cached
     }
@@ -245,7 +248,7 @@ mod tests {
         reusable: &[u32],
         length: usize,
     ) -> Option<(BlockTable, Option<BlockCopy>)> {
-        pool.open(pool.find(CacheScope::default(), reusable), length)
+        pool.open(pool.find(CacheScope::default(), plain(reusable)), length)
     }
 
     fn text(parts: &[(u32, usize)]) -> Vec<u32> {
@@ -274,7 +277,7 @@ mod tests {
     fn full_blocks_are_shared_and_a_partial_one_is_copied() {
         let (mut pool, tokens) = (BlockPool::new(3), text(&[(1, 64)]));
         let (mut first, _) = open(&mut pool, &[], 64).unwrap();
-        pool.share(&mut first, &tokens);
+        pool.share(&mut first, plain(&tokens));
         let (second, copy) = open(&mut pool, &tokens[..40], 41).unwrap();
         assert_eq!(second.blocks, [first.blocks[0], 2]);
         assert_eq!(copy, Some(BlockCopy { pool: KvPool::Full, from: first.blocks[1], to: 2 }));
@@ -298,7 +301,7 @@ mod tests {
         let (mut pool, tokens) = (BlockPool::new(4), text(&[(1, 96)]));
         serve(&mut pool, &tokens[..32]);
         let (mut again, _) = open(&mut pool, &[], 96).unwrap();
-        pool.share(&mut again, &tokens);
+        pool.share(&mut again, plain(&tokens));
         pool.close(again);
         serve(&mut pool, &text(&[(2, 64)]));
         assert_eq!(serve(&mut pool, &tokens), 64);

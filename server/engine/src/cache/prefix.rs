@@ -1,7 +1,10 @@
 //! How every kind of state names the prefix that it belongs to.
 
+use std::sync::Arc;
+
 use penstock_backend::{AdapterScales, KV_BLOCK_TOKENS};
 
+use crate::tiles::{self, PlacedTile, TileId};
 use crate::{CacheSalt, TenantId};
 
 /// Sequences share state only within one scope.
@@ -23,8 +26,47 @@ pub enum Prefix {
     Numbered(Node),
 }
 
-/// Whole blocks, and the tokens after them.
-pub type Key = (Prefix, Vec<u32>);
+/// What one position holds. A row has its picture's whole digest, so it equals no token and no row of
+/// another picture.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Symbol {
+    Token(u32),
+    Row(Arc<TileId>),
+}
+
+/// Whole blocks, and the positions after them.
+pub type Key = (Prefix, Vec<Symbol>);
+
+/// A beginning of a sequence. Its tiles may go on beyond it.
+#[derive(Debug, Clone, Copy)]
+pub struct Text<'a> {
+    pub tokens: &'a [u32],
+    pub tiles: &'a [PlacedTile],
+}
+
+impl Text<'_> {
+    pub fn len(self) -> usize {
+        self.tokens.len()
+    }
+
+    pub fn first(self, positions: usize) -> Self {
+        Self { tokens: &self.tokens[..positions], ..self }
+    }
+
+    pub fn blocks(self) -> usize {
+        self.len().div_ceil(KV_BLOCK_TOKENS)
+    }
+
+    /// As much of that block as it has.
+    pub fn block(self, index: usize) -> Vec<Symbol> {
+        let symbol = |position| match tiles::at(self.tiles, position) {
+            Some(tile) => Symbol::Row(tile.id.clone()),
+            None => Symbol::Token(self.tokens[position]),
+        };
+        let start = index * KV_BLOCK_TOKENS;
+        (start..self.len().min(start + KV_BLOCK_TOKENS)).map(symbol).collect()
+    }
+}
 
 /// The nodes of a text's blocks, from the first.
 #[derive(Debug, Clone, Default)]
@@ -42,9 +84,9 @@ impl Path {
         }
     }
 
-    /// `tokens` are a beginning of its text.
-    pub fn key(&self, tokens: &[u32]) -> Key {
-        let blocks = tokens.len() / KV_BLOCK_TOKENS;
-        (self.prefix(blocks), tokens[blocks * KV_BLOCK_TOKENS..].to_vec())
+    /// That of a beginning of its text.
+    pub fn key(&self, text: Text) -> Key {
+        let blocks = text.len() / KV_BLOCK_TOKENS;
+        (self.prefix(blocks), text.block(blocks))
     }
 }

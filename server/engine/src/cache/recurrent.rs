@@ -8,7 +8,7 @@ use penstock_backend::{Chunk, StateId, StateSave};
 
 use super::checkpoints::Checkpoints;
 use super::marks::{Marks, PROMPT_TAIL, Worth};
-use super::prefix::{Node, Path};
+use super::prefix::{Node, Path, Text};
 
 pub const PLACES_PER_SLOT: usize = 2;
 /// The most states that are saved within a draft. A longer one goes back to the nearest, and runs
@@ -120,11 +120,15 @@ impl StatePool {
     }
 
     /// Makes checkpoints within `computed`, and lets go of the states before its end.
-    pub fn advance(&mut self, table: &mut StateTable, path: &Path, computed: &[u32], marks: Marks) {
+    pub fn advance(&mut self, table: &mut StateTable, path: &Path, computed: Text, marks: Marks) {
         for saved in table.0.iter_mut().filter(|saved| saved.position <= computed.len()) {
             if let Some(worth) = saved.worth.take().filter(|_| self.distance.is_some()) {
-                let kept =
-                    self.checkpoints.insert(path, &computed[..saved.position], saved.place, worth);
+                let kept = self.checkpoints.insert(
+                    path,
+                    computed.first(saved.position),
+                    saved.place,
+                    worth,
+                );
                 if let Some(place) = kept.filter(|_| saved.position == marks.prompt) {
                     self.checkpoints.pin(place);
                 }
@@ -134,7 +138,7 @@ impl StatePool {
     }
 
     /// Leaves the state after `computed` as a checkpoint, or else the nearest before it.
-    pub fn close(&mut self, table: &mut StateTable, path: &Path, computed: &[u32], marks: Marks) {
+    pub fn close(&mut self, table: &mut StateTable, path: &Path, computed: Text, marks: Marks) {
         if let Some(last) = table.0.iter_mut().rfind(|saved| saved.position <= computed.len()) {
             last.worth = last.worth.max(Some(Worth::Turn));
         }

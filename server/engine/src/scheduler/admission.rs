@@ -96,7 +96,8 @@ impl<T> Scheduler<T> {
     fn claim(&self, tenant: TenantId, budget: usize, loads: &Loads) -> Option<Claim> {
         // A prompt that could not be read yet waits, and may then find its start in the cache.
         let own = self.running.iter().filter(|sequence| sequence.tenant.id == tenant);
-        if own.map(|sequence| sequence.rows_left() + sequence.draft.len()).sum::<usize>() >= budget
+        if own.clone().map(|sequence| sequence.rows_left() + sequence.draft.len()).sum::<usize>()
+            >= budget
         {
             return None;
         }
@@ -115,7 +116,8 @@ impl<T> Scheduler<T> {
             let claim = Claim { tenant, index, blocks, slot: sequence.required_slot };
             let may_run =
                 sequence.tenant.max_running.is_none_or(|most| loads[&tenant].running < most);
-            (may_run && can_have(claim)).then_some(claim)
+            let follows = || own.clone().any(|leader| sequence.follows(leader));
+            (may_run && can_have(claim) && !follows()).then_some(claim)
         })
     }
 
@@ -157,7 +159,9 @@ impl<T> Scheduler<T> {
         let mut next = self.waiting.take(claim.tenant, claim.index);
         next.has_started_over |=
             computed < next.computed / 2 && !self.cache.shape.format.is_plain();
-        self.running.push(Sequence { id, tables, computed, slot, turn_ends, is_new: true, ..next });
+        let mut next = Sequence { id, tables, computed, slot, turn_ends, is_new: true, ..next };
+        next.gather(&mut self.cache.embeddings, self.budget);
+        self.running.push(next);
         Ok(())
     }
 

@@ -12,6 +12,8 @@ pub(super) struct Demand {
     pub draft: usize,
     /// It has just been admitted, and its first chunk must be in this step.
     pub is_new: bool,
+    /// Its rows go to the tower, which could use any number.
+    pub encodes: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,11 +44,28 @@ pub(super) fn divide(mut budget: usize, demands: &[Demand], round: usize) -> Vec
         grant.draft = rows;
         budget -= rows;
     }
-    let rest = wants(|it, got| it.known - got.known, &grants);
-    for (grant, rows) in grants.iter_mut().zip(share(budget, rest, round)) {
-        grant.known += rows;
+    // A tenant's picture and its prompts each come first for half of the rest.
+    if demands.iter().any(|demand| demand.encodes) {
+        budget -= grant_rest((budget + round % 2) / 2, true, demands, &mut grants, round);
     }
+    grant_rest(budget, false, demands, &mut grants, round);
     grants
+}
+
+/// Returns how many of the `rows` were wanted.
+fn grant_rest(
+    rows: usize,
+    encodes_first: bool,
+    demands: &[Demand],
+    grants: &mut [Grant],
+    round: usize,
+) -> usize {
+    let mut order: Vec<_> = demands.iter().zip(grants).collect();
+    order.sort_by_key(|(demand, _)| demand.encodes != encodes_first);
+    let wants = order.iter().map(|(it, got)| (it.tenant, it.known - got.known)).collect();
+    let given = share(rows, wants, round);
+    order.into_iter().zip(&given).for_each(|((_, grant), rows)| grant.known += rows);
+    given.into_iter().sum()
 }
 
 /// Equal parts for the tenants, and what one cannot use goes to the others.

@@ -4,12 +4,21 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 
-use super::simulated::{Device, Ran, STATE_BYTES, after, digests};
+use super::simulated::{Device, Ran, STATE_BYTES, after, digests, rows_of};
 use super::*;
-use crate::cache::CachePlan;
+use crate::cache::{CachePlan, EmbeddingCache};
+use crate::tiles::tests::tile;
 use crate::{CacheSalt, Checkpointing};
 
 const CONTEXT: usize = 256;
+/// The rows of each picture.
+const PICTURES: [usize; 4] = [1, 5, LONGEST_TILE, LONGEST_TILE];
+const LONGEST_TILE: usize = 40;
+
+/// The picture that has this row, and the row's number.
+fn row_of(symbol: u32) -> Option<(usize, usize)> {
+    Some(((symbol as usize / 1000).checked_sub(1)?, symbol as usize % 1000))
+}
 
 /// What a sequence's owner knows by itself.
 struct Owner {
@@ -45,8 +54,10 @@ impl Owner {
             open.remove(&self.request);
             Verdict::Stop
         } else if self.text.len() == CONTEXT {
-            self.text.drain(40..150);
-            Verdict::Shift { token, dropped: 40..150, limit: CONTEXT }
+            let outside = |at| (at..).find(|&at| row_of(self.text[at - 1]).is_none()).unwrap();
+            let dropped = outside(40)..outside((outside(40) + 110).min(CONTEXT - 1));
+            self.text.drain(dropped.clone());
+            Verdict::Shift { token, dropped, limit: CONTEXT }
         } else {
             Verdict::Continue(token)
         }
@@ -69,18 +80,24 @@ struct World {
     /// Those that have ended, of which new prompts take a beginning.
     texts: Vec<Vec<u32>>,
     open: HashMap<u64, TenantId>,
-    /// Void turns, returns to an earlier state, and states that were imported and exported.
-    seen: [usize; 4],
+    /// Void turns, returns to an earlier state, states that were imported and exported, tiles that
+    /// were encoded, and chunks that began within one.
+    seen: [usize; 6],
+    has_pictures: bool,
+    /// The need that each lane works on.
+    lanes: Vec<Need>,
 }
 
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let (has_pictures, has_whole_tiles) = (seed >= 16, seed >= 24);
+        let overrun = if has_whole_tiles { LONGEST_TILE } else { 0 };
         let plan = CachePlan {
             window: (seed % 4 >= 2).then(|| rng.choice([1, 7, 32, 33, 70]).unwrap()),
             state_bytes: STATE_BYTES * (seed % 2) as usize,
             slots: rng.usize(1..5),
-            batch_tokens: rng.choice([5, 33, 100]).unwrap(),
+            batch_tokens: rng.choice([5, 33, 100]).unwrap() + overrun,
             longest_draft: rng.choice([0, 0, 3, 40]).unwrap(),
             options: Checkpointing {
                 per_slot: rng.choice([Some(0), Some(1), None]).unwrap(),
@@ -88,9 +105,16 @@ impl World {
             },
         };
         let blocks = CONTEXT / 32 * rng.choice([1, 2, 8]).unwrap();
-        let (device, mut scheduler) =
+        let (mut device, mut scheduler) =
             Device::new(plan, blocks, seed.is_multiple_of(4) || rng.u8(..4) > 0);
         scheduler.transfer_units = rng.choice([2, 50]).unwrap();
+        (scheduler.budget, device.info.sees_whole_pictures) =
+            (plan.batch_tokens - overrun, has_whole_tiles);
+        if has_pictures {
+            scheduler.cache.embeddings = EmbeddingCache::new(rng.choice([0, 50, 500]).unwrap());
+            scheduler.pacer =
+                rng.bool().then(|| Pacer::new(RowCost { positions_per_row: 99.0 }, 4.0));
+        }
         let (longest_draft, texts) = (plan.longest_draft, vec![Vec::new()]);
         Self {
             rng,
@@ -100,7 +124,9 @@ impl World {
             ahead: None,
             texts,
             open: HashMap::new(),
-            seen: [0; 4],
+            seen: [0; 6],
+            has_pictures,
+            lanes: Vec::new(),
         }
     }
 
@@ -108,13 +134,32 @@ impl World {
         let rng = &mut self.rng;
         let mut text = rng.choice(&self.texts).unwrap().clone();
         text.truncate(if rng.bool() { rng.usize(..=text.len()) } else { CONTEXT });
+        let end_in_a_token = |text: &mut Vec<u32>| {
+            while text.pop_if(|symbol| row_of(*symbol).is_some()).is_some() {}
+        };
+        end_in_a_token(&mut text);
+        while self.has_pictures && !text.is_empty() && rng.u8(..3) > 0 {
+            let picture = rng.usize(..PICTURES.len());
+            text.extend(rows_of(&tile(picture as u8, 0, PICTURES[picture]).id));
+            text.extend(rng.bool().then_some(1));
+        }
         text.extend((0..rng.usize(1..70)).map(|_| rng.u32(..3)));
         text.truncate(CONTEXT - 1);
+        end_in_a_token(&mut text);
         let (to_draw, export) = (rng.usize(1..70), Vec::new());
         let owner = Owner { request, scope: 0, text: text.clone(), to_draw, pending: None, export };
         let mut sequence = Sequence::new(owner, text, BEST, CONTEXT);
         (sequence.request, sequence.tenant.id) = (request, TenantId((rng.u8(..4) == 0).into()));
         sequence.cache_salt = (rng.u8(..8) == 0).then_some(CacheSalt([0; 32]));
+        // Every row has a token that texts have too.
+        for (position, symbol) in sequence.tokens.iter_mut().enumerate() {
+            let Some((picture, row)) = row_of(*symbol) else { continue };
+            *symbol = 0;
+            sequence
+                .tiles
+                .extend((row == 0).then(|| tile(picture as u8, position, PICTURES[picture])));
+        }
+        sequence.has_whole_tiles = self.device.info.sees_whole_pictures;
         let digests = digests(&sequence, &sequence.tokens);
         sequence.owner.scope = digests[0];
         match rng.u8(..10) {
@@ -163,7 +208,31 @@ impl World {
         }
     }
 
+    fn give_lanes(&mut self) {
+        self.lanes =
+            self.scheduler.needs().into_iter().filter(|need| need.is_due).take(2).collect();
+        for (index, sequence) in self.scheduler.running().iter_mut().enumerate() {
+            sequence.lane = self.lanes.iter().position(|need| need.sequence == index);
+        }
+    }
+
+    fn encode(&mut self, step: &Step) {
+        for encoding in &step.encodings {
+            let Need { key, asker, .. } = self.lanes[encoding.lane];
+            if self.rng.bool() {
+                let numbers = rows_of(&key.tile).map(|row| row as f32).collect();
+                self.scheduler.deliver_embeddings(key, asker.request, numbers);
+                self.seen[4] += 1;
+            }
+        }
+    }
+
     fn submit(&mut self, step: Step) -> Flight {
+        let overrun = if self.device.info.sees_whole_pictures { LONGEST_TILE } else { 0 };
+        assert!(step.batch.rows().count() <= self.scheduler.budget + overrun);
+        let tiles = step.batch.chunks.iter().flat_map(|chunk| &chunk.embeddings);
+        self.seen[5] += tiles.filter(|tile| tile.first > 0).count();
+        self.encode(&step);
         let ran = self.device.run(&step, &mut self.scheduler);
         let choose = |&digest: &u64| token_after(digest) + u32::from(self.rng.u8(..10) == 0);
         self.device.chosen = ran.outputs.iter().map(choose).collect();
@@ -174,6 +243,7 @@ impl World {
 
     /// As the stepper does it.
     fn step(&mut self) {
+        self.give_lanes();
         let Flight { turns, ran, chosen } = self.ahead.take().unwrap_or_else(|| {
             self.propose();
             let step = self.scheduler.schedule();
@@ -215,8 +285,8 @@ impl World {
 
 #[test]
 fn every_row_reads_its_own_text_and_every_request_ends_whatever_happens() {
-    let (mut seen, mut preemptions) = ([0; 4], 0);
-    for seed in 0..16 {
+    let (mut seen, mut preemptions) = ([0; 6], 0);
+    for seed in 0..32 {
         let (mut world, mut requests) = (World::new(seed), 0..30);
         for step in 0.. {
             assert!(step < 20_000, "seed {seed} makes no progress");

@@ -16,6 +16,9 @@ mod pacing;
 #[cfg(test)]
 mod pacing_tests;
 mod pausing;
+#[cfg(test)]
+mod picture_tests;
+mod pictures;
 mod queue;
 mod recording;
 #[cfg(test)]
@@ -37,8 +40,9 @@ use std::time::Instant;
 
 pub use pacing::{Pacer, RowCost};
 use penstock_backend::{Input, ROWS_BESIDE_STREAMS};
+pub use pictures::Need;
 pub use sequence::{Export, Sequence};
-pub use step::{BEST, Step, Turn};
+pub use step::{BEST, Encoding, Step, Turn};
 
 use self::budget::Demand;
 use self::queue::Queue;
@@ -133,7 +137,10 @@ impl<T> Scheduler<T> {
     /// Forgets the tenant's last sequence in `slot`, cache and all, and returns its length.
     pub fn erase(&mut self, slot: usize, tenant: TenantId) -> usize {
         let Some(sequence) = self.ended.remove(&(slot, tenant)) else { return 0 };
-        self.cache.erase(&sequence.scope(), sequence.computed_tokens());
+        self.cache.erase(&sequence.scope(), sequence.text(sequence.computed));
+        for tile in &sequence.tiles {
+            self.cache.embeddings.remove(&sequence.key_of(tile));
+        }
         sequence.computed
     }
 
@@ -194,6 +201,7 @@ impl<T> Scheduler<T> {
 
     pub fn schedule(&mut self) -> Step {
         self.make_room();
+        self.gather_embeddings();
         let streams = self.running.iter().filter(|sequence| sequence.is_decoding());
         let (budget, scored_rows) = match streams.map(|stream| 1 + stream.draft.len()).sum() {
             0 => (self.budget, SCORED_ROWS),
@@ -209,15 +217,19 @@ impl<T> Scheduler<T> {
         self.schedule_imports(&mut step.batch);
         let wanted = self.running.iter().map(|it| (it.tenant.id, it.more_logits())).collect();
         let logits = budget::share(scored_rows, wanted, self.steps);
-        let demand = |(sequence, logits): (&Sequence<T>, usize)| Demand {
-            tenant: sequence.tenant.id,
-            known: if sequence.import.is_some() {
-                0
-            } else {
-                sequence.rows_left() - sequence.more_logits() + logits
-            },
-            draft: if sequence.is_paused { 0 } else { sequence.draft.len() },
-            is_new: sequence.is_new && sequence.import.is_none(),
+        let demand = |(sequence, logits): (&Sequence<T>, usize)| {
+            let known = match sequence.import {
+                Some(_) => 0,
+                None if sequence.encodes() => budget,
+                None => sequence.rows_left() - sequence.more_logits() + logits,
+            };
+            Demand {
+                tenant: sequence.tenant.id,
+                known,
+                draft: if sequence.is_paused { 0 } else { sequence.draft.len() },
+                is_new: sequence.is_new && known > 0,
+                encodes: sequence.encodes(),
+            }
         };
         let demands: Vec<_> = self.running.iter().zip(logits).map(demand).collect();
         self.steps += 1;
@@ -225,6 +237,8 @@ impl<T> Scheduler<T> {
         if let Some(pacer) = &mut self.pacer {
             pacer.limit(&mut self.running, &mut grants, self.steps);
         }
+        step.encodings = self.schedule_encodings(&mut grants);
+        self.keep_tiles_whole(&mut grants);
         self.schedule_exports(&mut grants, &mut step.batch);
         for (sequence, grant) in self.running.iter_mut().zip(grants) {
             sequence.is_new = false;

@@ -87,7 +87,7 @@ impl Pacer {
             return true;
         };
         let new = running.iter().filter(|it| it.is_new && it.tenant.id == tenant);
-        let owed: f64 = new.map(|it| self.cost_of(it, first_rows(it))).sum();
+        let owed: f64 = new.map(|it| self.cost_of(it, it.least_rows())).sum();
         credit + allowance > owed || running.iter().all(|sequence| sequence.rows_left() == 0)
     }
 
@@ -114,7 +114,8 @@ impl Pacer {
                 .or_insert(((account.credit + allowance).min(most), false));
             let affordable = |rows: &usize| !*is_saved && self.cost_of(sequence, *rows) <= *credit;
             let rows = (1..=grant.known + grant.draft).take_while(affordable).count();
-            let rows = if sequence.is_new { rows.max(first_rows(sequence)) } else { rows };
+            let rows =
+                if sequence.is_new || rows > 0 { rows.max(sequence.least_rows()) } else { 0 };
             (*credit, *is_saved) = (*credit - self.cost_of(sequence, rows), *is_saved || rows == 0);
             *grant = Grant {
                 known: rows.min(grant.known),
@@ -175,16 +176,13 @@ impl Pacer {
     }
 
     fn cost_of<T>(&self, sequence: &Sequence<T>, rows: usize) -> f64 {
-        self.cost.of(sequence.computed..sequence.computed + rows)
+        let positions = sequence.computed..sequence.computed + rows;
+        if sequence.encodes() { rows as f64 } else { self.cost.of(positions) }
     }
 }
 
-fn first_rows<T>(sequence: &Sequence<T>) -> usize {
-    if sequence.is_indivisible { sequence.uncomputed() } else { 1 }
-}
-
 fn rows_of<T>(sequence: &Sequence<T>, grant: Grant) -> usize {
-    if grant.known == 0 { 0 } else { first_rows(sequence).max(grant.known + grant.draft) }
+    if grant.known == 0 { 0 } else { sequence.least_rows().max(grant.known + grant.draft) }
 }
 
 /// The two least of the tenants' amounts, which give each tenant the least of the others'.

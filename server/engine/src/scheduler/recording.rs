@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Scheduler, Sequence, Turn, Verdict};
+use crate::tiles;
 
 impl<T> Scheduler<T> {
     /// Call it before [`Self::record`]. `score` gets each position that the turn predicts, and the
@@ -56,6 +57,7 @@ impl<T> Scheduler<T> {
                 Verdict::Shift { token, dropped, limit } => {
                     let mut shifted = self.vacate(index);
                     shifted.mark = shifted.mark.min(dropped.start);
+                    tiles::shift(&mut shifted.tiles, &dropped);
                     shifted.tokens.drain(dropped);
                     shifted.tokens.push(token);
                     return self.requeue(Sequence { limit, computed: 0, ..shifted });

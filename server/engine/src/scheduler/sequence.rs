@@ -2,10 +2,12 @@
 
 use std::mem::take;
 use std::ops::Range;
+use std::sync::Arc;
 
 use penstock_backend::{AdapterScales, KvBytes, Want};
 
-use crate::cache::{Cache, CacheScope, Opening, PROMPT_TAIL, Tables};
+use crate::cache::{Cache, CacheScope, Opening, PROMPT_TAIL, Tables, Text};
+use crate::tiles::{self, PlacedTile};
 use crate::{CacheSalt, Tenancy};
 
 /// How far a sequence's export has come, in units.
@@ -30,6 +32,13 @@ pub struct Sequence<T> {
     pub request: u64,
     /// The prompt, then what has been drawn.
     pub tokens: Vec<u32>,
+    pub tiles: Vec<PlacedTile>,
+    /// Whether a chunk must not end within a tile.
+    pub has_whole_tiles: bool,
+    /// The tower's lane that has the tile at which it waits.
+    pub lane: Option<usize>,
+    /// Those of its next tiles, each with the tile's index.
+    pub(super) embeddings: Vec<(usize, Arc<[f32]>)>,
     /// Guesses at the next tokens, to be checked in the next step.
     pub draft: Vec<u32>,
     /// What its last row should return.
@@ -66,7 +75,8 @@ pub struct Sequence<T> {
     pub(super) turn_ends: usize,
     /// Admitted for the step that is being scheduled, so its table may not hold its tokens yet.
     pub(super) is_new: bool,
-    /// Whether giving way has once cost it most of its work, for want of a window or a checkpoint.
+    /// Whether giving way has once cost it most of its work, for want of a window or a checkpoint, or
+    /// may have cost it a run of the tower.
     pub(super) has_started_over: bool,
     /// While a step ahead is scheduled: the unread output that has the token after `tokens`.
     pub(super) unread: Option<usize>,
@@ -87,6 +97,10 @@ impl<T> Sequence<T> {
             tenant: Tenancy::default(),
             request: 0,
             tokens,
+            tiles: Vec::new(),
+            has_whole_tiles: false,
+            lane: None,
+            embeddings: Vec::new(),
             draft: Vec::new(),
             want,
             wants_every_row: false,
@@ -123,18 +137,37 @@ impl<T> Sequence<T> {
         self.tokens.len() + usize::from(self.unread.is_some()) - self.computed
     }
 
-    /// The rows that it will take to compute them, unless it is paused.
+    /// The rows of them that its next chunk could have.
     pub(super) fn rows_left(&self) -> usize {
         match self.import {
             _ if self.is_paused => 0,
             Some(_) => 1,
-            None => self.uncomputed(),
+            None => {
+                let lacking = self.lacking().first().map(|tile| tile.start);
+                // A chunk's scored rows are consecutive.
+                let scored = self.next_scored();
+                let gap =
+                    (!scored.is_empty() && scored.end < self.unscored.end).then_some(scored.end);
+                let stops = lacking.into_iter().chain(gap);
+                stops
+                    .map(|stop| stop.saturating_sub(self.computed))
+                    .fold(self.uncomputed(), usize::min)
+            }
         }
+    }
+
+    /// The next consecutive rows that score. Of a tile only the last row does, since nothing predicts
+    /// a picture.
+    pub(super) fn next_scored(&self) -> Range<usize> {
+        let first = self.unscored.start.max(self.computed);
+        let first = tiles::at(&self.tiles, first).map_or(first, |tile| tile.end() - 1);
+        let next = self.tiles.get(tiles::first_from(&self.tiles, first + 1));
+        first..self.unscored.end.min(next.map_or(usize::MAX, |tile| tile.start))
     }
 
     /// How many of its first rows need not run, if the cache has them. The last always runs, for its
     /// logits.
-    fn reusable(&self) -> usize {
+    pub(super) fn reusable(&self) -> usize {
         match &self.unscored {
             _ if !self.reuses_cache || self.wants_every_row => 0,
             rows if rows.is_empty() => self.tokens.len() - 1,
@@ -144,8 +177,9 @@ impl<T> Sequence<T> {
 
     /// Its rows left after the first that is to be scored. Each of those gives logits too.
     pub(super) fn more_logits(&self) -> usize {
-        let plain = self.unscored.start.saturating_sub(self.computed);
-        if self.unscored.is_empty() { 0 } else { self.rows_left().saturating_sub(plain + 1) }
+        let scored = self.next_scored();
+        let plain = scored.start - self.computed;
+        if scored.is_empty() { 0 } else { self.rows_left().saturating_sub(plain + 1) }
     }
 
     pub(super) fn scope(&self) -> CacheScope {
@@ -159,7 +193,7 @@ impl<T> Sequence<T> {
     pub(super) fn opening(&self) -> Opening<'_> {
         Opening {
             scope: self.scope(),
-            reusable: &self.tokens[..self.reusable()],
+            reusable: self.text(self.reusable()),
             length: self.tokens.len(),
             mark: self.mark,
             imports: self.import.is_some(),
@@ -169,7 +203,8 @@ impl<T> Sequence<T> {
     /// Tells the cache what it has computed. After part of a draft it goes back to the last state
     /// that was saved, once it has a token to go on with.
     pub(super) fn advance(&mut self, cache: &mut Cache) {
-        let position = cache.advance(&mut self.tables, &self.tokens[..self.computed]);
+        let computed = Text { tokens: &self.tokens[..self.computed], tiles: &self.tiles };
+        let position = cache.advance(&mut self.tables, computed);
         if self.uncomputed() > 0 {
             self.computed = position;
         }
@@ -179,8 +214,15 @@ impl<T> Sequence<T> {
         &self.tokens[..self.computed]
     }
 
+    pub(super) fn text(&self, length: usize) -> Text<'_> {
+        Text { tokens: &self.tokens[..length], tiles: &self.tiles }
+    }
+
     pub(super) fn release(&mut self, cache: &mut Cache) {
-        cache.close(take(&mut self.tables), self.computed_tokens());
+        cache.close(take(&mut self.tables), self.text(self.computed));
+        // The tower's run may be gone when it comes back.
+        self.has_started_over |= self.lane.take().is_some();
+        self.embeddings.clear();
         self.draft.clear();
         self.unread = None;
         // An export that is in flight will find no owner.

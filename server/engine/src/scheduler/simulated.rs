@@ -9,6 +9,7 @@ use penstock_backend::{
 
 use super::*;
 use crate::cache::{CachePlan, KvFormat};
+use crate::tiles::{self, TileId};
 
 /// A state of three slices, of which the last is short.
 pub const STATE_BYTES: usize = 2 * SLICE + 8;
@@ -18,17 +19,25 @@ pub fn after(digest: u64, token: u32) -> u64 {
     (digest ^ (u64::from(token) + 1)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23)
 }
 
+/// What each row of a tile stands for in a text. No token is as large.
+pub fn rows_of(tile: &TileId) -> Range<u32> {
+    let first = 1000 * (u32::from(tile.picture.0[31]) + 1);
+    first..first + tile.rows as u32
+}
+
 /// Those of each prefix of `tokens`, from the empty one.
 pub fn digests<T>(sequence: &Sequence<T>, tokens: &[u32]) -> Vec<u64> {
     let mut digests = vec![2 * sequence.tenant.id.0 + u64::from(sequence.cache_salt.is_some())];
-    for &token in tokens {
+    for (position, &token) in tokens.iter().enumerate() {
+        let tile = tiles::at(&sequence.tiles, position);
+        let token = tile.map_or(token, |it| rows_of(&it.id).start + (position - it.start) as u32);
         digests.push(after(digests[digests.len() - 1], token));
     }
     digests
 }
 
 pub struct Device {
-    info: BackendInfo,
+    pub info: BackendInfo,
     pub format: KvFormat,
     blocks: HashMap<(bool, BlockId), [u64; KV_BLOCK_TOKENS]>,
     states: HashMap<StateId, [u64; 3]>,
@@ -69,6 +78,8 @@ impl Device {
             vocabulary_size: usize::MAX,
             encoder_positions: None,
             has_hidden: false,
+            embedding_input_width: Some(1),
+            sees_whole_pictures: false,
             kv,
             kv_bytes_per_token: format.full_bytes,
             window_bytes_per_token: format.window_bytes,
@@ -93,7 +104,11 @@ impl Device {
         kv
     }
 
-    pub fn run<T>(&mut self, Step { batch, turns }: &Step, scheduler: &mut Scheduler<T>) -> Ran {
+    pub fn run<T>(
+        &mut self,
+        Step { batch, turns, .. }: &Step,
+        scheduler: &mut Scheduler<T>,
+    ) -> Ran {
         batch.validate(&self.info, &vec![BEST; self.chosen.len()]).unwrap();
         self.receive(batch);
         let mut ran = Ran::default();
@@ -103,9 +118,11 @@ impl Device {
             if let Some(state) = chunk.state {
                 assert_eq!(self.states[&state], [digests[chunk.start]; 3], "a wrong state");
             }
-            for row in &chunk.rows {
+            for (index, row) in chunk.rows.iter().enumerate() {
+                let embedded = chunk.embeddings.iter().find(|it| it.rows.contains(&index));
+                let embedded = embedded.map(|it| it.numbers[it.first + index - it.rows.start]);
                 let token = match row.input {
-                    Input::Token(token) => token,
+                    Input::Token(token) => embedded.map_or(token, |number| number as u32),
                     Input::BestOf { output } => self.chosen[output],
                 };
                 digests.push(after(digests[digests.len() - 1], token));

@@ -2,11 +2,13 @@
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::sync::Arc;
 
-use penstock_backend::{Batch, Chunk, Input, Row, Want};
+use penstock_backend::{Batch, Chunk, Embeddings, Input, Row, Want};
 
 use super::Sequence;
 use crate::cache::Cache;
+use crate::tiles;
 
 /// The best token alone, which the back end can feed to the next step without the host.
 pub const BEST: Want = Want::Top(NonZeroUsize::MIN);
@@ -27,10 +29,19 @@ pub struct Turn {
     pub(super) is_void: bool,
 }
 
+/// A part of a step that goes to one of the tower's lanes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Encoding {
+    pub lane: usize,
+    /// It may take as long as this many rows would.
+    pub rows: usize,
+}
+
 #[derive(Default)]
 pub struct Step {
     pub batch: Batch,
     pub turns: Vec<Turn>,
+    pub encodings: Vec<Encoding>,
 }
 
 impl Step {
@@ -45,7 +56,8 @@ impl Step {
         let positions = start..start + known.len();
         let inputs = known.into_iter().chain(draft.iter().copied().map(Input::Token));
         let wants_from = positions.end.max(sequence.tokens.len()) - 1;
-        let scored = start.max(sequence.unscored.start)..positions.end.min(sequence.unscored.end);
+        let scored = sequence.next_scored();
+        let scored = scored.start..positions.end.min(scored.end);
         let row = |(position, input)| {
             let want =
                 (position >= wants_from || sequence.wants_every_row).then_some(sequence.want);
@@ -56,6 +68,8 @@ impl Step {
         let outputs =
             first + scored.len()..first + rows.iter().filter(|row| row.want.is_some()).count();
         let mut chunk = Chunk::new(start, rows, Vec::new());
+        chunk.places = tiles::places(&sequence.tiles, start..start + chunk.rows.len());
+        chunk.embeddings = embeddings(sequence, &positions);
         cache.place(&mut sequence.tables, &mut chunk, draft.len(), sequence.unread.is_some());
         (chunk.second_text, chunk.adapters) = (sequence.second_text, sequence.adapters.clone());
         self.batch.chunks.push(chunk);
@@ -70,4 +84,17 @@ impl Step {
             is_void: false,
         });
     }
+}
+
+fn embeddings<T>(sequence: &Sequence<T>, positions: &Range<usize>) -> Vec<Embeddings> {
+    let part = |(index, numbers): &(usize, Arc<[f32]>)| {
+        let tile = &sequence.tiles[*index];
+        let (from, to) = (tile.start.max(positions.start), tile.end().min(positions.end));
+        (from < to).then(|| Embeddings {
+            rows: from - positions.start..to - positions.start,
+            numbers: numbers.clone(),
+            first: from - tile.start,
+        })
+    };
+    sequence.embeddings.iter().filter_map(part).collect()
 }

@@ -10,7 +10,7 @@ use penstock_model::Model;
 
 use super::room;
 use crate::scheduler::{Scheduler, Sequence, Step, Verdict};
-use crate::{Checkpointing, EngineConfig, EngineError};
+use crate::{Checkpointing, EngineConfig, EngineError, tiles};
 
 /// The candidates among which a guess's probability is measured.
 const CANDIDATES: Want = Want::Top(NonZeroUsize::new(10).unwrap());
@@ -111,15 +111,16 @@ impl DraftRunner {
         let DraftModel { max_tokens, min_tokens, min_probability, .. } = self.limits;
         let is_shared = |token: &u32| *token < self.shared_tokens;
         for (index, sequence) in sequences.iter().enumerate() {
-            let (length, tokens) = (room(sequence).min(max_tokens), &sequence.tokens);
-            if length > 0 && sequence.draft.is_empty() && tokens.iter().all(is_shared) {
+            let length = room(sequence).min(max_tokens);
+            if length > 0 && sequence.draft.is_empty() && sequence.tokens.iter().all(is_shared) {
+                // It guesses from the text alone.
+                let tokens = tiles::text(&sequence.tiles, &sequence.tokens);
                 let limit = tokens.len() + length;
-                let mut drafting =
-                    Sequence::new((index, length), tokens.clone(), CANDIDATES, limit);
+                let mut drafting = Sequence::new((index, length), tokens, CANDIDATES, limit);
                 // A hit in the draft model's cache would show in the time that an answer takes.
                 (drafting.tenant, drafting.cache_salt) = (sequence.tenant, sequence.cache_salt);
                 // The next draft has these tokens, whatever becomes of this one.
-                drafting.mark = tokens.len();
+                drafting.mark = drafting.tokens.len();
                 self.scheduler.add(drafting);
             }
         }

@@ -17,12 +17,12 @@ use crate::support::{
 const WINDOWED: &str = "gemma-4-e2b";
 const WINDOW: usize = 48;
 
-fn text(seed: u64, length: usize) -> Vec<u32> {
+pub fn text(seed: u64, length: usize) -> Vec<u32> {
     let mut rng = Rng::with_seed(seed);
     (0..length).map(|_| rng.u32(10..90)).collect()
 }
 
-fn ask(prompt: &[u32], tokens: usize) -> Case {
+pub fn ask(prompt: &[u32], tokens: usize) -> Case {
     request(prompt, &json!({"seed": 1, "n_probs": 2, "ignore_eos": true}), tokens)
 }
 
@@ -34,30 +34,35 @@ fn serve(model: &Model, change: impl FnOnce(&mut EngineConfig)) -> Engine {
 }
 
 /// With how much of the prompt was cached.
-fn answer(engine: &Engine, case: &Case) -> (Answer, usize) {
+pub fn answer(engine: &Engine, case: &Case) -> (Answer, usize) {
     let (answer, finished) = run(engine, case);
     (answer, finished.timings.cached_tokens)
 }
 
-fn export(engine: &Engine, prompt: &[u32]) -> Vec<u8> {
-    let case = Case { work: Some(Work::Read { exports: true }), ..ask(prompt, 0) };
+pub fn export(engine: &Engine, case: &Case) -> Vec<u8> {
+    let case = Case { work: Some(Work::Read { exports: true }), ..case.clone() };
     let mut events = submit(engine, &case).unwrap();
     let piece = |event| if let Event::Exported(piece) = event { piece } else { Vec::new() };
     std::iter::from_fn(|| next(&mut events)).flat_map(piece).collect()
 }
 
-fn take_over(engine: &Engine, case: &Case, kv: Vec<u8>) -> Result<(Answer, usize), RequestError> {
-    let frame = Sampler::new(&case.compiled(engine), &case.prompt, 0).unwrap().frame();
+pub fn take_over(
+    engine: &Engine,
+    case: &Case,
+    kv: Vec<u8>,
+) -> Result<(Answer, usize), RequestError> {
+    let history = case.on(engine).prompts[0].history().into_owned();
+    let frame = Sampler::new(&case.compiled(engine), &history, 0).unwrap().frame();
     let (answer, end) = finish(engine.take_over(case.on(engine), vec![(frame, kv)], memory())?);
     Ok((answer, end.timings.cached_tokens))
 }
 
-fn save(engine: &Engine) -> SavedSlot {
+pub fn save(engine: &Engine) -> SavedSlot {
     pollster::block_on(engine.save_slot(0, TenantId(0), &Budget::unlimited().share())).unwrap()
 }
 
 /// Returns how many tokens that took to compute.
-fn restore(engine: &Engine, saved: &SavedSlot) -> u64 {
+pub fn restore(engine: &Engine, saved: &SavedSlot) -> u64 {
     let share = Budget::unlimited().share();
     pollster::block_on(engine.restore_slot(0, TenantId(0), saved.clone(), &share)).unwrap();
     engine.stats().prompt_tokens
@@ -111,7 +116,7 @@ fn a_hand_off_leaves_one_token_to_compute_and_one_of_another_size_is_refused() {
             [true, false].map(|it| serve(&model, |config| config.asynchronous = it));
         for length in [1, 2, 33, 300] {
             let case = ask(&text(length as u64, length), 4);
-            let kv = export(&source, &case.prompt);
+            let kv = export(&source, &case);
             assert_eq!(kv.len(), source.info().export_bytes(length), "{name}");
             assert!(take_over(&target, &case, [&kv[..], &[0; 4]].concat()).is_err());
             let found = take_over(&target, &case, kv).unwrap();
@@ -165,7 +170,7 @@ fn a_slot_or_a_hand_off_with_every_position_of_a_window_opens_whole() {
         assert_eq!(answer(&engine, &ask(&case.prompt[..70], 1)).1, 69, "{name}");
         let warm = answer(&engine, &case);
         assert_eq!((&warm.0, warm.1), (&expected, 129), "{name}");
-        let handed = take_over(&serve(&model, |_| {}), &case, export(&whole, &case.prompt));
+        let handed = take_over(&serve(&model, |_| {}), &case, export(&whole, &case));
         assert_eq!(handed.unwrap(), warm, "{name}");
     }
 }
@@ -204,7 +209,7 @@ fn the_footprint_counts_what_the_engine_loads() {
         };
         let (graph, needs) = (model.graph(), config.footprints(&model).unwrap().remove(0));
         let loaded =
-            penstock_cpu::CpuBackend::cache_bytes(&graph, config.kv_capacity(&graph, 1024));
+            penstock_cpu::CpuBackend::cache_bytes(&graph, config.kv_capacity(&model, 1024));
         assert_eq!(needs.cache_bytes(1024, 1 << 16), loaded, "{name}");
         assert_eq!(needs.tokens_within(1024, loaded), 1 << 16, "{name}");
     }

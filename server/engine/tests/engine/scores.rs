@@ -9,12 +9,12 @@ use crate::support::{Case, count, lookup, memory, next, open, recorded, request,
 
 const CONTEXT: usize = 160;
 
-fn scored(engine: &Engine, case: &Case, scoring: Scoring) -> Events {
+pub fn scored(engine: &Engine, case: &Case, scoring: Scoring) -> Events {
     engine.submit(Request { scoring: Some(scoring), ..case.on(engine) }, memory()).unwrap()
 }
 
 /// The scores, and then the tokens that were drawn.
-fn read(mut events: Events) -> (Vec<Score>, Vec<u32>) {
+pub fn read(mut events: Events) -> (Vec<Score>, Vec<u32>) {
     let (mut scores, mut tokens) = (Vec::new(), Vec::new());
     while let Some(event) = next(&mut events) {
         match event {

@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use penstock_budget::{Budget, Reservation};
 use penstock_engine::{
-    CompiledSettings, Engine, EngineConfig, Event, Events, Finished, Generate, Probabilities,
-    PromptLookup, Request, RequestError, Work,
+    CompiledSettings, Engine, EngineConfig, Event, Events, Finished, Generate, PlacedPicture,
+    Probabilities, Prompt, PromptLookup, Request, RequestError, Work,
 };
 use penstock_model::Model;
 use penstock_policy::{SamplingLayer, Settings};
@@ -48,6 +48,7 @@ pub fn settings(fields: &Value) -> Settings {
 #[derive(Clone)]
 pub struct Case {
     pub prompt: Vec<u32>,
+    pub pictures: Arc<[PlacedPicture]>,
     pub settings: Settings,
     pub max_tokens: Option<NonZeroUsize>,
     /// When absent, it generates.
@@ -59,7 +60,8 @@ pub struct Case {
 pub fn request(prompt: &[u32], fields: &Value, max_tokens: usize) -> Case {
     let (prompt, settings) = (prompt.to_vec(), settings(fields));
     let work = (max_tokens == 0).then_some(Work::Read { exports: false });
-    Case { prompt, settings, max_tokens: max_tokens.try_into().ok(), work, cache_prompt: true }
+    let (pictures, max_tokens) = (Arc::default(), max_tokens.try_into().ok());
+    Case { prompt, pictures, settings, max_tokens, work, cache_prompt: true }
 }
 
 impl Case {
@@ -71,7 +73,8 @@ impl Case {
         let generate =
             Generate { max_tokens: self.max_tokens, ..Generate::new(self.compiled(engine)) };
         let work = self.work.clone().unwrap_or(Work::Generate(generate));
-        let request = Request::new(vec![self.prompt.clone().into()], work);
+        let prompt = Prompt { pictures: self.pictures.clone(), ..self.prompt.clone().into() };
+        let request = Request::new(vec![prompt], work);
         Request { cache_prompt: self.cache_prompt, ..request }
     }
 }

@@ -146,8 +146,7 @@ async fn restore(
     let read = move || Ok((slot_file::read(&path, bytes), memory));
     let (saved, _memory) = context.caller.work_queues().run(bytes as usize, read).await?;
     let saved = saved.map_err(|cause| failed(&name, cause))?;
-    let tokens = saved.tokens.len();
-    context.engine.restore_slot(id, context.caller.tenancy().id, saved, share).await?;
+    let tokens = context.engine.restore_slot(id, context.caller.tenancy().id, saved, share).await?;
     let timings = json!({"restore_ms": began.elapsed().as_secs_f64() * 1e3});
     Ok(json!({
         "id_slot": id, "filename": name, "n_restored": tokens, "n_read": bytes, "timings": timings,
