@@ -287,9 +287,8 @@ fn quantizing_on_load_leaves_the_tower_as_it_is() {
 fn an_early_projector_whose_feed_forward_names_are_swapped_is_the_same_tower() {
     let mut pair = TinyVision::random(1).gguf(Encoding::F32);
     let files = pair.temp();
-    let swapped = |name: String| match name.contains("ffn_up") {
-        true => name.replace("ffn_up", "ffn_down"),
-        false => name.replace("ffn_down", "ffn_up"),
+    let swapped = |name: String| {
+        name.replace("ffn_up", "?").replace("ffn_down", "ffn_up").replace('?', "ffn_down")
     };
     let tensors = std::mem::take(&mut pair.projector.tensors).into_iter();
     pair.projector.tensors = tensors.map(|(name, it)| (swapped(name), it)).collect();
@@ -310,9 +309,11 @@ fn a_folder_may_have_mlxs_layout_or_the_names_that_transformers_has_in_memory() 
     let mut mlx = renamed(&qwen, &[("model.visual.", "vision_tower.")]);
     let (shape, values) = mlx.tensors.get_mut("vision_tower.patch_embed.proj.weight").unwrap();
     let channel: usize = shape[2..].iter().product();
-    let last =
-        |row: &[f32]| Vec::from_iter((0..row.len()).map(|at| row[at % 3 * channel + at / 3]));
-    *values = values.chunks(3 * channel).flat_map(last).collect();
+    let source = |at: usize| {
+        let within = at % (3 * channel);
+        at - within + within % 3 * channel + within / 3
+    };
+    *values = (0..values.len()).map(|at| values[source(at)]).collect();
     shape[1..].rotate_left(1);
 
     let unified = VisionRecording::named("gemma-4-unified").folder();
@@ -325,4 +326,16 @@ fn a_folder_may_have_mlxs_layout_or_the_names_that_transformers_has_in_memory() 
         let [usual, other] = pair.map(|folder| weights(&of_folder(folder)));
         assert!(usual == other);
     }
+}
+
+#[test]
+fn smolvlm_is_idefics3_under_another_name() {
+    let mut folder = TinyVision::random(1).folder(Encoding::F32);
+    let usual = of_folder(&folder);
+    folder.config["model_type"] = "smolvlm".into();
+    folder.config["vision_config"]["model_type"] = "smolvlm_vision".into();
+    processor(&mut folder)["image_processor_type"] = "SmolVLMImageProcessor".into();
+    let twin = of_folder(&folder);
+    assert!(weights(&twin) == weights(&usual));
+    assert_eq!(twin.vision().unwrap().settings(), usual.vision().unwrap().settings());
 }

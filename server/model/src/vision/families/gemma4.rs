@@ -74,7 +74,7 @@ pub(super) fn load(files: &mut Files, tokenizer: &Arc<Tokenizer>, out: usize) ->
     // The tower itself centres its input.
     let levels = files.processor.levels(&PROCESSOR)?.map(|it| it.map(|level| 2.0 * (level - 0.5)));
     let tables = [table.slice(0..reach), table.slice(reach..2 * reach)];
-    Ok(parts(files, tokenizer, tower, PatchShape { side, merge, order }, levels, &tables)?)
+    Ok(parts(files, tokenizer, tower, PatchShape { side, merge, order }, &levels, &tables)?)
 }
 
 fn layers(files: &mut Files) -> Result<Layers> {
@@ -118,7 +118,7 @@ pub(super) fn parts(
     tokenizer: &Arc<Tokenizer>,
     tower: Tower,
     shape: PatchShape,
-    levels: Levels,
+    levels: &Levels,
     tables: &[Tensor; 2],
 ) -> Result<Parts> {
     let Files { config, processor, .. } = files;
@@ -127,8 +127,12 @@ pub(super) fn parts(
     let own = bounded_size(&processor.settings, "max_soft_tokens", 280)?;
     let sizing = Box::new(Budget::new(shape.span(), own, tables[0].rows() / shape.merge));
     let positions = Positions::Summed(tables.each_ref().map(Table::new));
-    let cutter =
-        Arc::new(Cutter { shape, filter: processor.filter(&PROCESSOR)?, levels, positions });
+    let cutter = Arc::new(Cutter {
+        shape,
+        filter: processor.filter(&PROCESSOR)?,
+        levels: *levels,
+        positions,
+    });
 
     let named = tokenizer.named_tokens();
     let marks = MARKS.map(|(name, usual)| named.get(name).map_or(usual, String::as_str));

@@ -57,5 +57,5 @@ pub(super) fn load(files: &mut Files, tokenizer: &Arc<Tokenizer>, out: usize) ->
     let tower = gemma4::finish(pass, stream, out)?;
     let (shape, levels) =
         (PatchShape { side, merge: 1, order }, files.processor.levels(&PROCESSOR)?);
-    Ok(gemma4::parts(files, tokenizer, tower, shape, levels, &tables)?)
+    Ok(gemma4::parts(files, tokenizer, tower, shape, &levels, &tables)?)
 }
