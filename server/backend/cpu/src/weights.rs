@@ -63,13 +63,15 @@ pub struct WeightsBuilder<'a> {
 }
 
 impl<'a> WeightsBuilder<'a> {
-    /// For a tower. Its products are bound by arithmetic, so all but F32 takes the fastest form.
+    /// For a tower. Its products are bound by arithmetic, so weights of 8 and 16 bits take the form
+    /// that multiplies fastest. Narrower ones are as fast in their own, and F32 stays exact.
     pub fn in_fixed_point() -> Self {
         Self { fixes: true, ..Self::default() }
     }
 
     pub fn place(&mut self, tensor: &'a Tensor) -> Matrix {
-        let is_fixed = self.fixes && tensor.dtype() != DType::F32;
+        let is_middling = tensor.format().map_or(tensor.dtype() != DType::F32, |it| it.bits == 8);
+        let is_fixed = self.fixes && is_middling;
         let matrix = Matrix {
             is_fixed,
             dtype: tensor.dtype(),

@@ -5,6 +5,7 @@
 //!
 //! For each KV head, keys are `[row][dimension]`, and values `[segment][dimension][row]`.
 
+use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use super::activations::{Activations, SEGMENT};
@@ -76,7 +77,7 @@ impl Attender {
             let (queries, sums) = rest.split_at_mut(numbers);
             for query in 0..count {
                 for (line, number) in queries[query / PANEL * size..].iter_mut().zip(own(query)) {
-                    line[query % PANEL] = *number * shape.scale;
+                    line[query % PANEL] = *number * (shape.scale * LOG2_E);
                 }
             }
 

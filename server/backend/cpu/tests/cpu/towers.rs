@@ -15,7 +15,7 @@ use crate::twin::{decode_row, dot, product, sum_by_sixteen};
 
 /// The twin of a tower's products.
 fn fixed_product(weight: &Tensor, input: &[f32]) -> Vec<f32> {
-    if weight.dtype() == DType::F32 {
+    if weight.dtype() == DType::F32 || weight.format().is_some_and(|format| format.bits < 8) {
         return product(weight, input);
     }
     let input: Vec<_> = input.chunks(256).map(fix).collect();
@@ -80,7 +80,7 @@ fn a_tower_equals_its_twin_for_any_slices_and_threads() {
 }
 
 #[test]
-fn every_type_and_tile_height_equals_the_twin_in_fixed_point() {
+fn every_type_and_tile_height_equals_the_twin() {
     let mut rng = Rng::with_seed(1);
     let mut weights = samples(&mut rng, 2, 32);
     weights.extend(DTYPES.map(|dtype| random(&mut rng, dtype, [3, 288])));

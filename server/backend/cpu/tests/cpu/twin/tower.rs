@@ -1,11 +1,13 @@
 //! A tower: its attention and its merge.
 
+use std::f32::consts::LOG2_E;
+
 use penstock_backend::graph::{Merging, Op, TwoWayAttention};
 use penstock_backend::{Patches, Tower};
 
 use super::attention::rotate;
 use super::rowwise::{self, Values, keep};
-use super::{Product, add, dot, exp};
+use super::{Product, ROUNDER, add, dot};
 
 pub fn embeddings(product: Product, tower: &Tower, patches: &dyn Patches) -> Vec<Vec<f32>> {
     let mut rows = vec![Values::new(); patches.rows()];
@@ -64,12 +66,12 @@ fn attend(shape: &TwoWayAttention, queries: &[f32], seen: &[[Vec<f32>; 2]]) -> V
         let (mut maximum, mut total, mut out) = (f32::NEG_INFINITY, 0.0_f32, vec![0.0; size]);
         for segment in seen.chunks(96) {
             let score = |[key, _]: &[Vec<f32>; 2]| {
-                dot((0..size).map(|i| (key[start + i], query[i] * shape.scale)))
+                dot((0..size).map(|i| (key[start + i], query[i] * (shape.scale * LOG2_E))))
             };
             let scores: Vec<f32> = segment.iter().map(score).collect();
             let top = scores.iter().copied().fold(maximum, f32::max);
-            let weights: Vec<f32> = scores.iter().map(|score| exp(score - top)).collect();
-            let factor = exp(std::mem::replace(&mut maximum, top) - top);
+            let weights: Vec<f32> = scores.iter().map(|score| exp2(score - top)).collect();
+            let factor = exp2(std::mem::replace(&mut maximum, top) - top);
             total = total.mul_add(factor, weights.iter().sum());
             for (i, out) in out.iter_mut().enumerate() {
                 let terms = segment.iter().zip(&weights);
@@ -79,4 +81,11 @@ fn attend(shape: &TwoWayAttention, queries: &[f32], seen: &[[Vec<f32>; 2]]) -> V
         out.into_iter().map(move |x| x * (1.0 / total))
     };
     queries.chunks(size).enumerate().flat_map(head).collect()
+}
+
+fn exp2(x: f32) -> f32 {
+    let x = x.max(-64.0);
+    let n = x + (ROUNDER + 127.0) - (ROUNDER + 127.0);
+    let terms = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
+    terms.iter().fold(0.0, |sum: f32, &term| sum.mul_add(x - n, term)) * 2f32.powi(n as i32)
 }
