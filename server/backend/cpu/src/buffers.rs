@@ -111,7 +111,9 @@ impl Buffers {
             out.copy_from_slice(first);
             if how == Merging::Mean {
                 rest.chunks_exact(input.width).for_each(|row| add(out, row));
-                out.iter_mut().for_each(|sum| *sum *= 1.0 / rows as f32);
+                for sum in out {
+                    *sum *= 1.0 / rows as f32;
+                }
             }
         }
         (self.all[out.buffer], self.rows) = (buffer, merged);

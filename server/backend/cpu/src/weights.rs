@@ -107,9 +107,9 @@ impl<'a> WeightsBuilder<'a> {
                 let rows = tensor.slice(first..matrix.rows.min(first + panels * PANEL));
                 pool.each_part(run, matrix.panel_bytes, |index, panel| {
                     if matrix.is_fixed {
-                        pack_fixed(cpu, &rows, index, panel)
+                        pack_fixed(cpu, &rows, index, panel);
                     } else {
-                        pack(&rows, index, panel)
+                        pack(&rows, index, panel);
                     }
                 });
                 rows.release();

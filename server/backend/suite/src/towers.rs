@@ -28,9 +28,9 @@ pub fn towers_equal_the_twin(subject: &Subject) {
     let exactness = subject.tolerance;
     let float = exactness.float.max(8.0 * exactness.narrowed);
     let rounded = exactness.compounded.max(HALVES);
-    let flat = flat_tower(random(&mut Rng::with_seed(1), DType::F32, [3, 5]));
+    let tiny = flat_tower(random(&mut Rng::with_seed(1), DType::F32, [3, 5]));
     for (case, tower, rows, tolerance) in [
-        ("flat", flat, 1, float),
+        ("tiny", tiny, 1, float),
         ("joining", joining_tower(DType::F32), 20, float),
         ("pooling", pooling_tower(DType::F32), 135, float),
         ("joining in Q8_0", joining_tower(DType::Q8_0), 8, rounded),

@@ -157,8 +157,8 @@ impl Tile for Tiles<'_> {
                         }
                         for t in 0..T {
                             for v in 0..V {
-                                let products = simd.dot2(weights[v], inputs[t].pair(pair));
-                                sums[t][v] = simd.barrier(simd.add(sums[t][v], products));
+                                sums[t][v] =
+                                    simd.add_dot2(sums[t][v], weights[v], inputs[t].pair(pair));
                             }
                         }
                     }

@@ -66,6 +66,7 @@ impl Kernel for ExtendSoftmax<'_> {
 #[inline(always)]
 fn exp2(x: f32) -> f32 {
     // With a last term of 1, these have the least relative error from -0.5 to 0.5.
+    #[expect(clippy::approx_constant, reason = "the term is fitted, and is not ln 2")]
     const TERMS: [f32; 5] = [0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
     const BIASED: f32 = ROUNDER + 127.0;
     let x = larger(x, -64.0);

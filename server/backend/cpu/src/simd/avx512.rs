@@ -167,6 +167,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn add_dot2(self, sum: __m512i, lanes: __m512i, pair: i32) -> __m512i {
+        unsafe { _mm512_dpwssd_epi32(sum, lanes, _mm512_set1_epi32(pair)) }
+    }
+
+    #[inline(always)]
     fn add_products<const V: usize, const T: usize>(
         self,
         sums: &mut [[__m512i; V]; T],

@@ -170,6 +170,12 @@ pub trait Simd: Copy {
     /// The products of each lane's two signed halves with those of `pair`, added.
     fn dot2(self, lanes: Self::Integers, pair: i32) -> Self::Integers;
 
+    /// Adds [`Self::dot2`] to a running sum.
+    #[inline(always)]
+    fn add_dot2(self, sum: Self::Integers, lanes: Self::Integers, pair: i32) -> Self::Integers {
+        self.barrier(self.add(sum, self.dot2(lanes, pair)))
+    }
+
     /// Makes the compiler finish a running sum here. Integer addition is associative, so it would
     /// otherwise compute a whole block's products first, and spill them.
     #[inline(always)]

@@ -188,6 +188,15 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn add_dot2(self, sum: int32x4_t, lanes: int32x4_t, pair: i32) -> int32x4_t {
+        unsafe {
+            let pair = vreinterpret_s16_s32(vdup_n_s32(pair));
+            let low = vmlal_lane_s16::<0>(sum, vmovn_s32(lanes), pair);
+            vmlal_lane_s16::<1>(low, vshrn_n_s32::<16>(lanes), pair)
+        }
+    }
+
+    #[inline(always)]
     fn add_products<const V: usize, const T: usize>(
         self,
         sums: &mut [[int32x4_t; V]; T],

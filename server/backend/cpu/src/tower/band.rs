@@ -45,7 +45,7 @@ impl BandRunner {
                     });
                 }),
                 Instruction::Merge { input, rows, how, out } => {
-                    buffers.merge(input, rows, how, out)
+                    buffers.merge(input, rows, how, out);
                 }
                 Instruction::Rowwise(ref rowwise) => rowwise.run(*cpu, pool, products, buffers),
             }

@@ -12,7 +12,7 @@ use penstock_backend::{Tower, Value};
 pub enum Instruction {
     Feed { input: usize, out: Slot },
     Merge { input: Slot, rows: usize, how: Merging, out: Slot },
-    Rowwise(Rowwise),
+    Rowwise(Box<Rowwise>),
 }
 
 /// A value that passes from one stage to the next, and where it starts in a carried row.
@@ -65,7 +65,7 @@ impl Stages {
                         how: *how,
                         out: slot(out),
                     },
-                    _ => Instruction::Rowwise(Rowwise::new(op, slot, weights)),
+                    _ => Instruction::Rowwise(Box::new(Rowwise::new(op, slot, weights))),
                 });
             }
             for value in op.values() {

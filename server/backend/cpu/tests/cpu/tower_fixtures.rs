@@ -54,7 +54,7 @@ fn rope(pairs: RopePairs, dimensions: usize) -> Rope {
     Rope { axes, ..Rope::new(pairs, dimensions, 100.0) }
 }
 
-/// In the manner of SmolVLM's and Qwen's: layer norms, biases, and four patches joined.
+/// In the manner of Qwen's: layer norms, biases, and four patches joined.
 pub fn joining_tower(dtype: DType) -> Tower {
     let (mut graph, mut weights) = (GraphBuilder::default(), Weights(Rng::with_seed(1), dtype));
     let [pixels, stream] = [(0, 27), (1, WIDTH)].map(|(at, width)| graph.feed(at, width).unwrap());

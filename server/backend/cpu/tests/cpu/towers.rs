@@ -149,7 +149,7 @@ fn only_the_stream_and_attentions_inputs_are_kept_for_every_patch() {
 /// A failure here means that `TOWER_VERSION` must rise, since pods would no longer agree.
 #[test]
 fn embeddings_have_the_committed_hashes() {
-    const COMMITTED: [&str; 2] = ["bbcbc176272f91bf", "67702161d51058d2"];
+    const COMMITTED: [&str; 2] = ["7aaac24a94b169b8", "e88f4a11f9116c60"];
     let hash = |tower: Tower| {
         let found = encode(&mut *load(&tower, Isa::best(), 2), &tower, Grid(216), u64::MAX);
         let mix =

@@ -86,6 +86,7 @@ fn attend(shape: &TwoWayAttention, queries: &[f32], seen: &[[Vec<f32>; 2]]) -> V
 fn exp2(x: f32) -> f32 {
     let x = x.max(-64.0);
     let n = x + (ROUNDER + 127.0) - (ROUNDER + 127.0);
+    #[expect(clippy::approx_constant, reason = "the term is fitted, and is not ln 2")]
     let terms = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
     terms.iter().fold(0.0, |sum: f32, &term| sum.mul_add(x - n, term)) * 2f32.powi(n as i32)
 }
