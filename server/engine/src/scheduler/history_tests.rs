@@ -91,7 +91,7 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (has_pictures, has_whole_tiles) = (seed >= 16, seed >= 24);
+        let (has_pictures, has_whole_tiles) = (seed >= 16, seed >= 16 && seed % 8 >= 4);
         let overrun = if has_whole_tiles { LONGEST_TILE } else { 0 };
         let plan = CachePlan {
             window: (seed % 4 >= 2).then(|| rng.choice([1, 7, 32, 33, 70]).unwrap()),
@@ -286,7 +286,7 @@ impl World {
 #[test]
 fn every_row_reads_its_own_text_and_every_request_ends_whatever_happens() {
     let (mut seen, mut preemptions) = ([0; 6], 0);
-    for seed in 0..32 {
+    for seed in 0..24 {
         let (mut world, mut requests) = (World::new(seed), 0..30);
         for step in 0.. {
             assert!(step < 20_000, "seed {seed} makes no progress");

@@ -26,7 +26,7 @@ fn step(scheduler: &mut Scheduler<u32>) -> String {
     finish(scheduler, &step)
 }
 
-fn finish(scheduler: &mut Scheduler<u32>, Step { batch, turns }: &Step) -> String {
+fn finish(scheduler: &mut Scheduler<u32>, Step { batch, turns, .. }: &Step) -> String {
     let imports = batch.imports.iter().map(|it| format!("in {:?}", it.range.positions));
     let mut parts: Vec<_> =
         imports.chain(turns.iter().map(|turn| format!("{:?}", turn.positions))).collect();

@@ -5,6 +5,7 @@ mod determinism;
 mod embeddings;
 mod kinds;
 mod lifecycle;
+mod pictures;
 mod scores;
 mod slow_draws;
 mod support;

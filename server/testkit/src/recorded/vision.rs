@@ -122,4 +122,9 @@ impl PicturePrompt {
         let kept: Vec<_> = self.positions.iter().map(|&at| found[at].clone()).collect();
         distance(&kept, &self.transformers, self.token_step)
     }
+
+    /// The same after the prompt's last token alone.
+    pub fn last_logits_distance(&self, found: Vec<f32>) -> f64 {
+        distance(&[found], &self.transformers[self.transformers.len() - 1..], self.token_step)
+    }
 }
