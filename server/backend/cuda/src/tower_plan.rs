@@ -151,7 +151,9 @@ fn assign_whole_buffers(tower: &Tower, program: &mut Program) {
     };
     for op in tower.graph().ops() {
         if let Op::AttendBothWays { inputs, out, .. } = *op {
-            inputs.into_iter().for_each(|input| used(input, phase));
+            for input in inputs {
+                used(input, phase);
+            }
             phase += 1;
             used(out, phase);
         } else {

@@ -20,6 +20,7 @@ pub mod states;
 mod subject;
 mod tables;
 pub mod towers;
+pub mod vision_families;
 pub mod windows;
 
 // The CPU's own tests share these, and must not wait for the engine to compile.

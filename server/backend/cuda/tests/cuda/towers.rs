@@ -67,7 +67,7 @@ impl Builder {
         self.graph.attend_both_ways(inputs, shape)
     }
 
-    /// As SigLIP and Qwen3.5 have it.
+    /// As Qwen3.5 has it.
     fn plain_layer(&mut self, stream: Value) -> Result<(), Error> {
         let (normed, width) = (self.layer_normed(stream)?, stream.width());
         let inputs = self.project(normed, [width; 3])?;

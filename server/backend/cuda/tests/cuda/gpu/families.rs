@@ -5,6 +5,9 @@ use penstock_model::Model;
 use penstock_suite::conversations::a_conversation_gets_the_same_tokens_alone_and_in_company;
 use penstock_suite::fixtures::{batch, capacity, next_logits};
 use penstock_suite::sequences::Sequence;
+use penstock_suite::vision_families::{
+    a_picture_gets_the_cpus_tokens_through_the_engine, tower_distance,
+};
 use penstock_testkit::{Encoding, Recording};
 
 use super::{every_gpu, subject};
@@ -63,5 +66,24 @@ fn each_kind_of_layer_matches_its_recording() {
 fn the_engine_serves_a_recurrent_and_a_windowed_family_the_same_in_any_company() {
     for (name, prompt) in [("qwen-3.5", 34), ("gemma-2", 82)] {
         a_conversation_gets_the_same_tokens_alone_and_in_company(&subject(), name, prompt);
+    }
+}
+
+#[test]
+#[ignore = "needs a driver"]
+fn each_tower_in_f16_matches_its_recording() {
+    for name in ["idefics3", "qwen-3.5", "gemma-4-e2b", "gemma-4-unified"] {
+        let distance = tower_distance(&subject(), name, Encoding::F16);
+        println!("{name} is off by {distance:.5}");
+        assert!(distance < 0.01, "{name} is off by {distance:.5}");
+    }
+}
+
+/// One shifts the places after a picture, and the other sees it whole.
+#[test]
+#[ignore = "needs a driver"]
+fn the_engine_answers_about_a_picture_as_on_the_cpu() {
+    for name in ["qwen-3.5", "gemma-4-31b"] {
+        a_picture_gets_the_cpus_tokens_through_the_engine(&subject(), name);
     }
 }
