@@ -39,6 +39,7 @@ mod offline;
 mod openapi;
 mod options;
 mod order;
+mod picture_state;
 mod playground;
 mod preflight;
 mod public;

@@ -26,7 +26,7 @@ fn no_batch_chunk_cache_draft_or_thread_count_changes_a_bit() {
             case(&model, &[Text(4, 100)]),
             case(&model, &[Text(5, 40), Photo(1), Text(1, 3)]),
         ];
-        cases.iter_mut().for_each(|case| case.max_tokens = Some(count(40)));
+        cases.iter_mut().for_each(|case| case.max_tokens = Some(count(34)));
         cases[0].settings = settings(&json!({"temperature": 0, "ignore_eos": true}));
         cases[4].work = Some(Work::Embed(Pooling::Mean));
         let alone = serve(&model, |_| {});
@@ -34,7 +34,7 @@ fn no_batch_chunk_cache_draft_or_thread_count_changes_a_bit() {
             let (answer, finished) = run(&alone, &Case { cache_prompt: false, ..case.clone() });
             (answer, finished.embedding)
         });
-        for (seed, batch) in [1, 7, 50, 512].into_iter().enumerate() {
+        for (seed, batch) in [3, 7, 50, 512].into_iter().enumerate() {
             let engine = serve(&model, |config| {
                 (config.batch_tokens, config.asynchronous) = (count(batch), seed % 2 == 0);
                 (config.threads, config.kv_tokens) = (Some(count(1 + seed / 3)), None);

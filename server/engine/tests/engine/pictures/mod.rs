@@ -5,7 +5,8 @@ mod determinism;
 mod sharing;
 mod state;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use penstock_engine::{Engine, EngineConfig, PlacedPicture};
 use penstock_model::Model;
@@ -29,7 +30,9 @@ enum Part {
 }
 
 fn model(name: &str) -> Model {
-    Model::open(VisionRecording::named(name).folder().temp()).unwrap()
+    static OPENED: Mutex<BTreeMap<String, Model>> = Mutex::new(BTreeMap::new());
+    let open = || Model::open(VisionRecording::named(name).folder().temp()).unwrap();
+    OPENED.lock().unwrap().entry(name.into()).or_insert_with(open).clone()
 }
 
 fn serve(model: &Model, change: impl FnOnce(&mut EngineConfig)) -> Engine {

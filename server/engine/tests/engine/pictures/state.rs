@@ -39,7 +39,8 @@ fn a_restored_slot_serves_its_picture_and_no_other() {
         let (again, cached) = answer(&target, &one);
         assert!(again == expected && cached >= end_of_rows(&one), "{name}: {cached}");
         assert_eq!(counts(&target).0, 0, "{name}");
-        assert_eq!(answer(&target, &other).0, answer(&source, &other).0, "{name}");
+        let cold = Case { cache_prompt: false, ..other.clone() };
+        assert_eq!(answer(&target, &other).0, answer(&source, &cold).0, "{name}");
     }
 }
 
