@@ -243,7 +243,9 @@ impl Preparation<'_> {
 
         let mut sequence = Sequence::new(task, prompt.tokens.to_vec(), want, limit);
         if let Some(TowerShape { row_token, .. }) = info.tower {
-            tiles.iter().for_each(|tile| sequence.tokens[tile.rows()].fill(row_token));
+            for tile in &tiles {
+                sequence.tokens[tile.rows()].fill(row_token);
+            }
         }
         (sequence.tiles, sequence.has_whole_tiles) = (tiles, info.backend.sees_whole_pictures);
         (sequence.unscored, sequence.cache_salt) = (unscored, request.cache_salt);

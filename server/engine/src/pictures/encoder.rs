@@ -88,7 +88,9 @@ impl Encoder {
             let outcome = current.decoding.outcome();
             if let Some(fault) = current.fault.as_ref().or(outcome.and_then(|it| it.as_ref().err()))
             {
-                needs.iter().for_each(|need| fail(need, Some(fault.clone()), state));
+                for need in &needs {
+                    fail(need, Some(fault.clone()), state);
+                }
                 self.drop_picture(tenant);
                 continue;
             }

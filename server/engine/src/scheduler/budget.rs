@@ -46,7 +46,7 @@ pub(super) fn divide(mut budget: usize, demands: &[Demand], round: usize) -> Vec
     }
     // A tenant's picture and its prompts each come first for half of the rest.
     if demands.iter().any(|demand| demand.encodes) {
-        budget -= grant_rest((budget + round % 2) / 2, true, demands, &mut grants, round);
+        budget -= grant_rest(budget.midpoint(round % 2), true, demands, &mut grants, round);
     }
     grant_rest(budget, false, demands, &mut grants, round);
     grants

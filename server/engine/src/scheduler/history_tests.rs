@@ -54,7 +54,8 @@ impl Owner {
             open.remove(&self.request);
             Verdict::Stop
         } else if self.text.len() == CONTEXT {
-            let outside = |at| (at..).find(|&at| row_of(self.text[at - 1]).is_none()).unwrap();
+            let outside =
+                |at| (at..CONTEXT).find(|&at| row_of(self.text[at - 1]).is_none()).unwrap();
             let dropped = outside(40)..outside((outside(40) + 110).min(CONTEXT - 1));
             self.text.drain(dropped.clone());
             Verdict::Shift { token, dropped, limit: CONTEXT }

@@ -46,7 +46,9 @@ fn a_picture_is_encoded_once_wherever_and_however_often_it_comes() {
         let engine = serve(&model, |_| {});
         let twice = |seed| case(&model, &[Text(seed, 5), Photo(1), Text(1, 2), Photo(1)]);
         let all: Vec<_> = (0..3).map(|seed| submit(&engine, &twice(seed)).unwrap()).collect();
-        all.into_iter().for_each(|events| drop(finish(events)));
+        for events in all {
+            finish(events);
+        }
         assert_eq!(counts(&engine), (1, 5), "{name}");
     }
 }

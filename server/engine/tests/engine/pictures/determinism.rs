@@ -26,7 +26,9 @@ fn no_batch_chunk_cache_draft_or_thread_count_changes_a_bit() {
             case(&model, &[Text(4, 100)]),
             case(&model, &[Text(5, 40), Photo(1), Text(1, 3)]),
         ];
-        cases.iter_mut().for_each(|case| case.max_tokens = Some(count(34)));
+        for case in &mut cases {
+            case.max_tokens = Some(count(34));
+        }
         cases[0].settings = settings(&json!({"temperature": 0, "ignore_eos": true}));
         cases[4].work = Some(Work::Embed(Pooling::Mean));
         let alone = serve(&model, |_| {});
