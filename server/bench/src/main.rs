@@ -3,6 +3,7 @@
 mod machine;
 mod memory;
 mod parity;
+mod pictures;
 mod race;
 mod server;
 mod stats;
@@ -20,6 +21,8 @@ const TEXT: &str = include_str!("text.txt");
 enum Command {
     /// Time both servers, turn about, on the same model file and threads
     Race(race::Options),
+    /// Time both servers' first token after a picture; exit 1 on a miss
+    Pictures(pictures::Options),
     /// Compare both servers' log-probabilities over a text; exit 1 on a miss
     Parity(parity::Options),
     /// Serve large models, and compare peak memory with their sizes; exit 1 on a miss
@@ -31,6 +34,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Race(options) => race::run(&options).map(|()| true),
+        Command::Pictures(options) => pictures::run(&options),
         Command::Parity(options) => parity::run(&options),
         Command::Memory(options) => memory::run(&options),
         Command::Tenants(options) => tenants::run(&options),

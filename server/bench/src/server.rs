@@ -14,6 +14,8 @@ use tempfile::NamedTempFile;
 const PATIENCE: Duration = Duration::from_mins(15);
 /// Every request has it, and a server that needs none ignores it.
 pub const KEY: &str = "bench";
+/// Lets the threads of the server that ran last stop spinning.
+pub const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Engine {
@@ -45,6 +47,12 @@ impl Timed {
         prompt_tokens as f64 / (self.frames[0] - self.sent).as_secs_f64()
     }
 
+    /// The seconds between those of its frames that overlap a span of time.
+    pub fn gaps(&self, from: Instant, to: Instant) -> impl Iterator<Item = f64> {
+        let during = self.frames.windows(2).filter(move |it| it[1] > from && it[0] < to);
+        during.map(|pair| (pair[1] - pair[0]).as_secs_f64())
+    }
+
     /// The first token belongs to the prompt's pass, so the clock starts when it arrives.
     pub fn decode_rate(&self) -> f64 {
         let time = self.frames[self.frames.len() - 1] - self.frames[0];
@@ -61,6 +69,17 @@ impl Server {
         threads: usize,
         flags: &str,
     ) -> Result<Self> {
+        Self::start_with(engine, program, &[("-m", model)], threads, flags)
+    }
+
+    /// Each of `files` comes with its flag.
+    pub fn start_with(
+        engine: Engine,
+        program: &Path,
+        files: &[(&str, &Path)],
+        threads: usize,
+        flags: &str,
+    ) -> Result<Self> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let port = address.port();
         let alias = format!("bench-{}-{port}", std::process::id());
@@ -72,7 +91,10 @@ impl Server {
             Engine::LlamaCpp => command.args(["--cache-ram", "0", "-ngl", "0"]),
         };
         let common = format!("--host 127.0.0.1 --port {port} --alias {alias} -t {threads} {flags}");
-        command.arg("-m").arg(model).args(common.split_whitespace());
+        for (flag, path) in files {
+            command.arg(flag).arg(path);
+        }
+        command.args(common.split_whitespace());
         for (name, _) in std::env::vars_os() {
             if name.to_string_lossy().starts_with("LLAMA_") {
                 command.env_remove(name);
@@ -130,9 +152,13 @@ impl Server {
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let answer = self.get_text(path)?;
+        serde_json::from_str(&answer).with_context(|| format!("unexpected answer from {path}"))
+    }
+
+    pub fn get_text(&self, path: &str) -> Result<String> {
         let mut answer = self.agent.get(self.url(path)).header("x-api-key", KEY).call()?;
-        let answer = answer.body_mut().read_to_vec()?;
-        serde_json::from_slice(&answer).with_context(|| format!("unexpected answer from {path}"))
+        Ok(answer.body_mut().read_to_string()?)
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {

@@ -38,6 +38,14 @@ pub fn median_interval(values: &[f64]) -> Option<(f64, f64)> {
     outside.map(|outside| (sorted[outside], sorted[count - 1 - outside]))
 }
 
+pub fn median_in_words(values: &[f64]) -> String {
+    let interval = median_interval(values)
+        .map_or("too few rounds for an interval".into(), |(low, high)| {
+            format!("95% interval {low:.3} to {high:.3}")
+        });
+    format!("{:.3} ({interval})", median(values))
+}
+
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }

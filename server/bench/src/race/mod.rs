@@ -23,11 +23,9 @@ use self::report::Row;
 use self::round::Round;
 use self::workload::{Entrant, Workload};
 use crate::machine::{self, Needed, Programs};
-use crate::server::{Engine, Server};
+use crate::server::{Engine, PAUSE, Server};
 use crate::stats;
 
-/// Lets the threads of the server that ran last stop spinning.
-const PAUSE: Duration = Duration::from_millis(200);
 const STARTS: usize = 3;
 
 #[derive(clap::Args)]

@@ -58,13 +58,8 @@ pub fn print(rows: &[Row], bounds: &[Bound]) {
     }
     let ours = &rows[0];
     for rival in rivals(rows) {
-        let ratios = ours.ratios(rival);
-        let interval = stats::median_interval(&ratios)
-            .map_or("too few rounds for an interval".into(), |(low, high)| {
-                format!("95% interval {low:.3} to {high:.3}")
-            });
-        let ratio = stats::median(&ratios);
-        println!("  {} / {}: {ratio:.3} ({interval})", ours.label(), rival.label());
+        let ratio = stats::median_in_words(&ours.ratios(rival));
+        println!("  {} / {}: {ratio}", ours.label(), rival.label());
     }
     for row in rows.iter().filter(|row| !row.gaps.is_empty()) {
         let [median, tail] = [0.5, 0.99].map(|share| 1e3 * stats::percentile(&row.gaps, share));

@@ -127,10 +127,8 @@ impl Round<'_> {
             is_over.store(true, Relaxed);
             let (long, mut gaps) = (long?, Vec::new());
             for stream in streams {
-                let frames = stream.join().expect("no stream panics")?.frames;
-                let during =
-                    frames.windows(2).filter(|it| it[1] > long.sent && it[0] < long.frames[0]);
-                gaps.extend(during.map(|pair| (pair[1] - pair[0]).as_secs_f64()));
+                let stream = stream.join().expect("no stream panics")?;
+                gaps.extend(stream.gaps(long.sent, long.frames[0]));
             }
             Ok(Sample { rate: long.prefill_rate(PROMPT), gaps })
         })
