@@ -92,12 +92,15 @@ picture: demo ## Redraw the README's stopped rollout, on the demo's cluster
 simulate: ## Run the autoscaler through a simulated day, and redraw its plot
 	PENSTOCK_UPDATE_PLOT=1 $(TEST) --test traffic bursty_day
 
-recordings: ## Record again what transformers and llama.cpp give (see compat/oracles/README.md)
+recordings: build ## Record again what transformers and llama.cpp give (see compat/oracles/README.md)
 	python3 -B compat/oracles/record_logits.py server/testkit/data/logits
 	python3 -B compat/oracles/record_decoded.py server/backend/src/tensor/codebooks.bin \
 		>server/backend/cpu/tests/data/decoded.txt
 	python3 -B compat/oracles/record_quantized.py server/model/tests/data/quantized.safetensors
 	python3 -B compat/oracles/record_pixels.py >server/picture/tests/data/pixels.jsonl
+	python3 -B compat/oracles/record_towers.py server/testkit/data/towers
+	python3 -B compat/oracles/record_smolvlm.py server/cli/tests/data/smolvlm.jsonl \
+		"$(BIN)/penstock-tiny-model"
 	python3 -B compat/oracles/record_tokens.py server/testkit/data/tokens
 	python3 -B compat/oracles/record_retrieval.py server/testkit/data/retrieval
 
@@ -114,6 +117,9 @@ test-agents: ## Run Codex, opencode and Claude Code against the server, offline 
 	agents=$$(scripts/agents.sh) && PENSTOCK_AGENTS="$$agents" $(TEST) --test cli \
 		--config 'target."cfg(unix)".runner = "$(abspath scripts/offline.sh)"' \
 		agents:: -- --ignored --nocapture
+
+test-smolvlm: ## Hold SmolVLM to transformers with all its tiles, and from GGUF (LLAMA_CPP=checkout)
+	LLAMA_CPP="$(abspath $(LLAMA_CPP))" $(TEST) --test cli smolvlm:: -- --ignored --nocapture
 
 templates: ## Render awkward conversations with every chat template in a folder, given TEMPLATES=path
 	PENSTOCK_TEMPLATES="$(abspath $(TEMPLATES))" $(TEST) --test conversations -- --ignored --nocapture
@@ -159,6 +165,9 @@ parity: release ## Compare log-probabilities with llama.cpp's (see server/bench/
 
 bench: release ## Race llama.cpp on the same model file (see server/bench/README.md)
 	$(if $(BENCH_DEVICE),$(WITH_NVRTC)) $(BENCH) race
+
+bench-pictures: release ## Race llama.cpp to the first token after a picture (see server/bench/README.md)
+	$(BENCH) pictures
 
 bench-memory: release ## Compare large models' peak memory with their files and caches
 	$(BENCH) memory

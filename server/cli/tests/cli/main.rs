@@ -55,6 +55,7 @@ mod sampler_fields;
 mod scores;
 mod shells;
 mod slots;
+mod smolvlm;
 mod starts;
 mod startup;
 mod stops;
