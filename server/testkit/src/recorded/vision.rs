@@ -53,8 +53,8 @@ pub struct PicturePrompt {
 }
 
 impl VisionRecording {
-    /// The two of Qwen rotate by rows and columns. The last two see whole pictures, which are longer
-    /// than their window.
+    /// The two of Qwen rotate by rows and columns. The last two see whole pictures, which in
+    /// `gemma-4-31b` are longer than the window.
     pub const NAMES: [&str; 6] =
         ["idefics3", "qwen-3.5", "qwen-3.5-moe", "gemma-4-e2b", "gemma-4-31b", "gemma-4-unified"];
 
