@@ -4,6 +4,7 @@
 const ALTERNATIVES = 5;
 /** A token that had less than this chance is marked. */
 const UNLIKELY = 0.1;
+const PICTURE_TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
 
 const byId = (id) => document.getElementById(id);
 
@@ -11,6 +12,8 @@ const byId = (id) => document.getElementById(id);
 let key = "";
 let conversation = [];
 let answering = null;
+/** The pictures of the next question, each with its name and its data URL. */
+let attached = [];
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -58,6 +61,7 @@ async function loadSettings() {
   const model = props.model_alias.split("/").at(-1);
   const tenant = props.tenant && `tenant ${props.tenant}`;
   byId("model").textContent = [model, tenant, props.device].filter(Boolean).join(" · ");
+  byId("attach").hidden = !props.modalities.vision;
   const rows = Object.entries(props.effective_settings).map(settingRow);
   const isDeclared = (row) => row.classList.contains("declared");
   byId("settings").replaceChildren(...rows.sort((a, b) => isDeclared(b) - isDeclared(a)));
@@ -124,6 +128,58 @@ async function copyDeclaration() {
   }
 }
 
+// Pictures
+
+function setAttached(pictures) {
+  attached = pictures;
+  byId("message").required = pictures.length === 0;
+  const items = pictures.map((picture) => {
+    const remove = element("button", { type: "button", ariaLabel: `Remove ${picture.name}` }, "×");
+    remove.addEventListener("click", () => setAttached(attached.filter((it) => it !== picture)));
+    return element("li", {}, thumbnail(picture), remove);
+  });
+  byId("pictures").replaceChildren(...items);
+}
+
+function thumbnail({ name, url }) {
+  return element("img", { alt: name, src: url });
+}
+
+function readPicture(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve({ name: file.name, url: reader.result });
+    reader.onerror = () => reject(new Error(`Cannot read ${file.name}.`));
+    reader.readAsDataURL(file);
+  });
+}
+
+function attach(list) {
+  const files = [...list];
+  if (files.length === 0) return;
+  reporting(async () => {
+    if (byId("attach").hidden) throw new Error("This model reads only text.");
+    const isPicture = (file) => PICTURE_TYPES.includes(file.type);
+    const pictures = await Promise.all(files.filter(isPicture).map(readPicture));
+    setAttached([...attached, ...pictures]);
+    const other = files.find((file) => !isPicture(file));
+    if (other) throw new Error(`${other.name} is not a PNG, JPEG, WebP or GIF.`);
+  })();
+}
+
+/** Left to itself, a browser opens a dropped file in place of the page. */
+function takeDrop(event) {
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  if (event.type === "drop") attach(event.dataTransfer.files);
+}
+
+function contentOf(text, pictures) {
+  if (pictures.length === 0) return text;
+  const parts = pictures.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  return text ? [...parts, { type: "text", text }] : parts;
+}
+
 // Chat
 
 async function* frames(response) {
@@ -163,18 +219,25 @@ function setAnswering(controller) {
 
 async function ask() {
   if (answering) return;
-  const question = { role: "user", content: byId("message").value };
+  const [text, pictures] = [byId("message").value, attached];
+  const question = { role: "user", content: contentOf(text, pictures) };
   const request = chatRequest(question);
   setAnswering(new AbortController());
   try {
-    // A refused question stays in the box.
+    // A refused question stays in the box, and so does what was added while it was sent.
     const response = await call("v1/chat/completions", request, answering.signal);
-    byId("message").value = "";
+    const typed = byId("message").value;
+    if (typed.startsWith(text)) byId("message").value = typed.slice(text.length);
+    setAttached(attached.filter((picture) => !pictures.includes(picture)));
     const answer = { role: "assistant", content: "" };
     conversation.push(question, answer);
     const turn = element("div", { className: "turn assistant" });
-    byId("turns").append(element("div", { className: "turn user" }, question.content), turn);
-    turn.scrollIntoView({ block: "nearest" });
+    const asked = element("div", { className: "turn user" }, ...pictures.map(thumbnail), text);
+    byId("turns").append(asked, turn);
+    const reveal = () => turn.scrollIntoView({ block: "nearest" });
+    // A picture has no height until it has loaded.
+    asked.addEventListener("load", reveal, { capture: true });
+    reveal();
     for await (const frame of frames(response)) {
       answer.content += frame.choices[0].delta.content ?? "";
       follow(() => turn.append(...pieces(frame)));
@@ -269,6 +332,20 @@ byId("message").addEventListener("keydown", (event) => {
   event.preventDefault();
   byId("ask").requestSubmit();
 });
+byId("files").accept = PICTURE_TYPES.join();
+byId("attach").addEventListener("click", () => byId("files").click());
+byId("files").addEventListener("change", ({ target }) => {
+  attach(target.files);
+  // Or the same file could not be chosen again.
+  target.value = "";
+});
+// Text that was copied from a document comes with a picture of itself.
+byId("message").addEventListener("paste", ({ clipboardData }) => {
+  const isRichText = ["text/plain", "text/html"].every((it) => clipboardData.types.includes(it));
+  if (!isRichText) attach(clipboardData.files);
+});
+addEventListener("dragover", takeDrop);
+addEventListener("drop", takeDrop);
 addEventListener("pointerdown", hideAlternatives);
 addEventListener("scroll", hideAlternatives);
 reporting(loadSettings)();

@@ -1,15 +1,36 @@
 """The playground in Chromium. `tests/cli/playground.rs` starts the server, and runs these."""
 
+import base64
 import os
 import unittest
 
-from playwright.sync_api import Browser, Locator, expect, sync_playwright
+from playwright.sync_api import Browser, FilePayload, Locator, expect, sync_playwright
 
 URL = os.environ["PENSTOCK_URL"]
+# This server's model takes pictures.
+VISION_URL = os.environ["PENSTOCK_VISION_URL"]
+PICTURES = [base64.b64decode(digits) for digits in os.environ["PENSTOCK_PICTURES"].split()]
 # The model continues whatever its context repeats.
 COUNTING = " one two three four five six one"
 # Only a fault takes this long.
 PATIENCE_MS = 120_000
+# Hands an element a file, in a paste or a drop, and says whether the page kept it from the browser.
+HAND_OVER = """(target, [kind, name, bytes]) => {
+    const data = new DataTransfer();
+    data.items.add(new File([new Uint8Array(bytes)], name, { type: "image/png" }));
+    const options = { clipboardData: data, dataTransfer: data, bubbles: true, cancelable: true };
+    const Event = kind === "paste" ? ClipboardEvent : DragEvent;
+    return !target.dispatchEvent(new Event(kind, options));
+}"""
+
+
+def png(name: str, content: bytes) -> FilePayload:
+    return {"name": name, "mimeType": "image/png", "buffer": content}
+
+
+def part(picture: bytes) -> dict[str, object]:
+    url = "data:image/png;base64," + base64.b64encode(picture).decode()
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 class Playground(unittest.TestCase):
@@ -34,7 +55,8 @@ class Playground(unittest.TestCase):
         expect(self.page.locator("#model")).to_contain_text("tenant support")
 
     def tearDown(self) -> None:
-        self.assertEqual([url for url in self.requests if not url.startswith(URL)], [])
+        own = (URL, VISION_URL, "data:")
+        self.assertEqual([url for url in self.requests if not url.startswith(own)], [])
         self.assertEqual(self.errors, [])
 
     def sign_in(self, key: str) -> None:
@@ -57,6 +79,58 @@ class Playground(unittest.TestCase):
         turn = self.page.locator(".assistant").last
         expect(turn.locator("small")).to_contain_text("tokens")
         return turn.locator(".token")
+
+    def hand_over(self, kind: str, name: str, picture: bytes) -> bool:
+        return bool(self.setting("Message").evaluate(HAND_OVER, [kind, name, list(picture)]))
+
+    def choose(self, *files: FilePayload) -> None:
+        with self.page.expect_file_chooser() as chooser:
+            self.page.get_by_role("button", name="Add picture").click()
+        chooser.value.set_files(list(files))
+
+    def sent_messages(self, message: str) -> list[dict[str, object]]:
+        with self.page.expect_request("**/chat/completions") as request:
+            self.send(message, 1)
+        return list((request.value.post_data_json or {})["messages"])
+
+    def test_pictures_are_chosen_pasted_dropped_and_stay_in_the_history(self) -> None:
+        self.page.goto(VISION_URL)
+        waiting = self.page.get_by_label("Pictures to send").get_by_role("img")
+        self.choose(png("a.png", PICTURES[0]), png("b.png", PICTURES[0]))
+        expect(waiting).to_have_count(2)
+        self.hand_over("paste", "c.png", PICTURES[1])
+        expect(waiting).to_have_count(3)
+        self.assertTrue(self.hand_over("drop", "d.png", PICTURES[2]))
+        expect(waiting).to_have_count(4)
+        self.page.get_by_role("button", name="Remove b.png").click()
+        question = [*map(part, PICTURES), {"type": "text", "text": "What?"}]
+        self.assertEqual(self.sent_messages("What?"), [{"role": "user", "content": question}])
+        self.answer()
+        expect(waiting).to_have_count(0)
+        shown = self.page.locator(".user img")
+        expect(shown.nth(2)).to_have_js_property("naturalWidth", 48)
+
+        self.choose(png("a.png", PICTURES[0]))
+        expect(waiting).to_have_count(1)
+        earlier, _, alone = self.sent_messages("")
+        self.assertEqual((earlier["content"], alone["content"]), (question, [part(PICTURES[0])]))
+        expect(shown).to_have_count(4)
+
+    def test_a_broken_picture_is_named_and_the_question_is_kept(self) -> None:
+        self.page.goto(VISION_URL)
+        notes: FilePayload = {"name": "notes.txt", "mimeType": "text/plain", "buffer": b"a"}
+        self.choose(png("a.png", PICTURES[0]), notes, png("cut.png", PICTURES[1][:60]))
+        expect(self.page.get_by_role("alert")).to_contain_text("notes.txt is not a PNG")
+        self.send("What?", 1)
+        expect(self.page.get_by_role("alert")).to_contain_text("messages[0].content[1]")
+        expect(self.setting("Message")).to_have_value("What?")
+        expect(self.page.get_by_label("Pictures to send").get_by_role("img")).to_have_count(2)
+
+    def test_a_model_that_reads_only_text_is_offered_no_picture(self) -> None:
+        expect(self.page.get_by_role("button", name="Add picture")).to_be_hidden()
+        self.assertTrue(self.hand_over("drop", "a.png", PICTURES[0]))
+        expect(self.page.get_by_role("alert")).to_have_text("This model reads only text.")
+        expect(self.page.locator("img")).to_have_count(0)
 
     def test_a_wrong_key_takes_the_settings_away(self) -> None:
         self.sign_in("another")

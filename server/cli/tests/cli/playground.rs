@@ -1,5 +1,6 @@
 //! The page at `/`. Its tests in a browser are in `../browser`.
 
+use penstock_testkit::{Encoding, TinyVision, pictures};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -20,7 +21,16 @@ fn it_works_in_a_browser() {
     let server = Copier::new().serve(&flags);
     let url = format!("http://{}/llm/", server.address);
     let (browser, path) = (installed("debian.sh", &["chromium"]), std::env::var("PATH").unwrap());
-    let variables = [("PENSTOCK_URL", url.as_str()), ("BROWSER", text(&browser)), ("PATH", &path)];
+    let model = TinyVision::random(1).temp_folder(Encoding::F32);
+    let seeing = Server::start(penstock(&["serve", "-t", "1", "-c", "1024", "-m", text(&model)]));
+    let files = [1, 2, 3].map(|seed| pictures::base64(&pictures::png(48, 32, seed))).join(" ");
+    let variables = [
+        ("PENSTOCK_URL", url.as_str()),
+        ("PENSTOCK_VISION_URL", &format!("http://{}/", seeing.address)),
+        ("PENSTOCK_PICTURES", &files),
+        ("BROWSER", text(&browser)),
+        ("PATH", &path),
+    ];
     python_tests("server/cli/tests/browser", &variables);
 }
 
