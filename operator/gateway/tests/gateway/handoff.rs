@@ -7,10 +7,10 @@ use serde_json::json;
 use crate::requests::{Case, Heard, cases};
 use crate::support::{Mock, Process, assert_mentions, file, model, server, text};
 
-const FAILED: &str = "penstock_gateway_handoffs_failed_total";
-const COMPUTED: &str = "llamacpp:prompt_tokens_total";
+pub const FAILED: &str = "penstock_gateway_handoffs_failed_total";
+pub const COMPUTED: &str = "llamacpp:prompt_tokens_total";
 
-async fn split(decode: &Process, prefill: &str, keyed: &[&str]) -> Process {
+pub async fn split(decode: &Process, prefill: &str, keyed: &[&str]) -> Process {
     let gateway =
         Process::gateway(&[&decode.url], &[keyed, &["--prefill", prefill]].concat()).await;
     gateway.wait_for_ready(prefill).await;
@@ -22,7 +22,7 @@ async fn hear(gateway: &Process, case: &Case) -> Heard {
 }
 
 #[tokio::test]
-async fn split_prefill_and_decode_give_the_tokens_of_one_server_for_every_sampler() {
+pub async fn split_prefill_and_decode_give_the_tokens_of_one_server_for_every_sampler() {
     let (model, key) = (model(1), file("secret"));
     let keyed = ["--gateway-key-file", text(&key)];
     let args = [&keyed[..], &["-np", "32", "-kvu", "-c", "32768"]].concat();

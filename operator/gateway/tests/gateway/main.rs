@@ -13,6 +13,7 @@ mod gate;
 mod handoff;
 mod holding;
 mod memory;
+mod pictures;
 mod requests;
 mod resume;
 mod routing;

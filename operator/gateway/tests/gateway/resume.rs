@@ -15,7 +15,7 @@ use crate::support::{
     Answer, Managed, Mock, Process, assert_mentions, endless, merged, model, server, soon,
 };
 
-const RESUMES: &str = "penstock_gateway_resumes_total";
+pub const RESUMES: &str = "penstock_gateway_resumes_total";
 const RUNNING: &str = "llamacpp:requests_processing";
 
 #[tokio::test]
@@ -85,7 +85,7 @@ async fn a_stream_that_gets_further_outlives_one_server_after_another() {
 }
 
 /// A way to `server` that breaks the first connection to carry many bytes, unless one `has_broken`.
-async fn fragile(server: &Process, has_broken: Arc<AtomicBool>) -> String {
+pub async fn fragile(server: &Process, has_broken: Arc<AtomicBool>) -> String {
     const BYTES: u64 = 6000;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

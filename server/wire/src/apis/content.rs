@@ -89,10 +89,14 @@ impl Content {
         if !["source", "content"].contains(&key) {
             return writer.write(key, &as_text(value)?.opaque()?, &mut self.text);
         }
-        value.named(key, |value| match value.kind() {
-            Kind::Array => value.each(|item| self.add_block("", item, writer, depth + 1)),
-            _ => self.add_block(key, value, writer, depth + 1),
-        })
+        let mut add = |key, block| self.add_block(key, block, writer, depth + 1);
+        // Without pictures, an error names the container as a whole.
+        match (value.kind(), writer.takes_pictures) {
+            (Kind::Array, true) => value.named(key, |list| list.each(|item| add("", item))),
+            (Kind::Array, false) => value.items(|item| add("", item)),
+            (_, true) => value.named(key, |block| add(key, block)),
+            (_, false) => add(key, value),
+        }
     }
 
     fn add_picture(
