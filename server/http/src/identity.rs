@@ -49,7 +49,8 @@ impl Identity {
 
 /// All that decides a picture's embeddings, besides its file and the tower's numerics id.
 pub fn of_tower(model: &Model, vision: &Vision) -> Result<String, penstock_model::Error> {
-    Ok(digest(&format!("{} {}", model.digests()?.weights, vision.settings())))
+    let weights = model.projector_digest()?.map_or_else(|| Ok(model.digests()?.weights), Ok)?;
+    Ok(digest(&format!("{weights} {}", vision.settings())))
 }
 
 fn digest(text: &str) -> String {

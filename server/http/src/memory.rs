@@ -8,6 +8,8 @@ use tokio::time::timeout;
 const SMALL_BODY_BYTES: usize = 256 << 10;
 /// How long a request in progress waits for the caller's others to free memory.
 pub const PATIENCE: Duration = Duration::from_secs(20);
+/// How often a request that waits to be queued works out its cost again.
+const RECOUNT: Duration = Duration::from_millis(100);
 
 /// What new requests leave of a share, so that those in progress can finish.
 fn spare(reservation: &Reservation) -> usize {
@@ -37,20 +39,24 @@ pub fn reserve_to_queue(
     reservation.try_grow_leaving(bytes - reservation.bytes(), left).map(|()| reservation)
 }
 
-/// A few requests with pictures fill a share, so the next, which holds `held`, waits for the `bytes`
-/// that its pictures take in the engine.
+/// A few pictures fill a share, so a request that holds `held` waits for what its own take in the
+/// engine. That `cost` falls when another request brings memory that they can share.
 pub async fn wait_to_queue(
     share: &Share,
     held: usize,
-    bytes: usize,
+    cost: impl Fn() -> usize,
 ) -> Result<Reservation, Refusal> {
     let mut reservation = share.reservation();
-    if bytes > 0 {
-        let left = spare_beside(&reservation, held + bytes);
-        let wait = timeout(PATIENCE, reservation.grow_leaving(bytes, left));
-        wait.await.unwrap_or(Err(Refusal::Busy))?;
-    }
-    Ok(reservation)
+    let wait = async {
+        loop {
+            let bytes = cost();
+            let left = spare_beside(&reservation, held + bytes);
+            if let Ok(outcome) = timeout(RECOUNT, reservation.grow_leaving(bytes, left)).await {
+                return outcome;
+            }
+        }
+    };
+    timeout(PATIENCE, wait).await.unwrap_or(Err(Refusal::Busy)).map(|()| reservation)
 }
 
 fn spare_beside(reservation: &Reservation, whole: usize) -> usize {

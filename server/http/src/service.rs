@@ -148,7 +148,8 @@ impl Service {
         let templates = (template.source(), template.tool_use_source());
         let settings = format!("{templates:?} {}", config.of_answers());
         let vision = model.vision().filter(|_| engine.info().tower_numerics_id.is_some());
-        let chat = ChatFormat::new(template.clone());
+        let template_origin = TemplateOrigin::of(&template, model);
+        let chat = ChatFormat::new(template);
         Ok(Self {
             tower_identity: vision.map(|vision| identity::of_tower(model, vision)).transpose()?,
             chat: vision.iter().fold(chat, |chat, vision| chat.with_pictures(vision.spelling())),
@@ -157,7 +158,7 @@ impl Service {
             responses: Store::new(config.response_lifetime),
             config,
             identity: Identity::new(model, engine.info().context_size, &pooling, &settings)?,
-            template_origin: TemplateOrigin::of(&template, model),
+            template_origin,
             engine,
             model: model.info().clone(),
             tokenizer: model.tokenizer(),

@@ -40,6 +40,7 @@ mod openapi;
 mod options;
 mod order;
 mod picture_state;
+mod pictures;
 mod playground;
 mod preflight;
 mod public;

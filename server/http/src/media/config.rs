@@ -51,3 +51,44 @@ impl FromStr for MediaHost {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::MediaHost;
+
+    fn serves(host: &str, url: &str) -> bool {
+        host.parse::<MediaHost>().unwrap().serves(&url.parse().unwrap())
+    }
+
+    #[test]
+    fn a_host_is_one_name_on_one_port_however_they_are_spelled() {
+        for (host, url) in [
+            ("Cats.Example", "https://cATs.example/"),
+            ("cats.example", "http://cats.example:80/"),
+            ("cats.example:443", "https://cats.example/"),
+            ("[::1]:81", "http://[0::1]:81/"),
+            ("[::1]", "http://[::1]/"),
+        ] {
+            assert!(serves(host, url), "{host} {url}");
+        }
+        for url in [
+            "http://cats.example:443/",
+            "https://my.cats.example/",
+            "https://mycats.example/",
+            "https://cats.example.test/",
+            "https://c\u{430}ts.example/",
+        ] {
+            assert!(!serves("cats.example", url), "{url}");
+        }
+        assert!(!serves("cats.example:443", "http://cats.example/"));
+    }
+
+    #[test]
+    fn what_is_no_host_is_refused() {
+        for text in
+            ["", "*", "*.example", "https://a", "a/b", "me@a", "a:", "a:0", "a:65536", "::1"]
+        {
+            assert!(text.parse::<MediaHost>().is_err(), "{text}");
+        }
+    }
+}

@@ -26,8 +26,11 @@ pub async fn check(
         return Ok((tally, context.caller.share().reservation()));
     };
     prompts.iter().try_for_each(|prompt| pooled::check_length(context, prompt.tokens.len()))?;
-    let cost = context.engine.cost(&Request::new(prompts, Work::Read { exports: false }));
-    if let Err(Refusal::TooLarge { bytes, share }) = tally.check(cost.max(dearest.decode_cost())) {
+    let mut request = Request::new(prompts, Work::Read { exports: false });
+    request.tenant = context.caller.tenancy();
+    let cost = || context.engine.cost(&request);
+    if let Err(Refusal::TooLarge { bytes, share }) = tally.check(cost().max(dearest.decode_cost()))
+    {
         let (size, needed, share) = (dearest.size(), bytes.div_ceil(1 << 20), share >> 20);
         return Err(pictures.origin(dearest.digest()).refusal(format_args!(
             "has {} x {} pixels. With it the request needs {needed} MiB of memory, and one caller \

@@ -28,7 +28,7 @@ use crate::{infill, memory, threads, truncation};
 enum Prepared {
     Generate(Box<Resolved>),
     Embed(Box<Embedding>),
-    Score(Scoring),
+    Score(Box<Scoring>),
 }
 
 /// Without `may_stream`, the reply is whole whatever the request says.
@@ -77,7 +77,7 @@ fn prepare(
         Work::Embed(asked) => {
             Prepared::Embed(Embedding::resolve(context, asked, sampling, pictures, tally)?.into())
         }
-        Work::Score(asked) => Prepared::Score(Scoring::submit(context, asked, sampling, tally)?),
+        Work::Score(asked) => Prepared::Score(Scoring::submit(context, asked, sampling, tally)?.into()),
     })
 }
 

@@ -4,6 +4,7 @@
 //! large size, beside others that are drawn at random. `SEED=7` draws other ones.
 
 mod counting;
+mod pictures;
 mod values;
 
 use std::io::{Read, Write};
@@ -11,9 +12,11 @@ use std::net::TcpStream;
 
 use fastrand::Rng;
 use penstock_engine::{Engine, EngineConfig, Normalization, Pooling};
-use penstock_http::{AccessConfig, EmbeddingConfig, NetworkConfig, Server, Service, ServiceConfig};
+use penstock_http::{
+    AccessConfig, EmbeddingConfig, MediaConfig, NetworkConfig, Server, Service, ServiceConfig,
+};
 use penstock_model::{ChatTemplate, Model};
-use penstock_testkit::{Encoding, Gguf, GgufValue, Shape, TinyModel, vocabulary};
+use penstock_testkit::{Encoding, Gguf, GgufValue, Shape, TinyModel, TinyVision, vocabulary};
 use penstock_wire::routes::{Operation, ROUTES};
 use penstock_wire::{Object, body_schema, schemas};
 use serde_json::{Value, json};
@@ -42,17 +45,27 @@ fn template(call: &str) -> String {
 
 fn serve(runtime: &tokio::runtime::Runtime, gguf: &Gguf, pooling: Pooling, call: &str) -> String {
     let model = Model::open(gguf.temp().path()).unwrap();
+    let template = ChatTemplate::new(&template(call), &model.tokenizer()).unwrap();
+    serve_model(runtime, &model, template, pooling, MediaConfig::default())
+}
+
+fn serve_model(
+    runtime: &tokio::runtime::Runtime,
+    model: &Model,
+    template: ChatTemplate,
+    pooling: Pooling,
+    media: MediaConfig,
+) -> String {
     let engine =
-        Engine::start(&model, EngineConfig { threads: 1.try_into().ok(), ..<_>::default() });
+        Engine::start(model, EngineConfig { threads: 1.try_into().ok(), ..<_>::default() });
     let mut config = ServiceConfig::new("tiny".into(), <_>::default());
     config.embeddings = Some(EmbeddingConfig { pooling, normalization: Normalization::Norm(2) });
-    config.max_tokens = Some(8);
-    let template = ChatTemplate::new(&template(call), &model.tokenizer()).unwrap();
+    (config.max_tokens, config.media) = (Some(8), media);
     let access = AccessConfig { budget: counting::budget().clone(), ..<_>::default() };
     let server = runtime
         .block_on(Server::bind(NetworkConfig { port: 0, ..<_>::default() }, access))
         .unwrap();
-    server.opener()(Service::new(&model, template, engine.unwrap(), config).unwrap()).unwrap();
+    server.opener()(Service::new(model, template, engine.unwrap(), config).unwrap()).unwrap();
     let address = server.url().unwrap().replace("http://", "");
     runtime.spawn(server.run(std::future::pending()));
     address
@@ -151,6 +164,27 @@ fn requests(operation: Operation, values: &mut Values) -> Vec<(String, Value)> {
     requests
 }
 
+/// The allocator counts for the whole process, so this is a part of the one test.
+fn pictures_stay_within_what_they_reserved(runtime: &tokio::runtime::Runtime) {
+    let (files, folder) =
+        (TinyVision::random(1).temp_folder(Encoding::F32), tempfile::tempdir().unwrap());
+    let (model, (media, url)) =
+        (Model::open(files.path()).unwrap(), pictures::places(folder.path()));
+    let address =
+        serve_model(runtime, &model, model.chat_template().unwrap(), Pooling::Mean, media);
+    let first = pictures::completion(&[&penstock_testkit::pictures::png(9, 9, 0)[..]; 4]);
+    post(&address, "/completion", &json!({"prompt": first, "n": 4}));
+    post(&address, "/embeddings", &json!({"input": first}));
+    for (path, body, status) in pictures::requests(&url) {
+        let (reply, Peaks { held, unreserved }) = counting::measure(|| post(&address, path, &body));
+        let line = format!("{path}: held {held}, unreserved {unreserved}: {reply}");
+        assert!(
+            reply[9..12] == *status && held > SLACK_BYTES && unreserved <= SLACK_BYTES,
+            "{line}"
+        );
+    }
+}
+
 #[test]
 fn what_a_request_allocates_stays_within_what_it_reserved() {
     let runtime =
@@ -169,6 +203,7 @@ fn what_a_request_allocates_stays_within_what_it_reserved() {
     let generators = generators.map(|(pooling, call)| serve(&runtime, &gguf, pooling, call));
     let reranker = serve(&runtime, &Gguf::tiny_bert(), Pooling::Rank, as_json);
     counting::become_client();
+    pictures_stay_within_what_they_reserved(&runtime);
 
     // What a server builds once, and its steps' buffers at their largest, belong to no request.
     for address in &generators {
