@@ -1,6 +1,7 @@
 //! Every tower with its preprocessing and its decoder, against what transformers made of the same
 //! pictures and weights.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -83,8 +84,7 @@ impl Prompt {
 }
 
 fn load(vision: &Vision) -> Box<dyn TowerBackend> {
-    let mut cpu = CpuOptions::default();
-    cpu.threads = Some(std::num::NonZeroUsize::MIN);
+    let cpu = CpuOptions { threads: Some(NonZeroUsize::MIN), ..CpuOptions::default() };
     cpu.load_tower(vision.tower(), TowerLimits { rows: vision.most_patches(), lanes: 1 }).unwrap()
 }
 

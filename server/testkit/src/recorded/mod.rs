@@ -70,7 +70,10 @@ impl Recording {
     /// The largest difference from transformers, and from llama.cpp. `found` holds the logits or
     /// the log-probabilities of every token, for each of `positions`.
     pub fn distances(&self, found: &[Vec<f32>]) -> [f64; 2] {
-        [&self.transformers, &self.llama_cpp].map(|rows| distance(found, rows, self.token_step))
+        // A test may have dropped the later positions.
+        let count = self.positions.len();
+        [&self.transformers, &self.llama_cpp]
+            .map(|rows| distance(found, &rows[..count], self.token_step))
     }
 
     pub fn folder(&self) -> Folder {
