@@ -52,6 +52,8 @@ impl Decoding {
             let Some(parcel) = wanted.upgrade() else { return };
             let panicked = |_| Err(Fault::Server("its decoder panicked; see the log".into()));
             let decoded = catch_unwind(AssertUnwindSafe(|| decode(&placed, &vision)));
+            // The request may end as soon as this is set, and its file must be free by then.
+            drop(placed);
             let _ = parcel.decoded.set(decoded.unwrap_or_else(panicked));
             drop(parcel);
             notify();
