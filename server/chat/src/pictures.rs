@@ -113,8 +113,8 @@ impl Placer<'_> {
     /// Puts pictures that the template left out at the start of the user's last message.
     pub fn rescue(&self, lost: &[usize], messages: &mut Vec<Value>) {
         let stand_ins: String = lost.iter().map(|index| self.stand_in(index + 1)).collect();
-        let last = messages.iter_mut().rfind(|message| message["role"] == "user");
-        match last.map(|message| &mut message["content"]) {
+        let question = messages.iter_mut().rfind(|message| message["role"] == "user");
+        match question.map(|message| &mut message["content"]) {
             Some(Value::String(content)) => content.insert_str(0, &stand_ins),
             _ => messages.push(json!({"role": "user", "content": stand_ins})),
         }

@@ -113,7 +113,7 @@ impl Writer {
                 return read.try_for_each(|(key, value)| self.write(key, value, lines));
             }
             (None, _) if !is_inline => {
-                Self { media: Media::Mention, ..self }.leave_out(None, lines)?
+                Self { media: Media::Mention, ..self }.leave_out(None, lines)?;
             }
             _ => self.leave_out(medium.map(|_| kind), lines)?,
         }

@@ -145,7 +145,7 @@ fn earlier_items<'a>(fields: &Fields<'a>, previous: Option<&str>) -> Reading<Ite
     let part = |name| found.as_ref()?.get(name);
     match (previous, part("previous")) {
         (Some(_), Some(conversation)) => {
-            conversation.named(stored::FIELD, |list| items.add_all(list))?
+            conversation.named(stored::FIELD, |list| items.add_all(list))?;
         }
         (Some(id), None) => {
             let problem = format!(

@@ -41,7 +41,7 @@ pub struct Pictures<'a> {
 }
 
 /// A JSON string's own text, without its quotes and with its escapes.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Escaped<'a>(pub &'a str);
 
 impl<'a> Pictures<'a> {
@@ -80,10 +80,10 @@ impl<'a> Pictures<'a> {
     }
 }
 
-impl<'a> Escaped<'a> {
+impl Escaped<'_> {
     /// What stands between `data:` and the comma of a data URL, in lower case, and what follows.
-    pub fn data_url(self) -> Option<(String, Self)> {
-        let (mut rest, mut header) = (self, String::new());
+    pub fn data_url(&self) -> Option<(String, Self)> {
+        let (mut rest, mut header) = (self.clone(), String::new());
         for byte in rest.by_ref().take(MAX_HEADER_BYTES) {
             if byte == b',' {
                 return Some((header.trim().strip_prefix("data:")?.into(), rest));
@@ -94,12 +94,12 @@ impl<'a> Escaped<'a> {
     }
 
     /// Base64 has no colon.
-    pub fn has_scheme(self) -> bool {
-        self.take(MAX_HEADER_BYTES).any(|byte| byte == b':')
+    pub fn has_scheme(&self) -> bool {
+        self.clone().take(MAX_HEADER_BYTES).any(|byte| byte == b':')
     }
 
     /// The capacity of what [`Self::decode`] gives.
-    pub fn decoded_bytes(self) -> usize {
+    pub fn decoded_bytes(&self) -> usize {
         base64::decoded_len_estimate(self.0.len()) + 3
     }
 
