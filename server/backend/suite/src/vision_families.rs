@@ -75,6 +75,7 @@ pub fn a_picture_gets_the_cpus_tokens_through_the_engine(subject: &Subject, name
         start(device, &model, |config| {
             (config.key_type, config.value_type) = (KvType::F32, KvType::F32);
             (config.asynchronous, config.slots) = (true, 2.try_into().unwrap());
+            config.context_size = 512.try_into().ok();
             config.batch_tokens = 24.try_into().unwrap();
         })
     });

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::f32::consts::FRAC_1_SQRT_2;
+use std::ops::Range;
 
 use mlx_rs::Array;
 use mlx_rs::error::Result;
@@ -147,10 +148,12 @@ impl Pass<'_> {
 
     fn take_embeddings(&self, value: Value) -> Result<Array> {
         let (old, width) = (self.get(value), value.width());
+        let kept =
+            |rows: Range<usize>| (!rows.is_empty()).then(|| arrays::rows(old, rows)).transpose();
         let (mut pieces, mut first_row, mut end) = (Vec::new(), 0, 0);
         for chunk in &self.batch.chunks {
             for tile in &chunk.embeddings {
-                pieces.push(arrays::rows(old, end..first_row + tile.rows.start)?);
+                pieces.extend(kept(end..first_row + tile.rows.start)?);
                 pieces.push(floats(tile.taken(width)).reshape(&[-1, width as i32])?);
                 end = first_row + tile.rows.end;
             }
@@ -159,7 +162,7 @@ impl Pass<'_> {
         if pieces.is_empty() {
             return Ok(old.clone());
         }
-        pieces.push(arrays::rows(old, end..first_row)?);
+        pieces.extend(kept(end..first_row)?);
         concatenate(&pieces, 0)
     }
 

@@ -8,7 +8,7 @@ use penstock_suite::sequences::Sequence;
 use penstock_suite::vision_families::{
     a_picture_gets_the_cpus_tokens_through_the_engine, tower_distance,
 };
-use penstock_testkit::{Encoding, Recording};
+use penstock_testkit::{Encoding, Recording, VisionRecording};
 
 use super::{every_gpu, subject};
 
@@ -69,21 +69,26 @@ fn the_engine_serves_a_recurrent_and_a_windowed_family_the_same_in_any_company()
     }
 }
 
+/// Those that take pictures, if `EVERY_FAMILY` is set.
+fn all_or(usual: &'static [&'static str]) -> &'static [&'static str] {
+    if std::env::var_os("EVERY_FAMILY").is_some() { &VisionRecording::NAMES } else { usual }
+}
+
 #[test]
 #[ignore = "needs a driver"]
 fn each_tower_in_f16_matches_its_recording() {
-    for name in ["idefics3", "qwen-3.5", "gemma-4-e2b", "gemma-4-unified"] {
+    for name in all_or(&["qwen-3.5", "gemma-4-e2b"]) {
         let distance = tower_distance(&subject(), name, Encoding::F16);
         println!("{name} is off by {distance:.5}");
         assert!(distance < 0.01, "{name} is off by {distance:.5}");
     }
 }
 
-/// One shifts the places after a picture, and the other sees it whole.
+/// Qwen3.5 shifts the places after a picture.
 #[test]
 #[ignore = "needs a driver"]
 fn the_engine_answers_about_a_picture_as_on_the_cpu() {
-    for name in ["qwen-3.5", "gemma-4-31b"] {
+    for name in all_or(&["qwen-3.5"]) {
         a_picture_gets_the_cpus_tokens_through_the_engine(&subject(), name);
     }
 }
