@@ -43,7 +43,7 @@ pub enum SplitMode {
 impl DeviceOptions {
     /// The device that the flags ask for, or `None` for the CPU.
     pub fn open(&self) -> Result<Option<Arc<dyn Device>>> {
-        let wants_layers = self.layers.is_some_and(|layers| layers != Layers::Count(0));
+        let wants_layers = self.wants_layers();
         let device = match &self.choice {
             Some(Choice::Cuda(named)) => {
                 let list = named.iter().flatten().map(|index| format!("CUDA{index}"));
@@ -55,9 +55,7 @@ impl DeviceOptions {
                 Some(self.cuda(None).context("--gpu-layers")?)
             }
             Some(Choice::Mlx) => Some(self.mlx().context("--device")?),
-            None if wants_layers && cfg!(feature = "mlx") => {
-                Some(self.mlx().context("--gpu-layers")?)
-            }
+            None if self.is_mlx() => Some(self.mlx().context("--gpu-layers")?),
             Some(Choice::Cpu) | None => None,
         };
         if device.is_none() {
@@ -75,8 +73,22 @@ impl DeviceOptions {
         Ok(device)
     }
 
-    /// The device for a vision tower that is not left with the model.
-    pub fn for_tower(&self, choice: &Choice) -> Result<TowerDevice> {
+    fn wants_layers(&self) -> bool {
+        self.layers.is_some_and(|layers| layers != Layers::Count(0))
+    }
+
+    fn is_mlx(&self) -> bool {
+        let by_default =
+            cfg!(feature = "mlx") && self.wants_layers() && !penstock_cuda::is_driver_installed();
+        self.choice.as_ref().map_or(by_default, |choice| *choice == Choice::Mlx)
+    }
+
+    /// Where a vision tower runs. Without a `choice` it is with the model, unless that is on MLX,
+    /// which runs none.
+    pub fn for_tower(&self, choice: Option<&Choice>) -> Result<TowerDevice> {
+        let Some(choice) = choice else {
+            return Ok(if self.is_mlx() { TowerDevice::Cpu } else { TowerDevice::Same });
+        };
         Ok(match choice {
             Choice::Cpu => TowerDevice::Cpu,
             Choice::Mlx => TowerDevice::Other(penstock_mlx::open()?.0),

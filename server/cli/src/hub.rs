@@ -22,8 +22,18 @@ pub struct HubOptions {
     pub serve_args: Option<Vec<String>>,
     pub serve_memory: Option<usize>,
     pub tenants_with_keys: Option<Vec<String>>,
-    /// For the first of the draft model, the adapters and the control vectors.
-    pub pins: Vec<String>,
+    /// For the first of the side files.
+    pub pins: Option<Vec<String>>,
+}
+
+/// How a file is picked from a repository.
+#[derive(Clone, Copy)]
+pub enum FileKind {
+    /// As the model is.
+    Usual,
+    /// As `-hf` picks, whichever flag named the model.
+    Repository,
+    Projector,
 }
 
 impl HubOptions {
@@ -31,9 +41,12 @@ impl HubOptions {
         self.fetcher().locate(model)
     }
 
-    /// `-hfd` picks its file as `-hf` does.
-    pub fn draft_fetcher(&self, is_repository: bool) -> Fetcher {
-        self.fetcher().like_llama_server(self.like_llama_server || is_repository)
+    pub fn of(&self, kind: FileKind) -> Fetcher {
+        match kind {
+            FileKind::Usual => self.fetcher(),
+            FileKind::Repository => self.fetcher().like_llama_server(true),
+            FileKind::Projector => self.fetcher().for_projector(),
+        }
     }
 
     pub fn fetcher(&self) -> Fetcher {

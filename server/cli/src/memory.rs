@@ -88,10 +88,17 @@ impl FitOptions {
             (_, None) => format!("only {fitting} tokens fit, which is below --fit-ctx"),
         };
         let size = |bytes: usize| bytes.div_ceil(MEBIBYTE);
+        let pictures = match size(needs.picture_bytes(least.min(wanted))) {
+            0 => String::new(),
+            size => format!(
+                "; pictures take {size} MiB of the context's, which --image-max-tokens lessens and \
+                 --no-mmproj frees"
+            ),
+        };
         ensure!(
             least <= fitting,
             "the model does not fit in {} MiB of {place}: its weights take {} MiB, a context of \
-             {least} tokens {} MiB, and the margin (--fit-target) {} MiB; {advice}{others}",
+             {least} tokens {} MiB, and the margin (--fit-target) {} MiB; {advice}{pictures}{others}",
             size(limit),
             size(weights),
             size(needs.cache_bytes(least.min(wanted), least)),

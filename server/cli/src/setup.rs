@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use penstock_engine::{Device, DraftModel, Engine, EngineConfig, PromptLookup, Speculation};
-use penstock_model::{ChatTemplate, Model};
+use penstock_model::{ChatTemplate, Model, ModelOptions, Projector};
 use penstock_policy::{FlagReader, Mode, Policy, SamplingLayer, ServerLayers, Settings};
 
 use crate::args::{Options, SpeculationOptions};
 use crate::cache_size;
 use crate::hub::HubOptions;
-use crate::{model_defaults, pictures};
+use crate::model_defaults;
+use crate::pictures::{self, TextOnly};
 
 const DEFAULT_BATCH: usize = 2048;
 
@@ -23,6 +24,13 @@ pub struct Checked {
     device: Option<Arc<dyn Device>>,
     pub policy: Policy,
     flags: SamplingLayer,
+}
+
+pub struct Opened {
+    pub model: Model,
+    pub text_only: Option<TextOnly>,
+    pub settings: Settings,
+    pub layers: ServerLayers,
 }
 
 pub struct Loaded {
@@ -56,10 +64,13 @@ impl Checked {
 
     /// Fetches the model if need be, and starts the engine on it.
     pub fn load(&self, options: &Options) -> Result<Loaded> {
-        let (model, settings, layers) = self.open(options)?;
+        let Opened { model, text_only, settings, layers } = self.open(options)?;
         let mut config = self.engine_config(options, &model)?;
-        pictures::announce(options, &model);
-        if let Some(choice) = options.pictures.device().filter(|_| model.vision().is_some()) {
+        if self.mode == Mode::Server {
+            pictures::announce(options, &model, text_only.as_ref());
+        }
+        if model.vision().is_some() {
+            let choice = options.pictures.device();
             config.tower.device = options.device.for_tower(choice).context("--mmproj-device")?;
         }
         let (needs, trained) = (config.footprints(&model)?, model.info().training_context);
@@ -78,21 +89,20 @@ impl Checked {
     }
 
     /// Fetches the model if need be, and reads all of it but its weights.
-    pub fn open(&self, options: &Options) -> Result<(Model, Settings, ServerLayers)> {
+    pub fn open(&self, options: &Options) -> Result<Opened> {
         let mut reading = options.reading.clone();
         reading.may_lack_output = options.embeddings.is_on();
         reading.pooling = options.embeddings.pooling();
         reading.rerank_template.clone_from(&options.chat_template);
         reading.adapters = options.adapters.locate(&options.hub)?;
         reading.steering = options.adapters.steering(&options.hub)?;
-        reading.vision = pictures::vision(options)?;
-        let model = Model::open_with(options.hub.locate(&self.source)?, &reading)?;
+        let (model, text_only) = pictures::open(options, &self.source, &reading)?;
         let suggested = model_defaults::layer(&model)?;
         let settings =
             Settings::resolve(self.mode, [&suggested, &self.policy.layer(), &self.flags])?;
         let adapters = options.adapters.uses();
         let layers = ServerLayers { model: suggested, flags: self.flags.clone(), adapters };
-        Ok((model, settings, layers))
+        Ok(Opened { model, text_only, settings, layers })
     }
 
     /// With the KV cache's size left open.
@@ -164,9 +174,11 @@ pub fn model_source(options: &Options) -> Result<String> {
 fn speculation(options: &SpeculationOptions, hub: &HubOptions) -> Result<Speculation> {
     let mut speculation = Speculation::default();
     if let Some(source) = &options.draft_model {
-        let fetcher = hub.draft_fetcher(options.draft_is_repository);
-        let mut draft =
-            DraftModel::new(fetcher.locate(source).and_then(Model::open).context("-md")?);
+        let mut reading = ModelOptions::default();
+        reading.vision.projector = Projector::None;
+        let path = hub.of(options.draft_kind()).locate(source);
+        let model = path.and_then(|path| Model::open_with(path, &reading));
+        let mut draft = DraftModel::new(model.context("-md")?);
         draft.max_tokens = options.draft_max.unwrap_or(draft.max_tokens);
         draft.min_tokens = options.draft_min.unwrap_or(draft.min_tokens);
         draft.min_probability = options.draft_probability.unwrap_or(draft.min_probability);

@@ -1,47 +1,72 @@
 //! Models that open with no weights downloaded.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use penstock_fetch::without_secrets;
+use penstock_fetch::{FetchError, Fetcher, Located, Pinned, without_secrets};
 use tempfile::TempDir;
 
-use crate::hub::HubOptions;
-use crate::preflight::Preflight;
-
-/// The paths of a server's model and side files. They last as long as it does.
-pub struct StandIns {
-    pub paths: Vec<PathBuf>,
-    names: Vec<(PathBuf, String)>,
-    _folders: Vec<TempDir>,
+/// A path that opens as a source would: its real files if they are at hand, or else their headers.
+pub struct StandIn {
+    pub source: String,
+    fetcher: Fetcher,
+    located: Located,
+    /// It holds the headers.
+    folder: Option<TempDir>,
 }
 
-impl StandIns {
-    /// Of `sources`, which are the model's and then the preflight's side files'.
-    pub fn new(hub: &HubOptions, preflight: &Preflight, sources: &[String]) -> Result<Self> {
-        let (mut paths, mut names, mut folders) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, source) in sources.iter().enumerate() {
-            let fetcher = hub.draft_fetcher(index == 1 && preflight.draft_is_repository());
-            if let Some(path) = fetcher.at_hand(source) {
-                paths.push(path);
-                continue;
-            }
-            let cache = fetcher.own_cache()?;
-            let folder =
-                std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache));
-            let folder = folder.with_context(|| format!("cannot write {}", cache.display()))?;
-            let path = fetcher.headers(source, folder.path())?;
-            names.push((path.clone(), source.clone()));
-            paths.push(path);
-            folders.push(folder);
+impl StandIn {
+    pub fn new(fetcher: Fetcher, source: String) -> Result<Self> {
+        if let Some(located) = fetcher.at_hand(&source) {
+            return Ok(Self { source, fetcher, located, folder: None });
         }
-        Ok(Self { paths, names, _folders: folders })
+        let cache = fetcher.own_cache()?;
+        let folder = std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache));
+        let folder = folder.with_context(|| format!("cannot write {}", cache.display()))?;
+        let located = fetcher.headers(&source, folder.path())?;
+        Ok(Self { source, fetcher, located, folder: Some(folder) })
     }
 
-    /// The error's text, with each source in place of its stand-in.
-    pub fn explain(&self, error: &anyhow::Error) -> String {
-        self.names.iter().fold(format!("{error:#}"), |text, (path, source)| {
-            text.replace(&*path.to_string_lossy(), &without_secrets(source))
-        })
+    pub fn located(&self) -> &Located {
+        &self.located
     }
+
+    pub fn path(&self) -> &Path {
+        &self.located.path
+    }
+
+    pub fn is_at_hand(&self) -> bool {
+        self.folder.is_none()
+    }
+
+    /// Pins the source, and stands for the pin from then on.
+    pub fn pull(&mut self, pin_only: bool) -> Result<Pinned> {
+        let pinned = pull(&self.fetcher, &self.source, pin_only)?;
+        self.follow(&pinned)?;
+        Ok(pinned)
+    }
+
+    /// A source may have moved since its headers were read, and it is the pin that will be served.
+    /// Gives whether it has.
+    pub fn follow(&mut self, pinned: &Pinned) -> Result<bool> {
+        let has_moved = !self.fetcher.stands_for(&self.located, pinned);
+        match &pinned.path {
+            Some(path) => self.located = Located::new(path.clone(), pinned.uri.clone()),
+            None if has_moved => *self = Self::new(self.fetcher.clone(), pinned.uri.clone())?,
+            None => {}
+        }
+        Ok(has_moved)
+    }
+
+    /// The text, with the source in place of the stand-in's path.
+    pub fn explain(&self, text: &str) -> String {
+        if self.is_at_hand() {
+            return text.into();
+        }
+        text.replace(&*self.path().to_string_lossy(), &without_secrets(&self.source))
+    }
+}
+
+pub fn pull(fetcher: &Fetcher, source: &str, pin_only: bool) -> Result<Pinned, FetchError> {
+    if pin_only { fetcher.pin(source) } else { fetcher.pull(source) }
 }

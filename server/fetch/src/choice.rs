@@ -9,6 +9,7 @@ use penstock_model::layout::{
 
 use crate::failure::{Failure, permanent};
 use crate::names::{is_gguf, is_later_part, is_projector, is_quantized_as, parts};
+use crate::projector;
 
 /// As llama-server has it.
 const USUAL_QUANTIZATION: &str = "Q4_K_M";
@@ -21,12 +22,19 @@ pub(crate) enum Selector<'a> {
     Tagged(Option<&'a str>),
     /// A folder's model, or else the only or the usual GGUF file. The text says how to pick another.
     Any(&'static str),
+    /// A projector, with this tag in its name.
+    Projector(Option<&'a str>),
 }
 
 pub(crate) struct Choice {
     /// The file to open, or none for the folder itself.
     pub entry: Option<String>,
     files: Vec<String>,
+}
+
+fn has_tag(file: &str, tag: &str) -> bool {
+    let (file, tag) = (file.to_lowercase(), tag.to_lowercase());
+    ['.', '-'].iter().any(|end| file.contains(&format!("{tag}{end}")))
 }
 
 fn first_tagged<'a>(ggufs: &[&'a str], tag: Option<&str>) -> Option<&'a str> {
@@ -36,10 +44,7 @@ fn first_tagged<'a>(ggufs: &[&'a str], tag: Option<&str>) -> Option<&'a str> {
         !SIDE_FILES.iter().any(|mark| name.contains(mark))
     };
     let mut models = ggufs.iter().copied().filter(is_model);
-    let with = |tag: &str| {
-        let marks = ['.', '-'].map(|end| format!("{}{end}", tag.to_lowercase()));
-        models.clone().find(|file| marks.iter().any(|mark| file.to_lowercase().contains(mark)))
-    };
+    let with = |tag: &str| models.clone().find(|file| has_tag(file, tag));
     match tag {
         Some(tag) => with(tag),
         None => with(USUAL_QUANTIZATION).or_else(|| with("Q8_0")).or_else(|| models.next()),
@@ -72,6 +77,17 @@ impl Choice {
             (Selector::File(file), _) => Err(format!("has no {file}, only {listed}")),
             (Selector::Quantization(name), _) => only(&|file| is_quantized_as(file, name))
                 .ok_or_else(|| format!("no one GGUF file is {name}; name one of [{listed}]")),
+            (Selector::Projector(tag), _) => {
+                // With no dash before it, F16 would stand for BF16 too.
+                let is_tagged = |file: &&str| {
+                    tag.is_none_or(|tag| {
+                        ["-", "."].iter().any(|it| has_tag(file, &format!("{it}{tag}")))
+                    })
+                };
+                let tagged = ggufs.iter().copied().filter(is_tagged);
+                let found = projector::best(tagged, "").map(Self::file);
+                found.ok_or_else(|| format!("has no such projector; name one of [{listed}]"))
+            }
             (Selector::Tagged(None), _) if ggufs.is_empty() => {
                 return Self::among(files, Selector::Any(""));
             }

@@ -18,6 +18,16 @@ pub(crate) enum Failure {
     Permanent(String),
 }
 
+impl Failure {
+    /// The same, said of a part of the source.
+    pub fn of(self, part: &str) -> Self {
+        match self {
+            Self::Transient(cause) => Self::Transient(format!("{part}: {cause}")),
+            Self::Permanent(cause) => Self::Permanent(format!("{part}: {cause}")),
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
 pub struct FetchError {

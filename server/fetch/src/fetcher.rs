@@ -6,12 +6,12 @@ use std::sync::Arc;
 use penstock_model::Error;
 
 use crate::failure::{Failure, FetchError};
-use crate::job::{Goal, Job, Pinned, stale};
+use crate::job::{Goal, Job, Located, Pinned, stale};
 use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::source::{Kind, Source};
 use crate::store::Store;
-use crate::{https, hub, local, oci, remote, s3};
+use crate::{https, hub, local, oci, remote, s3, watch};
 
 /// Finds models as a set of variables directs. Its methods block, and report progress on standard
 /// error.
@@ -20,6 +20,7 @@ pub struct Fetcher {
     pub(crate) settings: Settings,
     progress: Arc<Progress>,
     like_llama_server: bool,
+    wants_projector: bool,
 }
 
 impl Fetcher {
@@ -28,6 +29,7 @@ impl Fetcher {
             settings: Settings::new(variables),
             progress: Arc::default(),
             like_llama_server: false,
+            wants_projector: false,
         }
     }
 
@@ -52,6 +54,12 @@ impl Fetcher {
         Self { like_llama_server, ..self }
     }
 
+    /// A repository or an artifact then stands for its projector, and not for its model.
+    #[must_use]
+    pub fn for_projector(self) -> Self {
+        Self { wants_projector: true, ..self }
+    }
+
     /// Whether to read `LLAMA_CACHE` and `MODEL_ENDPOINT`, which then beat the hub's own variables.
     #[must_use]
     pub fn with_llama_variables(mut self, reads: bool) -> Self {
@@ -70,12 +78,39 @@ impl Fetcher {
 
     /// The path to open for a URI or a path. What is cached takes no request.
     pub fn locate(&self, source: &str) -> Result<PathBuf, Error> {
-        let located = Source::parse(source).and_then(|source| match (&source.kind, &source.pin) {
-            (Kind::Path, None) => Ok(source.place.into()),
+        Ok(self.open(source)?.path)
+    }
+
+    /// As [`Self::locate`], and it says what the source stood for.
+    pub fn open(&self, text: &str) -> Result<Located, Error> {
+        let located = Source::parse(text).and_then(|source| match (&source.kind, &source.pin) {
+            (Kind::Path, None) => Ok(Located::new(source.place.into(), text.into())),
             (Kind::Hub, None) => hub::locate(&self.job(&source, Goal::Open)),
-            _ => Ok(self.fetch(&source, Goal::Open)?.path.unwrap_or_default()),
+            _ => Ok(self.fetch(&source, Goal::Open)?.into()),
         });
-        located.map_err(|failure| FetchError::new(source, &failure).error)
+        located.map_err(|failure| FetchError::new(text, &failure).error)
+    }
+
+    /// The source of the projector that comes with a model, at the same commit or in the same
+    /// manifest. `uri` is the model's once it is located or pinned.
+    pub fn projector_of(&self, uri: &str) -> Result<Option<String>, FetchError> {
+        let found = Source::parse(uri).and_then(|source| match source.kind {
+            Kind::Hub => hub::projector(&self.job(&source, Goal::Open)),
+            Kind::Oci => oci::projector(&self.job(&source, Goal::Open)),
+            Kind::Path | Kind::Web | Kind::S3 => Ok(None),
+        });
+        found.map_err(|failure| FetchError::new(uri, &failure.of("its list of files")))
+    }
+
+    /// What [`Self::keep_note`] kept in the cache.
+    pub fn note(&self, subject: &str) -> Option<String> {
+        Store::new(&self.settings).ok()?.note(subject)
+    }
+
+    pub fn keep_note(&self, subject: &str, text: &str) {
+        if let Ok(store) = Store::new(&self.settings) {
+            store.keep_note(subject, text);
+        }
     }
 
     /// Fills the cache with what the source holds now.
@@ -88,21 +123,28 @@ impl Fetcher {
         self.parse_and_fetch(source, Goal::Pin)
     }
 
-    /// The path to open, if the source is one, or is pinned and cached.
-    pub fn at_hand(&self, text: &str) -> Option<PathBuf> {
+    /// What to open, if the source is a path, or is pinned and cached.
+    pub fn at_hand(&self, text: &str) -> Option<Located> {
         let source = Source::parse(text).ok()?;
         match source.kind {
-            Kind::Path => Some(source.place.into()),
-            _ => self.cached(&source).filter(|cached| cached.uri == text)?.path,
+            Kind::Path => Some(Located::new(source.place.into(), text.into())),
+            _ => self.cached(&source).filter(|cached| cached.uri == text).map(Into::into),
         }
     }
 
-    /// Makes in `folder` a stand-in for the model that [`Self::pull`] would bring, and gives its
-    /// path. It has the real headers, and zeros for weights.
-    pub fn headers(&self, text: &str, folder: &Path) -> Result<PathBuf, FetchError> {
+    /// Whether the cache holds what a URI gave at some time.
+    pub fn is_cached(&self, text: &str) -> bool {
+        Source::parse(text).is_ok_and(|source| {
+            !matches!(source.kind, Kind::Path) && self.cached(&source).is_some()
+        })
+    }
+
+    /// Makes in `folder` a stand-in for the model that [`Self::pull`] would bring. It has the real
+    /// headers, and zeros for weights.
+    pub fn headers(&self, text: &str, folder: &Path) -> Result<Located, FetchError> {
         let made = Source::parse(text).and_then(|source| match self.stand_in(&source, folder) {
-            Err(Failure::Transient(cause)) => match self.cached(&source).and_then(|it| it.path) {
-                Some(path) => Ok(stale(path, &cause)),
+            Err(Failure::Transient(cause)) => match self.cached(&source) {
+                Some(cached) => Ok(stale(cached.into(), &cause)),
                 None => Err(Failure::Transient(cause)),
             },
             made => made,
@@ -110,19 +152,30 @@ impl Fetcher {
         made.map_err(|failure| FetchError::new(text, &failure))
     }
 
-    fn cached(&self, source: &Source) -> Option<Pinned> {
-        self.clone().with("HF_HUB_OFFLINE", "1").fetch(source, Goal::Open).ok()
+    /// Whether what was located before the source was pinned is what the pin names.
+    pub fn stands_for(&self, located: &Located, pinned: &Pinned) -> bool {
+        let now = || watch::stamp(self, &Source::parse(&located.uri).ok()?).ok();
+        located.uri == pinned.uri || (located.stamp.is_some() && located.stamp == now())
     }
 
-    fn stand_in(&self, source: &Source, folder: &Path) -> Result<PathBuf, Failure> {
+    /// It only looks, so it warns of nothing.
+    fn cached(&self, source: &Source) -> Option<Pinned> {
+        let look = || self.clone().with("HF_HUB_OFFLINE", "1").fetch(source, Goal::Open).ok();
+        tracing::dispatcher::with_default(&tracing::Dispatch::none(), look)
+    }
+
+    fn stand_in(&self, source: &Source, folder: &Path) -> Result<Located, Failure> {
         let (job, place) = (&self.job(source, Goal::Pin), source.place);
-        match source.kind {
-            Kind::Path => Ok(place.into()),
+        let is_overwritable = matches!(source.kind, Kind::Web | Kind::S3);
+        let stamp = is_overwritable.then(|| watch::stamp(self, source)).transpose()?;
+        let located = match source.kind {
+            Kind::Path => Ok(Located::new(place.into(), place.into())),
             Kind::Hub => hub::headers(job, folder),
             Kind::Web => remote::headers(job, https::WebFile::parse(place)?, folder),
             Kind::S3 => remote::headers(job, s3::S3Place::parse(place, job.settings)?, folder),
-            Kind::Oci => remote::headers(job, oci::Artifact::parse(place, job.settings)?, folder),
-        }
+            Kind::Oci => remote::headers(job, oci::Artifact::parse(job)?, folder),
+        }?;
+        Ok(Located { stamp, ..located })
     }
 
     /// The folder of our own files in the cache.
@@ -152,14 +205,15 @@ impl Fetcher {
             Kind::Hub => hub::fetch(&job),
             Kind::Web => remote::fetch(&job, https::WebFile::parse(place)?),
             Kind::S3 => remote::fetch(&job, s3::S3Place::parse(place, job.settings)?),
-            Kind::Oci => remote::fetch(&job, oci::Artifact::parse(place, job.settings)?),
+            Kind::Oci => remote::fetch(&job, oci::Artifact::parse(&job)?),
         }?;
         source.check(&model.sha256)?;
         Ok(model)
     }
 
     fn job<'a>(&'a self, source: &'a Source, goal: Goal) -> Job<'a> {
-        let Self { settings, progress, like_llama_server } = self;
-        Job { source, goal, settings, progress, like_llama_server: *like_llama_server }
+        let Self { settings, progress, .. } = self;
+        let Self { like_llama_server, wants_projector, .. } = *self;
+        Job { source, goal, settings, progress, like_llama_server, wants_projector }
     }
 }

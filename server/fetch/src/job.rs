@@ -19,6 +19,28 @@ pub struct Pinned {
     pub path: Option<PathBuf>,
 }
 
+/// What to open for a source, whose digest may be unknown.
+#[derive(Debug)]
+pub struct Located {
+    pub path: PathBuf,
+    /// With the commit or the manifest that it came from, if the source has such a thing.
+    pub uri: String,
+    /// The sizes and tags of a source that has neither, when its headers were read.
+    pub(crate) stamp: Option<String>,
+}
+
+impl Located {
+    pub fn new(path: PathBuf, uri: String) -> Self {
+        Self { path, uri, stamp: None }
+    }
+}
+
+impl From<Pinned> for Located {
+    fn from(pinned: Pinned) -> Self {
+        Self::new(pinned.path.unwrap_or_default(), pinned.uri)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Goal {
     /// Whatever the cache holds will do.
@@ -35,6 +57,7 @@ pub(crate) struct Job<'a> {
     pub settings: &'a Settings,
     pub progress: &'a Progress,
     pub like_llama_server: bool,
+    pub wants_projector: bool,
 }
 
 impl Pinned {

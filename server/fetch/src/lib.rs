@@ -14,6 +14,7 @@ mod local;
 mod names;
 mod oci;
 mod progress;
+mod projector;
 mod proxy;
 mod remote;
 mod s3;
@@ -26,7 +27,7 @@ mod web;
 
 pub use crate::failure::FetchError;
 pub use crate::fetcher::Fetcher;
-pub use crate::job::Pinned;
+pub use crate::job::{Located, Pinned};
 pub use crate::names::without_secrets;
 pub use crate::oci::docker_hub_uri;
 pub use crate::progress::Progress;

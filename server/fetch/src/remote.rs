@@ -1,13 +1,13 @@
 //! The fetch that every source but the hub shares.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::choice::Choice;
 use crate::digest::Checksum;
 use crate::download::{Download, RemoteFile};
 use crate::failure::Failure;
 use crate::headers::Headers;
-use crate::job::{Goal, Job, Pinned, stale};
+use crate::job::{Goal, Job, Located, Pinned, stale};
 use crate::names::without_secrets;
 use crate::sink::Hashed;
 use crate::source::pinned;
@@ -52,13 +52,14 @@ pub(crate) fn headers(
     job: &Job,
     mut remote: impl Remote,
     folder: &Path,
-) -> Result<PathBuf, Failure> {
+) -> Result<Located, Failure> {
     let web = Web::new(job.settings)?;
     let choice = remote.choose(&web)?;
     let (describe, read) = (&|name: &str| remote.describe(&web, name), &|name: &str, ask: Ask| {
         remote.read(&web, name, ask)
     });
-    Headers { folder, describe, read }.write(&choice)
+    let path = Headers { folder, describe, read }.write(&choice)?;
+    Ok(Located::new(path, remote.own_pin().map_or_else(|| job.source.place.into(), |it| it.uri)))
 }
 
 pub(crate) fn fetch(job: &Job, mut remote: impl Remote) -> Result<Pinned, Failure> {

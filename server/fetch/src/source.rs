@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use penstock_model::layout::is_extra;
+use penstock_model::layout::{PREPROCESSOR_CONFIG, is_extra};
 
 use crate::digest::is_sha256;
 use crate::digest::{self, FileDigest};
@@ -64,18 +64,22 @@ impl<'a> Source<'a> {
         Ok(Self { kind, place, pin })
     }
 
-    /// The files that the pin is of. One that release 0.1 made leaves out a folder's extra files.
+    /// The files that the pin is of. An earlier build's leaves out a folder's files that it did not
+    /// read: all the extra ones, or only the settings for pictures.
     pub fn covered(&self, files: Vec<FileDigest>) -> Vec<FileDigest> {
-        let (extra, rest): (Vec<_>, Vec<_>) =
-            files.iter().cloned().partition(|it| is_extra(&it.name));
-        if extra.is_empty() || self.pin != Some(digest::of_model(&rest)) {
-            return files;
+        let unread: [fn(&str) -> bool; 2] = [is_extra, |name| name == PREPROCESSOR_CONFIG];
+        for is_unread in unread {
+            let (extra, rest): (Vec<_>, Vec<_>) =
+                files.iter().cloned().partition(|it| is_unread(&it.name));
+            if !extra.is_empty() && self.pin == Some(digest::of_model(&rest)) {
+                let names = extra.into_iter().map(|file| file.name).collect::<Vec<_>>().join(", ");
+                tracing::warn!(
+                    "the pin does not cover {names}; pull the source without it to get one that does"
+                );
+                return rest;
+            }
         }
-        let names = extra.into_iter().map(|file| file.name).collect::<Vec<_>>().join(", ");
-        tracing::warn!(
-            "the pin does not cover {names}; pull the source without it to get one that does"
-        );
-        rest
+        files
     }
 
     /// Refuses bytes other than the pinned ones.

@@ -1,6 +1,7 @@
 //! The cache of every source but the hub, in `$HF_HOME/penstock/v1`. `blobs/` holds files by their
 //! SHA-256, and `models/<digest>/` links to them by name. A record in `sources/` is written last,
 //! and says which model a source gave. One in `versions/` says which blob a file's version was.
+//! `notes/` holds findings that spare a request.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use crate::disk;
 use crate::download::{Download, RemoteFile};
 use crate::failure::{Failure, permanent, write_to};
 use crate::job::Pinned;
-use crate::names::{is_inner_path, without_secrets};
+use crate::names::{is_inner_path, is_projector, without_secrets};
 use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::sink::PartialFile;
@@ -44,7 +45,24 @@ impl Store {
     /// The URI of each whole model.
     pub fn models(&self) -> Vec<String> {
         let records = fs::read_dir(self.root.join("sources")).into_iter().flatten().flatten();
-        records.filter_map(|record| Some(self.read(&record.path())?.uri)).collect()
+        let found = records.filter_map(|record| self.read(&record.path()));
+        let is_model = |it: &Pinned| {
+            let name = it.path.as_deref().and_then(Path::file_name).unwrap_or_default();
+            !is_projector(&name.to_string_lossy())
+        };
+        found.filter(is_model).map(|it| it.uri).collect()
+    }
+
+    pub fn note(&self, subject: &str) -> Option<String> {
+        fs::read_to_string(self.named("notes", subject)).ok()
+    }
+
+    /// A cache that cannot be written does without.
+    pub fn keep_note(&self, subject: &str, text: &str) {
+        if let Ok(_lock) = disk::lock(&self.root.join("locks/records"), || {}) {
+            let draft = self.root.join("locks/record.draft");
+            let _ = disk::replace(&self.named("notes", subject), &draft, text);
+        }
     }
 
     pub fn blob(&self, piece: &FileDigest) -> PathBuf {

@@ -58,7 +58,7 @@ impl SourceWatch {
     }
 }
 
-fn stamp(fetcher: &Fetcher, source: &Source) -> Result<String, Failure> {
+pub(crate) fn stamp(fetcher: &Fetcher, source: &Source) -> Result<String, Failure> {
     let (place, settings) = (source.place, &fetcher.settings);
     match source.kind {
         Kind::Web => WebFile::parse(place)?.stamp(&Web::new(settings)?),

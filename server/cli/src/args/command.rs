@@ -6,7 +6,7 @@ use super::gate::{COMPARISON, GATE, REPORTS, TARGET};
 use super::logging::LOGGING;
 use super::memory::{MEMORY, QUANTIZE};
 use super::network::NETWORK;
-use super::pictures::{MEDIA, PICTURE_SIZE, PROJECTOR, TOWER};
+use super::pictures::{IMAGE, MEDIA, PICTURE_SIZE, PROJECTOR, TOWER};
 use super::placement::PLACEMENT;
 use super::sources::{FORMAT, PULL, REVISION, SOURCES};
 use super::speculation::SPECULATION;
@@ -121,6 +121,10 @@ impl Command {
         }
     }
 
+    pub(super) fn is_in_terminal(self) -> bool {
+        matches!(self, Self::Generate | Self::Run | Self::Chat)
+    }
+
     /// Whether a word that is no flag names the model.
     pub(super) fn takes_model_word(self) -> bool {
         matches!(self, Self::Run | Self::Chat | Self::Inspect | Self::Pull)
@@ -162,7 +166,10 @@ impl Command {
                 group("The server to measure", &[SLOTS, ENGINE, SPECULATION, HUB_DRAFT]),
             ],
             Self::Pull => {
-                vec![group("Model", &[MODEL, SOURCES, HUB, QUANTIZE]), group("Pinning", &[PULL])]
+                vec![
+                    group("Model", &[MODEL, SOURCES, HUB, PROJECTOR, QUANTIZE]),
+                    group("Pinning", &[PULL]),
+                ]
             }
             Self::Tokenize => vec![group("Model", &[MODEL, SOURCES, HUB])],
             Self::Conform => vec![
@@ -174,7 +181,10 @@ impl Command {
                 vec![group("Comparison", &[TARGET, COMPARISON]), group("Reports", &[REPORTS])]
             }
         };
-        if matches!(self, Self::Serve | Self::Generate | Self::Run | Self::Chat) {
+        if self.is_in_terminal() {
+            groups.push(group("Pictures", &[IMAGE, PROJECTOR, PICTURE_SIZE, TOWER]));
+        }
+        if self == Self::Serve || self.is_in_terminal() {
             groups.extend([
                 group("Reading the model", &[super::model::READING, QUANTIZE, MEMORY]),
                 group("Adapters", &[super::adapters::ADAPTERS]),

@@ -31,15 +31,17 @@ mod variables;
 use std::collections::BTreeSet;
 
 pub use access::AccessOptions;
+use anyhow::{Result, ensure};
 pub use command::Command;
 pub use logging::LogOptions;
 use network::NetworkOptions;
 pub use parse::parse;
 use penstock_engine::{Checkpointing, Isa, KvType};
+pub use pictures::PictureOptions;
 pub use speculation::SpeculationOptions;
 pub use variables::from_process;
 
-use crate::hub::HubOptions;
+use crate::hub::{FileKind, HubOptions};
 use crate::placement::Placement;
 
 /// What the flags and variables said. What they left unsaid is absent.
@@ -65,7 +67,7 @@ pub struct Options {
     pub chat: penstock_http::ChatDefaults,
     pub adapters: adapters::AdapterOptions,
     pub embeddings: embeddings::EmbeddingOptions,
-    pub pictures: pictures::PictureOptions,
+    pub pictures: PictureOptions,
 
     pub device: crate::device::DeviceOptions,
     pub threads: Option<usize>,
@@ -122,9 +124,25 @@ pub struct Options {
 impl Options {
     /// The sources of the draft model, the adapters, the control vectors and the projector, in that
     /// order.
-    pub fn side_files(&mut self) -> impl Iterator<Item = &mut String> {
-        let draft = self.speculation.draft_model.iter_mut();
-        draft.chain(self.adapters.sources_mut()).chain(&mut self.pictures.projector)
+    pub fn side_files(&mut self) -> impl Iterator<Item = (FileKind, &mut String)> {
+        let kind = self.speculation.draft_kind();
+        let draft = self.speculation.draft_model.iter_mut().map(move |source| (kind, source));
+        let adapters = self.adapters.sources_mut().map(|source| (FileKind::Usual, source));
+        let projector = self.pictures.projector.iter_mut().map(|it| (FileKind::Projector, it));
+        draft.chain(adapters).chain(projector)
+    }
+
+    /// Takes these in place of the first side files. A whole list also settles the projector: one
+    /// more than the flags name is the model's own.
+    pub fn replace_side_files(&mut self, mut sources: Vec<String>) -> Result<()> {
+        let count = self.side_files().count();
+        if sources.len() == count + 1 && self.pictures.seeks_projector() {
+            self.pictures.projector = sources.pop();
+        }
+        ensure!(sources.len() <= count, "lists more files than the flags name");
+        self.pictures.is_settled = sources.len() == count;
+        self.side_files().zip(sources).for_each(|((_, place), source)| *place = source);
+        Ok(())
     }
 }
 

@@ -66,7 +66,7 @@ pub fn parse(
         }
         extras::read_vertex_variables(&mut options, environment)?;
     }
-    pictures::finish(&mut options, environment)?;
+    pictures::finish(command, &mut options, environment)?;
     if options.is_linked && options.speculation.uncap_lookup() {
         options.remarks.push("--spec-draft-n-max has no effect without a draft model".into());
     }

@@ -1,23 +1,23 @@
 //! The flags for pictures: the projector, its tower, and where pictures may come from.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use penstock_http::MediaConfig;
 
-use super::Options;
 use super::device::choice;
 use super::flag::{Empty, Flag, comma_separated, parsed};
 use super::sources::url;
 use super::tables::store;
-use super::variables::Environment;
+use super::variables::{Environment, truth};
+use super::{Command, Options};
 use crate::device::Choice;
 
 #[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they mirror independent flags")]
 pub struct PictureOptions {
     /// Its path or URI.
     pub projector: Option<String>,
     pub are_off: bool,
-    pub are_required: bool,
+    /// The flag that makes a model that takes no pictures an error.
+    pub demanded_by: Option<&'static str>,
     /// A download has looked for the model's own projector already, and its finding stands.
     pub is_settled: bool,
     pub min_tokens: Option<usize>,
@@ -26,6 +26,8 @@ pub struct PictureOptions {
     stays_on_cpu: bool,
     device: Option<Choice>,
     pub media: MediaConfig,
+    /// The pictures of a prompt in the terminal.
+    pub files: Vec<String>,
 }
 
 #[rustfmt::skip]
@@ -75,7 +77,7 @@ pub const TOWER: &[Flag] = &[
 pub const MEDIA: &[Flag] = &[
     Flag::switch(&["--require-pictures"],
         "Refuse to start unless the model takes pictures.",
-        |o| o.pictures.are_required = true),
+        |o| o.pictures.demanded_by = Some("--require-pictures")),
     Flag::value(&["--media-path"], "FOLDER",
         "Let requests name pictures in this folder, as file://NAME. Default: none.",
         set_folder).empty(Empty::Unset),
@@ -84,7 +86,19 @@ pub const MEDIA: &[Flag] = &[
         add_hosts).env("PENSTOCK_MEDIA_HOSTS").empty(Empty::Unset),
 ];
 
+#[rustfmt::skip]
+pub const IMAGE: &[Flag] = &[
+    Flag::value(&["--image"], "FILES",
+        "Pictures to put before the first prompt, separated by commas. Repeatable.",
+        add_files).empty(Empty::Unset),
+];
+
 impl PictureOptions {
+    /// Whether the model's repository or artifact is to be searched for a projector.
+    pub fn seeks_projector(&self) -> bool {
+        self.projector.is_none() && !self.are_off && !self.is_settled
+    }
+
     /// Where the tower runs, unless that is with the model.
     pub fn device(&self) -> Option<&Choice> {
         if self.stays_on_cpu { Some(&Choice::Cpu) } else { self.device.as_ref() }
@@ -106,17 +120,23 @@ impl PictureOptions {
 }
 
 /// What remains once every flag has been read.
-pub fn finish(options: &mut Options, environment: Environment) -> Result<()> {
+pub fn finish(command: Command, options: &mut Options, environment: Environment) -> Result<()> {
     let pictures = &mut options.pictures;
     if let Some(marker) = environment("LLAMA_MEDIA_MARKER").filter(|it| !it.is_empty()) {
         pictures.media.marker = marker;
     }
-    ensure!(
-        !(pictures.are_off && pictures.are_required),
-        "--require-pictures and --no-mmproj contradict each other; give one of them"
-    );
+    // Earlier builds of llama-server read this for --no-mmproj.
+    let is_off = environment("LLAMA_ARG_NO_MMPROJ").is_some_and(|it| truth(&it) == Some(true));
+    pictures.are_off |= is_off && pictures.projector.is_none();
+    if let Some(flag) = pictures.demanded_by.filter(|_| pictures.are_off) {
+        bail!("{flag} and --no-mmproj contradict each other; give one of them");
+    }
+    // In the terminal no picture comes later, so no tower is needed without one.
+    let is_idle = command.is_in_terminal() && pictures.files.is_empty();
+    pictures.are_off |= is_idle;
     if pictures.are_off && pictures.projector.take().is_some() {
-        options.remarks.push("--mmproj has no effect, since --no-mmproj is given too".into());
+        let reason = if is_idle { "without --image" } else { "with --no-mmproj" };
+        options.remarks.push(format!("--mmproj has no effect {reason}"));
     }
     Ok(())
 }
@@ -141,6 +161,13 @@ fn set_folder(options: &mut Options, path: &str) -> Result<()> {
     let folder = std::fs::canonicalize(path).ok().filter(|folder| folder.is_dir());
     let folder = folder.with_context(|| format!("{path:?} is not a folder"))?;
     store(&mut options.pictures.media.folder, folder)
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every setter has the same type")]
+fn add_files(options: &mut Options, text: &str) -> Result<()> {
+    options.pictures.files.extend(comma_separated(text));
+    options.pictures.demanded_by = Some("--image");
+    Ok(())
 }
 
 fn add_hosts(options: &mut Options, text: &str) -> Result<()> {

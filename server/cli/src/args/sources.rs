@@ -47,7 +47,7 @@ pub const FORMAT: &[Flag] = &[
 pub const REVISION: &[Flag] = &[
     Flag::value(&["--pins"], "JSON",
         "The pins that pull --serve-args listed, to read in place of the draft model, adapters, control vectors and projector.",
-        |o, text| { o.hub.pins = words(text)?; Ok(()) }).env("PENSTOCK_PINS"),
+        |o, text| { o.hub.pins = Some(words(text)?); Ok(()) }).env("PENSTOCK_PINS"),
     Flag::value(&["--check-record"], "FILE",
         "If this record from compare --record exists, repeat a few of its results before serving, or exit.",
         |o, path| parsed(&mut o.record_to_check, path)).env("PENSTOCK_CHECK_RECORD"),

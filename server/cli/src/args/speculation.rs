@@ -6,6 +6,7 @@ use penstock_engine::KvType;
 use super::Options;
 use super::flag::{Empty, Flag, number, number_unless, parsed};
 use super::tables::{MAX_THREADS, store};
+use crate::hub::FileKind;
 
 const MAX_DRAFT: usize = 1024;
 const DRAFT_MODEL: &str = "draft-simple";
@@ -53,6 +54,10 @@ pub struct SpeculationOptions {
 }
 
 impl SpeculationOptions {
+    pub fn draft_kind(&self) -> FileKind {
+        if self.draft_is_repository { FileKind::Repository } else { FileKind::Usual }
+    }
+
     /// The sizes of the lookup that is on, if one is.
     pub fn lookup(&self) -> Option<LookupSizes> {
         let mut sizes = self.sizes[self.lookup? as usize];

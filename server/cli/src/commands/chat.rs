@@ -5,12 +5,13 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result};
 use penstock_engine::{Events, RequestError};
 use penstock_model::{Chat, ChatTemplate};
+use penstock_picture::Picture;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
 
 use super::offline::{self, Interrupt, Session};
-use super::print;
+use super::{print, shown};
 use crate::args::Options;
 use crate::setup::chat_template;
 
@@ -18,13 +19,13 @@ pub fn run(options: &Options) -> Result<()> {
     let prompt = offline::prompt(options)?;
     let system = options.system_prompt.as_ref().map(|text| offline::typed(options, text));
     let system = system.transpose().context("--system-prompt")?;
+    let pictures = shown::read(options)?;
     let session = Session::start(options)?;
-    let mut conversation = Conversation {
-        template: chat_template(&session.loaded.model, options)?,
-        session,
-        system: system.map(|text| message("system", &text)),
-        turns: Vec::new(),
-    };
+    let template = chat_template(&session.loaded.model, options)?;
+    let wants_parts = wants_parts(&template);
+    let system = system.map(|text| message("system", &text, 0, wants_parts));
+    let mut conversation =
+        Conversation { session, template, wants_parts, system, turns: Vec::new(), pictures };
     match prompt {
         Some(prompt) => conversation.answer(&prompt, Interrupt::EndsProgram),
         None if io::stdin().is_terminal() => at_terminal(&mut conversation),
@@ -55,17 +56,21 @@ fn at_terminal(conversation: &mut Conversation) -> Result<()> {
 struct Conversation<'a> {
     session: Session<'a>,
     template: ChatTemplate,
+    wants_parts: bool,
     system: Option<Value>,
     /// Each question with its answer.
     turns: Vec<[Value; 2]>,
+    /// Those of the first question.
+    pictures: Vec<Picture>,
 }
 
 impl Conversation<'_> {
     fn answer(&mut self, text: &str, interrupt: Interrupt) -> Result<()> {
-        let question = message("user", text);
+        let pictures = if self.turns.is_empty() { self.pictures.len() } else { 0 };
+        let question = message("user", text, pictures, self.wants_parts);
         let events = self.submit(&question)?;
         let answer = self.session.stream(events, interrupt)?;
-        self.turns.push([question, message("assistant", &answer)]);
+        self.turns.push([question, message("assistant", &answer, 0, self.wants_parts)]);
         print("\n")
     }
 
@@ -77,10 +82,10 @@ impl Conversation<'_> {
             let messages: Vec<_> =
                 self.system.iter().chain(remembered).chain([question]).cloned().collect();
             let text = self.template.render(&Chat::new(&messages))?;
-            match self
-                .session
-                .submit(self.session.loaded.model.tokenizer().encode_conversation(&text))
-            {
+            let model = &self.session.loaded.model;
+            let pictures = if forgotten == 0 { &self.pictures[..] } else { &[] };
+            let tokens = model.tokenizer().encode_conversation(&text);
+            match self.session.submit(shown::place(model, tokens, pictures)?) {
                 Err(RequestError::ContextExceeded { .. }) if forgotten < self.turns.len() => {
                     forgotten += 1;
                 }
@@ -90,11 +95,27 @@ impl Conversation<'_> {
         if forgotten > 0 {
             tracing::warn!("the context is full; oldest turns forgotten: {forgotten}");
             self.turns.drain(..forgotten);
+            self.pictures.clear();
         }
         Ok(events)
     }
 }
 
-fn message(role: &str, content: &str) -> Value {
-    json!({"role": role, "content": content})
+/// Some vision models' templates write nothing for content that is a plain string.
+fn wants_parts(template: &ChatTemplate) -> bool {
+    const TEXT: &str = "a question";
+    let writes = |as_parts| {
+        let prompt = template.render(&Chat::new(&[message("user", TEXT, 0, as_parts)]));
+        prompt.is_ok_and(|prompt| prompt.contains(TEXT))
+    };
+    !writes(false) && writes(true)
+}
+
+fn message(role: &str, text: &str, pictures: usize, as_parts: bool) -> Value {
+    if pictures == 0 && !as_parts {
+        return json!({"role": role, "content": text});
+    }
+    let mut parts = vec![json!({"type": "image"}); pictures];
+    parts.push(json!({"type": "text", "text": text}));
+    json!({"role": role, "content": parts})
 }

@@ -4,13 +4,13 @@ use std::fmt::Write;
 
 use anyhow::{Result, anyhow, ensure};
 use penstock_fetch::without_secrets;
+use penstock_model::Vision;
 use serde_json::{Value, json};
 
 use super::print;
 use crate::args::Options;
 use crate::preflight::{Measured, Preflight};
 use crate::setup::model_source;
-use crate::stand_ins::StandIns;
 
 pub fn run(options: Options) -> Result<()> {
     ensure!(
@@ -21,11 +21,10 @@ pub fn run(options: Options) -> Result<()> {
         (model_source(&options)?, options.hub.clone(), options.prints_json);
     let name = without_secrets(&source);
     let mut preflight = Preflight::of(options)?;
-    let sources = [vec![source], preflight.side_files()].concat();
-    let stand_ins = StandIns::new(&hub, &preflight, &sources)?;
+    let files = preflight.files(&hub, source)?;
     // With no bound on memory, the context is the one that was asked for, or the model's.
-    let measured = preflight.measure(&stand_ins.paths, Some(usize::MAX));
-    let measured = measured.map_err(|cause| stand_ins.explain(&cause));
+    let measured = preflight.measure(&files, Some(usize::MAX));
+    let measured = measured.map_err(|cause| cause.to_string());
     print(&match (&measured, as_json) {
         (Ok(measured), true) => format!("{:#}\n", fields(&name, measured)),
         (Ok(measured), false) => table(&name, measured)?,
@@ -39,7 +38,7 @@ pub fn run(options: Options) -> Result<()> {
 
 fn fields(
     name: &str,
-    Measured { model, layers, needs, cache_bytes, work_bytes }: &Measured,
+    Measured { model, layers, vision, needs, cache_bytes, work_bytes }: &Measured,
 ) -> Value {
     json!({
         "model": name,
@@ -49,6 +48,15 @@ fn fields(
         "parameters": model.parameters,
         "weight_type": model.weight_type.to_string(),
         "layers": layers,
+        "pictures": match vision {
+            Ok(vision) => json!({
+    "taken": true,
+            "tower": vision.family(),
+            "parameters": parameters(vision),
+            "max_tokens": vision.most_embeddings(),
+        }),
+            Err(reason) => json!({"taken": false, "cause": reason.to_string()}),
+        },
         "training_context": model.training_context,
         "context_size": needs.context_size,
         "kv_tokens": needs.kv_tokens,
@@ -60,11 +68,24 @@ fn fields(
     })
 }
 
+fn parameters(vision: &Vision) -> usize {
+    vision.tensors().iter().map(|tensor| tensor.rows() * tensor.columns()).sum()
+}
+
 fn table(name: &str, measured: &Measured) -> Result<String> {
-    let Measured { model, layers, needs, cache_bytes, work_bytes } = measured;
+    let Measured { model, layers, vision, needs, cache_bytes, work_bytes } = measured;
     let mebibytes = |bytes: u64| format!("{} MiB", bytes.div_ceil(1 << 20));
     let task = if model.generates { "generate" } else { "embed or rerank" };
     let (context, slots, tokens) = (needs.context_size, needs.slots, needs.kv_tokens);
+    let pictures = match vision {
+        Ok(vision) => format!(
+            "up to {} tokens each; the tower is {}, with {:.1} million parameters",
+            vision.most_embeddings(),
+            vision.family(),
+            parameters(vision) as f64 / 1e6
+        ),
+        Err(reason) => format!("none: {reason}"),
+    };
     let mut text = String::new();
     for (label, value) in [
         ("Model", name.escape_debug().to_string()),
@@ -74,6 +95,7 @@ fn table(name: &str, measured: &Measured) -> Result<String> {
             "Parameters",
             format!("{:.1} million, mostly {}", model.parameters as f64 / 1e6, model.weight_type),
         ),
+        ("Pictures", pictures),
         ("Context", format!("{context} tokens, of at most {}", model.training_context)),
         ("Weights", mebibytes(needs.weight_bytes)),
         ("Cache", format!("{}, for {tokens} tokens in {slots} slots", mebibytes(*cache_bytes))),

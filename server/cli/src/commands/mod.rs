@@ -5,6 +5,7 @@ pub mod inspect;
 mod offline;
 pub mod pull;
 pub mod serve;
+mod shown;
 
 use std::io::{self, Read, Write};
 

@@ -42,7 +42,7 @@ impl<'a> Session<'a> {
         Ok(Self { options, loaded, settings, share, runtime })
     }
 
-    pub fn submit(&self, prompt: Vec<u32>) -> Result<Events, RequestError> {
+    pub fn submit(&self, prompt: penstock_engine::Prompt) -> Result<Events, RequestError> {
         let engine = &self.loaded.engine;
         let work = match self.loaded.max_tokens.map(NonZeroUsize::new) {
             Some(None) => Work::Read { exports: false },
@@ -52,7 +52,7 @@ impl<'a> Session<'a> {
                 ..Generate::new(self.settings.clone())
             }),
         };
-        engine.submit(Request::new(vec![prompt.into()], work), self.share.reservation())
+        engine.submit(Request::new(vec![prompt], work), self.share.reservation())
     }
 
     /// Prints the text as it comes, and gives all of it.

@@ -3,19 +3,22 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use axum::routing::get;
 use axum::{Json, Router};
 use penstock_fetch::{FetchError, Pinned, Progress};
-use penstock_model::{Model, ModelOptions};
+use penstock_model::{Model, ModelOptions, Projector};
 use penstock_wire::estimate::{Needs, Rejection};
 use serde_json::json;
 
 use super::print;
 use crate::args::Options;
+use crate::hub::FileKind;
+use crate::pictures::TextOnly;
 use crate::preflight::Preflight;
+use crate::projector::{self, Finding};
 use crate::setup::model_source;
-use crate::stand_ins::StandIns;
+use crate::stand_ins::{self, StandIn};
 
 const SUMMARY_VERSION: u32 = 1;
 const MAX_CAUSE_BYTES: usize = 1000;
@@ -26,11 +29,16 @@ struct Pulled {
     model: Pinned,
     /// The other files that a server would read.
     side_files: Vec<Pinned>,
+    /// Whether the last of them is a projector that no flag names.
+    has_found_projector: bool,
     needs: Option<Needs>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let pulled = pull_and_check(options);
+    let pulled = match &options.hub.serve_args {
+        Some(words) => pull_and_check(options, words),
+        None => pull_with_projector(options),
+    };
     let written = options.hub.summary_file.as_ref().map(|path| {
         std::fs::write(path, summary(&pulled))
             .with_context(|| format!("--summary-file: cannot write {path:?}"))
@@ -46,42 +54,51 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
 }
 
 /// The cheapest checks come first, and all of them before any weights are downloaded.
-fn pull_and_check(options: &Options) -> Result<Pulled> {
-    let hub = &options.hub;
-    let Some(words) = &hub.serve_args else {
-        return Ok(Pulled { model: pull(options)?, side_files: Vec::new(), needs: None });
-    };
+fn pull_and_check(options: &Options, words: &[String]) -> Result<Pulled> {
+    let (hub, source) = (&options.hub, model_source(options)?);
     let invalid = |cause: anyhow::Error| Rejection::Invalid(shortened(&cause));
-    let mut preflight = Preflight::new(words, &model_source(options)?).map_err(invalid)?;
+    let mut preflight = Preflight::new(words, &source, &options.pictures).map_err(invalid)?;
     if let Some(names) = &hub.tenants_with_keys {
         preflight.require_keys(names).map_err(|names| Rejection::Keyless(shortened(&names)))?;
     }
 
-    let mut sources = vec![model_source(options)?];
-    sources.extend(preflight.side_files());
-    let measure = |preflight: &mut Preflight, sources: &[String]| {
-        let stand_ins = StandIns::new(hub, preflight, sources)?;
-        let measured = preflight.measure(&stand_ins.paths, hub.serve_memory);
-        let invalid = |cause| Rejection::Invalid(shortened(&anyhow!(stand_ins.explain(&cause))));
-        anyhow::Ok(measured.map_err(invalid)?.needs)
-    };
-    if sources.iter().any(|source| hub.fetcher().at_hand(source).is_none()) {
-        measure(&mut preflight, &sources)?;
+    let mut files = preflight.files(hub, source)?;
+    if !files.are_at_hand() {
+        preflight.measure(&files, hub.serve_memory).map_err(invalid)?;
     }
+    let model = pull(options)?;
+    let side_files = files.pull_beside(&model, hub.pin_only)?;
+    let needs = Some(preflight.measure(&files, hub.serve_memory).map_err(invalid)?.needs);
+    warn_if_unusable(&files.projector);
+    let has_found_projector = matches!(files.projector, Finding::Usable(_));
+    Ok(Pulled { model, side_files, has_found_projector, needs })
+}
 
+fn pull_with_projector(options: &Options) -> Result<Pulled> {
+    let (hub, pictures, fetcher) = (&options.hub, &options.pictures, options.hub.fetcher());
+    let was_cached = fetcher.is_cached(&model_source(options)?);
     let model = pull(options)?;
     let mut side_files = Vec::new();
-    for (index, source) in sources[1..].iter().enumerate() {
-        let fetcher = hub.draft_fetcher(index == 0 && preflight.draft_is_repository());
-        side_files.push(if hub.pin_only { fetcher.pin(source) } else { fetcher.pull(source) }?);
+    if let Some(source) = &pictures.projector {
+        let pinned = stand_ins::pull(&hub.of(FileKind::Projector), source, hub.pin_only);
+        side_files.push(pinned.context("--mmproj")?);
     }
-    // A source may have moved meanwhile, and it is the pins that will be served.
-    let place = |file: &Pinned| {
-        file.path.as_ref().map_or_else(|| file.uri.clone(), |it| it.display().to_string())
-    };
-    let pinned: Vec<_> = [&model].into_iter().chain(&side_files).map(place).collect();
-    let needs = measure(&mut preflight, &pinned)?;
-    Ok(Pulled { model, side_files, needs: Some(needs) })
+    // Most models have none, and then need no headers.
+    if pictures.seeks_projector() && !matches!(fetcher.projector_of(&model.uri), Ok(None)) {
+        let stand_in = StandIn::new(fetcher.clone(), model.uri.clone())?;
+        match projector::find(&fetcher, &stand_in, &options.reading, was_cached)? {
+            Finding::Usable(mut found) => side_files.push(found.pull(hub.pin_only)?),
+            finding => warn_if_unusable(&finding),
+        }
+    }
+    let has_found_projector = pictures.projector.is_none() && !side_files.is_empty();
+    Ok(Pulled { model, side_files, has_found_projector, needs: None })
+}
+
+fn warn_if_unusable(finding: &Finding) {
+    if let Finding::Unusable(cause) = finding {
+        tracing::warn!("it will take no pictures, since {}", TextOnly::for_projector(cause));
+    }
 }
 
 fn pull(options: &Options) -> Result<Pinned> {
@@ -91,19 +108,21 @@ fn pull(options: &Options) -> Result<Pinned> {
             .with_context(|| format!("--progress-address: cannot listen on {address}"))?;
     }
     let converts = options.reading.conversion.is_some();
-    if options.hub.pin_only {
-        ensure!(!converts, "--quantize needs the download that --pin-only skips; give one of them");
-        return Ok(fetcher.pin(&source)?);
-    }
-    let pinned = fetcher.pull(&source)?;
+    ensure!(
+        !(converts && options.hub.pin_only),
+        "--quantize needs the download that --pin-only skips; give one of them"
+    );
+    let pinned = stand_ins::pull(&fetcher, &source, options.hub.pin_only)?;
     if let Some(path) = pinned.path.as_ref().filter(|_| converts) {
-        Model::open_with(path, &ModelOptions { may_lack_output: true, ..options.reading.clone() })?;
+        let mut reading = ModelOptions { may_lack_output: true, ..options.reading.clone() };
+        reading.vision.projector = Projector::None;
+        Model::open_with(path, &reading)?;
     }
     Ok(pinned)
 }
 
 fn summary(pulled: &Result<Pulled>) -> String {
-    let Pulled { model, side_files, needs } = match pulled {
+    let Pulled { model, side_files, has_found_projector, needs } = match pulled {
         Ok(pulled) => pulled,
         Err(error) => {
             let rejection = error.downcast_ref::<Rejection>();
@@ -115,10 +134,14 @@ fn summary(pulled: &Result<Pulled>) -> String {
         json!({"version": SUMMARY_VERSION, "uri": uri, "digest": digest, "bytes": bytes});
     if let Some(needs) = needs {
         summary["needs"] = json!(needs);
+    }
+    if needs.is_some() || !side_files.is_empty() {
         summary["side_bytes"] = side_files.iter().map(|file| file.bytes).sum::<u64>().into();
     }
     // Files that find no room are still held to the record of the revision.
-    for count in (1..=side_files.len()).rev() {
+    // A list that lacked only the model's own projector would tell a server that it has none.
+    let is_clear = |count: &usize| !has_found_projector || count + 1 != side_files.len();
+    for count in (1..=side_files.len()).rev().filter(is_clear) {
         summary["pins"] = side_files[..count].iter().map(|file| file.uri.as_str()).collect();
         if summary.to_string().len() <= MAX_SUMMARY_BYTES {
             break;

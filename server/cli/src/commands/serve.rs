@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use penstock_engine::Engine;
 use penstock_http::{Server, Service, ServiceConfig};
 use penstock_policy::Mode;
@@ -20,12 +20,9 @@ const ASYNC_THREADS: usize = 2;
 const ENGINE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn run(mut options: Options) -> Result<()> {
-    let pins = std::mem::take(&mut options.hub.pins);
-    ensure!(
-        pins.len() <= options.side_files().count(),
-        "--pins lists more files than the flags name"
-    );
-    options.side_files().zip(pins).for_each(|(source, pin)| *source = pin);
+    if let Some(pins) = options.hub.pins.take() {
+        options.replace_side_files(pins).context("--pins")?;
+    }
     let checked = Checked::new(&options, Mode::Server)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(options.network.threads.unwrap_or(ASYNC_THREADS))
@@ -44,7 +41,8 @@ async fn serve(mut options: Options, checked: Checked) -> Result<()> {
     let access = AccessOptions::config(&options, &checked.policy)?;
     if access.admin_port.is_some() {
         let fetcher = options.hub.fetcher();
-        for source in options.side_files().map(|it| it.clone()).chain([checked.source.clone()]) {
+        for source in options.side_files().map(|(_, it)| it.clone()).chain([checked.source.clone()])
+        {
             source_watch::start(&fetcher, source, access.changed_source.clone());
         }
     }

@@ -43,6 +43,7 @@ mod picture_state;
 mod pictures;
 mod playground;
 mod preflight;
+mod projectors;
 mod public;
 mod pull;
 mod real_model;

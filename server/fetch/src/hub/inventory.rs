@@ -6,7 +6,8 @@ use std::path::Path;
 use super::cache::{PREFIX, RepoCache};
 use super::cached;
 use super::uri::{HubUri, MAIN};
-use crate::names::{is_gguf, is_later_part, parts};
+use crate::choice::Selector;
+use crate::names::{is_gguf, is_later_part, is_projector, parts};
 
 /// The URI of each whole model.
 pub(crate) fn models(root: &Path) -> Vec<String> {
@@ -33,9 +34,10 @@ fn of_revision(root: &Path, text: &str) -> Option<Vec<String>> {
     let listing = cache.present_files()?;
     let is_whole = |file: &str| parts(file).iter().all(|part| listing.files.contains(part));
     let ggufs = listing.files.iter().filter(|it| is_gguf(it) && !is_later_part(it) && is_whole(it));
-    let mut models: Vec<_> = ggufs.map(|file| format!("{text}/{file}")).collect();
+    let mut models: Vec<_> =
+        ggufs.filter(|it| !is_projector(it)).map(|file| format!("{text}/{file}")).collect();
     let folder =
-        cached(&cache, uri.selector(false), listing).filter(|found| found.choice.entry.is_none());
+        cached(&cache, Selector::Any(""), listing).filter(|found| found.choice.entry.is_none());
     models.extend(folder.map(|_| text.into()));
     Some(models)
 }

@@ -6,7 +6,7 @@ mod inventory;
 mod uri;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use penstock_model::layout::is_extra;
 
@@ -19,8 +19,9 @@ use crate::digest::{FileDigest, is_sha1};
 use crate::download::{Download, RemoteFile};
 use crate::failure::{Failure, permanent, write_to};
 use crate::headers::Headers;
-use crate::job::{Goal, Job, Pinned, stale};
+use crate::job::{Goal, Job, Located, Pinned, stale};
 use crate::progress::Progress;
+use crate::projector;
 use crate::sink::PartialFile;
 use crate::web::Ask;
 
@@ -33,9 +34,10 @@ struct Snapshot {
     skipped: Vec<FileDigest>,
 }
 
-pub(super) fn locate(job: &Job) -> Result<PathBuf, Failure> {
-    let (_, cache, found) = find(job)?;
-    Ok(found.choice.within(cache.snapshot(&found.commit)))
+pub(super) fn locate(job: &Job) -> Result<Located, Failure> {
+    let (uri, cache, Snapshot { commit, choice, .. }) = find(job)?;
+    let path = choice.within(cache.snapshot(&commit));
+    Ok(Located::new(path, uri.at(&commit, choice.entry.as_deref())))
 }
 
 pub(super) fn fetch(job: &Job) -> Result<Pinned, Failure> {
@@ -46,26 +48,44 @@ pub(super) fn fetch(job: &Job) -> Result<Pinned, Failure> {
     };
     let pieces = files.iter().map(piece).collect::<Result<Vec<_>, _>>()?;
     let path = skipped.is_empty().then(|| choice.within(cache.snapshot(&commit)));
-    let file = choice.entry.map(|file| format!("/{file}")).unwrap_or_default();
-    Ok(Pinned::of(&job.source.covered(pieces), path, |_| {
-        format!("hf://{}@{commit}{file}", uri.repo)
-    }))
+    Ok(Pinned::of(&job.source.covered(pieces), path, |_| uri.at(&commit, choice.entry.as_deref())))
 }
 
-pub(super) fn headers(job: &Job, folder: &Path) -> Result<PathBuf, Failure> {
+pub(super) fn headers(job: &Job, folder: &Path) -> Result<Located, Failure> {
     let uri = HubUri::parse(job.source.place).map_err(permanent)?;
     let client = Client::new(job.settings, &uri)?;
     let Listing { commit, files } = client.listing()?;
-    let choice = Choice::among(&files, uri.selector(job.like_llama_server))?;
+    let choice = Choice::among(&files, uri.selector(job))?;
     let describe = &|name: &str| client.describe(&commit, name);
     let read = &|name: &str, ask: Ask| client.contents(&commit, name, ask);
-    Headers { folder, describe, read }.write(&choice)
+    let path = Headers { folder, describe, read }.write(&choice)?;
+    Ok(Located::new(path, uri.at(&commit, choice.entry.as_deref())))
+}
+
+/// The URI of the projector beside a GGUF file. It follows from the commit's list of files, so it is
+/// the same whatever a cache holds.
+pub(super) fn projector(job: &Job) -> Result<Option<String>, Failure> {
+    let uri = HubUri::parse(job.source.place).map_err(permanent)?;
+    let Some(model) = &uri.file else { return Ok(None) };
+    let cache = RepoCache::new(&job.settings.hub_cache()?, &uri);
+    let choose = |listing: Listing| {
+        projector::of(model, &listing.files).map(|file| uri.at(&listing.commit, Some(file)))
+    };
+    if let Some(listing) = cache.saved_listing() {
+        return Ok(choose(listing));
+    }
+    match (Client::new(job.settings, &uri).and_then(|it| it.listing()), cache.present_files()) {
+        (Ok(listing), Some(_)) => cache.record(&listing).map(|()| choose(listing)),
+        (Ok(listing), None) => Ok(choose(listing)),
+        // Another client keeps no list, but may have cached a projector.
+        (Err(failure), present) => present.and_then(choose).map(Some).ok_or(failure),
+    }
 }
 
 fn find(job: &Job) -> Result<(HubUri, RepoCache, Snapshot), Failure> {
     let uri = HubUri::parse(job.source.place).map_err(permanent)?;
     let cache = RepoCache::new(&job.settings.hub_cache()?, &uri);
-    let selector = uri.selector(job.like_llama_server);
+    let selector = uri.selector(job);
     // A named file is whole if it exists. For the rest, only the hub's list can say so.
     let is_named = uri.file.is_some() || uri.quantization.is_some();
     let known = if is_named { cache.present_files() } else { cache.saved_listing() };
@@ -80,11 +100,14 @@ fn find(job: &Job) -> Result<(HubUri, RepoCache, Snapshot), Failure> {
                 let will_do = |it: &Snapshot| job.like_llama_server || it.choice.entry.is_none();
                 found.filter(will_do).ok_or(failure)?
             }
-            (Err(Failure::Transient(cause)), None) => {
+            // Extra files are not worth a start, be it that the cache is read-only or the token gone.
+            (Err(failure), None)
+                if job.goal == Goal::Open || matches!(failure, Failure::Transient(_)) =>
+            {
                 let listing = cache.saved_listing().map(|it| without_absent_extras(&cache, it));
                 match listing.and_then(|listing| cached(&cache, selector, listing)) {
-                    Some(found) => stale(found, &cause),
-                    None => return Err(Failure::Transient(cause)),
+                    Some(found) => stale(found, &failure.to_string()),
+                    None => return Err(failure),
                 }
             }
             (result, _) => result?,
@@ -112,7 +135,7 @@ fn download(job: &Job, cache: &RepoCache, uri: &HubUri) -> Result<Snapshot, Fail
     let client = Client::new(job.settings, uri)?;
     let listing = client.listing()?;
     let (commit, folder) = (&listing.commit, cache.snapshot(&listing.commit));
-    let choice = Choice::among(&listing.files, uri.selector(job.like_llama_server))?;
+    let choice = Choice::among(&listing.files, uri.selector(job))?;
     let obtain = |file: &RemoteFile| obtain(&client, cache, commit, file, job.progress);
     let files = choice.files(|index| {
         if !folder.join(index).is_file() {

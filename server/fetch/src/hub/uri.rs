@@ -1,6 +1,7 @@
 //! `hf://owner/repo[@revision][/file.gguf]`, where `:quantization` may stand for the file.
 
 use crate::choice::Selector;
+use crate::job::Job;
 use crate::names::{is_gguf, is_inner_path, is_name};
 
 const FORM: &str = "hf://owner/repo[@revision][/file.gguf]";
@@ -40,10 +41,17 @@ impl HubUri {
         })
     }
 
-    pub fn selector(&self, like_llama_server: bool) -> Selector<'_> {
+    /// The URI of a file or of the folder, at a commit.
+    pub fn at(&self, commit: &str, file: Option<&str>) -> String {
+        let file = file.map(|file| format!("/{file}")).unwrap_or_default();
+        format!("hf://{}@{commit}{file}", self.repo)
+    }
+
+    pub fn selector(&self, job: &Job) -> Selector<'_> {
         match (&self.file, &self.quantization) {
             (Some(file), _) => Selector::File(file),
-            (None, tag) if like_llama_server => Selector::Tagged(tag.as_deref()),
+            (None, tag) if job.wants_projector => Selector::Projector(tag.as_deref()),
+            (None, tag) if job.like_llama_server => Selector::Tagged(tag.as_deref()),
             (None, Some(name)) => Selector::Quantization(name),
             (None, None) => Selector::Any("add one of these files to the URI"),
         }

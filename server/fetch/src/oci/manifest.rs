@@ -10,7 +10,7 @@ use super::reference::WEIGHTS_ONLY;
 use crate::digest::{Checksum, is_sha256};
 use crate::download::RemoteFile;
 use crate::failure::{Failure, permanent};
-use crate::names::{is_gguf, is_inner_path};
+use crate::names::{is_gguf, is_inner_path, is_projector};
 
 pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, \
     application/vnd.oci.image.index.v1+json, \
@@ -19,6 +19,8 @@ pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.manifest.v1+json
 const NAME_KEYS: [&str; 2] = ["org.cncf.model.filepath", "org.opencontainers.image.title"];
 const GGUF_TYPES: [&str; 2] =
     ["application/vnd.docker.ai.gguf.v3", "application/vnd.ollama.image.model"];
+const PROJECTOR_TYPES: [&str; 2] =
+    ["application/vnd.docker.ai.mmproj", "application/vnd.ollama.image.projector"];
 /// Words in the type or the name of a layer that changes answers, and what such a layer holds.
 const SHAPING: [(&[&str], &str); 3] = [
     (&["adapter", "lora"], "an adapter; give it with --lora"),
@@ -89,6 +91,10 @@ impl Manifest {
                 Some(name) if !is_inner_path(name) => {
                     let name = excerpt(name);
                     return Err(permanent(format!("a layer's name leaves its folder: {name:?}")));
+                }
+                Some(name) if is_gguf(name) && is_projector(name) => name.clone(),
+                _ if PROJECTOR_TYPES.contains(&layer.media_type.as_str()) => {
+                    format!("mmproj-{}.gguf", files.len())
                 }
                 Some(name) if is_gguf(name) || !is_gguf_layer(layer) => name.clone(),
                 _ if !is_gguf_layer(layer) => continue,

@@ -10,13 +10,15 @@ use url::Url;
 
 use self::login::Login;
 use self::manifest::{MEDIA_TYPES, Manifest};
-use self::reference::{DOCKER_HUB, Reference, WEIGHTS_ONLY};
+use self::reference::{DOCKER_HUB, PROJECTOR, Reference};
 use crate::choice::{Choice, Selector};
 use crate::digest;
 use crate::download::RemoteFile;
 use crate::failure::{Failure, permanent};
+use crate::job::Job;
+use crate::projector;
 use crate::remote::{OwnPin, Remote};
-use crate::settings::Settings;
+use crate::store::Store;
 use crate::web::{self, Ask, Response, Web};
 
 pub(super) struct Artifact {
@@ -31,10 +33,37 @@ pub fn docker_hub_uri(model: &str) -> String {
     format!("oci://{DOCKER_HUB}/{}{model}", if model.contains('/') { "" } else { "ai/" })
 }
 
+/// The URI of the projector in an artifact that is named by its digest, and holds a GGUF model.
+pub(super) fn projector(job: &Job) -> Result<Option<String>, Failure> {
+    let (mut artifact, store) = (Artifact::parse(job)?, Store::new(job.settings)?);
+    let is_model = std::mem::replace(&mut artifact.reference.suffix, PROJECTOR) != PROJECTOR;
+    let Some(OwnPin { uri, key }) = artifact.own_pin().filter(|_| is_model) else {
+        return Ok(None);
+    };
+    if let Some(has_one) = store.note(&key).and_then(|note| note.parse::<bool>().ok()) {
+        return Ok(has_one.then_some(uri));
+    }
+    let (_, names) = artifact.list(&Web::new(job.settings)?)?;
+    let has_one = own_projector(&names).is_some();
+    store.keep_note(&key, &has_one.to_string());
+    Ok(has_one.then_some(uri))
+}
+
+fn model(names: &[String]) -> Result<Choice, Failure> {
+    Choice::among(names, Selector::Any("an artifact must hold one model, but this holds"))
+}
+
+fn own_projector(names: &[String]) -> Option<&str> {
+    projector::of(&model(names).ok()?.entry?, names)
+}
+
 impl Artifact {
-    pub fn parse(place: &str, settings: &Settings) -> Result<Self, Failure> {
-        let reference = Reference::parse(place)?;
-        let endpoint = reference.endpoint(settings)?;
+    pub fn parse(job: &Job) -> Result<Self, Failure> {
+        let mut reference = Reference::parse(job.source.place)?;
+        if job.wants_projector {
+            reference.suffix = PROJECTOR;
+        }
+        let endpoint = reference.endpoint(job.settings)?;
         Ok(Self { reference, endpoint, authorization: RefCell::default(), files: Vec::new() })
     }
 
@@ -61,8 +90,14 @@ impl Artifact {
         Ok((manifest, found))
     }
 
-    fn suffix(&self) -> &'static str {
-        if self.reference.is_weights_only { WEIGHTS_ONLY } else { "" }
+    /// Learns the files, and gives their names.
+    fn list(&mut self, web: &Web) -> Result<(Manifest, Vec<String>), Failure> {
+        let (mut manifest, sha256) = self.named_manifest(web)?;
+        if let Some(inner) = manifest.indexed()? {
+            manifest = self.manifest(web, Some(inner))?.0;
+        }
+        (self.reference.sha256, self.files) = (Some(sha256), manifest.files()?);
+        Ok((manifest, self.files.iter().map(|file| file.name.clone()).collect()))
     }
 
     fn get(&self, web: &Web, item: [&str; 2], ask: Ask) -> Result<Response, Failure> {
@@ -92,21 +127,21 @@ impl Artifact {
 impl Remote for Artifact {
     fn key(&self) -> String {
         let Reference { registry, repository, tag, .. } = &self.reference;
-        format!("oci {registry} {repository}:{tag}{}", self.suffix())
+        format!("oci {registry} {repository}:{tag}{}", self.reference.suffix)
     }
 
     fn choose(&mut self, web: &Web) -> Result<Choice, Failure> {
-        let (mut manifest, sha256) = self.named_manifest(web)?;
-        if let Some(inner) = manifest.indexed()? {
-            manifest = self.manifest(web, Some(inner))?.0;
+        let (manifest, names) = self.list(web)?;
+        if self.reference.suffix == PROJECTOR {
+            return match (own_projector(&names), &names[..]) {
+                (Some(file), _) => Ok(Choice::file(file)),
+                // An artifact of its own needs no telling name.
+                (None, [only]) => Ok(Choice::file(only)),
+                (None, _) => Choice::among(&names, Selector::Projector(None)),
+            };
         }
-        (self.reference.sha256, self.files) = (Some(sha256), manifest.files()?);
-        let names: Vec<_> = self.files.iter().map(|file| file.name.clone()).collect();
-        let choice = Choice::among(
-            &names,
-            Selector::Any("an artifact must hold one model, but this holds"),
-        )?;
-        if !self.reference.is_weights_only {
+        let choice = model(&names)?;
+        if self.reference.suffix.is_empty() {
             let used: Vec<_> = self.files.iter().filter(|file| choice.has(&file.name)).collect();
             manifest.refuse_unapplied(&used)?;
         }
@@ -125,7 +160,7 @@ impl Remote for Artifact {
 
     fn own_pin(&self) -> Option<OwnPin> {
         let Reference { registry, repository, tag, sha256, .. } = &self.reference;
-        let (place, end) = (format!("oci://{registry}/{repository}"), self.suffix());
+        let (place, end) = (format!("oci://{registry}/{repository}"), self.reference.suffix);
         let digest = format!("@sha256:{}{end}", sha256.as_ref()?);
         Some(OwnPin { key: format!("{place}{digest}"), uri: format!("{place}:{tag}{digest}") })
     }

@@ -13,22 +13,25 @@ use crate::web;
 const FORM: &str = "is not of the form oci://registry/repository[:tag][@sha256:digest]";
 const MIRRORS: &str = "PENSTOCK_OCI_MIRRORS";
 pub(super) const WEIGHTS_ONLY: &str = "?weights-only";
+pub(super) const PROJECTOR: &str = "?projector";
 pub(super) const DOCKER_HUB: &str = "docker.io";
 
 pub(super) struct Reference {
     pub registry: String,
     pub repository: String,
     pub tag: String,
-    /// Whether its owner has agreed to do without layers that would not be applied.
-    pub is_weights_only: bool,
+    /// [`WEIGHTS_ONLY`] to do without layers that would not be applied, [`PROJECTOR`] for that layer
+    /// in place of the model, or empty.
+    pub suffix: &'static str,
     /// The manifest's, which beats the tag.
     pub sha256: Option<String>,
 }
 
 impl Reference {
     pub fn parse(place: &str) -> Result<Self, Failure> {
-        let is_weights_only = place.ends_with(WEIGHTS_ONLY);
-        let rest = place.trim_start_matches("oci://").trim_end_matches(WEIGHTS_ONLY);
+        let suffix = [WEIGHTS_ONLY, PROJECTOR].into_iter().find(|it| place.ends_with(it));
+        let suffix = suffix.unwrap_or_default();
+        let rest = place[..place.len() - suffix.len()].trim_start_matches("oci://");
         let (registry, rest) = rest.split_once('/').ok_or_else(|| permanent(FORM))?;
         let (rest, sha256) =
             rest.split_once("@sha256:").map_or((rest, None), |(a, b)| (a, Some(b)));
@@ -40,7 +43,7 @@ impl Reference {
         }
         let (registry, repository) = (registry.to_lowercase(), repository.into());
         let sha256 = sha256.map(Into::into);
-        Ok(Self { registry, repository, tag: tag.into(), is_weights_only, sha256 })
+        Ok(Self { registry, repository, tag: tag.into(), suffix, sha256 })
     }
 
     /// Where the registry, or its mirror, answers.

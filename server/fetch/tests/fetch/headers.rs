@@ -35,7 +35,7 @@ fn headers_alone_describe_a_model_as_its_files_do() {
         ("hf://owner/repo", "folder"),
     ] {
         let folder = tempfile::tempdir().unwrap();
-        let path = user.fetcher.headers(uri, folder.path()).unwrap();
+        let path = user.fetcher.headers(uri, folder.path()).unwrap().path;
         let [found, whole] = [path, bucket.join(name)].map(|path| {
             let model = Model::open(path).unwrap();
             let info = model.info();

@@ -5,6 +5,7 @@ mod hub;
 mod mock_hub;
 mod oci;
 mod paths;
+mod projectors;
 mod real_server;
 mod s3;
 mod stub;

@@ -249,3 +249,30 @@ fn the_stored_login_that_fits_the_repository_best_is_used_in_any_of_its_forms() 
     with_file(b"\xFF\xFE{\0}\0").is_refused(&uri, "set PENSTOCK_OCI_USERNAME");
     with_file(b"{\"caf\xE9\": 1}").is_refused(&uri, "save it as UTF-8");
 }
+
+#[test]
+fn an_artifacts_projector_is_pinned_by_its_manifest_and_cached_apart_from_its_model() {
+    for projector in [
+        layer("application/vnd.docker.ai.mmproj", "b", Some("model.mmproj")),
+        layer("application/vnd.ollama.image.projector", "b", None),
+        layer("application/vnd.oci.image.layer.v1.tar", "b", Some("mmproj-f16.gguf")),
+    ] {
+        let layers = [layer(DOCKER_GGUF, "a", None), projector];
+        let registry = Stub::start(move |request| artifact(request, &layers));
+        let (user, tag) = (User::new(), registry.url.replace("http", "oci") + "/ai/tiny:v1");
+        let model = user.pull(&format!("{tag}?weights-only")).uri;
+        let source = user.fetcher.projector_of(&model).unwrap().unwrap();
+        assert_eq!(source, model.replace("?weights-only", "?projector"));
+        assert_eq!(user.fetcher.clone().for_projector().pull(&tag).unwrap().uri, source);
+
+        let offline = user.with("HF_HUB_OFFLINE", "1");
+        assert_eq!(offline.fetcher.projector_of(&model).unwrap().as_ref(), Some(&source));
+        assert_eq!([offline.read(&model), offline.read(&source)], ["a", "b"].map(contents));
+        assert_eq!(user.fetcher.cached_models().unwrap(), [model]);
+    }
+
+    let registry = Stub::start(|request| artifact(request, &[layer(DOCKER_GGUF, "a", None)]));
+    let user = User::new();
+    let model = user.pull(&(registry.url.replace("http", "oci") + "/ai/tiny:v1")).uri;
+    assert_eq!(user.fetcher.projector_of(&model).unwrap(), None);
+}
