@@ -292,7 +292,7 @@
         --poll 0 --poll-batch 0 --no-mmap --direct-io --no-repack --no-warmup
         --defrag-thold 0.1 --cache-ram 512
         --cache-idle-slots --cache-reuse 256 --slot-prompt-similarity 0.5 --backend-sampling
-        --no-mmproj --no-mmproj-offload --no-agent --no-ui-mcp-proxy --spec-draft-ngl 99
+        --no-agent --no-ui-mcp-proxy --spec-draft-ngl 99
         --spec-draft-device none --spec-draft-cpu-moe --spec-draft-n-cpu-moe 2 --spec-draft-p-split 0.1
         --spec-draft-backend-sampling --spec-draft-poll 0 --spec-draft-poll-batch 0
         --spec-draft-cpu-mask 1 --spec-draft-cpu-range 0-1 --spec-draft-cpu-strict 1 --spec-draft-prio 1
@@ -328,8 +328,8 @@
 - check: option.already_so
   steps:
     - serve: >-
-        --override-tensor exps=CPU --spec-draft-override-tensor exps=CPU --numa numactl --mmproj-device none
-        --image-min-tokens 1 --image-max-tokens 9 --mtmd-batch-max-tokens 9 --models-max 1
+        --override-tensor exps=CPU --spec-draft-override-tensor exps=CPU --numa numactl
+        --models-max 1
         --ui-config {} --mcp-servers-json {}
       is: {text: {has: "--mcp-servers-json has no effect"}}
     - POST /completion: $COUNT

@@ -6,7 +6,9 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use penstock_conformance::script::Variables;
-use penstock_testkit::{Encoding, Gguf, GgufValue, Recording, Shape, TinyModel, vocabulary};
+use penstock_testkit::{
+    Encoding, Gguf, GgufValue, Recording, Shape, TinyModel, TinyVision, pictures, vocabulary,
+};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -34,7 +36,10 @@ impl Fixtures {
         let mut one_type = Gguf::tiny_bert();
         let types = &mut one_type.tensors.get_mut("token_types.weight").unwrap().bytes;
         *types = types[..types.len() / 2].repeat(2);
+        let vision = TinyVision::random(1).gguf(Encoding::F32);
         for (name, model) in [
+            ("VISION", vision.model),
+            ("PROJECTOR", vision.projector),
             ("MODEL", TinyModel::induction().gguf(Encoding::F32)),
             ("RANDOM", TinyModel::random(1).gguf(Encoding::F32)),
             ("ROOMY", roomy.gguf(Encoding::F32)),
@@ -65,6 +70,9 @@ impl Fixtures {
         variables.set("COUNTED", COUNTED);
         variables.set("HELLO", json!({"messages": [{"role": "user", "content": "Hello"}]}));
         variables.set("ENDLESS", json!({"prompt": "a", "ignore_eos": true, "stream": true}));
+        let picture = pictures::png(40, 40, 1);
+        variables.set("PICTURE", pictures::base64(&picture));
+        variables.set("SEEING", "-m $VISION --mmproj $PROJECTOR");
         variables.set("FILES", text(&super::compat_folder().join("checks")));
         variables.set("THINK", "--chat-template-file $FILES/think.jinja");
         variables.set("DRAFT", "--spec-type draft-simple -md $MODEL");
