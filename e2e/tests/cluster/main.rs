@@ -10,6 +10,7 @@ mod harness;
 mod lifecycle;
 mod node;
 mod operations;
+mod pictures;
 mod platform;
 mod plugin;
 mod policy_latency;

@@ -129,6 +129,25 @@ fn bad_sizes_pods_and_rollouts_are_refused_at_apply() {
 }
 
 #[test]
+fn settings_for_pictures_that_contradict_each_other_are_refused_at_apply() {
+    let projector = json!({"projector": "hf://a/b"});
+    let cases = [
+        (json!({"model": {"projector": "pvc://models/../a"}}), "spec.model.projector"),
+        (json!({"model": projector, "pictures": {"enabled": false}}), "spec.model.projector"),
+        (json!({"model": projector, "server": {"args": ["--no_mmproj"]}}), "spec.model.projector"),
+        (json!({"pictures": {"enabled": false, "maxTokens": 1}}), "spec.pictures.enabled"),
+        (json!({"pictures": {"minTokens": 2, "maxTokens": 1}}), "spec.pictures.minTokens"),
+        (json!({"pictures": {"maxTokens": 0}}), "spec.pictures.maxTokens"),
+        (json!({"pictures": {"hosts": ["a.example", "https://b"]}}), "spec.pictures.hosts[1]"),
+        (
+            json!({"pictures": {"hosts": ["a"]}, "pod": {"env": [{"name": "PENSTOCK_MEDIA_HOSTS"}]}}),
+            "spec.pictures.hosts",
+        ),
+    ];
+    assert_refused("bad-pictures", &cases);
+}
+
+#[test]
 fn every_form_of_uri_that_the_server_takes_is_accepted() {
     let space = operated_namespace("uris");
     let digest = "0".repeat(64);

@@ -13,37 +13,15 @@ pub struct Model {
     /// https://host/file.gguf; s3://bucket/key; oci://registry/repository[:tag]; or
     /// pvc://claim/path for a GGUF file or Hugging Face folder on a PersistentVolumeClaim in this
     /// namespace. It is pinned to its bytes once for each change to the pod's settings.
-    #[schemars(length(min = 1, max = 2048), extend("x-kubernetes-validations" = [
-        {
-            "rule": "self.matches('^(hf|https|s3|oci|pvc)://')",
-            "message": "the scheme must be hf://, https://, s3://, oci:// or pvc://",
-        },
-        {
-            "rule": r"!self.startsWith('https://') || self.matches(r'^https://[^/@\s]+/\S+$')",
-            "message": "must be https://host/path, with no user or password; use tokenSecret",
-        },
-        {
-            "rule": "!self.startsWith('s3://') || self.matches('^s3://[-.a-z0-9]+/[^[:cntrl:]]+$')",
-            "message": "must be s3://bucket/key",
-        },
-        {
-            "rule": r"!self.startsWith('oci://') || self.matches(r'^oci://[^/@\s]+/\S+$')",
-            "message": "must be oci://registry/repository, and then perhaps :tag or @digest",
-        },
-        {
-            "rule": r"!self.startsWith('hf://') || self.matches(r'^hf://[\w.-]+/[\w.-]+(@[^/:\s]+)?(:[\w.-]+|/[^[:cntrl:]]*)?$')",
-            "message": "must be hf://owner/repo[@revision], and then perhaps /file.gguf or :quantization",
-        },
-        {
-            "rule": "!self.startsWith('pvc://') || self.matches('^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[^[:cntrl:]]*|#sha256=[0-9a-f]+)?$')",
-            "message": "must be pvc://claim/path, with the claim's name in lower case",
-        },
-        {
-            "rule": "!self.matches('[/@][.][.](/|@|$)')",
-            "message": "must not have .. in its path",
-        },
-    ]))]
+    #[schemars(length(min = 1, max = 2048), extend("x-kubernetes-validations" = uri_rules()))]
     pub uri: String,
+
+    /// The GGUF file with the model's vision tower, as a URI of the same forms. It is pinned with the
+    /// model, and gets the model's credentials and endpoint if it has the same scheme. When absent, a
+    /// folder's own tower, or the projector in the model's hf:// repository or oci:// artifact.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048), extend("x-kubernetes-validations" = uri_rules()))]
+    pub projector: Option<String>,
 
     /// The most tokens that one request may hold, prompt and answer together, rounded up to a
     /// multiple of 256. When absent, the model's training context, or as much of it as
@@ -94,6 +72,39 @@ pub(crate) const OBJECT_NAME: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 const ENTRY_KEY: &str = "^[-._a-zA-Z0-9]+$";
 /// With no user or password, which belong in a Secret.
 const URL: &str = r"^https?://[^/@\s]+(/\S*)?$";
+
+fn uri_rules() -> Value {
+    json!([
+        {
+            "rule": "self.matches('^(hf|https|s3|oci|pvc)://')",
+            "message": "the scheme must be hf://, https://, s3://, oci:// or pvc://",
+        },
+        {
+            "rule": r"!self.startsWith('https://') || self.matches(r'^https://[^/@\s]+/\S+$')",
+            "message": "must be https://host/path, with no user or password; use tokenSecret",
+        },
+        {
+            "rule": "!self.startsWith('s3://') || self.matches('^s3://[-.a-z0-9]+/[^[:cntrl:]]+$')",
+            "message": "must be s3://bucket/key",
+        },
+        {
+            "rule": r"!self.startsWith('oci://') || self.matches(r'^oci://[^/@\s]+/\S+$')",
+            "message": "must be oci://registry/repository, and then perhaps :tag or @digest",
+        },
+        {
+            "rule": r"!self.startsWith('hf://') || self.matches(r'^hf://[\w.-]+/[\w.-]+(@[^/:\s]+)?(:[\w.-]+|/[^[:cntrl:]]*)?$')",
+            "message": "must be hf://owner/repo[@revision], and then perhaps /file.gguf or :quantization",
+        },
+        {
+            "rule": "!self.startsWith('pvc://') || self.matches('^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[^[:cntrl:]]*|#sha256=[0-9a-f]+)?$')",
+            "message": "must be pvc://claim/path, with the claim's name in lower case",
+        },
+        {
+            "rule": "!self.matches('[/@][.][.](/|@|$)')",
+            "message": "must not have .. in its path",
+        },
+    ])
+}
 
 /// A field that the URI's scheme would ignore is refused.
 fn scheme_rules() -> Value {

@@ -150,6 +150,44 @@ pub(crate) fn slot_rules() -> [Value; 2] {
     })
 }
 
+/// Each field for pictures, and the flags and variables that would beat it.
+const PICTURE_SETTINGS: [(&str, &str); 5] = [
+    (
+        "model.projector",
+        "-mm --mmproj -mmu --mmproj-url --mmproj-auto --no-mmproj --no-mmproj-auto \
+         LLAMA_ARG_MMPROJ LLAMA_ARG_MMPROJ_URL LLAMA_ARG_MMPROJ_AUTO LLAMA_ARG_NO_MMPROJ_AUTO",
+    ),
+    (
+        "pictures.enabled",
+        "--mmproj-auto --no-mmproj --no-mmproj-auto LLAMA_ARG_MMPROJ_AUTO LLAMA_ARG_NO_MMPROJ_AUTO",
+    ),
+    ("pictures.minTokens", "--image-min-tokens LLAMA_ARG_IMAGE_MIN_TOKENS"),
+    ("pictures.maxTokens", "--image-max-tokens LLAMA_ARG_IMAGE_MAX_TOKENS"),
+    ("pictures.hosts", "--media-hosts PENSTOCK_MEDIA_HOSTS"),
+];
+
+/// Without its field a flag is free, since resources that are older than the fields may have one.
+pub(crate) fn picture_rules() -> impl Iterator<Item = Value> {
+    PICTURE_SETTINGS.into_iter().map(|(field, names)| {
+        let (flags, variables): (Vec<_>, Vec<_>) =
+            names.split_whitespace().partition(|name| name.starts_with('-'));
+        let in_args = format!(
+            "self.?server.?args.hasValue() && self.server.args.exists(it, it.replace('_', '-') in ['{}'])",
+            flags.join("', '")
+        );
+        let in_env = format!(
+            "self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name in ['{}'])",
+            variables.join("', '")
+        );
+        let is_set = format!("self.?{}.hasValue()", field.replace('.', ".?"));
+        json!({
+            "rule": format!("!({is_set} && (({in_args}) || ({in_env})))"),
+            "fieldPath": format!(".{field}"),
+            "message": "is set in spec.server.args or spec.pod.env too; give one of them",
+        })
+    })
+}
+
 /// Each field of the model, and the variables that it sets or would beat.
 const SOURCE_VARIABLES: [(&str, &str); 6] = [
     ("tokenSecret", "PENSTOCK_HTTPS_TOKEN"),

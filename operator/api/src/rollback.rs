@@ -5,9 +5,10 @@ use serde_json::Value;
 use crate::{InferenceServiceStatus, Promotion};
 
 /// What a rollback restores. Scale and the Service's settings are no part of a revision.
-pub const REVISION_FIELDS: [&str; 9] = [
+pub const REVISION_FIELDS: [&str; 10] = [
     "model",
     "accelerator",
+    "pictures",
     "server",
     "pod",
     "apiKeysSecret",

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use crate::defaults::is_default;
 use crate::model::OBJECT_NAME;
 use crate::{
-    Autoscaling, Gateway, InferenceServiceStatus, Model, PodSettings, Prefill, Rollout, pod,
-    reserved,
+    Autoscaling, Gateway, InferenceServiceStatus, Model, Pictures, PodSettings, Prefill, Rollout,
+    pod, reserved,
 };
 
 /// The model, how it samples, and how it rolls out.
@@ -57,6 +57,10 @@ pub struct InferenceServiceSpec {
     /// The device that runs the model. The CPU when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accelerator: Option<Accelerator>,
+
+    /// Settings for pictures in requests. A change makes a new revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pictures: Pictures,
 
     /// Sampler defaults for every request. A setting that is absent comes from the model's
     /// metadata, or else from the server.
@@ -164,8 +168,14 @@ fn rules() -> Value {
             "fieldPath": ".server.kvTokens",
             "message": "must hold one request of spec.model.contextSize",
         }),
+        json!({
+            "rule": "!has(self.model.projector) || self.?pictures.?enabled.orValue(true)",
+            "fieldPath": ".model.projector",
+            "message": "is of no use while spec.pictures.enabled is false",
+        }),
     ]);
     rules.extend(reserved::slot_rules());
+    rules.extend(reserved::picture_rules());
     rules.extend(anonymous_rules());
     rules.into()
 }

@@ -294,7 +294,8 @@ pub struct Pin {
     pub digest: String,
     /// Its size.
     pub bytes: i64,
-    /// References that cannot move for the draft model, the adapters and the control vectors.
+    /// References that cannot move for the draft model, the adapters, the control vectors and the
+    /// projector.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub side_files: Vec<String>,
     /// The image, by the digest that the download ran.

@@ -1,8 +1,8 @@
 //! Which revision a spec asks for, and what a promoted one was.
 
 use penstock_api::{
-    Accelerator, Compare, Estimate, InferenceServiceSpec, InferenceServiceStatus, Model, Pin,
-    PodSettings, Server,
+    Accelerator, Compare, Estimate, InferenceServiceSpec, InferenceServiceStatus, Model,
+    ModelSource, Pictures, Pin, PodSettings, Server,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -35,6 +35,7 @@ pub struct PolicyFile {
 struct Settings<'a> {
     model: &'a Model,
     accelerator: Option<&'a Accelerator>,
+    pictures: Option<&'a Pictures>,
     server: &'a Server,
     pod: &'a PodSettings,
     keys: Option<&'a str>,
@@ -54,9 +55,12 @@ impl Declared {
     /// The error names the field, for what the API server's rules cannot judge.
     pub fn read(spec: &Value) -> Result<Self, String> {
         let spec = read_spec(spec)?;
-        let InferenceServiceSpec { model, server, pod, rollout, .. } = &spec;
+        let InferenceServiceSpec { model, pictures, server, pod, rollout, .. } = &spec;
         if model.source().is_none() {
             return Err(format!("spec.model.uri: {:?} has an unknown scheme", model.uri));
+        }
+        if let Some(uri) = model.projector.as_ref().filter(|uri| ModelSource::of(uri).is_none()) {
+            return Err(format!("spec.model.projector: {uri:?} has an unknown scheme"));
         }
         rollout.time_allowed()?;
         let is_declared = |name: &&String| spec.tenants.iter().any(|it| it.name == **name);
@@ -73,10 +77,11 @@ impl Declared {
         // Stored hashes have no place for it.
         asked.extend((rollout.compare != Compare::default()).then(|| json!(rollout.compare)));
         let accelerator = spec.accelerator.as_ref().filter(|it| it.gpus().is_some());
+        let pictures = Some(pictures).filter(|it| **it != Pictures::default());
         let keys = spec.api_keys_secret.as_deref();
         let policy = spec.policy();
         Ok(Self {
-            settings: hash(&Settings { model, accelerator, server, pod, keys }),
+            settings: hash(&Settings { model, accelerator, pictures, server, pod, keys }),
             policy: PolicyFile { id: hash(&policy), text: policy.to_yaml() },
             checks: hash(&asked),
             spec,
@@ -103,7 +108,7 @@ pub struct Revision {
     pub declared: Declared,
     /// The model's pinned reference.
     pub model: String,
-    /// Those of the draft model, the adapters and the control vectors.
+    /// Those of the draft model, the adapters, the control vectors and the projector.
     pub side_files: Vec<String>,
     pub image: String,
     /// An image that gives one can also read its policy from a mount, and tell when it may serve.

@@ -2,7 +2,7 @@
 
 use penstock_api::annotations::RERUN_GATE;
 
-const REWORDED: [(&str, &str); 4] = [
+const REWORDED: [(&str, &str); 6] = [
     (
         "set HF_HOME to a writable folder",
         "set spec.pod.fsGroup to a group that may write to the claim",
@@ -13,6 +13,8 @@ const REWORDED: [(&str, &str); 4] = [
     ),
     ("give -c ", "set spec.model.contextSize and spec.server.kvTokens to "),
     ("with --chat-template-file", "with --chat-template-file in spec.server.args"),
+    ("--require-pictures: ", "spec.pictures.enabled: "),
+    ("--mmproj names none", "spec.model.projector names none"),
 ];
 
 pub fn pin_again() -> String {

@@ -1,6 +1,6 @@
 //! The pod that runs `penstock serve`.
 
-use penstock_api::{InferenceServiceSpec, Server, annotations, labels};
+use penstock_api::{InferenceServiceSpec, Pictures, Server, annotations, labels};
 use penstock_wire::status::SERVING_QUERY;
 use serde_json::{Value, json};
 
@@ -154,6 +154,7 @@ fn args(owner: &Owner, revision: &Revision, listen: Listen, volumes: &mut Volume
 /// The flags that follow from the spec alone, and that the download checks.
 pub(super) fn declared_args(spec: &InferenceServiceSpec, volumes: &mut Volumes) -> Vec<String> {
     let count = |count: Option<i32>| count.map(|it| it.to_string());
+    let Pictures { enabled, min_tokens, max_tokens, hosts } = &spec.pictures;
     let flags = [
         ("--api-keys-dir", spec.api_keys_secret.as_ref().map(|it| volumes.add_tenant_keys(it))),
         ("--quantize", spec.model.quantize.map(|it| it.name().into())),
@@ -161,8 +162,14 @@ pub(super) fn declared_args(spec: &InferenceServiceSpec, volumes: &mut Volumes) 
         ("--parallel", count(spec.server.slots)),
         ("--kv-tokens", count(spec.server.kv_tokens)),
         ("--device", spec.gpus().map(|_| "cuda".into())),
+        ("--mmproj", source::projector(&spec.model)),
+        ("--image-min-tokens", count(*min_tokens)),
+        ("--image-max-tokens", count(*max_tokens)),
+        ("--media-hosts", (!hosts.is_empty()).then(|| hosts.join(","))),
     ];
     let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
+    let demand = enabled.map(|is_on| if is_on { "--require-pictures" } else { "--no-mmproj" });
+    let flags = flags.chain(demand.map(Into::into));
     // Without it, `--parallel` would divide the declared context among its slots. The owner's come
     // last, so that a flag that lacks its value cannot swallow one of ours.
     flags.chain(["--kv-unified".into()]).chain(spec.server.args.iter().cloned()).collect()

@@ -11,6 +11,7 @@ use crate::defaults::Defaults;
 use crate::names::{Owner, hash};
 
 const MODEL: &str = "/mnt/model";
+const PROJECTOR: &str = "/mnt/projector";
 const CACHE: &str = "/var/cache/penstock";
 const CERTIFICATES: &str = "/etc/penstock/ca";
 const REGISTRY_LOGIN: &str = "/etc/penstock/registry";
@@ -20,12 +21,34 @@ pub const SAME_NODE: &str = "kubernetes.io/hostname";
 
 /// A model's URI as `penstock` is given it.
 pub fn argument(uri: &str) -> String {
-    literal(&match ModelSource::of(uri) {
+    literal(&in_pod(uri, MODEL))
+}
+
+/// The declared projector as `penstock` is given it, but for its escapes.
+pub fn projector(model: &Model) -> Option<String> {
+    let mount = if projector_claim(model).is_some() { PROJECTOR } else { MODEL };
+    Some(in_pod(model.projector.as_ref()?, mount))
+}
+
+fn in_pod(uri: &str, mount: &str) -> String {
+    match ModelSource::of(uri) {
         Some(ModelSource::Claim { path, .. }) => {
-            format!("{MODEL}/{}", path.trim_start_matches('/'))
+            format!("{mount}/{}", path.trim_start_matches('/'))
         }
         _ => uri.into(),
-    })
+    }
+}
+
+/// Unless it is the model's, since a pod that has one claim as two volumes may never start.
+fn projector_claim(model: &Model) -> Option<&str> {
+    fn claim(uri: &str) -> Option<&str> {
+        if let ModelSource::Claim { name, .. } = ModelSource::of(uri)? { Some(name) } else { None }
+    }
+    claim(model.projector.as_ref()?).filter(|name| Some(*name) != claim(&model.uri))
+}
+
+fn read_only(claim: &str) -> Value {
+    json!({"persistentVolumeClaim": {"claimName": claim, "readOnly": true}})
 }
 
 /// What `penstock pull` pinned, as an owner would declare it. It knows a claim only as a path.
@@ -103,8 +126,7 @@ fn mount(owner: &Owner, model: &Model, volumes: &mut Volumes) {
     volumes.add("cache", CACHE, false, cache);
     match (model.source(), &model.credentials_secret) {
         (Some(ModelSource::Claim { name, .. }), _) => {
-            let claim = json!({"persistentVolumeClaim": {"claimName": name, "readOnly": true}});
-            volumes.add("model", MODEL, true, claim);
+            volumes.add("model", MODEL, true, read_only(name));
         }
         (Some(ModelSource::Registry), Some(name)) => {
             let items = json!([{"key": ".dockerconfigjson", "path": "config.json"}]);
@@ -112,6 +134,9 @@ fn mount(owner: &Owner, model: &Model, volumes: &mut Volumes) {
             volumes.add("registry", REGISTRY_LOGIN, true, secret);
         }
         _ => {}
+    }
+    if let Some(name) = projector_claim(model) {
+        volumes.add("projector", PROJECTOR, true, read_only(name));
     }
     if let Some(bundle) = &model.ca_bundle {
         let items = json!([{"key": bundle.key, "path": "ca.crt"}]);

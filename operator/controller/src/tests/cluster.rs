@@ -56,6 +56,11 @@ pub fn address(pod: &Pod) -> String {
     format!("10.0.{}.{}", serial / 256, serial % 256)
 }
 
+pub fn variable<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
+    let mut all = pod.spec.as_ref()?.containers[0].env.iter().flatten();
+    all.find(|it| it.name == name)?.value.as_deref()
+}
+
 pub fn arguments(pod: &Pod) -> &[String] {
     pod.spec.as_ref().unwrap().containers[0].args.as_ref().unwrap()
 }

@@ -3,16 +3,11 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::cluster::{arguments, container_status, set_status};
+use super::cluster::{arguments, container_status, set_status, variable};
 use super::sim::Sim;
 use crate::evidence::findings;
 use crate::names::pod_hash_in;
 use crate::objects::named;
-
-fn variable<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
-    let mut all = pod.spec.as_ref().unwrap().containers[0].env.iter().flatten();
-    all.find(|it| it.name == name)?.value.as_deref()
-}
 
 fn gating(sim: &mut Sim, changes: &Value) -> Pod {
     sim.edit(changes);

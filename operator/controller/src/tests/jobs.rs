@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{
     BAD_FLAG, GATED_MODEL, GATED_MODEL_ERROR, OVERWRITTEN, UNRUNNABLE, WRONG, WRONG_SUMMARY,
-    arguments, container_status, is_fetch, is_gate, set_status,
+    arguments, container_status, is_fetch, is_gate, set_status, variable,
 };
 use super::sim::{OLD_IMAGE, Sim};
 use crate::objects::{named, pod_hash_of, tenant_keys_of};
@@ -18,11 +18,6 @@ fn end(pod: &mut Pod, code: i32, message: &str) {
     let name = pod.spec.as_ref().unwrap().containers[0].name.clone();
     let state = json!({"terminated": {"exitCode": code, "message": message}});
     set_status(pod, container_status(&name, &state, &Value::Null));
-}
-
-fn variable<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
-    let mut all = pod.spec.as_ref()?.containers[0].env.iter().flatten();
-    all.find(|it| it.name == name)?.value.as_deref()
 }
 
 impl Sim {

@@ -17,6 +17,7 @@ mod gateways;
 mod gpus;
 mod jobs;
 mod models;
+mod pictures;
 mod placement;
 mod policies;
 mod promises;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use penstock_api::reserved_advice;
+use penstock_api::{Pictures, reserved_advice};
 use penstock_policy::{FlagInput, FlagReader, Mode, Parameter, Policy};
 use serde_json::{Value, json};
 
 use super::command_line::{CommandLine, Setting};
 use super::model::{self, Model};
+use super::pictures;
 
 /// They take a path, though their names do not end in `-file`, `-path` or `-dir`.
 const TAKE_PATHS: [&str; 7] = [
@@ -36,6 +37,7 @@ struct Parts<'a> {
     sampling: FlagReader,
     /// The last value of each flag that has a field of its own.
     fields: BTreeMap<&'a str, &'a str>,
+    pictures: Pictures,
     args: Vec<String>,
     env: Vec<Value>,
 }
@@ -48,6 +50,7 @@ impl Draft {
             // Earlier builds of llama-server took -1 for the whole history, as a policy does.
             sampling: FlagReader::new(Mode::Offline).escapes(escapes),
             fields: BTreeMap::new(),
+            pictures: Pictures::default(),
             args: Vec::new(),
             env: Vec::new(),
         };
@@ -68,15 +71,23 @@ impl Draft {
     fn assemble(&mut self, parts: Parts, claim: &str) -> Result<()> {
         let model = Model::of(&parts.fields, claim)?;
         self.name = resource_name(parts.fields.get("--alias").copied().unwrap_or(model.name()));
-        self.advice.extend(
-            model
-                .local_path
-                .iter()
-                .map(|path| format!("copy {path} to the claim {claim}, or change spec.model.uri")),
-        );
         let number = |flag| parts.fields.get(flag).and_then(|text| count(text).ok());
 
-        self.spec = json!({"model": {"uri": model.uri}});
+        // As in llama-server, --no-mmproj beats the other flags for pictures.
+        let is_off = parts.pictures.enabled == Some(false);
+        let projector = Model::projector(&parts.fields, claim).filter(|_| !is_off);
+        for (field, file) in [("uri", Some(model)), ("projector", projector)] {
+            let Some(Model { uri, local_path }) = file else { continue };
+            self.spec["model"][field] = uri.into();
+            let advice =
+                |path| format!("copy {path} to the claim {claim}, or change spec.model.{field}");
+            self.advice.extend(local_path.map(advice));
+        }
+        if is_off {
+            self.spec["pictures"] = json!({"enabled": false});
+        } else if parts.pictures != Pictures::default() {
+            self.spec["pictures"] = json!(parts.pictures);
+        }
         if let Some(tokens) = number("--ctx-size").filter(|&tokens| tokens > 0) {
             self.spec["model"]["contextSize"] = tokens.into();
         }
@@ -124,6 +135,7 @@ impl<'a> Parts<'a> {
             {
                 self.fields.insert(id, value);
             }
+            _ if pictures::FLAGS.contains(&id) => pictures::set(&mut self.pictures, id, setting)?,
             // The first has done its work, and the operator sees to the others.
             "--escape" | "--host" | "--metrics" => {}
             "--api-key" | "--api-key-file" => {

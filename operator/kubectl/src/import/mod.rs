@@ -4,6 +4,7 @@ mod catalog;
 mod command_line;
 mod draft;
 mod model;
+mod pictures;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;

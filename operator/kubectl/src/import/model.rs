@@ -1,10 +1,18 @@
-//! The flags that say where the model is.
+//! The flags that say where the model and its projector are.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 
-pub const FLAGS: [&str; 5] = ["--model", "--hf-repo", "--hf-file", "--model-url", "--docker-repo"];
+pub const FLAGS: [&str; 7] = [
+    "--model",
+    "--hf-repo",
+    "--hf-file",
+    "--model-url",
+    "--docker-repo",
+    "--mmproj",
+    "--mmproj-url",
+];
 
 pub struct Model {
     pub uri: String,
@@ -28,14 +36,22 @@ impl Model {
                 None => format!("hf://{repository}"),
             });
         }
-        match given.get("--model-url").or(given.get("--model")) {
-            Some(url) if url.contains("://") => remote((*url).into()),
-            Some(path) => Ok(Self {
-                uri: format!("pvc://{claim}/{}", last_part(path)),
-                local_path: Some((*path).into()),
-            }),
-            None => bail!("the command line names no model; it needs -m, -hf, -mu or -dr"),
+        let named = given.get("--model-url").or(given.get("--model"));
+        let named =
+            named.context("the command line names no model; it needs -m, -hf, -mu or -dr")?;
+        Ok(Self::at(named, claim))
+    }
+
+    pub fn projector(given: &BTreeMap<&str, &str>, claim: &str) -> Option<Self> {
+        let mut named = ["--mmproj-url", "--mmproj"].into_iter().filter_map(|flag| given.get(flag));
+        Some(Self::at(named.find(|place| !place.is_empty())?, claim))
+    }
+
+    fn at(place: &str, claim: &str) -> Self {
+        if place.contains("://") {
+            return Self { uri: place.into(), local_path: None };
         }
+        Self { uri: format!("pvc://{claim}/{}", last_part(place)), local_path: Some(place.into()) }
     }
 
     pub fn name(&self) -> &str {

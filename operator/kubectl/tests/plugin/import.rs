@@ -68,10 +68,10 @@ fn each_flag_goes_to_its_field_however_the_line_is_given() {
 #[test]
 fn what_cannot_be_carried_is_named_and_no_secret_is_shown() {
     let line = "HF_TOKEN=hush CUDA_VISIBLE_DEVICES=0 llama-server -m /srv/a.gguf --api-key hush \
-        --mmproj b.gguf -ngl 99 --slot-save-path /tmp --api-prefix /x --novel hush --top-k many \
+        --media-path /srv -ngl 99 --slot-save-path /tmp --api-prefix /x --novel hush --top-k many \
         --threads 2 > log";
     let imported = import(&[line], "");
-    let expected = "HF_TOKEN,CUDA_VISIBLE_DEVICES,--api-key,--mmproj,-ngl,--slot-save-path,\
+    let expected = "HF_TOKEN,CUDA_VISIBLE_DEVICES,--api-key,--media-path,-ngl,--slot-save-path,\
         --api-prefix,--novel,--top-k,2 of the words";
     assert_eq!(imported.left_out().join(","), expected);
     assert_eq!(
@@ -83,6 +83,27 @@ fn what_cannot_be_carried_is_named_and_no_secret_is_shown() {
 
     let strict = import(&["--strict", line], "");
     assert_eq!((strict.code, strict.resource), (1, Value::Null));
+}
+
+#[test]
+fn the_flags_for_pictures_become_fields() {
+    let line = "LLAMA_ARG_IMAGE_MIN_TOKENS=8 llama-server -m a.gguf -mm /srv/b.gguf \
+        --image-max-tokens 64 --no-mmproj-offload";
+    let imported = import(&["--strict", line], "");
+    let expected = json!({
+        "model": {"uri": "pvc://models/a.gguf", "projector": "pvc://models/b.gguf"},
+        "pictures": {"minTokens": 8, "maxTokens": 64},
+        "server": {"args": ["--no-mmproj-offload"]},
+    });
+    assert_eq!(imported.resource["spec"], expected);
+    assert!(imported.remarks.contains("copy /srv/b.gguf to the claim models"));
+
+    let spec = |more: &str| import(&[&format!("{line} {more}")], "").resource["spec"].take();
+    assert_eq!(spec("-mmu https://a/b.gguf")["model"]["projector"], "https://a/b.gguf");
+    assert_eq!(spec("--image-max-tokens -1")["pictures"], json!({"minTokens": 8}));
+    let off = spec("--no-mmproj");
+    assert_eq!(off["pictures"], json!({"enabled": false}));
+    assert_eq!(off["model"], json!({"uri": "pvc://models/a.gguf"}));
 }
 
 #[test]
