@@ -537,6 +537,27 @@ spec:
                     nullable: true
                     pattern: ^https?://[^/@\s]+(/\S*)?$
                     type: string
+                  projector:
+                    description: The GGUF file with the model's vision tower, as a URI of the same forms. It is pinned with the model, and gets the model's credentials and endpoint if it has the same scheme. When absent, a folder's own tower, or the projector in the model's hf:// repository or oci:// artifact.
+                    maxLength: 2048
+                    minLength: 1
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the scheme must be hf://, https://, s3://, oci:// or pvc://
+                      rule: self.matches('^(hf|https|s3|oci|pvc)://')
+                    - message: must be https://host/path, with no user or password; use tokenSecret
+                      rule: '!self.startsWith(''https://'') || self.matches(r''^https://[^/@\s]+/\S+$'')'
+                    - message: must be s3://bucket/key
+                      rule: '!self.startsWith(''s3://'') || self.matches(''^s3://[-.a-z0-9]+/[^[:cntrl:]]+$'')'
+                    - message: must be oci://registry/repository, and then perhaps :tag or @digest
+                      rule: '!self.startsWith(''oci://'') || self.matches(r''^oci://[^/@\s]+/\S+$'')'
+                    - message: must be hf://owner/repo[@revision], and then perhaps /file.gguf or :quantization
+                      rule: '!self.startsWith(''hf://'') || self.matches(r''^hf://[\w.-]+/[\w.-]+(@[^/:\s]+)?(:[\w.-]+|/[^[:cntrl:]]*)?$'')'
+                    - message: must be pvc://claim/path, with the claim's name in lower case
+                      rule: '!self.startsWith(''pvc://'') || self.matches(''^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[^[:cntrl:]]*|#sha256=[0-9a-f]+)?$'')'
+                    - message: must not have .. in its path
+                      rule: '!self.matches(''[/@][.][.](/|@|$)'')'
                   proxy:
                     description: The proxy that downloads go through.
                     nullable: true
@@ -632,6 +653,43 @@ spec:
                 - fieldPath: .cache
                   message: a pvc:// model is read in place, so it has a cache only for quantize
                   rule: '!has(self.cache) || has(self.quantize) || !self.uri.startsWith(''pvc://'')'
+              pictures:
+                description: Settings for pictures in requests. A change makes a new revision.
+                properties:
+                  enabled:
+                    description: With true, a model that takes no pictures gets no traffic. With false, no projector is fetched and no tower is loaded. When absent, pictures are taken if the model can.
+                    nullable: true
+                    type: boolean
+                  hosts:
+                    description: The hosts from which servers fetch a picture that a request names by URL, each as host or host:port. When absent, pictures must come as data.
+                    items:
+                      maxLength: 259
+                      pattern: ^([a-zA-Z0-9_]([-._a-zA-Z0-9]*[a-zA-Z0-9])?|\[[0-9a-fA-F:.]+\])(:[1-9][0-9]{0,4})?$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  maxTokens:
+                    description: A picture is shrunk until it takes no more tokens than this. The model's bound when absent.
+                    format: int32
+                    maximum: 1048576.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  minTokens:
+                    description: A picture is enlarged until it takes this many tokens. The model's bound when absent.
+                    format: int32
+                    maximum: 1048576.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .minTokens
+                  message: must not be above maxTokens
+                  rule: '!has(self.minTokens) || !has(self.maxTokens) || self.minTokens <= self.maxTokens'
+                - fieldPath: .enabled
+                  message: is false, so give none of the other fields
+                  rule: self.?enabled.orValue(true) || !(has(self.minTokens) || has(self.maxTokens) || has(self.hosts))
               pod:
                 description: Settings for the server's pods. A change makes a new revision.
                 properties:
@@ -2532,12 +2590,30 @@ spec:
             - fieldPath: .server.kvTokens
               message: must hold one request of spec.model.contextSize
               rule: '!self.?server.?kvTokens.hasValue() || self.model.?contextSize.orValue(0) <= self.server.kvTokens'
+            - fieldPath: .model.projector
+              message: is of no use while spec.pictures.enabled is false
+              rule: '!has(self.model.projector) || self.?pictures.?enabled.orValue(true)'
             - fieldPath: .server.slots
               message: is in spec.server.args too; give one of them
               rule: '!(self.?server.?slots.hasValue() && has(self.server.args) && self.server.args.exists(it, it in [''-np'', ''--parallel'']))'
             - fieldPath: .server.slots
               message: is in spec.pod.env too; give one of them
               rule: '!(self.?server.?slots.hasValue() && self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name == ''LLAMA_ARG_N_PARALLEL''))'
+            - fieldPath: .model.projector
+              message: is set in spec.server.args or spec.pod.env too; give one of them
+              rule: '!(self.?model.?projector.hasValue() && ((self.?server.?args.hasValue() && self.server.args.exists(it, it.replace(''_'', ''-'') in [''-mm'', ''--mmproj'', ''-mmu'', ''--mmproj-url'', ''--mmproj-auto'', ''--no-mmproj'', ''--no-mmproj-auto''])) || (self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name in [''LLAMA_ARG_MMPROJ'', ''LLAMA_ARG_MMPROJ_URL'', ''LLAMA_ARG_MMPROJ_AUTO'', ''LLAMA_ARG_NO_MMPROJ_AUTO'']))))'
+            - fieldPath: .pictures.enabled
+              message: is set in spec.server.args or spec.pod.env too; give one of them
+              rule: '!(self.?pictures.?enabled.hasValue() && ((self.?server.?args.hasValue() && self.server.args.exists(it, it.replace(''_'', ''-'') in [''--mmproj-auto'', ''--no-mmproj'', ''--no-mmproj-auto''])) || (self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name in [''LLAMA_ARG_MMPROJ_AUTO'', ''LLAMA_ARG_NO_MMPROJ_AUTO'']))))'
+            - fieldPath: .pictures.minTokens
+              message: is set in spec.server.args or spec.pod.env too; give one of them
+              rule: '!(self.?pictures.?minTokens.hasValue() && ((self.?server.?args.hasValue() && self.server.args.exists(it, it.replace(''_'', ''-'') in [''--image-min-tokens''])) || (self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name in [''LLAMA_ARG_IMAGE_MIN_TOKENS'']))))'
+            - fieldPath: .pictures.maxTokens
+              message: is set in spec.server.args or spec.pod.env too; give one of them
+              rule: '!(self.?pictures.?maxTokens.hasValue() && ((self.?server.?args.hasValue() && self.server.args.exists(it, it.replace(''_'', ''-'') in [''--image-max-tokens''])) || (self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name in [''LLAMA_ARG_IMAGE_MAX_TOKENS'']))))'
+            - fieldPath: .pictures.hosts
+              message: is set in spec.server.args or spec.pod.env too; give one of them
+              rule: '!(self.?pictures.?hosts.hasValue() && ((self.?server.?args.hasValue() && self.server.args.exists(it, it.replace(''_'', ''-'') in [''--media-hosts''])) || (self.?pod.?env.hasValue() && self.pod.env.exists(it, it.name in [''PENSTOCK_MEDIA_HOSTS'']))))'
             - fieldPath: .allowAnonymous
               message: must be true to take the keys away, since anyone could then call
               rule: (has(self.apiKeysSecret) || self.?allowAnonymous.orValue(false)) || !has(oldSelf.apiKeysSecret)
@@ -2977,7 +3053,7 @@ spec:
                       description: A hash of the declared pod settings.
                       type: string
                     sideFiles:
-                      description: References that cannot move for the draft model, the adapters and the control vectors.
+                      description: References that cannot move for the draft model, the adapters, the control vectors and the projector.
                       items:
                         type: string
                       type: array
