@@ -58,13 +58,19 @@
       is: {/tokens_evaluated: $COUNTS}
       differs: true
 
+# No reply tells how a picture was divided among steps, and none may depend on it.
 - check: option.mtmd-batch-max-tokens
   steps:
-    - serve: $SEEING --metrics --mtmd-batch-max-tokens 1
+    - serve: $SEEING
       with: *marker
-    - POST /completion: *shown
-    - sh: curl -s $URL/metrics | awk '$1 == "llamacpp:n_decode_total" && $2 >= 20 {found = 1} END {exit !found}'
+    - POST /completion: &measured [*shown, {n_probs: 3, temperature: 0}]
+      save: {PLAIN: /completion_probabilities}
+    - serve: $SEEING --mtmd-batch-max-tokens 2
+      with: *marker
+      is: {text: {has: the work of at most 2 tokens}}
       differs: true
+    - POST /completion: *measured
+      is: {/completion_probabilities: $PLAIN}
 
 - check: option.media-path
   steps:

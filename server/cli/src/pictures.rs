@@ -96,6 +96,9 @@ pub fn announce(options: &Options, model: &Model, text_only: Option<&TextOnly>) 
     if let Some(vision) = model.vision() {
         let (family, tokens) = (vision.family(), vision.most_embeddings());
         info!("pictures are taken: the tower is {family}, and a picture has up to {tokens} tokens");
+        if let Some(tokens) = options.pictures.batch_tokens {
+            info!("a step gives the tower the work of at most {tokens} tokens");
+        }
     }
     match text_only {
         Some(reason @ TextOnly::Unusable(_)) => warn!("pictures are not taken: {reason}"),

@@ -77,7 +77,9 @@ fn prepare(
         Work::Embed(asked) => {
             Prepared::Embed(Embedding::resolve(context, asked, sampling, pictures, tally)?.into())
         }
-        Work::Score(asked) => Prepared::Score(Scoring::submit(context, asked, sampling, tally)?.into()),
+        Work::Score(asked) => {
+            Prepared::Score(Scoring::submit(context, asked, sampling, tally)?.into())
+        }
     })
 }
 
