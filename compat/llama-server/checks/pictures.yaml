@@ -54,9 +54,9 @@
   steps:
     - serve: $SEEING $FLAGS
       with: *marker
+      differs: true
     - POST /completion: *shown
       is: {/tokens_evaluated: $COUNTS}
-      differs: true
 
 # No reply tells how a picture was divided among steps, and none may depend on it.
 - check: option.mtmd-batch-max-tokens

@@ -7,14 +7,14 @@ use super::cluster::{arguments, variable};
 use super::sim::Sim;
 
 fn served(changes: &Value) -> Pod {
-    let (sim, _) = Sim::settled(changes);
+    let (mut sim, _) = Sim::settled(changes);
     sim.last_server().clone()
 }
 
 #[test]
 fn the_download_checks_and_the_servers_get_the_declared_settings() {
     let mut sim = Sim::new(&json!({
-        "model": {"projector": "hf://a/$(B)"},
+        "model": {"uri": "hf://owner/repo", "projector": "hf://a/$(B)"},
         "pictures": {"enabled": true, "minTokens": 8, "maxTokens": 64, "hosts": ["a", "b:81"]},
     }));
     sim.side_files = vec!["hf://a/b@1/mmproj.gguf".into()];
@@ -37,7 +37,7 @@ fn each_setting_makes_a_revision_and_none_keeps_the_old_one() {
     let plain = revision(json!({}));
     assert_eq!(revision(json!({"pictures": {"hosts": []}})), plain);
     for changes in [
-        json!({"model": {"projector": "hf://a/b"}}),
+        json!({"model": {"uri": "hf://owner/repo", "projector": "hf://a/b"}}),
         json!({"pictures": {"enabled": true}}),
         json!({"pictures": {"minTokens": 1}}),
         json!({"pictures": {"maxTokens": 1}}),
