@@ -93,6 +93,11 @@ impl Distance {
         self.first_difference.get_or_insert_with(|| format!("the routes that {task}"));
     }
 
+    /// No picture is compared, so another tower is only known not to be identical.
+    pub fn add_other_tower(&mut self) {
+        self.first_difference.get_or_insert_with(|| "the vision tower or its settings".into());
+    }
+
     /// The mean of the stretches, if it is too far from 1.
     fn stretch(&self) -> Option<f64> {
         mean(&self.stretches).filter(|mean| !(1.0 / MAX_STRETCH..=MAX_STRETCH).contains(mean))

@@ -42,6 +42,7 @@ pub(super) fn by_change(
         () if old.flags != new.flags => {
             (Expect::Similar, "only a flag of the pass or the pooling differs")
         }
+        () if old.has_other_tower_than(new) => (Expect::Similar, "the vision tower differs"),
         () if old.numerics != new.numerics => (Expect::Similar, "only the numerics id differs"),
         () if old.numerics.is_none() => {
             (Expect::Similar, "this device's numbers vary with its load")

@@ -80,7 +80,12 @@ impl Comparison {
         let (by_change, change) = expect::by_change(old, &new, self.is_one_model);
         let asked = self.expect.or(self.max_divergence.map(|_| Expect::Similar));
         let expect = asked.unwrap_or(by_change);
-        let (distance, moved) = measure(baseline, subject, old.tokenizer == new.tokenizer)?;
+        let (mut distance, moved) = measure(baseline, subject, old.tokenizer == new.tokenizer)?;
+        match old.has_other_tower_than(&new) {
+            true if new.tower.is_empty() => distance.add_lost("take pictures"),
+            true => distance.add_other_tower(),
+            false => {}
+        }
 
         let beyond = distance.beyond(self.max_divergence);
         let (result, missed) = match (&distance.first_difference, expect) {

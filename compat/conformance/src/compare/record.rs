@@ -31,6 +31,9 @@ pub(super) struct Identity {
     pub adapters: String,
     pub flags: String,
     pub settings: String,
+    /// Its weights and settings. Empty for a server that takes no pictures.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub tower: String,
     /// Absent for a server whose numbers vary with its load.
     pub numerics: Option<String>,
     /// The size of the vocabulary, and the tokens of one text.
@@ -71,6 +74,13 @@ pub(super) struct Search {
     pub documents: Vec<String>,
     #[serde(serialize_with = "write_numbers", deserialize_with = "read_numbers")]
     pub scores: Vec<f32>,
+}
+
+impl Identity {
+    /// Whether it took pictures, and `new` would make something else of them.
+    pub fn has_other_tower_than(&self, new: &Self) -> bool {
+        !self.tower.is_empty() && self.tower != new.tower
+    }
 }
 
 impl Text {

@@ -31,6 +31,7 @@ impl Record {
             (&old.weights, &new.weights, "the model's files"),
             (&old.quantization, &new.quantization, "the quantization"),
             (&old.adapters, &new.adapters, "an adapter or a control vector"),
+            (&old.tower, &new.tower, "the vision tower or its settings"),
             (&old.flags, &new.flags, "a flag or a variable of the pass or the pooling"),
             (
                 &old.settings,

@@ -22,14 +22,14 @@ fn url(server: &Server) -> String {
     format!("http://{}", server.address)
 }
 
-fn record(server: &Server) -> NamedTempFile {
+pub fn record(server: &Server) -> NamedTempFile {
     let record = file("");
     Run::of(penstock(&["compare", "--url", &url(server), "--record", text(&record)])).exits(0);
     record
 }
 
 /// The run, and its figures.
-fn compare(server: &Server, baseline: &str, args: &[&str]) -> (Run, Value) {
+pub fn compare(server: &Server, baseline: &str, args: &[&str]) -> (Run, Value) {
     let json = file("");
     let mut command = penstock(&["compare", "--url", &url(server), "--baseline", baseline]);
     command.args(["--json", text(&json)]).args(args);

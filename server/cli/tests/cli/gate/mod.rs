@@ -10,6 +10,7 @@ mod lies;
 mod mlx;
 mod outcomes;
 mod parameters;
+mod pictures;
 mod proxy;
 mod random;
 mod reports;
