@@ -25,7 +25,7 @@ stand_in=$(scripts/stand-in.sh)
 
 mkdir -p "$trial"/{bin,digests,instructions,stand-in}
 install --strip "$binaries"/{penstock,penstock-cuda-tests} "$trial/bin"
-cp -R server/backend/cuda/trial/{run,gpu_trial} server/testkit/data/logits LICENSE "$trial"
+cp -R server/backend/cuda/trial/{run,gpu_trial} server/testkit/data/{logits,towers} LICENSE "$trial"
 cp docs/gpu-trial.md "$trial/README.md"
 cp -P "$stand_in"/lib* "$trial/stand-in"
 

@@ -192,6 +192,8 @@ impl<'a> ControlPlane<'a> {
             .args(flags)
             // No proxy, and no ETCD_* setting meant for another etcd.
             .env_clear()
+            // A test's cluster has memory to spare, and shares its few cores.
+            .env("GOGC", "300")
             .current_dir(self.site.state.path())
             .stdin(self.site.addresses.share()?)
             .stdout(log.try_clone()?)

@@ -6,7 +6,7 @@ use penstock_chat::{ChatDefaults, Turn};
 use penstock_policy::Settings;
 use penstock_sampling::Sampler;
 use penstock_wire::routes::Operation;
-use penstock_wire::{Input, Json, Request, Work};
+use penstock_wire::{ChatMessage, Input, Json, Request, Work};
 use serde_json::json;
 
 use super::tool_calls::{BOUNDS, FORMATS};
@@ -42,6 +42,8 @@ fn answer(operation: Operation, body: &str) -> Option<()> {
         let (format, defaults) = (&FORMATS[body.len() % FORMATS.len()], ChatDefaults::default());
         let turn = Turn::new(format, &defaults, &chat, false, &tally).ok()?;
         turn.steer(&mut sampling.layer, &Settings::default());
+        let pictures = chat.messages.iter().flat_map(ChatMessage::pictures);
+        assert_eq!(turn.pictures().len(), pictures.count());
         turn.parser().finish("");
         SERVED.1.encode(turn.prompt(), true, true);
     }
@@ -55,7 +57,13 @@ fn seeds() -> Vec<Vec<u8>> {
         "properties": {"a": {"type": "array", "maxItems": 3, "items": {"$ref": "#/$defs/n"}}}});
     let user = json!({"role": "user", "content": [{"type": "text", "text": "a"}]});
     let call = json!({"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}});
+    let picture = json!({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}});
+    let block = json!({"type": "image", "source": {"type": "base64", "data": "AAAA"}});
+    let result = json!({"type": "tool_result", "tool_use_id": "1", "content": [block]});
     let bodies = [
+        json!({"seed": 1, "messages": [{"role": "user", "content": [picture, "<image>", picture]}]}),
+        json!({"seed": 1, "system": "a", "max_tokens": 9,
+            "messages": [{"role": "user", "content": [result, block]}]}),
         json!({"seed": 1, "prompt": ["a", 7], "dry_multiplier": 1, "xtc_probability": 0.5,
             "logit_bias": [[5, 1], ["a", false]], "n_probs": 3, "dynatemp_range": 0.5}),
         json!({"seed": 1, "prompt": "a", "mirostat": 1, "json_schema": {"type": "string", "pattern": "^a+$"}}),

@@ -11,9 +11,10 @@ pub const TARGET: Target = Target { run, seeds, words: || vec!["PENSLOT\n".into(
 fn run(bytes: &[u8]) -> bool {
     drop(slot_file::parse(bytes));
     let Ok(saved) = slot_file::parse(&sealed(bytes)) else { return false };
-    let (engine, tenant, tokens) = (&SERVED.0, TenantId::default(), saved.tokens.clone());
-    if let Err(error) = wait(engine.restore_slot(0, tenant, saved, &share())) {
-        return survives(&error);
+    let (engine, tenant, mut tokens) = (&SERVED.0, TenantId::default(), saved.tokens.clone());
+    match wait(engine.restore_slot(0, tenant, saved, &share())) {
+        Ok(restored) => tokens.truncate(restored),
+        Err(error) => return survives(&error),
     }
     assert_eq!(wait(engine.save_slot(0, tenant, &share())).unwrap().tokens, tokens);
     assert_eq!(wait(engine.erase_slot(0, tenant)), Ok(tokens.len()));

@@ -94,6 +94,7 @@ pub(super) static FORMATS: LazyLock<[ChatFormat; 13]> = LazyLock::new(|| {
             "{% endfor %}{% endfor %}",
         ];
         ChatFormat::new(ChatTemplate::new(&source.concat(), &SERVED.1).unwrap())
+            .with_pictures("<image>")
     })
 });
 
