@@ -10,8 +10,9 @@ use crate::job::{Goal, Job, Located, Pinned, stale};
 use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::source::{Kind, Source};
+use crate::stamp::stamp;
 use crate::store::Store;
-use crate::{https, hub, local, oci, remote, s3, watch};
+use crate::{https, hub, local, oci, remote, s3};
 
 /// Finds models as a set of variables directs. Its methods block, and report progress on standard
 /// error.
@@ -154,7 +155,7 @@ impl Fetcher {
 
     /// Whether what was located before the source was pinned is what the pin names.
     pub fn stands_for(&self, located: &Located, pinned: &Pinned) -> bool {
-        let now = || watch::stamp(self, &Source::parse(&located.uri).ok()?).ok();
+        let now = || stamp(&self.settings, &Source::parse(&located.uri).ok()?).ok();
         located.uri == pinned.uri || (located.stamp.is_some() && located.stamp == now())
     }
 
@@ -167,7 +168,7 @@ impl Fetcher {
     fn stand_in(&self, source: &Source, folder: &Path) -> Result<Located, Failure> {
         let (job, place) = (&self.job(source, Goal::Pin), source.place);
         let is_overwritable = matches!(source.kind, Kind::Web | Kind::S3);
-        let stamp = is_overwritable.then(|| watch::stamp(self, source)).transpose()?;
+        let stamp = is_overwritable.then(|| stamp(&self.settings, source)).transpose()?;
         let located = match source.kind {
             Kind::Path => Ok(Located::new(place.into(), place.into())),
             Kind::Hub => hub::headers(job, folder),

@@ -21,6 +21,7 @@ mod s3;
 mod settings;
 mod sink;
 mod source;
+mod stamp;
 mod store;
 mod watch;
 mod web;

@@ -1,17 +1,12 @@
 //! Notices when the file or the object behind a pin is overwritten.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::failure::Failure;
 use crate::fetcher::Fetcher;
-use crate::https::WebFile;
 use crate::job::Goal;
-use crate::names::parts;
-use crate::s3::S3Place;
 use crate::source::{Kind, Source};
-use crate::web::Web;
+use crate::stamp::stamp;
 
 const LOCAL_INTERVAL: Duration = Duration::from_secs(2);
 const REMOTE_INTERVAL: Duration = Duration::from_mins(1);
@@ -36,14 +31,14 @@ impl SourceWatch {
             Kind::Web | Kind::S3 => REMOTE_INTERVAL,
             Kind::Hub | Kind::Oci => return None,
         };
-        let stamp = stamp(&fetcher, &parsed).ok();
+        let stamp = stamp(&fetcher.settings, &parsed).ok();
         Some(Self { fetcher, source: source.into(), stamp, has_changed: false, interval })
     }
 
     /// Looks again. While the source cannot be asked, the last answer stands.
     pub fn has_changed(&mut self) -> bool {
         if let Ok(source) = Source::parse(&self.source)
-            && let Ok(stamp) = stamp(&self.fetcher, &source)
+            && let Ok(stamp) = stamp(&self.fetcher.settings, &source)
             && self.stamp.as_ref() != Some(&stamp)
         {
             let moving = Source { pin: None, ..source };
@@ -56,24 +51,4 @@ impl SourceWatch {
         }
         self.has_changed
     }
-}
-
-pub(crate) fn stamp(fetcher: &Fetcher, source: &Source) -> Result<String, Failure> {
-    let (place, settings) = (source.place, &fetcher.settings);
-    match source.kind {
-        Kind::Web => WebFile::parse(place)?.stamp(&Web::new(settings)?),
-        Kind::S3 => S3Place::parse(place, settings)?.stamp(&Web::new(settings)?),
-        _ => Ok(of_path(place)),
-    }
-}
-
-fn of_path(place: &str) -> String {
-    let path = Path::new(place);
-    let mut files: Vec<PathBuf> = match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
-        Err(_) => parts(place).into_iter().map(Into::into).collect(),
-    };
-    files.sort();
-    let stamp = |file: &PathBuf| file.metadata().and_then(|it| Ok((it.len(), it.modified()?))).ok();
-    format!("{:?}", files.iter().map(stamp).collect::<Vec<_>>())
 }
