@@ -38,7 +38,7 @@ demo-down: ## Remove the local cluster
 
 # Most tests wait on other processes, so more run at once than there are cores.
 test: lint ## Lint, then run every test, those on a cluster included
-	RUST_TEST_THREADS=$$(($$(getconf _NPROCESSORS_ONLN) + 2)) $(TEST) --no-fail-fast
+	RUST_TEST_THREADS=$$(($$(getconf _NPROCESSORS_ONLN) + 4)) $(TEST) --no-fail-fast
 
 lint: ## Run the linter of each language here
 	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
