@@ -1,6 +1,6 @@
 //! How steps are divided while the tower works.
 
-use super::tests::sequence;
+use super::tests::{remove, sequence};
 use super::*;
 use crate::Tenancy;
 use crate::tiles::tests::tile;
@@ -65,4 +65,19 @@ fn a_step_passes_its_budget_by_one_whole_tile_at_most() {
     deliver(&mut scheduler);
     assert_eq!(step(&mut scheduler).0, [30]);
     assert_eq!(step(&mut scheduler).0, [1, 30]);
+}
+
+#[test]
+fn a_request_waits_for_an_earlier_one_with_its_picture_and_for_no_later_one() {
+    let mut scheduler = Scheduler::new(4, 200, 32);
+    for (request, reuses_cache) in [(1, true), (2, true), (3, false)] {
+        scheduler.add(Sequence { request, reuses_cache, ..with_picture(1, 30) });
+    }
+    let running = |scheduler: &mut Scheduler<u32>| -> Vec<_> {
+        step(scheduler);
+        scheduler.running().iter().map(|sequence| sequence.request).collect()
+    };
+    assert_eq!(running(&mut scheduler), [1, 3]);
+    remove(&mut scheduler, 1);
+    assert_eq!(running(&mut scheduler), [3, 2]);
 }

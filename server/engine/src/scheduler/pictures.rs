@@ -59,12 +59,14 @@ impl<T> Sequence<T> {
         }
     }
 
-    /// Whether it would find a picture in the prefix cache by waiting for `leader`.
+    /// Whether it would find a picture in the prefix cache by waiting for `leader`. It waits for no later
+    /// request, or a flow of those that take nothing from the cache would keep it out for ever.
     pub(super) fn follows(&self, leader: &Self) -> bool {
         let ahead = &leader.tiles[tiles::first_from(&leader.tiles, leader.computed)..];
         ahead.first().is_some_and(|tile| {
             let (end, count) = (tile.end(), leader.tiles.len() - ahead.len() + 1);
             end <= self.reusable()
+                && leader.request <= self.request
                 && !leader.is_paused
                 && self.tiles.starts_with(&leader.tiles[..count])
                 && self.scope() == leader.scope()
