@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use penstock_budget::Budget;
 use penstock_engine::{CompiledSettings, Engine, EngineConfig, Event, Generate, Request, Work};
-use penstock_http::HandoffFrame;
+use penstock_http::{HandoffFrame, slot_file};
 use penstock_model::Model;
+use penstock_picture::{Picture, Size};
 use penstock_policy::Policy;
-use penstock_testkit::{Encoding, TinyModel};
+use penstock_testkit::{Encoding, TinyModel, VisionRecording, pictures};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -68,6 +69,38 @@ fn a_saved_slot_is_restored() {
         (&answer["content"], &answer["timings"]["cache_n"]),
         (&" two three".into(), &6.into())
     );
+}
+
+/// Its picture's state serves only the numerics that wrote it, so a server may keep just the text.
+#[test]
+fn a_saved_slot_with_a_picture_opens_whole_and_changes_no_answer() {
+    let red_pixel = b"GIF89a\x01\0\x01\0\x80\0\0\xff\0\0\0\0\0!\xf9\x04\0\0\0\0\0\
+        ,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
+    let saved = slot_file::parse(&fs::read(stored("slot-pictures.bin")).unwrap()).unwrap();
+    let [tile] = &saved.pictures.unwrap().tiles[..] else { panic!("it has one tile") };
+    assert_eq!(tile.id.picture, Picture::open(red_pixel.into()).unwrap().digest());
+    assert_eq!((tile.id.index, tile.id.rows, tile.start), (0, 4, 5));
+    assert_eq!(tile.grid, Some(Size::new(2, 2)));
+    assert_eq!(saved.tokens[3..11], [35, 260, 262, 262, 262, 262, 261, 35]);
+    let snapshots = saved.snapshots.unwrap();
+    assert_eq!((snapshots.mark, snapshots.at_mark.len(), saved.kv.len()), (9, 31_488, 36_616));
+
+    let (model, folder) = (VisionRecording::named("qwen-3.5").folder().temp(), stored(""));
+    let flags = ["serve", "-m", text(&model), "-t", "1", "--slot-save-path", text(&folder)];
+    let server = Server::start(penstock(&flags));
+    let restored =
+        server.post("/slots/0?action=restore", &json!({"filename": "slot-pictures.bin"}));
+    let kept = restored.json()["n_restored"].as_u64().unwrap();
+    assert!([5, 21].contains(&kept), "{kept}");
+    let [warm, cold] = [true, false].map(|cache_prompt| {
+        let data = [pictures::base64(red_pixel)];
+        let prompt = json!({"prompt_string": "one <__media__> two three", "multimodal_data": data});
+        let body = json!({
+            "prompt": prompt, "n_predict": 2, "n_probs": 2, "seed": 1, "cache_prompt": cache_prompt,
+        });
+        server.post("/completion", &body).json()["completion_probabilities"].take()
+    });
+    assert!(warm.is_array() && warm == cold, "{warm} {cold}");
 }
 
 #[test]
