@@ -60,6 +60,8 @@ pub struct EngineConfig {
     pub tower: TowerConfig,
     /// The rows of pictures that the cache of embeddings keeps.
     pub cached_embeddings: usize,
+    /// How long an answer that must decode a picture again waits for its caller's memory.
+    pub memory_patience: Duration,
     /// The most sequences that run at once. Others wait.
     pub slots: NonZeroUsize,
     /// Whether requests may start while others generate.
@@ -80,6 +82,7 @@ impl Default for EngineConfig {
             device: None,
             tower: TowerConfig::default(),
             cached_embeddings: 1 << 14,
+            memory_patience: Duration::from_secs(20),
             threads: None,
             batch_threads: None,
             isa: None,

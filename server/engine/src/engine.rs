@@ -9,7 +9,7 @@ use std::thread;
 
 use penstock_backend::BackendInfo;
 use penstock_backend::graph::Op;
-use penstock_budget::Reservation;
+use penstock_budget::{Refusal, Reservation};
 use penstock_model::Model;
 use penstock_sampling::{SamplerFrame, SamplingError, Vocabulary};
 use tokio::sync::oneshot;
@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use crate::cache::CacheShape;
 use crate::channel::{self, Notify};
 use crate::jobs::{Job, Jobs};
-use crate::pictures::{TowerShape, Workspaces, workspace_bytes};
+use crate::pictures::{TowerShape, WorkspaceClaim, Workspaces, workspace_bytes};
 use crate::pool::Pool;
 use crate::prepare::{Carried, Preparation, answer_bytes};
 use crate::scheduler::{Pacer, RowCost, Scheduler};
@@ -135,6 +135,18 @@ impl Engine {
         self.own_cost(request).saturating_add(workspace_bytes(request).map_or(0, lack))
     }
 
+    /// Takes the part for decoding out of `memory`, which has the request's [cost](Self::cost). While
+    /// the claim lasts, the tenant's requests need not reserve that part again.
+    pub fn claim_workspace(
+        &self,
+        request: &Request,
+        memory: &mut Reservation,
+    ) -> Result<Option<WorkspaceClaim>, Refusal> {
+        let rest = memory.split_off(memory.bytes().saturating_sub(self.own_cost(request)));
+        let claim = |bytes| self.workspaces.claim(request.tenant.id, bytes, rest);
+        workspace_bytes(request).map(claim).transpose()
+    }
+
     fn own_cost(&self, request: &Request) -> usize {
         let each = request.prompts.iter().map(|prompt| answer_bytes(&request.work, prompt));
         each.sum::<usize>() * request.choices.get() + self.info.shared_bytes(request)
@@ -187,11 +199,8 @@ impl Engine {
             claim: None,
         };
         preparation.check()?;
-        let cost = self.own_cost(&request);
-        memory.try_grow_to(cost)?;
-        let rest = memory.split_off(memory.bytes() - cost);
-        let claim = |bytes| self.workspaces.claim(request.tenant.id, bytes, rest);
-        preparation.claim = workspace_bytes(&request).map(claim).transpose()?.map(Arc::new);
+        memory.try_grow_to(self.own_cost(&request))?;
+        preparation.claim = self.claim_workspace(&request, &mut memory)?.map(Arc::new);
         let queued = preparation.sequences(carried, &mut memory)?;
 
         let (tenant, answers) = (request.tenant.id, queued.len());

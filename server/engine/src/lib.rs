@@ -53,7 +53,7 @@ pub use penstock_sampling::{
     CompiledSettings, Probabilities, ProbabilityScale, Sampler, SamplerFrame, SamplingError, Score,
     Vocabulary,
 };
-pub use pictures::PictureCost;
+pub use pictures::{PictureCost, WorkspaceClaim};
 pub use prepare::EngineInfo;
 pub use request::{Generate, Meter, PlacedPicture, Prompt, Request, Work};
 pub use saved_slot::{SavedPictures, SavedSlot, Snapshots};

@@ -15,7 +15,7 @@ use crate::embedding::{Pooler, rows_of};
 use crate::event::{EVENT_BYTES, row_bytes};
 use crate::generation::Generation;
 use crate::jobs::Queued;
-use crate::pictures::{self, Claim, PromptPictures, TowerShape};
+use crate::pictures::{self, PromptPictures, TowerShape, WorkspaceClaim};
 use crate::sampling::SamplerRunner;
 use crate::scheduler::{BEST, Export, SCORED_ROWS, Sequence};
 use crate::scoring::Scorer;
@@ -135,7 +135,7 @@ pub struct Preparation<'a> {
     pub adapters: AdapterScales,
     pub notify: &'a Notify,
     /// On the memory in which its pictures are decoded.
-    pub claim: Option<Arc<Claim>>,
+    pub claim: Option<Arc<WorkspaceClaim>>,
 }
 
 impl Preparation<'_> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use penstock_backend::Patches;
 use penstock_model::Vision;
 
-use super::workspace::Claim;
+use super::workspace::WorkspaceClaim;
 use crate::channel::Notify;
 use crate::pool::Pool;
 use crate::{PlacedPicture, RequestError, TenantId};
@@ -35,14 +35,14 @@ pub struct Decoding(Arc<Parcel>);
 
 struct Parcel {
     decoded: OnceLock<Decoded>,
-    _claim: Option<Claim>,
+    _claim: WorkspaceClaim,
 }
 
 impl Decoding {
     pub fn start(
         placed: PlacedPicture,
         vision: Arc<Vision>,
-        claim: Option<Claim>,
+        claim: WorkspaceClaim,
         (pool, tenant): (&Pool, TenantId),
         notify: Notify,
     ) -> Self {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use penstock_backend::Error;
 use penstock_model::{Model, Vision};
@@ -10,6 +11,7 @@ use penstock_model::{Model, Vision};
 use super::decoding::{Decoding, Fault};
 use super::plan::LANES;
 use super::tower::TimedTower;
+use super::workspace::WorkspaceClaim;
 use crate::cache::EmbeddingKey;
 use crate::pool::Pool;
 use crate::scheduler::{Encoding, Need};
@@ -39,6 +41,7 @@ pub struct Encoder {
     tower: TimedTower,
     /// The most embeddings' worth of work in a step.
     most_rows: Option<NonZeroUsize>,
+    patience: Duration,
     pool: Pool,
     current: BTreeMap<TenantId, Current>,
     /// The tile in each. It is of its tenant's current picture.
@@ -56,6 +59,7 @@ impl Encoder {
         Ok(Self {
             tower: TimedTower::load(model, vision, config)?,
             most_rows: config.tower.batch_tokens,
+            patience: config.memory_patience,
             pool: Pool::named("picture", DECODING_THREADS, 1).map_err(EngineError::Thread)?,
             current: BTreeMap::new(),
             lanes: [None; LANES],
@@ -119,21 +123,32 @@ impl Encoder {
         for need in needs {
             let task = &mut state.scheduler.running()[need.sequence].owner;
             let placed = task.pictures.find(&need.key.tile).map(|(_, placed)| placed.clone());
-            let (request, offer) = (need.asker.request, task.empty_reservation());
+            let request = need.asker.request;
             let Some((placed, notify)) = placed.zip(state.jobs.notifier(request)) else {
                 fail(need, None, state);
                 continue;
             };
-            // A request that has read its prompt once has let go of its claim. It goes on even if the
-            // share is now full, since it is new work that must wait.
-            let bytes = placed.workspace_bytes();
-            let claim = offer.and_then(|offer| state.workspaces.claim(tenant, bytes, offer).ok());
+            let Some(claim) = self.claim(need, placed.workspace_bytes(), state) else { continue };
             let vision = self.tower.vision.clone();
             let decoding = Decoding::start(placed, vision, claim, (&self.pool, tenant), notify);
             let current = Current { key: need.key, request, decoding, fault: None, has_run: false };
             self.current.insert(tenant, current);
             return;
         }
+    }
+
+    /// Only a request that has read its prompt once can be refused, as it has let go of its own claim.
+    /// It may have the slot that those who hold the memory wait for, so it does not wait for ever.
+    fn claim(&self, need: &Need, bytes: usize, state: &mut State) -> Option<WorkspaceClaim> {
+        let task = &mut state.scheduler.running()[need.sequence].owner;
+        let claim = state.workspaces.claim(need.key.tenant, bytes, task.empty_reservation()?);
+        if let Err(refusal) = claim
+            && need.is_due
+            && task.pictures.refused.get_or_insert_with(Instant::now).elapsed() >= self.patience
+        {
+            task.send(Event::Failed(refusal.into()), &mut state.report);
+        }
+        claim.ok()
     }
 
     fn fill_lanes(
@@ -246,7 +261,7 @@ impl Encoder {
 /// The tile's rows are charged now, so that leaving before they are read does not make the run free.
 fn take_lane(need: &Need, lane: usize, state: &mut State) {
     let sequence = &mut state.scheduler.running()[need.sequence];
-    sequence.lane = Some(lane);
+    (sequence.lane, sequence.owner.pictures.refused) = (Some(lane), None);
     sequence.owner.pay_up_to(need.end, &mut state.report);
 }
 

@@ -13,4 +13,4 @@ mod workspace;
 pub use encoder::Encoder;
 pub use plan::{PictureCost, TowerShape, overrun};
 pub use prompt::{PromptPictures, check, workspace_bytes};
-pub use workspace::{Claim, Workspaces};
+pub use workspace::{WorkspaceClaim, Workspaces};

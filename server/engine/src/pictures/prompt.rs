@@ -1,9 +1,10 @@
 //! What an answer keeps of its prompt's pictures, and what they must be like.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::plan::TowerShape;
-use super::workspace::Claim;
+use super::workspace::WorkspaceClaim;
 use crate::tiles::{self, TileId};
 use crate::{PlacedPicture, Prompt, Request, RequestError};
 
@@ -12,15 +13,18 @@ pub struct PromptPictures {
     /// It keeps them to its end, since a pre-emption or a shift may need them again.
     placed: Arc<[PlacedPicture]>,
     /// Until the prompt has been read.
-    claim: Option<Arc<Claim>>,
+    claim: Option<Arc<WorkspaceClaim>>,
     /// How many it has not had encoded.
     found: usize,
+    /// Since when it has waited for the memory to decode one again.
+    pub(super) refused: Option<Instant>,
 }
 
 impl PromptPictures {
-    pub fn new(prompt: &Prompt, claim: Option<Arc<Claim>>) -> Self {
+    pub fn new(prompt: &Prompt, claim: Option<Arc<WorkspaceClaim>>) -> Self {
         let found = prompt.pictures.len();
-        Self { placed: prompt.pictures.clone(), claim: claim.filter(|_| found > 0), found }
+        let claim = claim.filter(|_| found > 0);
+        Self { placed: prompt.pictures.clone(), claim, found, refused: None }
     }
 
     /// The picture that has `tile`, and its number.

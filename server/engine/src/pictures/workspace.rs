@@ -26,7 +26,7 @@ impl Workspace {
 
 /// Keeps its tenant's workspace at least this large.
 #[derive(Debug)]
-pub struct Claim {
+pub struct WorkspaceClaim {
     workspaces: Workspaces,
     tenant: TenantId,
     bytes: usize,
@@ -44,7 +44,7 @@ impl Workspaces {
         tenant: TenantId,
         bytes: usize,
         mut offer: Reservation,
-    ) -> Result<Claim, Refusal> {
+    ) -> Result<WorkspaceClaim, Refusal> {
         let mut all = self.lock();
         let lack = bytes.saturating_sub(all.get(&tenant).map_or(0, Workspace::reserved));
         offer.try_grow_to(lack)?;
@@ -52,7 +52,7 @@ impl Workspaces {
         let workspace = all.entry(tenant).or_default();
         workspace.claims.push(bytes);
         workspace.parts.extend((lack > 0).then_some(offer));
-        Ok(Claim { workspaces: self.clone(), tenant, bytes })
+        Ok(WorkspaceClaim { workspaces: self.clone(), tenant, bytes })
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<TenantId, Workspace>> {
@@ -60,7 +60,7 @@ impl Workspaces {
     }
 }
 
-impl Drop for Claim {
+impl Drop for WorkspaceClaim {
     fn drop(&mut self) {
         let mut all = self.workspaces.lock();
         let Some(Workspace { claims, parts }) = all.get_mut(&self.tenant) else { return };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use penstock_budget::{Refusal, Reservation, Tally};
-use penstock_engine::{CacheSalt, Prompt, Request, Work};
+use penstock_engine::{CacheSalt, Prompt, Request, Work, WorkspaceClaim};
 use penstock_picture::Picture;
 
 use super::opened::Pictures;
@@ -12,18 +12,19 @@ use crate::error::ApiError;
 use crate::{limits, memory, pooled};
 
 /// All that can be refused from the headers is refused first. Gives back the tally, and the memory
-/// that the engine will want for the prompts that have pictures.
+/// that the engine will want for the prompts that have pictures. Keep the claim until they are
+/// submitted, so that requests which come together reserve for one decoding.
 pub async fn check(
     context: &Context,
     pictures: Pictures,
     prompts: &[Prompt],
     salt: Option<CacheSalt>,
     mut tally: Tally,
-) -> Result<(Tally, Reservation), ApiError> {
+) -> Result<(Tally, Reservation, Option<WorkspaceClaim>), ApiError> {
     let prompts: Vec<_> = prompts.iter().filter(|it| !it.pictures.is_empty()).cloned().collect();
     let used = distinct(&prompts);
     let Some(dearest) = used.iter().max_by_key(|picture| picture.decode_cost()) else {
-        return Ok((tally, context.caller.share().reservation()));
+        return Ok((tally, context.caller.share().reservation(), None));
     };
     prompts.iter().try_for_each(|prompt| pooled::check_length(context, prompt.tokens.len()))?;
     let mut request = Request::new(prompts, Work::Read { exports: false });
@@ -52,8 +53,9 @@ pub async fn check(
         }
         recent.note(salt, digest);
     }
-    let awaited = memory::wait_to_queue(context.caller.share(), tally.whole(), cost).await?;
-    Ok((tally, awaited))
+    let mut awaited = memory::wait_to_queue(context.caller.share(), tally.whole(), cost).await?;
+    let claim = context.engine.claim_workspace(&request, &mut awaited)?;
+    Ok((tally, awaited, claim))
 }
 
 /// In the order in which they first appear.

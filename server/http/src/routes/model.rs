@@ -103,10 +103,11 @@ async fn embed(
     tally: Tally,
 ) -> Result<Response, ApiError> {
     let (prompts, salt) = (&embedding.prompts, resolve::cache_salt(&embedding.sampling));
-    let (tally, awaited) = pictures::check(context, pictures, prompts, salt, tally).await?;
+    let (tally, awaited, claim) = pictures::check(context, pictures, prompts, salt, tally).await?;
     let (bytes, own) = (prompts.iter().map(|it| size_of_val(&*it.tokens)).sum(), context.clone());
     let submit = move || Ok((embedding.submit(&own, (&tally, awaited))?, tally));
     let (queued, tally) = context.caller.work_queues().run(bytes, submit).await?;
+    drop(claim);
     queued.reply(context.clone(), tally).await
 }
 
@@ -117,7 +118,7 @@ async fn generate(
     tally: Tally,
 ) -> Result<Response, ApiError> {
     let (prompts, salt) = (&resolved.prompts, resolved.cache_salt);
-    let (tally, awaited) = pictures::check(context, pictures, prompts, salt, tally).await?;
+    let (tally, awaited, claim) = pictures::check(context, pictures, prompts, salt, tally).await?;
     let transfer = if context.relay.exports() {
         let engine = context.engine.info();
         let bytes = resolved.prompts.iter().map(|it| engine.export_bytes(it.tokens.len())).sum();
@@ -131,6 +132,7 @@ async fn generate(
         if compiles { threads::UNKNOWN_BYTES } else { resolved.settings_bytes + 256 * answers };
     let submit = move || Job::submit(own, *resolved, tally, (transfer, awaited));
     let (job, wording) = context.caller.work_queues().run(bytes, submit).await?;
+    drop(claim);
     match (wording.style, wording.parsers) {
         (Style::Native { .. }, _) => respond(job, Native(wording.selection)).await,
         (Style::Text, _) => {

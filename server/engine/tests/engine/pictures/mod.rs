@@ -1,6 +1,7 @@
 //! Prompts with pictures, on a model of each family.
 
 mod caching;
+mod decoding_again;
 mod determinism;
 mod sharing;
 mod state;

@@ -88,7 +88,7 @@ fn gated(model: &Model, change: impl FnOnce(&mut EngineConfig)) -> (Engine, Arc<
     (engine, gate)
 }
 
-fn wait_until(holds: impl Fn() -> bool) {
+pub fn wait_until(holds: impl Fn() -> bool) {
     for _ in 0..60_000 {
         if holds() {
             return;
@@ -164,6 +164,23 @@ fn a_tenants_requests_reserve_for_one_picture_and_only_until_their_prompts_are_r
     gate.is_open.store(true, Ordering::SeqCst);
     wait_until(|| counts(&engine).0 == 2 && share.held() < decoding / 2);
     assert!(share.held() > 0);
+}
+
+#[test]
+fn requests_that_have_yet_to_be_submitted_reserve_for_one_picture_too() {
+    let model = model(QWEN);
+    let (engine, share) = (serve(&model, |_| {}), Budget::unlimited().share());
+    let case = case(&model, &[Text(0, 9), Photo(1)]);
+    let (request, decoding) = (case.on(&engine), case.pictures[0].picture.decode_cost());
+    let cost = engine.cost(&request);
+    let held = [(); 4].map(|()| {
+        let mut memory = share.reservation();
+        memory.try_grow(cost).unwrap();
+        (engine.claim_workspace(&request, &mut memory).unwrap(), memory)
+    });
+    assert!((cost..=4 * cost - 3 * decoding).contains(&share.held()));
+    drop(held);
+    assert_eq!((share.held(), engine.cost(&request)), (0, cost));
 }
 
 #[test]
