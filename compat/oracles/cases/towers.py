@@ -206,9 +206,7 @@ UNIFIED = LARGE | {
     "architectures": ["Gemma4UnifiedForConditionalGeneration"],
     "model_type": "gemma4_unified",
     "audio_config": {"model_type": "gemma4_unified_audio", "audio_embed_dim": 32},
-    # As in the released model, the window holds a picture. README.md says why it must.
-    "text_config": LARGE["text_config"]
-    | {"model_type": "gemma4_unified_text", "sliding_window": 280},
+    "text_config": LARGE["text_config"] | {"model_type": "gemma4_unified_text"},
     "vision_config": {
         "model_type": "gemma4_unified_vision",
         "mm_embed_dim": 64,

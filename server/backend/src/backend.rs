@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::graph::KvLayer;
-use crate::{Batch, Error, Graph, Outputs};
+use crate::{Attention, Batch, Error, Graph, Outputs};
 
 /// Positions in one block of the KV cache.
 pub const KV_BLOCK_TOKENS: usize = 32;
@@ -85,7 +85,7 @@ impl BackendInfo {
             encoder_positions: graph.is_encoder().then(|| graph.positions().unwrap_or(usize::MAX)),
             has_hidden: graph.hidden_width().is_some(),
             embedding_input_width: graph.embedding_input_width(),
-            sees_whole_pictures: graph.attention_layers().any(|it| it.sees_whole_pictures),
+            sees_whole_pictures: graph.attention_layers().any(Attention::sees_whole_pictures),
             kv,
             kv_bytes_per_token: 0,
             window_bytes_per_token: 0,

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use penstock_draw::Draw;
 
-use crate::graph::{AdaptedRows, Place};
+use crate::graph::{AdaptedRows, Attention, PictureSight, Place};
 use crate::{
     AdapterScales, BackendInfo, Embeddings, Error, KV_BLOCK_TOKENS, KvImport, KvPool, KvRange,
     StateImport, StateRange, TRANSFER_BYTES, transfer_tokens,
@@ -52,8 +53,8 @@ pub struct Chunk {
     /// The position of the first row. Earlier positions are already in `blocks`.
     pub start: usize,
     pub rows: Vec<Row>,
-    /// In order, one for each tile. If [attention sees whole pictures](crate::Attention), a chunk may
-    /// start within a tile, and must not end within one.
+    /// In order, one for each tile. If [attention sees whole pictures](Attention::sees_whole_pictures),
+    /// a chunk must neither start nor end within a tile.
     pub embeddings: Vec<Embeddings>,
     /// For each row, what rotations take its position to be. When empty, its own.
     pub places: Vec<Place>,
@@ -93,10 +94,23 @@ impl Chunk {
         self.places.get(row).copied().unwrap_or([self.start + row; 3])
     }
 
-    /// The position after the last that a row sees, where attention sees whole pictures.
-    pub fn end_of_picture(&self, row: usize) -> usize {
+    /// The positions of a row's tile, or if it has none its own.
+    pub fn tile_at(&self, row: usize) -> Range<usize> {
         let tile = self.embeddings.get(self.embeddings.partition_point(|it| it.rows.end <= row));
-        self.start + tile.filter(|it| it.rows.start <= row).map_or(row + 1, |it| it.rows.end)
+        let rows =
+            tile.filter(|it| it.rows.start <= row).map_or(row..row + 1, |it| it.rows.clone());
+        self.start + rows.start..self.start + rows.end
+    }
+
+    /// The positions that a row sees. Neither end is lower for a later row.
+    pub fn seen_by(&self, row: usize, shape: &Attention) -> Range<usize> {
+        let (position, tile) = (self.start + row, self.tile_at(row));
+        let first = shape.first_seen(position);
+        match shape.picture_sight {
+            PictureSight::Causal => first..position + 1,
+            PictureSight::Ahead => first..tile.end,
+            PictureSight::Whole => first.min(tile.start)..tile.end,
+        }
     }
 
     pub fn blocks_in(&self, pool: KvPool) -> &[BlockId] {
@@ -129,8 +143,8 @@ impl Chunk {
             }
             match tile.rows_left(width) {
                 None => return refuse("embeddings lack the numbers for their rows"),
-                Some(1..) if info.sees_whole_pictures => {
-                    return refuse("a chunk ends within a picture that attention sees whole");
+                Some(left) if info.sees_whole_pictures && tile.first + left > 0 => {
+                    return refuse("a chunk has part of a picture that attention sees whole");
                 }
                 Some(_) => free = tile.rows.end,
             }

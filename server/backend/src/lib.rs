@@ -20,8 +20,8 @@ pub use device::{Demand, Device, DeviceMemory, StepLimits};
 pub use embeddings::Embeddings;
 pub use error::{Error, REPLACE_BY_RENAMING};
 pub use graph::{
-    Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture, Place,
-    Rope, RopePairs, Router, Tower, Value,
+    Activation, AdapterScales, Attention, Expert, Graph, GraphBuilder, LowRank, Mixture,
+    PictureSight, Place, Rope, RopePairs, Router, Tower, Value,
 };
 pub use outputs::{Candidate, Output, Outputs};
 pub use penstock_draw as draw;

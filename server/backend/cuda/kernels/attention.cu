@@ -14,12 +14,12 @@ static_assert(QUERIES * WARP == THREADS, "a warp takes each query's softmax");
 
 // Grid: rows; up to QUERIES heads of one KV head; splits.
 template <bool IS_ANY>
-INLINE void attend_split(const Attention& p, const int& value_size, const float* row_scales, float cap, const int* lasts) {
+INLINE void attend_split(const Attention& p, const int& value_size, const float* row_scales, float cap, const PictureEnds& picture) {
   __shared__ float4 queries[IS_ANY ? LARGEST_HEAD : USUAL_HEAD], weights[SEGMENT], rescales;
   __shared__ float partials[QUERIES * 8][THREADS + 1];
   await_previous();
-  int row = blockIdx.x, last = p.positions[row], first = first_seen(p, last);
-  if (lasts) last = lasts[row];
+  int row = blockIdx.x, last = p.positions[row], first = first_seen(p, last, picture, row);
+  if (picture.lasts) last = picture.lasts[row];
   int first_start = (first / SEGMENT + blockIdx.z) * SEGMENT;
   if (first_start > last) return;
   int group = p.heads / p.kv_heads, passes = (group + QUERIES - 1) / QUERIES;
@@ -101,14 +101,14 @@ INLINE void attend_split(const Attention& p, const int& value_size, const float*
   if (lane == 0) part[value_size] = maximum, part[value_size + 1] = total;
 }
 
-KERNEL(THREADS, 3) attend(Attention p) { attend_split<false>(p, p.head_size, nullptr, 0.0f, nullptr); }
-KERNEL(THREADS, 2) attend_any(AnyAttention p) { attend_split<true>(p.shape, p.value_size, p.row_scales, p.cap, p.lasts); }
+KERNEL(THREADS, 3) attend(Attention p) { attend_split<false>(p, p.head_size, nullptr, 0.0f, {}); }
+KERNEL(THREADS, 2) attend_any(AnyAttention p) { attend_split<true>(p.shape, p.value_size, p.row_scales, p.cap, p.picture); }
 
 // Merges the splits in order. A row of padding gets zeros. Grid: rows, then columns.
-INLINE void merge_row(const Attention& p, int size, const float* sinks, const int* lasts) {
+INLINE void merge_row(const Attention& p, int size, const float* sinks, const PictureEnds& picture) {
   await_previous();
   int row = blockIdx.x, last = p.positions[row], width = p.heads * size;
-  int splits = last < 0 ? 0 : min((lasts ? lasts[row] : last) / SEGMENT - first_seen(p, last) / SEGMENT + 1, SPLITS);
+  int splits = last < 0 ? 0 : min((picture.lasts ? picture.lasts[row] : last) / SEGMENT - first_seen(p, last, picture, row) / SEGMENT + 1, SPLITS);
   int column = blockIdx.y * THREADS + threadIdx.x;
   size_t at = size_t(row) * width + column;
   if (column < width) {
@@ -129,5 +129,5 @@ INLINE void merge_row(const Attention& p, int size, const float* sinks, const in
   if (column < width && column % 32 == 0) p.quantized[at / 32] = quantized_unit(p.out + at);
 }
 
-KERNEL(THREADS) merge_splits(Attention p) { merge_row(p, p.head_size, nullptr, nullptr); }
-KERNEL(THREADS) merge_any_splits(AnyAttention p) { merge_row(p.shape, p.value_size, p.sinks, p.lasts); }
+KERNEL(THREADS) merge_splits(Attention p) { merge_row(p, p.head_size, nullptr, {}); }
+KERNEL(THREADS) merge_any_splits(AnyAttention p) { merge_row(p.shape, p.value_size, p.sinks, p.picture); }

@@ -39,6 +39,9 @@ INLINE Side side_of(const Attention& p, int row, int position, int head, bool is
 INLINE int operand_for(int cache_type) { return cache_type == CACHE_BF16 ? BF16 : F16; }
 
 INLINE int first_seen(const Attention& p, int position) { return p.window ? max(position + 1 - p.window, 0) : 0; }
+INLINE int first_seen(const Attention& p, int position, const PictureEnds& picture, int row) {
+  return picture.firsts ? min(first_seen(p, position), picture.firsts[row]) : first_seen(p, position);
+}
 
 // IQ4_NL's sixteen levels, from -127 to 113.
 INLINE int nonlinear_level(int code) {

@@ -93,9 +93,13 @@ INLINE QueryTile tile_of_all(const Attention& p) {
   return {0, 0, first_line, min(p.rows * (p.heads / p.kv_heads) - first_line, FLASH_LINES), false};
 }
 
-// It is never lower for a later line.
+// Neither this nor the next is ever lower for a later line.
+INLINE int first_seen(const FlashAttention& p, const Lines& lines, int line) {
+  return first_seen(p.shape, lines.position(line), SIGHT == SEES_PICTURE ? p.picture : PictureEnds{}, lines.row(line));
+}
+
 INLINE int last_seen(const FlashAttention& p, const Lines& lines, int line) {
-  return SIGHT == SEES_ALL ? p.last : SIGHT == SEES_PICTURE ? p.lasts[lines.row(line)] : lines.position(line);
+  return SIGHT == SEES_ALL ? p.last : SIGHT == SEES_PICTURE ? p.picture.lasts[lines.row(line)] : lines.position(line);
 }
 
 // Starts to copy the queries. The lines that do not exist are zeros.
@@ -239,11 +243,12 @@ INLINE void cap_tile(float cap, Scores& scores) {
   for (int i = 0; i < KEY_TILE / 2; i++) scores[i / 4][i % 4] = soft_capped(scores[i / 4][i % 4], cap, inverse);
 }
 
-INLINE void mask_tile(const Attention& p, int first_key, const int (&positions)[2], const int (&lasts)[2], Scores& scores) {
+INLINE void mask_tile(const Attention& p, int first_key, const int (&positions)[2], const int (&firsts)[2], const int (&lasts)[2], Scores& scores) {
 #pragma unroll
   for (int i = 0; i < KEY_TILE / 2; i++) {
     int key = first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2, position = positions[i / 2 % 2];
-    if (key > (SIGHT == SEES_EARLIER ? position : lasts[i / 2 % 2]) || key < first_seen(p, position)) scores[i / 4][i % 4] = minus_infinity();
+    int first = SIGHT == SEES_PICTURE ? firsts[i / 2 % 2] : first_seen(p, position);
+    if (key > (SIGHT == SEES_EARLIER ? position : lasts[i / 2 % 2]) || key < first) scores[i / 4][i % 4] = minus_infinity();
   }
 }
 
@@ -289,7 +294,8 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
   const Lines lines = {SIGHT == SEES_ALL ? tile_of_all(shape) : p.tiles[blockIdx.y], shape.heads / shape.kv_heads, int(blockIdx.x) / halves()};
   if (uniform(lines.tile.lines == 0 || (blockIdx.z > 0 && !lines.tile.is_spread))) return;
   const int earliest = uniform(lines.position(0)), from = blockIdx.x % halves() * value_width();
-  const Seen seen = {shape.blocks + shape.tables[lines.tile.first_row], lines.kv_head, first_seen(shape, earliest), uniform(last_seen(p, lines, FLASH_LINES))};
+  const int first = SIGHT == SEES_PICTURE ? uniform(first_seen(p, lines, 0)) : first_seen(shape, earliest);
+  const Seen seen = {shape.blocks + shape.tables[lines.tile.first_row], lines.kv_head, first, uniform(last_seen(p, lines, FLASH_LINES))};
   const int last_tile = seen.last / KEY_TILE, skipped = uniform(lines.tile.is_spread ? (gridDim.z - 1) * SEGMENT_TILES : 0);
   int tile = max(int(seen.first / FLASH_SEGMENT + blockIdx.z) * SEGMENT_TILES, seen.first / KEY_TILE);
   if (tile > last_tile) return;
@@ -332,6 +338,7 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
 
   const int own_line = uniform(threadIdx.x / WARP * 16), line = own_line + threadIdx.x % WARP / 4;
   const int positions[2] = {lines.position(line), lines.position(line + 8)};
+  const int firsts[2] = {first_seen(p, lines, line), first_seen(p, lines, line + 8)};
   const int lasts[2] = {last_seen(p, lines, line), last_seen(p, lines, line + 8)};
   const int seen_by_all = SIGHT == SEES_EARLIER ? earliest : uniform(last_seen(p, lines, 0));
   const int own_lines = uniform(lines.tile.lines) - own_line;
@@ -350,7 +357,7 @@ KERNEL(THREADS, 2) flash_attend(FlashAttention p) {
       int first_key = tile * KEY_TILE;
       bool is_all_seen = first_key + KEY_TILE - 1 <= seen_by_all && first_key >= first_seen(shape, seen.last);
       if (HAS_CAP) cap_tile(p.cap * LOG2_E, scores);
-      if (!is_all_seen) mask_tile(shape, first_key, positions, lasts, scores);
+      if (!is_all_seen) mask_tile(shape, first_key, positions, firsts, lasts, scores);
       segment.weigh(scores, own_lines);
     }
     segment.add_values(scores, receive(), is_busy, [&] { start(KEY_STAGES, spare); });

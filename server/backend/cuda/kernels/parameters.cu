@@ -197,6 +197,12 @@ struct Attention {
   float scale;
 };
 
+// For each row: the ends of its picture, or else its own position. Its window does not hide what lies
+// from the first on, and it sees up to the last. Either may be null.
+struct PictureEnds {
+  const int *firsts, *lasts;
+};
+
 // With what only some models have. `shape` lacks the key and the value that are not to be stored, and a
 // latent's values lie on the side of its keys.
 struct AnyAttention {
@@ -207,8 +213,7 @@ struct AnyAttention {
   int value_size;
   // 0 for none.
   float cap;
-  // For each row: the last position that it sees. When null, its own.
-  const int* lasts;
+  PictureEnds picture;
 };
 
 // Some of a chunk's lines, which are `[row][query head of one KV head]`. `start` is its first position.
@@ -225,7 +230,7 @@ struct FlashAttention {
   Narrowed narrowed;
   const float* sinks;
   float cap;
-  // The last position that is seen: by all rows with SEES_ALL, and by each with SEES_PICTURE.
+  // With SEES_ALL, the last position that is seen.
   int last;
-  const int* lasts;
+  PictureEnds picture;
 };

@@ -1,7 +1,7 @@
 //! Which tables a graph's steps have, and how large they can be.
 
 use penstock_backend::graph::{AdaptedRows, Op, PositionScale};
-use penstock_backend::{Error, Graph, KV_BLOCK_TOKENS, KvCapacity, KvPool};
+use penstock_backend::{Attention, Error, Graph, KV_BLOCK_TOKENS, KvCapacity, KvPool};
 
 use crate::bounds::Bounds;
 use crate::flash::QUERY_TILE_WORDS;
@@ -60,7 +60,7 @@ impl Needs {
             position_scales: distinct(graph.attention_layers().filter_map(|it| it.position_scale)),
             has_window_pool: graph.kv_layers().any(|it| kv.pool_of(&it) == KvPool::Window),
             embedding_width: graph.embedding_input_width().unwrap_or(0),
-            sees_whole_pictures: graph.attention_layers().any(|it| it.sees_whole_pictures),
+            sees_whole_pictures: graph.attention_layers().any(Attention::sees_whole_pictures),
             states: (graph.state_bytes() > 0).then_some(kv.states),
         }
     }
@@ -103,7 +103,7 @@ impl Needs {
             + self.adapters.len()
             + self.position_scales.len()
             + usize::from(self.has_window_pool)
-            + usize::from(self.sees_whole_pictures)
+            + 2 * usize::from(self.sees_whole_pictures)
             + self.states.map_or(0, |_| runs::WORDS_EACH_ROW)
             + usize::from(self.is_encoder) * texts::WORDS_EACH_ROW
             + self.turns.iter().map(Turns::width).chain(tiles).sum::<usize>();

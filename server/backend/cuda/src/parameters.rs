@@ -281,6 +281,13 @@ pub struct Attention {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
+pub struct PictureEnds {
+    pub firsts: Address,
+    pub lasts: Address,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub struct FlashAttention {
     pub shape: Attention,
     pub tiles: Address,
@@ -289,7 +296,7 @@ pub struct FlashAttention {
     pub sinks: Address,
     pub cap: f32,
     pub last: i32,
-    pub lasts: Address,
+    pub picture: PictureEnds,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -300,5 +307,5 @@ pub struct AnyAttention {
     pub sinks: Address,
     pub value_size: i32,
     pub cap: f32,
-    pub lasts: Address,
+    pub picture: PictureEnds,
 }

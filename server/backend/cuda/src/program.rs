@@ -110,7 +110,7 @@ impl Program {
                 let cache = &mut caches[kv.pool_of(&kv_layers[index]) as usize];
                 let own = *placed.entry(index).or_insert_with(|| cache.add(kv_layers[index], kv));
                 (layer, flash) = (Some(own), Flash::new(shape, Sight::Earlier, &own, &tuning));
-                if shape.sees_whole_pictures && graph.embedding_input_width().is_some() {
+                if shape.sees_whole_pictures() && graph.embedding_input_width().is_some() {
                     flash_for_pictures = Flash::new(shape, Sight::Picture, &own, &tuning);
                 }
             }

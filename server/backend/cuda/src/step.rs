@@ -60,8 +60,9 @@ pub struct Step<'a> {
     pub text_tiles: Table,
     /// No row has a later one.
     pub last_position: usize,
-    /// The last position that each row sees, if some rows see ahead; and the farthest that any does.
-    pub lasts: Option<Table>,
+    /// The first and the last position of each row's tile, if some rows see ahead; and the farthest
+    /// that any does.
+    pub picture_ends: Option<[Table; 2]>,
     pub most_ahead: usize,
     /// Each run of embedded rows: the first, and their numbers.
     pub embeddings: Vec<(usize, Table)>,
@@ -113,7 +114,7 @@ impl<'a> Step<'a> {
             step.position_scales.push((scale, table));
         }
         if needs.sees_whole_pictures {
-            step.add_lasts(&chunks);
+            step.add_picture_ends(&chunks);
         }
         let pools = 1 + usize::from(needs.has_window_pool);
         for turns in &mut needs.turns {
@@ -134,13 +135,14 @@ impl<'a> Step<'a> {
         step
     }
 
-    fn add_lasts(&mut self, chunks: &[&Chunk]) {
+    fn add_picture_ends(&mut self, chunks: &[&Chunk]) {
         let tiles = chunks.iter().flat_map(|chunk| &chunk.embeddings);
         self.most_ahead = tiles.map(|tile| tile.rows.len() - 1).max().unwrap_or(0);
-        let lasts = chunks.iter().flat_map(|chunk| {
-            (0..chunk.rows.len()).map(|row| chunk.end_of_picture(row) as u32 - 1)
+        let by_row = || chunks.iter().flat_map(|it| (0..it.rows.len()).map(|row| it.tile_at(row)));
+        self.picture_ends = (self.most_ahead > 0).then(|| {
+            let firsts = self.add(0, 0, by_row().map(|tile| tile.start as u32));
+            [firsts, self.add(0, 0, by_row().map(|tile| tile.end as u32 - 1))]
         });
-        self.lasts = (self.most_ahead > 0).then(|| self.add(0, 0, lasts));
     }
 
     fn add_embeddings(&mut self, chunks: &[&Chunk], width: usize) {

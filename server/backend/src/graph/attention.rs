@@ -83,9 +83,18 @@ pub struct Attention {
     pub soft_cap: Option<f32>,
     /// For each head, one more score in the softmax, whose value is zero.
     pub sinks: Option<Vec<f32>>,
-    /// Whether a row of [`Embeddings`](crate::Embeddings) also sees the later rows of those. A window
-    /// bounds only how far it sees back.
-    pub sees_whole_pictures: bool,
+    pub picture_sight: PictureSight,
+}
+
+/// What a row of [`Embeddings`](crate::Embeddings) sees of the others of its tile.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum PictureSight {
+    /// As much as a token would.
+    Causal,
+    /// The later ones too. A window still bounds how far it sees back.
+    Ahead,
+    /// All, whatever the window.
+    Whole,
 }
 
 /// Multiplies the scores of later queries by more.
@@ -146,8 +155,13 @@ impl Attention {
             position_scale: None,
             soft_cap: None,
             sinks: None,
-            sees_whole_pictures: false,
+            picture_sight: PictureSight::Causal,
         }
+    }
+
+    /// Whether a row of a tile sees later ones, so that a chunk must hold the whole tile.
+    pub fn sees_whole_pictures(&self) -> bool {
+        self.picture_sight != PictureSight::Causal
     }
 
     /// The first position that a token at `position` sees.

@@ -19,7 +19,9 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 pub use self::adapters::{AdaptedRows, AdapterScales, LowRank};
-pub use self::attention::{Attention, KvLayer, Place, PositionScale, Rope, RopePairs, Stored};
+pub use self::attention::{
+    Attention, KvLayer, PictureSight, Place, PositionScale, Rope, RopePairs, Stored,
+};
 pub use self::builder::GraphBuilder;
 pub use self::encoder::TwoWayAttention;
 pub use self::experts::{Expert, ExpertGroups, Mixture, Router, Scoring};

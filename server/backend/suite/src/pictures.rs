@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use fastrand::Rng;
+use penstock_backend::PictureSight::{self, Ahead, Causal, Whole};
 use penstock_backend::{
     AdapterScales, Attention, Chunk, DType, Embeddings, Graph, KvCapacity, KvPool, KvType, LowRank,
     Rope, RopePairs,
@@ -19,14 +20,14 @@ const WIDTH: usize = 16;
 
 /// Its queries are the embeddings. One layer for each window, where 0 is none, and one that shares
 /// the first one's keys.
-fn layers(windows: &[usize], sees_whole_pictures: bool) -> Graph {
+fn layers(windows: &[usize], picture_sight: PictureSight) -> Graph {
     let mut graph = Tables::new();
     let query = graph.input(WIDTH, 2.0);
     graph.take_embeddings(query).unwrap();
     let sum = graph.input(WIDTH, 0.01);
     let shape = |window| Attention {
         window: NonZeroUsize::new(window),
-        sees_whole_pictures,
+        picture_sight,
         ..Attention::new(
             2,
             1,
@@ -76,7 +77,7 @@ fn part(whole: &Chunk, rows: Range<usize>, sequence: &mut Sequence) -> Chunk {
 }
 
 pub fn embeddings_and_places_equal_the_twin_in_any_chunks(subject: &Subject) {
-    let (graph, whole) = (layers(&[0], false), conversation(40, &[0..3, 9..22, 22..31, 39..40]));
+    let (graph, whole) = (layers(&[0], Causal), conversation(40, &[0..3, 9..22, 22..31, 39..40]));
     let mut model = subject.load(&graph, KvType::F32);
     let [mut own, mut other] = [0, 1].map(|at| Sequence::new(model.backend.info(), at, 2));
     let expected = model.run(batch([part(&whole, 0..40, &mut own)]));
@@ -93,16 +94,14 @@ pub fn whole_pictures_equal_the_twin_wherever_a_chunk_starts(subject: &Subject) 
     // Two pictures touch, one is wider than a window, and one passes the end of a segment of keys.
     let long = conversation(275, &[3..12, 12..50, 245..270]);
     let short = conversation(60, &[0..12, 12..50]);
-    for (windows, kv_type, whole, chunks) in [
-        (
-            &[0, 5][..],
-            KvType::F16,
-            &long,
-            &[0..2, 2..50, 50..150, 150..240, 240..270, 250..275][..],
-        ),
-        (&[33], KvType::Q8_0, &short, &[0..12, 11..50, 49..50, 30..51, 51..52, 52..60]),
+    let of_long = [0..2, 2..50, 50..150, 150..240, 240..270, 245..275];
+    let of_short = [0..12, 12..50, 12..51, 51..52, 52..60];
+    for (windows, sight, kv_type, whole, chunks) in [
+        (&[0, 5][..], Whole, KvType::F16, &long, &of_long[..]),
+        (&[33], Ahead, KvType::Q8_0, &short, &of_short),
+        (&[5], Whole, KvType::F32, &short, &of_short),
     ] {
-        let (graph, length) = (layers(windows, true), whole.rows.len());
+        let (graph, length) = (layers(windows, sight), whole.rows.len());
         let mut one_pool = subject.load(&graph, kv_type);
         let mut sequence = Sequence::new(one_pool.backend.info(), 0, 1);
         let expected = one_pool.run(batch([part(whole, 0..length, &mut sequence)]));
@@ -115,7 +114,6 @@ pub fn whole_pictures_equal_the_twin_wherever_a_chunk_starts(subject: &Subject) 
         let info = model.backend.info().clone();
         model.run(spoil(&info, KvPool::Window, UNSEEN));
         let mut sequence = Sequence::new(&info, 0, 1);
-        // One that goes back finds the start of its picture in the cache.
         for rows in chunks {
             let found = model.run(batch([part(whole, rows.clone(), &mut sequence)]));
             model.assert_same(&found, &expected[rows.clone()], &format!("{case} at {rows:?}"));
@@ -143,7 +141,7 @@ pub fn an_embedded_row_takes_a_control_vector_but_no_adapters_embedding(subject:
 }
 
 pub fn bad_embeddings_or_places_are_refused(subject: &Subject) {
-    let mut model = subject.load(&layers(&[0], true), KvType::F16);
+    let mut model = subject.load(&layers(&[0], Ahead), KvType::F16);
     let good = conversation(9, &[1..4, 5..8]);
     let with = |rows, first, count: usize| {
         let mut bad = good.clone();
@@ -158,7 +156,8 @@ pub fn bad_embeddings_or_places_are_refused(subject: &Subject) {
         (with(5..8, 1, 3 * WIDTH), "lack the numbers"),
         (with(5..8, usize::MAX, 3 * WIDTH), "lack the numbers"),
         (with(5..8, 0, 3 * WIDTH + 1), "lack the numbers"),
-        (with(6..9, 0, 4 * WIDTH), "ends within a picture"),
+        (with(6..9, 0, 4 * WIDTH), "part of a picture"),
+        (with(5..8, 1, 4 * WIDTH), "part of a picture"),
     ] {
         let error = model.backend.submit(batch([bad])).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}, not {cause}");

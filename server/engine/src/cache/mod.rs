@@ -26,7 +26,7 @@ pub use self::plan::{CachePlan, Checkpointing};
 pub use self::prefix::{CacheScope, Text};
 use self::recurrent::{StatePool, StateTable};
 use self::window::{WindowPool, WindowTable};
-use crate::tiles::PlacedTile;
+use crate::tiles::{self, PlacedTile};
 
 /// One sequence's part of each pool.
 #[derive(Debug, Default)]
@@ -65,6 +65,8 @@ pub struct Opening<'a> {
     pub mark: usize,
     /// Whether it imports all that its last token needs, and so reuses nothing.
     pub imports: bool,
+    /// Whether it cannot go on from within a tile.
+    pub has_whole_tiles: bool,
 }
 
 /// Tables for a new sequence, with what the cache already had of it.
@@ -156,11 +158,11 @@ impl Cache {
 
     /// Returns `None`, and changes nothing, if there are too few paged blocks.
     pub fn open(&mut self, opening: Opening) -> Option<Opened> {
-        let Opening { scope, reusable, length, mark, imports } = opening;
+        let Opening { scope, reusable, length, mark, imports, has_whole_tiles } = opening;
         let is_received = imports && !self.shape.format.is_plain();
         let mut hit =
             self.paged.find(scope, if is_received { reusable.first(0) } else { reusable });
-        let (cached_tokens, checkpoint) = self.longest_prefix(&hit, reusable);
+        let (cached_tokens, checkpoint) = self.longest_prefix(&hit, reusable, has_whole_tiles);
         // The next text to part from this one may do so a token or two earlier.
         let branch = hit.tokens - hit.tokens % KV_BLOCK_TOKENS;
         // A checkpoint that is due anyway does for one just after it.
@@ -269,17 +271,30 @@ impl Cache {
     }
 
     /// The most of `hit` that every kind of state can go on from, with the checkpoint there.
-    fn longest_prefix(&self, hit: &Hit, text: Text) -> (usize, Option<StateId>) {
+    fn longest_prefix(
+        &self,
+        hit: &Hit,
+        text: Text,
+        has_whole_tiles: bool,
+    ) -> (usize, Option<StateId>) {
         let path = &hit.table.path;
+        let cut_back = |at| {
+            tiles::at(text.tiles, at).filter(|_| has_whole_tiles).map_or(at, |tile| tile.start)
+        };
         let has_window = |&(at, _): &(usize, _)| {
             self.windows.as_ref().is_none_or(|it| it.holds(&path.nodes, at))
         };
         let found = if let Some(states) = &self.states {
             let along = states.checkpoints.along(path, text.first(hit.tokens));
+            let along = along.filter(|&(at, _)| cut_back(at) == at);
             along.map(|(position, place)| (position, Some(place))).find(has_window)
         } else {
             let block_ends = (1..path.nodes.len()).rev().map(|blocks| blocks * KV_BLOCK_TOKENS);
-            [hit.tokens].into_iter().chain(block_ends).map(|at| (at, None)).find(has_window)
+            [hit.tokens]
+                .into_iter()
+                .chain(block_ends)
+                .map(|at| (cut_back(at), None))
+                .find(has_window)
         };
         found.unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use penstock_backend::{Demand, Device, Error, TowerLimits};
+use penstock_backend::{Attention, Demand, Device, Error, TowerLimits};
 use penstock_model::{Model, Vision};
 
 use crate::{EngineConfig, TowerDevice};
@@ -34,7 +34,7 @@ pub fn limits(vision: &Vision, context: usize) -> TowerLimits {
 
 /// The rows by which a step may pass its budget, so as not to end within a tile.
 pub fn overrun(model: &Model, context: usize) -> usize {
-    let is_whole = model.graph().attention_layers().any(|layer| layer.sees_whole_pictures);
+    let is_whole = model.graph().attention_layers().any(Attention::sees_whole_pictures);
     let vision = model.vision().filter(|_| is_whole);
     vision.map_or(0, |vision| TowerShape::new(vision, context).longest_tile)
 }

@@ -33,7 +33,7 @@ pub struct Sequence<T> {
     /// The prompt, then what has been drawn.
     pub tokens: Vec<u32>,
     pub tiles: Vec<PlacedTile>,
-    /// Whether a chunk must not end within a tile.
+    /// Whether a chunk must neither start nor end within a tile.
     pub has_whole_tiles: bool,
     /// The tower's lane that has the tile at which it waits.
     pub lane: Option<usize>,
@@ -197,6 +197,7 @@ impl<T> Sequence<T> {
             length: self.tokens.len(),
             mark: self.mark,
             imports: self.import.is_some(),
+            has_whole_tiles: self.has_whole_tiles,
         }
     }
 

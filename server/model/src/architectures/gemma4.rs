@@ -74,7 +74,7 @@ fn build(source: &Source, options: &RopeOptions, own_defaults: Value) -> Result<
     };
     let rows = |whole| Ok(if is_whole { whole } else { PictureRows::LikeText });
     decoder.pictures = vec![
-        (TowerKind::Gemma4, rows(PictureRows::WholeInWindows)),
+        (TowerKind::Gemma4, rows(PictureRows::AheadInWindows)),
         (TowerKind::Gemma4Unified, rows(PictureRows::Whole)),
     ];
     let sharing = config.optional_size("attention.shared_kv_layers", "num_kv_shared_layers")?;

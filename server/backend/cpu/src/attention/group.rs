@@ -52,7 +52,7 @@ impl Group<'_> {
     }
 
     fn first_seen(&self) -> usize {
-        self.layer.shape.first_seen(self.span.first_position)
+        self.span.seen_from(self.span.first_position, self.layer).start
     }
 
     fn stride(&self) -> usize {
@@ -143,10 +143,9 @@ impl Group<'_> {
         }
 
         for (query, scores) in scores.chunks_exact_mut(SEGMENT).enumerate() {
-            let position = self.position(query);
-            let end = self.span.end_seen_from(position, self.layer);
-            let [from, to] = [self.layer.shape.first_seen(position), end]
-                .map(|position| position.saturating_sub(start).min(keys));
+            let seen = self.span.seen_from(self.position(query), self.layer);
+            let [from, to] =
+                [seen.start, seen.end].map(|position| position.saturating_sub(start).min(keys));
             scores[..from].fill(0.0);
             scores[to..keys].fill(0.0);
             if let Some(cap) = soft_cap {

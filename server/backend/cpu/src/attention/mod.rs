@@ -8,6 +8,8 @@
 
 mod group;
 
+use std::ops::Range;
+
 use super::kv::KvCache;
 use super::pool::Pool;
 use super::rope::Rotations;
@@ -37,19 +39,14 @@ impl Span {
         self.first_position + self.tokens
     }
 
-    /// The position after the last that the token at `position` sees.
-    fn end_seen_from(&self, position: usize, layer: &Layer) -> usize {
+    fn seen_from(&self, position: usize, layer: &Layer) -> Range<usize> {
         let chunk = &layer.batch.chunks[self.chunk];
-        if layer.shape.sees_whole_pictures {
-            chunk.end_of_picture(position - chunk.start)
-        } else {
-            position + 1
-        }
+        chunk.seen_by(position - chunk.start, layer.shape)
     }
 
-    /// Likewise for any of its tokens.
+    /// The position after the last that any of its tokens sees.
     fn end_seen(&self, layer: &Layer) -> usize {
-        self.end_seen_from(self.end() - 1, layer)
+        self.seen_from(self.end() - 1, layer).end
     }
 
     fn segments(&self, layer: &Layer) -> usize {

@@ -1,7 +1,7 @@
 //! The launches for causal attention.
 
 use penstock_backend::graph::Op;
-use penstock_backend::{Error, Rope, RopePairs};
+use penstock_backend::{Error, PictureSight, Rope, RopePairs};
 
 use super::Stage;
 use super::operands::Feed;
@@ -10,7 +10,8 @@ use crate::flash::part_numbers;
 use crate::instruction::Instruction;
 use crate::kernels::Kernel;
 use crate::parameters::{
-    AnyAttention, Attention, FlashAttention, QUERIES, SEGMENT, SPLITS, THREADS, USUAL_HEAD,
+    AnyAttention, Attention, FlashAttention, PictureEnds, QUERIES, SEGMENT, SPLITS, THREADS,
+    USUAL_HEAD,
 };
 use crate::step::Step;
 
@@ -41,14 +42,20 @@ impl Stage {
         let feed = self.operands.feed(self.source(*out), instruction.feeds);
         let (rows, group) = (self.rows, shape.heads / shape.kv_heads);
         let attention = self.attention(instruction, step, feed);
-        let lasts = step.lasts.filter(|_| shape.sees_whole_pictures).map_or(0, |it| self.table(it));
+        let [firsts, lasts] =
+            step.picture_ends.map_or([0; 2], |ends| ends.map(|it| self.table(it)));
+        let picture = match shape.picture_sight {
+            PictureSight::Causal => PictureEnds::default(),
+            PictureSight::Ahead => PictureEnds { firsts: 0, lasts },
+            PictureSight::Whole => PictureEnds { firsts, lasts },
+        };
         let any = AnyAttention {
             shape: attention,
             row_scales: shape.position_scale.map_or(0, |it| self.table(step.position_scales(it))),
             sinks: self.vector(instruction, 0),
             value_size: shape.value_size as i32,
             cap: shape.soft_cap.unwrap_or(0.0),
-            lasts,
+            picture,
         };
         let grid = layer.store_grid(rows, if instruction.flash.is_some() { group } else { 0 });
         if attention.value != 0 && any.row_scales == 0 {
@@ -56,13 +63,14 @@ impl Stage {
         } else {
             self.launch(Kernel::StoreAny, grid, THREADS, any)?;
         }
-        let flash = if lasts == 0 { &instruction.flash } else { &instruction.flash_for_pictures };
+        let flash =
+            if picture.lasts == 0 { &instruction.flash } else { &instruction.flash_for_pictures };
         let Some(flash) = flash else {
             let grid = [rows, shape.kv_heads * group.div_ceil(QUERIES), attention.splits as usize];
             let is_usual = shape.head_size <= USUAL_HEAD
                 && shape.value_size == shape.head_size
                 && shape.soft_cap.is_none()
-                && [any.row_scales, any.sinks, lasts] == [0; 3];
+                && [any.row_scales, any.sinks, picture.lasts] == [0; 3];
             if is_usual {
                 self.launch(Kernel::Attend, grid, THREADS, attention)?;
                 return self.launch_rows(Kernel::MergeSplits, [rows, out.width()], attention);
@@ -80,7 +88,7 @@ impl Stage {
             sinks: any.sinks,
             cap: any.cap,
             last: 0,
-            lasts,
+            picture,
         };
         let grid = flash.grid(shape.kv_heads, tiles.entries, step.spread_segments, traits);
         self.launch_variant(&flash.variant, grid, THREADS, attention)?;

@@ -9,7 +9,7 @@ use mlx_rs::fast::{ScaledDotProductAttentionMask as Mask, rope_dynamic};
 use mlx_rs::ops::{clip, concatenate, select};
 use mlx_rs::{Array, Dtype};
 use penstock_backend::graph::TwoWayAttention;
-use penstock_backend::{Attention, Batch, Chunk, Rope, RopePairs};
+use penstock_backend::{Attention, Batch, Chunk, PictureSight, Rope, RopePairs};
 
 use super::arrays::{floats, indices, rows};
 use super::cache::{Cache, Place, slots_of};
@@ -22,8 +22,8 @@ pub struct Attender<'a> {
     /// Each row's place along the first axis, and along each other where any row's differs.
     places: Vec<Array>,
     slots: Array,
-    /// For each window, with whole pictures and without, what each chunk sees.
-    sights: HashMap<(Option<NonZeroUsize>, bool), Vec<Sight>>,
+    /// For each window and each sight of pictures, what each chunk sees.
+    sights: HashMap<(Option<NonZeroUsize>, PictureSight), Vec<Sight>>,
     layer: usize,
 }
 
@@ -41,13 +41,12 @@ impl Sight {
     fn new(chunk: &Chunk, shape: &Attention) -> Result<Self> {
         let seen = shape.first_seen(chunk.start)..positions(chunk).end;
         let mut mask = None;
-        let sees_ahead = shape.sees_whole_pictures && !chunk.embeddings.is_empty();
+        let sees_ahead = shape.sees_whole_pictures() && !chunk.embeddings.is_empty();
         if sees_ahead || shape.first_seen(seen.end - 1) > seen.start {
             let keys = indices(seen.clone());
-            let first = indices(positions(chunk).map(|at| shape.first_seen(at))).expand_dims(1)?;
-            let last =
-                |row| if sees_ahead { chunk.end_of_picture(row) - 1 } else { chunk.start + row };
-            let last = indices((0..chunk.rows.len()).map(last)).expand_dims(1)?;
+            let by_row = || (0..chunk.rows.len()).map(|row| chunk.seen_by(row, shape));
+            let first = indices(by_row().map(|it| it.start)).expand_dims(1)?;
+            let last = indices(by_row().map(|it| it.end - 1)).expand_dims(1)?;
             mask = Some(first.le(&keys)?.logical_and(keys.le(last)?)?);
         }
         Ok(Self { place: Place::new(&chunk.blocks, seen), mask })
@@ -90,7 +89,7 @@ impl<'a> Attender<'a> {
             query = query.multiply(floats(&factors).reshape(&[-1, 1, 1])?)?;
         }
         cache.store(self.layer, &self.slots, [key?, value?])?;
-        let kind = (shape.window, shape.sees_whole_pictures);
+        let kind = (shape.window, shape.picture_sight);
         if !self.sights.contains_key(&kind) {
             let sights = self.chunks.iter().map(|(chunk, _)| Sight::new(chunk, shape));
             self.sights.insert(kind, sights.collect::<Result<_>>()?);

@@ -1,5 +1,7 @@
 //! How a decoder treats the rows that a tower gives it.
 
+use penstock_backend::PictureSight;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TowerKind {
     Gemma4,
@@ -17,15 +19,19 @@ pub enum PictureRows {
         row_pairs: usize,
         column_pairs: usize,
     },
-    /// The rows of a picture all see each other.
+    /// The rows of a picture all see each other, whatever the window.
     Whole,
-    /// Likewise, but only in the layers that have a window.
-    WholeInWindows,
+    /// They see the later ones too, but only in the layers that have a window.
+    AheadInWindows,
 }
 
 impl PictureRows {
-    pub(super) fn are_seen_whole(self, has_window: bool) -> bool {
-        self == Self::Whole || (self == Self::WholeInWindows && has_window)
+    pub(super) fn sight(self, has_window: bool) -> PictureSight {
+        match self {
+            Self::Whole => PictureSight::Whole,
+            Self::AheadInWindows if has_window => PictureSight::Ahead,
+            _ => PictureSight::Causal,
+        }
     }
 
     /// Those of a rotation with so many pairs.

@@ -90,16 +90,15 @@ pub fn rotate(rope: &Rope, head_size: usize, place: Place, heads: &[f32]) -> Vec
     turned
 }
 
-/// `past` ends with the last position that the queries see.
+/// The queries see `past` from `first` on.
 pub fn attend(
     shape: &Attention,
     (position, place): (usize, Place),
     queries: &[f32],
-    past: &[[Vec<f32>; 2]],
+    (past, first): (&[[Vec<f32>; 2]], usize),
 ) -> Vec<f32> {
     let (size, value_size) = (shape.head_size, shape.value_size);
     let scale = shape.scale * shape.position_scale.map_or(1.0, |it| it.at(position));
-    let first = shape.window.map_or(0, |window| (position + 1).saturating_sub(window.get()));
     let (partial, whole) =
         past[first..].split_at(first.next_multiple_of(256).min(past.len()) - first);
     let head = |(head, query): (usize, &[f32])| {

@@ -10,7 +10,7 @@ pub mod tower;
 
 use penstock_backend::graph::{Op, ScanRule};
 use penstock_backend::tensor::Format;
-use penstock_backend::{Chunk, Graph, Input, KvType, Tensor, Value};
+use penstock_backend::{Chunk, Graph, Input, KvType, PictureSight, Tensor, Value};
 
 use self::attention::{Past, attend, remember};
 use self::rowwise::{Values, keep};
@@ -92,8 +92,15 @@ fn results(
             tile.numbers[start..][..value.width()].to_vec()
         }),
         Op::Attend { query, layer, shape, .. } => {
-            let end = tile.filter(|_| shape.sees_whole_pictures).map_or(row + 1, |it| it.rows.end);
-            attend(shape, (row, chunk.place(row)), get(query), &cache[*layer][..end])
+            let mut seen = shape.window.map_or(0, |it| (row + 1).saturating_sub(it.get()))..row + 1;
+            if let Some(tile) = tile.filter(|_| shape.picture_sight != PictureSight::Causal) {
+                seen.end = tile.rows.end;
+                if shape.picture_sight == PictureSight::Whole {
+                    seen.start = seen.start.min(tile.rows.start);
+                }
+            }
+            let past = &cache[*layer][..seen.end];
+            attend(shape, (row, chunk.place(row)), get(query), (past, seen.start))
         }
         Op::Convolve { input, filter, .. } => recurrence::convolve(filter, get(input), state),
         Op::Scan { inputs, step, shape, .. } => {

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use fastrand::Rng;
+use penstock_backend::PictureSight::{Ahead, Causal, Whole};
 use penstock_backend::{
     Attention, Chunk, DType, Embeddings, Graph, GraphBuilder, KvType, Rope, RopePairs,
 };
@@ -17,19 +18,20 @@ use crate::support::GPUS;
 
 const HEAD: usize = 8;
 const LENGTH: usize = 290;
-/// It crosses the end of a segment in both sets of kernels, and is longer than the window.
-const PICTURE: Range<usize> = 110..270;
+/// It crosses the end of a segment in both sets of kernels, and is longer than the window. So few rows
+/// would be spread if they were text.
+const PICTURE: Range<usize> = 150..270;
 
-/// A windowed layer and a full one that see whole pictures, and a causal one.
+/// A layer with a window for each sight of pictures, and one with none.
 fn graph() -> Graph {
     let (mut graph, mut rng) = (GraphBuilder::default(), Rng::with_seed(1));
     let [mut query, stored] =
         [2 * HEAD, HEAD].map(|width| graph.embed(random(&mut rng, DType::F32, [2 * HEAD, width])));
     graph.take_embeddings(stored).unwrap();
-    for (window, sees_whole_pictures) in [(20, true), (0, true), (20, false)] {
+    for (window, picture_sight) in [(20, Ahead), (0, Ahead), (20, Whole), (20, Causal)] {
         let rope = Rope { axes: vec![1, 2, 0, 1], ..Rope::new(RopePairs::Halves, HEAD, 100.0) };
         let (shape, window) = (Attention::new(2, 1, HEAD, rope), NonZeroUsize::new(window));
-        let shape = Attention { window, sees_whole_pictures, ..shape };
+        let shape = Attention { window, picture_sight, ..shape };
         let attended = graph.attend([query, stored, stored], shape).unwrap();
         graph.add_onto(attended, query).unwrap();
         query = attended;
@@ -39,7 +41,7 @@ fn graph() -> Graph {
     graph.finish(kept).unwrap()
 }
 
-/// Some rows of the one sequence. They take the picture's rows to its end, or none.
+/// Some rows of the one sequence. They take all of the picture's rows, or none.
 fn part(rows: Range<usize>) -> Chunk {
     let ids: Vec<_> = tokens(1, LENGTH).iter().map(|id| id % (2 * HEAD) as u32).collect();
     let mut chunk = chunk(rows.start, &ids[rows.clone()], &(0..10).collect::<Vec<_>>());
@@ -53,11 +55,10 @@ fn part(rows: Range<usize>) -> Chunk {
     chunk.places = rows.clone().map(place).collect();
     if rows.start < PICTURE.end && rows.end > PICTURE.start {
         let numbers = random(&mut Rng::with_seed(2), DType::F32, [PICTURE.len(), HEAD]).to_f32();
-        let start = rows.start.max(PICTURE.start);
         chunk.embeddings.push(Embeddings {
-            rows: start - rows.start..PICTURE.end - rows.start,
+            rows: PICTURE.start - rows.start..PICTURE.end - rows.start,
             numbers: numbers.iter().map(|it| 4.0 * it).collect(),
-            first: start - PICTURE.start,
+            first: 0,
         });
     }
     chunk
@@ -72,8 +73,8 @@ fn a_picture_across_segments_equals_the_cpu_with_the_same_bits_from_any_start() 
         let mut model = subject().load(&graph(), kv_type);
         let prompt = model.run(whole());
         assert_near(&prompt, &expected, tolerance, &format!("{kv_type}"));
-        // The short ones would be spread if they were text. The last two take the usual kernels.
-        for rows in [200..275, 254..270, 269..270, 90..110, 280..281] {
+        // The last two take the usual kernels.
+        for rows in [101..275, PICTURE, 130..150, 280..281] {
             let stream = LENGTH - 1..LENGTH;
             let found = model.run(batch([part(stream.clone()), part(rows.clone())]));
             let expected = [&prompt[stream], &prompt[rows.clone()]].concat();

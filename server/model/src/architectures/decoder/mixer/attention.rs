@@ -182,9 +182,9 @@ impl Attention {
             position_scale: self.position_scale,
             soft_cap: self.soft_cap,
             sinks: self.has_sinks.then(|| pass.tensors.numbers(SINKS, self.heads)).transpose()?,
-            sees_whole_pictures: pass
+            picture_sight: pass
                 .pictures
-                .is_some_and(|it| it.are_seen_whole(self.window.is_some())),
+                .map_or(plain.picture_sight, |it| it.sight(self.window.is_some())),
             ..plain
         })
     }
