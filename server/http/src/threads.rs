@@ -4,10 +4,11 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use penstock_budget::{Refusal, Tally};
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::error::ApiError;
 use crate::memory::PATIENCE;
@@ -29,6 +30,7 @@ pub struct WorkQueues {
     long: Arc<Semaphore>,
     decodes: Arc<Semaphore>,
     fetches: Arc<Semaphore>,
+    patience: Duration,
 }
 
 impl Default for WorkQueues {
@@ -41,6 +43,7 @@ impl Default for WorkQueues {
             long: Semaphore::new(*THREADS).into(),
             decodes: Semaphore::new(1).into(),
             fetches: Semaphore::new(FETCHES).into(),
+            patience: PATIENCE,
         }
     }
 }
@@ -65,18 +68,17 @@ impl WorkQueues {
     }
 
     /// Runs `work` on a picture, with `bytes` charged for as long as it lasts. A caller's go one at a
-    /// time, and take their turn before their memory, so that those which wait hold none.
+    /// time, and take their turn before their memory, so that those which wait hold none. Only the wait
+    /// for memory has a deadline: beside busy steps, a line of pictures moves slowly.
     pub async fn decode<T: Send + 'static>(
         &self,
         mut tally: Tally,
         bytes: usize,
         work: impl FnOnce(&Tally) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<(T, Tally), ApiError> {
-        let ready = async {
-            let turn = self.decodes.clone().acquire_owned().await;
-            tally.wait_for_room(bytes).await.map(|()| turn)
-        };
-        let turn = timeout(PATIENCE, ready).await.unwrap_or(Err(Refusal::Busy))?;
+        let deadline = Instant::now() + self.patience;
+        let turn = self.decodes.clone().acquire_owned().await;
+        timeout_at(deadline, tally.wait_for_room(bytes)).await.unwrap_or(Err(Refusal::Busy))?;
         tally.charge(bytes)?;
         let work = move || {
             let _until_done = turn;
@@ -124,4 +126,28 @@ async fn in_background<T: Send + 'static>(
     started
         .map_err(|cause| ApiError::Busy(format!("The server cannot start a thread: {cause}")))?;
     result.await.map_err(|_| ApiError::Internal("A request's work panicked; see the log".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_budget::Budget;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_picture_is_refused_for_want_of_memory_and_never_for_a_late_turn() {
+        let queues = WorkQueues { patience: Duration::ZERO, ..WorkQueues::default() };
+        let share = Budget::default().share();
+        let decode = || queues.decode(Tally::new(&share), 1 << 20, |_| Ok(()));
+        let turn = queues.decodes.acquire().await;
+        let earlier = async {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            drop(turn);
+        };
+        assert!(tokio::join!(decode(), earlier).0.is_ok());
+
+        let mut others = share.reservation();
+        others.try_grow(others.limit()).unwrap();
+        assert!(matches!(decode().await, Err(ApiError::Memory(Refusal::Busy))));
+    }
 }
