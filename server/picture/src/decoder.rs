@@ -18,6 +18,8 @@ use crate::webp;
 const PROFILE_BYTES: usize = 2 << 20;
 /// A PNG's decoder counts one row against its limit.
 const ROW_BYTES: usize = 1 << 19;
+/// The 64 coefficients of a JPEG's block, and a bit for each.
+const BLOCK_BYTES: usize = 64 * size_of::<i16>() + size_of::<u64>();
 
 /// A file whose header has been read. An animation gives its first frame.
 pub struct Decoder<'a> {
@@ -92,13 +94,11 @@ impl<'a> Decoder<'a> {
     }
 
     /// The most that the library takes beside its output, while it reads.
-    pub fn work_bytes(&self) -> Result<usize, Error> {
+    pub fn work_bytes(&mut self) -> Result<usize, Error> {
         let padded = Size::new(self.size.width + 32, self.size.height + 32).area();
-        let own = match (&self.library, self.format) {
+        let own = match (&mut self.library, self.format) {
             (Library::Jpeg(jpeg), _) if jpeg.buffers_all_coefficients() == Some(false) => 0,
-            (Library::Jpeg(jpeg), _) => {
-                2 * padded * jpeg.info().map_or(4, |info| info.components.into())
-            }
+            (Library::Jpeg(jpeg), _) => coefficient_bytes(jpeg, padded),
             (_, ImageFormat::WebP) => {
                 webp::work_bytes(self.file, self.size).map_err(|cause| self.broken(cause))?
             }
@@ -129,6 +129,16 @@ impl<'a> Decoder<'a> {
     pub fn broken(&self, cause: &str) -> Error {
         broken(self.format, cause)
     }
+}
+
+/// For all the samples of a JPEG, of which chroma often has a quarter as many.
+fn coefficient_bytes(jpeg: &mut JpegDecoder<ZCursor<&[u8]>>, pixels: usize) -> usize {
+    let planes = jpeg.raw_output().layout().unwrap_or_default();
+    let factors = planes.map(|it| (it.horizontal_sampling_factor, it.vertical_sampling_factor));
+    let (across, down) =
+        factors.iter().fold((1, 1), |most, it| (it.0.max(most.0), it.1.max(most.1)));
+    let blocks: usize = factors.iter().map(|(across, down)| across * down).sum();
+    pixels.div_ceil(64 * across * down) * blocks * BLOCK_BYTES
 }
 
 fn metadata_bytes(file_bytes: usize, has_profile: bool) -> usize {

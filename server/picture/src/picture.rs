@@ -33,7 +33,7 @@ impl Picture {
 
     /// Reads the header alone, so a file that is broken further on fails only in `decode`.
     pub fn open(file: Vec<u8>) -> Result<Self, Error> {
-        let decoder = Decoder::new(&file)?;
+        let mut decoder = Decoder::new(&file)?;
         let Size { width, height } = decoder.size;
         if decoder.size.area() == 0 {
             return Err(decoder.broken("it has no pixels"));

@@ -39,6 +39,21 @@ fn a_large_picture_takes_no_more_than_its_cost() {
 }
 
 #[test]
+fn a_progressive_jpeg_costs_what_its_sampling_takes() {
+    for factors in [[0x11, 0x11, 0x11], [0x21, 0x11, 0x11], [0x22, 0x11, 0x11], [0x22, 0x12, 0x21]]
+    {
+        let mut file = claiming("progressive.jpeg", [4001, 5001]);
+        let frame = file.windows(3).position(|it| it == b"\xff\xc2\0").unwrap();
+        for (component, factor) in factors.into_iter().enumerate() {
+            file[frame + 11 + 3 * component] = factor;
+        }
+        let cost = Picture::open(file.clone()).unwrap().decode_cost();
+        let peak = within_costs("progressive.jpeg", file).unwrap();
+        assert!(peak > cost - cost / 12, "{factors:x?} took {peak} of {cost}");
+    }
+}
+
+#[test]
 fn a_photo_of_twelve_megapixels_leaves_room_in_a_callers_budget() {
     for name in ["turned-6.jpeg", "progressive.jpeg", "RGBA.png", "lossy.webp"] {
         let mut file = claiming(name, [4032, 3024]);
