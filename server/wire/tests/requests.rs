@@ -70,7 +70,7 @@ fn said(role: &str, content: &Value) -> Value {
     json!({"messages": [{"role": role, "content": content}]})
 }
 
-fn shapes() -> [Value; 10] {
+fn shapes() -> [Value; 16] {
     [
         json!({"type": "image_url", "image_url": {"url": URL, "detail": "low"}}),
         json!({"type": "image_url", "image_url": URL}),
@@ -82,6 +82,12 @@ fn shapes() -> [Value; 10] {
         json!({"type": "resource", "resource": {"blob": DIGITS, "mimeType": "image/png"}}),
         json!({"type": "file", "file": {"file_data": URL}}),
         json!({"type": "input_file", "file_data": DIGITS, "filename": "a.JPG"}),
+        json!({"type": "image", "image": URL}),
+        json!({"type": "image", "url": URL}),
+        json!({"type": "file", "base64": DIGITS, "mime_type": "image/png"}),
+        json!({"type": "media", "data": DIGITS, "mediaType": "image/png"}),
+        json!({"type": "image-data", "data": DIGITS, "mediaType": "image/png"}),
+        json!({"type": "file-data", "data": DIGITS, "mediaType": "image/png"}),
     ]
 }
 
@@ -184,10 +190,47 @@ fn what_cannot_be_shown_is_refused_by_name_or_mentioned() {
         );
         assert!(outline(Chat, &said("tool", &json!([part])), true).contains(" omitted: "));
     }
-    let own = json!({"type": "image", "url": "https://a.test/b"});
-    assert_eq!(outline(Chat, &said("tool", &own), true), own.to_string());
+    for own in [
+        json!({"type": "image", "url": "https://a.test/b"}),
+        json!({"type": "file", "url": "https://a.test/b", "mimeType": "image/png"}),
+        json!({"type": "file", "filename": "a.png", "data": "12 KB"}),
+        json!({"type": "media", "data": DIGITS, "mediaType": "text/plain"}),
+    ] {
+        assert_eq!(outline(Chat, &said("tool", &own), true), own.to_string());
+    }
+    let beside = |images| json!({"messages": [{"role": "user", "content": "a", "images": images}]});
+    assert_eq!(outline(Chat, &beside(json!([])), true), "a");
+    let refusal = outline(Chat, &beside(json!([DIGITS])), true);
+    assert!(refusal.starts_with("Field 'messages[0].images': is not implemented"), "{refusal}");
     let refusal = outline(Chat, &said("assistant", &json!(["a", shapes()[0]])), true);
     assert!(refusal.starts_with("Field 'messages[0].content[1]': a final assistant"), "{refusal}");
+}
+
+#[test]
+fn a_detail_must_be_one_that_the_api_has() {
+    let parts = |detail: &Value| {
+        [
+            (
+                json!({"type": "image_url", "image_url": {"url": URL, "detail": detail}}),
+                ".image_url",
+            ),
+            (json!({"type": "input_image", "image_url": URL, "detail": detail}), ""),
+        ]
+    };
+    for detail in [json!("auto"), json!("low"), json!("high"), json!("original"), Value::Null] {
+        for (part, _) in parts(&detail) {
+            assert_eq!(
+                outline(Chat, &said("user", &json!([part])), true),
+                "{messages[0].content[0]}"
+            );
+        }
+    }
+    for (part, holder) in [json!("huge"), json!(1)].iter().flat_map(parts) {
+        let refusal = outline(Chat, &said("user", &json!([part])), true);
+        let field = format!("Field 'messages[0].content[0]{holder}.detail': must be");
+        assert!(refusal.starts_with(&field), "{refusal}");
+        assert!(outline(Chat, &said("tool", &json!([part])), false).contains(" omitted: "));
+    }
 }
 
 #[test]

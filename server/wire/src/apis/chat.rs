@@ -37,6 +37,8 @@ const HOSTED: Table = &[
     ("modalities", &[r#"["text"]"#]),
     ("store", &["false"]),
 ];
+/// Ollama's place for pictures. Unread, they would be lost without a word.
+const OF_USER: Table = &[("images", &["[]"])];
 
 object! {
     struct Body {
@@ -126,6 +128,9 @@ impl Messages {
         let fields = json.fields()?;
         let Message { role, tool_calls, function_call, refusal, tool_call_id, .. } =
             Message::from_fields(&fields)?;
+        if role == "user" {
+            refused::check(OF_USER, &fields)?;
+        }
         if ["tool", "function"].contains(&&*role) {
             let Output(text) = Output::field(&fields, &["content"])?;
             json.push(&mut self.0, text.into_message("tool"))?;

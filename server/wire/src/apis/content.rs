@@ -167,7 +167,7 @@ fn is_block(kind: Option<&str>, fields: Option<&Fields>) -> Reading<bool> {
         "resource" => return Ok(PicturePart::of(kind, fields)?.is_some()),
         _ => &[],
     };
-    Ok(payloads.iter().any(|name| fields.get(name).is_some()))
+    Ok(payloads.iter().any(|name| fields.get(name).is_some()) || pictures::is_inline(kind, fields))
 }
 
 fn is_reasoning(kind: &str) -> bool {
