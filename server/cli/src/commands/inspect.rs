@@ -50,11 +50,11 @@ fn fields(
         "layers": layers,
         "pictures": match vision {
             Ok(vision) => json!({
-    "taken": true,
-            "tower": vision.family(),
-            "parameters": parameters(vision),
-            "max_tokens": vision.most_embeddings(),
-        }),
+                "taken": true,
+                "tower": vision.family(),
+                "parameters": parameters(vision),
+                "max_tokens": vision.most_embeddings(),
+            }),
             Err(reason) => json!({"taken": false, "cause": reason.to_string()}),
         },
         "training_context": model.training_context,

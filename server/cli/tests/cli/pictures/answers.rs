@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::files::{encoded, flag, turned_png};
 use super::{Api, CHECKED, ENCODED, PICTURE_TOKENS, numbers, refusal, serve, square};
 use crate::support::replies::CHAT;
-use crate::support::{Copier, Server, assert_mentions, merged, text};
+use crate::support::{Copier, Server, assert_mentions, merged, read_until, text};
 
 #[test]
 fn each_api_shows_the_model_the_same_pictures_in_order_and_counts_them() {
@@ -63,6 +63,22 @@ fn a_stored_response_keeps_its_pictures() {
     let rest = [first["output"][0].clone(), json!({"role": "user", "content": "and"})];
     whole["input"].as_array_mut().unwrap().extend(rest);
     assert_eq!(api.ask(&server, &next), api.ask(&server, &whole));
+}
+
+#[test]
+fn a_stream_about_a_picture_outlives_its_client() {
+    let (server, api) = (serve(&["--mtmd-batch-max-tokens", "1"]), Api::Chat);
+    let body = api.about(&[square(1), square(2)]);
+    let streamed = merged(&body, &json!({"stream": true}));
+    let mut socket = server.begin_with(CHAT, "X-Conversation-Id: a\r\n", &streamed);
+    read_until(&mut socket, "200 OK");
+    drop(socket);
+    let replay = server.get("/v1/stream?conv_id=a");
+    let frames = replay.frames();
+    let pieces = frames.iter().filter_map(|it| it["choices"][0]["delta"]["content"].as_str());
+    assert_eq!(api.ask(&server, &body).0, pieces.collect::<String>());
+    assert_eq!(server.get("/v1/stream?conv_id=a&from=137").text, replay.text[137..]);
+    assert_eq!(server.metric(ENCODED), 2.0);
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! Where a picture's tokens stand in a prompt.
 
 use penstock_testkit::pictures::base64;
-use penstock_testkit::{TinyVision, VisionRecording};
+use penstock_testkit::{Encoding, TinyVision, VisionRecording};
 use serde_json::{Value, json};
 
-use super::{Api, ENCODED, PICTURE_TOKENS, command, model, numbers, refusal, serve, square};
+use super::{
+    Api, CHECKED, ENCODED, PICTURE_TOKENS, command, model, numbers, refusal, serve, square,
+};
 use crate::support::{Server, assert_mentions, merged, text};
 
 fn prompt(text: &str, files: &[Vec<u8>]) -> Value {
@@ -91,6 +93,47 @@ fn truncation_never_cuts_inside_a_picture() {
     let kept = (server.metric(ENCODED) - before) as usize;
     assert!(answer.1 > 256 - 3 * PICTURE_TOKENS && kept < 10, "{answer:?}");
     assert_eq!(api.ask(&server, &json!({"input": input[20 - 2 * kept..]})), answer);
+}
+
+#[test]
+fn a_tool_loop_loses_its_oldest_screenshots_and_is_counted_as_it_runs() {
+    let (server, api) = (serve(&["-c", "512"]), Api::Responses);
+    let step =
+        |seed| api.result(&[api.picture(&square(seed))])["input"].as_array().unwrap().clone();
+    let question = [json!({"role": "user", "content": [api.picture(&square(0))]})];
+    let steps: Vec<_> = (1..=12).flat_map(|seed| step(seed).split_off(1)).collect();
+    let input = |first: usize| json!({"input": ([&question, &steps[first..]].concat())});
+    assert_mentions(&server.post(api.path(), &input(0)).text, "context_length_exceeded");
+
+    let body = merged(&input(0), &json!({"truncation": "auto"}));
+    let answer = api.ask(&server, &body);
+    let kept = server.metric(CHECKED) as usize - 1;
+    assert!((1..12).contains(&kept), "{kept}");
+    assert_eq!(api.ask(&server, &input(24 - 2 * kept)), answer);
+    assert_eq!(server.post("/v1/responses/input_tokens", &body).json()["input_tokens"], answer.1);
+}
+
+#[test]
+fn a_prompt_that_truncation_leaves_empty_is_refused() {
+    let body = json!({"prompt": prompt("<__media__>", &[square(1)]), "truncate_prompt_tokens": 8});
+    assert_mentions(&refusal(&serve(&[]).post("/v1/completions", &body)), "has no tokens");
+}
+
+#[test]
+fn infill_refuses_a_picture_though_its_model_takes_them() {
+    let marks = [("pre", 3), ("suf", 4), ("mid", 5)]
+        .map(|(role, id)| format!("tokenizer.ggml.fim_{role}_token_id=int:{id}"));
+    let model = TinyVision::random(1).temp_gguf(Encoding::F32);
+    let (projector, marks) = (model.projector(), marks.join(","));
+    let server =
+        Server::start(command(&model, &["--mmproj", text(&projector), "--override-kv", &marks]));
+    let body = json!({"input_prefix": " one", "input_suffix": " two", "n_predict": 1});
+    server.post("/infill", &body).json();
+    for field in ["input_prefix", "input_suffix"] {
+        let with = merged(&body, &json!({field: prompt("<__media__>", &[square(1)])}));
+        let refused = refusal(&server.post("/infill", &with));
+        assert_mentions(&refused, &format!("'{field}': multimodal_data is not implemented here"));
+    }
 }
 
 #[test]
