@@ -76,11 +76,12 @@ mod tests {
             "https://my.cats.example/",
             "https://mycats.example/",
             "https://cats.example.test/",
-            "https://c\u{430}ts.example/",
         ] {
             assert!(!serves("cats.example", url), "{url}");
         }
         assert!(!serves("cats.example:443", "http://cats.example/"));
+        // The parser is built without Unicode's tables, so a look-alike is no URL at all.
+        assert!("https://c\u{430}ts.example/".parse::<url::Url>().is_err());
     }
 
     #[test]
