@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use penstock_testkit::{Encoding, TempModel, TinyVision};
+use penstock_testkit::{Encoding, Shape, TempModel, TinyVision};
 use serde_json::{Value, json};
 
 use super::compare::{compare, record};
@@ -46,12 +46,13 @@ fn a_picture_that_one_api_loses_or_takes_for_another_fails() {
 
 #[test]
 fn pictures_are_not_asked_of_a_server_that_takes_none_or_has_no_room() {
-    let results = |flags| {
-        let run = Service::with_flags(model(), "{}", flags).gate_lying(&["pictures"], |_| {});
+    let results = |model, flags| {
+        let run = Service::with_flags(model, "{}", flags).gate_lying(&["pictures"], |_| {});
         run.results().get("pictures").map(ToString::to_string)
     };
-    assert_eq!(results(&["--no-mmproj"]), None);
-    assert_eq!(results(&["-c", "32"]).as_deref(), Some("unproved"));
+    assert_eq!(results(model(), &["--no-mmproj"]), None);
+    let narrow = TinyVision::random_with(Shape { context: 24, ..Shape::default() }, 1);
+    assert_eq!(results(narrow.temp_folder(Encoding::F32), &[]).as_deref(), Some("unproved"));
 }
 
 #[test]
